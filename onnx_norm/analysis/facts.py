@@ -1,0 +1,199 @@
+"""Shapes and constant values, worked out on demand."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Container, Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx_norm.analysis.inference import infer, positional_proto
+from onnx_norm.analysis.scopes import subgraphs
+from onnx_norm.types.elements import ORDINARY, Array, element_type
+from onnx_norm.types.signature import Signature
+
+MAX_FOLDED_ELEMENTS = 1 << 20
+# A larger stored tensor that is cast to a wider type is a compressed weight, and stays so.
+MAX_WIDENED_ELEMENTS = 1 << 14
+# An operand that decides a shape has a few numbers for each axis.
+MAX_SHAPE_ELEMENTS = 64
+
+# Operators whose results are the same in every runtime. That leaves out random operators,
+# control flow, dequantization and anything that a math library approximates.
+_FOLDABLE = frozenset(
+    """Abs Add And BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Clip Concat ConstantOfShape
+    CumSum Div Equal Expand EyeLike Flatten Floor Gather GatherElements GatherND Greater
+    GreaterOrEqual Identity Less LessOrEqual Max Min Mod Mul Neg Not Or Pad Range ReduceMax
+    ReduceMin ReduceProd ReduceSum Relu Reshape ScatterElements ScatterND Sign Slice Split Squeeze
+    Sub Tile Transpose Trilu Unsqueeze Where Xor""".split()  # noqa: SIM905
+)
+_PLAIN_CONSTANTS = {
+    "value_int": np.int64,
+    "value_ints": np.int64,
+    "value_float": np.float32,
+    "value_floats": np.float32,
+}
+
+
+def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
+    """The tensor of an initializer or a Constant node. A default for an input is not one."""
+    node = value.producer()
+    if node is None:
+        return None if value.is_graph_input() else value.const_value
+    if node.op_type == "Constant" and not node.domain:
+        for name, attribute in node.attributes.items():
+            if name == "value" and attribute.type == ir.AttributeType.TENSOR:
+                return attribute.as_tensor()
+            if name in _PLAIN_CONSTANTS:
+                return ir.tensor(np.array(attribute.value, _PLAIN_CONSTANTS[name]))
+    return None
+
+
+class Facts:
+    """What follows from the graph's inputs and stored tensors.
+
+    Annotations on intermediate values can be stale, so they never decide a constant.
+    """
+
+    def __init__(self, graph: ir.Graph, signature: Callable[[ir.Node], Signature | None]) -> None:
+        self._signature = signature
+        self._shapes: dict[ir.Value, ir.Shape | None] = {v: v.shape for v in graph.inputs}
+        self._is_constant: dict[ir.Value, bool] = {}
+        self._arrays: dict[ir.Value, Array | None] = {}
+
+    def shape(self, value: ir.Value) -> ir.Shape | None:
+        for node in _ancestors(value, self._shapes):
+            self._shapes.update(zip(node.outputs, self._infer_shapes(node), strict=True))
+        if value not in self._shapes:
+            tensor = stored_tensor(value)
+            return None if tensor is None else ir.Shape(tensor.shape.numpy())
+        return self._shapes[value]
+
+    def rank(self, value: ir.Value) -> int | None:
+        shape = self.shape(value)
+        shape = value.shape if shape is None else shape
+        return None if shape is None else len(shape)
+
+    def is_constant(self, value: ir.Value) -> bool:
+        """Whether the value is the same on every run, be it too large to fold or not."""
+        for node in _ancestors(value, self._is_constant, through=_is_foldable):
+            self._is_constant.update(dict.fromkeys(node.outputs, self._gives_constants(node)))
+        if value not in self._is_constant:
+            return stored_tensor(value) is not None
+        return self._is_constant[value]
+
+    def constant(self, value: ir.Value, limit: int = MAX_FOLDED_ELEMENTS) -> Array | None:
+        """The value's elements, if it is constant and has at most `limit` of them."""
+        if not self.is_constant(value) or element_type(value) not in ORDINARY:
+            return None
+        if (tensor := stored_tensor(value)) is not None:
+            return np.array(tensor.numpy()) if tensor.size <= limit else None
+        if self._size(value) > limit:
+            return None
+        for node in _ancestors(value, self._arrays, through=_is_foldable):
+            self._arrays.update(zip(node.outputs, self._evaluate(node), strict=True))
+        return self._arrays[value]
+
+    def scalar(self, value: ir.Value | None) -> Array | None:
+        """The value, if it is a constant of rank 0."""
+        array = None if value is None else self.constant(value, limit=1)
+        return array if array is not None and array.ndim == 0 else None
+
+    def forget(self, value: ir.Value) -> None:
+        """Drop the elements of a value whose type has changed."""
+        self._arrays.pop(value, None)
+
+    def _size(self, value: ir.Value) -> float:
+        shape = self.shape(value)
+        return math.prod(shape.numpy()) if shape is not None and shape.is_static() else math.inf
+
+    def _infer_shapes(self, node: ir.Node) -> list[ir.Shape | None]:
+        if node.outputs and (tensor := stored_tensor(node.outputs[0])) is not None:
+            return [ir.Shape(tensor.shape.numpy())] * len(node.outputs)
+        signature = self._signature(node)
+        if signature is None or any(subgraphs(node)):
+            return [None] * len(node.outputs)
+        shapes = [None if value is None else self.shape(value) for value in node.inputs]
+        constants = {
+            index: array
+            for index, (value, shape) in enumerate(zip(node.inputs, shapes, strict=True))
+            if value is not None and shape is not None and len(shape) <= 1
+            if (array := self.constant(value, MAX_SHAPE_ELEMENTS)) is not None
+        }
+        return [found.shape for found in infer(node, signature, shapes, constants)]
+
+    def _gives_constants(self, node: ir.Node) -> bool:
+        if _is_foldable(node):
+            return all(value is None or self.is_constant(value) for value in node.inputs)
+        if node.op_type in ("Shape", "Size") and not node.domain:
+            return self._measure(node) is not None
+        return bool(node.outputs) and stored_tensor(node.outputs[0]) is not None
+
+    def _measure(self, node: ir.Node) -> Array | None:
+        shape = self.shape(node.inputs[0]) if node.inputs and node.inputs[0] else None
+        if shape is None:
+            return None
+        dims = shape.dims[node.attributes.get_int("start", 0) : node.attributes.get_int("end")]
+        sizes = [dim for dim in dims if isinstance(dim, int) and dim >= 0]
+        if len(sizes) != len(dims):
+            return None
+        return np.array(sizes if node.op_type == "Shape" else math.prod(sizes), np.int64)
+
+    def _evaluate(self, node: ir.Node) -> list[Array | None]:
+        unknown: list[Array | None] = [None] * len(node.outputs)
+        if node.op_type in ("Shape", "Size"):
+            return [self._measure(node)]
+        signature = self._signature(node)
+        if signature is None or not _is_foldable(node) or _expands_weight(node):
+            return unknown
+        if any(self._size(value) > MAX_FOLDED_ELEMENTS for value in node.outputs):
+            return unknown
+        feeds = {f"in{i}": self.constant(v) for i, v in enumerate(node.inputs) if v is not None}
+        if any(array is None for array in feeds.values()):
+            return unknown
+        from onnx.reference import ReferenceEvaluator  # Slow to import, and seldom needed.
+
+        try:
+            opsets = {"": signature.schema.since_version}
+            with np.errstate(divide="raise", invalid="raise", over="ignore"):
+                results = ReferenceEvaluator(positional_proto(node), opsets).run(None, feeds)
+        except Exception:  # The node fails at run time too; leave that to the consumer.
+            return unknown
+        return [
+            np.asarray(result).astype(dtype.numpy()) if (dtype := element_type(value)) else None
+            for value, result in zip(node.outputs, results, strict=True)
+        ]
+
+
+def _is_foldable(node: ir.Node) -> bool:
+    return node.op_type in _FOLDABLE and not node.domain
+
+
+def _expands_weight(node: ir.Node) -> bool:
+    if node.op_type != "Cast" or node.inputs[0] is None:
+        return False
+    tensor, result = stored_tensor(node.inputs[0]), element_type(node.outputs[0])
+    if tensor is None or result is None or result not in ORDINARY:
+        return False
+    return tensor.size > MAX_WIDENED_ELEMENTS and result.bitwidth > tensor.dtype.bitwidth
+
+
+def _ancestors(
+    value: ir.Value, done: Container[ir.Value], through: Callable[[ir.Node], bool] = lambda _: True
+) -> Iterator[ir.Node]:
+    """The nodes behind `value`, operands first. The caller adds each one's results to `done`.
+
+    Iterative, as graphs are far deeper than Python's stack.
+    """
+    stack = [(value, False)]
+    while stack:
+        current, expanded = stack.pop()
+        node = current.producer()
+        if node is None or current in done:
+            continue
+        if expanded or not through(node):
+            yield node
+        else:
+            stack.append((current, True))
+            stack.extend((operand, False) for operand in node.inputs if operand is not None)

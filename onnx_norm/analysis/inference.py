@@ -1,0 +1,86 @@
+"""The types and shapes of one node's results, given those of its operands."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import onnx
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from onnx_norm.types.elements import Array
+from onnx_norm.types.signature import Signature
+
+_KNOWN_TYPES = frozenset(DataType)
+
+
+def result_types(node: ir.Node, signature: Signature) -> list[ir.TypeProtocol | None]:
+    """The type of each result, or None where it cannot be told.
+
+    Type variables settle nearly every node at once. ONNX's own inference is slower, and is asked
+    only where an attribute or a container decides.
+    """
+    if node.op_type == "Cast" and (to := node.attributes.get_int("to", 0)) in _KNOWN_TYPES:
+        return [ir.TensorType(DataType(to))]
+    if node.op_type == "Constant" and (tensor := node.attributes.get_tensor("value")) is not None:
+        return [ir.TensorType(tensor.dtype)]
+    types = [_bound_type(node, signature, index) for index in range(len(node.outputs))]
+    if None in types and all(value is None or value.type is not None for value in node.inputs):
+        inferred = infer(node, signature, [None] * len(node.inputs))
+        return [known or found.type for known, found in zip(types, inferred, strict=True)]
+    return types
+
+
+def _bound_type(node: ir.Node, signature: Signature, index: int) -> ir.TypeProtocol | None:
+    variable = signature.output_variable(index)
+    if signature.inputs and variable not in signature.heterogeneous:
+        for position, value in enumerate(node.inputs):
+            if value is not None and value.type and signature.input_variable(position) == variable:
+                return value.type
+    if len(allowed := signature.allowed[variable]) == 1:
+        return ir.TensorType(*allowed)
+    return None
+
+
+def infer(
+    node: ir.Node,
+    signature: Signature,
+    shapes: Sequence[ir.Shape | None],
+    constants: Mapping[int, Array] | None = None,
+) -> list[ir.TypeAndShape]:
+    """Ask ONNX about one node, whose operands have these shapes and, by position, values."""
+    unknown = [ir.TypeAndShape(None, None) for _ in node.outputs]
+    operands: dict[str, onnx.TypeProto] = {}
+    for index, value in enumerate(node.inputs):
+        if value is not None:
+            if value.type is None:
+                return unknown
+            operands[f"in{index}"] = proto = ir.serde.serialize_type(value.type)
+            if (shape := shapes[index]) is not None:
+                ir.serde.serialize_shape_into(proto, shape)
+    data = {f"in{i}": onnx.numpy_helper.from_array(a) for i, a in (constants or {}).items()}
+    try:
+        found = onnx.shape_inference.infer_node_outputs(
+            signature.schema, positional_proto(node), operands, data
+        )
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        return unknown
+    protos = [found.get(f"out{i}", onnx.TypeProto()) for i in range(len(node.outputs))]
+    return [
+        ir.TypeAndShape(
+            ir.serde.deserialize_type_proto_for_type(proto),
+            ir.serde.deserialize_type_proto_for_shape(proto),
+        )
+        for proto in protos
+    ]
+
+
+def positional_proto(node: ir.Node) -> onnx.NodeProto:
+    """The node with its operands named `in0`, `in1`, ... and its results `out0`, ..."""
+    return onnx.NodeProto(
+        op_type=node.op_type,
+        domain=node.domain,
+        input=["" if value is None else f"in{i}" for i, value in enumerate(node.inputs)],
+        output=["" if value.name == "" else f"out{i}" for i, value in enumerate(node.outputs)],
+        attribute=[ir.serde.serialize_attribute(a) for a in node.attributes.values()],
+    )

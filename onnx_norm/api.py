@@ -1,0 +1,103 @@
+"""The public functions."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, overload
+
+import onnx
+import onnx_ir as ir
+
+from onnx_norm import pipeline
+from onnx_norm.emit import DIALECTS, emit
+from onnx_norm.files.read import ModelSource, working_copy
+from onnx_norm.files.serialize import to_proto
+from onnx_norm.options import Options, require_choice
+from onnx_norm.report import Report
+from onnx_norm.results import Lowered, Normalized
+
+if TYPE_CHECKING:
+    from onnx_norm.verification.cases import Inputs
+    from onnx_norm.verification.comparison import Verification
+
+
+@overload
+def normalize(
+    model: onnx.ModelProto,
+    target: str | os.PathLike[str] = ...,
+    *,
+    pow: str = ...,
+    allow: Iterable[str] = ...,
+    dims: Mapping[str, int] | None = ...,
+) -> Normalized[onnx.ModelProto]: ...
+
+
+@overload
+def normalize(
+    model: str | os.PathLike[str] | ir.Model,
+    target: str | os.PathLike[str] = ...,
+    *,
+    pow: str = ...,
+    allow: Iterable[str] = ...,
+    dims: Mapping[str, int] | None = ...,
+) -> Normalized[ir.Model]: ...
+
+
+def normalize(
+    model: ModelSource,
+    target: str | os.PathLike[str] = "portable",
+    *,
+    pow: str = "ort",
+    allow: Iterable[str] = (),
+    dims: Mapping[str, int] | None = None,
+) -> Normalized[Any]:
+    """Settle the model's element types for `target`. The given model is left as it is.
+
+    Raises `RefusedError`, with every reason, if that cannot be done with the same results.
+    """
+    result = _normalized(model, target, Options.of(pow, allow, dims))
+    if isinstance(model, onnx.ModelProto):
+        return Normalized(to_proto(result.model), result.report)
+    return result
+
+
+def lower(
+    model: ModelSource,
+    to: str = "linalg",
+    *,
+    target: str | os.PathLike[str] = "portable",
+    pow: str = "ort",
+    allow: Iterable[str] = (),
+    dims: Mapping[str, int] | None = None,
+) -> Lowered:
+    """Normalize the model, and translate it to a module of upstream MLIR dialects."""
+    require_choice("to", to, DIALECTS)
+    result = _normalized(model, target, Options.of(pow, allow, dims), annotate=True)
+    return Lowered(emit(result.model, result.report), result.report)
+
+
+def verify(
+    model: ModelSource,
+    result: Normalized[Any] | Lowered | None = None,
+    *,
+    inputs: Inputs = (),
+    seed: int = 0,
+) -> Verification:
+    """Run `model` and `result`, which is by default `normalize(model)`, and compare them.
+
+    `inputs` are `.npz` files or mappings of arrays by name; without any, they are generated.
+    The outcome is true if the two agree, and its `str()` is a table of the errors.
+    """
+    from onnx_norm.verification.run import run  # Imports ONNX Runtime.
+
+    return run(model, normalize(model) if result is None else result, inputs, seed)
+
+
+def _normalized(
+    source: ModelSource, target: str | os.PathLike[str], options: Options, *, annotate: bool = False
+) -> Normalized[ir.Model]:
+    require_choice("target", target, ("portable",))
+    model, report = working_copy(source), Report()
+    pipeline.run(model, options, report, annotate=annotate)
+    return Normalized(model, report)

@@ -1,0 +1,99 @@
+"""The command line: arguments and exit codes."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from onnx_norm.errors import OnnxNormError
+from onnx_norm.options import CONSENTS, POW_MODES
+
+BAD_INPUT, INTERRUPTED = 2, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    given = parser.parse_args(arguments)
+    if given.inputs and not given.verify:
+        parser.error("--inputs needs --verify")
+    if given.generic and given.emit == "onnx":
+        parser.error("--generic needs --emit with an MLIR dialect")
+    if given.check and (given.verify or given.output):
+        parser.error("--check writes no model, so it goes with neither -o nor --verify")
+    try:
+        from onnx_norm import command, terminal  # Not before: --help should answer at once.
+
+        try:
+            return command.run(given)
+        except OnnxNormError as error:
+            terminal.say(f"error: {error}")
+            return BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        # Python would otherwise complain again when it flushes on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+
+
+def _dimension(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name or not size.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected NAME=N, such as batch=1; got {text!r}")
+    return name, int(size)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="onnx-norm",
+        description="Settle the element types of an ONNX model, or lower it to upstream MLIR.",
+        epilog="Exit status: 0 done; 1 refused, --check found work, or --verify found a "
+        "difference; 2 bad usage or unreadable input.",
+    )
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL")
+    add(
+        "-o",
+        "--output",
+        metavar="OUT",
+        help="default: MODEL.norm.onnx or MODEL.linalg.mlir; '-' prints text; .mlirbc is bytecode",
+    )
+    add("--target", default="portable", metavar="NAME", help="the consumer (default: portable)")
+    add("--emit", choices=("onnx", "linalg"), default="onnx", help="what to write (default: onnx)")
+    add("--check", action="store_true", help="list what would change or be refused; write no model")
+    add("--verify", action="store_true", help="run the original and the result, and compare")
+    add(
+        "--inputs",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE.npz",
+        help="inputs for --verify, by name; repeatable (default: generated)",
+    )
+    add("--report", type=Path, metavar="FILE.json", help="also write the report as JSON")
+    add(
+        "--dim",
+        type=_dimension,
+        action="append",
+        default=[],
+        metavar="NAME=N",
+        help="pin a dynamic dimension; repeatable",
+    )
+    add(
+        "--allow",
+        choices=CONSENTS,
+        action="append",
+        default=[],
+        help="accept one kind of change that can alter results; repeatable",
+    )
+    add(
+        "--pow",
+        choices=POW_MODES,
+        default="ort",
+        help="ort keeps a mixed Pow's result (default); cast-exponent always casts the exponent",
+    )
+    add("--generic", action="store_true", help="print MLIR in its generic form")
+    return parser

@@ -1,0 +1,45 @@
+"""The bridge to `lowering`, whose errors become refusals here. MLIR loads on first use."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import onnx_ir as ir
+
+from lowering.errors import BindingsError, Failure, NotLowered
+from onnx_norm.analysis.scopes import source_line
+from onnx_norm.errors import InputError, RefusedError
+from onnx_norm.report import Code, Refusal, Report, Warning
+
+DIALECTS = ("linalg",)
+
+
+def emit(model: ir.Model, report: Report) -> Any:
+    """Lower a normalized model to an MLIR module."""
+    try:
+        from lowering.driver import lower
+        from lowering.linalg.builder import LinalgBuilder
+    except BindingsError as error:
+        raise InputError(str(error)) from error
+
+    if frozen := [repr(value.name) for value in model.graph.inputs if value.is_initializer()]:
+        shown = ", ".join(frozen[:3]) + (f" and {len(frozen) - 3} more" if frozen[3:] else "")
+        reason = f"inputs with a default are frozen at it: {shown}"
+        report.warnings.append(Warning(code=Code.FROZEN_INPUT, reason=reason))
+    try:
+        return lower(model, LinalgBuilder())
+    except NotLowered as error:
+        report.refusals += map(_refusal, error.failures)
+        raise RefusedError(report) from None
+
+
+def _refusal(failure: Failure) -> Refusal:
+    node = failure.node
+    return Refusal(
+        code=Code.CANNOT_LOWER if failure.has_rule else Code.UNSUPPORTED_OPERATOR,
+        reason=failure.reason,
+        remedy="" if failure.has_rule else "Export it as operators that docs/operators.md lists.",
+        node=failure.path,
+        op_type=node.op_type if node else "",
+        source=source_line(node) if node else "",
+    )

@@ -1,0 +1,1 @@
+"""The steps that change a graph. `onnx_norm.pipeline` puts them in order."""

@@ -1,0 +1,26 @@
+"""The last step: nothing leaves that ONNX's full checker rejects."""
+
+from __future__ import annotations
+
+import onnx
+import onnx_ir as ir
+
+from onnx_norm.errors import root_cause
+from onnx_norm.files.serialize import without_weights
+from onnx_norm.report import Code, Refusal, Report
+
+
+def check(model: ir.Model, report: Report) -> None:
+    if (error := checker_error(model)) is not None:
+        reason = f"ONNX's checker rejects the model: {error}"
+        remedy = "Mend this where the model is exported."
+        report.refusals.append(Refusal(code=Code.INVALID_MODEL, reason=reason, remedy=remedy))
+
+
+def checker_error(model: ir.Model) -> str | None:
+    """Without `full_check`, the checker passes every type fault."""
+    try:
+        onnx.checker.check_model(without_weights(model), full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        return root_cause(error)
+    return None

@@ -1,0 +1,80 @@
+"""Pow leaves with one type, and with the result that it had."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from onnx_norm.passes.context import Context
+from onnx_norm.passes.decisions import Decision, Retype, Rewrite, settle
+from onnx_norm.passes.edits import Builder
+from onnx_norm.passes.repair import make_valid
+from onnx_norm.report import Code, Grade
+from onnx_norm.types.elements import (
+    DOUBLE,
+    FLOAT,
+    INT64,
+    UINT64,
+    element_type,
+    holds,
+    is_exact_in,
+    type_name,
+)
+
+# Modulo 2**64, powers repeat with this period once the exponent is past 64.
+_PERIOD = 2**62
+
+
+def unify_powers(context: Context) -> None:
+    for node in context.nodes("Pow"):
+        decision = _one_type(node, context)
+        if isinstance(decision, Retype) and decision.grade == Grade.LOSSY:
+            base, exponent = (type_name(element_type(value)) for value in node.inputs)
+            reason = f"{base} does not hold every {exponent} exponent, so results can change"
+            context.warn(node, Code.POW, reason, "Leave out --pow cast-exponent to keep them.")
+        settle(node, context, (make_valid, _one_type))
+
+
+def _one_type(node: ir.Node, context: Context) -> Decision | None:
+    if node.op_type != "Pow" or len(node.inputs) != 2:
+        return None
+    base, exponent = node.inputs
+    kept, other = element_type(base), element_type(exponent)
+    if not (base and exponent and kept and other) or kept == other:
+        return None
+    name = type_name(kept)
+    constant = context.facts.constant(exponent)
+    if constant is not None and is_exact_in(constant, kept):
+        return Rewrite(
+            Code.POW,
+            f"the constant exponent is exact in {name}, and is stored so",
+            lambda b: b.op("Pow", base, b.constant(constant, kept, f"{exponent.name}_{name}")),
+        )
+    if holds(kept, other):
+        return Retype(Code.POW, f"the exponent is cast to {name}, which holds it", {1: kept})
+    if context.options.pow == "cast-exponent":
+        reason = f"the exponent is cast to {name}, as asked"
+        return Retype(Code.POW, reason, {1: kept}, grade=Grade.LOSSY)
+    if kept.is_integer() and other == UINT64:
+        reason = "computed in int64, with an exponent that gives the same low bits"
+        return Rewrite(Code.POW, reason, lambda b: _with_signed_exponent(b, base, exponent, kept))
+    wide = _holding_both(kept, other)
+    reason = f"computed in {type_name(wide)}, as {name} does not hold the exponent"
+    grade = Grade.EXACT if wide.is_integer() else Grade.ROUNDING
+    return Retype(Code.POW, reason, {0: wide, 1: wide}, {0: kept}, grade=grade)
+
+
+def _holding_both(base: DataType, exponent: DataType) -> DataType:
+    if base.is_integer() and exponent.is_integer():
+        return INT64
+    return FLOAT if holds(FLOAT, base) and holds(FLOAT, exponent) else DOUBLE
+
+
+def _with_signed_exponent(
+    b: Builder, base: ir.Value, exponent: ir.Value, kept: DataType
+) -> ir.Value:
+    """No integer type holds both, and a plain cast would make a large exponent negative."""
+    wrapped, period = b.cast(exponent, INT64), b.constant(_PERIOD, INT64)
+    congruent = b.op("Add", b.op("Mod", wrapped, period), period)
+    positive = b.op("Where", b.op("Less", wrapped, b.constant(0, INT64)), congruent, wrapped)
+    return b.cast(b.op("Pow", b.cast(base, INT64), positive), kept)

@@ -1,0 +1,132 @@
+"""Give every value its true type, and make every node valid on the way.
+
+One walk does both, since a repair changes the types that later nodes see.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from onnx_norm.analysis.scopes import subgraphs
+from onnx_norm.passes import control_flow, declared
+from onnx_norm.passes.booleans import bool_arithmetic
+from onnx_norm.passes.casts import cast_like
+from onnx_norm.passes.context import Context
+from onnx_norm.passes.decisions import Decision, Rule, apply, decide, settle
+from onnx_norm.passes.functions import Instances
+from onnx_norm.passes.operands import promotion
+from onnx_norm.report import Change, Code
+from onnx_norm.types.elements import element_type, type_name
+
+_RULES: tuple[Rule, ...] = (cast_like, bool_arithmetic, promotion)
+
+
+def make_valid(node: ir.Node, context: Context) -> Decision | None:
+    """The repair rules as one. Later passes use it on the nodes that they make."""
+    return None if context.signature(node) is None else decide(node, context, _RULES)
+
+
+class Repair:
+    """The walk over the main graph, its subgraphs, and the local functions that it calls."""
+
+    def __init__(self, context: Context, instances: Instances) -> None:
+        self.context = context
+        # The values that had no type until the walk gave them one.
+        self.inferred: list[ir.Value] = []
+        self._instances = instances
+
+    def graph(self, graph: ir.Graph, wanted: Mapping[int, DataType] | None = None) -> None:
+        """Repair a graph. Outputs come out as `wanted`, by position, or else as declared."""
+        context = self.context
+        context.graphs[graph] = None
+        self._stored_types(graph)
+        for index, dtype in (wanted or {}).items():
+            self._declare(graph, index, dtype)
+        required = {value: t for value in graph.outputs if (t := element_type(value))}
+        meant = {declared.origin(value): dtype for value, dtype in required.items()} | required
+        for node in list(graph):
+            results = node.outputs
+            self._node(node, {i: meant[v] for i, v in enumerate(results) if v in meant})
+            for value in results:
+                if value in required:
+                    self._conform(context.editor.current(value), required[value])
+
+    def _node(self, node: ir.Node, meant: Mapping[int, DataType]) -> None:
+        context = self.context
+        annotated = [(value, value.type) for value in node.outputs]
+        changes = len(context.report.changes)
+        if self._instances.is_call(node):
+            self._call(node)
+        elif node.domain:
+            context.editor.infer(node)
+        elif node.attributes and any(subgraphs(node)):
+            control_flow.repair(node, context, self.graph, meant)
+        elif context.signature(node) is not None:
+            self._operator(node, meant)
+        is_repaired = len(context.report.changes) > changes or node in context.refused
+        for value, before in annotated:
+            if before is None and not is_repaired and not value.is_graph_output():
+                self.inferred.append(value)
+            elif before is not None and before != value.type and not is_repaired:
+                self._note_stale(node, value, before)
+        if node.domain and any(value.type is None and value.uses() for value in node.outputs):
+            reason = "its result has no declared type, so the nodes that read it are not checked"
+            context.warn(node, Code.UNKNOWN_TYPE, reason, "Add the result's type to value_info.")
+
+    def _operator(self, node: ir.Node, meant: Mapping[int, DataType]) -> None:
+        context = self.context
+        context.editor.infer(node)
+        for index, dtype in meant.items():
+            if decision := declared.widen_operands(node, context, index, dtype):
+                apply(decision, node, context)
+                break
+        settle(node, context, (make_valid,))
+
+    def _call(self, node: ir.Node) -> None:
+        body, is_new = self._instances.body_for(node)
+        if body is None:
+            return
+        if is_new:
+            self.graph(body)
+        for value, result in zip(node.outputs, body.outputs, strict=False):
+            value.type = result.type or value.type
+
+    def _declare(self, graph: ir.Graph, index: int, dtype: DataType) -> None:
+        value = graph.outputs[index]
+        if element_type(value) == dtype:
+            return
+        shared = value.uses() or list(graph.outputs).count(value) > 1
+        if shared or value.producer() is None:
+            why = f"{Code.CONTROL_FLOW}: this output becomes {type_name(dtype)}"
+            self.context.editor.detach_output(graph, index, why)
+        graph.outputs[index].type = ir.TensorType(dtype)
+
+    def _conform(self, value: ir.Value, dtype: DataType) -> None:
+        node = value.producer()
+        given = element_type(value)
+        if node is not None and given not in (None, dtype) and node not in self.context.refused:
+            reason = f"its {type_name(given)} result is cast to the declared {type_name(dtype)}"
+            self.context.changed(node, Code.DECLARED_OUTPUT, reason)
+            self.context.editor.cast_result(value, dtype, f"{Code.DECLARED_OUTPUT}: {reason}")
+
+    def _stored_types(self, graph: ir.Graph) -> None:
+        for value in graph.initializers.values():
+            tensor = value.const_value
+            if tensor is None or element_type(value) == tensor.dtype or value.is_graph_input():
+                continue
+            if value.type is not None:
+                reason = f"'{value.name}' is stored as {type_name(tensor.dtype)}, not as annotated"
+                self.context.report.changes.append(
+                    Change(code=Code.STALE_ANNOTATION, reason=reason)
+                )
+            value.type = ir.TensorType(tensor.dtype)
+
+    def _note_stale(self, node: ir.Node, value: ir.Value, before: ir.TypeProtocol) -> None:
+        if not value.is_graph_output():
+            now = type_name(value.dtype)
+            reason = f"its result is {now}, and was annotated as {type_name(before.dtype)}"
+            self.context.changed(node, Code.STALE_ANNOTATION, reason)
+            self.context.editor.touch(node.graph)

@@ -1,0 +1,58 @@
+"""The one ordered list of passes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import onnx_ir as ir
+
+from onnx_norm.errors import RefusedError
+from onnx_norm.options import Options
+from onnx_norm.passes.casts import remove_redundant_casts
+from onnx_norm.passes.check import check
+from onnx_norm.passes.clamps import compose_clamps
+from onnx_norm.passes.constants import fold_cumulative_sums
+from onnx_norm.passes.context import Context
+from onnx_norm.passes.dims import pin_dims
+from onnx_norm.passes.functions import Instances
+from onnx_norm.passes.power import unify_powers
+from onnx_norm.passes.repair import Repair
+from onnx_norm.report import Report
+
+# These follow repair. One can make work for another, so they repeat until none finds any;
+# that is also why a second run changes nothing.
+PASSES: tuple[Callable[[Context], None], ...] = (
+    remove_redundant_casts,
+    fold_cumulative_sums,
+    compose_clamps,
+    unify_powers,
+)
+
+
+def run(model: ir.Model, options: Options, report: Report, *, annotate: bool = False) -> None:
+    """Normalize `model` in place, or raise `RefusedError`.
+
+    With `annotate`, every value keeps the type that was inferred for it.
+    """
+    pin_dims(model, options.dims, report)
+    context = Context(model, options, report)
+    instances = Instances(context)
+    repair = Repair(context, instances)
+    repair.graph(model.graph)
+
+    edits = None
+    while edits != context.editor.count:
+        edits = context.editor.count
+        for step in PASSES:
+            context.editor.sweep()
+            step(context)
+    context.editor.sweep()
+
+    instances.commit()
+    if not annotate:
+        for value in repair.inferred:
+            value.type = None
+    if not report.refusals:
+        check(model, report)
+    if report.refusals:
+        raise RefusedError(report)

@@ -1,0 +1,1 @@
+"""Facts about element types and about the types that operators take."""

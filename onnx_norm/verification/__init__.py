@@ -1,0 +1,1 @@
+"""Running the original and the result, and comparing them."""

@@ -1,0 +1,102 @@
+"""Inputs that the user gives, with their answers if they have any."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import onnx_ir as ir
+
+from onnx_norm.errors import InputError
+from onnx_norm.types.elements import Array, convert, element_type, is_exact_in, type_name
+
+Source: TypeAlias = str | os.PathLike[str] | Mapping[str, npt.ArrayLike]
+Inputs: TypeAlias = Source | Iterable[Source]
+
+
+@dataclass(frozen=True)
+class Case:
+    """One call: arrays by input name and, perhaps, the right ones by output name."""
+
+    feeds: Mapping[str, Array]
+    answers: Mapping[str, Array] = field(default_factory=dict)
+    is_given: bool = False
+
+
+def given_cases(inputs: Inputs, graph: ir.Graph) -> list[Case]:
+    sources = [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else list(inputs)
+    return [_case(source, graph) for source in sources]
+
+
+def variations(case: Case) -> Iterator[Case]:
+    """Other inputs of the same kind. Moving elements keeps indices valid and counts the same."""
+
+    def rolled(array: Array) -> Array:
+        return np.roll(array, 1, axis=-1) if array.ndim else array
+
+    def scaled(array: Array) -> Array:
+        is_float = ir.DataType.from_numpy(array.dtype).is_floating_point()
+        return np.asarray(array * 0.75).astype(array.dtype) if is_float else array
+
+    for change in (lambda array: scaled(rolled(array)), scaled):
+        feeds = {name: change(array) for name, array in case.feeds.items()}
+        if any(feeds[name].tobytes() != array.tobytes() for name, array in case.feeds.items()):
+            yield Case(feeds)
+
+
+def _case(source: Source, graph: ir.Graph) -> Case:
+    where = "the inputs" if isinstance(source, Mapping) else os.fspath(source)
+    arrays = source if isinstance(source, Mapping) else _load(source)
+    feeds = _by_name(arrays, ("in:", ""), graph.inputs)
+    needed = [value for value in graph.inputs if not value.is_initializer()]
+    if missing := [repr(value.name) for value in needed if value.name not in feeds]:
+        raise InputError(f"{where}: no array for {', '.join(missing)}; found {', '.join(arrays)}")
+    feeds = {str(v.name): _fitted(feeds[str(v.name)], v, where) for v in needed}
+    return Case(feeds, _by_name(arrays, ("out:",), graph.outputs), is_given=True)
+
+
+def _load(path: str | os.PathLike[str]) -> Mapping[str, Array]:
+    try:
+        if not zipfile.is_zipfile(path):
+            raise InputError(f"{path} is not an .npz file; write one with numpy.savez")
+        with np.load(path) as archive:
+            return dict(archive)
+    except (OSError, ValueError, zipfile.BadZipFile) as error:
+        raise InputError(f"cannot read {path}: {error}") from error
+
+
+def _by_name(
+    arrays: Mapping[str, npt.ArrayLike], prefixes: Sequence[str], values: Iterable[ir.Value]
+) -> dict[str, Array]:
+    found = {}
+    for value in values:
+        if key := next(
+            (p + str(value.name) for p in prefixes if p + str(value.name) in arrays), None
+        ):
+            array, dtype = np.asarray(arrays[key]), element_type(value)
+            # An .npz file forgets the types that NumPy lacks, such as bfloat16.
+            is_raw = (
+                array.dtype.type is np.void and dtype and dtype.numpy().itemsize == array.itemsize
+            )
+            found[str(value.name)] = array.view(dtype.numpy()) if is_raw and dtype else array
+    return found
+
+
+def _fitted(array: Array, value: ir.Value, where: str) -> Array:
+    dtype, shape = element_type(value), value.shape
+    if shape is not None:
+        pairs = zip(shape, array.shape, strict=False)
+        if len(shape) != array.ndim or any(isinstance(d, int) and 0 <= d != n for d, n in pairs):
+            raise InputError(f"{where}: '{value.name}' has shape {list(array.shape)}, not {shape}")
+    if dtype is None or dtype == ir.DataType.STRING or array.dtype == dtype.numpy():
+        return array
+    if array.dtype.kind not in "biuf" or not (
+        dtype.is_floating_point() or is_exact_in(array, dtype)
+    ):
+        raise InputError(f"{where}: '{value.name}' is {array.dtype}, not {type_name(dtype)}")
+    return convert(array, dtype)

@@ -1,0 +1,123 @@
+"""Comparing outputs, and the outcome of a verification."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from onnx_ir import DataType
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from onnx_norm import terminal
+from onnx_norm.types.elements import Array, type_name
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How far one output is from the baseline's. `problem` is empty if it is close enough."""
+
+    output: str
+    baseline: str
+    kind: str
+    error: float
+    problem: str = ""
+
+
+@dataclass
+class Verification:
+    """True only if the result ran, was compared with a baseline, and agreed."""
+
+    engine: str = ""
+    runs: int = 0
+    # The worst of all runs, for each output and baseline.
+    differences: dict[tuple[str, str], Difference] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    # Why the comparison could not be completed.
+    obstacle: str = ""
+
+    @property
+    def passed(self) -> bool:
+        agrees = not any(difference.problem for difference in self.differences.values())
+        return bool(self.differences) and agrees and not self.obstacle
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        return terminal.as_text(self.renderable())
+
+    def add(self, new: Difference) -> None:
+        old = self.differences.setdefault((new.output, new.baseline), new)
+        if (bool(new.problem), new.error) > (bool(old.problem), old.error):
+            self.differences[new.output, new.baseline] = new
+
+    def renderable(self) -> RenderableType:
+        rows = [
+            (d.output, d.kind, d.baseline, f"{d.error:.3g}", d.problem or "ok")
+            for d in self.differences.values()
+        ]
+        if self.obstacle:
+            verdict = f"Not verified: {self.obstacle}"
+        else:
+            word = "Verified" if self.passed else "DIFFERENT"
+            verdict = f"{word}: {self.runs} runs of one loaded program in {self.engine}."
+        headers = ("Output", "Type", "Baseline", "Largest error", "Result")
+        lines = [Text(terminal.printable(line)) for line in (*self.notes, verdict)]
+        return Group(*[terminal.table(headers, rows)] * bool(rows), *lines)
+
+
+def compare(output: str, baseline: str, actual: Any, expected: Any, tolerance: float) -> Difference:
+    """Floats may differ by `tolerance`, absolute plus relative; all else must be equal."""
+    if isinstance(expected, list | dict) or expected is None:
+        return _compare_containers(output, baseline, actual, expected, tolerance)
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    kind = _kind(actual)
+    if kind != _kind(expected):
+        return Difference(output, baseline, kind, math.inf, f"expected {_kind(expected)}")
+    errors, allowed = _errors(actual, expected, tolerance)
+    largest = float(errors.max(initial=0))
+    if not (wrong := errors > allowed).any():
+        return Difference(output, baseline, kind, largest)
+    worst = np.unravel_index(np.argmax(np.where(wrong, errors, -1)), errors.shape)
+    problem = f"at {[int(i) for i in worst]}: {actual[worst]}, expected {expected[worst]}"
+    return Difference(output, baseline, kind, largest, problem)
+
+
+def _compare_containers(
+    output: str, baseline: str, actual: Any, expected: Any, tolerance: float
+) -> Difference:
+    kind = "nothing" if expected is None else "map" if isinstance(expected, dict) else "sequence"
+    if type(actual) is not type(expected) or _keys(actual) != _keys(expected):
+        return Difference(output, baseline, kind, math.inf, "the members differ")
+    parts = [compare(output, baseline, actual[k], expected[k], tolerance) for k in _keys(expected)]
+    worst = max(parts, key=lambda part: (bool(part.problem), part.error), default=None)
+    return Difference(
+        output, baseline, kind, *((worst.error, worst.problem) if worst else (0.0, ""))
+    )
+
+
+def _keys(container: Any) -> list[Any]:
+    return sorted(container) if isinstance(container, dict) else list(range(len(container or ())))
+
+
+def _kind(array: Array) -> str:
+    return f"{type_name(DataType.from_numpy(array.dtype))}{list(array.shape)}"
+
+
+def _errors(actual: Array, expected: Array, tolerance: float) -> tuple[Array, Array | float]:
+    dtype = DataType.from_numpy(expected.dtype)
+    if dtype.is_integer():
+        unequal, errors = np.asarray(actual != expected), np.zeros(expected.shape)
+        # As Python integers: int64 can overflow, and double cannot tell neighbours apart.
+        errors[unequal] = abs(actual[unequal].astype(object) - expected[unequal].astype(object))
+        return errors, 0
+    if not dtype.is_floating_point() and expected.dtype.kind != "c":
+        return np.asarray(actual != expected, float), 0
+    with np.errstate(all="ignore"):
+        a, b = (x.astype(complex if x.dtype.kind == "c" else float) for x in (actual, expected))
+        same = (a == b) | (np.isnan(a) & np.isnan(b))
+        errors = np.where(same, 0, np.nan_to_num(abs(a - b), nan=math.inf, posinf=math.inf))
+        return errors, tolerance * (1 + np.where(np.isfinite(b), abs(b), 0))

@@ -1,0 +1,77 @@
+"""Seeded inputs that suit a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx_norm.errors import InputError
+from onnx_norm.types.elements import BOOL, Array, bounds, convert, element_type
+from onnx_norm.verification.cases import Case
+
+ATTEMPTS = 8
+# What indices pass through on their way to a table.
+_CARRIERS = frozenset(
+    {"Cast", "Concat", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
+)
+
+
+def generated_cases(graph: ir.Graph, dims: Mapping[str, int], seed: int) -> Iterator[Case]:
+    """Each has other values and other sizes. Later ones are tamer, for graphs that are choosy."""
+    rng = np.random.default_rng(seed)
+    inputs = [value for value in graph.inputs if not value.is_initializer()]
+    for attempt in range(ATTEMPTS if inputs else 2):
+        sizes = dict(dims)
+        yield Case(
+            {str(v.name): _values(v, _shape(v, sizes, attempt), attempt, rng) for v in inputs}
+        )
+
+
+def _shape(value: ir.Value, sizes: dict[str, int], attempt: int) -> list[int]:
+    if value.shape is None or element_type(value) is None:
+        raise InputError(f"cannot make up '{value.name}', which is no tensor of known rank")
+    shape = []
+    for axis, dim in enumerate(value.shape):
+        if not isinstance(dim, int) or dim < 0:
+            name = (
+                dim.value if isinstance(dim, ir.SymbolicDim) else None
+            ) or f"#{axis - len(value.shape)}"
+            # Distinct sizes expose mixed-up axes; equal ones suit names that must secretly agree.
+            size = (2 + len(sizes), 7 - len(sizes) % 4, 1, 4, 8, 32, 2, 16)[attempt]
+            dim = sizes.setdefault(name, size)
+        shape.append(dim)
+    return shape
+
+
+def _values(value: ir.Value, shape: list[int], attempt: int, rng: np.random.Generator) -> Array:
+    dtype = element_type(value)
+    assert dtype is not None
+    if dtype == ir.DataType.STRING:
+        return np.asarray(rng.integers(0, 9, shape)).astype(str).astype(object)
+    if dtype == BOOL or "mask" in str(value.name).lower():
+        return convert(np.asarray(rng.random(shape) < (0.4, 0.7, 1.0)[attempt % 3]), dtype)
+    if not dtype.is_integer():
+        return convert(np.asarray(rng.standard_normal(shape)), dtype)
+    low, high = (-4, 9) if attempt < 3 else (1, 3) if attempt < 6 else (0, 1)
+    if (rows := _table_size(value)) is not None:
+        low, high = 0, max(rows, 1)
+    least, greatest = map(int, bounds(dtype))
+    return convert(np.asarray(rng.integers(max(low, least), min(high, greatest + 1), shape)), dtype)
+
+
+def _table_size(value: ir.Value) -> int | None:
+    """The least size of an axis that this value indexes."""
+    found, pending, seen = [], [value], {value}
+    while pending:
+        for node, position in pending.pop().uses():
+            table = node.inputs[0]
+            if node.op_type in ("Gather", "GatherElements") and position == 1 and table:
+                axis, dims = node.attributes.get_int("axis", 0), list(table.shape or ())
+                size = dims[axis] if -len(dims) <= axis < len(dims) else None
+                found.append(size if isinstance(size, int) else 1)
+            elif node.op_type in _CARRIERS and node.outputs[0] not in seen:
+                seen.add(node.outputs[0])
+                pending.append(node.outputs[0])
+    return min(found, default=None)

@@ -1,0 +1,99 @@
+"""Models and modules, loaded once so that they can be called many times."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx_ir import DataType
+
+from lowering.errors import LoweringError
+from onnx_norm.errors import root_cause
+from onnx_norm.types.elements import Array
+
+_FATAL_ONLY = 4
+
+
+class ProgramError(Exception):
+    """A program does not load, or does not run on some inputs."""
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    _run: Callable[[Mapping[str, Array]], list[Any]]
+
+    def __call__(self, feeds: Mapping[str, Array]) -> list[Any]:
+        try:
+            return self._run(feeds)
+        except Exception as error:  # Runtimes have no common base for their errors.
+            raise ProgramError(root_cause(error)) from error
+
+
+def in_onnx_runtime(model: Path | bytes) -> Program:
+    """On the CPU, with optimizations off: they have faults of their own."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = _FATAL_ONLY
+    try:
+        loaded = onnxruntime.InferenceSession(
+            model, options, providers=["CPUExecutionProvider"], enable_fallback=False
+        )
+    except Exception as error:
+        raise ProgramError(root_cause(error)) from error
+    types = [port.type for port in (*loaded.get_inputs(), *loaded.get_outputs())]
+
+    def run(feeds: Mapping[str, Array]) -> list[Any]:
+        if any(not name.startswith("tensor(") or name == "tensor(string)" for name in types):
+            return list(loaded.run(None, dict(feeds)))
+        arrays = {name: np.array(array, order="C") for name, array in feeds.items()}
+        values = {name: _to_ort(array) for name, array in arrays.items()}
+        return [_from_ort(value) for value in loaded.run_with_ort_values(None, values)]
+
+    return Program("ONNX Runtime", run)
+
+
+def _to_ort(array: Array) -> Any:
+    """By address, since NumPy cannot pass bfloat16 or the 8-bit floats directly."""
+    dtype = DataType.from_numpy(array.dtype)
+    if dtype.bitwidth < 8:
+        raise ProgramError(f"{dtype.name.lower()} inputs cannot be passed to ONNX Runtime")
+    raw = array.view(f"u{array.itemsize}")
+    return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(raw, int(dtype))
+
+
+def _from_ort(value: Any) -> Array:
+    size = value.tensor_size_in_bytes()
+    data = ctypes.string_at(value.data_ptr(), size) if size else b""
+    tensor = onnx.TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=data)
+    return np.asarray(onnx.numpy_helper.to_array(tensor))
+
+
+def in_reference_evaluator(model: Path) -> Program:
+    from onnx.reference import ReferenceEvaluator
+
+    try:
+        evaluator = ReferenceEvaluator(onnx.load(model))
+    except Exception as error:
+        raise ProgramError(root_cause(error)) from error
+
+    def run(feeds: Mapping[str, Array]) -> list[Any]:
+        with np.errstate(all="ignore"):
+            return list(evaluator.run(None, dict(feeds)))
+
+    return Program("ONNX's reference evaluator", run)
+
+
+def in_jit(module: Any) -> Program:
+    from lowering.engines.jit import Jit
+
+    try:
+        return Program("the MLIR JIT", Jit(module))
+    except LoweringError as error:
+        raise ProgramError(str(error)) from error
