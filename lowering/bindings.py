@@ -1,0 +1,41 @@
+"""The only file that names the MLIR Python package.
+
+PyPI has no build of upstream's bindings under their own name, so by default we take the copy in
+the torch-mlir wheel. `ONNX_NORM_MLIR=mlir` selects upstream's package.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+from typing import Any, TypeAlias
+
+from lowering.errors import BindingsError
+
+PACKAGE = os.environ.get("ONNX_NORM_MLIR") or "torch_mlir"
+
+
+def load(name: str) -> Any:
+    """One module of the bindings."""
+    try:
+        return importlib.import_module(f"{PACKAGE}.{name}")
+    except (ImportError, TypeError) as error:
+        remedy = (
+            "Run: pip install torch-mlir"
+            if PACKAGE == "torch_mlir"
+            else "Install that package, or unset ONNX_NORM_MLIR"
+        )
+        raise BindingsError(
+            f"MLIR's bindings '{PACKAGE}' do not load ({error}). {remedy}"
+        ) from error
+
+
+mlir = load("ir")
+
+# The package is chosen at run time, so these only tell the reader what is meant.
+Attribute: TypeAlias = Any
+Block: TypeAlias = Any
+Module: TypeAlias = Any
+Operation: TypeAlias = Any
+Type: TypeAlias = Any
+Value: TypeAlias = Any

@@ -1,0 +1,270 @@
+"""The graph walk: scopes, locations, finding each node's rule, and checking its results."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import onnx_ir as ir
+
+import lowering.ops  # noqa: F401  (registers the shared rules)
+from lowering import schemas
+from lowering.builder import Builder
+from lowering.dtypes import FLOAT
+from lowering.errors import Failure, NotLowered, Unsupported
+from lowering.registry import SHARED, Registry, Rule, Site
+from lowering.tensor import Tensor
+
+
+class _Blocked(Exception):
+    """An operand is missing because of a failure that is already recorded."""
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """One graph or function body being lowered."""
+
+    opset: int
+    path: str = ""
+    values: dict[ir.Value, Tensor | None] = field(default_factory=dict)
+    attributes: Mapping[str, ir.Attr] = field(default_factory=dict)
+    # In ONNX's own body for an operator, whose nodes mean nothing to the user.
+    is_expansion: bool = False
+
+    def inside(self, step: str, **changes: Any) -> _Frame:
+        path = self.path if self.is_expansion else f"{self.path}{step} > "
+        return dataclasses.replace(self, **{"path": path, **changes})
+
+
+def lower(model: ir.Model, builder: Builder, own_rules: Registry | None = None) -> Any:
+    """The model as an MLIR module, or `NotLowered` with every node that stands in the way."""
+    return _Driver(model, builder, [own_rules, SHARED] if own_rules else [SHARED]).run()
+
+
+class _Driver:
+    def __init__(self, model: ir.Model, builder: Builder, registries: list[Registry]) -> None:
+        self._model = model
+        self._builder = builder
+        self._registries = registries
+        self._failures: dict[tuple[str, str], Failure] = {}
+
+    def run(self) -> Any:
+        graph = self._model.graph
+        frame = _Frame(self._model.opset_imports.get("", 0))
+        inputs = [value for value in graph.inputs if not value.is_initializer()]
+        try:
+            frame.values.update(zip(inputs, self._builder.begin(inputs), strict=True))
+            results = self._graph(graph, frame)
+            if not self._failures:
+                return self._builder.finish(graph.outputs, _present(results))
+        except Unsupported as error:
+            self._fail(Failure(None, "", str(error)))
+            for node in _live_nodes(graph):
+                self._find_missing_rules(node, frame)
+        except _Blocked:
+            pass
+        raise NotLowered(list(self._failures.values()))
+
+    def _graph(self, graph: ir.Graph, frame: _Frame) -> list[Tensor | None]:
+        for node in _live_nodes(graph):
+            path = frame.path if frame.is_expansion else frame.path + _label(node)
+            outer = self._builder.at(path)
+            try:
+                self._node(node, frame)
+            except _Blocked:
+                self._find_missing_rules(node, frame)
+            except (Unsupported, ZeroDivisionError) as error:
+                if frame.is_expansion:
+                    raise Unsupported(f"{node.op_type} in its definition: {error}") from error
+                has_rule = self._is_known(node, frame)
+                self._fail(Failure(node, path, str(error), has_rule))
+                self._find_missing_rules(node, frame)
+            finally:
+                self._builder.at(outer)
+        return [self._operand(value, frame) for value in graph.outputs]
+
+    def _node(self, node: ir.Node, frame: _Frame) -> None:
+        if not self._is_known(node, frame):
+            raise Unsupported(_no_rule(node))
+        operands = [self._operand(value, frame) for value in node.inputs]
+        attributes = _resolved(node, frame)
+        if (function := self._model.functions.get(node.op_identifier())) is not None:
+            inner = frame.inside(f"{_label(node)} > {function.name}")
+            results = self._call(function, operands, {**function.attributes, **attributes}, inner)
+        elif (rule := self._rule(node, frame)) is not None:
+            results = self._apply(rule, node, operands, attributes, frame)
+        else:
+            results = self._expand(node, operands, attributes, frame)
+        for index, value in enumerate(node.outputs):
+            result = results[index] if index < len(results) else None
+            if not value.uses() and not value.is_graph_output():
+                continue
+            if result is None:
+                raise Unsupported(f"result {index} is not supported")
+            _check_result(value, result)
+            self._builder.commit(result)
+            frame.values[value] = result
+
+    def _apply(
+        self,
+        rule: Rule,
+        node: ir.Node,
+        operands: Sequence[Tensor | None],
+        attributes: Mapping[str, ir.Attr],
+        frame: _Frame,
+    ) -> Sequence[Tensor | None]:
+        def plain(given: Mapping[str, ir.Attr]) -> dict[str, Any]:
+            return {name: self._attribute(node, a, frame) for name, a in given.items()}
+
+        given = [x if x is None else x.widened() for x in operands] if rule.widen else operands
+        defaults = plain(schemas.defaults(node.op_type, frame.opset))
+        returned = rule(given, plain(attributes), defaults, Site(self._builder, len(node.outputs)))
+        results = [returned] if isinstance(returned, Tensor) else list(returned)
+        for index, result in enumerate(results if rule.widen else ()):
+            source = schemas.operand_typing_result(node.op_type, frame.opset, index)
+            if result is not None and result.dtype == FLOAT and source is not None:
+                results[index] = result.cast(_present([operands[source]])[0].dtype)
+        return results
+
+    def _expand(
+        self,
+        node: ir.Node,
+        operands: Sequence[Tensor | None],
+        attributes: Mapping[str, ir.Attr],
+        frame: _Frame,
+    ) -> Sequence[Tensor | None]:
+        types = [
+            None if x is None else (x.dtype, [d if isinstance(d, int) else None for d in x.shape])
+            for x in operands
+        ]
+        attributes = {**schemas.defaults(node.op_type, frame.opset), **attributes}
+        function = schemas.body(node, frame.opset, attributes, types)
+        if function is None:
+            raise Unsupported("ONNX has no definition for these attributes and types")
+        path = frame.path if frame.is_expansion else frame.path + _label(node)
+        inner = dataclasses.replace(frame, path=path, is_expansion=True)
+        return self._call(function, operands, attributes, inner)
+
+    def _call(
+        self,
+        function: ir.Function,
+        operands: Sequence[Tensor | None],
+        attributes: Mapping[str, ir.Attr],
+        frame: _Frame,
+    ) -> Sequence[Tensor | None]:
+        values: dict[ir.Value, Tensor | None] = dict.fromkeys(function.inputs)
+        values.update(zip(function.inputs, operands, strict=False))
+        opset = function.opset_imports.get("", frame.opset)
+        inner = dataclasses.replace(frame, opset=opset, values=values, attributes=attributes)
+        return self._graph(function.graph, inner)
+
+    def _subgraph(self, graph: ir.Graph, frame: _Frame, *arguments: Tensor) -> list[Tensor]:
+        if len(arguments) != len(graph.inputs):
+            raise Unsupported(f"a subgraph has {len(graph.inputs)} inputs, not {len(arguments)}")
+        # A loop's body may be built twice, and must not see the values of the first time.
+        for node in graph:
+            for value in node.outputs:
+                frame.values.pop(value, None)
+        frame.values.update(zip(graph.inputs, arguments, strict=True))
+        return _present(self._graph(graph, frame))
+
+    def _operand(self, value: ir.Value | None, frame: _Frame) -> Tensor | None:
+        if value is None:
+            return None
+        if value not in frame.values:
+            if value.producer() is not None or value.const_value is None:
+                raise _Blocked
+            frame.values[value] = self._builder.stored(value.const_value)
+        return frame.values[value]
+
+    def _attribute(self, node: ir.Node, attribute: ir.Attr, frame: _Frame) -> Any:
+        if attribute.type == ir.AttributeType.GRAPH:
+            inner = frame.inside(f"{_label(node)} > {attribute.name}")
+            return functools.partial(self._subgraph, attribute.value, inner)
+        if attribute.type == ir.AttributeType.TENSOR:
+            return self._builder.stored(attribute.value)
+        return attribute.value
+
+    def _rule(self, node: ir.Node, frame: _Frame) -> Rule | None:
+        found = (registry.find(node.op_type, frame.opset) for registry in self._registries)
+        return next(filter(None, found), None)
+
+    def _is_known(self, node: ir.Node, frame: _Frame) -> bool:
+        if node.op_identifier() in self._model.functions:
+            return True
+        if node.domain:
+            return False
+        return self._rule(node, frame) is not None or schemas.has_body(node.op_type, frame.opset)
+
+    def _find_missing_rules(self, node: ir.Node, frame: _Frame) -> None:
+        """Look at a node that cannot be tried, so that one run names every unsupported operator."""
+        if not self._is_known(node, frame):
+            self._fail(Failure(node, frame.path + _label(node), _no_rule(node), has_rule=False))
+        inner = dict(_subgraphs(node))
+        if (function := self._model.functions.get(node.op_identifier())) is not None:
+            inner[function.name] = function.graph
+        for step, graph in inner.items():
+            for nested in _live_nodes(graph):
+                self._find_missing_rules(nested, frame.inside(f"{_label(node)} > {step}"))
+
+    def _fail(self, failure: Failure) -> None:
+        self._failures.setdefault((failure.path, failure.reason), failure)
+
+
+def _live_nodes(graph: ir.Graph) -> list[ir.Node]:
+    """The nodes that an output depends on."""
+    needed, live = set(graph.outputs), []
+    for node in reversed(graph):
+        if not needed.isdisjoint(node.outputs):
+            live.append(node)
+            needed.update(_read_by(node))
+    return live[::-1]
+
+
+def _read_by(node: ir.Node) -> Iterator[ir.Value]:
+    yield from (value for value in node.inputs if value is not None)
+    for _, graph in _subgraphs(node):
+        yield from graph.outputs
+        for nested in graph:
+            yield from _read_by(nested)
+
+
+def _subgraphs(node: ir.Node) -> Iterator[tuple[str, ir.Graph]]:
+    for name, attribute in node.attributes.items():
+        if attribute.type == ir.AttributeType.GRAPH and attribute.value is not None:
+            yield name, attribute.value
+
+
+def _resolved(node: ir.Node, frame: _Frame) -> dict[str, ir.Attr]:
+    """The node's attributes, with references to the enclosing function's looked up."""
+    resolved = {}
+    for name, attribute in node.attributes.items():
+        if attribute.ref_attr_name is None:
+            resolved[name] = attribute
+        elif (given := frame.attributes.get(attribute.ref_attr_name)) and given.value is not None:
+            resolved[name] = ir.Attr(name, given.type, given.value)
+    return resolved
+
+
+def _check_result(value: ir.Value, result: Tensor) -> None:
+    if isinstance(value.type, ir.TensorType) and value.dtype and value.dtype != result.dtype:
+        given, declared = result.dtype.name.lower(), value.dtype.name.lower()
+        raise Unsupported(f"it gives {given}, but '{value.name}' is {declared}")
+
+
+def _present(tensors: Sequence[Tensor | None]) -> list[Tensor]:
+    if any(tensor is None for tensor in tensors):
+        raise Unsupported("a value that is needed is absent")
+    return [tensor for tensor in tensors if tensor is not None]
+
+
+def _no_rule(node: ir.Node) -> str:
+    name = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+    return f"there is no lowering for {name}"
+
+
+def _label(node: ir.Node) -> str:
+    return node.name or next((value.name for value in node.outputs if value.name), node.op_type)

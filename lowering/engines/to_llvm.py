@@ -1,0 +1,105 @@
+"""From linalg on tensors to the LLVM dialect, with upstream's passes and no runtime library."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator
+
+from lowering.bindings import Module, Operation, load, mlir
+from lowering.engines.interface import main_function
+from lowering.engines.outline import outline_contractions
+from lowering.output import write_bytecode
+
+# The engine provides this function. It receives the text of an assertion that failed.
+REPORT_FAILURE = "onnx_norm_report_failure"
+
+_BUFFERIZE = (
+    "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops"
+    " function-boundary-type-conversion=identity-layout-map}",
+    "buffer-deallocation-pipeline",
+    "convert-bufferization-to-memref",
+)
+_TO_LLVM = (
+    "convert-linalg-to-loops",
+    "expand-strided-metadata",
+    "lower-affine",
+    "convert-scf-to-cf",
+    "arith-expand{include-bf16}",  # LLVM would call __truncsfbf2, which few systems have.
+    "convert-math-to-libm",
+    "convert-math-to-llvm",
+    "finalize-memref-to-llvm",
+    "convert-func-to-llvm",
+    "convert-arith-to-llvm",
+    "convert-cf-to-llvm",
+    "convert-index-to-llvm",
+    "convert-ub-to-llvm",
+    "reconcile-unrealized-casts",
+)
+
+
+def to_llvm(source: Module) -> tuple[Module, Module, list[str]]:
+    """A lowered copy in a context of its own, the kernels that it calls, and their names."""
+    bytecode = io.BytesIO()
+    write_bytecode(source, bytecode)
+    with mlir.Context(), mlir.Location.unknown():
+        module = mlir.Module.parse(bytecode.getvalue())
+        main_function(module).attributes["llvm.emit_c_interface"] = mlir.UnitAttr.get()
+        _run(module, _BUFFERIZE)
+        _expand_copies(module)
+        kernels, names = outline_contractions(module, _nested(main_function(module)))
+        _run(kernels, _TO_LLVM)
+        _run(module, _TO_LLVM)
+        _return_on_failure(module)
+    return module, kernels, names
+
+
+def _run(module: Module, passes: tuple[str, ...]) -> None:
+    manager = load("passmanager").PassManager.parse(f"builtin.module({','.join(passes)})")
+    manager.enable_verifier(False)
+    manager.run(module.operation)
+
+
+def _nested(op: Operation) -> Iterator[Operation]:
+    for region in op.regions:
+        for block in region.blocks:
+            for inner in block.operations:
+                yield inner.operation
+                if inner.operation.name.startswith("scf."):
+                    yield from _nested(inner.operation)
+
+
+def _expand_copies(module: Module) -> None:
+    """A strided `memref.copy` would call `memrefCopy`, from a library that users do not have."""
+    for copy in [op for op in _nested(main_function(module)) if op.name == "memref.copy"]:
+        loop = mlir.Operation.create(
+            "linalg.copy",
+            operands=list(copy.operands),
+            attributes={"operandSegmentSizes": mlir.DenseI32ArrayAttr.get([1, 1])},
+            regions=1,
+            ip=mlir.InsertionPoint(copy),
+        )
+        block = loop.regions[0].blocks.append(*[copy.operands[0].type.element_type] * 2)
+        mlir.Operation.create(
+            "linalg.yield", operands=[block.arguments[0]], ip=mlir.InsertionPoint(block)
+        )
+        copy.erase()
+
+
+def _return_on_failure(module: Module) -> None:
+    """Upstream lowers `cf.assert` to puts and abort. Report and return, so that Python lives on."""
+    puts = [op for op in module.body.operations if str(op.attributes["sym_name"]) == '"puts"']
+    if not puts:
+        return
+    puts[0].attributes["sym_name"] = mlir.StringAttr.get(REPORT_FAILURE)
+    main = main_function(module)
+    blocks = [list(block.operations) for block in main.regions[0].blocks]
+    returned = next(ops[-1] for ops in blocks if ops[-1].operation.name == "llvm.return").operands
+    for *_, report, abort, end in (
+        ops for ops in blocks if ops[-1].operation.name == "llvm.unreachable"
+    ):
+        report.attributes["callee"] = mlir.FlatSymbolRefAttr.get(REPORT_FAILURE)
+        with mlir.InsertionPoint(end):
+            zeros = [mlir.Operation.create("llvm.mlir.zero", [v.type]).result for v in returned]
+            mlir.Operation.create("llvm.return", operands=zeros)
+        abort.operation.erase()
+        end.operation.erase()

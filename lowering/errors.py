@@ -1,0 +1,41 @@
+"""What can go wrong in lowering and in running the result."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+
+class LoweringError(Exception):
+    """Base of this package's errors."""
+
+
+class BindingsError(LoweringError):
+    """MLIR's Python bindings cannot be used."""
+
+
+class Unsupported(LoweringError):
+    """Raised by a rule or a primitive that cannot give its node's results."""
+
+
+class RunError(LoweringError):
+    """A module cannot be compiled, or does not accept these inputs."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why one node, or with no node the graph's interface, was not lowered."""
+
+    node: ir.Node | None
+    path: str
+    reason: str
+    has_rule: bool = True
+
+
+class NotLowered(LoweringError):
+    """Every failure in one model."""
+
+    def __init__(self, failures: list[Failure]) -> None:
+        super().__init__("; ".join(f"{failure.path}: {failure.reason}" for failure in failures))
+        self.failures = failures

@@ -1,0 +1,146 @@
+"""The scalar body of a `linalg.generic`.
+
+It is recorded first and emitted afterwards, since only then do we know which tensors it reads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from onnx_ir import DataType
+
+from lowering.bindings import Type, Value
+from lowering.linalg.emitter import Emitter
+from lowering.module import element_name
+from lowering.sizes import Dim, Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Scalar:
+    """The result of a recorded op or, with no `op`, a value that comes from outside.
+
+    An index that an indexing map can express has that expression as `affine`.
+    """
+
+    type: Type
+    op: str = ""
+    operands: tuple[Scalar, ...] = ()
+    attributes: tuple[tuple[str, str], ...] = ()
+    value: Value = None
+    affine: str = ""
+
+
+class Body:
+    """Records scalar ops, each distinct one once."""
+
+    def __init__(self, emitter: Emitter) -> None:
+        self.emitter = emitter
+        self.reads: dict[object, Scalar] = {}
+        self._recorded: dict[object, Scalar] = {}
+        self._inputs: dict[tuple[Value, tuple[str, ...]], Scalar] = {}
+
+    def op(
+        self, name: str, result: str, *operands: Scalar, affine: str = "", **attributes: str
+    ) -> Scalar:
+        key = (name, result, operands, tuple(attributes.items()))
+        if key not in self._recorded:
+            self._recorded[key] = Scalar(self.emitter.type(result), name, *key[2:], affine=affine)
+        return self._recorded[key]
+
+    def outside(self, value: Value, affine: str = "") -> Scalar:
+        if value not in self._recorded:
+            self._recorded[value] = Scalar(value.type, value=value, affine=affine)
+        return self._recorded[value]
+
+    def literal(self, element: float, dtype: DataType) -> Scalar:
+        return self.outside(self.emitter.literal(element, dtype))
+
+    def index(self, dim: Dim) -> Scalar:
+        return self.outside(self.emitter.index(dim), "0" if dim == 0 else "")
+
+    def loops(self, count: int) -> list[Scalar]:
+        return [
+            self.op("linalg.index", "index", affine=f"d{i}", dim=f"{i} : i64") for i in range(count)
+        ]
+
+    def load(self, tensor: Value, dtype: DataType, indices: Sequence[Scalar]) -> Scalar:
+        """One element: through an indexing map if there is one, or else with `tensor.extract`."""
+        expressions = tuple(index.affine for index in indices)
+        if not all(expressions):
+            return self.extract(tensor, dtype, indices)
+        element = Scalar(self.emitter.type(element_name(dtype)))
+        return self._inputs.setdefault((tensor, expressions), element)
+
+    def extract(self, tensor: Value, dtype: DataType, indices: Sequence[Scalar]) -> Scalar:
+        return self.op("tensor.extract", element_name(dtype), self.outside(tensor), *indices)
+
+    def generic(
+        self,
+        result: Scalar,
+        loops: Shape,
+        output: Value,
+        reduced: Sequence[int] = (),
+        accumulator: Scalar | None = None,
+    ) -> Value:
+        """Emit the op that yields `result` into `output`, which has the loops not `reduced`."""
+        order = _operands_first([result])
+        inputs = {key: scalar for key, scalar in self._inputs.items() if scalar in order}
+        kept = tuple(f"d{i}" for i in range(len(loops)) if i not in reduced)
+        bounded = {expression for _, expressions in inputs for expression in expressions}
+        if unbounded := [i for i in reduced if f"d{i}" not in bounded]:
+            # Only an operand's shape can give a loop its range.
+            ruler = self.emitter.empty(DataType.FLOAT, tuple(loops[i] for i in unbounded))
+            inputs[ruler, tuple(f"d{i}" for i in unbounded)] = Scalar(None)
+        domain = ", ".join(f"d{i}" for i in range(len(loops)))
+        maps = [
+            f"affine_map<({domain}) -> ({', '.join(e)})>" for e in [*(e for _, e in inputs), kept]
+        ]
+        kinds = ["reduction" if i in reduced else "parallel" for i in range(len(loops))]
+
+        def fill(arguments: Sequence[Value]) -> Value:
+            values = dict(zip([*inputs.values(), accumulator], arguments, strict=True))
+            return self._emit(order, values)[result]
+
+        return self.emitter.structured(
+            "linalg.generic",
+            [tensor for tensor, _ in inputs],
+            output,
+            fill,
+            indexing_maps=f"[{', '.join(maps)}]",
+            iterator_types=f"[{', '.join(f'#linalg.iterator_type<{kind}>' for kind in kinds)}]",
+        )
+
+    def inline(self, result: Scalar) -> Value:
+        """Emit the ops behind `result` right here, outside any linalg op."""
+        values: dict[Scalar | None, Value] = {}
+        order = _operands_first([result])
+        for (tensor, expressions), scalar in self._inputs.items():
+            if scalar in order:  # With no loops, every index in a map is 0.
+                zeros = [self.emitter.index(0)] * len(expressions)
+                values[scalar] = self.emitter.op("tensor.extract", scalar.type, tensor, *zeros)
+        return self._emit(order, values)[result]
+
+    def _emit(
+        self, order: dict[Scalar, None], values: dict[Scalar | None, Value]
+    ) -> dict[Scalar | None, Value]:
+        for scalar in order:
+            if scalar.op:
+                operands = [values[operand] for operand in scalar.operands]
+                op = self.emitter.create(
+                    scalar.op, [scalar.type], operands, dict(scalar.attributes)
+                )
+                values[scalar] = op.result
+            elif scalar.value is not None:
+                values[scalar] = scalar.value
+        return values
+
+
+def _operands_first(pending: list[Scalar]) -> dict[Scalar, None]:
+    order: dict[Scalar, None] = {}
+    while pending:
+        if missing := [operand for operand in pending[-1].operands if operand not in order]:
+            pending += reversed(missing)
+        else:
+            order[pending.pop()] = None
+    return order

@@ -1,0 +1,295 @@
+"""The primitives, for linalg."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from lowering import sizes
+from lowering.bindings import Module, Value
+from lowering.builder import Branch, Builder, Handle, LoopBody, Window
+from lowering.dtypes import BOOL, ORDINARY, neutral
+from lowering.errors import Unsupported
+from lowering.linalg import scalar
+from lowering.linalg.body import Body, Scalar
+from lowering.linalg.contractions import Contractions
+from lowering.linalg.control import Control
+from lowering.linalg.emitter import Emitter
+from lowering.linalg.reshape import reshape
+from lowering.linalg.values import Recipe, Values, Weight, broadcast_index
+from lowering.module import element_name, integer_array
+from lowering.sizes import Dim, Shape
+from lowering.tensor import Tensor
+
+# These cost less to compute again than to store and load.
+_CHEAP = frozenset(
+    "abs add and cast eq le lt max min mul ne neg not or select shl shr sub xor".split()  # noqa: SIM905
+)
+
+
+class LinalgBuilder(Builder):
+    def __init__(self) -> None:
+        self._emitter = Emitter()
+        self._values = Values(self._emitter)
+        self._control = Control(self, self._emitter, self._values)
+        self._contractions = Contractions(self._emitter, self._values)
+
+    # The function
+
+    def at(self, name: str) -> str:
+        return self._emitter.at(name)
+
+    def check_type(self, dtype: DataType) -> None:
+        if dtype not in ORDINARY:
+            raise Unsupported(f"the element type {dtype.name.lower()} is not supported")
+
+    def begin(self, inputs: Sequence[ir.Value]) -> list[Tensor]:
+        emitter, declared = self._emitter, [self._declared(value) for value in inputs]
+        unknown = sizes.symbol(-1)
+        types = [
+            emitter.tensor_type(t, [unknown if d is None else d for d in s]) for t, s in declared
+        ]
+        arguments = emitter.open_function(inputs, types)
+        named: dict[str, Dim] = {}
+        tensors = []
+        for value, argument, (dtype, dims) in zip(inputs, arguments, declared, strict=True):
+            shape = list(emitter.measured(argument, dims))
+            for axis, dim in enumerate(value.shape or ()):
+                if isinstance(dim, ir.SymbolicDim) and (dim.value or "").isidentifier():
+                    first = named.setdefault(str(dim.value), shape[axis])
+                    self.require(
+                        sizes.equal(shape[axis], first), f"inputs disagree on '{dim.value}'"
+                    )
+                    shape[axis] = first
+            tensors.append(Tensor(self, dtype, shape, argument))
+        return tensors
+
+    def _declared(self, value: ir.Value) -> tuple[DataType, list[int | None]]:
+        if not isinstance(value.type, ir.TensorType) or value.shape is None:
+            raise Unsupported(f"input '{value.name}' is not a tensor of known rank")
+        self.check_type(value.type.dtype)
+        return value.type.dtype, [d if isinstance(d, int) and d >= 0 else None for d in value.shape]
+
+    def finish(self, outputs: Sequence[ir.Value], results: Sequence[Tensor]) -> Module:
+        values = []
+        for output, x in zip(outputs, results, strict=True):
+            self.at(output.name or "")
+            if output.shape is not None and len(output.shape) == x.rank:
+                pairs = zip(output.shape, x.shape, strict=True)
+                shape = [d if isinstance(d, int) and d >= 0 else own for d, own in pairs]
+                for declared, own in zip(shape, x.shape, strict=True):
+                    self.require(sizes.equal(declared, own), f"'{output.name}' is not as declared")
+            else:
+                shape = list(x.shape)
+            wanted = self._emitter.tensor_type(x.dtype, shape)
+            values.append(self._emitter.as_type(self._values.value(x), wanted))
+        self.at("main")
+        return self._emitter.close_function(outputs, [x.dtype for x in results], values)
+
+    def commit(self, x: Tensor) -> None:
+        if isinstance(x.handle, Recipe):
+            self._values.value(x)
+
+    # Sources
+
+    def weight(self, tensor: ir.TensorProtocol) -> Handle:
+        return Weight(tensor)
+
+    def iota(self, count: Dim) -> Handle:
+        return self._values.recipe(lambda body, at: body.op("arith.index_cast", "i64", at[0]), [])
+
+    # Arithmetic
+
+    def elementwise(
+        self, name: str, operands: Sequence[Tensor], dtype: DataType, shape: Shape
+    ) -> Handle:
+        def element(body: Body, at: Sequence[Scalar]) -> Scalar:
+            given = [self._values.read_broadcast(body, x, at, shape) for x in operands]
+            if name == "select":
+                return body.op("arith.select", element_name(dtype), *given)
+            if name == "cast":
+                return scalar.cast(body, given[0], operands[0].dtype, dtype)
+            return scalar.apply(body, name, operands[0].dtype, given)
+
+        for x in operands:
+            if sizes.product(x.shape) != sizes.product(shape):
+                self._values.emit_if_costly(x)
+        return self._values.recipe(element, operands, is_costly=name not in _CHEAP)
+
+    def reduce(self, combine: str, x: Tensor, axes: Sequence[int], shape: Shape) -> Handle:
+        emitter, body = self._emitter, Body(self._emitter)
+        self._values.emit_if_costly(x)
+        output = emitter.filled(emitter.literal(neutral(combine, x.dtype), x.dtype), x.dtype, shape)
+        if 0 in x.shape:
+            return output
+        total = Scalar(emitter.type(element_name(x.dtype)))
+        element = self._values.read(body, x, body.loops(x.rank))
+        result = scalar.apply(body, combine, x.dtype, [total, element])
+        return body.generic(result, x.shape, output, axes, total)
+
+    def matmul(self, a: Tensor, b: Tensor, shape: Shape) -> Handle:
+        return self._contractions.matmul(a, b, shape)
+
+    def convolve(self, x: Tensor, weights: Tensor, window: Window, groups: int) -> Tensor:
+        return self._contractions.convolve(x, weights, window, groups)
+
+    # Layout
+
+    def broadcast(self, x: Tensor, shape: Shape) -> Handle:
+        self._values.emit_if_costly(x)
+        return self._values.recipe(
+            lambda body, at: self._values.read_broadcast(body, x, at, shape), [x]
+        )
+
+    def reshape(self, x: Tensor, shape: Shape) -> Handle:
+        def whole() -> Value:
+            if 0 in (*x.shape, *shape):
+                return self._emitter.empty(x.dtype, shape)
+            return reshape(self._emitter, self._values.value(x), x.dtype, x.shape, shape)
+
+        def element(body: Body, at: Sequence[Scalar]) -> Scalar:
+            kept = (index for index, dim in zip(at, shape, strict=True) if dim != 1)
+            return self._values.read(
+                body, x, [body.index(0) if d == 1 else next(kept) for d in x.shape]
+            )
+
+        if [dim for dim in x.shape if dim != 1] != [dim for dim in shape if dim != 1]:
+            return whole()
+        return self._values.recipe(element, [x], None if self._values.pending(x) else whole)
+
+    def transpose(self, x: Tensor, order: Sequence[int], shape: Shape) -> Handle:
+        def whole() -> Value:
+            return self._emitter.structured(
+                "linalg.transpose",
+                [self._values.value(x)],
+                self._emitter.empty(x.dtype, shape),
+                lambda given: given[0],
+                permutation=integer_array(order),
+            )
+
+        def element(body: Body, at: Sequence[Scalar]) -> Scalar:
+            return self._values.read(body, x, [at[order.index(axis)] for axis in range(x.rank)])
+
+        return self._values.recipe(element, [x], None if self._values.pending(x) else whole)
+
+    def slice(self, x: Tensor, starts: Sequence[Dim], steps: Sequence[int], shape: Shape) -> Handle:
+        emitter = self._emitter
+        if 0 in (*shape, *x.shape):
+            return emitter.empty(x.dtype, shape)
+        result, source = emitter.tensor_type(x.dtype, shape), self._values.value(x)
+        return emitter.slicing("tensor.extract_slice", result, [source], starts, shape, steps)
+
+    def concat(self, parts: Sequence[Tensor], axis: int, shape: Shape) -> Handle:
+        values = [self._values.value(part) for part in parts]
+        whole = self._emitter.empty(parts[0].dtype, shape)
+        starts: list[Dim] = [0] * len(shape)
+        for part, value in zip(parts, values, strict=True):
+            if 0 not in part.shape:
+                whole = self._emitter.insert(value, whole, starts, part.shape)
+            starts[axis] += part.shape[axis]
+        return whole
+
+    def pad(self, x: Tensor, before: Shape, after: Shape, fill: Tensor, shape: Shape) -> Handle:
+        emitter, element = self._emitter, self._values.element(fill)
+        if 0 in x.shape:
+            return emitter.filled(element, x.dtype, shape)
+        (static_low, low), (static_high, high) = emitter.mixed(before), emitter.mixed(after)
+        attributes = {
+            "static_low": static_low,
+            "static_high": static_high,
+            "operandSegmentSizes": integer_array([1, len(low), len(high)], 32),
+        }
+        operands = [self._values.value(x), *low, *high]
+        op = emitter.create(
+            "tensor.pad", [emitter.tensor_type(x.dtype, shape)], operands, attributes, 1
+        )
+        with emitter.inside(emitter.block(op, [emitter.index_type] * x.rank)):
+            emitter.create("tensor.yield", operands=[element])
+        return op.result
+
+    def windows(self, x: Tensor, window: Window) -> Tensor:
+        rank, source = len(window.kernel), self._values.value(x)
+
+        def element(body: Body, at: Sequence[Scalar]) -> Scalar:
+            steps = zip(
+                at[2 : 2 + rank], window.strides, at[2 + rank :], window.dilations, strict=True
+            )
+            spatial = [_strided(body, *each) for each in steps]
+            return body.load(source, x.dtype, [*at[:2], *spatial])
+
+        shape = (*x.shape[:2], *window.positions, *window.kernel)
+        return Tensor(self, x.dtype, shape, self._values.recipe(element, []))
+
+    def gather(self, x: Tensor, indices: Mapping[int, Tensor], shape: Shape) -> Handle:
+        def element(body: Body, at: Sequence[Scalar]) -> Scalar:
+            place = [
+                _as_index(body, self._values.read_broadcast(body, indices[axis], at, shape))
+                if axis in indices
+                else broadcast_index(body, at[axis], x.shape[axis], shape[axis])
+                for axis in range(x.rank)
+            ]
+            return self._values.read(body, x, place)
+
+        self._values.emit_if_costly(x)
+        return self._values.recipe(element, [x, *indices.values()])
+
+    def scatter(
+        self, x: Tensor, indices: Sequence[Tensor], updates: Tensor, combine: str
+    ) -> Handle:
+        def step(position: list[Value], tensor: Value) -> Value:
+            body = Body(self._emitter)
+            at = [body.outside(index) for index in position]
+            place = [_as_index(body, self._values.read(body, index, at)) for index in indices]
+            element = self._values.read(body, updates, at)
+            if combine != "none":
+                element = scalar.apply(
+                    body, combine, x.dtype, [body.extract(tensor, x.dtype, place), element]
+                )
+            operands = element, body.outside(tensor), *place
+            return body.inline(body.op("tensor.insert", str(tensor.type), *operands))
+
+        if 0 in updates.shape:
+            return self._values.value(x)
+        return self._control.nest(updates.shape, self._values.value(x), step)
+
+    # Run-time decisions
+
+    def item(self, x: Tensor) -> Dim:
+        emitter, element = self._emitter, self._values.element(x)
+        if x.dtype != BOOL:
+            index = emitter.op("arith.index_cast", emitter.index_type, element)
+            return emitter.symbol(index, sizes.INT64_MIN)
+        size = emitter.symbol(emitter.op("arith.index_castui", emitter.index_type, element), 0, 1)
+        emitter.visible["condition", size] = element
+        return size
+
+    def assertion(self, condition: Dim, message: str) -> None:
+        emitter = self._emitter
+        if (key := ("asserted", condition)) not in emitter.visible:
+            text = emitter.string(f"{emitter.place}: {message}")
+            emitter.create("cf.assert", [], [emitter.condition(condition)], {"msg": text})
+            emitter.visible[key] = None
+
+    def branch(self, condition: Dim, then: Branch, otherwise: Branch) -> list[Tensor]:
+        return self._control.branch(condition, then, otherwise)
+
+    def loop(
+        self, count: Dim, initial: Sequence[Tensor], body: LoopBody, go_on: Tensor | None = None
+    ) -> list[Tensor]:
+        return self._control.loop(count, initial, body, go_on)
+
+
+def _as_index(body: Body, integer: Scalar) -> Scalar:
+    return body.op("arith.index_cast", "index", integer)
+
+
+def _strided(body: Body, position: Scalar, stride: int, offset: Scalar, dilation: int) -> Scalar:
+    terms = [
+        body.op("arith.muli", "index", index, body.index(step))
+        for index, step in ((position, stride), (offset, dilation))
+    ]
+    is_affine = position.affine and offset.affine
+    affine = f"({position.affine}) * {stride} + ({offset.affine}) * {dilation}" if is_affine else ""
+    return body.op("arith.addi", "index", *terms, affine=affine)

@@ -1,0 +1,66 @@
+"""Matrix products and convolutions, as the named ops that later compilers recognise."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lowering.bindings import Value
+from lowering.builder import Window
+from lowering.dtypes import FLOATS
+from lowering.linalg.emitter import Emitter
+from lowering.linalg.values import Values
+from lowering.sizes import Shape
+from lowering.tensor import Tensor
+
+_PLAIN = {1: "conv_1d_ncw_fcw", 2: "conv_2d_nchw_fchw", 3: "conv_3d_ncdhw_fcdhw"}
+_DEPTHWISE = {1: "depthwise_conv_1d_ncw_cw", 2: "depthwise_conv_2d_nchw_chw"}
+_GROUPED = {2: "conv_2d_ngchw_gfchw"}
+
+
+class Contractions:
+    def __init__(self, emitter: Emitter, values: Values) -> None:
+        self._emitter = emitter
+        self._values = values
+
+    def matmul(self, a: Tensor, b: Tensor, shape: Shape) -> Value:
+        return self._named("matmul" if a.rank == 2 else "batch_matmul", a, b, shape).handle
+
+    def convolve(self, x: Tensor, weights: Tensor, window: Window, groups: int) -> Tensor:
+        (batch, _, *spatial), (filters, depth, *kernel) = x.shape, weights.shape
+        rank, shape = len(spatial), (batch, filters, *window.positions)
+        steps = {"strides": _vector(window.strides), "dilations": _vector(window.dilations)}
+        if groups == 1 and rank in _PLAIN:
+            return self._named(_PLAIN[rank], x, weights, shape, **steps)
+        if depth == 1 and filters == groups and rank in _DEPTHWISE:
+            return self._named(_DEPTHWISE[rank], x, weights.squeeze(1), shape, **steps)
+        each = filters // groups
+        if rank in _GROUPED:
+            x = x.reshape([batch, groups, depth, *spatial])
+            weights = weights.reshape([groups, each, depth, *kernel])
+            grouped = (batch, groups, each, *window.positions)
+            return self._named(_GROUPED[rank], x, weights, grouped, **steps).reshape(shape)
+        patches = x.builder.windows(x, window)
+        patches = patches.reshape([batch, groups, 1, depth, *window.positions, *kernel])
+        weights = weights.reshape([groups, each, depth, *[1] * rank, *kernel])
+        return (patches * weights).reduce("add", [3, *range(-rank, 0)]).reshape(shape)
+
+    def _named(self, name: str, a: Tensor, b: Tensor, shape: Shape, **attributes: str) -> Tensor:
+        emitter, dtype = self._emitter, a.dtype
+        suffix = "f" if dtype in FLOATS else "i"
+
+        def multiply_add(given: Sequence[Value]) -> Value:
+            left, right, total = given
+            product = emitter.op(f"arith.mul{suffix}", total.type, left, right)
+            return emitter.op(f"arith.add{suffix}", total.type, total, product)
+
+        inputs = [self._values.value(a), self._values.value(b)]
+        result = emitter.filled(emitter.literal(0, dtype), dtype, shape)
+        if 0 not in (*shape, *a.shape):
+            result = emitter.structured(
+                f"linalg.{name}", inputs, result, multiply_add, **attributes
+            )
+        return Tensor(a.builder, dtype, shape, result)
+
+
+def _vector(numbers: Sequence[int]) -> str:
+    return f"dense<{list(numbers)}> : tensor<{len(numbers)}xi64>"

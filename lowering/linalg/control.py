@@ -1,0 +1,184 @@
+"""Branches and loops, in scf.
+
+An scf op needs its result types up front, and we learn them by lowering its body. So a body is
+built in a scaffold and then moved into the real op.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from onnx_ir import DataType
+
+from lowering import sizes
+from lowering.bindings import Block, Operation, Type, Value
+from lowering.builder import Branch, Builder, Iteration, LoopBody
+from lowering.errors import Unsupported
+from lowering.linalg.emitter import Emitter
+from lowering.linalg.values import Values
+from lowering.sizes import Dim, Shape
+from lowering.tensor import Tensor, concat
+
+_ANY_SIZE = sizes.symbol(-1)
+
+
+@dataclass(frozen=True)
+class _Slot:
+    """What is known of a tensor on every path. A dimension that can differ is None."""
+
+    dtype: DataType
+    dims: tuple[Dim | None, ...]
+
+    def admitting(self, x: Tensor) -> _Slot:
+        if x.dtype != self.dtype or x.rank != len(self.dims):
+            raise Unsupported("a value's rank or type depends on the path taken")
+        pairs = zip(self.dims, x.shape, strict=True)
+        return _Slot(self.dtype, tuple(dim if dim == other else None for dim, other in pairs))
+
+
+@dataclass
+class _Region:
+    """A block that is being built, and what can be read in it."""
+
+    scaffold: Operation
+    block: Block
+    visible: dict[object, Value] = field(default_factory=dict)
+
+    def move_to(self, op: Operation, region: int) -> None:
+        self.block.append_to(op.regions[region])
+        self.scaffold.erase()
+
+
+class Control:
+    def __init__(self, builder: Builder, emitter: Emitter, values: Values) -> None:
+        self._builder = builder
+        self._emitter = emitter
+        self._values = values
+
+    def branch(self, condition: Dim, then: Branch, otherwise: Branch) -> list[Tensor]:
+        emitter = self._emitter
+        regions, results = [self._region([]), self._region([])], []
+        for region, build in zip(regions, (then, otherwise), strict=True):
+            with emitter.inside(region.block, region.visible):
+                results.append(build())
+        slots = [_Slot(a.dtype, a.shape).admitting(b) for a, b in zip(*results, strict=True)]
+        for region, tensors in zip(regions, results, strict=True):
+            with emitter.inside(region.block, region.visible):
+                emitter.create("scf.yield", operands=self._pack(tensors, slots))
+        op = emitter.create("scf.if", self._types(slots), [emitter.condition(condition)], regions=2)
+        for index, region in enumerate(regions):
+            region.move_to(op, index)
+        return self._unpack(list(op.results), slots)
+
+    def loop(
+        self, count: Dim, initial: Sequence[Tensor], body: LoopBody, go_on: Tensor | None
+    ) -> list[Tensor]:
+        emitter = self._emitter
+        region, turn, iteration, slots = self._body(initial, body)
+        conditions = [x for x in (go_on, iteration.go_on) if x is not None]
+        is_counted = all(x.constant is not None and x.constant.all() for x in conditions)
+        stacks = [self._stack(x, count if is_counted else None) for x in iteration.collected]
+        with emitter.inside(region.block, region.visible):
+            results = list(iteration.carried)
+            for x, slot in zip(iteration.collected, stacks, strict=True):
+                argument = region.block.add_argument(self._types([slot])[0], emitter.location)
+                results.append(self._push(self._unpack([argument], [slot])[0], x, turn, slot))
+            yielded = self._pack(results, slots + stacks)
+            if not is_counted:
+                region.block.add_argument(emitter.type("i1"), emitter.location)
+                yielded = [emitter.index(turn + 1), *yielded, self._values.element(conditions[-1])]
+            emitter.create("scf.yield", operands=yielded)
+        first = self._pack(initial, slots) + [self._empty(slot) for slot in stacks]
+        if is_counted:
+            limits = [emitter.index(0), emitter.index(count), emitter.index(1)]
+            op = emitter.create("scf.for", self._types(slots + stacks), limits + first, regions=1)
+        else:
+            op = self._while(count, [emitter.index(0), *first, self._values.element(conditions[0])])
+        region.move_to(op, len(op.regions) - 1)
+        return self._unpack(
+            list(op.results)[slice(None) if is_counted else slice(1, -1)], slots + stacks
+        )
+
+    def nest(
+        self, shape: Shape, tensor: Value, step: Callable[[list[Value], Value], Value]
+    ) -> Value:
+        """Update `tensor` once for each index of `shape`, in order."""
+        if not shape:
+            return step([], tensor)
+        emitter = self._emitter
+        limits = [emitter.index(0), emitter.index(shape[0]), emitter.index(1)]
+        op = emitter.create("scf.for", [tensor.type], [*limits, tensor], regions=1)
+        block = emitter.block(op, [emitter.index_type, tensor.type])
+        index, current = block.arguments
+        with emitter.inside(block):
+            result = self.nest(shape[1:], current, lambda rest, t: step([index, *rest], t))
+            emitter.create("scf.yield", operands=[result])
+        return op.result
+
+    def _body(
+        self, initial: Sequence[Tensor], body: LoopBody
+    ) -> tuple[_Region, Dim, Iteration, list[_Slot]]:
+        """Assume that carried shapes stay, and build again wherever the body shows otherwise."""
+        slots = [_Slot(x.dtype, x.shape) for x in initial]
+        while True:
+            region = self._region([self._emitter.index_type, *self._types(slots)])
+            arguments = list(region.block.arguments)
+            with self._emitter.inside(region.block, region.visible):
+                turn = self._emitter.symbol(arguments[0], high=sizes.INT64_MAX - 1)
+                iteration = body(turn, self._unpack(arguments[1:], slots))
+            needed = [slot.admitting(x) for slot, x in zip(slots, iteration.carried, strict=True)]
+            if needed == slots:
+                return region, turn, iteration, slots
+            region.scaffold.erase()
+            slots = needed
+
+    def _while(self, count: Dim, first: list[Value]) -> Operation:
+        emitter, types = self._emitter, [value.type for value in first]
+        op = emitter.create("scf.while", types, first, regions=2)
+        block = emitter.block(op, types)
+        with emitter.inside(block):
+            turn, *_, go_on = arguments = list(block.arguments)
+            in_range = emitter.condition(sizes.less(emitter.symbol(turn), count))
+            both = emitter.op("arith.andi", go_on.type, go_on, in_range)
+            emitter.create("scf.condition", operands=[both, *arguments])
+        return op
+
+    def _stack(self, x: Tensor, count: Dim | None) -> _Slot:
+        """Allocated whole if its shape is known before the loop, or else grown turn by turn."""
+        dims = tuple(dim if self._emitter.can_see(dim) else None for dim in x.shape)
+        return _Slot(x.dtype, (None if None in dims else count, *dims))
+
+    def _push(self, stack: Tensor, x: Tensor, turn: Dim, slot: _Slot) -> Tensor:
+        row = x.unsqueeze([0])
+        if slot.dims[0] is None:
+            return concat([stack.reshape([turn, *x.shape]), row], 0)
+        starts = [turn, *[0] * x.rank]
+        value = self._emitter.insert(self._values.value(row), stack.handle, starts, row.shape)
+        return Tensor(self._builder, x.dtype, stack.shape, value)
+
+    def _empty(self, slot: _Slot) -> Value:
+        empty = self._emitter.empty(slot.dtype, tuple(dim or 0 for dim in slot.dims))
+        return self._emitter.as_type(empty, *self._types([slot]))
+
+    def _region(self, types: list[Type]) -> _Region:
+        scaffold = self._emitter.create("scf.execute_region", regions=1)
+        return _Region(scaffold, self._emitter.block(scaffold, types))
+
+    def _types(self, slots: Sequence[_Slot]) -> list[Type]:
+        return [
+            self._emitter.tensor_type(
+                s.dtype, [_ANY_SIZE if dim is None else dim for dim in s.dims]
+            )
+            for s in slots
+        ]
+
+    def _pack(self, tensors: Sequence[Tensor], slots: Sequence[_Slot]) -> list[Value]:
+        pairs = zip(tensors, self._types(slots), strict=True)
+        return [self._emitter.as_type(self._values.value(x), wanted) for x, wanted in pairs]
+
+    def _unpack(self, values: Sequence[Value], slots: Sequence[_Slot]) -> list[Tensor]:
+        return [
+            Tensor(self._builder, slot.dtype, self._emitter.measured(value, slot.dims), value)
+            for value, slot in zip(values, slots, strict=True)
+        ]

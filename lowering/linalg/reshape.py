@@ -1,0 +1,79 @@
+"""Reshape as `tensor.collapse_shape` and `tensor.expand_shape`, which later passes see through."""
+
+from __future__ import annotations
+
+import itertools
+
+from onnx_ir import DataType
+
+from lowering import sizes
+from lowering.bindings import Value
+from lowering.linalg.emitter import Emitter
+from lowering.sizes import Dim, Shape
+
+Groups = list[list[int]]
+
+
+def reshape(emitter: Emitter, tensor: Value, dtype: DataType, source: Shape, shape: Shape) -> Value:
+    """Merge runs of axes, then split them. The two shapes have as many elements."""
+    if not source or not shape:
+        ones = (1,) * len(source or shape)
+        if source:
+            tensor = emitter.as_type(tensor, emitter.tensor_type(dtype, ones))
+            return _collapse(emitter, tensor, dtype, (), [])
+        tensor = _expand(emitter, tensor, dtype, ones, [])
+        return emitter.as_type(tensor, emitter.tensor_type(dtype, shape))
+    merged, split = _common_groups(source, shape)
+    if len(merged) < len(source):
+        tensor = _collapse(emitter, tensor, dtype, _sizes(source, merged), merged)
+    tensor = emitter.as_type(tensor, emitter.tensor_type(dtype, _sizes(shape, split)))
+    return _expand(emitter, tensor, dtype, shape, split) if len(split) < len(shape) else tensor
+
+
+def _common_groups(source: Shape, shape: Shape) -> tuple[Groups, Groups]:
+    """Cut both shapes wherever the axes so far provably hold as many elements."""
+    ends = {sizes.product(shape[:end]): end for end in range(len(shape) - 1, 0, -1)}
+    cuts = [(0, 0)]
+    for end in range(1, len(source)):
+        before = sizes.product(source[:end])
+        other = ends.get(before)
+        if other is None:
+            continue
+        while other <= cuts[-1][1] < len(shape) - 1 and shape[other] == 1:
+            other += 1
+        # The rest must match too: where an earlier axis is empty, that does not follow.
+        if other > cuts[-1][1] and sizes.product(source[end:]) == sizes.product(shape[other:]):
+            cuts.append((end, other))
+    cuts.append((len(source), len(shape)))
+    spans = list(itertools.pairwise(cuts))
+    return [[*range(a[0], b[0])] for a, b in spans], [[*range(a[1], b[1])] for a, b in spans]
+
+
+def _sizes(shape: Shape, groups: Groups) -> Shape:
+    """Each group's size, as MLIR types it: dynamic if any member is, even beside a 0."""
+    result: list[Dim] = []
+    for group in groups:
+        dims = [shape[axis] for axis in group]
+        result.append(next((d for d in dims if not isinstance(d, int)), sizes.product(dims)))
+    return tuple(result)
+
+
+def _collapse(
+    emitter: Emitter, tensor: Value, dtype: DataType, shape: Shape, groups: Groups
+) -> Value:
+    result = emitter.tensor_type(dtype, shape)
+    return emitter.op("tensor.collapse_shape", result, tensor, reassociation=str(groups))
+
+
+def _expand(
+    emitter: Emitter, tensor: Value, dtype: DataType, shape: Shape, groups: Groups
+) -> Value:
+    static, dynamic = emitter.mixed(shape)
+    return emitter.op(
+        "tensor.expand_shape",
+        emitter.tensor_type(dtype, shape),
+        tensor,
+        *dynamic,
+        reassociation=str(groups),
+        static_output_shape=static,
+    )

@@ -1,0 +1,171 @@
+"""How a `Tensor` exists in linalg: as an MLIR value, or as a recipe for each of its elements.
+
+Elementwise primitives, broadcasts and gathers only extend a recipe. So a rule of many steps comes
+out as one `linalg.generic`, with its broadcasts in the indexing maps.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from lowering import sizes
+from lowering.bindings import Value
+from lowering.dtypes import BOOL, INT64, UINT8, Array
+from lowering.linalg import scalar
+from lowering.linalg.body import Body, Scalar
+from lowering.linalg.emitter import Emitter
+from lowering.module import element_name
+from lowering.sizes import Shape
+from lowering.tensor import Tensor
+
+# Reading a recipe recurses, and a longer one would be unpleasant to read besides.
+MAX_DEPTH = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """`element` gives the scalar at some indices. `whole` may know a better op than a generic."""
+
+    element: Callable[[Body, Sequence[Scalar]], Scalar]
+    whole: Callable[[], Value] | None
+    depth: int
+    is_costly: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Weight:
+    """A stored tensor, not read until an op needs it."""
+
+    tensor: ir.TensorProtocol
+
+
+class Values:
+    """Makes recipes, reads elements, and turns tensors into MLIR values."""
+
+    def __init__(self, emitter: Emitter) -> None:
+        self._emitter = emitter
+
+    def recipe(
+        self,
+        element: Callable[[Body, Sequence[Scalar]], Scalar],
+        sources: Sequence[Tensor],
+        whole: Callable[[], Value] | None = None,
+        *,
+        is_costly: bool = False,
+    ) -> Recipe:
+        for source in sources:
+            if (recipe := self.pending(source)) and recipe.depth >= MAX_DEPTH:
+                self.value(source)
+        pending = [recipe for source in sources if (recipe := self.pending(source))]
+        depth = 1 + max((recipe.depth for recipe in pending), default=0)
+        return Recipe(element, whole, depth, is_costly or any(r.is_costly for r in pending))
+
+    def pending(self, x: Tensor) -> Recipe | None:
+        """The tensor's recipe, unless it has been emitted."""
+        is_pending = isinstance(x.handle, Recipe) and x.handle not in self._emitter.visible
+        return x.handle if is_pending else None
+
+    def emit_if_costly(self, x: Tensor) -> None:
+        """Call this before reading elements more than once."""
+        if (recipe := self.pending(x)) and recipe.is_costly:
+            self.value(x)
+
+    def value(self, x: Tensor) -> Value:
+        """The tensor as an MLIR value that can be read from here."""
+        if x.handle is not None and not isinstance(x.handle, Recipe | Weight):
+            return x.handle
+        key = x if x.handle is None else x.handle
+        if key not in self._emitter.visible:
+            self._emitter.visible[key] = self._emit(x)
+        return self._emitter.visible[key]
+
+    def read(self, body: Body, x: Tensor, indices: Sequence[Scalar]) -> Scalar:
+        key = (x, *indices)
+        if key not in body.reads:
+            body.reads[key] = self._read(body, x, indices)
+        return body.reads[key]
+
+    def read_broadcast(
+        self, body: Body, x: Tensor, indices: Sequence[Scalar], shape: Shape
+    ) -> Scalar:
+        """The element at `indices` of `x` broadcast to `shape`."""
+        skipped = len(shape) - x.rank
+        pairs = zip(indices[skipped:], x.shape, shape[skipped:], strict=True)
+        return self.read(body, x, [broadcast_index(body, *each) for each in pairs])
+
+    def element(self, x: Tensor) -> Value:
+        """The only element of `x`, as a scalar value."""
+        body = Body(self._emitter)
+        return body.inline(self.read(body, x, [body.index(0)] * x.rank))
+
+    def _read(self, body: Body, x: Tensor, indices: Sequence[Scalar]) -> Scalar:
+        if recipe := self.pending(x):
+            return recipe.element(body, indices)
+        if x.known is not None and x.known.size:
+            if x.constant is None and x.known.size == 1:
+                return self._size(body, x.known.item(), x)
+            if x.constant is not None and _is_splat(x.constant):
+                return body.outside(self._emitter.literal(x.constant.flat[0], x.dtype))
+            if x.constant is not None and (axis := _counting_axis(x.constant)) is not None:
+                return body.op("arith.index_cast", "i64", indices[axis])
+        if x.dtype == BOOL and (x.constant is not None or isinstance(x.handle, Weight)):
+            # Stored as bytes, as MLIR versions and IREE disagree on how i1 constants are packed.
+            return scalar.cast(body, body.load(self._stored(x), UINT8, indices), UINT8, BOOL)
+        return body.load(self.value(x), x.dtype, indices)
+
+    def _size(self, body: Body, dim: sizes.Dim, x: Tensor) -> Scalar:
+        if x.dtype == BOOL:
+            return body.outside(self._emitter.condition(dim))
+        return body.op("arith.index_cast", element_name(x.dtype), body.index(dim))
+
+    def _emit(self, x: Tensor) -> Value:
+        emitter, body = self._emitter, Body(self._emitter)
+        if 0 in x.shape:
+            return emitter.empty(x.dtype, x.shape)
+        if isinstance(x.handle, Recipe) and x.handle.whole:
+            return x.handle.whole()
+        if x.known is not None and x.constant is None:
+            elements = [body.inline(self._size(body, dim, x)) for dim in x.known.flat]
+            return emitter.op(
+                "tensor.from_elements", emitter.tensor_type(x.dtype, x.shape), *elements
+            )
+        if not isinstance(x.handle, Recipe) and x.dtype != BOOL:
+            return self._stored(x)
+        result = self.read(body, x, body.loops(x.rank))
+        if result.value is not None:
+            return emitter.filled(result.value, x.dtype, x.shape)
+        return body.generic(result, x.shape, emitter.empty(x.dtype, x.shape))
+
+    def _stored(self, x: Tensor) -> Value:
+        emitter, dtype = self._emitter, UINT8 if x.dtype == BOOL else x.dtype
+        if (array := x.constant) is not None:
+            key = (element_name(dtype), array.shape, array.tobytes())
+            return emitter.constant(key, lambda: emitter.dense(array, dtype))
+        return emitter.weight(x.handle.tensor, dtype)
+
+
+def broadcast_index(body: Body, index: Scalar, own: sizes.Dim, wanted: sizes.Dim) -> Scalar:
+    """Where to read along an axis of size `own` that is broadcast to `wanted`."""
+    if own == 1:
+        return body.index(0)
+    if own == wanted or isinstance(own, int):
+        return index
+    # Whether it is 1 shows only at run time.
+    return body.op("arith.minui", "index", index, body.index(own - 1))
+
+
+def _is_splat(array: Array) -> bool:
+    data = array.tobytes()
+    return data == data[: array.itemsize] * array.size
+
+
+def _counting_axis(array: Array) -> int | None:
+    """The axis along which the array is 0, 1, 2, ..., if that is all it is."""
+    if array.dtype != INT64.numpy() or array.size not in array.shape:
+        return None
+    is_counting = np.array_equal(array.ravel(), np.arange(array.size))
+    return array.shape.index(array.size) if is_counting else None

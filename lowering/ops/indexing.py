@@ -1,0 +1,104 @@
+"""Operators that read and write at places given by tensors."""
+
+from __future__ import annotations
+
+from lowering import sizes
+from lowering.dtypes import BOOL, INT64
+from lowering.errors import Unsupported
+from lowering.ops.reductions import cum_sum
+from lowering.registry import rule
+from lowering.sizes import Dim
+from lowering.tensor import Tensor, stack
+
+_BOOL_COMBINERS = {"add": "or", "mul": "and"}
+
+
+def checked_index(index: Tensor, size: Dim) -> Tensor:
+    """Counted from the front. One out of range stops the run, as in ONNX Runtime."""
+    index = index.cast(INT64)
+    ((index >= -size) & (index < size)).require("an index is out of range")
+    return (index < 0).where(index + size, index)
+
+
+def _coordinates(indices: Tensor, dims: tuple[Dim, ...]) -> list[Tensor]:
+    """The last axis of `indices`, as one tensor for each of the first of `dims`."""
+    depth = indices.shape[-1]
+    if not isinstance(depth, int) or depth > len(dims):
+        raise Unsupported("the last dimension of the indices must be static and at most the rank")
+    return [checked_index(indices.at(-1, axis), dims[axis]) for axis in range(depth)]
+
+
+@rule("Gather")
+def gather(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+    checked = checked_index(indices, x.shape[x.axis(axis)])
+    if checked.rank == 0 and checked.known is not None:
+        return x.at(axis, checked.item())
+    return x.take(axis, checked)
+
+
+def _element_places(x: Tensor, indices: Tensor, axis: int) -> list[Tensor]:
+    axis = x.axis(axis)
+    for other, (used, size) in enumerate(zip(indices.shape, x.shape, strict=True)):
+        if other != axis:
+            x.builder.require(sizes.less(used, size + 1), "the indices are larger than the data")
+    checked = checked_index(indices, x.shape[axis])
+    return [checked if other == axis else indices.positions(other) for other in range(x.rank)]
+
+
+@rule("GatherElements")
+def gather_elements(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+    return x.gather(dict(enumerate(_element_places(x, indices, axis))))
+
+
+@rule("GatherND")
+def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    coordinates = _coordinates(indices, x.shape[batch_dims:])
+    depth, listed = len(coordinates), indices.shape[batch_dims:-1]
+    # The result has the indexed axes first, with size 1, then the axes that list the indices.
+    after = batch_dims + depth
+    spread = x.unsqueeze(range(after, after + len(listed)))
+    indexed = range(batch_dims, after)
+    places = [each.unsqueeze(indexed).along(0, spread.rank) for each in coordinates]
+    return spread.gather(dict(zip(indexed, places, strict=True))).squeeze(indexed)
+
+
+def _combiner(x: Tensor, reduction: str) -> str:
+    if reduction not in ("none", "add", "mul", "max", "min"):
+        raise Unsupported(f"'{reduction}' is not a reduction that ONNX defines")
+    return _BOOL_COMBINERS.get(reduction, reduction) if x.dtype == BOOL else reduction
+
+
+@rule("ScatterElements", "Scatter")
+def scatter_elements(
+    x: Tensor, indices: Tensor, updates: Tensor, *, axis: int, reduction: str = "none"
+) -> Tensor:
+    return x.scatter(_element_places(x, indices, axis), updates, _combiner(x, reduction))
+
+
+@rule("ScatterND")
+def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+    coordinates = _coordinates(indices, x.shape)
+    updates = updates.reshape([*indices.shape[:-1], *x.shape[len(coordinates) :]])
+    places = [each.along(0, updates.rank) for each in coordinates]
+    places += [updates.positions(axis) for axis in range(indices.rank - 1, updates.rank)]
+    return x.scatter(places, updates, _combiner(x, reduction))
+
+
+def true_positions(mask: Tensor) -> Tensor:
+    """Where a mask of rank 1 is true."""
+    ones = mask.cast(INT64)
+    count = sizes.maximum(ones.sum().item(), 0)
+    # Every false element writes to one spare place at the end.
+    places = mask.where(cum_sum(ones, 0, exclusive=1), count)
+    found = ones.lift(0).broadcast([count + 1]).scatter([places], mask.positions(0))
+    return found.slice(0, 0, count)
+
+
+@rule("NonZero")
+def non_zero(x: Tensor) -> Tensor:
+    flat = true_positions(x.cast(BOOL).reshape([x.size]))
+    rows = []
+    for dim in reversed(x.shape or (1,)):
+        rows.append(flat.apply("rem", sizes.maximum(dim, 1)))
+        flat = flat / sizes.maximum(dim, 1)
+    return stack(rows[::-1], 0)

@@ -1,0 +1,133 @@
+"""Operators that rearrange elements by position."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lowering import sizes
+from lowering.builder import Builder
+from lowering.errors import Unsupported
+from lowering.registry import Ints, Site, Sizes, rule
+from lowering.sizes import Dim, Shape
+from lowering.tensor import Tensor, broadcast_dims, concat
+
+
+def checked_shape(builder: Builder, dims: Sequence[Dim]) -> Shape:
+    """Sizes that come from an operand, as dimensions."""
+    for dim in dims:
+        builder.require(sizes.less(-1, dim), "a dimension is negative")
+    return tuple(sizes.maximum(dim, 0) for dim in dims)
+
+
+@rule("Identity")
+def identity(x: Tensor) -> Tensor:
+    return x
+
+
+@rule("Reshape", since=5)
+def reshape(x: Tensor, shape: Sizes, *, allowzero: int = 0) -> Tensor:
+    dims = [dim if allowzero else _zero_copies(x, axis, dim) for axis, dim in enumerate(shape)]
+    is_inferred = [sizes.equal(dim, -1) for dim in dims]
+    if any(flag != 0 for flag in is_inferred):
+        rest = sizes.product(sizes.select(f, 1, d) for f, d in zip(is_inferred, dims, strict=True))
+        dims = [sizes.select(f, x.size // rest, d) for f, d in zip(is_inferred, dims, strict=True)]
+    return x.reshape(checked_shape(x.builder, dims))
+
+
+def _zero_copies(x: Tensor, axis: int, dim: Dim) -> Dim:
+    """A 0 in Reshape's shape means the input's dimension."""
+    if axis >= x.rank or dim == x.shape[axis]:
+        return dim
+    if isinstance(dim, int) or sizes.bounds(dim)[0] < 0:
+        return sizes.select(sizes.equal(dim, 0), x.shape[axis], dim)
+    # Another tensor's dimension. Keeping it as it is lets later shapes be proved equal.
+    is_harmless = sizes.either(sizes.less(0, dim), sizes.equal(x.shape[axis], 0))
+    x.builder.require(is_harmless, "an empty dimension in the shape would be read as 'keep'")
+    return dim
+
+
+@rule("Flatten")
+def flatten(x: Tensor, *, axis: int) -> Tensor:
+    return x.reshape([sizes.product(x.shape[:axis]), sizes.product(x.shape[axis:])])
+
+
+@rule("Squeeze")
+def squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
+    if axes:
+        return x.squeeze(axes)
+    for dim in x.shape:
+        if not isinstance(dim, int):
+            x.builder.require(1 - sizes.equal(dim, 1), "a dynamic dimension of 1 changes the rank")
+    return x.reshape(dim for dim in x.shape if dim != 1)
+
+
+@rule("Unsqueeze")
+def unsqueeze(x: Tensor, axes: Ints) -> Tensor:
+    return x.unsqueeze(axes)
+
+
+@rule("Transpose")
+def transpose(x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
+    return x.transpose(reversed(range(x.rank)) if perm is None else perm)
+
+
+@rule("Expand")
+def expand(x: Tensor, shape: Sizes) -> Tensor:
+    return x.broadcast(broadcast_dims(x.builder, [x.shape, checked_shape(x.builder, shape)]))
+
+
+@rule("Tile", since=6)
+def tile(x: Tensor, repeats: Sizes) -> Tensor:
+    pairs = list(zip(checked_shape(x.builder, repeats), x.shape, strict=True))
+    repeated = x.unsqueeze(range(0, 2 * x.rank, 2)).broadcast(dim for pair in pairs for dim in pair)
+    return repeated.reshape(count * dim for count, dim in pairs)
+
+
+@rule("Concat", since=4)
+def concatenate(*parts: Tensor, axis: int) -> Tensor:
+    return concat(parts, axis)
+
+
+@rule("Split", since=2)
+def split(
+    x: Tensor, split: Sizes | None = None, *, axis: int, site: Site, num_outputs: int | None = None
+) -> list[Tensor]:
+    size = x.shape[x.axis(axis)]
+    if not split:
+        each = sizes.ceil_divide(size, site.results) if num_outputs else size // site.results
+        split = [each] * (site.results - 1)
+        split.append(size - sizes.total(split) if num_outputs else each)
+    counts = checked_shape(x.builder, split)
+    x.builder.require(sizes.equal(sizes.total(counts), size), "the parts do not add up to the axis")
+    return [x.slice(axis, sizes.total(counts[:i]), count) for i, count in enumerate(counts)]
+
+
+@rule("Slice")
+def slice_of(
+    x: Tensor, starts: Sizes, ends: Sizes, axes: Ints | None = None, steps: Sizes | None = None
+) -> Tensor:
+    axes, steps = range(len(starts)) if axes is None else axes, steps or [1] * len(starts)
+    if not len(starts) == len(ends) == len(axes) == len(steps):
+        raise Unsupported("starts, ends, axes and steps differ in length")
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        x.builder.require(1 - sizes.equal(step, 0), "a step is zero")
+        x = x.slice(axis, *slice_range(x.shape[x.axis(axis)], start, end, step), step)
+    return x
+
+
+def slice_range(size: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim, Dim]:
+    """The first index and the number of elements, for bounds as Slice takes them."""
+    backwards = sizes.less(step, 0)
+    start, end = (sizes.select(sizes.less(i, 0), i + size, i) for i in (start, end))
+    start = sizes.clamp(start, 0, size - backwards)
+    end = sizes.clamp(end, -backwards, size - backwards)
+    span = sizes.select(backwards, start - end, end - start)
+    stride = sizes.select(backwards, -step, step)
+    # Not the usual (span + stride - 1) // stride, which overflows for a huge step.
+    return start, sizes.maximum((span - 1) // stride + 1, 0)
+
+
+@rule("Trilu")
+def trilu(x: Tensor, k: Tensor | None = None, *, upper: int) -> Tensor:
+    diagonal, offset = x.positions(-1) - x.positions(-2), 0 if k is None else k.reshape([])
+    return (diagonal >= offset if upper else diagonal <= offset).where(x, 0)

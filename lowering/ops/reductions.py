@@ -1,0 +1,102 @@
+"""Reductions and cumulative sums."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from lowering import sizes
+from lowering.builder import Iteration
+from lowering.dtypes import DOUBLE, FLOATS, neutral
+from lowering.registry import Int, Ints, rule
+from lowering.sizes import Dim
+from lowering.tensor import Tensor
+
+Reduction = Callable[[Tensor, Sequence[int]], Tensor]
+
+
+def reduction(op_type: str, *, widen: bool = True) -> Callable[[Reduction], Reduction]:
+    """Register a Reduce operator. The function gets plain axes, and keeps them with size 1."""
+
+    def register(function: Reduction) -> Reduction:
+        @rule(op_type, widen=widen)
+        def lower(
+            x: Tensor, axes: Ints | None = None, *, keepdims: int, noop_with_empty_axes: int = 0
+        ) -> Tensor:
+            listed = x.axes(axes or ([] if noop_with_empty_axes else None))
+            result = function(x, listed)
+            return result if keepdims else result.squeeze(listed)
+
+        return function
+
+    return register
+
+
+@reduction("ReduceSum")
+def reduce_sum(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return x.sum(axes, keepdims=True)
+
+
+@reduction("ReduceProd")
+def reduce_prod(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return x.prod(axes, keepdims=True)
+
+
+@reduction("ReduceMax", widen=False)
+def reduce_max(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return x.max(axes, keepdims=True)
+
+
+@reduction("ReduceMin", widen=False)
+def reduce_min(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return x.min(axes, keepdims=True)
+
+
+@reduction("ReduceMean")
+def reduce_mean(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """Integers go through double, as in ONNX Runtime, so that their sum cannot wrap."""
+    return (x if x.dtype in FLOATS else x.cast(DOUBLE)).mean(axes, keepdims=True).cast(x.dtype)
+
+
+@rule("ArgMax")
+def arg_max(x: Tensor, *, axis: int, keepdims: int, select_last_index: int = 0) -> Tensor:
+    return _position_of(x.max(axis, keepdims=True), x, axis, keepdims, select_last_index)
+
+
+@rule("ArgMin")
+def arg_min(x: Tensor, *, axis: int, keepdims: int, select_last_index: int = 0) -> Tensor:
+    return _position_of(x.min(axis, keepdims=True), x, axis, keepdims, select_last_index)
+
+
+def _position_of(extreme: Tensor, x: Tensor, axis: int, keepdims: int, last: int) -> Tensor:
+    """Two reductions that hold in any order, so back ends may split them. NaN wins, as in NumPy."""
+    count = x.shape[axis]
+    x.builder.require(sizes.less(0, count), "the axis is empty")
+    found = x.eq(extreme) | x.ne(x) if x.dtype in FLOATS else x.eq(extreme)
+    if last:
+        return found.where(x.positions(axis), 0).max(axis, keepdims)
+    return found.where(x.positions(axis), count).min(axis, keepdims)
+
+
+@rule("CumSum", widen=True)
+def cum_sum(x: Tensor, axis: Int, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    return _cumulative("add", x, axis, exclusive, reverse)
+
+
+@rule("CumProd", widen=True)
+def cum_prod(x: Tensor, axis: Int, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    return _cumulative("mul", x, axis, exclusive, reverse)
+
+
+def _cumulative(combine: str, x: Tensor, axis: int, exclusive: int, reverse: int) -> Tensor:
+    rows = x.moveaxis(axis, 0)
+    count = rows.shape[0]
+    x.builder.commit(rows)
+
+    def step(turn: Dim, carried: Sequence[Tensor]) -> Iteration:
+        total = carried[0].apply(combine, rows.at(0, count - 1 - turn if reverse else turn))
+        x.builder.commit(total)
+        return Iteration([total], [carried[0] if exclusive else total])
+
+    start = x.lift(neutral(combine, x.dtype)).broadcast(rows.shape[1:])
+    _, totals = x.builder.loop(count, [start], step)
+    return (totals.flip(0) if reverse else totals).moveaxis(0, axis)

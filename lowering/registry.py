@@ -1,0 +1,121 @@
+"""Operator rules: how one is declared, found and called."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+from lowering.builder import Builder
+from lowering.errors import Unsupported
+from lowering.sizes import Dim
+from lowering.tensor import Tensor
+
+
+def _elements(operand: Tensor) -> list[Any]:
+    if operand.constant is None:
+        raise Unsupported("must be a constant")
+    return list(operand.constant.ravel().tolist())
+
+
+# A rule declares how it wants an operand by annotating the parameter. Where older opsets have an
+# attribute of the same name, the same parameter receives it.
+Int: TypeAlias = Annotated[int, lambda operand: _elements(operand.reshape([]))[0]]
+Ints: TypeAlias = Annotated[Sequence[int], _elements]
+Sizes: TypeAlias = Annotated[Sequence[Dim], Tensor.sizes]  # These may vary at run time.
+
+Subgraph: TypeAlias = Callable[..., list[Tensor]]
+Results: TypeAlias = Tensor | Sequence[Tensor | None]
+_Function = TypeVar("_Function", bound=Callable[..., Results])
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a rule with a `site` keyword learns about its node."""
+
+    builder: Builder
+    results: int
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One operator from one opset on. With `widen`, it sees 16-bit floats as float."""
+
+    function: Callable[..., Results]
+    since: int
+    widen: bool
+
+    @functools.cached_property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.function).parameters
+
+    @functools.cached_property
+    def _positional(self) -> list[tuple[str, Callable[[Tensor], Any] | None]]:
+        """The operands' parameters, each with the conversion that its annotation asks for."""
+        hints = typing.get_type_hints(self.function, include_extras=True)
+        return [
+            (name, _conversion(hints.get(name)))
+            for name, parameter in self.parameters.items()
+            if parameter.kind == parameter.POSITIONAL_OR_KEYWORD
+        ]
+
+    def __call__(
+        self,
+        operands: Sequence[Tensor | None],
+        attributes: Mapping[str, Any],
+        defaults: Mapping[str, Any],
+        site: Site,
+    ) -> Results:
+        if unknown := [name for name in attributes if name not in self.parameters]:
+            raise Unsupported(f"attribute '{unknown[0]}' is not supported")
+        keywords = {n: v for n, v in {**defaults, "site": site}.items() if n in self.parameters}
+        keywords.update(attributes)
+        arguments = list(operands)
+        while arguments and arguments[-1] is None:
+            arguments.pop()
+        for index, (name, convert) in enumerate(self._positional[: len(arguments)]):
+            if convert and (operand := arguments[index]) is not None:
+                try:
+                    arguments[index] = convert(operand)
+                except Unsupported as error:
+                    raise Unsupported(f"operand '{name}': {error}") from error
+        return self.function(*arguments, **keywords)
+
+
+class Registry:
+    """Rules by operator and since-version."""
+
+    def __init__(self) -> None:
+        self.rules: dict[str, list[Rule]] = {}
+
+    def rule(
+        self, *op_types: str, since: int = 1, widen: bool = False
+    ) -> Callable[[_Function], _Function]:
+        """Register the decorated function. Operands are positional and attributes are keywords."""
+
+        def register(function: _Function) -> _Function:
+            for op_type in op_types:
+                versions = self.rules.setdefault(op_type, [])
+                assert all(rule.since != since for rule in versions), f"two rules for {op_type}"
+                versions.append(Rule(function, since, widen))
+                versions.sort(key=lambda rule: -rule.since)
+            return function
+
+        return register
+
+    def find(self, op_type: str, opset: int) -> Rule | None:
+        return next((rule for rule in self.rules.get(op_type, ()) if rule.since <= opset), None)
+
+
+def _conversion(hint: Any) -> Callable[[Tensor], Any] | None:
+    for option in (hint, *typing.get_args(hint)):
+        if typing.get_origin(option) is Annotated:
+            return typing.cast(Callable[[Tensor], Any], option.__metadata__[0])
+    return None
+
+
+SHARED = Registry()
+rule = SHARED.rule

@@ -1,0 +1,89 @@
+"""What ONNX's schemas say about an operator: its defaults, and its body if it is a function."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+from onnx_ir import DataType
+
+
+@functools.cache
+def schema(op_type: str, opset: int) -> Any:
+    """An `OpSchema`, whose type stubs lack the function bodies; None for an unknown operator."""
+    try:
+        return onnx.defs.get_schema(op_type, opset)
+    except onnx.defs.SchemaError:
+        return None
+
+
+@functools.cache
+def defaults(op_type: str, opset: int) -> Mapping[str, ir.Attr]:
+    """The attributes that have a default."""
+    found = schema(op_type, opset)
+    return {
+        name: ir.serde.deserialize_attribute(attribute.default_value)
+        for name, attribute in (found.attributes if found else {}).items()
+        if attribute.default_value.name
+    }
+
+
+@functools.cache
+def operand_typing_result(op_type: str, opset: int, result: int) -> int | None:
+    """The position of an operand whose type this result has."""
+    found = schema(op_type, opset)
+    assert found is not None
+    variable = found.outputs[min(result, len(found.outputs) - 1)].type_str
+    return next((i for i, formal in enumerate(found.inputs) if formal.type_str == variable), None)
+
+
+def has_body(op_type: str, opset: int) -> bool:
+    found = schema(op_type, opset)
+    return found is not None and bool(_body_versions(found))
+
+
+def body(
+    node: ir.Node,
+    opset: int,
+    attributes: Mapping[str, ir.Attr],
+    operands: Sequence[tuple[DataType, Sequence[int | None]] | None],
+) -> ir.Function | None:
+    """The operator as a function of simpler ones, for operands of these types and shapes."""
+    call = onnx.NodeProto(
+        op_type=node.op_type,
+        input=["" if operand is None else f"in{i}" for i, operand in enumerate(operands)],
+        output=[f"out{i}" if value.name else "" for i, value in enumerate(node.outputs)],
+        attribute=map(ir.serde.serialize_attribute, attributes.values()),
+    )
+    types = tuple(
+        onnx.helper.make_tensor_type_proto(*operand).SerializeToString() if operand else b""
+        for operand in operands
+    )
+    return _body(node.op_type, opset, call.SerializeToString(), types)
+
+
+@functools.lru_cache(maxsize=256)
+def _body(op_type: str, opset: int, call: bytes, types: tuple[bytes, ...]) -> ir.Function | None:
+    found = schema(op_type, opset)
+    assert found is not None
+    # A body is written for one opset, and is as good in any model once it is read as that.
+    versions = _body_versions(found)
+    version = max((v for v in versions if v <= opset), default=min(versions))
+    if version in found.context_dependent_function_opset_versions:
+        data = found.get_context_dependent_function_with_opset_version(version, call, list(types))
+    else:
+        data = found.get_function_with_opset_version(version)
+    if not data:
+        return None
+    function = onnx.FunctionProto.FromString(data)
+    # A body does not compute the results that its node omits. As inputs, they are simply absent.
+    computed = {name for node in function.node for name in node.output}
+    function.input.extend(name for name in function.output if name not in computed)
+    return ir.serde.deserialize_function(function)
+
+
+def _body_versions(found: Any) -> list[int]:
+    return [*found.function_opset_versions, *found.context_dependent_function_opset_versions]
