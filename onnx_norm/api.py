@@ -73,7 +73,7 @@ def lower(
 ) -> Lowered:
     """Normalize the model, and translate it to a module of upstream MLIR dialects."""
     require_choice("to", to, DIALECTS)
-    result = _normalized(model, target, Options.of(pow, allow, dims), annotate=True)
+    result = _normalized(model, target, Options.of(pow, allow, dims))
     return Lowered(emit(result.model, result.report), result.report)
 
 
@@ -95,9 +95,9 @@ def verify(
 
 
 def _normalized(
-    source: ModelSource, target: str | os.PathLike[str], options: Options, *, annotate: bool = False
+    source: ModelSource, target: str | os.PathLike[str], options: Options
 ) -> Normalized[ir.Model]:
     require_choice("target", target, ("portable",))
     model, report = working_copy(source), Report()
-    pipeline.run(model, options, report, annotate=annotate)
+    pipeline.run(model, options, report)
     return Normalized(model, report)

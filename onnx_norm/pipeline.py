@@ -29,16 +29,12 @@ PASSES: tuple[Callable[[Context], None], ...] = (
 )
 
 
-def run(model: ir.Model, options: Options, report: Report, *, annotate: bool = False) -> None:
-    """Normalize `model` in place, or raise `RefusedError`.
-
-    With `annotate`, every value keeps the type that was inferred for it.
-    """
+def run(model: ir.Model, options: Options, report: Report) -> None:
+    """Normalize `model` in place, or raise `RefusedError`."""
     pin_dims(model, options.dims, report)
     context = Context(model, options, report)
     instances = Instances(context)
-    repair = Repair(context, instances)
-    repair.graph(model.graph)
+    Repair(context, instances).graph(model.graph)
 
     edits = None
     while edits != context.editor.count:
@@ -49,9 +45,6 @@ def run(model: ir.Model, options: Options, report: Report, *, annotate: bool = F
     context.editor.sweep()
 
     instances.commit()
-    if not annotate:
-        for value in repair.inferred:
-            value.type = None
     if not report.refusals:
         check(model, report)
     if report.refusals:

@@ -13,6 +13,13 @@ from lowering.output import write_bytecode
 # The engine provides this function. It receives the text of an assertion that failed.
 REPORT_FAILURE = "onnx_norm_report_failure"
 
+# LLVM calls this to make a bfloat16, and few systems have it. arith-expand gives it a body.
+_TO_BFLOAT16 = """
+func.func @__truncsfbf2(%x: f32) -> bf16 {
+  %y = arith.truncf %x : f32 to bf16
+  return %y : bf16
+}"""
+
 _BUFFERIZE = (
     "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops"
     " function-boundary-type-conversion=identity-layout-map}",
@@ -24,7 +31,7 @@ _TO_LLVM = (
     "expand-strided-metadata",
     "lower-affine",
     "convert-scf-to-cf",
-    "arith-expand{include-bf16}",  # LLVM would call __truncsfbf2, which few systems have.
+    "arith-expand{include-bf16}",
     "convert-math-to-libm",
     "convert-math-to-llvm",
     "finalize-memref-to-llvm",
@@ -47,6 +54,7 @@ def to_llvm(source: Module) -> tuple[Module, Module, list[str]]:
         _run(module, _BUFFERIZE)
         _expand_copies(module)
         kernels, names = outline_contractions(module, _nested(main_function(module)))
+        module.body.append(mlir.Operation.parse(_TO_BFLOAT16))
         _run(kernels, _TO_LLVM)
         _run(module, _TO_LLVM)
         _return_on_failure(module)

@@ -55,7 +55,8 @@ def apply(body: Body, name: str, dtype: DataType, operands: Sequence[Scalar]) ->
         ones = body.outside(body.emitter.literal(~dtype.numpy().type(0), dtype))
         return apply(body, "xor", dtype, [*operands, ones])
     if name == "abs":
-        return body.op("math.absi", element_name(dtype), *operands) if column == 1 else operands[0]
+        negated = apply(body, "neg", dtype, operands)
+        return apply(body, "max", dtype, [*operands, negated]) if dtype in SIGNED else operands[0]
     raise Unsupported(f"{name} is not defined for {dtype.name.lower()}")
 
 

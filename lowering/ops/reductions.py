@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from lowering import sizes
@@ -53,8 +54,39 @@ def reduce_min(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 @reduction("ReduceMean")
 def reduce_mean(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return _real(x).mean(axes, keepdims=True).cast(x.dtype)
+
+
+@reduction("ReduceSumSquare")
+def reduce_sum_square(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return reduce_sum(x * x, axes)
+
+
+@reduction("ReduceL1")
+def reduce_l1(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return reduce_sum(x.abs(), axes)
+
+
+@reduction("ReduceL2")
+def reduce_l2(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return reduce_sum_square(_real(x), axes).sqrt().cast(x.dtype)
+
+
+@reduction("ReduceLogSum")
+def reduce_log_sum(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return reduce_sum(_real(x), axes).log().cast(x.dtype)
+
+
+@reduction("ReduceLogSumExp")
+def reduce_log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
+    top = reduce_max(_real(x), axes)
+    shift = (top.abs() < math.inf).where(top, 0)
+    return (reduce_log_sum((_real(x) - shift).exp(), axes) + shift).cast(x.dtype)
+
+
+def _real(x: Tensor) -> Tensor:
     """Integers go through double, as in ONNX Runtime, so that their sum cannot wrap."""
-    return (x if x.dtype in FLOATS else x.cast(DOUBLE)).mean(axes, keepdims=True).cast(x.dtype)
+    return x if x.dtype in FLOATS else x.cast(DOUBLE)
 
 
 @rule("ArgMax")

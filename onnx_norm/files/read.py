@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from pathlib import Path
 from typing import TypeAlias
 
@@ -26,7 +27,8 @@ def working_copy(source: ModelSource) -> ir.Model:
         raise InputError(f"expected a path, an onnx.ModelProto or an onnx_ir.Model; got {kind}")
     path = Path(source)
     try:
-        proto = onnx.load(path, load_external_data=False)
+        with warnings.catch_warnings(action="ignore"):  # onnx calls its text format experimental.
+            proto = onnx.load(path, load_external_data=False)
     except Exception as error:  # Each format's parser has errors of its own.
         raise InputError(f"cannot read {path}: {root_cause(error)}") from error
     return _deserialize(proto, path.absolute().parent, str(path))

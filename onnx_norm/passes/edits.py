@@ -68,7 +68,6 @@ class Editor:
         self._scopes = scopes
         self._constants: dict[object, ir.Value] = {}
         self._released: list[ir.Value] = []
-        self._successors: dict[ir.Value, ir.Value] = {}
 
     def infer(self, node: ir.Node) -> None:
         """Give the node's results the types that follow from its operands, where those do."""
@@ -127,10 +126,9 @@ class Editor:
             if new is None or not old.name:
                 continue
             if new not in unnamed and not old.is_graph_output():
-                self._successors[old] = new
                 old.replace_all_uses_with(new)
                 continue
-            if new not in unnamed:
+            if new not in unnamed and not _can_be_renamed(new, node.graph):
                 new = builder.op("Identity", new)
             unnamed.discard(new)
             self._succeed(old, new)
@@ -161,12 +159,6 @@ class Editor:
             self._released.append(old)
         node.replace_input_with(index, value)
         self.touch(node.graph)
-
-    def current(self, value: ir.Value) -> ir.Value:
-        """The value that has taken this one's place, or itself."""
-        while value in self._successors:
-            value = self._successors.pop(value)
-        return value
 
     def constant(self, array: Array, graph: ir.Graph, stem: str, why: str) -> ir.Value:
         """A stored tensor that all of `graph` can read. Small ones are stored once."""
@@ -235,7 +227,6 @@ class Editor:
         for ours, theirs in ((new.metadata_props, old.metadata_props), (new.meta, old.meta)):
             ours.update(theirs)
             theirs.clear()
-        self._successors[old] = new
         old.replace_all_uses_with(new, replace_graph_outputs=True)
 
 
@@ -339,6 +330,11 @@ class Builder:
             found = inference.infer(node, signature, shapes, constants)
             for value, result in zip(node.outputs, found, strict=True):
                 value.shape = result.shape
+
+
+def _can_be_renamed(value: ir.Value, graph: ir.Graph | None) -> bool:
+    producer = value.producer()
+    return producer is not None and producer.graph is graph and not value.is_graph_output()
 
 
 def _is_dead(value: ir.Value) -> bool:

@@ -34,8 +34,6 @@ class Repair:
 
     def __init__(self, context: Context, instances: Instances) -> None:
         self.context = context
-        # The values that had no type until the walk gave them one.
-        self.inferred: list[ir.Value] = []
         self._instances = instances
 
     def graph(self, graph: ir.Graph, wanted: Mapping[int, DataType] | None = None) -> None:
@@ -47,12 +45,14 @@ class Repair:
             self._declare(graph, index, dtype)
         required = {value: t for value in graph.outputs if (t := element_type(value))}
         meant = {declared.origin(value): dtype for value, dtype in required.items()} | required
+        # An edit can put another value in an output's place.
+        places = {value: index for index, value in enumerate(graph.outputs)}
         for node in list(graph):
             results = node.outputs
             self._node(node, {i: meant[v] for i, v in enumerate(results) if v in meant})
             for value in results:
                 if value in required:
-                    self._conform(context.editor.current(value), required[value])
+                    self._conform(graph.outputs[places[value]], required[value])
 
     def _node(self, node: ir.Node, meant: Mapping[int, DataType]) -> None:
         context = self.context
@@ -68,9 +68,7 @@ class Repair:
             self._operator(node, meant)
         is_repaired = len(context.report.changes) > changes or node in context.refused
         for value, before in annotated:
-            if before is None and not is_repaired and not value.is_graph_output():
-                self.inferred.append(value)
-            elif before is not None and before != value.type and not is_repaired:
+            if before is not None and before != value.type and not is_repaired:
                 self._note_stale(node, value, before)
         if node.domain and any(value.type is None and value.uses() for value in node.outputs):
             reason = "its result has no declared type, so the nodes that read it are not checked"

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+
+from onnx_norm.verification.programs import ProgramError
+from tests.lower.support import Stored, check, scalar
+from tests.support import edges, floats, values
+
+X = floats(3, 4, 5)
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+@pytest.mark.parametrize(
+    "indices", [np.int32([[0, -1], [2, -3]]), np.int64(-2), scalar(-2), np.zeros((0, 2), np.int64)]
+)
+def test_gather(axis, indices):
+    check("Gather", X, indices, axis=axis)
+
+
+@pytest.mark.parametrize("index", [3, -4])
+def test_an_index_out_of_range_stops_the_run(index):
+    with pytest.raises(ProgramError, match="out of range"):
+        check("Gather", X, np.int64([index]), expected=[X[:1]])
+
+
+def test_gather_elements():
+    check("GatherElements", X, values(np.int64, 2, 7, 1) % 8 - 4, axis=1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "batch_dims"), [((2, 2), 0), ((3,), 0), ((3, 2, 1), 1), ((3, 2), 1)]
+)
+def test_gather_nd(shape, batch_dims):
+    check("GatherND", X, Stored(values(np.int64, *shape) % 6 - 3), batch_dims=batch_dims)
+
+
+@pytest.mark.parametrize("reduction", ["none", "add", "mul", "max", "min"])
+def test_scatters_apply_updates_in_order(reduction):
+    places = Stored(np.int64([[0, 1], [-1, 2], [0, 1]]))
+    check("ScatterND", X, places, floats(3, 5), reduction=reduction)
+    indices = values(np.int64, 2, 6, 3) % 8 - 4
+    check("ScatterElements", X, indices, floats(2, 6, 3), axis=1, reduction=reduction)
+
+
+def test_scatter_of_opset_9():
+    check("Scatter", floats(4), np.int64([3, 0]), floats(2), opset=9)
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        values(np.bool_, 3, 4, 2),
+        edges(np.float32),
+        np.zeros((2, 2), np.int32),
+        floats(2, 0),
+        np.float32(1),
+    ],
+)
+def test_non_zero(x):
+    check("NonZero", x)

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+
+from tests.lower.support import check, ints, scalar
+from tests.support import FLOATS, NUMBERS, bfloat16, edges, floats, values
+
+REDUCTIONS = """ReduceSum ReduceProd ReduceMax ReduceMin ReduceMean ReduceL1 ReduceL2
+    ReduceSumSquare""".split()  # noqa: SIM905
+
+
+@pytest.mark.parametrize("op", REDUCTIONS)
+def test_reductions(op):
+    x = floats(2, 1, 4)
+    check(op, x, ints(-1, 1))
+    check(op, x, keepdims=0)
+    check(op, x, axes=[0], keepdims=0, opset=11)
+    check(op, values(np.int32, 3, 4), ints(1))
+
+
+@pytest.mark.parametrize("op", REDUCTIONS[:4])
+def test_nothing_to_reduce(op):
+    check(op, floats(2, 0), ints(1))
+    check(op, floats(2, 3), noop_with_empty_axes=1)
+    check(op, floats())
+
+
+@pytest.mark.parametrize("dtype", [np.float16, bfloat16])
+def test_sums_of_16_bit_floats_accumulate_in_float(dtype):
+    ones = np.ones(4096, dtype)
+    check("ReduceSum", ones, expected=[np.array([4096], dtype)])
+    check("CumSum", ones, scalar(0), expected=[np.arange(1, 4097).astype(dtype)])
+    check("MatMul", ones, ones, expected=[np.array(4096, dtype)])
+
+
+@pytest.mark.parametrize("last", [0, 1])
+@pytest.mark.parametrize("dtype", NUMBERS)
+@pytest.mark.parametrize(("op", "reference"), [("ArgMax", np.argmax), ("ArgMin", np.argmin)])
+def test_the_first_or_last_extremum(op, reference, dtype, last):
+    row = edges(dtype)[1:] if dtype in FLOATS else edges(dtype)
+    x = np.stack([np.tile(row, 2), np.tile(row[1:2], 2 * len(row)), np.tile(row[::-1], 2)])
+    expected = x.shape[1] - 1 - reference(x[:, ::-1], 1) if last else reference(x, 1)
+    check(op, x, axis=-1, keepdims=0, select_last_index=last, expected=[expected])
+
+
+def test_arg_max_along_the_first_axis():
+    check("ArgMax", values(np.int32, 5, 2, 3))
+
+
+@pytest.mark.parametrize("exclusive", [0, 1])
+@pytest.mark.parametrize("reverse", [0, 1])
+@pytest.mark.parametrize("op", ["CumSum", "CumProd"])
+def test_cumulative(op, exclusive, reverse):
+    check(op, floats(2, 3, 4), scalar(-2), exclusive=exclusive, reverse=reverse, opset=26)
+
+
+def test_cumulative_sum_of_nothing():
+    check("CumSum", floats(2, 0), scalar(1))
+
+
+@pytest.mark.parametrize("opset", [11, 13])
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
+def test_softmax_does_not_overflow(op, opset):
+    check(op, floats(2, 3, 4) * 100, axis=1, opset=opset, tolerance=1e-4)
+
+
+def test_logarithms_of_sums():
+    x = np.float32([[1000, 999], [-np.inf, -np.inf], [np.inf, 1], [-1000, -1001]])
+    check("ReduceLogSumExp", x, ints(1), expected=[np.logaddexp(x[:, :1], x[:, 1:])])
+    check("ReduceLogSum", abs(floats(3, 4)), ints(0))
+
+
+def test_layer_normalization():
+    check(
+        "LayerNormalization", floats(2, 3, 4), floats(3, 4), floats(3, 4, seed=1), axis=1, results=3
+    )
+    check("LayerNormalization", values(np.float16, 2, 4) * np.float16(300), values(np.float16, 4))
+
+
+def test_rms_normalization():
+    check("RMSNormalization", floats(2, 3, 4), floats(4), epsilon=0.1, opset=23)

@@ -1,0 +1,96 @@
+import numpy as np
+import onnx
+import pytest
+
+from tests.support import assert_same, codes, normalized, op_types, parse, run_ort
+
+X = np.int64([10, 20, 30])
+
+
+def cumulative(source, inputs="", stored="", attributes=""):
+    return parse(
+        f"""(int64[3] x {inputs}) => (int64[3] y) <int64 axis = {{0}} {stored}> {{
+            {source}
+            sums = CumSum{attributes}(c, axis)
+            y = Add(x, sums)
+        }}"""
+    )
+
+
+@pytest.mark.parametrize("attributes", ["", "<exclusive = 1>", "<reverse = 1, exclusive = 1>"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "c = Constant<value = int64[3] {9007199254740993, -2, 5}>()",
+        "m = Constant<value = bool[3] {1, 0, 1}>() c = Cast<to = 7>(m)",
+        "t = Abs(x) s = Shape(t) c = ConstantOfShape<value = int64[1] {1}>(s)",
+    ],
+)
+def test_a_constant_sum_is_folded(source, attributes):
+    model = cumulative(source, attributes=attributes)
+    result = normalized(model).model
+    assert op_types(result) == ["Add"]
+    assert_same(run_ort(result, x=X), run_ort(model, x=X))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        cumulative("", ", int64[3] c", ", int64[3] c = {1, 2, 3}"),
+        cumulative("r = RandomUniform<shape = [3], high = 9.0>() c = Cast<to = 7>(r)"),
+        cumulative(
+            """c = If(t) <then_branch = a () => (int64[3] p) { p = Identity(x) },
+                          else_branch = b () => (int64[3] q) { q = Identity(k) }>""",
+            stored=", bool t = {1}, int64[3] k = {1, 2, 3}",
+        ),
+        cumulative(
+            "d = DequantizeLinear(q, scale) c = Cast<to = 7>(d)",
+            stored=", int8[3] q = {1, 2, 3}, float scale = {2}",
+        ),
+        parse(
+            """(int64 n) => (int64[2] y) <int64 axis = {0}, int64[2] first = {1, 2}> {
+                y = Loop(n, "", first) <body = b (int64 i, bool c, int64[2] v) => (bool d, int64[2] w) {
+                    d = Identity(c)
+                    w = CumSum(v, axis)
+                }>
+            }"""
+        ),
+        parse(
+            """(float[N] x) => (int64[M] y) <int64 axis = {0}, float[3] t> {
+                t = Abs(x)
+                s = Shape(t)
+                c = ConstantOfShape<value = int64[1] {1}>(s)
+                y = CumSum(c, axis)
+            }"""
+        ),
+    ],
+    ids=["default", "random", "if", "dequantized", "carried", "stale shape"],
+)
+def test_what_is_never_constant(model):
+    assert normalized(model).report.changes == []
+
+
+def test_folding_has_a_cap():
+    model = parse(
+        """() => (int64[N] y) <int64 axis = {0}, int64[1] size = {100000000000}> {
+            c = ConstantOfShape<value = int64[1] {1}>(size)
+            y = CumSum(c, axis)
+        }"""
+    )
+    report = normalized(model).report
+    assert (report.changes, codes(report.warnings)) == ([], ["constant-cumsum"])
+
+
+def test_a_cast_weight_stays_compressed():
+    model = parse(
+        "() => (int64[N] y) <int64 axis = {0}> { c = Cast<to = 7>(w) y = CumSum(c, axis) }"
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(100_000, np.int8), "w"))
+    assert op_types(normalized(model).model) == ["Cast", "CumSum"]
+
+
+def test_a_folded_output_keeps_its_name():
+    model = parse(
+        "() => (int32[2] y) <int64 a = {0}, int32[2] c = {2147483647, 1}> { y = CumSum(c, a) }"
+    )
+    assert_same(run_ort(normalized(model).model), [np.int32([2147483647, -2147483648])])

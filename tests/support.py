@@ -1,0 +1,143 @@
+"""Building small models, running them, and comparing results."""
+
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+
+import onnx_norm
+from onnx_norm.verification import programs
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT / "tests" / "data"
+MODELS = sorted(path.name for path in (DATA / "models").iterdir())
+
+bfloat16 = ml_dtypes.bfloat16
+FLOATS = [np.float16, bfloat16, np.float32, np.float64]
+SIGNED = [np.int8, np.int16, np.int32, np.int64]
+UNSIGNED = [np.uint8, np.uint16, np.uint32, np.uint64]
+INTEGERS = SIGNED + UNSIGNED
+NUMBERS = FLOATS + INTEGERS
+ORDINARY = [np.bool_, *NUMBERS]
+
+
+def onnx_type(dtype):
+    return onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def name_of(dtype):
+    return onnx.TensorProto.DataType.Name(onnx_type(dtype)).lower()
+
+
+def parse(graph, opset=20, functions="", ir_version=10):
+    """A model from the text of its graph, after the graph's name."""
+    imports = (
+        f'["" : {opset}, "local" : 1]' if functions or "local." in graph else f'["" : {opset}]'
+    )
+    header = f"<ir_version: {ir_version}, opset_import: {imports}>"
+    return onnx.parser.parse_model(f"{header} main {graph} {functions}")
+
+
+def op_types(model):
+    return [node.op_type for node in getattr(model, "graph", model).node]
+
+
+def codes(entries):
+    return [str(entry.code) for entry in entries]
+
+
+def run_ort(model, **feeds):
+    return programs.in_onnx_runtime(model.SerializeToString())(feeds)
+
+
+def run_reference(model, **feeds):
+    with np.errstate(all="ignore"):
+        return ReferenceEvaluator(model).run(None, feeds)
+
+
+def compiled(model, **options):
+    return programs.in_jit(onnx_norm.lower(model, **options).module)
+
+
+def run_jit(model, **feeds):
+    return compiled(model)(feeds)
+
+
+def normalized(model, **options):
+    """Normalize, and check all that holds of every run."""
+    before = model.SerializeToString()
+    result = onnx_norm.normalize(model, **options)
+    assert model.SerializeToString() == before
+    onnx.checker.check_model(result.model, full_check=True)
+    if "interface" not in options.get("allow", ()):
+        assert _interface(result.model) == _interface(model)
+    again = onnx_norm.normalize(result.model, **options)
+    assert again.report.changes == []
+    assert again.model == result.model
+    assert onnx_norm.normalize(model, **options).model == result.model
+    return result
+
+
+def _interface(model):
+    ports = [*model.graph.input, *model.graph.output]
+    return [(port.name, port.type.tensor_type.elem_type) for port in ports]
+
+
+def refusals(model, **options):
+    try:
+        onnx_norm.normalize(model, **options)
+    except onnx_norm.RefusedError as error:
+        return error.report.refusals
+    raise AssertionError("the model was not refused")
+
+
+_TOLERANCES = {"float16": 2e-3, "bfloat16": 1.6e-2, "float32": 1e-5, "float64": 1e-12}
+
+
+def assert_same(actual, expected, tolerance=None):
+    """The same types and shapes; floats close, and all else equal."""
+    assert len(actual) == len(expected)
+    for got, want in zip(actual, map(np.asarray, expected), strict=True):
+        assert (got.dtype, got.shape) == (want.dtype, want.shape)
+        if want.dtype.name in _TOLERANCES:
+            close = _TOLERANCES[want.dtype.name] if tolerance is None else tolerance
+            np.testing.assert_allclose(got.astype(float), want.astype(float), close, close)
+        else:
+            np.testing.assert_array_equal(got, want)
+
+
+def recorded(path):
+    """The inputs and the outputs, by name, in a `case_K.npz`."""
+    with np.load(path) as archive:
+        return [
+            {key.removeprefix(side): archive[key] for key in archive if key.startswith(side)}
+            for side in ("in:", "out:")
+        ]
+
+
+def values(dtype, *shape, seed=0):
+    """Ordinary values of both signs, with ties."""
+    rng = np.random.default_rng([seed, *shape])
+    if dtype == np.bool_:
+        return np.asarray(rng.random(shape) < 0.5)
+    if dtype in INTEGERS:
+        return np.asarray(rng.integers(0 if dtype in UNSIGNED else -9, 10, shape)).astype(dtype)
+    return np.asarray(rng.standard_normal(shape) * 2).astype(dtype)
+
+
+def floats(*shape, seed=0):
+    return values(np.float32, *shape, seed=seed)
+
+
+def edges(dtype):
+    """Twelve values that expose a careless conversion."""
+    if dtype == np.bool_:
+        return np.array([True, False, False] * 4)
+    if dtype in FLOATS:
+        special = [np.nan, np.inf, -np.inf, -0.0, 0.0, 0.5, -1.5, 2.5, 1.0, -1.0, 1000.5, 1e-3]
+        return np.array(special).astype(dtype)
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    numbers = [low, high, high - 1, high // 2 + 2, 2**24 + 1, 2**53 + 1, -3, -1, 0, 1, 7, 7]
+    return np.array([n % 2**64 for n in numbers], np.uint64).astype(dtype)

@@ -1,0 +1,81 @@
+import json
+import subprocess
+import sys
+
+import onnx
+import onnx_ir as ir
+import pytest
+
+import onnx_norm
+from tests.support import DATA, codes, parse
+
+MIXED = "(float[N] x, int64[N] e) => (float[N] y) <double[N] t> { t = Neg(x) y = Pow(t, e) }"
+
+
+def test_the_result_is_of_the_kind_given(tmp_path):
+    model = parse(MIXED)
+    onnx.save(model, tmp_path / "m.onnx")
+    from_proto = onnx_norm.normalize(model).model
+    assert isinstance(from_proto, onnx.ModelProto)
+    for source in (tmp_path / "m.onnx", str(tmp_path / "m.onnx"), ir.from_proto(model)):
+        assert ir.to_proto(onnx_norm.normalize(source).model) == from_proto
+
+
+@pytest.mark.parametrize("extra", ["", "b = Less(x, x) z = Sub(b, b)"], ids=["done", "refused"])
+def test_the_callers_ir_model_is_untouched(extra):
+    model = ir.from_proto(parse(MIXED.replace("t = Neg", f"{extra} t = Neg")))
+    before = ir.to_proto(model)
+    for function in (onnx_norm.normalize, onnx_norm.lower):
+        try:
+            function(model, dims={"N": 3})
+        except onnx_norm.RefusedError as error:
+            assert extra and codes(error.report.refusals) == ["ambiguous"]
+        assert ir.to_proto(model) == before
+
+
+def test_the_report_as_text_and_json():
+    report = onnx_norm.normalize(parse(MIXED)).report
+    assert "Pow float, int64" in str(report)
+    stored = json.loads(report.to_json())
+    assert stored["version"] == 1
+    assert [(c["code"], c["grade"]) for c in stored["changes"]] == [
+        ("stale-annotation", "exact"),
+        ("pow", "rounding"),
+    ]
+
+
+def test_the_report_points_to_the_exporters_source_line():
+    model = parse(MIXED)
+    trace = 'File "/app/net.py", line 7, in forward\n  x\nFile "/env/torch/nn/x.py", line 1, in f\n'
+    model.graph.node[1].metadata_props.add(key="pkg.torch.onnx.stack_trace", value=trace)
+    assert onnx_norm.normalize(model).report.changes[-1].source == "/app/net.py:7"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"pow": "fast"},
+        {"allow": {"all"}},
+        {"target": "x"},
+        {"dims": {"M": 1}},
+        {"dims": {"N": -1}},
+        {"to": "c"},
+    ],
+)
+def test_a_bad_keyword_is_our_error(options):
+    with pytest.raises(onnx_norm.InputError):
+        onnx_norm.lower(parse(MIXED), **options)
+
+
+def test_lowering_gives_the_same_text_in_every_process(tmp_path):
+    code = "import onnx_norm, sys; print(onnx_norm.lower(sys.argv[1]))"
+    path = DATA / "models" / "llama" / "model.onnx"
+    other = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True)
+    assert other.stdout == f"{onnx_norm.lower(path)}\n"
+
+
+def test_normalizing_imports_neither_mlir_nor_onnx_runtime():
+    code = "import onnx_norm, sys; onnx_norm.normalize(sys.argv[1]); print(*sys.modules)"
+    path = DATA / "models" / "llama" / "model.onnx"
+    done = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True)
+    assert {"onnx", "onnxruntime", "torch_mlir", "torch"} & set(done.stdout.split()) == {"onnx"}

@@ -1,0 +1,102 @@
+"""Real architectures, end to end."""
+
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import onnx_norm
+from tests.support import DATA, MODELS, ROOT, assert_same, compiled, normalized, recorded, run_ort
+from tests.tools import needs
+
+UPSTREAM_DIALECTS = {"affine", "arith", "builtin", "cf", "func", "linalg", "math", "scf", "tensor"}
+
+
+def path_of(name):
+    return DATA / "models" / name / "model.onnx"
+
+
+def check_recorded(name, run):
+    outputs = [output.name for output in onnx.load(path_of(name)).graph.output]
+    for case in sorted(path_of(name).parent.glob("*.npz")):
+        feeds, answers = recorded(case)
+        assert_same(run(feeds), [answers[o] for o in outputs], 2e-2 if "f16" in name else 1e-4)
+
+
+def operations(op):
+    yield op
+    for region in op.regions:
+        for block in region.blocks:
+            for inner in block.operations:
+                yield from operations(inner.operation)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_normalized_model_gives_the_recorded_outputs(name):
+    model = normalized(onnx.load(path_of(name))).model
+    check_recorded(name, lambda feeds: run_ort(model, **feeds))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_one_compiled_module_gives_all_recorded_outputs(name):
+    check_recorded(name, compiled(path_of(name)))
+
+
+@pytest.mark.parametrize("name", ["llama", "llava", "llama_opset23", "resnet"])
+def test_only_upstream_dialects_and_every_op_names_its_node(name):
+    graph = onnx.load(path_of(name)).graph
+    places = {"main", *(n.name for n in graph.node), *(o.name for o in graph.output)}
+    module = onnx_norm.lower(path_of(name)).module
+    for op in operations(module.operation):
+        assert op.name.split(".")[0] in UPSTREAM_DIALECTS
+        assert op.location.name_str in places
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_mlir_22_parses_what_we_emit(name, tmp_path):
+    tool = needs("mlir-opt-22")
+    lowered = onnx_norm.lower(path_of(name))
+    for file, generic in (("a.mlir", False), ("b.mlir", True)):
+        lowered.save(tmp_path / file, generic=generic)
+        done = subprocess.run([tool, tmp_path / file], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr[:2000]
+
+
+def test_a_model_that_needs_nothing_keeps_its_nodes():
+    model = onnx.load(path_of("bert"))
+    assert onnx_norm.normalize(model).model.graph.node == model.graph.node
+
+
+def test_a_second_call_with_more_valid_tokens():
+    """A CumSum that kept state from the first call would be wrong in the second."""
+    cases = [
+        {
+            "pad_masks": np.arange(816) < np.array([[n], [n - 9]]),
+            "att_masks": np.eye(2, 816, n // 2) > 0,
+        }
+        for n in (300, 816)
+    ]
+    path = path_of("pi0_masks")
+    for result in (onnx_norm.normalize(path), onnx_norm.lower(path)):
+        outcome = onnx_norm.verify(path, result, inputs=cases)
+        assert outcome.passed and outcome.runs == 2
+    run = compiled(path)
+    assert [run(case)[2].tolist() for case in cases] == [[300, 291], [816, 807]]
+
+
+def test_a_llama_with_mixed_powers_and_external_weights(tmp_path):
+    path = tmp_path / "in" / "model.onnx"
+    tool = ROOT / "benchmarks" / "make_large_model.py"
+    subprocess.run([sys.executable, tool, path, "--layers", "4", "--hidden", "64"], check=True)
+    assert onnx_norm.verify(path, onnx_norm.lower(path))
+    result = onnx_norm.normalize(path)
+    powers = [node for node in result.model.graph if node.op_type == "Pow"]
+    assert len(powers) == len(result.report.changes) == 9
+    assert {value.dtype.name for node in powers for value in node.inputs} == {"FLOAT"}
+    assert onnx_norm.verify(path, result)
+    result.save(tmp_path / "out.onnx")
+    shutil.rmtree(path.parent)
+    onnx.checker.check_model(tmp_path / "out.onnx", full_check=True)
