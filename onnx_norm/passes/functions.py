@@ -95,9 +95,10 @@ class Instances:
         copy.name = name
         if self._context.opset:
             copy.opset_imports[""] = self._context.opset
-        if model.ir_version < _IR_WITH_FUNCTION_ANNOTATIONS:
-            for value in defined_values(copy.graph):
-                value.type = value.shape = None
+        # onnx_ir writes the annotations of a function's inputs, but does not read them back.
+        is_annotated = model.ir_version >= _IR_WITH_FUNCTION_ANNOTATIONS
+        for value in copy.inputs if is_annotated else defined_values(copy.graph):
+            value.type = value.shape = None
         self._functions[copy.identifier()] = copy
         for call in instance.calls:
             call.op_type = name
