@@ -17,6 +17,7 @@ from lowering.dtypes import BOOL, FLOATS, INT64, ORDINARY, Array
 from lowering.sizes import Dim
 
 MAX_ELEMENTS = 256
+MAX_FACTORS = 32
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -99,7 +100,14 @@ def elementwise(name: str, operands: Sequence[Array], dtype: DataType) -> Array 
     results = np.asarray(
         np.frompyfunc(function, len(operands), 1)(*map(symbolic, operands)), object
     )
-    return None if any(element is None for element in results.flat) else results
+    return results if all(map(_is_manageable, results.flat)) else None
+
+
+def _is_manageable(dim: Dim | None) -> bool:
+    """Repeated squaring would otherwise grow a polynomial without end."""
+    if isinstance(dim, sizes.Size):
+        return sum(len(atoms) for atoms, _ in dim.terms) <= MAX_FACTORS
+    return dim is not None
 
 
 def symbolic(array: Array) -> Array:

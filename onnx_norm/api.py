@@ -10,11 +10,9 @@ import onnx
 import onnx_ir as ir
 
 from onnx_norm import pipeline
-from onnx_norm.emit import DIALECTS, emit
 from onnx_norm.files.read import ModelSource, working_copy
 from onnx_norm.files.serialize import to_proto
 from onnx_norm.options import Options, require_choice
-from onnx_norm.report import Report
 from onnx_norm.results import Lowered, Normalized
 
 if TYPE_CHECKING:
@@ -72,6 +70,8 @@ def lower(
     dims: Mapping[str, int] | None = None,
 ) -> Lowered:
     """Normalize the model, and translate it to a module of upstream MLIR dialects."""
+    from onnx_norm.emit import DIALECTS, emit  # The only way to `lowering`.
+
     require_choice("to", to, DIALECTS)
     result = _normalized(model, target, Options.of(pow, allow, dims))
     return Lowered(emit(result.model, result.report), result.report)
@@ -98,6 +98,4 @@ def _normalized(
     source: ModelSource, target: str | os.PathLike[str], options: Options
 ) -> Normalized[ir.Model]:
     require_choice("target", target, ("portable",))
-    model, report = working_copy(source), Report()
-    pipeline.run(model, options, report)
-    return Normalized(model, report)
+    return Normalized(*pipeline.run(lambda: working_copy(source), options))

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from onnx_norm.errors import OnnxNormError
+from onnx_norm.errors import OnnxNormError, root_cause
 from onnx_norm.options import CONSENTS, POW_MODES
 
 BAD_INPUT, INTERRUPTED = 2, 130
@@ -30,6 +30,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return command.run(given)
         except OnnxNormError as error:
             terminal.say(f"error: {error}")
+            return BAD_INPUT
+        except BrokenPipeError:
+            raise
+        except Exception as error:
+            if os.environ.get("ONNX_NORM_DEBUG"):
+                raise
+            terminal.say(f"internal error: {type(error).__name__}: {root_cause(error)}")
+            terminal.say("This is a fault in onnx_norm. ONNX_NORM_DEBUG=1 shows where.")
             return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED

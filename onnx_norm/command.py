@@ -23,6 +23,7 @@ def run(given: argparse.Namespace) -> int:
     for path in given.inputs:
         if not path.is_file():
             raise InputError(f"--inputs: there is no file {path}")
+    output = _output_path(given)
     try:
         result = _convert(given)
     except RefusedError as error:
@@ -32,10 +33,10 @@ def run(given: argparse.Namespace) -> int:
     if given.check:
         _tell(result.report, given)
         return NOT_DONE if result.report.changes else DONE
-    written = _write(result, given)
+    _write(result, output, given.generic)
     _tell(result.report, given)
-    if written:
-        terminal.say(f"Wrote {written}")
+    if output:
+        terminal.say(f"Wrote {output}")
     if not given.verify:
         return DONE
     outcome = api.verify(given.model, result, inputs=given.inputs)
@@ -50,23 +51,31 @@ def _convert(given: argparse.Namespace) -> Normalized[ir.Model] | Lowered:
     return api.lower(given.model, given.emit, dims=dict(given.dim), **options)
 
 
-def _write(result: Normalized[ir.Model] | Lowered, given: argparse.Namespace) -> Path | None:
-    if given.output == "-":
+def _output_path(given: argparse.Namespace) -> Path | None:
+    """None stands for standard output."""
+    suffix = ".norm.onnx" if given.emit == "onnx" else f".{given.emit}.mlir"
+    path = Path(given.output or given.model.parent / (given.model.stem + suffix))
+    for written in filter(None, (path, given.report)):
+        if written.exists() and given.model.exists() and written.samefile(given.model):
+            raise InputError(f"{written} is the input. Give the output another name.")
+    if given.report and given.report.resolve() == path.resolve():
+        raise InputError("--report and the output have the same name")
+    if given.emit == "onnx" and path.suffix.lower() in (".mlir", ".mlirbc"):
+        raise InputError(f"{path} is a name for MLIR. Add --emit linalg.")
+    return None if given.output == "-" else path
+
+
+def _write(result: Normalized[ir.Model] | Lowered, path: Path | None, generic: bool) -> None:
+    if path is None:
         text = (
-            result.text(generic=given.generic)
-            if isinstance(result, Lowered)
-            else as_text(result.model)
+            result.text(generic=generic) if isinstance(result, Lowered) else as_text(result.model)
         )
         sys.stdout.buffer.write(text.encode())
         sys.stdout.flush()
-        return None
-    suffix = ".norm.onnx" if given.emit == "onnx" else f".{given.emit}.mlir"
-    path = Path(given.output or given.model.with_suffix(suffix))
-    if isinstance(result, Lowered):
-        result.save(path, generic=given.generic)
+    elif isinstance(result, Lowered):
+        result.save(path, generic=generic)
     else:
         result.save(path)
-    return path
 
 
 def _tell(report: Report, given: argparse.Namespace) -> None:

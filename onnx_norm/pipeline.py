@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from onnx_norm.errors import RefusedError
+from onnx_norm.errors import OnnxNormError, RefusedError
 from onnx_norm.options import Options
 from onnx_norm.passes.casts import remove_redundant_casts
 from onnx_norm.passes.check import check
@@ -29,8 +29,25 @@ PASSES: tuple[Callable[[Context], None], ...] = (
 )
 
 
-def run(model: ir.Model, options: Options, report: Report) -> None:
-    """Normalize `model` in place, or raise `RefusedError`."""
+def run(load: Callable[[], ir.Model], options: Options) -> tuple[ir.Model, Report]:
+    """Normalize the working copy that `load` gives, or raise `RefusedError`."""
+    model, report = load(), Report()
+    try:
+        _normalize(model, options, report)
+    except OnnxNormError:
+        raise
+    except Exception:
+        # Passes assume well-formed nodes. Checking that first would slow down every good model.
+        report = Report()
+        check(load(), report, types=False)
+        if not report.refusals:
+            raise
+    if report.refusals:
+        raise RefusedError(report)
+    return model, report
+
+
+def _normalize(model: ir.Model, options: Options, report: Report) -> None:
     pin_dims(model, options.dims, report)
     context = Context(model, options, report)
     instances = Instances(context)
@@ -47,5 +64,3 @@ def run(model: ir.Model, options: Options, report: Report) -> None:
     instances.commit()
     if not report.refusals:
         check(model, report)
-    if report.refusals:
-        raise RefusedError(report)

@@ -78,4 +78,18 @@ def test_normalizing_imports_neither_mlir_nor_onnx_runtime():
     code = "import onnx_norm, sys; onnx_norm.normalize(sys.argv[1]); print(*sys.modules)"
     path = DATA / "models" / "llama" / "model.onnx"
     done = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True)
-    assert {"onnx", "onnxruntime", "torch_mlir", "torch"} & set(done.stdout.split()) == {"onnx"}
+    assert {"onnx", "lowering", "onnxruntime", "torch_mlir", "torch"} & set(
+        done.stdout.split()
+    ) == {"onnx"}
+
+
+def test_the_default_domain_by_its_long_name():
+    model = parse(MIXED)
+    model.opset_import[0].domain = "ai.onnx"
+    assert "math.powf" in str(onnx_norm.lower(model))
+
+
+@pytest.mark.parametrize("nodes", ["t = Relu(x) y = Clip<min = 0>(t)", "y = Cast<to = 99>(x)"])
+def test_a_malformed_node_is_refused(nodes):
+    with pytest.raises(onnx_norm.RefusedError, match="invalid-model"):
+        onnx_norm.normalize(parse(f"(float[2] x) => (float[2] y) {{ {nodes} }}", opset=9))

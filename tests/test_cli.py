@@ -59,6 +59,8 @@ def test_a_refusal_writes_only_the_report(command, model):
         (["--dim", "M=1"], "its dimensions are N"),
         (["--inputs", "x.npz"], "needs --verify"),
         (["--verify", "--inputs", "absent.npz"], "absent.npz"),
+        (["-o", "."], "a folder"),
+        (["-o", "out.mlirbc"], "--emit"),
         (["-o", "no/such/folder/out.onnx"], "cannot write"),
     ],
 )

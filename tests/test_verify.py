@@ -56,8 +56,32 @@ def test_lowered_integer_powers_are_judged_by_numpy():
 
 @pytest.mark.parametrize(
     ("inputs", "message"),
-    [({"z": [1]}, "no array for 'x'"), ({"x": [1, 2]}, "has shape"), ({"x": [0.5]}, "not int32")],
+    [
+        ({"z": [1]}, "no array for 'x'"),
+        ({"x": [1, 2]}, "has shape"),
+        ({"x": [1], "out:Y": [1]}, "no 'out:Y'"),
+        ({"x": [0.5]}, "not int32"),
+    ],
 )
 def test_inputs_that_do_not_fit(inputs, message):
     with pytest.raises(onnx_norm.InputError, match=message):
         onnx_norm.verify(parse("(int32[1] x) => (int32[1] y) { y = Neg(x) }"), inputs=inputs)
+
+
+def test_small_outputs_and_unrelated_halves_do_not_loosen_the_check():
+    header = "(float[1000] x, float16 u) => (float[1000] y) <float k = {1.01}>"
+    assert not outcome(
+        f"{header} {{ y = Softmax(x) }}", f"{header} {{ t = Softmax(x) y = Mul(t, k) }}"
+    )
+
+
+def test_inputs_that_cannot_be_varied_are_followed_by_generated_ones():
+    header = "(int64[2] x) => (int64[2] y) <int64[2] k = {-1, -1}>"
+    assert not outcome(
+        f"{header} {{ y = Neg(x) }}", f"{header} {{ y = Identity(k) }}", inputs={"x": [1, 1]}
+    )
+
+
+def test_integer_powers_pass_on_generated_inputs():
+    model = parse("(int32[40] x, int64[40] e) => (int32[40] y) { t = Mul(x, x) y = Pow(t, e) }")
+    assert onnx_norm.verify(model, onnx_norm.lower(model))

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from onnx_norm.analysis.inference import infer, positional_proto
 from onnx_norm.analysis.scopes import subgraphs
-from onnx_norm.types.elements import ORDINARY, Array, element_type
+from onnx_norm.types.elements import HALVES, INTEGERS, ORDINARY, Array, element_type
 from onnx_norm.types.signature import Signature
 
 MAX_FOLDED_ELEMENTS = 1 << 20
@@ -28,6 +28,7 @@ _FOLDABLE = frozenset(
     ReduceMin ReduceProd ReduceSum Relu Reshape ScatterElements ScatterND Sign Slice Split Squeeze
     Sub Tile Transpose Trilu Unsqueeze Where Xor""".split()  # noqa: SIM905
 )
+_ROUNDING = frozenset({"Add", "CumSum", "Div", "Mul", "Range", "ReduceProd", "ReduceSum", "Sub"})
 _PLAIN_CONSTANTS = {
     "value_int": np.int64,
     "value_ints": np.int64,
@@ -100,6 +101,11 @@ class Facts:
         array = None if value is None else self.constant(value, limit=1)
         return array if array is not None and array.ndim == 0 else None
 
+    def bind(self, value: ir.Value, array: Array) -> None:
+        """Record that a function's input is this constant."""
+        self._shapes[value], self._is_constant[value] = ir.Shape(array.shape), True
+        self._arrays[value] = array
+
     def forget(self, value: ir.Value) -> None:
         """Drop the elements of a value whose type has changed."""
         self._arrays.pop(value, None)
@@ -160,6 +166,9 @@ class Facts:
                 results = ReferenceEvaluator(positional_proto(node), opsets).run(None, feeds)
         except Exception:  # The node fails at run time too; leave that to the consumer.
             return unknown
+        # The evaluator is not always right: its Slice, for one, does not clamp as the spec says.
+        if [np.size(result) for result in results] != [self._size(v) for v in node.outputs]:
+            return unknown
         return [
             np.asarray(result).astype(dtype.numpy()) if (dtype := element_type(value)) else None
             for value, result in zip(node.outputs, results, strict=True)
@@ -167,7 +176,13 @@ class Facts:
 
 
 def _is_foldable(node: ir.Node) -> bool:
-    return node.op_type in _FOLDABLE and not node.domain
+    if node.domain or not node.outputs:
+        return False
+    dtype = element_type(node.outputs[0])
+    if node.op_type == "Pow":
+        return all(element_type(value) in INTEGERS for value in node.inputs)
+    # Runtimes differ on whether 16-bit floats are rounded between operators.
+    return node.op_type in _FOLDABLE and not (dtype in HALVES and node.op_type in _ROUNDING)
 
 
 def _expands_weight(node: ir.Node) -> bool:

@@ -15,6 +15,8 @@ from onnx_norm.errors import InputError
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the name `path` once the block has ended well."""
+    if path.is_dir():
+        raise InputError(f"cannot write {path}: it is a folder")
     partial = path.with_name(f".onnx_norm-{secrets.token_hex(4)}.partial")
     try:
         try:

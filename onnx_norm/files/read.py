@@ -18,6 +18,14 @@ ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | ir.Model
 
 def working_copy(source: ModelSource) -> ir.Model:
     """A model whose graphs can be edited freely. Its tensors are shared, and never edited."""
+    model = _load(source)
+    for imports in (model.opset_imports, *(f.opset_imports for f in model.functions.values())):
+        if "ai.onnx" in imports:  # The default domain's other name.
+            imports.setdefault("", imports.pop("ai.onnx"))
+    return model
+
+
+def _load(source: ModelSource) -> ir.Model:
     if isinstance(source, ir.Model):
         return source.clone()
     if isinstance(source, onnx.ModelProto):

@@ -22,7 +22,7 @@ _LOGIC = {
     "Mul": "And",
     "Sum": "Or",
 }
-_COUNTS = frozenset({"CumProd", "CumSum", "ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare"})
+COUNTS = frozenset({"CumProd", "CumSum", "ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare"})
 _QUANTIFIERS = {"ReduceMax": "any", "ReduceMin": "all"}
 _FRACTIONS = frozenset({"Div", "ReduceMean"})
 # PyTorch refuses these too.
@@ -41,7 +41,7 @@ def bool_arithmetic(node: ir.Node, context: Context) -> Decision | None:
     if not node.inputs or element_type(node.inputs[0]) != BOOL:
         return None
     op_type = node.op_type
-    if op_type in _COUNTS:
+    if op_type in COUNTS:
         return Retype(Code.BOOL_REDUCTION, "bools are counted in int64", {0: INT64})
     if op_type in _QUANTIFIERS:
         reason = f"{op_type} of bools is '{_QUANTIFIERS[op_type]}', computed in int32"

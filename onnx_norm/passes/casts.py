@@ -54,8 +54,11 @@ def _simplify(node: ir.Node, earlier: ChainMap[object, ir.Value], context: Conte
     source = value
     while (skipped := _before_detour(source, result)) is not None:
         source = skipped
-    options = sorted((name, a.value) for name, a in node.attributes.items())
-    key = (source, repr(options))
+    if dtype is None or node.attributes.get_int("to") != dtype:
+        return
+    # The other attributes matter only for small floats.
+    options = [] if dtype in ORDINARY else sorted((n, a.value) for n, a in node.attributes.items())
+    key = (source, dtype, *options)
     # A cast to a small float saturates, so even one from the same type can change values.
     if dtype in ORDINARY and element_type(source) == dtype:
         reason = "removed, as it changes no value"

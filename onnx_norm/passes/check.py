@@ -10,17 +10,17 @@ from onnx_norm.files.serialize import without_weights
 from onnx_norm.report import Code, Refusal, Report
 
 
-def check(model: ir.Model, report: Report) -> None:
-    if (error := checker_error(model)) is not None:
+def check(model: ir.Model, report: Report, *, types: bool = True) -> None:
+    if (error := checker_error(model, types=types)) is not None:
         reason = f"ONNX's checker rejects the model: {error}"
         remedy = "Mend this where the model is exported."
         report.refusals.append(Refusal(code=Code.INVALID_MODEL, reason=reason, remedy=remedy))
 
 
-def checker_error(model: ir.Model) -> str | None:
+def checker_error(model: ir.Model, *, types: bool = True) -> str | None:
     """Without `full_check`, the checker passes every type fault."""
     try:
-        onnx.checker.check_model(without_weights(model), full_check=True)
+        onnx.checker.check_model(without_weights(model), full_check=types)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         return root_cause(error)
     return None

@@ -13,9 +13,11 @@ from onnx_norm.passes.context import Context
 from onnx_norm.passes.decisions import Decision, Rewrite, settle
 from onnx_norm.passes.repair import make_valid
 from onnx_norm.report import Code
-from onnx_norm.types.elements import FLOAT, ORDINARY, Array, bounds, element_type
+from onnx_norm.types.elements import DOUBLE, FLOAT, ORDINARY, Array, bounds, element_type
 
 _OPSET_WITH_BOUND_OPERANDS = 11
+# Before this, ONNX Runtime has a Relu for double but no Clip.
+_OPSET_WITH_DOUBLE_KERNEL = 12
 
 
 class _Clamp(NamedTuple):
@@ -38,6 +40,8 @@ def _compose(node: ir.Node, context: Context) -> Decision | None:
         return None
     producer, dtype = node.inputs[0].producer(), element_type(node.inputs[0])
     if producer is None or not _is_clamp(producer) or dtype is None or dtype not in ORDINARY:
+        return None
+    if dtype == DOUBLE and context.opset < _OPSET_WITH_DOUBLE_KERNEL:
         return None
     # Before opset 11 the bounds are float attributes, whatever the operand's type.
     bound_type = dtype if context.opset >= _OPSET_WITH_BOUND_OPERANDS else FLOAT

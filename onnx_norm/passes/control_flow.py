@@ -32,6 +32,9 @@ def repair(node: ir.Node, context: Context, repair_graph: RepairGraph, meant: Ty
     else:
         for graph in graphs.values():
             repair_graph(graph, {})
+        if node.op_type == "SequenceMap" and "body" in graphs:
+            for value, element in zip(node.outputs, graphs["body"].outputs, strict=False):
+                value.type = ir.SequenceType(element.type) if element.type else value.type
 
 
 def _branches(

@@ -5,11 +5,12 @@ from __future__ import annotations
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from onnx_norm.passes.booleans import COUNTS
 from onnx_norm.passes.context import Context
 from onnx_norm.passes.decisions import Decision, Retype
 from onnx_norm.passes.operands import promoted_type
 from onnx_norm.report import Code
-from onnx_norm.types.elements import type_name
+from onnx_norm.types.elements import BOOL, type_name
 from onnx_norm.types.promotion import is_wider
 from onnx_norm.types.semantics import Semantics, semantics
 
@@ -47,6 +48,8 @@ def widen_operands(
     types = signature.operands(node).get(signature.output_variable(index))
     if not types or set(types.values()) == {wanted}:
         return None
+    if set(types.values()) == {BOOL} and node.op_type in COUNTS:
+        return None  # Bools are counted in int64: a count in float16 would stall at 2048.
     given = promoted_type(node, context, types)
     if given is not None and not is_wider(wanted, given):
         return None

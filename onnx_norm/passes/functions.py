@@ -8,11 +8,14 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
+from onnx_norm.analysis.facts import Facts
 from onnx_norm.analysis.scopes import defined_values, nested_graphs, subgraphs
 from onnx_norm.passes.context import Context
 from onnx_norm.passes.edits import Names
-from onnx_norm.types.elements import element_type, type_name
+from onnx_norm.types.elements import Array, element_type, type_name
 
+# A larger constant is a weight, and no reason to give a call its own body.
+MAX_BOUND_ELEMENTS = 1024
 # Before this version a function had no place for annotations.
 _IR_WITH_FUNCTION_ANNOTATIONS = 10
 
@@ -36,14 +39,17 @@ class Instances:
         return bool(self._functions) and node.op_identifier() in self._functions
 
     def body_for(self, call: ir.Node) -> tuple[ir.Graph | None, bool]:
-        """The body for this call's types and attributes, and whether it is new.
+        """The body for this call's types, attributes and small constants, and whether it is new.
 
         There is none for a call that passes a graph, since a graph cannot be in two places.
         """
         if any(subgraphs(call)):
             return None, False
         attributes = sorted(call.attributes.values(), key=lambda attribute: attribute.name)
+        facts = self._context.facts
+        constants = [None if v is None else _small_constant(v, facts) for v in call.inputs]
         key = (
+            tuple(None if array is None else (array.shape, array.tobytes()) for array in constants),
             call.op_identifier(),
             tuple(value and repr(value.type) for value in call.inputs),
             tuple(ir.serde.serialize_attribute(a).SerializeToString() for a in attributes),
@@ -53,6 +59,9 @@ class Instances:
             original = self._functions[call.op_identifier()]
             copy = _bound_copy(original, call)
             self._instances[key] = _Instance(original, copy)
+            for formal, array in zip(copy.inputs, constants, strict=False):
+                if array is not None:
+                    facts.bind(formal, array)
             self._context.scopes.enter(copy.graph, call, original.name, function=True)
         self._instances[key].calls.append(call)
         return self._instances[key].copy.graph, is_new
@@ -117,6 +126,11 @@ class Instances:
     def _callees(self, root: ir.Graph) -> Iterator[ir.Function]:
         for graph in nested_graphs(root):
             yield from (self._functions[n.op_identifier()] for n in graph if self.is_call(n))
+
+
+def _small_constant(value: ir.Value, facts: Facts) -> Array | None:
+    dtype = element_type(value)
+    return facts.constant(value, 1 if dtype and dtype.is_floating_point() else MAX_BOUND_ELEMENTS)
 
 
 def _bound_copy(function: ir.Function, call: ir.Node) -> ir.Function:

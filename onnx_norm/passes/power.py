@@ -27,6 +27,9 @@ _PERIOD = 2**62
 
 def unify_powers(context: Context) -> None:
     for node in context.nodes("Pow"):
+        if None in map(element_type, node.inputs):
+            reason = "an operand's type is unknown, so its types may still differ"
+            context.warn(node, Code.UNKNOWN_TYPE, reason, "Add the type to value_info.")
         decision = _one_type(node, context)
         if isinstance(decision, Retype) and decision.grade == Grade.LOSSY:
             base, exponent = (type_name(element_type(value)) for value in node.inputs)

@@ -56,7 +56,10 @@ def _case(source: Source, graph: ir.Graph) -> Case:
     needed = [value for value in graph.inputs if not value.is_initializer()]
     if missing := [repr(value.name) for value in needed if value.name not in feeds]:
         raise InputError(f"{where}: no array for {', '.join(missing)}; found {', '.join(arrays)}")
-    feeds = {str(v.name): _fitted(feeds[str(v.name)], v, where) for v in needed}
+    known = {f"in:{v.name}" for v in graph.inputs} | {f"out:{v.name}" for v in graph.outputs}
+    if stray := [key for key in arrays if key.startswith(("in:", "out:")) and key not in known]:
+        raise InputError(f"{where}: the model has no '{stray[0]}'")
+    feeds = {str(v.name): _fitted(feeds[v.name], v, where) for v in graph.inputs if v.name in feeds}
     return Case(feeds, _by_name(arrays, ("out:",), graph.outputs), is_given=True)
 
 

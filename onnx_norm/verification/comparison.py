@@ -120,4 +120,6 @@ def _errors(actual: Array, expected: Array, tolerance: float) -> tuple[Array, Ar
         a, b = (x.astype(complex if x.dtype.kind == "c" else float) for x in (actual, expected))
         same = (a == b) | (np.isnan(a) & np.isnan(b))
         errors = np.where(same, 0, np.nan_to_num(abs(a - b), nan=math.inf, posinf=math.inf))
-        return errors, tolerance * (1 + np.where(np.isfinite(b), abs(b), 0))
+        size = np.where(np.isfinite(b), abs(b), 0)
+        # A fixed absolute term would accept anything for an output that is small throughout.
+        return errors, tolerance * (size + min(size.max(initial=0), 1))

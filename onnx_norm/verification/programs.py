@@ -76,16 +76,16 @@ def _from_ort(value: Any) -> Array:
 
 
 def in_reference_evaluator(model: Path) -> Program:
-    from onnx.reference import ReferenceEvaluator
+    from onnx_norm.verification.evaluator import evaluator  # Slow to import, and seldom needed.
 
     try:
-        evaluator = ReferenceEvaluator(onnx.load(model))
+        loaded = evaluator(onnx.load(model))
     except Exception as error:
         raise ProgramError(root_cause(error)) from error
 
     def run(feeds: Mapping[str, Array]) -> list[Any]:
         with np.errstate(all="ignore"):
-            return list(evaluator.run(None, dict(feeds)))
+            return list(loaded.run(None, dict(feeds)))
 
     return Program("ONNX's reference evaluator", run)
 

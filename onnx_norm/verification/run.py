@@ -2,141 +2,145 @@
 
 from __future__ import annotations
 
-import itertools
+import contextlib
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import onnx_ir as ir
 
-from onnx_norm.analysis.scopes import all_graphs, defined_values
+from onnx_norm import pipeline
+from onnx_norm.analysis.scopes import all_graphs
+from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.files.read import ModelSource, working_copy
-from onnx_norm.files.serialize import tensors
 from onnx_norm.files.write import write
+from onnx_norm.options import Options
 from onnx_norm.passes.check import checker_error
-from onnx_norm.report import Report
 from onnx_norm.results import Lowered, Normalized
-from onnx_norm.types.elements import FLOAT, INTEGERS, element_type
+from onnx_norm.types.elements import INTEGERS, element_type
 from onnx_norm.verification import programs
 from onnx_norm.verification.cases import Case, Inputs, given_cases, variations
 from onnx_norm.verification.comparison import Verification, compare
 from onnx_norm.verification.generate import generated_cases
 from onnx_norm.verification.programs import Program, ProgramError
+from onnx_norm.verification.tolerance import tolerance
+
+Result: TypeAlias = Normalized[Any] | Lowered
 
 # A program can be right once and wrong afterwards, so it is never called only once.
 MIN_RUNS, GENERATED_RUNS = 2, 3
-# By the width of the narrowest float that takes part.
-TOLERANCES = {16: 2e-2, 32: 1e-4, 64: 1e-9}
 
 
-def run(
-    source: ModelSource, result: Normalized[Any] | Lowered, inputs: Inputs, seed: int
-) -> Verification:
-    original, outcome = working_copy(source), Verification()
-    given = given_cases(inputs, original.graph)
+def run(source: ModelSource, result: Result, inputs: Inputs, seed: int) -> Verification:
     with tempfile.TemporaryDirectory(prefix="onnx_norm-") as folder:
-        baselines = _baselines(original, result, Path(folder, "original.onnx"), outcome)
+        return _Verifier(source, result, Path(folder)).verify(inputs, seed)
+
+
+class _Verifier:
+    def __init__(self, source: ModelSource, result: Result, folder: Path) -> None:
+        self._original = self._typed = working_copy(source)
+        with contextlib.suppress(RefusedError):
+            self._typed, _ = pipeline.run(self._original.clone, Options())
+        self._tolerances = {
+            str(v.name): tolerance(v, self._typed) for v in self._typed.graph.outputs
+        }
+        self._result = result
+        self._folder = folder
+        self._outcome = Verification()
+        self._baseline_error = ""
+
+    def verify(self, inputs: Inputs, seed: int) -> Verification:
+        outcome, given = self._outcome, given_cases(inputs, self._original.graph)
+        frozen = self._original.graph.initializers if isinstance(self._result, Lowered) else {}
+        if overridden := [name for case in given for name in case.feeds if name in frozen]:
+            raise InputError(
+                f"input '{overridden[0]}' is frozen at its default in MLIR; leave it out"
+            )
+        baselines = self._baselines()
         if not baselines and not any(case.answers for case in given):
             outcome.obstacle = (
                 "there is no baseline. Give --inputs with 'out:NAME' arrays as answers."
             )
             return outcome
+        wanted = max(len(given), MIN_RUNS) if given else GENERATED_RUNS
         try:
-            program = _load(result, Path(folder, "result.onnx"))
+            program = self._load_result()
             outcome.engine = program.name
-            cases = _cases(given, original.graph, result.report, seed)
-            _compare_runs(program, baselines, cases, len(given), original, outcome)
+            for case in self._cases(given, seed):
+                self._compare(program, baselines, case)
+                if outcome.runs >= wanted or outcome.obstacle:
+                    return outcome
         except ProgramError as error:
             outcome.obstacle = f"the result does not run: {error}"
-    return outcome
+        if outcome.runs < MIN_RUNS and not outcome.obstacle:
+            reason = f"the original does not run on generated inputs ({self._baseline_error})"
+            outcome.obstacle = f"{reason}. Give --inputs."
+        return outcome
 
+    def _cases(self, given: list[Case], seed: int) -> Iterator[Case]:
+        """The given cases, then stand-ins for as long as more runs are needed."""
+        yield from given
+        for case in given:
+            yield from variations(case)
+        with contextlib.suppress(InputError) if given else contextlib.nullcontext():
+            yield from generated_cases(self._original.graph, self._result.report.dims, seed)
+        self._outcome.notes += ["No other inputs ran, so the given ones were used twice."] * len(
+            given
+        )
+        yield from given
 
-def _compare_runs(
-    program: Program,
-    baselines: list[Program],
-    cases: Iterator[Case],
-    given: int,
-    original: ir.Model,
-    outcome: Verification,
-) -> None:
-    names, tolerance = [str(value.name) for value in original.graph.outputs], _tolerance(original)
-    wanted, failure = max(given, MIN_RUNS) if given else GENERATED_RUNS, ""
-    for case in cases:
-        if outcome.runs >= wanted:
-            return
-        expected = {"the given answers": dict(case.answers)} if case.answers else {}
+    def _compare(self, program: Program, baselines: list[Program], case: Case) -> None:
+        expected = {"the given answers": case.answers} if case.answers else {}
         for baseline in baselines:
             try:
-                expected[baseline.name] = dict(zip(names, baseline(case.feeds), strict=True))
+                expected[baseline.name] = self._named(baseline(case.feeds))
                 break
             except ProgramError as error:
-                failure = str(error)
+                self._baseline_error = str(error)
         if not expected and case.is_given:
-            outcome.obstacle = f"the original does not run on the given inputs: {failure}"
+            reason = self._baseline_error or "it has no answers"
+            self._outcome.obstacle = f"the original does not run on the given inputs: {reason}"
+        if not expected and (baselines or case.is_given):
             return
-        if not expected and baselines:
-            continue
-        actual = dict(zip(names, program(case.feeds), strict=True))
-        outcome.runs += 1
+        actual = self._named(program(case.feeds))
+        self._outcome.runs += 1
         for name, outputs in expected.items():
-            for output, array in outputs.items():
-                outcome.add(compare(output, name, actual[output], array, tolerance))
-    if outcome.runs < MIN_RUNS:
-        outcome.obstacle = (
-            f"the original does not run on generated inputs ({failure}). Give --inputs."
-        )
+            for output, right in outputs.items():
+                difference = compare(output, name, actual[output], right, self._tolerances[output])
+                self._outcome.add(difference)
 
+    def _named(self, outputs: list[Any]) -> dict[str, Any]:
+        names = [str(value.name) for value in self._original.graph.outputs]
+        if len(outputs) != len(names):
+            raise ProgramError(f"it has {len(outputs)} outputs, not {len(names)}")
+        return dict(zip(names, outputs, strict=True))
 
-def _cases(given: list[Case], graph: ir.Graph, report: Report, seed: int) -> Iterator[Case]:
-    """The given cases, then stand-ins for as long as more runs are needed."""
-    if not given:
-        return generated_cases(graph, report.dims, seed)
-    if len(given) >= MIN_RUNS:
-        return iter(given)
-    return itertools.chain(given, variations(given[0]), given)
-
-
-def _baselines(
-    original: ir.Model, result: Normalized[Any] | Lowered, path: Path, outcome: Verification
-) -> list[Program]:
-    """The ways to run the original, best first."""
-    write(original, path)
-    found = []
-    try:
-        found.append(programs.in_onnx_runtime(path))
-    except ProgramError as error:
-        outcome.notes.append(f"ONNX Runtime does not load the original: {error}")
-    # ONNX Runtime takes integer powers through double, and our lowering is exact.
-    wants_numpy = isinstance(result, Lowered) and _has_integer_power(original)
-    # The evaluator would compute something even for an invalid graph.
-    if (wants_numpy or not found) and checker_error(original) is None:
+    def _baselines(self) -> list[Program]:
+        """The ways to run the original, best first."""
+        path, found, notes = self._folder / "original.onnx", [], self._outcome.notes
+        write(self._original, path)
         try:
-            found.insert(0, programs.in_reference_evaluator(path))
+            found.append(programs.in_onnx_runtime(path))
         except ProgramError as error:
-            outcome.notes.append(f"ONNX's reference evaluator does not load the original: {error}")
-    return found
+            notes.append(f"ONNX Runtime does not load the original: {error}")
+        # ONNX Runtime takes integer powers through double, and our lowering is exact.
+        wants_numpy = isinstance(self._result, Lowered) and _has_integer_power(self._typed)
+        # The evaluator would compute something even for an invalid graph.
+        if (wants_numpy or not found) and checker_error(self._original) is None:
+            try:
+                found.insert(0, programs.in_reference_evaluator(path))
+            except ProgramError as error:
+                notes.append(f"ONNX's reference evaluator does not load the original: {error}")
+        return found
 
-
-def _load(result: Normalized[Any] | Lowered, path: Path) -> Program:
-    if isinstance(result, Lowered):
-        return programs.in_jit(result.module)
-    result.save(path)
-    return programs.in_onnx_runtime(path)
+    def _load_result(self) -> Program:
+        if isinstance(self._result, Lowered):
+            return programs.in_jit(self._result.module)
+        self._result.save(self._folder / "result.onnx")
+        return programs.in_onnx_runtime(self._folder / "result.onnx")
 
 
 def _has_integer_power(model: ir.Model) -> bool:
-    powers = [node for graph in all_graphs(model) for node in graph if node.op_type == "Pow"]
-    return any(all(element_type(value) in INTEGERS for value in node.inputs) for node in powers)
-
-
-def _tolerance(model: ir.Model) -> float:
-    graphs = list(all_graphs(model))
-    types = {element_type(value) for graph in graphs for value in defined_values(graph)}
-    types |= {tensor.dtype for tensor in tensors(model)}
-    casts = (
-        node for graph in graphs for node in graph if node.op_type == "Cast" and not node.domain
-    )
-    types |= {ir.DataType(to.value) for n in casts if (to := n.attributes.get("to")) and to.value}
-    widths = [dtype.bitwidth for dtype in types if dtype and dtype.is_floating_point()]
-    return TOLERANCES[max(min(widths, default=FLOAT.bitwidth), min(TOLERANCES))]
+    powers = (node for graph in all_graphs(model) for node in graph if node.op_type == "Pow")
+    return any(element_type(node.outputs[0]) in INTEGERS for node in powers)

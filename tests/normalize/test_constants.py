@@ -94,3 +94,18 @@ def test_a_folded_output_keeps_its_name():
         "() => (int32[2] y) <int64 a = {0}, int32[2] c = {2147483647, 1}> { y = CumSum(c, a) }"
     )
     assert_same(run_ort(normalized(model).model), [np.int32([2147483647, -2147483648])])
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "c = Slice(k, start, end, zero, back)",
+        "s = Add(big, one) d = Sub(s, big) c = Cast<to = 7>(d)",
+        "c = Pow(k, k)",
+    ],
+)
+def test_folding_agrees_with_onnx_runtime_where_the_evaluator_may_not(source):
+    stored = """, int64[3] k = {1, 2, 3}, int64[1] start = {-10}, int64[1] end = {-20},
+        int64[1] zero = {0}, int64[1] back = {-1}, float16[1] big = {26624}, float16[1] one = {15360}"""
+    model = cumulative(source, stored=stored)
+    assert_same(run_ort(normalized(model).model, x=X), run_ort(model, x=X))

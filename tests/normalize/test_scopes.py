@@ -75,3 +75,25 @@ def test_a_function_that_needs_nothing_is_kept_as_it_is():
     model = parse("(int64[3] i) => (int64[3] y) { y = local.outer(i) }", functions=SQUARE)
     after, before = normalized(model).model.functions, model.functions
     assert [*map(onnx.printer.to_text, after)] == [*map(onnx.printer.to_text, before)]
+
+
+def test_constants_reach_into_a_function():
+    model = parse(
+        "(float[2] x) => (float[2] y, float[2] z) <int64 a = {2}, int64 b = {3}> { y = local.p(x, a) z = local.p(x, b) }",
+        functions='<domain: "local", opset_import: ["" : 20]> p (v, e) => (w) { w = Pow(v, e) }',
+    )
+    result = normalized(model).model
+    assert [op_types(function) for function in result.functions] == [["Constant", "Pow"]] * 2
+    assert_same(run_ort(result, x=floats(2)), [floats(2) ** 2, floats(2) ** 3])
+
+
+def test_types_pass_through_sequences():
+    model = parse(
+        """(double[2] x, int64 e) => (float[2] y) <int64 i = {0}> {
+            s = SequenceConstruct(x)
+            t = SequenceMap(s) <body = b (double[2] a) => (float[2] r) { r = Cast<to = 1>(a) }>
+            u = SequenceAt(t, i)
+            y = Pow(u, e)
+        }"""
+    )
+    assert [change.types for change in normalized(model).report.changes] == [("float", "int64")]

@@ -1,0 +1,31 @@
+"""ONNX's reference evaluator, with the Pow that we promise."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
+
+from onnx_norm.types.elements import Array
+
+
+class Pow(OpRun):
+    """NumPy's raises on a negative integer exponent, and mixes types in its own way."""
+
+    op_domain = ""
+
+    def _run(self, x: Array, y: Array) -> tuple[Array]:
+        real = np.power(x.astype(float), y.astype(float))
+        if x.dtype.kind not in "iu" or not np.all(np.isfinite(y) & (y == y // 1)):
+            return (np.asarray(real).astype(x.dtype),)
+        exact = np.frompyfunc(_wrapped_power, 2, 1)(x.astype(object), y.astype(object))
+        return (np.asarray(exact, np.uint64).astype(x.dtype),)
+
+
+def _wrapped_power(base: int, exponent: float) -> int:
+    return pow(base, abs(int(exponent)), 2**64) if exponent >= 0 or abs(base) == 1 else 0
+
+
+def evaluator(model: onnx.ModelProto) -> ReferenceEvaluator:
+    return ReferenceEvaluator(model, new_ops=[Pow])
