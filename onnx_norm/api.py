@@ -54,7 +54,7 @@ def normalize(
 
     Raises `RefusedError`, with every reason, if that cannot be done with the same results.
     """
-    result = _normalized(model, target, Options.of(pow, allow, dims))
+    result = _normalized(model, Options.of(target, pow, allow, dims))
     if isinstance(model, onnx.ModelProto):
         return Normalized(to_proto(result.model), result.report)
     return result
@@ -73,7 +73,7 @@ def lower(
     from onnx_norm.emit import DIALECTS, emit  # The only way to `lowering`.
 
     require_choice("to", to, DIALECTS)
-    result = _normalized(model, target, Options.of(pow, allow, dims))
+    result = _normalized(model, Options.of(target, pow, allow, dims))
     return Lowered(emit(result.model, result.report), result.report)
 
 
@@ -94,8 +94,5 @@ def verify(
     return run(model, normalize(model) if result is None else result, inputs, seed)
 
 
-def _normalized(
-    source: ModelSource, target: str | os.PathLike[str], options: Options
-) -> Normalized[ir.Model]:
-    require_choice("target", target, ("portable",))
+def _normalized(source: ModelSource, options: Options) -> Normalized[ir.Model]:
     return Normalized(*pipeline.run(lambda: working_copy(source), options))

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from onnx_norm.choices import CONSENTS, POW_MODES
 from onnx_norm.errors import OnnxNormError, root_cause
-from onnx_norm.options import CONSENTS, POW_MODES
 
 BAD_INPUT, INTERRUPTED = 2, 130
 
@@ -69,7 +69,12 @@ def _parser() -> argparse.ArgumentParser:
         metavar="OUT",
         help="default: MODEL.norm.onnx or MODEL.linalg.mlir; '-' prints text; .mlirbc is bytecode",
     )
-    add("--target", default="portable", metavar="NAME", help="the consumer (default: portable)")
+    add(
+        "--target",
+        default="portable",
+        metavar="NAME|FILE",
+        help="portable (default), ort, onnx-mlir, or a target file",
+    )
     add("--emit", choices=("onnx", "linalg"), default="onnx", help="what to write (default: onnx)")
     add("--check", action="store_true", help="list what would change or be refused; write no model")
     add("--verify", action="store_true", help="run the original and the result, and compare")

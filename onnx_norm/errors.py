@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from onnx_norm.report import Report
 
+MAX_CAUSE_LENGTH = 400
+
 
 class OnnxNormError(Exception):
     """Base of every error that onnx_norm raises."""
@@ -25,8 +27,8 @@ class RefusedError(OnnxNormError):
 
 
 def root_cause(error: BaseException) -> str:
-    """The first line of the innermost error, where wrappers have buried the reason."""
+    """The start of the innermost error, where wrappers have buried the reason."""
     while error.__cause__ is not None:
         error = error.__cause__
     lines = str(error).strip().splitlines()
-    return lines[0] if lines else type(error).__name__
+    return " ".join(lines[:2])[:MAX_CAUSE_LENGTH] if lines else type(error).__name__

@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from onnx_norm.choices import CONSENTS, POW_MODES
 from onnx_norm.errors import InputError
-
-POW_MODES = ("ort", "cast-exponent")
-CONSENTS = ("precision", "overflow", "interface")
+from onnx_norm.targets.file import load_target
+from onnx_norm.targets.target import Target
 
 
 @dataclass(frozen=True)
 class Options:
-    """The keywords of `normalize`, other than the target."""
+    """The keywords of `normalize`."""
 
-    pow: str = "ort"
-    allow: frozenset[str] = frozenset()
-    dims: Mapping[str, int] = field(default_factory=dict)
+    target: Target
+    pow: str
+    allow: frozenset[str]
+    dims: Mapping[str, int]
 
     @classmethod
-    def of(cls, pow: str, allow: Iterable[str], dims: Mapping[str, int] | None) -> Options:
-        return cls(pow, frozenset([allow] if isinstance(allow, str) else allow), dict(dims or {}))
+    def of(
+        cls,
+        target: str | os.PathLike[str] = "portable",
+        pow: str = "ort",
+        allow: Iterable[str] = (),
+        dims: Mapping[str, int] | None = None,
+    ) -> Options:
+        consents = frozenset([allow] if isinstance(allow, str) else allow)
+        return cls(load_target(target), pow, consents, dict(dims or {}))
 
     def __post_init__(self) -> None:
         require_choice("pow", self.pow, POW_MODES)

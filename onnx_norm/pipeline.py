@@ -5,19 +5,27 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
 
 from onnx_norm.errors import OnnxNormError, RefusedError
 from onnx_norm.options import Options
+from onnx_norm.passes.builder import OpsetTooOld
 from onnx_norm.passes.casts import remove_redundant_casts
-from onnx_norm.passes.check import check
+from onnx_norm.passes.check import checker_error, refuse_invalid
 from onnx_norm.passes.clamps import compose_clamps
 from onnx_norm.passes.constants import fold_cumulative_sums
 from onnx_norm.passes.context import Context
+from onnx_norm.passes.convert import declare_opset
 from onnx_norm.passes.dims import pin_dims
 from onnx_norm.passes.functions import Instances
+from onnx_norm.passes.legalize import legalize, note_unmeasured
 from onnx_norm.passes.power import unify_powers
 from onnx_norm.passes.repair import Repair
-from onnx_norm.report import Report
+from onnx_norm.passes.shapes import correct_shapes
+from onnx_norm.passes.unify import unify_data_operands
+from onnx_norm.passes.unusable import change_interface, refuse_leftovers
+from onnx_norm.report import Change, Code, Refusal, Report
+from onnx_norm.targets.target import Form
 
 # These follow repair. One can make work for another, so they repeat until none finds any;
 # that is also why a second run changes nothing.
@@ -26,41 +34,67 @@ PASSES: tuple[Callable[[Context], None], ...] = (
     fold_cumulative_sums,
     compose_clamps,
     unify_powers,
+    unify_data_operands,
+    change_interface,
+    legalize,
 )
+# Real models settle in three.
+MAX_ROUNDS = 50
 
 
 def run(load: Callable[[], ir.Model], options: Options) -> tuple[ir.Model, Report]:
     """Normalize the working copy that `load` gives, or raise `RefusedError`."""
-    model, report = load(), Report()
-    try:
-        _normalize(model, options, report)
-    except OnnxNormError:
-        raise
-    except Exception:
-        # Passes assume well-formed nodes. Checking that first would slow down every good model.
-        report = Report()
-        check(load(), report, types=False)
-        if not report.refusals:
+    opset, reason = 0, f"{options.target.name} reads no other"
+    while True:
+        model, report = load(), Report(options.target.name)
+        try:
+            _normalize(model, options, report, opset, reason)
+        except OpsetTooOld as needed:
+            if model.opset_imports.get("", 0) < needed.opset <= options.target.opsets[1]:
+                opset, reason = needed.opset, needed.reason
+                continue
+            fault = f"{needed.reason}, which takes opset {needed.opset}"
+            report.refusals.append(Refusal(code=Code.OPSET, reason=fault))
+        except OnnxNormError:
             raise
-    if report.refusals:
-        raise RefusedError(report)
-    return model, report
+        except Exception:
+            # Passes assume well-formed nodes. Checking that first would slow every good model.
+            if (error := checker_error(load(), types=False)) is None:
+                raise
+            report = Report(options.target.name)
+            refuse_invalid(error, report)
+        if report.refusals:
+            raise RefusedError(report)
+        return model, report
 
 
-def _normalize(model: ir.Model, options: Options, report: Report) -> None:
+def _normalize(model: ir.Model, options: Options, report: Report, opset: int, reason: str) -> None:
     pin_dims(model, options.dims, report)
-    context = Context(model, options, report)
+    if Form.LOCAL_FUNCTIONS in options.target.avoid and InlinePass()(model).modified:
+        report.changes.append(Change(code=Code.TARGET_FORM, reason="local functions were inlined"))
+    context = Context(model, options, report, opset)
+    declare_opset(context, reason)
     instances = Instances(context)
     Repair(context, instances).graph(model.graph)
 
-    edits = None
-    while edits != context.editor.count:
+    for _ in range(MAX_ROUNDS):
         edits = context.editor.count
         for step in PASSES:
             context.editor.sweep()
             step(context)
-    context.editor.sweep()
+        context.editor.sweep()
+        if edits == context.editor.count:
+            break
+    else:
+        raise RuntimeError("the passes keep undoing each other")
+    refuse_leftovers(context)
+    note_unmeasured(context)
+    if report.refusals:
+        return
 
     instances.commit()
-    if not report.refusals:
-        check(model, report)
+    error = checker_error(model)
+    if error is not None and correct_shapes(context):
+        error = checker_error(model)
+    if error is not None:
+        refuse_invalid(error, report)

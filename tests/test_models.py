@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 import onnx_norm
+from tests.pairs import assert_onnx_mlir_runs
 from tests.support import DATA, MODELS, ROOT, assert_same, compiled, normalized, recorded, run_ort
 from tests.tools import needs
 
@@ -63,6 +64,20 @@ def test_mlir_22_parses_what_we_emit(name, tmp_path):
         lowered.save(tmp_path / file, generic=generic)
         done = subprocess.run([tool, tmp_path / file], capture_output=True, text=True)
         assert done.returncode == 0, done.stderr[:2000]
+
+
+@pytest.mark.parametrize("name", ["llama", "llama_f16"])
+def test_generated_inputs_suit_a_language_model(name):
+    assert onnx_norm.verify(path_of(name), onnx_norm.lower(path_of(name)))
+
+
+@pytest.mark.parametrize("target", ["ort", "onnx-mlir"])
+@pytest.mark.parametrize("name", MODELS)
+def test_every_model_for_every_target(name, target):
+    model = normalized(onnx.load(path_of(name)), target=target).model
+    if target == "onnx-mlir":
+        assert_onnx_mlir_runs(model)
+    check_recorded(name, lambda feeds: run_ort(model, **feeds))
 
 
 def test_a_model_that_needs_nothing_keeps_its_nodes():

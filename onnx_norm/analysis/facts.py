@@ -71,10 +71,17 @@ class Facts:
             return None if tensor is None else ir.Shape(tensor.shape.numpy())
         return self._shapes[value]
 
-    def rank(self, value: ir.Value) -> int | None:
+    def dims(self, value: ir.Value) -> list[int | None] | None:
+        """The static dimensions. The annotation serves where not even the rank follows."""
         shape = self.shape(value)
         shape = value.shape if shape is None else shape
-        return None if shape is None else len(shape)
+        return (
+            None if shape is None else [d if isinstance(d, int) and d >= 0 else None for d in shape]
+        )
+
+    def rank(self, value: ir.Value) -> int | None:
+        dims = self.dims(value)
+        return None if dims is None else len(dims)
 
     def is_constant(self, value: ir.Value) -> bool:
         """Whether the value is the same on every run, be it too large to fold or not."""

@@ -6,9 +6,9 @@ import functools
 
 import onnx_ir as ir
 
+from onnx_norm.passes.builder import Builder
 from onnx_norm.passes.context import Context
 from onnx_norm.passes.decisions import Decision, Refuse, Retype, Rewrite
-from onnx_norm.passes.edits import Builder
 from onnx_norm.report import Code
 from onnx_norm.types.elements import BOOL, FLOAT, INT32, INT64, element_type
 

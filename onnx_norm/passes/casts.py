@@ -52,8 +52,11 @@ def _simplify(node: ir.Node, earlier: ChainMap[object, ir.Value], context: Conte
     [result] = node.outputs
     dtype = element_type(result)
     source = value
-    while (skipped := _before_detour(source, result)) is not None:
-        source = skipped
+    earliest: ir.Value | None = value
+    while earliest and (earliest := _before_detour(earliest, result)) is not None:
+        first = element_type(earliest)
+        if first == dtype or (first and dtype and context.target.can_cast(first, dtype)):
+            source = earliest
     if dtype is None or node.attributes.get_int("to") != dtype:
         return
     # The other attributes matter only for small floats.

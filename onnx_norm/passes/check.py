@@ -10,11 +10,10 @@ from onnx_norm.files.serialize import without_weights
 from onnx_norm.report import Code, Refusal, Report
 
 
-def check(model: ir.Model, report: Report, *, types: bool = True) -> None:
-    if (error := checker_error(model, types=types)) is not None:
-        reason = f"ONNX's checker rejects the model: {error}"
-        remedy = "Mend this where the model is exported."
-        report.refusals.append(Refusal(code=Code.INVALID_MODEL, reason=reason, remedy=remedy))
+def refuse_invalid(error: str, report: Report) -> None:
+    reason = f"ONNX's checker rejects the model: {error}"
+    remedy = "Mend this where the model is exported."
+    report.refusals.append(Refusal(code=Code.INVALID_MODEL, reason=reason, remedy=remedy))
 
 
 def checker_error(model: ir.Model, *, types: bool = True) -> str | None:

@@ -21,9 +21,11 @@ TYPES_SHOWN = 4
 class Context:
     """One run over a model that is ours to edit."""
 
-    def __init__(self, model: ir.Model, options: Options, report: Report) -> None:
+    def __init__(self, model: ir.Model, options: Options, report: Report, opset: int = 0) -> None:
+        """With `opset`, the model is to be moved to that."""
         self.model = model
         self.options = options
+        self.target = options.target
         self.report = report
         self.scopes = Scopes()
         self.facts = Facts(model.graph, self.signature)
@@ -37,6 +39,11 @@ class Context:
         for function in model.functions.values():
             self._opsets |= function.opset_imports
         self._opsets |= model.opset_imports
+        self.source_opset = self.opset
+        if self.source_opset:
+            self._opsets[""] = opset or min(
+                max(self.opset, self.target.opsets[0]), self.target.opsets[1]
+            )
 
     @property
     def opset(self) -> int:

@@ -87,6 +87,8 @@ def _iteration(
         _cast_operands(node, context, {0: INT64, 1: BOOL})
         for value, dtype in zip(body.inputs, (INT64, BOOL), strict=False):
             _retype_formal(node, context, value, ir.TensorType(dtype))
+            if value.shape is None:
+                value.shape = ir.Shape([])  # ONNX Runtime needs to be told.
         wanted[0] = BOOL
 
     def carried_types() -> dict[int, DataType]:

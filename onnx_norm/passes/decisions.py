@@ -9,10 +9,12 @@ from typing import TypeAlias
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from onnx_norm.passes.builder import Builder, OpsetTooOld
 from onnx_norm.passes.context import Context
-from onnx_norm.passes.edits import Builder
 from onnx_norm.report import Code, Grade
 
+# In `node.meta`: the user has accepted that this node is not exact.
+CONSENTED = "onnx_norm.consented"
 # No chain of rules is nearly this long; a longer one is going in circles.
 MAX_STEPS = 32
 
@@ -29,10 +31,14 @@ class Edit:
 
 @dataclass(frozen=True)
 class Retype(Edit):
-    """Cast these operands, by position, and then these results."""
+    """Cast these operands, by position, and then these results.
+
+    With `continues`, an operand that was just computed wider is taken before its rounding.
+    """
 
     operands: Mapping[int, DataType]
     results: Mapping[int, DataType] = field(default_factory=dict)
+    continues: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,15 @@ class Refuse:
     remedy: str
 
 
-Decision: TypeAlias = Retype | Rewrite | Refuse
+@dataclass(frozen=True)
+class Raise:
+    """Only a newer opset will do. The whole run starts again with it."""
+
+    opset: int
+    reason: str
+
+
+Decision: TypeAlias = Retype | Rewrite | Refuse | Raise
 # A rule changes nothing. It returns None for a node that it has no objection to.
 Rule: TypeAlias = Callable[[ir.Node, Context], Decision | None]
 
@@ -66,20 +80,26 @@ def decide(node: ir.Node, context: Context, rules: Sequence[Rule]) -> Decision |
 
 def apply(decision: Decision, node: ir.Node, context: Context) -> list[ir.Node]:
     """Report the decision and make its edit. Returns the nodes now in the node's place."""
+    if isinstance(decision, Raise):
+        raise OpsetTooOld(decision.opset, decision.reason)
     if isinstance(decision, Refuse):
         context.refuse(node, decision.code, decision.reason, decision.remedy)
         return []
     if decision.consent and decision.consent not in context.options.allow:
-        reason = f"it can only be {decision.reason}, which can change results"
+        remedy = f"Pass --allow {decision.consent} to accept that."
         context.refuse(
-            node, decision.code, reason, f"Pass --allow {decision.consent} to accept that."
+            node, decision.code, f"results can change if it is {decision.reason}", remedy
         )
         return []
+    if decision.consent:
+        node.meta[CONSENTED] = True
     grade = Grade.LOSSY if decision.consent else decision.grade
     context.changed(node, decision.code, decision.reason, grade)
     why = f"{decision.code}: {decision.reason}"
     if isinstance(decision, Retype):
-        return context.editor.retype(node, decision.operands, decision.results, why)
+        return context.editor.retype(
+            node, decision.operands, decision.results, why, decision.continues
+        )
     return context.editor.rewrite(node, decision.build, why)
 
 
@@ -87,7 +107,7 @@ def settle(node: ir.Node, context: Context, rules: Sequence[Rule], steps: int = 
     """Apply rules to the node, and to the nodes that they make, until none objects."""
     if (decision := decide(node, context, rules)) is None:
         return
-    if steps == MAX_STEPS:
+    if steps == MAX_STEPS and isinstance(decision, Edit):
         decision = Refuse(decision.code, "no rewrite leads to types that can be used", "")
     for successor in apply(decision, node, context):
         context.editor.infer(successor)

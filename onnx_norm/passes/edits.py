@@ -1,31 +1,30 @@
-"""The graph edits that all passes share. Nothing else inserts, removes or renames."""
+"""The graph edits that all passes share. Nodes are inserted through `builder`."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
-import numpy as np
-import numpy.typing as npt
 import onnx_ir as ir
 from onnx_ir import DataType
 
 from onnx_norm.analysis import inference
-from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS, Facts, stored_tensor
-from onnx_norm.analysis.scopes import Scopes, all_graphs, defined_values, label, subgraphs
+from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS, Facts
+from onnx_norm.analysis.scopes import Scopes, all_graphs, defined_values, subgraphs
+from onnx_norm.passes.builder import WHY, Builder
 from onnx_norm.types.elements import (
+    FLOAT,
+    HALVES,
     INTEGERS,
-    ORDINARY,
     Array,
     convert,
     element_type,
-    is_exact_in,
     type_name,
 )
 from onnx_norm.types.signature import Signature
 
-WHY = "onnx_norm.why"
+# In `node.meta`: the integer type whose results a node computes in another.
+STANDS_FOR = "onnx_norm.stands_for"
 # Before this version, an initializer also had to be a graph input.
 _IR_WITH_PLAIN_INITIALIZERS = 4
 
@@ -64,6 +63,10 @@ class Editor:
         self.value_names = Names({value.name for g in graphs for value in defined_values(g)})
         self.node_names = Names({node.name for graph in graphs for node in graph})
         self.inserted: set[ir.Node] = set()
+        # For a 16-bit result that was computed in float, that float.
+        self.unrounded: dict[ir.Value, ir.Value] = {}
+        # The Casts that only give a value its type back, and so change nothing.
+        self.restores: set[ir.Node] = set()
         self._model = model
         self._scopes = scopes
         self._constants: dict[object, ir.Value] = {}
@@ -85,12 +88,15 @@ class Editor:
         operands: Mapping[int, DataType],
         results: Mapping[int, DataType],
         why: str,
+        continues: bool = False,
     ) -> list[ir.Node]:
         """Cast some operands, then some results. Returns the node among its new neighbours."""
         builder = Builder(self, node, why)
         for index, dtype in operands.items():
             operand = node.inputs[index]
             assert operand is not None
+            if continues:
+                operand = self.unrounded.get(operand, operand)
             self.set_operand(node, index, builder.cast(operand, dtype))
         self.infer(node)
         after = [
@@ -98,6 +104,12 @@ class Editor:
             for index, dtype in results.items()
             if element_type(value := node.outputs[index]) != dtype and value.name
         ]
+        for cast in after:
+            wide, narrow = cast.inputs[0], cast.outputs[0]
+            if wide and element_type(narrow) in HALVES and element_type(wide) == FLOAT:
+                self.unrounded[narrow] = wide
+            elif element_type(narrow) in INTEGERS:
+                node.meta.setdefault(STANDS_FOR, element_type(narrow))
         return [*builder.nodes, node, *after]
 
     def cast_result(self, value: ir.Value, dtype: DataType, why: str) -> ir.Node:
@@ -120,7 +132,7 @@ class Editor:
         """Replace a node with what `build` makes. Returns the new nodes."""
         builder = Builder(self, node, why)
         built = build(builder)
-        unnamed = {value for new in builder.nodes for value in new.outputs}
+        unnamed = dict.fromkeys(value for new in builder.nodes for value in new.outputs)
         results = [built] if isinstance(built, ir.Value) else built
         for old, new in zip(node.outputs, results, strict=False):
             if new is None or not old.name:
@@ -130,29 +142,76 @@ class Editor:
                 continue
             if new not in unnamed and not _can_be_renamed(new, node.graph):
                 new = builder.op("Identity", new)
-            unnamed.discard(new)
+            unnamed.pop(new, None)
             self._succeed(old, new)
         if builder.nodes:
             heir = builder.nodes[-1]
             heir.name, heir.doc_string = node.name or heir.name, node.doc_string
             heir.metadata_props.update({**node.metadata_props, WHY: why})
         self._remove(node)
+        self._released += unnamed  # An operator's body computes more than each use of it needs.
         return builder.nodes
 
     def detach_output(self, graph: ir.Graph, index: int, why: str) -> None:
         """Give a subgraph's output a value of its own, whose type can change alone."""
-        value = graph.outputs[index]
-        node = ir.Node(
-            "", "Identity", [value], name=self.node_names.fresh(f"{value.name}/Identity")
-        )
-        result = node.outputs[0]
-        result.name = self.value_names.fresh(f"{value.name}_out")
-        result.type, result.shape = value.type, value.shape
-        node.metadata_props[WHY] = why
+        node = self._edge_node("Identity", graph.outputs[index], graph.outputs[index].type, why)
         graph.append(node)
-        graph.outputs[index] = result
-        self.inserted.add(node)
+        graph.outputs[index] = node.outputs[0]
         self.touch(graph)
+
+    def retype_input(self, value: ir.Value, dtype: DataType, why: str) -> None:
+        """Give a graph's input another type. Its readers get a Cast back to the old one."""
+        graph, old = value.graph, value.type
+        assert graph is not None and old is not None
+        readers = value.uses()
+        value.type = ir.TensorType(dtype)
+        if value.const_value is not None:
+            self.convert_stored(value, dtype)
+        if readers:
+            cast = self._edge_node("Cast", value, old, why)
+            graph.insert_before(graph[0], cast)
+            self.restores.add(cast)
+            for node, index in readers:
+                node.replace_input_with(index, cast.outputs[0])
+        self.touch(graph)
+
+    def cast_output(self, graph: ir.Graph, index: int, dtype: DataType, why: str) -> None:
+        """Give a graph's output another type, under the same name. Other readers keep the old."""
+        value = graph.outputs[index]
+        cast = self._edge_node("Cast", value, ir.TensorType(dtype), why)
+        graph.append(cast)
+        [result] = cast.outputs
+        for place in [i for i, output in enumerate(graph.outputs) if output is value]:
+            if place == index or graph is self._model.graph:
+                graph.outputs[place] = result
+        if graph is self._model.graph:
+            if value.const_value is not None:  # Renaming renames the tensor, which is the caller's.
+                self.convert_stored(value, value.const_value.dtype)
+            value.name, result.name = result.name, value.name
+        self.touch(graph)
+
+    def convert_stored(self, value: ir.Value, dtype: DataType) -> None:
+        """Replace an initializer's tensor with a copy in this type."""
+        assert value.const_value is not None
+        value.const_value = ir.tensor(convert(value.const_value.numpy(), dtype), name=value.name)
+
+    def _edge_node(
+        self, op_type: str, value: ir.Value, kind: ir.TypeProtocol | None, why: str
+    ) -> ir.Node:
+        """An Identity or a Cast for an end of a graph, which may have no other node."""
+        attributes = {"to": kind.dtype} if op_type == "Cast" and kind else {}
+        node = ir.node(
+            op_type, [value], attributes, name=self.node_names.fresh(f"{value.name}/{op_type}")
+        )
+        [result] = node.outputs
+        result.name, result.type, result.shape = (
+            self.value_names.fresh(str(node.name)),
+            kind,
+            value.shape,
+        )
+        node.metadata_props[WHY] = why
+        self.inserted.add(node)
+        return node
 
     def set_operand(self, node: ir.Node, index: int, value: ir.Value) -> None:
         if (old := node.inputs[index]) is not None:
@@ -184,6 +243,10 @@ class Editor:
             self._constants[key] = value
         self._released.append(value)
         return value
+
+    def release(self, value: ir.Value) -> None:
+        """Let the next sweep remove this value, if nothing reads it."""
+        self._released.append(value)
 
     def sweep(self) -> None:
         """Remove what our edits left without a reader. What was dead before stays."""
@@ -228,108 +291,6 @@ class Editor:
             ours.update(theirs)
             theirs.clear()
         old.replace_all_uses_with(new, replace_graph_outputs=True)
-
-
-class Builder:
-    """Inserts nodes beside one node. Each has its type and shape at once, and says why."""
-
-    def __init__(self, editor: Editor, anchor: ir.Node, why: str, *, after: bool = False) -> None:
-        assert anchor.graph is not None
-        self.nodes: list[ir.Node] = []
-        self._editor = editor
-        self._graph = anchor.graph
-        self._anchor = anchor
-        self._after = after
-        self._why = why
-        self._stem = label(anchor)
-
-    def op(self, op_type: str, *inputs: ir.Value | None, **arguments: Any) -> ir.Value:
-        """Insert a node with one result.
-
-        A keyword is an attribute or an operand, whichever the model's opset makes it.
-        """
-        return self.ops(op_type, inputs, arguments, 1)[0]
-
-    def ops(
-        self,
-        op_type: str,
-        inputs: Sequence[ir.Value | None],
-        arguments: Mapping[str, Any],
-        results: int,
-    ) -> Sequence[ir.Value]:
-        editor = self._editor
-        node = ir.Node("", op_type, inputs, num_outputs=results)
-        node.name = editor.node_names.fresh(f"{self._stem}/{op_type}")
-        node.metadata_props[WHY] = self._why
-        for value in node.outputs:
-            value.name = editor.value_names.fresh(node.name)
-        self._bind(node, {name: given for name, given in arguments.items() if given is not None})
-        if self._after:
-            self._graph.insert_after(self.nodes[-1] if self.nodes else self._anchor, node)
-        else:
-            self._graph.insert_before(self._anchor, node)
-        self.nodes.append(node)
-        editor.inserted.add(node)
-        editor.touch(self._graph)
-        editor.infer(node)
-        self._infer_shapes(node)
-        return node.outputs
-
-    def like(self, node: ir.Node, *inputs: ir.Value | None) -> Sequence[ir.Value]:
-        """Insert the same operator, with the same attributes, on other operands."""
-        return self.ops(node.op_type, inputs, node.attributes, len(node.outputs))
-
-    def constant(self, elements: npt.ArrayLike, dtype: DataType, stem: str = "") -> ir.Value:
-        array = convert(np.asarray(elements), dtype)
-        stem = stem or f"{self._stem}/constant"
-        return self._editor.constant(array, self._graph, stem, self._why)
-
-    def cast(self, value: ir.Value, dtype: DataType) -> ir.Value:
-        """The value in another type. A scalar or a short list of integers is stored in it."""
-        source = element_type(value)
-        if source == dtype:
-            return value
-        if dtype in ORDINARY:
-            limit = MAX_SHAPE_ELEMENTS if source in INTEGERS and dtype in INTEGERS else 1
-            array = self._editor.facts.constant(value, limit)
-            is_weight = array is not None and array.ndim > 1
-            if array is not None and not is_weight:
-                if dtype.is_floating_point() or is_exact_in(array, dtype):
-                    return self.constant(array, dtype, f"{value.name}_{type_name(dtype)}")
-        return self.op("Cast", value, to=dtype)
-
-    def _bind(self, node: ir.Node, arguments: Mapping[str, Any]) -> None:
-        signature = self._editor.signature(node)
-        formals = [] if signature is None else [p.name for p in signature.schema.inputs]
-        for name, given in arguments.items():
-            if name not in formals:
-                plain = given.item() if isinstance(given, np.ndarray) else given
-                node.attributes[name] = ir.convenience.convert_attribute(name, plain)
-                continue
-            if not isinstance(given, ir.Value):
-                array = np.asarray(given, None if isinstance(given, np.ndarray) else np.int64)
-                given = self.constant(array, DataType.from_numpy(array.dtype))
-            index = formals.index(name)
-            node.resize_inputs(max(len(node.inputs), index + 1))
-            node.replace_input_with(index, given)
-
-    def _infer_shapes(self, node: ir.Node) -> None:
-        facts = self._editor.facts
-        shapes = [
-            None if value is None else facts.shape(value) if value.shape is None else value.shape
-            for value in node.inputs
-        ]
-        if node.op_type == "Cast":
-            node.outputs[0].shape = shapes[0]
-        elif (signature := self._editor.signature(node)) is not None:
-            constants = {
-                index: tensor.numpy()
-                for index, value in enumerate(node.inputs)
-                if value and (tensor := stored_tensor(value)) and tensor.size <= MAX_SHAPE_ELEMENTS
-            }
-            found = inference.infer(node, signature, shapes, constants)
-            for value, result in zip(node.outputs, found, strict=True):
-                value.shape = result.shape
 
 
 def _can_be_renamed(value: ir.Value, graph: ir.Graph | None) -> bool:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from onnx_norm.passes.builder import Builder
 from onnx_norm.passes.context import Context
 from onnx_norm.passes.decisions import Decision, Retype, Rewrite, settle
-from onnx_norm.passes.edits import Builder
 from onnx_norm.passes.repair import make_valid
 from onnx_norm.report import Code, Grade
 from onnx_norm.types.elements import (

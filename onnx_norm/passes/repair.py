@@ -15,13 +15,15 @@ from onnx_norm.passes import control_flow, declared
 from onnx_norm.passes.booleans import bool_arithmetic
 from onnx_norm.passes.casts import cast_like
 from onnx_norm.passes.context import Context
+from onnx_norm.passes.convert import restate
 from onnx_norm.passes.decisions import Decision, Rule, apply, decide, settle
 from onnx_norm.passes.functions import Instances
+from onnx_norm.passes.illegal import auxiliary_operands, illegal_type
 from onnx_norm.passes.operands import promotion
 from onnx_norm.report import Change, Code
 from onnx_norm.types.elements import element_type, type_name
 
-_RULES: tuple[Rule, ...] = (cast_like, bool_arithmetic, promotion)
+_RULES: tuple[Rule, ...] = (cast_like, bool_arithmetic, auxiliary_operands, promotion, illegal_type)
 
 
 def make_valid(node: ir.Node, context: Context) -> Decision | None:
@@ -40,7 +42,8 @@ class Repair:
         """Repair a graph. Outputs come out as `wanted`, by position, or else as declared."""
         context = self.context
         context.graphs[graph] = None
-        self._stored_types(graph)
+        for value in graph.initializers.values():
+            self._stored_type(graph, value)
         for index, dtype in (wanted or {}).items():
             self._declare(graph, index, dtype)
         required = {value: t for value in graph.outputs if (t := element_type(value))}
@@ -60,6 +63,9 @@ class Repair:
         changes = len(context.report.changes)
         if self._instances.is_call(node):
             self._call(node)
+        elif (successors := self._in_new_opset(node)) is not None:
+            for successor in successors:
+                self._operator(successor, meant if successor is successors[-1] else {})
         elif node.domain:
             context.editor.infer(node)
         elif node.attributes and any(subgraphs(node)):
@@ -73,6 +79,15 @@ class Repair:
         if node.domain and any(value.type is None and value.uses() for value in node.outputs):
             reason = "its result has no declared type, so the nodes that read it are not checked"
             context.warn(node, Code.UNKNOWN_TYPE, reason, "Add the result's type to value_info.")
+
+    def _in_new_opset(self, node: ir.Node) -> list[ir.Node] | None:
+        """The nodes that take this one's place, if the opset changes and it cannot stay."""
+        context = self.context
+        if context.opset == context.source_opset or node in context.editor.inserted:
+            return None
+        context.editor.touch(node.graph)
+        decision = restate(node, context)
+        return None if decision is None else apply(decision, node, context)
 
     def _operator(self, node: ir.Node, meant: Mapping[int, DataType]) -> None:
         context = self.context
@@ -110,17 +125,21 @@ class Repair:
             self.context.changed(node, Code.DECLARED_OUTPUT, reason)
             self.context.editor.cast_result(value, dtype, f"{Code.DECLARED_OUTPUT}: {reason}")
 
-    def _stored_types(self, graph: ir.Graph) -> None:
-        for value in graph.initializers.values():
-            tensor = value.const_value
-            if tensor is None or element_type(value) == tensor.dtype or value.is_graph_input():
-                continue
-            if value.type is not None:
-                reason = f"'{value.name}' is stored as {type_name(tensor.dtype)}, not as annotated"
-                self.context.report.changes.append(
-                    Change(code=Code.STALE_ANNOTATION, reason=reason)
-                )
+    def _stored_type(self, graph: ir.Graph, value: ir.Value) -> None:
+        """An initializer has its tensor's type, unless callers know it by another."""
+        tensor, annotated = value.const_value, element_type(value)
+        if tensor is None or annotated == tensor.dtype:
+            return
+        editor, stored = self.context.editor, type_name(tensor.dtype)
+        if annotated and (value.is_graph_input() or value.is_graph_output()):
+            editor.convert_stored(value, annotated)
+            reason = f"'{value.name}' was stored as {stored}, and is now as declared"
+        else:
             value.type = ir.TensorType(tensor.dtype)
+            reason = f"'{value.name}' is stored as {stored}, not as annotated"
+        if annotated:
+            self.context.report.changes.append(Change(code=Code.STALE_ANNOTATION, reason=reason))
+            editor.touch(graph)
 
     def _note_stale(self, node: ir.Node, value: ir.Value, before: ir.TypeProtocol) -> None:
         if not value.is_graph_output():

@@ -44,7 +44,7 @@ _OPERATORS = {
     Semantics.WRAPS: """
         Add BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Conv ConvTranspose CumProd CumSum Einsum
         Gemm MatMul Mul Neg ReduceProd ReduceSum ReduceSumSquare Sub Sum""",
-    Semantics.DIVIDES: "Abs BitShift Div Mod PRelu Pow Range ReduceL1 ReduceMean Shrink",
+    Semantics.DIVIDES: "Abs BitShift Div Mod PRelu Pow Range ReduceL1 ReduceMean",
 }
 _SEMANTICS = {name: kind for kind, names in _OPERATORS.items() for name in names.split()}
 _SCATTERS = {"none": Semantics.MOVES, "add": Semantics.WRAPS, "mul": Semantics.WRAPS}

@@ -50,8 +50,11 @@ def _values(value: ir.Value, shape: list[int], attempt: int, rng: np.random.Gene
     assert dtype is not None
     if dtype == ir.DataType.STRING:
         return np.asarray(rng.integers(0, 9, shape)).astype(str).astype(object)
-    if dtype == BOOL or "mask" in str(value.name).lower():
-        return convert(np.asarray(rng.random(shape) < (0.4, 0.7, 1.0)[attempt % 3]), dtype)
+    if (is_mask := "mask" in str(value.name).lower()) or dtype == BOOL:
+        mask = np.asarray(rng.random(shape) < (0.4, 0.7, 1.0)[attempt % 3])
+        if is_mask and shape:
+            mask[..., :1] = True  # With every token masked, attention is only rounding noise.
+        return convert(mask, dtype)
     if not dtype.is_integer():
         return convert(np.asarray(rng.standard_normal(shape)), dtype)
     low, high = (-4, 9) if attempt < 3 else (1, 3) if attempt < 6 else (0, 1)

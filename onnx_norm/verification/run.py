@@ -41,7 +41,7 @@ class _Verifier:
     def __init__(self, source: ModelSource, result: Result, folder: Path) -> None:
         self._original = self._typed = working_copy(source)
         with contextlib.suppress(RefusedError):
-            self._typed, _ = pipeline.run(self._original.clone, Options())
+            self._typed, _ = pipeline.run(self._original.clone, Options.of())
         self._tolerances = {
             str(v.name): tolerance(v, self._typed) for v in self._typed.graph.outputs
         }

@@ -1,0 +1,4 @@
+"""The values that flags can take. Apart from `options`, so that `--help` need not import onnx."""
+
+POW_MODES = ("ort", "cast-exponent")
+CONSENTS = ("precision", "overflow", "interface")

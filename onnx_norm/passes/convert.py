@@ -1,0 +1,52 @@
+"""Moving a model to another opset. Repair does it on its way, as it learns each node's types."""
+
+from __future__ import annotations
+
+import onnx
+import onnx_ir as ir
+
+from onnx_norm.analysis.scopes import subgraphs
+from onnx_norm.passes.bodies import expansion
+from onnx_norm.passes.context import Context
+from onnx_norm.passes.decisions import Decision, Refuse, Rewrite
+from onnx_norm.passes.equivalents import equivalent
+from onnx_norm.passes.opsets import Call, Untranslatable, translate
+from onnx_norm.report import Change, Code
+from onnx_norm.types.signature import signature
+
+
+def declare_opset(context: Context, reason: str) -> None:
+    """Relabel the model with the context's opset, and with an IR version that the target reads."""
+    model, changes = context.model, context.report.changes
+    if context.opset != context.source_opset:
+        model.opset_imports[""] = context.opset
+        for function in model.functions.values():
+            function.opset_imports[""] = context.opset
+        needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", context.opset)])
+        model.ir_version = max(model.ir_version, needed)
+        reason = f"opset {context.source_opset} became {context.opset}, as {reason}"
+        changes.append(Change(code=Code.OPSET, reason=reason))
+    if model.ir_version > (newest := context.target.max_ir_version):
+        reason = f"IR version {model.ir_version} became {newest}, the newest that the target reads"
+        model.ir_version = newest
+        changes.append(Change(code=Code.OPSET, reason=reason))
+
+
+def restate(node: ir.Node, context: Context) -> Decision | None:
+    """Say a node of the original in the new opset."""
+    source, opset = context.source_opset, context.opset
+    remedy = f"Export the model at opset {opset}."
+    if node.domain:
+        reason = "its subgraphs are not ours to bring to another opset"
+        return Refuse(Code.OPSET, reason, remedy) if any(subgraphs(node)) else None
+    try:
+        plan = translate(Call.of(node), source, opset, context.facts)
+    except Untranslatable as error:
+        if opset < source and (body := expansion(node, context, source)) is not None:
+            return Rewrite(Code.OPSET, f"replaced by its definition, as {error}", body)
+        if signature(node.op_type, opset) is None and (found := equivalent(node, context)):
+            return Rewrite(
+                Code.OPSET, f"{found.description}, as {error}", found.build, grade=found.grade
+            )
+        return Refuse(Code.OPSET, str(error), remedy)
+    return plan and Rewrite(Code.OPSET, f"restated for opset {opset}", plan)

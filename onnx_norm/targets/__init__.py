@@ -1,0 +1,1 @@
+"""What each consumer runs: data files, and their reader and writer."""

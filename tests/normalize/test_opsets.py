@@ -1,0 +1,107 @@
+"""A model moved to another opset gives the results that it gave."""
+
+import numpy as np
+import pytest
+
+import onnx_norm
+from onnx_norm.probe.cells import cells
+from onnx_norm.probe.samples import SAMPLES
+from onnx_norm.targets.file import load_target
+from onnx_norm.types.elements import BOOL, FLOAT, INT64
+from tests.support import (
+    assert_same,
+    codes,
+    floats,
+    normalized,
+    parse,
+    refusals,
+    run_ort,
+    run_reference,
+)
+
+
+def moved(model, opset, tmp_path):
+    path = tmp_path / f"{opset}.toml"
+    path.write_text(f"version = 1\nopsets = [{opset}, {opset}]")
+    result = normalized(model, target=path).model
+    assert result.opset_import[0].version == opset
+    return result
+
+
+@pytest.mark.parametrize("op", sorted(SAMPLES))
+def test_every_sample_up_and_down(op, tmp_path):
+    ort, tried = load_target("ort"), 0
+    for source, opset in [
+        (7, 21),
+        (9, 11),
+        (10, 13),
+        (12, 18),
+        (17, 21),
+        (21, 27),
+        (28, 21),
+        (29, 21),
+    ]:
+        usual = [
+            c for c in cells(op, source) if {*c.binding.values()} <= {FLOAT, INT64, BOOL}
+        ] or list(cells(op, source))
+        for cell in usual[-1:]:
+            model, feeds = cell.build()
+            if not all(ort.runs(op, n, cell.binding) for n in (source, opset)):
+                continue
+            try:
+                result = moved(model, opset, tmp_path)
+            except onnx_norm.RefusedError as error:
+                assert set(codes(error.report.refusals)) <= {"opset", "illegal-type"}
+                tried += 1
+                continue
+            expected = (run_ort if source <= 28 else run_reference)(model, **feeds)
+            assert_same(run_ort(normalized(result, target="ort").model, **feeds), expected)
+            tried += 1
+    assert tried
+
+
+@pytest.mark.parametrize(
+    ("nodes", "source", "opset"),
+    [
+        ("y = Softmax(x)", 11, 13),
+        ("y = Hardmax<axis = -2>(x)", 11, 13),
+        ("y = Clip<max = 0.5>(x)", 9, 13),
+        ("y = Pad<pads = [0, 0, 1, 0, 0, 0, 0, 2], value = 7.0>(x)", 9, 13),
+        ("y, z = Split<axis = 2>(x)", 11, 18),
+        ("y, z = Split<axis = 3, num_outputs = 2>(x)", 18, 13),
+        ('y = Upsample<mode = "linear", scales = [1.0, 1.0, 1.5, 2.0]>(x)', 7, 13),
+        ("s = Constant<value = float[4] {1, 1, 0.6, 0.7}>() y = Resize(x, s)", 10, 13),
+        ("s = Constant<value = float[4] {1, 1, 1.6, 2.5}>() y = Resize(x, s)", 10, 11),
+        ("y = ReduceMax(x)", 13, 18),
+        ("k = Constant<value = float {-0.7}>() y = Mod(x, k)", 28, 22),
+    ],
+)
+def test_operators_whose_meaning_changed(nodes, source, opset, tmp_path):
+    model, x = (
+        parse(f"(float[1, 2, 4, 5] x) => (float[?, ?, ?, ?] y) {{ {nodes} }}", source),
+        floats(1, 2, 4, 5),
+    )
+    assert_same(run_ort(moved(model, opset, tmp_path), x=x), run_ort(model, x=x))
+
+
+def test_subgraphs_and_functions_move_too():
+    model = parse(
+        """(bool c, float[2] x) => (bool[1, 2] y) {
+            y = If(c) <
+                then_branch = a () => (bool[1, 2] p) { p = local.same(x) },
+                else_branch = b () => (bool[1, 2] q) { t = Clip<min = 0.0>(x) q = local.same(t) }>
+        }""",
+        opset=10,
+        functions='<domain: "local", opset_import: ["" : 10]> same (v) => (w) { u = Unsqueeze<axes = [0]>(v) k = Relu(u) w = Equal(u, k) }',
+    )
+    result, x = normalized(model).model, np.float32([-1, 1])
+    assert [run_ort(result, c=np.bool_(c), x=x)[0].tolist() for c in (True, False)] == [
+        [[False, True]],
+        [[True, True]],
+    ]
+
+
+def test_what_an_older_opset_cannot_say_is_refused():
+    model = parse("(float[2] x) => (float[2] y) <int64 a = {0}> { y = CumProd(x, a) }", opset=26)
+    [refusal] = refusals(model, target="onnx-mlir")
+    assert (refusal.code, refusal.reason) == ("opset", "opset 22 has no CumProd")

@@ -1,0 +1,43 @@
+"""Every spec-valid pair of operator and type runs right or is refused."""
+
+import pytest
+
+from tests.pairs import OPERATORS, WORKS, outcome
+
+# Without --allow. On onnx-mlir, so is every pair with bfloat16.
+REFUSED = {
+    "ort": {
+        *(
+            (op, "double")
+            for op in [
+                "Acos",
+                "Acosh",
+                "Asin",
+                "Asinh",
+                "Atan",
+                "Atanh",
+                "AveragePool",
+                "Conv",
+                "ConvTranspose",
+                "Erf",
+                "Gelu",
+            ]
+        ),
+        ("ReduceMean", "uint64"),
+    },
+    "onnx-mlir": {("Erf", "double"), ("Gelu", "double"), ("ReduceMean", "uint64")},
+}
+
+
+@pytest.mark.parametrize("target", REFUSED)
+@pytest.mark.parametrize("op", OPERATORS)
+def test_operator(op, target):
+    for types in (types for name, types in WORKS if name == op):
+        # Pow's exponent is a stored weight here, and that may be bfloat16.
+        at_interface = types.split(",")[: 1 if op == "Pow" else 2]
+        is_refused = (op, types) in REFUSED[target] or (
+            target == "onnx-mlir" and "bfloat16" in at_interface
+        )
+        assert outcome(op, types, target) == ("refused" if is_refused else "runs"), types
+        if is_refused:
+            assert outcome(op, types, target, allow=True) == "runs", types

@@ -1,0 +1,67 @@
+"""The reported faults in data/cases, and the faulty exports in data/exports."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+import onnx_norm
+from tests.pairs import assert_onnx_mlir_runs, run_anywhere
+from tests.support import DATA, assert_same, codes, normalized, recorded, refusals, run_jit, run_ort
+
+CASES = sorted(path.stem for path in (DATA / "cases").glob("*.json"))
+EXPORTS = sorted(path.name for path in (DATA / "exports").iterdir())
+
+
+def arrays(described):
+    def array(dtype, shape, data):
+        return np.array([float(x) if isinstance(x, str) else x for x in data], dtype).reshape(shape)
+
+    return {name: array(**entry) for name, entry in described.items()}
+
+
+def run(model, consumer, feeds, **options):
+    if consumer == "linalg":
+        return run_jit(model, **feeds)
+    result = normalized(model, target=consumer, **options).model
+    if consumer == "ort":
+        return run_ort(result, **feeds)
+    assert_onnx_mlir_runs(result)
+    return run_anywhere(result, feeds)
+
+
+@pytest.mark.parametrize("consumer", ["ort", "onnx-mlir", "linalg"])
+@pytest.mark.parametrize("name", CASES)
+def test_case(name, consumer):
+    case = json.loads((DATA / "cases" / f"{name}.json").read_text())
+    model = onnx.parser.parse_model((DATA / "cases" / f"{name}.onnxtxt").read_text())
+    if case.get("refuse"):
+        assert codes(refusals(model)) == ["ambiguous"]
+    elif consumer in case.get("skip", ()):
+        assert onnx_norm.normalize(model, consumer).report.changes == []
+    elif consumer in case.get("may_refuse", ()):
+        assert "--allow precision" in refusals(model, target=consumer)[0].remedy
+    elif consumer == "onnx-mlir" and name == "matmul_bf16":
+        assert set(codes(refusals(model, target=consumer))) == {"interface"}
+    else:
+        expected = arrays(case["outputs"])
+        assert_same(
+            run(model, consumer, arrays(case["inputs"])),
+            [expected[o.name] for o in model.graph.output],
+        )
+
+
+@pytest.mark.parametrize("consumer", ["ort", "onnx-mlir"])
+@pytest.mark.parametrize("name", EXPORTS)
+def test_export(name, consumer):
+    model, options = onnx.load(DATA / "exports" / name / "model.onnx"), {}
+    if name == "gelu__f64" and consumer != "linalg":
+        assert "--allow precision" in refusals(model, target=consumer)[0].remedy
+        options = {"allow": {"precision"}}
+    for path in sorted((DATA / "exports" / name).glob("*.npz")):
+        feeds, answers = recorded(path)
+        expected = [answers[output.name] for output in model.graph.output]
+        assert_same(
+            run(model, consumer, feeds, **options), expected, 2e-2 if "f16" in name else 1e-4
+        )
