@@ -28,7 +28,7 @@ def moved(model, opset, tmp_path):
     return result
 
 
-@pytest.mark.parametrize("op", sorted(SAMPLES))
+@pytest.mark.parametrize("op", sorted(set(SAMPLES) - {"SwiGLU"}))  # ONNX Runtime runs it nowhere.
 def test_every_sample_up_and_down(op, tmp_path):
     ort, tried = load_target("ort"), 0
     for source, opset in [
