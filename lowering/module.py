@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
+import os
+import re
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -15,8 +18,10 @@ from onnx_ir import DataType
 from lowering.bindings import Attribute, Block, Module, Operation, Type, Value, mlir
 from lowering.dtypes import BFLOAT16, BOOL, DOUBLE, FLOAT, FLOAT16, Array
 from lowering.sizes import Dim
+from lowering.weights import MIN_RESOURCE_BYTES, Weights
 
 NAME_ATTRIBUTE, TYPE_ATTRIBUTE = "onnx.name", "onnx.type"
+FILE_ATTRIBUTE, OFFSET_ATTRIBUTE = "onnx.weight_file", "onnx.weight_offset"
 DYNAMIC = -(2**63)
 
 _FLOAT_NAMES = {FLOAT16: "f16", BFLOAT16: "bf16", FLOAT: "f32", DOUBLE: "f64"}
@@ -36,7 +41,7 @@ def integer_array(numbers: Sequence[int], bits: int = 64) -> str:
 class ModuleBuilder:
     """Creates ops at one insertion point. Types and attributes are given in MLIR's own syntax."""
 
-    def __init__(self) -> None:
+    def __init__(self, weights: Weights) -> None:
         self.context = mlir.Context()
         self.type = functools.cache(lambda text: mlir.Type.parse(text, self.context))
         self.attribute = functools.cache(lambda text: mlir.Attribute.parse(text, self.context))
@@ -49,7 +54,10 @@ class ModuleBuilder:
         self._function: Operation = None
         self._after_constants: Operation = None
         self._constants: dict[object, Value] = {}
-        self._weights: list[ir.TensorProtocol] = []
+        self._weights = weights
+        self._stored: dict[int, tuple[ir.TensorProtocol, Value]] = {}
+        self._arguments: list[dict[str, Attribute]] = []
+        self._taken: set[str | None] = set()
 
     def at(self, place: str) -> str:
         before, self.place, self.location = self.place, place, self._location(place)
@@ -121,13 +129,46 @@ class ModuleBuilder:
 
     def weight(self, tensor: ir.TensorProtocol, dtype: DataType) -> Value:
         """A stored tensor, as a constant of elements `dtype`."""
-        self._weights.append(tensor)  # Its id must stay its own.
-        return self.constant(id(tensor), lambda: self.dense(tensor.numpy(), dtype))
+        if id(tensor) not in self._stored:
+            if self._weights.stays_outside(tensor):
+                value = self._weight_argument(tensor, dtype)
+            else:
+                value = self.constant(id(tensor), lambda: self._embedded(tensor, dtype))
+            self._stored[id(tensor)] = tensor, value  # Holding the tensor keeps its id its own.
+        return self._stored[id(tensor)][1]
+
+    def _embedded(self, tensor: ir.TensorProtocol, dtype: DataType) -> Attribute:
+        array = self._weights.elements(tensor)
+        if array.nbytes < MIN_RESOURCE_BYTES:
+            return self.dense(array, dtype)
+        return mlir.DenseResourceElementsAttr.get_from_buffer(
+            array.reshape(-1).view(np.uint8),
+            "weight_" + re.sub(r"\W", "_", tensor.name or "", flags=re.ASCII),
+            self.tensor_type(dtype, array.shape),
+            # Only as much as the file gives: MLIR asserts that the buffer has what is claimed.
+            alignment=math.gcd(array.ctypes.data, array.itemsize),
+            context=self.context,
+        )
+
+    def _weight_argument(self, tensor: ir.TensorProtocol, dtype: DataType) -> Value:
+        assert isinstance(tensor, ir.ExternalTensor)
+        name = tensor.name or "weight"
+        name += f"#{len(self._arguments)}" * (name in self._taken)  # Subgraphs can reuse a name.
+        self._taken.add(name)
+        self._weights.arguments[name] = tensor
+        place = {
+            FILE_ATTRIBUTE: self.string(os.fspath(tensor.location)),
+            OFFSET_ATTRIBUTE: self.attribute(f"{tensor.offset or 0} : i64"),
+        }
+        self._arguments.append(self._port(name, tensor.dtype) | place)
+        kind = self.tensor_type(dtype, tensor.shape.numpy())
+        return self._function.regions[0].blocks[0].add_argument(kind, self.location)
 
     def open_function(self, inputs: Sequence[ir.Value], types: Sequence[Type]) -> list[Value]:
         attributes = {"sym_name": self.string("main"), "function_type": "() -> ()"}
         self._function = self.create("func.func", attributes=attributes, regions=1)
-        self._function.attributes["arg_attrs"] = self._interface(inputs, [v.dtype for v in inputs])
+        self._arguments = [self._port(v.name, v.dtype or DataType.UNDEFINED) for v in inputs]
+        self._taken = {value.name for value in inputs}
         entry = self.block(self._function, types)
         self._point = mlir.InsertionPoint(entry)
         # Never read, so it goes with the other dead ops.
@@ -143,18 +184,19 @@ class ModuleBuilder:
             [argument.type for argument in entry.arguments], [r.type for r in results], self.context
         )
         self._function.attributes["function_type"] = mlir.TypeAttr.get(signature, self.context)
-        self._function.attributes["res_attrs"] = self._interface(outputs, dtypes)
+        returned = [self._port(v.name, dtype) for v, dtype in zip(outputs, dtypes, strict=True)]
+        for key, ports in (("arg_attrs", self._arguments), ("res_attrs", returned)):
+            dictionaries = [mlir.DictAttr.get(port, self.context) for port in ports]
+            self._function.attributes[key] = mlir.ArrayAttr.get(dictionaries, self.context)
         _erase_dead_ops(entry)
         self.module.operation.verify()
         return self.module
 
-    def _interface(self, values: Sequence[ir.Value], dtypes: Sequence[Any]) -> Attribute:
-        entries = [
-            {NAME_ATTRIBUTE: self.string(v.name or ""), TYPE_ATTRIBUTE: self.string(t.name.lower())}
-            for v, t in zip(values, dtypes, strict=True)
-        ]
-        dictionaries = [mlir.DictAttr.get(entry, self.context) for entry in entries]
-        return mlir.ArrayAttr.get(dictionaries, self.context)
+    def _port(self, name: str | None, dtype: DataType) -> dict[str, Attribute]:
+        return {
+            NAME_ATTRIBUTE: self.string(name or ""),
+            TYPE_ATTRIBUTE: self.string(dtype.name.lower()),
+        }
 
     def _location(self, place: str) -> Any:
         return mlir.Location.name(place, context=self.context)

@@ -1,5 +1,3 @@
-import sys
+from onnx_norm.cli import entry_point
 
-from onnx_norm.cli import main
-
-sys.exit(main())
+entry_point()

@@ -10,8 +10,8 @@ import onnx
 import onnx_ir as ir
 
 from onnx_norm import pipeline
+from onnx_norm.choices import WEIGHT_MODES
 from onnx_norm.files.read import ModelSource, working_copy
-from onnx_norm.files.serialize import to_proto
 from onnx_norm.options import Options, require_choice
 from onnx_norm.results import Lowered, Normalized
 
@@ -54,10 +54,10 @@ def normalize(
 
     Raises `RefusedError`, with every reason, if that cannot be done with the same results.
     """
-    result = _normalized(model, Options.of(target, pow, allow, dims))
+    normalized, report, skeleton = _run(model, Options.of(target, pow, allow, dims))
     if isinstance(model, onnx.ModelProto):
-        return Normalized(to_proto(result.model), result.report)
-    return result
+        return Normalized(skeleton.filled(), report, skeleton)
+    return Normalized(normalized, report, skeleton)
 
 
 def lower(
@@ -68,13 +68,18 @@ def lower(
     pow: str = "ort",
     allow: Iterable[str] = (),
     dims: Mapping[str, int] | None = None,
+    weights: str = "embedded",
 ) -> Lowered:
-    """Normalize the model, and translate it to a module of upstream MLIR dialects."""
+    """Normalize the model, and translate it to a module of upstream MLIR dialects.
+
+    With `weights="arguments"`, weights in external files stay there, and `@main` takes them.
+    """
     from onnx_norm.emit import DIALECTS, emit  # The only way to `lowering`.
 
     require_choice("to", to, DIALECTS)
-    result = _normalized(model, Options.of(target, pow, allow, dims))
-    return Lowered(emit(result.model, result.report), result.report)
+    require_choice("weights", weights, WEIGHT_MODES)
+    normalized, report, _ = _run(model, Options.of(target, pow, allow, dims))
+    return emit(normalized, report, weights_as_arguments=weights == "arguments")
 
 
 def verify(
@@ -94,5 +99,5 @@ def verify(
     return run(model, normalize(model) if result is None else result, inputs, seed)
 
 
-def _normalized(source: ModelSource, options: Options) -> Normalized[ir.Model]:
-    return Normalized(*pipeline.run(lambda: working_copy(source), options))
+def _run(source: ModelSource, options: Options) -> pipeline.Outcome:
+    return pipeline.run(lambda: working_copy(source), options)

@@ -3,15 +3,28 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
-from onnx_norm.choices import CONSENTS, POW_MODES
+from onnx_norm.choices import CONSENTS, POW_MODES, WEIGHT_MODES
 from onnx_norm.errors import OnnxNormError, root_cause
 
 BAD_INPUT, INTERRUPTED = 2, 130
+
+
+def entry_point() -> NoReturn:
+    """`main` as a process of its own."""
+    # A graph is one web of cycles that lives to the end. Collecting takes a third of the time.
+    gc.disable()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that scratch files are removed.
+    status = main()
+    gc.freeze()  # Or the interpreter would collect it all on its way out.
+    sys.exit(status)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -19,8 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     given = parser.parse_args(arguments)
     if given.inputs and not given.verify:
         parser.error("--inputs needs --verify")
-    if given.generic and given.emit == "onnx":
-        parser.error("--generic needs --emit with an MLIR dialect")
+    if (given.generic or given.weights != "embedded") and given.emit == "onnx":
+        parser.error("--generic and --weights need --emit with an MLIR dialect")
     if given.check and (given.verify or given.output):
         parser.error("--check writes no model, so it goes with neither -o nor --verify")
     try:
@@ -107,6 +120,12 @@ def _parser() -> argparse.ArgumentParser:
         choices=POW_MODES,
         default="ort",
         help="ort keeps a mixed Pow's result (default); cast-exponent always casts the exponent",
+    )
+    add(
+        "--weights",
+        choices=WEIGHT_MODES,
+        default="embedded",
+        help="in MLIR, embed weights (default), or leave external ones in their files as arguments",
     )
     add("--generic", action="store_true", help="print MLIR in its generic form")
     return parser

@@ -11,8 +11,8 @@ import onnx_ir as ir
 
 from onnx_norm import api, terminal
 from onnx_norm.errors import InputError, RefusedError
-from onnx_norm.files.atomic import replacing
-from onnx_norm.files.write import as_text
+from onnx_norm.files.atomic import refuse_overwriting, replacing
+from onnx_norm.files.write import as_text, weight_files
 from onnx_norm.report import Report
 from onnx_norm.results import Lowered, Normalized
 
@@ -48,7 +48,9 @@ def _convert(given: argparse.Namespace) -> Normalized[ir.Model] | Lowered:
     options: dict[str, Any] = {"target": given.target, "pow": given.pow, "allow": given.allow}
     if given.emit == "onnx":
         return api.normalize(Path(given.model), dims=dict(given.dim), **options)
-    return api.lower(given.model, given.emit, dims=dict(given.dim), **options)
+    return api.lower(
+        given.model, given.emit, dims=dict(given.dim), weights=given.weights, **options
+    )
 
 
 def _output_path(given: argparse.Namespace) -> Path | None:
@@ -58,6 +60,8 @@ def _output_path(given: argparse.Namespace) -> Path | None:
     for written in filter(None, (path, given.report)):
         if written.exists() and given.model.exists() and written.samefile(given.model):
             raise InputError(f"{written} is the input. Give the output another name.")
+    if given.report:
+        refuse_overwriting(given.report, weight_files(given.model))
     if given.report and given.report.resolve() == path.resolve():
         raise InputError("--report and the output have the same name")
     if given.emit == "onnx" and path.suffix.lower() in (".mlir", ".mlirbc"):
@@ -68,8 +72,12 @@ def _output_path(given: argparse.Namespace) -> Path | None:
 def _write(result: Normalized[ir.Model] | Lowered, path: Path | None, generic: bool) -> None:
     if path is None:
         text = (
-            result.text(generic=generic) if isinstance(result, Lowered) else as_text(result.model)
+            result.text(generic=generic)
+            if isinstance(result, Lowered)
+            else as_text(result.skeleton())
         )
+        if sys.stdout.isatty():
+            text = "".join(terminal.printable(line) + "\n" for line in text.split("\n")[:-1])
         sys.stdout.buffer.write(text.encode())
         sys.stdout.flush()
     elif isinstance(result, Lowered):

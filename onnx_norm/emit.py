@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import onnx_ir as ir
 
 from lowering.errors import BindingsError, Failure, NotLowered
+from lowering.weights import Weights
 from onnx_norm.analysis.scopes import source_line
 from onnx_norm.errors import InputError, RefusedError
+from onnx_norm.files.serialize import tensors
+from onnx_norm.files.weights import check_files
 from onnx_norm.report import Code, Refusal, Report, Warning
+from onnx_norm.results import Lowered
 
 DIALECTS = ("linalg",)
 
 
-def emit(model: ir.Model, report: Report) -> Any:
+def emit(model: ir.Model, report: Report, *, weights_as_arguments: bool) -> Lowered:
     """Lower a normalized model to an MLIR module."""
     try:
         from lowering.driver import lower
@@ -26,8 +28,9 @@ def emit(model: ir.Model, report: Report) -> Any:
         shown = ", ".join(frozen[:3]) + (f" and {len(frozen) - 3} more" if frozen[3:] else "")
         reason = f"inputs with a default are frozen at it: {shown}"
         report.warnings.append(Warning(code=Code.FROZEN_INPUT, reason=reason))
+    weights = Weights(check_files(tensors(model)), as_arguments=weights_as_arguments)
     try:
-        return lower(model, LinalgBuilder())
+        return Lowered(lower(model, LinalgBuilder(weights)), report, weights)
     except NotLowered as error:
         report.refusals += map(_refusal, error.failures)
         raise RefusedError(report) from None

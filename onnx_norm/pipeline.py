@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from onnx_norm.errors import OnnxNormError, RefusedError
+from onnx_norm.files.serialize import Skeleton
 from onnx_norm.options import Options
 from onnx_norm.passes.builder import OpsetTooOld
 from onnx_norm.passes.casts import remove_redundant_casts
@@ -22,6 +24,7 @@ from onnx_norm.passes.legalize import legalize, note_unmeasured
 from onnx_norm.passes.power import unify_powers
 from onnx_norm.passes.repair import Repair
 from onnx_norm.passes.shapes import correct_shapes
+from onnx_norm.passes.tidy import tidy
 from onnx_norm.passes.unify import unify_data_operands
 from onnx_norm.passes.unusable import change_interface, refuse_leftovers
 from onnx_norm.report import Change, Code, Refusal, Report
@@ -42,13 +45,20 @@ PASSES: tuple[Callable[[Context], None], ...] = (
 MAX_ROUNDS = 50
 
 
-def run(load: Callable[[], ir.Model], options: Options) -> tuple[ir.Model, Report]:
+class Outcome(NamedTuple):
+    model: ir.Model
+    report: Report
+    skeleton: Skeleton
+
+
+def run(load: Callable[[], ir.Model], options: Options) -> Outcome:
     """Normalize the working copy that `load` gives, or raise `RefusedError`."""
     opset, reason = 0, f"{options.target.name} reads no other"
     while True:
         model, report = load(), Report(options.target.name)
         try:
-            _normalize(model, options, report, opset, reason)
+            if skeleton := _normalize(model, options, report, opset, reason):
+                return Outcome(model, report, skeleton)
         except OpsetTooOld as needed:
             if model.opset_imports.get("", 0) < needed.opset <= options.target.opsets[1]:
                 opset, reason = needed.opset, needed.reason
@@ -59,16 +69,18 @@ def run(load: Callable[[], ir.Model], options: Options) -> tuple[ir.Model, Repor
             raise
         except Exception:
             # Passes assume well-formed nodes. Checking that first would slow every good model.
-            if (error := checker_error(load(), types=False)) is None:
+            if (error := checker_error(Skeleton(load()), types=False)) is None:
                 raise
             report = Report(options.target.name)
             refuse_invalid(error, report)
-        if report.refusals:
-            raise RefusedError(report)
-        return model, report
+        raise RefusedError(report)
 
 
-def _normalize(model: ir.Model, options: Options, report: Report, opset: int, reason: str) -> None:
+def _normalize(
+    model: ir.Model, options: Options, report: Report, opset: int, reason: str
+) -> Skeleton | None:
+    """Returns None if anything is refused."""
+    tidy(model, report)
     pin_dims(model, options.dims, report)
     if Form.LOCAL_FUNCTIONS in options.target.avoid and InlinePass()(model).modified:
         report.changes.append(Change(code=Code.TARGET_FORM, reason="local functions were inlined"))
@@ -90,11 +102,12 @@ def _normalize(model: ir.Model, options: Options, report: Report, opset: int, re
     refuse_leftovers(context)
     note_unmeasured(context)
     if report.refusals:
-        return
+        return None
 
     instances.commit()
-    error = checker_error(model)
+    error = checker_error(skeleton := Skeleton(model))
     if error is not None and correct_shapes(context):
-        error = checker_error(model)
+        error = checker_error(skeleton := Skeleton(model))
     if error is not None:
         refuse_invalid(error, report)
+    return None if error else skeleton

@@ -34,6 +34,7 @@ class Code(enum.StrEnum):
     REDUNDANT_CAST = "redundant-cast"
     STACKED_CLAMPS = "stacked-clamps"
     STALE_ANNOTATION = "stale-annotation"
+    STRUCTURE = "structure"
     TARGET_FORM = "target-form"
     TARGET_TYPE = "target-type"
     UNKNOWN_TYPE = "unknown-type"

@@ -3,32 +3,48 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import onnx
 import onnx_ir as ir
 
-from onnx_norm.files.atomic import replacing
+from onnx_norm.files import atomic
 from onnx_norm.files.read import working_copy
+from onnx_norm.files.serialize import Skeleton
 from onnx_norm.files.write import write
-from onnx_norm.report import Report
+from onnx_norm.report import Code, Report, Warning
+
+if TYPE_CHECKING:
+    from lowering.weights import Weights
 
 Model = TypeVar("Model", ir.Model, onnx.ModelProto)
 
 
-@dataclass(frozen=True)
 class Normalized(Generic[Model]):
     """A new model, and what was done to it."""
 
-    model: Model = field(repr=False)
-    report: Report
+    def __init__(self, model: Model, report: Report, skeleton: Skeleton) -> None:
+        self.report = report
+        self._model: Model = model
+        self._skeleton: Skeleton | None = skeleton
+
+    @property
+    def model(self) -> Model:
+        self._skeleton = None  # The caller may edit the model, and then expects that saved.
+        return self._model
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, in the format that the name implies, with its weights."""
-        model = self.model if isinstance(self.model, ir.Model) else working_copy(self.model)
-        write(model, Path(path))
+        """Write the model, in the format that the name implies. The report tells of weights."""
+        note = write(self.skeleton(), Path(path))
+        self.report.warnings = [w for w in self.report.warnings if w.code != Code.WEIGHTS]
+        self.report.warnings += [Warning(code=Code.WEIGHTS, reason=note)] * bool(note)
+
+    def skeleton(self) -> Skeleton:
+        """For this package's own use."""
+        return self._skeleton or Skeleton(working_copy(self._model))
 
 
 @dataclass(frozen=True)
@@ -37,6 +53,7 @@ class Lowered:
 
     module: Any = field(repr=False)
     report: Report
+    _weights: Weights = field(repr=False)
 
     def __str__(self) -> str:
         return self.text()
@@ -47,12 +64,19 @@ class Lowered:
 
         return as_text(self.module, generic=generic)
 
+    @property
+    def weight_arguments(self) -> Mapping[str, ir.TensorProtocol]:
+        """With `weights="arguments"`, the tensors that `@main` takes after the inputs, by name."""
+        return self._weights.arguments
+
     def save(self, path: str | os.PathLike[str], *, generic: bool = False) -> None:
         """Write text or, if the name ends in `.mlirbc`, bytecode."""
-        from lowering.output import write_bytecode
+        from lowering.output import write_module
 
-        with replacing(Path(path)) as file:
-            if Path(path).suffix.lower() == ".mlirbc":
-                write_bytecode(self.module, file)
-            else:
-                file.write(self.text(generic=generic).encode())
+        path, weights = Path(path), self._weights
+        is_bytecode = path.suffix.lower() == ".mlirbc"
+        atomic.refuse_overwriting(path, weights.files)
+        needed = weights.embedded_bytes * (1 if is_bytecode else 2)
+        atomic.require_space(path, needed, "Keep them out of the module with --weights arguments.")
+        with atomic.replacing(path) as file:
+            write_module(self.module, file, weights, bytecode=is_bytecode, generic=generic)

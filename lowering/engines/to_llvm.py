@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Iterator
 
 from lowering.bindings import Module, Operation, load, mlir
 from lowering.engines.interface import main_function
 from lowering.engines.outline import outline_contractions
-from lowering.output import write_bytecode
+from lowering.output import as_bytecode
 
 # The engine provides this function. It receives the text of an assertion that failed.
 REPORT_FAILURE = "onnx_norm_report_failure"
@@ -46,10 +45,8 @@ _TO_LLVM = (
 
 def to_llvm(source: Module) -> tuple[Module, Module, list[str]]:
     """A lowered copy in a context of its own, the kernels that it calls, and their names."""
-    bytecode = io.BytesIO()
-    write_bytecode(source, bytecode)
     with mlir.Context(), mlir.Location.unknown():
-        module = mlir.Module.parse(bytecode.getvalue())
+        module = mlir.Module.parse(as_bytecode(source))
         main_function(module).attributes["llvm.emit_c_interface"] = mlir.UnitAttr.get()
         _run(module, _BUFFERIZE)
         _expand_copies(module)

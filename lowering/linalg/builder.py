@@ -22,6 +22,7 @@ from lowering.linalg.values import Recipe, Values, Weight, broadcast_index
 from lowering.module import element_name, integer_array
 from lowering.sizes import Dim, Shape
 from lowering.tensor import Tensor
+from lowering.weights import Weights
 
 # These cost less to compute again than to store and load.
 _CHEAP = frozenset(
@@ -30,8 +31,8 @@ _CHEAP = frozenset(
 
 
 class LinalgBuilder(Builder):
-    def __init__(self) -> None:
-        self._emitter = Emitter()
+    def __init__(self, weights: Weights) -> None:
+        self._emitter = Emitter(weights)
         self._values = Values(self._emitter)
         self._control = Control(self, self._emitter, self._values)
         self._contractions = Contractions(self._emitter, self._values)

@@ -14,6 +14,7 @@ from lowering.bindings import Block, Type, Value
 from lowering.dtypes import BOOL, FLOATS, Array
 from lowering.module import DYNAMIC, ModuleBuilder, element_name, integer_array
 from lowering.sizes import Atom, Dim, Shape, Size
+from lowering.weights import Weights
 
 _COMPARISONS = {"equal": 0, "less": 2}
 _ATOM_OPS = {"min": "arith.minsi", "max": "arith.maxsi"}
@@ -22,8 +23,8 @@ _ATOM_OPS = {"min": "arith.minsi", "max": "arith.maxsi"}
 class Emitter(ModuleBuilder):
     """Adds run-time sizes, and the ops that take them."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, weights: Weights) -> None:
+        super().__init__(weights)
         self.index_type = self.type("index")
         self._symbols = itertools.count()
 

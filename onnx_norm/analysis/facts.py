@@ -10,10 +10,12 @@ import onnx_ir as ir
 
 from onnx_norm.analysis.inference import infer, positional_proto
 from onnx_norm.analysis.scopes import subgraphs
+from onnx_norm.limits import MAX_FOLDED_ELEMENTS
 from onnx_norm.types.elements import HALVES, INTEGERS, ORDINARY, Array, element_type
 from onnx_norm.types.signature import Signature
 
-MAX_FOLDED_ELEMENTS = 1 << 20
+# In an initializer's `meta`: training overwrites it.
+TRAINED = "onnx_norm.trained"
 # A larger stored tensor that is cast to a wider type is a compressed weight, and stays so.
 MAX_WIDENED_ELEMENTS = 1 << 14
 # An operand that decides a shape has a few numbers for each axis.
@@ -41,7 +43,7 @@ def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
     """The tensor of an initializer or a Constant node. A default for an input is not one."""
     node = value.producer()
     if node is None:
-        return None if value.is_graph_input() else value.const_value
+        return None if value.is_graph_input() or TRAINED in value.meta else value.const_value
     if node.op_type == "Constant" and not node.domain:
         for name, attribute in node.attributes.items():
             if name == "value" and attribute.type == ir.AttributeType.TENSOR:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import secrets
-from collections.abc import Iterator
+import shutil
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,17 +16,60 @@ from onnx_norm.errors import InputError
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the name `path` once the block has ended well."""
-    if path.is_dir():
-        raise InputError(f"cannot write {path}: it is a folder")
-    partial = path.with_name(f".onnx_norm-{secrets.token_hex(4)}.partial")
-    try:
-        try:
+    with writing(path):
+        if path.exists() and not path.is_file():  # Such as /dev/null, which must stay what it is.
+            with path.open("wb") as file:
+                yield file
+            return
+        with scratch_beside(path) as partial:
             with partial.open("xb") as file:
                 yield file
-                file.flush()
-                os.fsync(file.fileno())
+                flush(file)
+            if path.exists():
+                shutil.copymode(path, partial)
             partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Says in our words why `path` cannot be written."""
+    try:
+        if path.is_dir():
+            raise InputError(f"cannot write {path}: it is a folder. Name a file.")
+        yield
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+@contextlib.contextmanager
+def scratch_beside(path: Path) -> Iterator[Path]:
+    """A new name in the same folder. Whatever has it when the block ends is removed."""
+    partial = path.with_name(f".onnx_norm-{secrets.token_hex(4)}.partial")
+    try:
+        yield partial
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def flush(file: BinaryIO) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def require_space(path: Path, needed: int, remedy: str) -> None:
+    with writing(path):
+        free = shutil.disk_usage(path.absolute().parent).free
+    if needed > free:
+        fault = (
+            f"the weights need {needed / 1e6:,.0f} MB of space and {free / 1e6:,.0f} MB are free"
+        )
+        raise InputError(f"cannot write {path}: {fault}. {remedy}")
+
+
+def refuse_overwriting(path: Path, weight_files: Collection[Path]) -> None:
+    with writing(path):
+        if path.exists() and any(path.samefile(file) for file in weight_files if file.exists()):
+            raise InputError(
+                f"cannot write {path}: it holds the input's weights. Choose another name."
+            )

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import logging
+import math
 import os
-import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
@@ -11,45 +15,120 @@ import onnx
 import onnx_ir as ir
 
 from onnx_norm.errors import InputError, root_cause
-from onnx_norm.files.serialize import tensors
+from onnx_norm.files import preserve
+from onnx_norm.files.formats import read_proto
+from onnx_norm.files.protos import Parts
+from onnx_norm.files.serialize import slots, tensors
+from onnx_norm.files.structure import check_structure
+from onnx_norm.files.weights import FileTensor, check_files
+from onnx_norm.limits import MAX_DECLARED_ELEMENTS
 
 ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | ir.Model
 
 
 def working_copy(source: ModelSource) -> ir.Model:
-    """A model whose graphs can be edited freely. Its tensors are shared, and never edited."""
-    model = _load(source)
-    for imports in (model.opset_imports, *(f.opset_imports for f in model.functions.values())):
-        if "ai.onnx" in imports:  # The default domain's other name.
-            imports.setdefault("", imports.pop("ai.onnx"))
+    """A well-formed model whose graphs can be edited. Its tensors are shared, and never edited."""
+    if not isinstance(source, str | os.PathLike | onnx.ModelProto | ir.Model):
+        kind = type(source).__name__
+        raise InputError(f"expected a path, an onnx.ModelProto or an onnx_ir.Model; got {kind}")
+    is_file = isinstance(source, str | os.PathLike)
+    try:
+        model = _load(source)
+        for imports in (model.opset_imports, *(f.opset_imports for f in model.functions.values())):
+            if "ai.onnx" in imports:  # The default domain's other name.
+                imports.setdefault("", imports.pop("ai.onnx"))
+        check_structure(model)
+    except InputError as error:
+        raise InputError(f"cannot read {source if is_file else 'the model'}: {error}") from error
     return model
 
 
 def _load(source: ModelSource) -> ir.Model:
-    if isinstance(source, ir.Model):
-        return source.clone()
     if isinstance(source, onnx.ModelProto):
-        return _deserialize(source, Path.cwd(), "the model")
-    if not isinstance(source, str | os.PathLike):
-        kind = type(source).__name__
-        raise InputError(f"expected a path, an onnx.ModelProto or an onnx_ir.Model; got {kind}")
-    path = Path(source)
+        # Its weight files may be anywhere, and are looked for only if they are needed.
+        return _deserialize(source, Path.cwd())
+    if not isinstance(source, ir.Model):
+        model = _deserialize(read_proto(Path(source)), Path(source).absolute().parent)
+        check_files(tensors(model))
+        return model
     try:
-        with warnings.catch_warnings(action="ignore"):  # onnx calls its text format experimental.
-            proto = onnx.load(path, load_external_data=False)
-    except Exception as error:  # Each format's parser has errors of its own.
-        raise InputError(f"cannot read {path}: {root_cause(error)}") from error
-    return _deserialize(proto, path.absolute().parent, str(path))
-
-
-def _deserialize(proto: onnx.ModelProto, folder: Path, name: str) -> ir.Model:
-    if not proto.HasField("graph"):
-        raise InputError(f"{name} holds no ONNX graph")
-    try:
-        model = ir.serde.deserialize_model(proto)
-    except ir.serde.SerdeError as error:
-        raise InputError(f"cannot read {name}: {root_cause(error)}") from error
-    for tensor in tensors(model):
-        if isinstance(tensor, ir.ExternalTensor):
-            tensor.base_dir = folder
+        model = source.clone()
+    except RuntimeError:  # Cloning needs sorted nodes, and inputs that are defined.
+        return _through_protobuf(source)
+    for tensor, store in slots(model):
+        if type(tensor) is ir.ExternalTensor:
+            store(FileTensor.like(tensor, Path(tensor.base_dir).absolute()))
     return model
+
+
+def _through_protobuf(model: ir.Model) -> ir.Model:
+    folders = (t.base_dir for t in tensors(model) if isinstance(t, ir.ExternalTensor))
+    return _deserialize(ir.serde.serialize_model(model), Path(next(folders, "")).absolute())
+
+
+def _deserialize(proto: onnx.ModelProto, folder: Path) -> ir.Model:
+    if not proto.HasField("graph"):
+        raise InputError("it holds no graph. Export it again.")
+    parts, sparse = Parts.of(proto), []
+    try:
+        if is_disguised := preserve.needs_disguise(parts):
+            parts = Parts.of(proto := copy.deepcopy(proto))
+            sparse = preserve.disguise(parts)
+        checksums = _check_tensors(parts)
+        with _quiet("onnx_ir.serde"):  # What it logs, we check and say in our own words.
+            model = ir.serde.deserialize_model(proto)
+        preserve.remember(model, proto, parts, is_disguised=is_disguised)
+    except (ir.serde.SerdeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"it is malformed ({root_cause(error)}). Export it again.") from error
+    for tensor, store in slots(model) if checksums else ():
+        if (
+            isinstance(tensor, ir.ExternalTensor)
+            and sparse
+            and tensor.location == preserve.SPARSE_MARK
+        ):
+            store(sparse[tensor.offset or 0])
+        elif isinstance(tensor, ir.ExternalTensor):
+            store(own := FileTensor.like(tensor, folder))
+            own.checksum = checksums[os.fspath(tensor.location)]
+    return model
+
+
+def _check_tensors(parts: Parts) -> dict[str, str | None]:
+    """Each has the elements that it declares. Returns each weight file's checksum, if any."""
+    checksums: dict[str, str | None] = {}
+    for tensor in parts.tensors():
+        dims, dtype = tensor.dims[:], ir.DataType(tensor.data_type)
+        if min(dims, default=0) < 0 or math.prod(d or 1 for d in dims) > MAX_DECLARED_ELEMENTS:
+            fault = f"tensor '{tensor.name}' declares the shape {dims[:8]}"
+            raise InputError(f"{fault}; the limit is {MAX_DECLARED_ELEMENTS:,} elements.")
+        if tensor.data_location == tensor.EXTERNAL:
+            entries = {entry.key: entry.value for entry in tensor.external_data}
+            location = entries.get("location", "")
+            checksums[location] = checksums.get(location) or entries.get("checksum")
+        elif not _is_complete(tensor, dtype, math.prod(dims)):
+            fault = f"tensor '{tensor.name}' does not have the data for its shape {dims}"
+            raise InputError(f"{fault}. Export the model again.")
+    return checksums
+
+
+def _is_complete(tensor: onnx.TensorProto, dtype: ir.DataType, size: int) -> bool:
+    if dtype == ir.DataType.STRING:
+        return len(tensor.string_data) == size
+    packed = -(-size * dtype.bitwidth // 8)
+    if tensor.HasField("raw_data"):
+        return len(tensor.raw_data) == packed
+    count = len(getattr(tensor, onnx.helper.tensor_dtype_to_field(dtype)))
+    return count == (
+        packed if dtype.bitwidth in (2, 4) else size * (2 if "COMPLEX" in dtype.name else 1)
+    )
+
+
+@contextlib.contextmanager
+def _quiet(name: str) -> Iterator[None]:
+    logger = logging.getLogger(name)
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -1,88 +1,132 @@
-"""From onnx_ir to protobuf, with a say over where each tensor's bytes go."""
+"""From onnx_ir to protobuf. The graph goes first, as a skeleton, and its tensors after."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
 
 import onnx
 import onnx_ir as ir
 
 from onnx_norm.analysis.scopes import all_graphs
+from onnx_norm.files import preserve
+from onnx_norm.files.protos import Parts
+from onnx_norm.files.weights import FileTensor
 
-# Smaller tensors stay in the model file, where shape inference can read them.
+# Smaller tensors that are in memory stay in the model file.
 MIN_WEIGHT_BYTES = 1024
+# No operand that decides a shape has more floats.
+_MAX_SCALES = 8
+# The checker takes a location that starts with # on trust.
+_PENDING = "#pending"
 
-Substitute: TypeAlias = Callable[[ir.TensorProtocol], ir.TensorProtocol]
+# A weight file's name, and an offset in it.
+Place: TypeAlias = tuple[str, int]
 _Slot: TypeAlias = tuple[ir.TensorProtocol, Callable[[ir.TensorProtocol], None]]
 
 
-def tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
-    """Every initializer and tensor attribute."""
-    return (tensor for tensor, _ in _slots(model))
+class Skeleton:
+    """A model as protobuf, whose weights are not there yet. It is fit for ONNX's checker."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self.weights: list[ir.TensorProtocol] = []
+        with contextlib.ExitStack() as undo:
+            for tensor, store in list(slots(model)):
+                if (stand_in := self._stand_in(tensor)) is not tensor:
+                    store(stand_in)
+                    undo.callback(store, tensor)
+            self.proto = ir.serde.serialize_model(model)
+        self._preserved = preserve.preserved(model)
+        if self._preserved.has_maps:
+            preserve.restore_maps(Parts.of(self.proto))
+
+    def filled(self, moved: Mapping[int, Place] | None = None) -> onnx.ModelProto:
+        """The whole model. `moved` has the new places of some weights, by their index."""
+        proto = onnx.ModelProto()
+        proto.CopyFrom(self.proto)
+        proto.training_info.extend(self._preserved.training_info)
+        parts, sparse = Parts.of(proto), []
+        for stored in parts.tensors():
+            entries = stored.external_data
+            if not entries or entries[0].value != _PENDING:
+                continue
+            tensor = self.weights[index := int(entries[1].value)]
+            if isinstance(tensor, preserve.SparseTensor):
+                sparse.append((stored, tensor))
+            else:
+                _fill(stored, tensor, (moved or {}).get(index))
+        if sparse:
+            preserve.restore_sparse(parts, sparse)
+        return proto
+
+    def _stand_in(self, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if isinstance(tensor, ir.ExternalTensor) and _may_decide_a_shape(tensor):
+            # Neither the checker nor ONNX Runtime can infer a shape from an external tensor.
+            return ir.Tensor(tensor.numpy(), tensor.dtype, **_description(tensor))
+        if isinstance(tensor, ir.ExternalTensor | preserve.SparseTensor) or is_weight(tensor):
+            self.weights.append(tensor)
+            shape, index = ir.Shape(tensor.shape.numpy()), len(self.weights) - 1
+            return ir.ExternalTensor(
+                _PENDING, index, None, tensor.dtype, shape=shape, **_description(tensor)
+            )
+        if isinstance(tensor, ir.serde.TensorProtoTensor) and tensor.metadata_props:
+            # onnx_ir would write its metadata twice.
+            bare = onnx.TensorProto()
+            bare.CopyFrom(tensor.raw)
+            bare.ClearField("metadata_props")
+            single = ir.serde.TensorProtoTensor(bare)
+            single.metadata_props.update(tensor.metadata_props)
+            return single
+        return tensor
 
 
-def to_proto(model: ir.Model, substitute: Substitute = lambda tensor: tensor) -> onnx.ModelProto:
-    """Serialize the model as if each tensor were its substitute."""
-    with contextlib.ExitStack() as undo:
-        for tensor, store in list(_slots(model)):
-            if (replacement := substitute(tensor)) is not tensor:
-                store(replacement)
-                undo.callback(store, tensor)
-        return ir.serde.serialize_model(model)
+def _fill(stored: onnx.TensorProto, tensor: ir.TensorProtocol, place: Place | None) -> None:
+    stored.ClearField("external_data")
+    entries: dict[str, object]
+    if place is not None:
+        entries = {"location": place[0], "offset": place[1], "length": tensor.nbytes}
+    elif isinstance(tensor, ir.ExternalTensor):
+        entries = {"location": tensor.location, "offset": tensor.offset, "length": tensor.length}
+        entries["checksum"] = tensor.checksum if isinstance(tensor, FileTensor) else None
+    else:
+        stored.ClearField("data_location")
+        stored.raw_data, entries = tensor.tobytes(), {}
+    for key, value in entries.items():
+        if value is not None:
+            stored.external_data.add(key=key, value=str(value))
 
 
-def without_weights(model: ir.Model) -> onnx.ModelProto:
-    """The model for the checker, which takes a location that starts with # on trust."""
+def _description(tensor: ir.TensorProtocol) -> dict[str, Any]:
+    metadata = dict(tensor.metadata_props)
+    return {"name": tensor.name or "", "doc_string": tensor.doc_string, "metadata_props": metadata}
 
-    def substitute(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-        if is_weight(tensor):
-            return external(tensor, "#weights", 0)
-        return in_memory(tensor) if isinstance(tensor, ir.ExternalTensor) else tensor
 
-    return to_proto(model, substitute)
+def _may_decide_a_shape(tensor: ir.TensorProtocol) -> bool:
+    if len(tensor.shape) > 1:
+        return False
+    is_index = tensor.dtype in (ir.DataType.INT32, ir.DataType.INT64)
+    return tensor.nbytes < MIN_WEIGHT_BYTES if is_index else tensor.size <= _MAX_SCALES
 
 
 def is_weight(tensor: ir.TensorProtocol) -> bool:
     return tensor.dtype != ir.DataType.STRING and tensor.nbytes >= MIN_WEIGHT_BYTES
 
 
-def external(tensor: ir.TensorProtocol, location: str, offset: int) -> ir.ExternalTensor:
-    """A reference to this tensor's bytes at another place."""
-    return ir.ExternalTensor(
-        location,
-        offset,
-        tensor.nbytes,
-        tensor.dtype,
-        shape=ir.Shape(tensor.shape.numpy()),
-        name=tensor.name or "",
-        doc_string=tensor.doc_string,
-        metadata_props=dict(tensor.metadata_props),
-    )
+def tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
+    """Every initializer and tensor attribute."""
+    return (tensor for tensor, _ in slots(model))
 
 
-def in_memory(tensor: ir.ExternalTensor) -> ir.TensorProtocol:
-    """A copy that keeps no file open."""
-    copy = ir.Tensor(
-        tensor.numpy().copy(),
-        tensor.dtype,
-        name=tensor.name,
-        doc_string=tensor.doc_string,
-        metadata_props=tensor.metadata_props,
-    )
-    tensor.release()
-    return copy
-
-
-def _slots(model: ir.Model) -> Iterator[_Slot]:
+def slots(model: ir.Model) -> Iterator[_Slot]:
+    """Every stored tensor, with a function that puts another in its place."""
     for graph in all_graphs(model):
         for value in graph.initializers.values():
             if value.const_value is not None:
                 yield value.const_value, functools.partial(setattr, value, "const_value")
         for node in graph:
-            for attribute in node.attributes.values():
+            for attribute in node.attributes.values() if node.attributes else ():
                 if attribute.type == ir.AttributeType.TENSOR and attribute.value is not None:
                     yield attribute.value, functools.partial(_store_attribute, node, attribute)
 

@@ -2,33 +2,143 @@
 
 from __future__ import annotations
 
+import contextlib
+import filecmp
+import itertools
+import os
+import re
+from collections.abc import Mapping
 from pathlib import Path
 
-import onnx
 import onnx_ir as ir
 
-from onnx_norm.files.atomic import replacing
-from onnx_norm.files.serialize import external, tensors, to_proto
+from onnx_norm.errors import InputError
+from onnx_norm.files import atomic, formats
+from onnx_norm.files.preserve import SparseTensor
+from onnx_norm.files.protos import Parts
+from onnx_norm.files.serialize import Skeleton
+from onnx_norm.files.weights import FileTensor, can_share, check_files
+
+# A runtime can map a weight in place only if it starts on a page.
+_PAGE, _CACHE_LINE = 4096, 64
+# Room for the references and lengths that filling a skeleton adds.
+_BYTES_PER_WEIGHT = 64
 
 
-def as_text(model: ir.Model) -> str:
+def as_text(skeleton: Skeleton) -> str:
     """The model in ONNX's text format."""
-    return str(onnx.printer.to_text(to_proto(model))) + "\n"
+    return formats.serialized(skeleton.filled(), "onnxtxt").decode(errors="replace") + "\n"
 
 
-def write(model: ir.Model, path: Path) -> None:
-    """Write in the format that the name implies. Weights that were external stay so."""
-    outside = [tensor for tensor in tensors(model) if isinstance(tensor, ir.ExternalTensor)]
+def write(skeleton: Skeleton, path: Path) -> str:
+    """Write in the format that the name implies. Returns where any external weights are."""
+    sources = check_files(skeleton.weights)
+    atomic.refuse_overwriting(path, sources)
+    shared, moving = _sorted_weights(skeleton, path)
+    notes = []
+    if shared:
+        named = ", ".join(shared[:3]) + (f" and {len(shared) - 3} more" if shared[3:] else "")
+        notes.append(f"the output shares the input's weights in {named}; keep them together")
+    if moving:
+        notes.append(f"the weights are in {_write_with_weights(skeleton, moving, path, sources)}")
+    else:
+        with atomic.replacing(path) as file:
+            file.write(formats.serialized(skeleton.filled(), formats.format_of(path)))
+    return "; ".join(notes)
+
+
+def _sorted_weights(
+    skeleton: Skeleton, path: Path
+) -> tuple[list[str], dict[int, ir.TensorProtocol]]:
+    """The files that the output can share, and the weights that must go to a file of its own."""
     folder = path.absolute().parent
-    moved: dict[int, ir.TensorProtocol] = {}
-    if any(Path(tensor.base_dir) != folder for tensor in outside):
-        weights = path.with_name(f"{path.name}.data")
-        with replacing(weights) as file:
-            for tensor in outside:
-                moved[id(tensor)] = external(tensor, weights.name, file.tell())
-                tensor.tofile(file)
-    proto = to_proto(model, lambda tensor: moved.get(id(tensor), tensor))
-    registry = onnx.serialization.registry
-    serializer = registry.get(registry.get_format_from_file_extension(path.suffix) or "protobuf")
-    with replacing(path) as file:
-        file.write(serializer.serialize_proto(proto))
+    is_shared: dict[tuple[object, object], bool] = {}
+    moving: dict[int, ir.TensorProtocol] = {}
+    inline = {}
+    for index, tensor in enumerate(skeleton.weights):
+        if isinstance(tensor, ir.ExternalTensor):
+            if (key := (tensor.base_dir, tensor.location)) not in is_shared:
+                is_beside = Path(tensor.base_dir).resolve() == folder.resolve()
+                is_shared[key] = is_beside and can_share(folder, os.fspath(tensor.location))
+            if not is_shared[key]:
+                moving[index] = tensor
+        elif not isinstance(tensor, SparseTensor):
+            inline[index] = tensor
+    if inline:
+        size = sum(tensor.nbytes + _BYTES_PER_WEIGHT for tensor in inline.values())
+        if size + skeleton.proto.ByteSize() > formats.MAX_PROTOBUF_BYTES:
+            moving |= inline
+    return [str(location) for (_, location), shared in is_shared.items() if shared], moving
+
+
+def _write_with_weights(
+    skeleton: Skeleton, moving: Mapping[int, ir.TensorProtocol], path: Path, sources: set[Path]
+) -> str:
+    """Two files cannot be replaced at once. So new weights never take a name that is in use."""
+    needed = sum(tensor.nbytes for tensor in moving.values())
+    atomic.require_space(path, needed, "Write it beside the input, where it can share them.")
+    earlier = _own_weight_files(path) - sources
+    with atomic.writing(path), atomic.scratch_beside(path) as partial:
+        offsets = _stream(moving, partial, needed)
+        names = (f"{path.name}.{n}.data" if n else f"{path.name}.data" for n in itertools.count())
+        weights = next(
+            candidate
+            for candidate in map(path.with_name, names)
+            if not os.path.lexists(candidate) or _is_same(candidate, partial)
+        )
+        proto = skeleton.filled({index: (weights.name, at) for index, at in offsets.items()})
+        with atomic.replacing(path) as file:
+            file.write(formats.serialized(proto, formats.format_of(path)))
+            atomic.flush(file)
+            if not weights.exists():
+                partial.replace(weights)
+    for stale in earlier - {weights.resolve()}:
+        with contextlib.suppress(OSError):
+            stale.unlink()
+    return weights.name
+
+
+def _is_same(existing: Path, new: Path) -> bool:
+    is_usable = existing.is_file() and can_share(existing.absolute().parent, existing.name)
+    return is_usable and filecmp.cmp(existing, new, shallow=False)
+
+
+def weight_files(path: Path) -> set[Path]:
+    """Those that the model at `path` names, if there is a model."""
+    try:
+        stored = Parts.of(formats.read_proto(path)).tensors() if path.is_file() else ()
+        names = {e.value for tensor in stored for e in tensor.external_data if e.key == "location"}
+    except InputError:
+        return set()
+    return {path.absolute().parent.resolve() / str(name) for name in names}
+
+
+def _own_weight_files(path: Path) -> set[Path]:
+    """Those that we would have written for the model that is now at `path`."""
+    ours, folder = (
+        re.compile(re.escape(path.name) + r"(\.\d+)?\.data"),
+        path.absolute().parent.resolve(),
+    )
+    return {
+        file for file in weight_files(path) if file.parent == folder and ours.fullmatch(file.name)
+    }
+
+
+def _stream(moving: Mapping[int, ir.TensorProtocol], path: Path, total: int) -> dict[int, int]:
+    """Returns each weight's offset."""
+    from onnx_norm.terminal import progress  # rich is slow to import.
+
+    offsets = {}
+    with path.open("xb") as file, progress("Writing weights", total) as advance:
+        for index, tensor in moving.items():
+            alignment = _PAGE if tensor.nbytes >= _PAGE * _CACHE_LINE else _CACHE_LINE
+            offsets[index] = file.seek(-file.tell() % alignment, os.SEEK_CUR)
+            for chunk in tensor.chunks() if isinstance(tensor, FileTensor) else [tensor.tobytes()]:
+                if isinstance(chunk, int):
+                    file.seek(chunk, os.SEEK_CUR)
+                else:
+                    file.write(chunk)
+                advance(chunk if isinstance(chunk, int) else len(chunk))
+        file.truncate()
+        atomic.flush(file)
+    return offsets

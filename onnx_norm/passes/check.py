@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import onnx
-import onnx_ir as ir
 
 from onnx_norm.errors import root_cause
-from onnx_norm.files.serialize import without_weights
+from onnx_norm.files.serialize import Skeleton
 from onnx_norm.report import Code, Refusal, Report
 
 
@@ -16,10 +15,10 @@ def refuse_invalid(error: str, report: Report) -> None:
     report.refusals.append(Refusal(code=Code.INVALID_MODEL, reason=reason, remedy=remedy))
 
 
-def checker_error(model: ir.Model, *, types: bool = True) -> str | None:
+def checker_error(skeleton: Skeleton, *, types: bool = True) -> str | None:
     """Without `full_check`, the checker passes every type fault."""
     try:
-        onnx.checker.check_model(without_weights(model), full_check=types)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        onnx.checker.check_model(skeleton.proto, full_check=types)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
         return root_cause(error)
     return None

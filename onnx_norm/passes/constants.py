@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from onnx_ir import DataType
 
-from onnx_norm.analysis.facts import MAX_FOLDED_ELEMENTS
+from onnx_norm.limits import MAX_FOLDED_ELEMENTS
 from onnx_norm.passes.context import Context
 from onnx_norm.passes.decisions import Rewrite, apply
 from onnx_norm.report import Code

@@ -6,12 +6,13 @@ import onnx
 import onnx_ir as ir
 
 from onnx_norm.analysis.scopes import subgraphs
+from onnx_norm.files.preserve import preserved
 from onnx_norm.passes.bodies import expansion
 from onnx_norm.passes.context import Context
 from onnx_norm.passes.decisions import Decision, Refuse, Rewrite
 from onnx_norm.passes.equivalents import equivalent
 from onnx_norm.passes.opsets import Call, Untranslatable, translate
-from onnx_norm.report import Change, Code
+from onnx_norm.report import Change, Code, Refusal
 from onnx_norm.types.signature import signature
 
 
@@ -19,6 +20,10 @@ def declare_opset(context: Context, reason: str) -> None:
     """Relabel the model with the context's opset, and with an IR version that the target reads."""
     model, changes = context.model, context.report.changes
     if context.opset != context.source_opset:
+        if preserved(model).training_info:
+            fault = f"it needs opset {context.opset}, and its training_info is not ours to convert"
+            remedy = "Export it at that opset, or without training_info."
+            context.report.refusals.append(Refusal(code=Code.OPSET, reason=fault, remedy=remedy))
         model.opset_imports[""] = context.opset
         for function in model.functions.values():
             function.opset_imports[""] = context.opset

@@ -11,6 +11,7 @@ from onnx_ir import DataType
 from onnx_norm.analysis import inference
 from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS, Facts
 from onnx_norm.analysis.scopes import Scopes, all_graphs, defined_values, subgraphs
+from onnx_norm.files.preserve import preserved
 from onnx_norm.passes.builder import WHY, Builder
 from onnx_norm.types.elements import (
     FLOAT,
@@ -27,6 +28,7 @@ from onnx_norm.types.signature import Signature
 STANDS_FOR = "onnx_norm.stands_for"
 # Before this version, an initializer also had to be a graph input.
 _IR_WITH_PLAIN_INITIALIZERS = 4
+_OPSET_WITH_ANY_CONSTANT = 9
 
 
 class Names:
@@ -60,7 +62,8 @@ class Editor:
         self.count = 0
         self.edited: set[ir.Graph] = set()
         graphs = list(all_graphs(model))
-        self.value_names = Names({value.name for g in graphs for value in defined_values(g)})
+        self._pinned = preserved(model).pinned
+        self.value_names = Names({v.name for g in graphs for v in defined_values(g)} | self._pinned)
         self.node_names = Names({node.name for graph in graphs for node in graph})
         self.inserted: set[ir.Node] = set()
         # For a 16-bit result that was computed in float, that float.
@@ -137,10 +140,10 @@ class Editor:
         for old, new in zip(node.outputs, results, strict=False):
             if new is None or not old.name:
                 continue
-            if new not in unnamed and not old.is_graph_output():
+            if new not in unnamed and not self._is_known_outside(old):
                 old.replace_all_uses_with(new)
                 continue
-            if new not in unnamed and not _can_be_renamed(new, node.graph):
+            if new not in unnamed and not self._can_be_renamed(new, node.graph):
                 new = builder.op("Identity", new)
             unnamed.pop(new, None)
             self._succeed(old, new)
@@ -228,7 +231,7 @@ class Editor:
         name = self.value_names.fresh(stem)
         tensor = ir.tensor(array, name=name)
         value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=ir.Shape(array.shape))
-        if self._scopes.is_function_body(root):  # Functions have no initializers.
+        if self._scopes.is_function_body(root) or self._wants_constant_nodes():
             node = ir.node(
                 "Constant", [], {"value": tensor}, outputs=[value], name=self.node_names.fresh(name)
             )
@@ -244,6 +247,11 @@ class Editor:
         self._released.append(value)
         return value
 
+    def _wants_constant_nodes(self) -> bool:
+        """In an old model an initializer would be an input too. Older Constants are floats."""
+        is_old = self._model.ir_version < _IR_WITH_PLAIN_INITIALIZERS
+        return is_old and self._model.opset_imports.get("", 0) >= _OPSET_WITH_ANY_CONSTANT
+
     def release(self, value: ir.Value) -> None:
         """Let the next sweep remove this value, if nothing reads it."""
         self._released.append(value)
@@ -254,10 +262,14 @@ class Editor:
             for value in dict.fromkeys(self._take_released()):
                 node = value.producer()
                 if node is None:
-                    if value.is_initializer() and not value.is_graph_input() and _is_dead(value):
+                    if (
+                        value.is_initializer()
+                        and not value.is_graph_input()
+                        and self._is_dead(value)
+                    ):
                         assert value.graph is not None and value.name is not None
                         del value.graph.initializers[value.name]
-                elif node.graph is not None and all(map(_is_dead, node.outputs)):
+                elif node.graph is not None and all(map(self._is_dead, node.outputs)):
                     if not node.domain and not any(subgraphs(node)):
                         self._remove(node)
 
@@ -266,6 +278,18 @@ class Editor:
         assert graph is not None
         self.count += 1
         self.edited.add(self._scopes.root(graph))
+
+    def _is_known_outside(self, value: ir.Value) -> bool:
+        return value.is_graph_output() or value.name in self._pinned
+
+    def _is_dead(self, value: ir.Value) -> bool:
+        return not self._is_known_outside(value) and not value.uses()
+
+    def _can_be_renamed(self, value: ir.Value, graph: ir.Graph | None) -> bool:
+        producer = value.producer()
+        return (
+            producer is not None and producer.graph is graph and not self._is_known_outside(value)
+        )
 
     def _take_released(self) -> list[ir.Value]:
         released, self._released = self._released, []
@@ -291,15 +315,6 @@ class Editor:
             ours.update(theirs)
             theirs.clear()
         old.replace_all_uses_with(new, replace_graph_outputs=True)
-
-
-def _can_be_renamed(value: ir.Value, graph: ir.Graph | None) -> bool:
-    producer = value.producer()
-    return producer is not None and producer.graph is graph and not value.is_graph_output()
-
-
-def _is_dead(value: ir.Value) -> bool:
-    return not value.is_graph_output() and not value.uses()
 
 
 def _is_attached(value: ir.Value) -> bool:

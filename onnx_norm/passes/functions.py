@@ -104,7 +104,7 @@ class Instances:
         copy.name = name
         if self._context.opset:
             copy.opset_imports[""] = self._context.opset
-        # onnx_ir writes the annotations of a function's inputs, but does not read them back.
+        # Other callers' shapes may differ, and onnx_ir would not read input annotations back.
         is_annotated = model.ir_version >= _IR_WITH_FUNCTION_ANNOTATIONS
         for value in copy.inputs if is_annotated else defined_values(copy.graph):
             value.type = value.shape = None

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 import onnx_ir as ir
 
 from onnx_norm.errors import InputError
+from onnx_norm.limits import MAX_MADE_BYTES
 from onnx_norm.types.elements import BOOL, Array, bounds, convert, element_type
 from onnx_norm.verification.cases import Case
 
@@ -42,6 +44,8 @@ def _shape(value: ir.Value, sizes: dict[str, int], attempt: int) -> list[int]:
             size = (2 + len(sizes), 7 - len(sizes) % 4, 1, 4, 8, 32, 2, 16)[attempt]
             dim = sizes.setdefault(name, size)
         shape.append(dim)
+    if math.prod(shape) * 8 > MAX_MADE_BYTES:
+        raise InputError(f"'{value.name}' is too large to make up, with the shape {shape}")
     return shape
 
 

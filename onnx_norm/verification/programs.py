@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-from onnx_ir import DataType
+from onnx_ir import DataType, TensorProtocol
 
 from lowering.errors import LoweringError
 from onnx_norm.errors import root_cause
@@ -90,10 +90,12 @@ def in_reference_evaluator(model: Path) -> Program:
     return Program("ONNX's reference evaluator", run)
 
 
-def in_jit(module: Any) -> Program:
+def in_jit(module: Any, weights: Mapping[str, TensorProtocol] | None = None) -> Program:
     from lowering.engines.jit import Jit
 
     try:
-        return Program("the MLIR JIT", Jit(module))
+        compiled = Jit(module)
     except LoweringError as error:
         raise ProgramError(str(error)) from error
+    stored = {name: tensor.numpy() for name, tensor in (weights or {}).items()}
+    return Program("the MLIR JIT", lambda feeds: compiled({**feeds, **stored}))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import math
+import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,9 +16,12 @@ from onnx_norm import pipeline
 from onnx_norm.analysis.scopes import all_graphs
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.files.read import ModelSource, working_copy
+from onnx_norm.files.serialize import Skeleton, tensors
 from onnx_norm.files.write import write
 from onnx_norm.options import Options
 from onnx_norm.passes.check import checker_error
+from onnx_norm.passes.tidy import tidy
+from onnx_norm.report import Report
 from onnx_norm.results import Lowered, Normalized
 from onnx_norm.types.elements import INTEGERS, element_type
 from onnx_norm.verification import programs
@@ -30,6 +35,8 @@ Result: TypeAlias = Normalized[Any] | Lowered
 
 # A program can be right once and wrong afterwards, so it is never called only once.
 MIN_RUNS, GENERATED_RUNS = 2, 3
+# The original's weights, the result's, and those of whatever is being loaded.
+COPIES_IN_MEMORY = 3
 
 
 def run(source: ModelSource, result: Result, inputs: Inputs, seed: int) -> Verification:
@@ -40,8 +47,9 @@ def run(source: ModelSource, result: Result, inputs: Inputs, seed: int) -> Verif
 class _Verifier:
     def __init__(self, source: ModelSource, result: Result, folder: Path) -> None:
         self._original = self._typed = working_copy(source)
+        tidy(self._original, Report())
         with contextlib.suppress(RefusedError):
-            self._typed, _ = pipeline.run(self._original.clone, Options.of())
+            self._typed = pipeline.run(self._original.clone, Options.of()).model
         self._tolerances = {
             str(v.name): tolerance(v, self._typed) for v in self._typed.graph.outputs
         }
@@ -57,6 +65,12 @@ class _Verifier:
             raise InputError(
                 f"input '{overridden[0]}' is frozen at its default in MLIR; leave it out"
             )
+        size = sum(t.nbytes for t in tensors(self._original) if t.dtype != ir.DataType.STRING)
+        if size * COPIES_IN_MEMORY > _memory():
+            outcome.obstacle = (
+                f"{size / 1e9:,.1f} GB of weights are too many to run on this machine."
+            )
+            return outcome
         baselines = self._baselines()
         if not baselines and not any(case.answers for case in given):
             outcome.obstacle = (
@@ -119,7 +133,7 @@ class _Verifier:
     def _baselines(self) -> list[Program]:
         """The ways to run the original, best first."""
         path, found, notes = self._folder / "original.onnx", [], self._outcome.notes
-        write(self._original, path)
+        write(skeleton := Skeleton(self._original), path)
         try:
             found.append(programs.in_onnx_runtime(path))
         except ProgramError as error:
@@ -127,7 +141,7 @@ class _Verifier:
         # ONNX Runtime takes integer powers through double, and our lowering is exact.
         wants_numpy = isinstance(self._result, Lowered) and _has_integer_power(self._typed)
         # The evaluator would compute something even for an invalid graph.
-        if (wants_numpy or not found) and checker_error(self._original) is None:
+        if (wants_numpy or not found) and checker_error(skeleton) is None:
             try:
                 found.insert(0, programs.in_reference_evaluator(path))
             except ProgramError as error:
@@ -136,9 +150,16 @@ class _Verifier:
 
     def _load_result(self) -> Program:
         if isinstance(self._result, Lowered):
-            return programs.in_jit(self._result.module)
-        self._result.save(self._folder / "result.onnx")
+            return programs.in_jit(self._result.module, self._result.weight_arguments)
+        write(self._result.skeleton(), self._folder / "result.onnx")
         return programs.in_onnx_runtime(self._folder / "result.onnx")
+
+
+def _memory() -> float:
+    try:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    except (AttributeError, OSError, ValueError):
+        return math.inf
 
 
 def _has_integer_power(model: ir.Model) -> bool:

@@ -1,0 +1,54 @@
+"""Where a module's weights come from. One in a file is mapped, and never read into memory here."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from lowering.dtypes import Array
+
+# From here on a weight is a resource, which MLIR neither copies nor hashes.
+MIN_RESOURCE_BYTES = 1 << 15
+# Each map holds a descriptor, and a process may have as few as 256.
+MAX_MAPS = 128
+
+
+class Weights:
+    """With `as_arguments`, weights in files stay there, and `@main` takes them after its inputs."""
+
+    def __init__(self, files: Iterable[Path] = (), *, as_arguments: bool = False) -> None:
+        self.files = set(files)
+        self.arguments: dict[str, ir.TensorProtocol] = {}
+        self.embedded_bytes = 0
+        self._as_arguments = as_arguments
+        self._maps: dict[str, mmap.mmap] = {}
+
+    def stays_outside(self, tensor: ir.TensorProtocol) -> bool:
+        return self._as_arguments and isinstance(tensor, ir.ExternalTensor)
+
+    def elements(self, tensor: ir.TensorProtocol) -> Array:
+        """One element to a whole number of bytes, contiguous and aligned."""
+        self.embedded_bytes += tensor.nbytes
+        if not isinstance(tensor, ir.ExternalTensor) or not self._can_map(tensor):
+            return np.require(tensor.numpy(), requirements=["C", "A"])
+        if tensor.path not in self._maps:
+            with Path(tensor.path).open("rb") as file:
+                self._maps[tensor.path] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        array = np.frombuffer(
+            self._maps[tensor.path], tensor.dtype.numpy(), tensor.size, tensor.offset or 0
+        )
+        return array.reshape(tensor.shape.numpy())
+
+    def release_pages(self) -> None:
+        """Drop from memory what has been read through the maps. It can be read again."""
+        for mapped in self._maps.values() if hasattr(mmap, "MADV_DONTNEED") else ():
+            mapped.madvise(mmap.MADV_DONTNEED)
+
+    def _can_map(self, tensor: ir.ExternalTensor) -> bool:
+        is_whole_bytes = tensor.dtype.bitwidth % 8 == 0
+        has_room = tensor.path in self._maps or len(self._maps) < MAX_MAPS
+        return is_whole_bytes and has_room and tensor.nbytes >= MIN_RESOURCE_BYTES

@@ -1,0 +1,135 @@
+"""Tensors that stay in their files until something needs their elements."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnx_norm.errors import InputError
+from onnx_norm.types.elements import Array
+
+CHUNK_BYTES = 1 << 23
+
+
+class FileTensor(ir.ExternalTensor):
+    """Unlike its base, it maps nothing, keeps no descriptor, and reads a Hugging Face cache."""
+
+    checksum: str | None = None
+
+    @classmethod
+    def like(cls, tensor: ir.ExternalTensor, folder: str | os.PathLike[str]) -> FileTensor:
+        return cls(
+            tensor.location,
+            tensor.offset,
+            tensor.length,
+            tensor.dtype,
+            shape=tensor.shape,
+            name=tensor.name,
+            doc_string=tensor.doc_string,
+            metadata_props=dict(tensor.metadata_props),
+            base_dir=folder,
+        )
+
+    def numpy(self) -> Array:
+        proto = onnx.TensorProto(
+            data_type=self.dtype, dims=self.shape.numpy(), raw_data=self.tobytes()
+        )
+        return np.asarray(onnx.numpy_helper.to_array(proto))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return np.asarray(self.numpy(), dtype)
+
+    def tobytes(self) -> bytes:
+        return b"".join(bytes(chunk) for chunk in self.chunks())
+
+    def tofile(self, file: BinaryIO) -> None:
+        for chunk in self.chunks():
+            file.write(bytes(chunk))
+
+    def chunks(self) -> Iterator[bytes | int]:
+        """The bytes, piece by piece. A hole in a sparse file is given as its length."""
+        [path] = check_files([self])
+        start = self.offset or 0
+        try:
+            with path.open("rb", buffering=0) as file:
+                for at in range(start, start + self.nbytes, CHUNK_BYTES):
+                    size = min(CHUNK_BYTES, start + self.nbytes - at)
+                    if _is_hole(file.fileno(), at, size):
+                        yield size
+                        continue
+                    file.seek(at)
+                    if len(chunk := file.read(size)) != size:
+                        raise InputError(f"weight file {self.location} changed while it was read")
+                    yield chunk
+        except OSError as error:
+            raise InputError(
+                f"cannot read weight file {self.location}: {error.strerror}"
+            ) from error
+
+
+def _is_hole(descriptor: int, at: int, size: int) -> bool:
+    try:
+        return os.lseek(descriptor, at, os.SEEK_DATA) >= at + size
+    except AttributeError:  # This system cannot tell.
+        return False
+    except OSError as error:
+        return error.errno == errno.ENXIO and os.fstat(descriptor).st_size >= at + size
+
+
+def check_files(tensors: Iterable[ir.TensorProtocol]) -> set[Path]:
+    """The real paths of the files that hold these tensors. Each is in bounds and long enough."""
+    ends: dict[tuple[str, str], int] = {}
+    for tensor in tensors:
+        if isinstance(tensor, ir.ExternalTensor):
+            start, size = tensor.offset or 0, tensor.nbytes
+            if start < 0 or tensor.length not in (None, 0, size):
+                fault = (
+                    f"weight '{tensor.name}' needs {size:,} bytes, not {tensor.length} at {start}"
+                )
+                raise InputError(f"{fault}. Export the model again.")
+            key = os.fspath(tensor.base_dir), os.fspath(tensor.location)
+            ends[key] = max(ends.get(key, 0), start + size)
+    return {_checked(Path(folder), location, end) for (folder, location), end in ends.items()}
+
+
+def _checked(folder: Path, location: str, end: int) -> Path:
+    try:
+        home, path = folder.resolve(), (folder / location).resolve()
+        is_plain = not Path(location).is_absolute() and ".." not in Path(location).parts
+        if not is_plain or not (path.is_relative_to(home) or _is_cached_blob(home, path)):
+            raise InputError(
+                f"weight file '{location}' is outside the model's folder. "
+                "Copy it into that folder, under a plain relative name."
+            )
+        status = path.stat()
+    except FileNotFoundError as error:
+        raise InputError(
+            f"weight file '{location}' is missing. Put it beside the model."
+        ) from error
+    except (OSError, RuntimeError, ValueError) as error:
+        raise InputError(f"cannot read weight file '{location}': {error}") from error
+    if not stat.S_ISREG(status.st_mode):
+        raise InputError(f"weight file '{location}' is not a file. Export the model again.")
+    if status.st_size < end:
+        fault = f"weight file '{location}' is too short: {status.st_size:,} bytes of {end:,}"
+        raise InputError(f"{fault}. Download it again; with Git LFS, run 'git lfs pull'.")
+    return path
+
+
+def _is_cached_blob(home: Path, path: Path) -> bool:
+    """In a Hugging Face cache, REPO/snapshots/REVISION/... has links into REPO/blobs."""
+    return any(p.name == "snapshots" and path.parent == p.parent / "blobs" for p in home.parents)
+
+
+def can_share(folder: Path, location: str) -> bool:
+    """Whether a model in `folder` may name this file. The checker rejects links of either kind."""
+    path = folder.resolve() / location
+    return path.resolve() == path and path.stat().st_nlink == 1
