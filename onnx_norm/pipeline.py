@@ -11,7 +11,7 @@ from onnx_ir.passes.common import InlinePass
 from onnx_norm.errors import OnnxNormError, RefusedError
 from onnx_norm.files.serialize import Skeleton
 from onnx_norm.options import Options
-from onnx_norm.passes.builder import OpsetTooOld
+from onnx_norm.passes.builder import NeedsOpset
 from onnx_norm.passes.casts import remove_redundant_casts
 from onnx_norm.passes.check import checker_error, refuse_invalid
 from onnx_norm.passes.clamps import compose_clamps
@@ -53,15 +53,15 @@ class Outcome(NamedTuple):
 
 def run(load: Callable[[], ir.Model], options: Options) -> Outcome:
     """Normalize the working copy that `load` gives, or raise `RefusedError`."""
-    opset, reason = 0, f"{options.target.name} reads no other"
+    opsets, reason = list[int](), f"{options.target.name} reads no other"
     while True:
         model, report = load(), Report(options.target.name)
         try:
-            if skeleton := _normalize(model, options, report, opset, reason):
+            if skeleton := _normalize(model, options, report, opsets, reason):
                 return Outcome(model, report, skeleton)
-        except OpsetTooOld as needed:
-            if model.opset_imports.get("", 0) < needed.opset <= options.target.opsets[1]:
-                opset, reason = needed.opset, needed.reason
+        except NeedsOpset as needed:
+            if needed.opset not in opsets and needed.opset <= options.target.opsets[1]:
+                opsets, reason = [*opsets, needed.opset], needed.reason
                 continue
             fault = f"{needed.reason}, which takes opset {needed.opset}"
             report.refusals.append(Refusal(code=Code.OPSET, reason=fault))
@@ -77,14 +77,14 @@ def run(load: Callable[[], ir.Model], options: Options) -> Outcome:
 
 
 def _normalize(
-    model: ir.Model, options: Options, report: Report, opset: int, reason: str
+    model: ir.Model, options: Options, report: Report, opsets: list[int], reason: str
 ) -> Skeleton | None:
     """Returns None if anything is refused."""
     tidy(model, report)
     pin_dims(model, options.dims, report)
     if Form.LOCAL_FUNCTIONS in options.target.avoid and InlinePass()(model).modified:
         report.changes.append(Change(code=Code.TARGET_FORM, reason="local functions were inlined"))
-    context = Context(model, options, report, opset)
+    context = Context(model, options, report, opsets)
     declare_opset(context, reason)
     instances = Instances(context)
     Repair(context, instances).graph(model.graph)

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnx_norm.analysis.facts import stored_tensor
 from onnx_norm.analysis.inference import positional_proto
 from onnx_norm.analysis.scopes import subgraphs
-from onnx_norm.passes.builder import Builder, OpsetTooOld
+from onnx_norm.passes.builder import Builder, NeedsOpset
 from onnx_norm.passes.context import Context
 from onnx_norm.passes.opsets import Call, Untranslatable, defaults, translate
 from onnx_norm.types.elements import element_type
@@ -60,7 +60,7 @@ def _emit(b: Builder, call: Call, source: int, context: Context) -> list[ir.Valu
     try:
         return (translate(call, source, context.opset, context.facts) or call.emit)(b)
     except Untranslatable:
-        raise OpsetTooOld(source, call.op_type) from None
+        raise NeedsOpset(source, call.op_type) from None
 
 
 def _resolved(node: ir.Node, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -85,9 +85,12 @@ def _body(node: ir.Node, known: Signature, opset: int, context: Context) -> ir.F
             if attribute.default_value.name and name not in node.attributes
         )
         types = [_type(value, context) for value in node.inputs]
-        data = schema.get_context_dependent_function_with_opset_version(
-            version, call.SerializeToString(), types
-        )
+        try:
+            data = schema.get_context_dependent_function_with_opset_version(
+                version, call.SerializeToString(), types
+            )
+        except onnx.shape_inference.InferenceError:
+            return None
     else:
         data = schema.get_function_with_opset_version(version)
     if not data:

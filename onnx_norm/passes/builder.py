@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 WHY = "onnx_norm.why"
 
 
-class OpsetTooOld(Exception):
-    """An edit needs a newer opset than the model has."""
+class NeedsOpset(Exception):
+    """An edit needs another opset than the model has."""
 
     def __init__(self, opset: int, reason: str) -> None:
         super().__init__(opset, reason)
@@ -74,7 +74,7 @@ class Builder:
                 for s in onnx.defs.get_all_schemas_with_history()
                 if s.name == op_type
             )
-            raise OpsetTooOld(first, f"the rewrite of '{self._stem}' needs {op_type}")
+            raise NeedsOpset(first, f"the rewrite of '{self._stem}' needs {op_type}")
         node.metadata_props[WHY] = self._why
         for value in node.outputs:
             value.name = editor.value_names.fresh(node.name)
@@ -93,6 +93,15 @@ class Builder:
     def like(self, node: ir.Node, *inputs: ir.Value | None) -> Sequence[ir.Value]:
         """Insert the same operator, with the same attributes, on other operands."""
         return self.ops(node.op_type, inputs, node.attributes, len(node.outputs))
+
+    def reshape_like(self, value: ir.Value, model: ir.Value) -> ir.Value:
+        """Reshape to another tensor's shape. Before opset 14, that fails for some empty ones."""
+        reshape = ir.Node("", "Reshape", [])
+        signature, dims = self._editor.signature(reshape), self._editor.facts.dims(model)
+        may_be_empty = dims is None or not all(dims)
+        can_say = signature is not None and "allowzero" in signature.schema.attributes
+        allowzero = 1 if may_be_empty and can_say else None
+        return self.op("Reshape", value, self.op("Shape", model), allowzero=allowzero)
 
     def constant(self, elements: npt.ArrayLike, dtype: DataType, stem: str = "") -> ir.Value:
         array = convert(np.asarray(elements), dtype)

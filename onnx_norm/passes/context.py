@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -21,8 +21,10 @@ TYPES_SHOWN = 4
 class Context:
     """One run over a model that is ours to edit."""
 
-    def __init__(self, model: ir.Model, options: Options, report: Report, opset: int = 0) -> None:
-        """With `opset`, the model is to be moved to that."""
+    def __init__(
+        self, model: ir.Model, options: Options, report: Report, opsets: Sequence[int] = ()
+    ) -> None:
+        """`opsets` are those that earlier attempts asked for. The model moves to the last."""
         self.model = model
         self.options = options
         self.target = options.target
@@ -40,10 +42,10 @@ class Context:
             self._opsets |= function.opset_imports
         self._opsets |= model.opset_imports
         self.source_opset = self.opset
+        nearest = min(max(self.opset, self.target.opsets[0]), self.target.opsets[1])
+        self.tried_opsets = [nearest, *opsets]
         if self.source_opset:
-            self._opsets[""] = opset or min(
-                max(self.opset, self.target.opsets[0]), self.target.opsets[1]
-            )
+            self._opsets[""] = self.tried_opsets[-1]
 
     @property
     def opset(self) -> int:

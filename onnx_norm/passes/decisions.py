@@ -9,7 +9,7 @@ from typing import TypeAlias
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from onnx_norm.passes.builder import Builder, OpsetTooOld
+from onnx_norm.passes.builder import Builder, NeedsOpset
 from onnx_norm.passes.context import Context
 from onnx_norm.report import Code, Grade
 
@@ -58,14 +58,14 @@ class Refuse:
 
 
 @dataclass(frozen=True)
-class Raise:
-    """Only a newer opset will do. The whole run starts again with it."""
+class Move:
+    """Only another opset will do. The whole run starts again with it."""
 
     opset: int
     reason: str
 
 
-Decision: TypeAlias = Retype | Rewrite | Refuse | Raise
+Decision: TypeAlias = Retype | Rewrite | Refuse | Move
 # A rule changes nothing. It returns None for a node that it has no objection to.
 Rule: TypeAlias = Callable[[ir.Node, Context], Decision | None]
 
@@ -80,8 +80,8 @@ def decide(node: ir.Node, context: Context, rules: Sequence[Rule]) -> Decision |
 
 def apply(decision: Decision, node: ir.Node, context: Context) -> list[ir.Node]:
     """Report the decision and make its edit. Returns the nodes now in the node's place."""
-    if isinstance(decision, Raise):
-        raise OpsetTooOld(decision.opset, decision.reason)
+    if isinstance(decision, Move):
+        raise NeedsOpset(decision.opset, decision.reason)
     if isinstance(decision, Refuse):
         context.refuse(node, decision.code, decision.reason, decision.remedy)
         return []

@@ -9,8 +9,8 @@ from onnx_norm.passes.booleans import COUNTS
 from onnx_norm.passes.context import Context
 from onnx_norm.passes.decisions import Decision, Retype
 from onnx_norm.passes.operands import promoted_type
-from onnx_norm.report import Code
-from onnx_norm.types.elements import BOOL, type_name
+from onnx_norm.report import Code, Grade
+from onnx_norm.types.elements import BOOL, DOUBLE, FLOATS, INTEGERS, type_name
 from onnx_norm.types.promotion import is_wider
 from onnx_norm.types.semantics import Semantics, semantics
 
@@ -18,9 +18,10 @@ from onnx_norm.types.semantics import Semantics, semantics
 _LAYOUT = frozenset(
     {"Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
 )
-# On floats these are not the same operation.
-_INTEGER_ONLY = frozenset(
-    {"BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "Mod"}
+# In a wider type these are another operation.
+_TYPE_BOUND = frozenset(
+    """BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CastLike Mod QLinearConv
+    QLinearMatMul QuantizeLinear""".split()  # noqa: SIM905
 )
 
 
@@ -45,20 +46,24 @@ def widen_operands(
     """
     signature = context.signature(node)
     assert signature is not None
-    types = signature.operands(node).get(signature.output_variable(index))
-    if not types or set(types.values()) == {wanted}:
+    variable = signature.output_variable(index)
+    types, allowed = signature.operands(node).get(variable), signature.allowed[variable]
+    if not types or node.op_type in _TYPE_BOUND or len(allowed) == 1:
         return None
-    if set(types.values()) == {BOOL} and node.op_type in COUNTS:
+    kind, distinct = semantics(node), set(types.values())
+    if kind is Semantics.REAL and wanted in INTEGERS and distinct.isdisjoint({*allowed, *FLOATS}):
+        reason = f"computed in double, for a result declared as {type_name(wanted)}"
+        return Retype(
+            Code.DECLARED_OUTPUT, reason, dict.fromkeys(types, DOUBLE), grade=Grade.ROUNDING
+        )
+    if distinct == {BOOL} and node.op_type in COUNTS:
         return None  # Bools are counted in int64: a count in float16 would stall at 2048.
+    if len(distinct) == 1 and kind in (Semantics.MOVES, Semantics.ORDERS):
+        return None  # A cast of the result is as good, and leaves a Gather's table alone.
     given = promoted_type(node, context, types)
     if given is not None and not is_wider(wanted, given):
         return None
-    if semantics(node) is Semantics.MOVES and len(set(types.values())) == 1:
-        return None  # A cast of the result is the same, and leaves a Gather's table alone.
-    if node.op_type in _INTEGER_ONLY and wanted.is_floating_point():
-        if given is None or not given.is_floating_point():
-            return None
-    if len(signature.allowed[signature.output_variable(index)]) == 1:
-        return None
+    if given in FLOATS and not context.target.runs(node.op_type, context.opset, {variable: wanted}):
+        return None  # Only digits are at stake, and the target could not give them.
     reason = f"computed in {type_name(wanted)}, the type declared for its result"
     return Retype(Code.DECLARED_OUTPUT, reason, dict.fromkeys(types, wanted))

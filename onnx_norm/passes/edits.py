@@ -98,6 +98,8 @@ class Editor:
         for index, dtype in operands.items():
             operand = node.inputs[index]
             assert operand is not None
+            if index == 0 and element_type(operand) in INTEGERS:
+                node.meta.setdefault(STANDS_FOR, element_type(operand))
             if continues:
                 operand = self.unrounded.get(operand, operand)
             self.set_operand(node, index, builder.cast(operand, dtype))
@@ -111,8 +113,6 @@ class Editor:
             wide, narrow = cast.inputs[0], cast.outputs[0]
             if wide and element_type(narrow) in HALVES and element_type(wide) == FLOAT:
                 self.unrounded[narrow] = wide
-            elif element_type(narrow) in INTEGERS:
-                node.meta.setdefault(STANDS_FOR, element_type(narrow))
         return [*builder.nodes, node, *after]
 
     def cast_result(self, value: ir.Value, dtype: DataType, why: str) -> ir.Node:
@@ -155,23 +155,16 @@ class Editor:
         self._released += unnamed  # An operator's body computes more than each use of it needs.
         return builder.nodes
 
-    def detach_output(self, graph: ir.Graph, index: int, why: str) -> None:
-        """Give a subgraph's output a value of its own, whose type can change alone."""
-        node = self._edge_node("Identity", graph.outputs[index], graph.outputs[index].type, why)
-        graph.append(node)
-        graph.outputs[index] = node.outputs[0]
-        self.touch(graph)
-
     def retype_input(self, value: ir.Value, dtype: DataType, why: str) -> None:
         """Give a graph's input another type. Its readers get a Cast back to the old one."""
-        graph, old = value.graph, value.type
+        graph, old = value.graph, element_type(value)
         assert graph is not None and old is not None
         readers = value.uses()
         value.type = ir.TensorType(dtype)
         if value.const_value is not None:
             self.convert_stored(value, dtype)
         if readers:
-            cast = self._edge_node("Cast", value, old, why)
+            cast = self._edge_cast(value, old, why)
             graph.insert_before(graph[0], cast)
             self.restores.add(cast)
             for node, index in readers:
@@ -181,7 +174,7 @@ class Editor:
     def cast_output(self, graph: ir.Graph, index: int, dtype: DataType, why: str) -> None:
         """Give a graph's output another type, under the same name. Other readers keep the old."""
         value = graph.outputs[index]
-        cast = self._edge_node("Cast", value, ir.TensorType(dtype), why)
+        cast = self._edge_cast(value, dtype, why)
         graph.append(cast)
         [result] = cast.outputs
         for place in [i for i, output in enumerate(graph.outputs) if output is value]:
@@ -198,21 +191,13 @@ class Editor:
         assert value.const_value is not None
         value.const_value = ir.tensor(convert(value.const_value.numpy(), dtype), name=value.name)
 
-    def _edge_node(
-        self, op_type: str, value: ir.Value, kind: ir.TypeProtocol | None, why: str
-    ) -> ir.Node:
-        """An Identity or a Cast for an end of a graph, which may have no other node."""
-        attributes = {"to": kind.dtype} if op_type == "Cast" and kind else {}
-        node = ir.node(
-            op_type, [value], attributes, name=self.node_names.fresh(f"{value.name}/{op_type}")
-        )
+    def _edge_cast(self, value: ir.Value, dtype: DataType, why: str) -> ir.Node:
+        """A Cast for an end of a graph, which may have no node to insert it beside."""
+        name = self.node_names.fresh(f"{value.name}/Cast")
+        node = ir.node("Cast", [value], {"to": dtype}, name=name, metadata_props={WHY: why})
         [result] = node.outputs
-        result.name, result.type, result.shape = (
-            self.value_names.fresh(str(node.name)),
-            kind,
-            value.shape,
-        )
-        node.metadata_props[WHY] = why
+        result.name, result.shape = self.value_names.fresh(name), value.shape
+        result.type = ir.TensorType(dtype)
         self.inserted.add(node)
         return node
 

@@ -76,7 +76,7 @@ def _scatter_nd(node: ir.Node, context: Context) -> Decision | None:
         )
         # Abs changes nothing. It shows a later run that the rows are not negative.
         [result] = b.like(node, table, b.op("Abs", row), changes)
-        return b.op("Reshape", result, b.op("Shape", data))
+        return b.reshape_like(result, data)
 
     return Rewrite(Code.TARGET_FORM, f"flattened, as {why}", build)
 

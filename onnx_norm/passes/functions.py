@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
+from onnx_ir import DataType
 
 from onnx_norm.analysis.facts import Facts
 from onnx_norm.analysis.scopes import defined_values, nested_graphs, subgraphs
@@ -38,9 +39,12 @@ class Instances:
     def is_call(self, node: ir.Node) -> bool:
         return bool(self._functions) and node.op_identifier() in self._functions
 
-    def body_for(self, call: ir.Node) -> tuple[ir.Graph | None, bool]:
+    def body_for(
+        self, call: ir.Node, meant: Mapping[int, DataType]
+    ) -> tuple[ir.Graph | None, bool]:
         """The body for this call's types, attributes and small constants, and whether it is new.
 
+        `meant` has the types declared for its results.
         There is none for a call that passes a graph, since a graph cannot be in two places.
         """
         if any(subgraphs(call)):
@@ -51,6 +55,7 @@ class Instances:
         key = (
             tuple(None if array is None else (array.shape, array.tobytes()) for array in constants),
             call.op_identifier(),
+            tuple(meant.items()),
             tuple(value and repr(value.type) for value in call.inputs),
             tuple(ir.serde.serialize_attribute(a).SerializeToString() for a in attributes),
         )
@@ -58,6 +63,9 @@ class Instances:
         if is_new:
             original = self._functions[call.op_identifier()]
             copy = _bound_copy(original, call)
+            for index, value in enumerate(copy.outputs):
+                if index in meant and value.producer() is not None:
+                    value.type = ir.TensorType(meant[index])
             self._instances[key] = _Instance(original, copy)
             for formal, array in zip(copy.inputs, constants, strict=False):
                 if array is not None:

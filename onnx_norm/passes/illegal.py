@@ -6,17 +6,20 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from onnx_norm.passes.context import Context
-from onnx_norm.passes.decisions import Decision, Refuse, Retype
+from onnx_norm.passes.decisions import Decision, Refuse, Retype, Rewrite
 from onnx_norm.passes.operands import promote_operands
+from onnx_norm.passes.opsets import OPSET_WITH_FLOORED_MOD, floored_mod
 from onnx_norm.passes.routes import binding, is_valid, route
 from onnx_norm.report import Code, Grade
 from onnx_norm.types.elements import (
     BOOL,
     FLOAT,
+    FLOATS,
     INT32,
     INT64,
     INTEGERS,
     ORDINARY,
+    element_type,
     holds,
     is_exact_in,
     type_name,
@@ -65,9 +68,11 @@ def _index(
             return Refuse(
                 Code.AMBIGUOUS, f"'{name}' is bool, and could be a mask or numbers", remedy
             )
-        if dtype in INTEGERS and (wanted == INT64 or holds(wanted, dtype) or name in _LENGTHS):
-            continue
-        if (array := context.facts.constant(value)) is None or not is_exact_in(array, wanted):
+        array = None if holds(wanted, dtype) else context.facts.constant(value)
+        is_taken_to_fit = dtype in INTEGERS and (
+            wanted == INT64 or holds(wanted, dtype) or name in _LENGTHS
+        )
+        if not (is_taken_to_fit if array is None else is_exact_in(array, wanted)):
             reason = f"'{name}' is {type_name(dtype)}, and may not fit in {type_name(wanted)}"
             remedy = f"Round it as you mean, and Cast it to {type_name(wanted)}."
             return Refuse(Code.AMBIGUOUS, reason, remedy)
@@ -77,6 +82,16 @@ def _index(
     return Retype(
         Code.OPERAND_TYPE, f"{names} cast to {type_name(wanted)}", dict.fromkeys(types, wanted)
     )
+
+
+def floored_remainder(node: ir.Node, context: Context) -> Decision | None:
+    """The checker passes a float Mod without `fmod`, and runtimes reject it before opset 28."""
+    if node.op_type != "Mod" or context.opset >= OPSET_WITH_FLOORED_MOD or len(node.inputs) != 2:
+        return None
+    if node.attributes.get_int("fmod") or (dtype := element_type(node.inputs[0])) not in FLOATS:
+        return None
+    reason = f"opset {context.opset} has no floored Mod of {type_name(dtype)}"
+    return Rewrite(Code.ILLEGAL_TYPE, reason, lambda b: floored_mod(b, *node.inputs))
 
 
 def illegal_type(node: ir.Node, context: Context) -> Decision | None:

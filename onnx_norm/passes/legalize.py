@@ -18,7 +18,7 @@ from onnx_norm.passes.routes import binding, route
 from onnx_norm.passes.unusable import cross_subgraphs
 from onnx_norm.report import Code
 from onnx_norm.targets.target import Binding
-from onnx_norm.types.elements import FLOAT, HALVES, INT64, element_type, type_name
+from onnx_norm.types.elements import BOOL, FLOAT, HALVES, INT64, element_type, type_name
 from onnx_norm.types.semantics import Semantics, semantics
 
 # An inexact kernel is taken to go through double, which holds integers of this many bits.
@@ -56,9 +56,14 @@ def _legal_types(node: ir.Node, context: Context) -> Decision | None:
     if node.op_type == "Cast":
         return route_cast(node, context)
     types = binding(node, known)
+    # Rows are measured without a reduction, and ONNX Runtime has few in these types.
+    is_scatter = node.op_type.startswith("Scatter") and node.op_type in target.operators
+    combines = is_scatter and semantics(node) is not Semantics.MOVES
 
     def accepts(candidate: Binding, opset: int, exactly: bool) -> bool:
         runs = target.runs(node.op_type, opset, candidate)
+        if combines and candidate.get("T") in (BOOL, *HALVES):
+            return False
         return runs and (not exactly or _is_exact_enough(node, context, candidate.get("T")))
 
     if accepts(types, context.opset, not node.meta.get(CONSENTED)):

@@ -10,8 +10,8 @@ from onnx_ir import DataType
 from onnx_norm.passes.context import Context
 from onnx_norm.passes.decisions import Decision, Refuse, Retype
 from onnx_norm.report import Code, Grade
-from onnx_norm.types.elements import FLOAT, HALVES, INT64, is_exact_in, type_name
-from onnx_norm.types.promotion import join, promote
+from onnx_norm.types.elements import FLOAT, HALVES, INT64, element_type, is_exact_in, type_name
+from onnx_norm.types.promotion import is_wider, join, promote
 from onnx_norm.types.semantics import Semantics, semantics
 
 
@@ -59,13 +59,37 @@ def promote_operands(
         wide = join(list(types.values())) or (INT64 if kind is Semantics.WRAPS else None)
         if wide is None:
             return _no_common_type(types)
-        if results and kind is Semantics.MOVES:
+        if results and (
+            kind is Semantics.MOVES or any(_can_win(node, context, i) for i in misfits)
+        ):
             reason = f"a scalar operand does not fit in {type_name(common)}"
             return Refuse(Code.AMBIGUOUS, reason, f"Cast the other operands to {type_name(wide)}.")
         reason += f", and computed in {type_name(wide)} to keep the scalar"
         operands, kept = dict.fromkeys(types, wide), dict.fromkeys(results, common)
         return Retype(Code.PROMOTION, reason, operands, kept)
     return Retype(Code.PROMOTION, reason, dict.fromkeys(types, common))
+
+
+def _can_win(node: ir.Node, context: Context, index: int) -> bool:
+    """Whether a scalar that is out of range would be the result of a Max, a Min or a Clip."""
+    side = {"Max": 1, "Min": -1, "Clip": 1 if index == 1 else -1}.get(node.op_type, 0)
+    scalar = context.facts.scalar(node.inputs[index])
+    return scalar is not None and bool(side * scalar.item() > 0)
+
+
+def sequence_element(node: ir.Node, context: Context) -> Decision | None:
+    """What is inserted into a sequence takes the type of its elements."""
+    if node.op_type != "SequenceInsert" or len(node.inputs) < 2 or node.inputs[0] is None:
+        return None
+    wanted, given = node.inputs[0].dtype, element_type(node.inputs[1])
+    if wanted is None or given is None or wanted == given:
+        return None
+    if is_wider(wanted, given):
+        return Retype(
+            Code.PROMOTION, f"promoted to the sequence's {type_name(wanted)}", {1: wanted}
+        )
+    reason = f"a sequence of {type_name(wanted)} cannot hold {type_name(given)}"
+    return Refuse(Code.AMBIGUOUS, reason, "Cast the tensor, or make the sequence of its type.")
 
 
 def _no_common_type(types: Mapping[int, DataType]) -> Refuse:

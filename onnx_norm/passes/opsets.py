@@ -16,7 +16,7 @@ import onnx_ir as ir
 
 from onnx_norm.analysis.facts import Facts
 from onnx_norm.passes.builder import Builder
-from onnx_norm.types.elements import FLOAT, convert, element_type
+from onnx_norm.types.elements import FLOAT, bounds, convert, element_type
 from onnx_norm.types.signature import Signature, signature
 
 # Values of an attribute that older opsets do not know, and the opset that brought them.
@@ -27,6 +27,7 @@ _NEW_VALUES = {
 }
 # Attributes that became operands under another name or type.
 _RENAMED = {("Pad", "value"): "constant_value", ("TopK", "k"): "K"}
+OPSET_WITH_FLOORED_MOD = 28
 _GRID_MODES = {"bilinear": "linear", "bicubic": "cubic"}
 
 
@@ -111,7 +112,15 @@ def _moved(call: Call, old: Signature, new: Signature, facts: Facts) -> Call:
 
 def _as_operand(call: Call, name: str, value: Any) -> Any:
     if name in ("min", "max", "constant_value"):
-        return convert(np.array(value), element_type(call.inputs[0]) or FLOAT)
+        dtype = element_type(call.inputs[0]) or FLOAT
+        if dtype.is_integer():  # The attribute is a float, and by default a huge one.
+            value = min(max(value, bounds(dtype)[0]), bounds(dtype)[1])
+            return (
+                np.array(int(value), dtype.numpy())
+                if value == int(value)
+                else np.array(value, np.float32)
+            )
+        return convert(np.array(value), dtype)
     if name in ("ratio", "scales"):
         return np.array(value, np.float32)
     return [value] if name == "K" else value
@@ -125,9 +134,7 @@ def _along_rows(call: Call, source: int, opset: int, facts: Facts) -> Plan:
         return call.emit
     if opset < source:
         raise Untranslatable(f"opset {opset} has {call.op_type} only along the last axes")
-    return lambda b: [
-        b.op("Reshape", b.op(call.op_type, b.op("Flatten", x, axis=axis), axis=1), b.op("Shape", x))
-    ]
+    return lambda b: [b.reshape_like(b.op(call.op_type, b.op("Flatten", x, axis=axis), axis=1), x)]
 
 
 def _resize(call: Call, source: int, opset: int, facts: Facts) -> Plan:
@@ -184,18 +191,20 @@ def _scatter(call: Call, source: int, opset: int, facts: Facts) -> Plan:
     return Call("ScatterElements", call.inputs, call.attributes, 1).emit
 
 
-def _mod(call: Call, source: int, opset: int, facts: Facts) -> Plan:
-    """Only from opset 28 may floats take the divisor's sign."""
-    (x, y), dtype = call.inputs, element_type(call.inputs[0])
-    if call.attributes["fmod"] or dtype is None or not dtype.is_floating_point():
-        return call.emit
+def floored_mod(b: Builder, *operands: ir.Value | None) -> ir.Value:
+    """The remainder of floats, with the divisor's sign."""
+    x, y = operands
+    rest, zero = b.op("Mod", x, y, fmod=1), b.constant(0, element_type(x) or FLOAT)
+    is_opposite = b.op("Less", b.op("Mul", b.op("Sign", rest), b.op("Sign", y)), zero)
+    return b.op("Where", is_opposite, b.op("Add", rest, y), rest)
 
-    def build(b: Builder) -> list[ir.Value]:
-        rest, zero = b.op("Mod", x, y, fmod=1), b.constant(0, dtype)
-        is_opposite = b.op("Less", b.op("Mul", b.op("Sign", rest), b.op("Sign", y)), zero)
-        return [b.op("Where", is_opposite, b.op("Add", rest, y), rest)]
 
-    return build
+def _extended(call: Call, source: int, opset: int, facts: Facts) -> Plan:
+    """The newer operator does more than the older, and its body says what."""
+    is_plain = call.op_type == "Gemm" and all(x and facts.rank(x) == 2 for x in call.inputs[:2])
+    if opset < source and not is_plain:
+        raise Untranslatable(f"opset {opset} has a simpler {call.op_type}")
+    return call.emit
 
 
 def _different(call: Call, source: int, opset: int, facts: Facts) -> Plan:
@@ -208,7 +217,7 @@ _MEANINGS: Mapping[str, tuple[int, Callable[[Call, int, int, Facts], Plan] | Non
     **dict.fromkeys(("Hardmax", "LogSoftmax", "Softmax"), (13, _along_rows)),
     "GridSample": (20, _grid_sample),
     "GroupNormalization": (21, _different),
-    "Mod": (28, _mod),
+    **dict.fromkeys(("Gemm", "MeanVarianceNormalization"), (29, _extended)),
     "Resize": (11, _resize),
     "RoiAlign": (16, _roi_align),
     "Scan": (9, _different),

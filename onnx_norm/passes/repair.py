@@ -11,19 +11,28 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from onnx_norm.analysis.scopes import subgraphs
-from onnx_norm.passes import control_flow, declared
+from onnx_norm.passes import declared
 from onnx_norm.passes.booleans import bool_arithmetic
 from onnx_norm.passes.casts import cast_like
 from onnx_norm.passes.context import Context
+from onnx_norm.passes.control_flow import ControlFlow
 from onnx_norm.passes.convert import restate
 from onnx_norm.passes.decisions import Decision, Rule, apply, decide, settle
 from onnx_norm.passes.functions import Instances
-from onnx_norm.passes.illegal import auxiliary_operands, illegal_type
-from onnx_norm.passes.operands import promotion
+from onnx_norm.passes.illegal import auxiliary_operands, floored_remainder, illegal_type
+from onnx_norm.passes.operands import promotion, sequence_element
 from onnx_norm.report import Change, Code
 from onnx_norm.types.elements import element_type, type_name
 
-_RULES: tuple[Rule, ...] = (cast_like, bool_arithmetic, auxiliary_operands, promotion, illegal_type)
+_RULES: tuple[Rule, ...] = (
+    cast_like,
+    bool_arithmetic,
+    auxiliary_operands,
+    promotion,
+    sequence_element,
+    illegal_type,
+    floored_remainder,
+)
 
 
 def make_valid(node: ir.Node, context: Context) -> Decision | None:
@@ -38,38 +47,42 @@ class Repair:
         self.context = context
         self._instances = instances
 
-    def graph(self, graph: ir.Graph, wanted: Mapping[int, DataType] | None = None) -> None:
-        """Repair a graph. Outputs come out as `wanted`, by position, or else as declared."""
+    def graph(self, graph: ir.Graph) -> None:
+        """Repair a graph.
+
+        An output that is declared wider than its node gives is computed wider. Only the main
+        graph's can force a narrower type: elsewhere, that is more likely a stale annotation.
+        """
         context = self.context
         context.graphs[graph] = None
         for value in graph.initializers.values():
             self._stored_type(graph, value)
-        for index, dtype in (wanted or {}).items():
-            self._declare(graph, index, dtype)
-        required = {value: t for value in graph.outputs if (t := element_type(value))}
-        meant = {declared.origin(value): dtype for value, dtype in required.items()} | required
+        types = {value: dtype for value in graph.outputs if (dtype := element_type(value))}
+        meant = {declared.origin(value): dtype for value, dtype in types.items()} | types
         # An edit can put another value in an output's place.
-        places = {value: index for index, value in enumerate(graph.outputs)}
+        places = {
+            v: i for i, v in enumerate(graph.outputs) if v in types and graph is context.model.graph
+        }
         for node in list(graph):
             results = node.outputs
             self._node(node, {i: meant[v] for i, v in enumerate(results) if v in meant})
             for value in results:
-                if value in required:
-                    self._conform(graph.outputs[places[value]], required[value])
+                if value in places:
+                    self._conform(graph.outputs[places[value]], types[value])
 
     def _node(self, node: ir.Node, meant: Mapping[int, DataType]) -> None:
         context = self.context
         annotated = [(value, value.type) for value in node.outputs]
         changes = len(context.report.changes)
         if self._instances.is_call(node):
-            self._call(node)
+            self._call(node, meant)
         elif (successors := self._in_new_opset(node)) is not None:
             for successor in successors:
                 self._operator(successor, meant if successor is successors[-1] else {})
         elif node.domain:
             context.editor.infer(node)
         elif node.attributes and any(subgraphs(node)):
-            control_flow.repair(node, context, self.graph, meant)
+            ControlFlow(node, context, self._binding(node, meant), self.graph, make_valid).repair()
         elif context.signature(node) is not None:
             self._operator(node, meant)
         is_repaired = len(context.report.changes) > changes or node in context.refused
@@ -98,8 +111,12 @@ class Repair:
                 break
         settle(node, context, (make_valid,))
 
-    def _call(self, node: ir.Node) -> None:
-        body, is_new = self._instances.body_for(node)
+    def _binding(self, node: ir.Node, meant: Mapping[int, DataType]) -> Mapping[int, DataType]:
+        """The declared types that may also narrow: those of the main graph's outputs."""
+        return meant if node.graph is self.context.model.graph else {}
+
+    def _call(self, node: ir.Node, meant: Mapping[int, DataType]) -> None:
+        body, is_new = self._instances.body_for(node, meant)
         if body is None:
             return
         if is_new:
@@ -107,23 +124,16 @@ class Repair:
         for value, result in zip(node.outputs, body.outputs, strict=False):
             value.type = result.type or value.type
 
-    def _declare(self, graph: ir.Graph, index: int, dtype: DataType) -> None:
-        value = graph.outputs[index]
-        if element_type(value) == dtype:
-            return
-        shared = value.uses() or list(graph.outputs).count(value) > 1
-        if shared or value.producer() is None:
-            why = f"{Code.CONTROL_FLOW}: this output becomes {type_name(dtype)}"
-            self.context.editor.detach_output(graph, index, why)
-        graph.outputs[index].type = ir.TensorType(dtype)
-
     def _conform(self, value: ir.Value, dtype: DataType) -> None:
         node = value.producer()
         given = element_type(value)
         if node is not None and given not in (None, dtype) and node not in self.context.refused:
             reason = f"its {type_name(given)} result is cast to the declared {type_name(dtype)}"
             self.context.changed(node, Code.DECLARED_OUTPUT, reason)
-            self.context.editor.cast_result(value, dtype, f"{Code.DECLARED_OUTPUT}: {reason}")
+            cast = self.context.editor.cast_result(
+                value, dtype, f"{Code.DECLARED_OUTPUT}: {reason}"
+            )
+            settle(cast, self.context, (make_valid,))
 
     def _stored_type(self, graph: ir.Graph, value: ir.Value) -> None:
         """An initializer has its tensor's type, unless callers know it by another."""
@@ -142,7 +152,10 @@ class Repair:
             editor.touch(graph)
 
     def _note_stale(self, node: ir.Node, value: ir.Value, before: ir.TypeProtocol) -> None:
-        if not value.is_graph_output():
+        # A function's outputs have the caller's declared types, and the main graph's are cast.
+        graph = node.graph
+        is_root = graph is not None and self.context.scopes.root(graph) is graph
+        if not (value.is_graph_output() and is_root):
             now = type_name(value.dtype)
             reason = f"its result is {now}, and was annotated as {type_name(before.dtype)}"
             self.context.changed(node, Code.STALE_ANNOTATION, reason)

@@ -14,12 +14,15 @@ from onnx_ir import DataType
 from onnx_norm.passes.bodies import expansion
 from onnx_norm.passes.carriers import Carrier, carried, exact_carriers, lossy_carriers
 from onnx_norm.passes.context import Context
-from onnx_norm.passes.decisions import Decision, Raise, Refuse, Rewrite
+from onnx_norm.passes.decisions import Decision, Move, Refuse, Rewrite
 from onnx_norm.passes.equivalents import equivalent
 from onnx_norm.report import Code, Grade
 from onnx_norm.targets.target import Binding
 from onnx_norm.types.elements import DOUBLE, FLOAT, element_type
 from onnx_norm.types.signature import Signature, signature
+
+# A consumer can lag behind an operator's newest schema. Further down, too much else changes.
+_OLDEST_TO_MOVE_DOWN = 19
 
 # Whether the node's operator is accepted with these types, at this opset, and if asked exactly.
 Accepts: TypeAlias = Callable[[Binding, int, bool], bool]
@@ -45,10 +48,14 @@ def is_valid(types: Binding, known: Signature) -> bool:
 
 
 def route(node: ir.Node, context: Context, accepts: Accepts, code: Code, why: str) -> Decision:
-    """The best of: other types, an equivalent, the operator's body, a newer opset, a lossy type."""
+    """The best of: other types, an equivalent, the operator's body, another opset, a lossy type."""
     known = context.signature(node)
     assert known is not None
-    opset, exact = context.opset, list(exact_carriers(node, known))
+    # A Cast by way of another type would still need the Cast that it replaces.
+    opset, exact = (
+        context.opset,
+        [] if node.op_type == "Cast" else list(exact_carriers(node, known)),
+    )
 
     def first(carriers: list[Carrier], at: int) -> Carrier | None:
         there = signature(node.op_type, at)
@@ -70,9 +77,14 @@ def route(node: ir.Node, context: Context, accepts: Accepts, code: Code, why: st
             return Rewrite(
                 code, f"replaced by its definition, as {why}", body, grade=Grade.ROUNDING
             )
-    newer = range(opset + 1, context.target.opsets[1] + 1)
-    if at := next((n for n in newer if first([Carrier({}), *exact], n)), None):
-        return Raise(at, why)
+    oldest, newest = context.target.opsets
+    others = [
+        *range(opset + 1, newest + 1),
+        *range(opset - 1, max(oldest, _OLDEST_TO_MOVE_DOWN) - 1, -1),
+    ]
+    untried = (n for n in others if n not in context.tried_opsets)
+    if at := next((n for n in untried if first([Carrier({}), *exact], n)), None):
+        return Move(at, why)
     if not is_wide_float and expansion(node, context, opset):
         # The operator runs in no type, so widen first, and take the body from there.
         if carrier := next((c for c in exact if c.operands.get(0) == FLOAT), None):

@@ -14,9 +14,9 @@ def tidy(model: ir.Model, report: Report) -> None:
     reasons = []
     if model.graph.meta.get(WAS_SORTED):
         reasons.append("nodes were sorted, so that each follows its operands")
-    renamed = 0
+    renamed, bodies = 0, {function.graph for function in model.functions.values()}
     for graph in all_graphs(model):
-        if not graph.name:
+        if not graph.name and graph not in bodies:
             graph.name = "graph"
             reasons.append("a graph had no name, and got one")
         renamed += _rename_repeats(graph)

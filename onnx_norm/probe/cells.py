@@ -19,7 +19,7 @@ from onnx_norm.types.elements import BOOL, FLOAT, INT64, ORDINARY, Array, bounds
 from onnx_norm.types.signature import Signature, signature
 
 # With more combinations than this, one variable changes at a time.
-MAX_COMBINATIONS = 32
+MAX_COMBINATIONS = 64
 # The result's type is an attribute of these.
 _TYPED_BY_ATTRIBUTE = ("Cast", "ConstantOfShape")
 

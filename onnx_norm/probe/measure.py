@@ -122,6 +122,8 @@ def _works(worker: Worker, cell: Cell, fill: Fill = plain_values) -> bool:
     types = [DataType(output.type.tensor_type.elem_type) for output in model.graph.output]
     if [result.dtype for result in results] != [dtype.numpy() for dtype in types]:
         return False
+    if cell.op_type in samples.RANDOM:
+        return True
     tolerance = 1e-4 if set(HALVES).isdisjoint(cell.binding.values()) else 2e-2
     verdicts = (
         len(results) == len(expected)

@@ -32,11 +32,12 @@ _PLACES = [[0, 2, 1, 0], [2, 1, 0, 1]]
 
 SAMPLES: dict[str, Sample] = {
     **_each(
-        """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Dropout Elu Erf Exp
-        Expm1 EyeLike Flatten Floor Gelu HardSigmoid HardSwish Hardmax Identity IsInf IsNaN
-        LeakyRelu Log Log1p LogCumSumExp LogSoftmax LpNormalization Mish Neg Not Reciprocal Relu
-        Round Selu Shape Sigmoid Sign Sin Sinh Size Softmax Softplus Softsign Sqrt Swish Tan Tanh
-        ThresholdedRelu Transpose Trilu Unique""",
+        """Abs Acos Acosh Asin Asinh Atan Atanh Bernoulli BitwiseNot Ceil Celu Cos Cosh Dropout
+        Elu Erf Exp Expm1 EyeLike Flatten Floor Gelu HardSigmoid HardSwish Hardmax Identity IsInf
+        IsNaN LeakyRelu Log Log1p LogCumSumExp LogSoftmax LpNormalization Mish Neg Not
+        RandomNormalLike RandomUniformLike Reciprocal Relu Round Selu Shape Sigmoid Sign Sin Sinh
+        Size Softmax Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu Transpose Trilu
+        Unique""",
         sample(MATRIX),
     ),
     **_each(
@@ -77,7 +78,9 @@ SAMPLES: dict[str, Sample] = {
     "DFT": sample((1, 4, 1)),
     "DeformConv": sample(IMAGE, (2, 2, 2, 2), (1, 8, 3, 3)),
     "DepthToSpace": sample((1, 4, 2, 3), blocksize=2),
+    "DequantizeLinear": sample(MATRIX, 2, 0),
     "Det": sample((2, 2)),
+    "DynamicQuantizeLinear": sample(MATRIX, results=3),
     "Einsum": sample(MATRIX, (4, 3), equation="ij,jk->ik"),
     "Expand": sample(MATRIX, [2, 3, 4]),
     "Gather": sample(MATRIX, [2, 0]),
@@ -96,6 +99,7 @@ SAMPLES: dict[str, Sample] = {
     "OneHot": sample([0, 2, 1], 3, (2,)),
     "Pad": sample(MATRIX, pads=[0, 1, 2, 0]),
     "Pow": sample(MATRIX, [0, 1, 2, 3]),
+    "QuantizeLinear": sample(MATRIX, 0.25, 9),
     "Range": sample(1, 7, 2),
     "Reshape": sample(MATRIX, [2, 6]),
     "Resize": sample(IMAGE, roi=[], scales=[1.0, 1.0, 2.0, 2.0]),
@@ -116,6 +120,8 @@ SAMPLES: dict[str, Sample] = {
     "Upsample": sample(IMAGE, scales=[1.0, 1.0, 2.0, 2.0]),
     "Where": sample(MATRIX, MATRIX, MATRIX),
 }
+
+RANDOM = frozenset({"Bernoulli", "RandomNormalLike", "RandomUniformLike"})
 
 # The general forms of the operators whose samples above are the simple ones.
 GENERAL_NONZERO = sample(MATRIX)

@@ -35,15 +35,16 @@ class Semantics(enum.Enum):
 
 _OPERATORS = {
     Semantics.MOVES: """
-        CenterCropPad Compress Concat DepthToSpace Equal Expand EyeLike Flatten Gather
-        GatherElements GatherND Identity NonZero OneHot Pad Reshape ReverseSequence Scatter Shape
-        Size Slice SpaceToDepth Split Squeeze TensorScatter Tile Transpose Trilu Unsqueeze Where""",
+        CenterCropPad Compress Concat DepthToSpace Dropout Equal Expand EyeLike Flatten Gather
+        GatherElements GatherND Identity MaxUnpool NonZero OneHot Pad Reshape ReverseSequence
+        Scatter Shape Size Slice SpaceToDepth Split Squeeze TensorScatter Tile Transpose Trilu
+        Unsqueeze Where""",
     Semantics.ORDERS: """
-        ArgMax ArgMin Ceil Clip Floor GlobalMaxPool Greater GreaterOrEqual Hardmax IsInf IsNaN Less
-        LessOrEqual Max MaxPool Min ReduceMax ReduceMin Relu Round Sign TopK Unique""",
+        ArgMax ArgMin Ceil Clip Floor GlobalMaxPool Greater GreaterOrEqual Hardmax IsInf IsNaN
+        Less LessOrEqual Max MaxPool Min ReduceMax ReduceMin Relu Round Sign TopK Unique""",
     Semantics.WRAPS: """
-        Add BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Conv ConvTranspose CumProd CumSum Einsum
-        Gemm MatMul Mul Neg ReduceProd ReduceSum ReduceSumSquare Sub Sum""",
+        Add BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Col2Im Conv ConvTranspose CumProd CumSum
+        Einsum Gemm MatMul Mul Neg ReduceProd ReduceSum ReduceSumSquare Sub Sum""",
     Semantics.DIVIDES: "Abs BitShift Div Mod PRelu Pow Range ReduceL1 ReduceMean",
 }
 _SEMANTICS = {name: kind for kind, names in _OPERATORS.items() for name in names.split()}

@@ -5,7 +5,7 @@ import pytest
 
 import onnx_norm
 from onnx_norm.probe.cells import cells
-from onnx_norm.probe.samples import SAMPLES
+from onnx_norm.probe.samples import RANDOM, SAMPLES
 from onnx_norm.targets.file import load_target
 from onnx_norm.types.elements import BOOL, FLOAT, INT64
 from tests.support import (
@@ -28,7 +28,9 @@ def moved(model, opset, tmp_path):
     return result
 
 
-@pytest.mark.parametrize("op", sorted(set(SAMPLES) - {"SwiGLU"}))  # ONNX Runtime runs it nowhere.
+@pytest.mark.parametrize(
+    "op", sorted(set(SAMPLES) - RANDOM - {"SwiGLU", "Swish"})
+)  # Neither of these runs at two opsets.
 def test_every_sample_up_and_down(op, tmp_path):
     ort, tried = load_target("ort"), 0
     for source, opset in [

@@ -279,3 +279,130 @@ def test_data_operands_come_to_one_type(node, shapes, result):
     [expected] = run_ort(model("float", "float"), a=a.astype(np.float32), b=b)
     report = check(model("float16", name_of(result)), [expected.astype(result)], a=a, b=b).report
     assert codes(report.changes) == ["mixed-operands"]
+
+
+@pytest.mark.parametrize(
+    ("graph", "opset", "feeds", "expected"),
+    [
+        (
+            "(int32[2] x) => (int32[2] y) { y = Clip<min = 0.0>(x) }",
+            9,
+            {"x": np.int32([5, -4])},
+            np.int32([5, 0]),
+        ),
+        (
+            "(bool[2] x) => (int32[2] y) { y = BitwiseNot(x) }",
+            20,
+            {"x": np.array([True, False])},
+            np.int32([0, 1]),
+        ),
+        (
+            "(float x, int32 k) => (float y) { y = CastLike(x, k) }",
+            20,
+            {"x": np.float32(1.5), "k": np.int32(0)},
+            np.float32(1),
+        ),
+        (
+            "(float x) => (int16 y) <float s = {1}, uint8 z = {0}> { y = QuantizeLinear(x, s, z) }",
+            29,
+            {"x": np.float32(400)},
+            np.int16(255),
+        ),
+        (
+            "(int64[1] x) => (int64[1] y) { y = Dropout(x) }",
+            20,
+            {"x": np.int64([2**24 + 1])},
+            np.int64([2**24 + 1]),
+        ),
+        (
+            "(int64 x) => (int64 y) { y = Sqrt(x) }",
+            20,
+            {"x": np.int64((2**24 + 1) ** 2)},
+            np.int64(2**24 + 1),
+        ),
+        (
+            "(int32 x, int32 e) => (int64 y) { y = Pow(x, e) }",
+            20,
+            {"x": np.int32(3), "e": np.int32(39)},
+            np.int64(3**39),
+        ),
+        ("(float x) => (double y) { y = Erf(x) }", 20, {"x": np.float32(9)}, np.float64(1)),
+        (
+            "(int32 a, float b) => (float y) { y = Mod(a, b) }",
+            20,
+            {"a": np.int32(-7), "b": np.float32(2.5)},
+            np.float32(0.5),
+        ),
+        (
+            "(bfloat16 x) => (float y) { y = Cast<to = 1>(x) }",
+            11,
+            {"x": np.array(3, bfloat16)},
+            np.float32(3),
+        ),
+        (
+            "(float x) => (bfloat16 y) { y = Neg(x) }",
+            11,
+            {"x": np.float32(3)},
+            np.array(-3, bfloat16),
+        ),
+        (
+            "(float[1, 1, 1, 2] x) => (float[1, 1, 1, 2] y) { y = MeanVarianceNormalization(x) }",
+            29,
+            {"x": np.ones((1, 1, 1, 2), "f")},
+            np.zeros((1, 1, 1, 2), "f"),
+        ),
+        (
+            "(float[1, 1, 1] a, float[1, 1] b) => (float[1, 1, 1] y) { y = Gemm(a, b) }",
+            29,
+            {"a": np.float32([[[2]]]), "b": np.float32([[3]])},
+            np.float32([[[6]]]),
+        ),
+        (
+            '(float16[1] x) => (float16[1] y) <int64[1, 1] i = {0}> { y = ScatterND<reduction = "add">(x, i, x) }',
+            20,
+            {"x": np.float16([2])},
+            np.float16([4]),
+        ),
+        (
+            "(float16[1] x) => (float16[1] y) { e = SequenceEmpty() s = SequenceInsert(e, x) y = ConcatFromSequence<axis = 0>(s) }",
+            20,
+            {"x": np.float16([2])},
+            np.float16([2]),
+        ),
+    ],
+)
+def test_one_of_a_kind(graph, opset, feeds, expected):
+    check(parse(graph, opset), [expected], **feeds)
+
+
+def test_a_narrower_annotation_in_a_subgraph_is_stale():
+    model = parse(
+        """(int64 n, bool c, int32[1] a, float[1] b) => (float[1] y) <int32[1] z> {
+            t = Loop(n, "", a) <body = g (int64 i, bool k, int32[1] v) => (bool d, int32[1] w) { d = Identity(k) w = Add(v, b) }>
+            z = If(c) <then_branch = p () => (float16[1] u) { u = Neg(t) }, else_branch = q () => (int32[1] h) { h = Div(a, a) }>
+            y = Neg(z)
+        }"""
+    )
+    check(
+        model,
+        [np.float32([100001.5])],
+        0,
+        n=np.int64(3),
+        c=np.bool_(True),
+        a=np.int32([100000]),
+        b=np.float32([0.5]),
+    )
+
+
+def test_a_declared_type_reaches_into_a_function():
+    model = parse(
+        "(int32 a, float b) => (float y) { y = local.power(a, b) }",
+        functions='<domain: "local", opset_import: ["" : 20]> power (p, q) => (r) { r = Pow(p, q) }',
+    )
+    check(model, [np.float32(2**0.5)], a=np.int32(2), b=np.float32(0.5))
+
+
+def test_a_maximum_with_a_scalar_out_of_range_is_refused():
+    assert codes(
+        refusals(parse("(uint8[2] x) => (uint8[2] y) <int64 s = {300}> { y = Max(x, s) }"))
+    ) == ["ambiguous"]

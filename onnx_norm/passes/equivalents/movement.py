@@ -29,7 +29,7 @@ def by_position(node: ir.Node, x: ir.Value, dtype: DataType, context: Context) -
     def build(b: Builder) -> ir.Value:
         count = b.cast(b.op("Size", x), INT32)
         positions = b.op("Range", b.constant(0, INT32), count, b.constant(1, INT32))
-        [moved] = b.like(node, b.op("Reshape", positions, b.op("Shape", x)), *node.inputs[1:])
+        [moved] = b.like(node, b.reshape_like(positions, x), *node.inputs[1:])
         return b.op("Gather", b.op("Reshape", x, shape=[-1]), moved)
 
     return Equivalent("written as a Gather", build)
