@@ -13,11 +13,11 @@ from onnx_norm.files.serialize import Skeleton
 from onnx_norm.options import Options
 from onnx_norm.passes.builder import NeedsOpset
 from onnx_norm.passes.casts import remove_redundant_casts
-from onnx_norm.passes.check import checker_error, refuse_invalid
+from onnx_norm.passes.check import checker_error, malformation, refuse_invalid
 from onnx_norm.passes.clamps import compose_clamps
 from onnx_norm.passes.constants import fold_cumulative_sums
 from onnx_norm.passes.context import Context
-from onnx_norm.passes.convert import declare_opset
+from onnx_norm.passes.convert import declare_opset, refuse_ancient
 from onnx_norm.passes.dims import pin_dims
 from onnx_norm.passes.functions import Instances
 from onnx_norm.passes.legalize import legalize, note_unmeasured
@@ -69,7 +69,7 @@ def run(load: Callable[[], ir.Model], options: Options) -> Outcome:
             raise
         except Exception:
             # Passes assume well-formed nodes. Checking that first would slow every good model.
-            if (error := checker_error(Skeleton(load()), types=False)) is None:
+            if (error := malformation(load())) is None:
                 raise
             report = Report(options.target.name)
             refuse_invalid(error, report)
@@ -85,6 +85,9 @@ def _normalize(
     if Form.LOCAL_FUNCTIONS in options.target.avoid and InlinePass()(model).modified:
         report.changes.append(Change(code=Code.TARGET_FORM, reason="local functions were inlined"))
     context = Context(model, options, report, opsets)
+    refuse_ancient(context)
+    if report.refusals:
+        return None
     declare_opset(context, reason)
     instances = Instances(context)
     Repair(context, instances).graph(model.graph)

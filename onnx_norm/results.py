@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import onnx
 import onnx_ir as ir
 
+from onnx_norm.analysis.scopes import all_graphs, defined_values
 from onnx_norm.files import atomic
 from onnx_norm.files.read import working_copy
 from onnx_norm.files.serialize import Skeleton
@@ -33,6 +35,8 @@ class Normalized(Generic[Model]):
 
     @property
     def model(self) -> Model:
+        if self._skeleton is not None and isinstance(self._model, ir.Model):
+            _unshare(self._model)
         self._skeleton = None  # The caller may edit the model, and then expects that saved.
         return self._model
 
@@ -45,6 +49,14 @@ class Normalized(Generic[Model]):
     def skeleton(self) -> Skeleton:
         """For this package's own use."""
         return self._skeleton or Skeleton(working_copy(self._model))
+
+
+def _unshare(model: ir.Model) -> None:
+    """Setting one value's `dtype` must change neither another value nor the caller's model."""
+    for graph in all_graphs(model):
+        for value in defined_values(graph):
+            value.type = copy.deepcopy(value.type)
+            value.shape = None if value.shape is None else value.shape.copy()
 
 
 @dataclass(frozen=True)

@@ -93,3 +93,10 @@ def test_the_default_domain_by_its_long_name():
 def test_a_malformed_node_is_refused(nodes):
     with pytest.raises(onnx_norm.RefusedError, match="invalid-model"):
         onnx_norm.normalize(parse(f"(float[2] x) => (float[2] y) {{ {nodes} }}", opset=9))
+
+
+def test_editing_the_result_leaves_other_values_and_the_original_alone():
+    model = ir.from_proto(parse(MIXED))
+    result = onnx_norm.normalize(model).model
+    result.graph.inputs[0].dtype = ir.DataType.INT8
+    assert model.graph.inputs[0].dtype == result.graph[0].outputs[0].dtype == ir.DataType.FLOAT

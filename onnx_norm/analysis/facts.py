@@ -19,7 +19,7 @@ TRAINED = "onnx_norm.trained"
 # A larger stored tensor that is cast to a wider type is a compressed weight, and stays so.
 MAX_WIDENED_ELEMENTS = 1 << 14
 # An operand that decides a shape has a few numbers for each axis.
-MAX_SHAPE_ELEMENTS = 64
+MAX_SHAPE_ELEMENTS, MAX_SCALES = 64, 8
 
 # Operators whose results are the same in every runtime. That leaves out random operators,
 # control flow, dequantization and anything that a math library approximates.
@@ -134,7 +134,7 @@ class Facts:
             index: array
             for index, (value, shape) in enumerate(zip(node.inputs, shapes, strict=True))
             if value is not None and shape is not None and len(shape) <= 1
-            if (array := self.constant(value, MAX_SHAPE_ELEMENTS)) is not None
+            if (array := self.constant(value, _shape_limit(value))) is not None
         }
         return [found.shape for found in infer(node, signature, shapes, constants)]
 
@@ -182,6 +182,10 @@ class Facts:
             np.asarray(result).astype(dtype.numpy()) if (dtype := element_type(value)) else None
             for value, result in zip(node.outputs, results, strict=True)
         ]
+
+
+def _shape_limit(value: ir.Value) -> int:
+    return MAX_SHAPE_ELEMENTS if element_type(value) in INTEGERS else MAX_SCALES
 
 
 def _is_foldable(node: ir.Node) -> bool:

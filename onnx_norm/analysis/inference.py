@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from onnx_norm.types.elements import Array
+from onnx_norm.types.elements import Array, has_map
 from onnx_norm.types.signature import Signature
 
 _KNOWN_TYPES = frozenset(DataType)
@@ -66,6 +66,8 @@ def infer(
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         return unknown
     protos = [found.get(f"out{i}", onnx.TypeProto()) for i in range(len(node.outputs))]
+    if any(map(has_map, protos)):  # onnx_ir has no such type.
+        return unknown
     return [
         ir.TypeAndShape(
             ir.serde.deserialize_type_proto_for_type(proto),

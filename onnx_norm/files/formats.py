@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import codecs
+import functools
 import stat
 import warnings
 from pathlib import Path
+from typing import Any
 
 import onnx
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from onnx_norm.errors import InputError, root_cause
 from onnx_norm.limits import MAX_GRAPH_DEPTH
@@ -43,6 +46,7 @@ def read_proto(path: Path) -> onnx.ModelProto:
     proto: onnx.ModelProto
     try:
         if kind == BINARY:
+            _strict_model().FromString(data)
             proto = onnx.ModelProto.FromString(data)
         else:
             with warnings.catch_warnings(
@@ -64,6 +68,17 @@ def read_proto(path: Path) -> onnx.ModelProto:
 def serialized(proto: onnx.ModelProto, kind: str) -> bytes:
     with warnings.catch_warnings(action="ignore"):
         return bytes(onnx.serialization.registry.get(kind).serialize_proto(proto))
+
+
+@functools.cache
+def _strict_model() -> Any:
+    """ModelProto as proto3, whose parser checks that names are UTF-8. proto2's hands on bytes."""
+    schema = descriptor_pb2.FileDescriptorProto.FromString(
+        onnx.ModelProto.DESCRIPTOR.file.serialized_pb
+    )
+    schema.syntax = "proto3"
+    (pool := descriptor_pool.DescriptorPool()).Add(schema)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("onnx.ModelProto"))
 
 
 def _contents(path: Path) -> bytes:

@@ -19,7 +19,7 @@ from onnx_norm.analysis.facts import TRAINED
 from onnx_norm.errors import InputError
 from onnx_norm.files.protos import Parts
 from onnx_norm.limits import MAX_MADE_BYTES
-from onnx_norm.types.elements import Array
+from onnx_norm.types.elements import Array, has_map
 
 _KEY = "onnx_norm.preserved"
 _MAP_DOMAIN = "onnx_norm.map"
@@ -64,7 +64,7 @@ def preserved(model: ir.Model) -> Preserved:
 def needs_disguise(parts: Parts) -> bool:
     has_sparse = any(graph.sparse_initializer for graph in parts.graphs)
     has_sparse |= any(a.type == AttributeProto.SPARSE_TENSOR for a in parts.attributes)
-    return has_sparse or any(map(_has_map, parts.types()))
+    return has_sparse or any(map(has_map, parts.types()))
 
 
 def disguise(parts: Parts) -> list[SparseTensor]:
@@ -92,7 +92,7 @@ def disguise(parts: Parts) -> list[SparseTensor]:
             stand_in(attribute.sparse_tensor, attribute.t)
             attribute.type = AttributeProto.TENSOR
             attribute.name = "value" if attribute.name == "sparse_value" else attribute.name
-    for kind in filter(_has_map, parts.types()):
+    for kind in filter(has_map, parts.types()):
         hidden = base64.b64encode(kind.SerializeToString()).decode()
         kind.opaque_type.domain, kind.opaque_type.name = _MAP_DOMAIN, hidden
     return found
@@ -151,13 +151,3 @@ def restore_sparse(parts: Parts, originals: list[tuple[onnx.TensorProto, SparseT
 
 def _place(tensor: onnx.TensorProto) -> tuple[str, ...]:
     return tuple(entry.value for entry in tensor.external_data)
-
-
-def _has_map(kind: onnx.TypeProto) -> bool:
-    match kind.WhichOneof("value"):
-        case "sequence_type":
-            return _has_map(kind.sequence_type.elem_type)
-        case "optional_type":
-            return _has_map(kind.optional_type.elem_type)
-        case other:
-            return bool(other == "map_type")

@@ -53,7 +53,7 @@ class Parts:
         for graph in self.graphs:
             yield from graph.initializer
         for attribute in self.attributes:
-            yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+            yield from [attribute.t] if attribute.type == attribute.TENSOR else attribute.tensors
 
     def types(self) -> Iterator[onnx.TypeProto]:
         for graph in self.graphs:

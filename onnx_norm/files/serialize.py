@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import onnx
 import onnx_ir as ir
 
+from onnx_norm.analysis.facts import MAX_SCALES
 from onnx_norm.analysis.scopes import all_graphs
 from onnx_norm.files import preserve
 from onnx_norm.files.protos import Parts
@@ -17,8 +18,6 @@ from onnx_norm.files.weights import FileTensor
 
 # Smaller tensors that are in memory stay in the model file.
 MIN_WEIGHT_BYTES = 1024
-# No operand that decides a shape has more floats.
-_MAX_SCALES = 8
 # The checker takes a location that starts with # on trust.
 _PENDING = "#pending"
 
@@ -107,7 +106,7 @@ def _may_decide_a_shape(tensor: ir.TensorProtocol) -> bool:
     if len(tensor.shape) > 1:
         return False
     is_index = tensor.dtype in (ir.DataType.INT32, ir.DataType.INT64)
-    return tensor.nbytes < MIN_WEIGHT_BYTES if is_index else tensor.size <= _MAX_SCALES
+    return tensor.nbytes < MIN_WEIGHT_BYTES if is_index else tensor.size <= MAX_SCALES
 
 
 def is_weight(tensor: ir.TensorProtocol) -> bool:

@@ -14,6 +14,7 @@ from onnx_ir import DataType
 from onnx_norm.analysis import inference
 from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS, stored_tensor
 from onnx_norm.analysis.scopes import label
+from onnx_norm.targets.target import FIRST_OPSET
 from onnx_norm.types.elements import (
     INTEGERS,
     ORDINARY,
@@ -68,7 +69,13 @@ class Builder:
         editor = self._editor
         node = ir.Node("", op_type, inputs, num_outputs=results)
         node.name = editor.node_names.fresh(f"{self._stem}/{op_type}")
-        if editor.signature(node) is None:
+        if (
+            (known := editor.signature(node))
+            and op_type == "Cast"
+            and known.schema.since_version == 1
+        ):
+            raise NeedsOpset(FIRST_OPSET, f"the rewrite of '{self._stem}' needs a newer Cast")
+        if known is None:
             first = min(
                 s.since_version
                 for s in onnx.defs.get_all_schemas_with_history()
@@ -108,18 +115,20 @@ class Builder:
         stem = stem or f"{self._stem}/constant"
         return self._editor.constant(array, self._graph, stem, self._why)
 
-    def cast(self, value: ir.Value, dtype: DataType) -> ir.Value:
-        """The value in another type. A scalar or a short list of integers is stored in it."""
-        source = element_type(value)
+    def cast(self, value: ir.Value, dtype: DataType, *, stores: bool = False) -> ir.Value:
+        """The value in another type.
+
+        A scalar or a short list of integers is stored in it, and with `stores` any constant. Other
+        constants are weights, which keep their stored type.
+        """
+        source, facts = element_type(value), self._editor.facts
         if source == dtype:
             return value
-        if dtype in ORDINARY:
-            limit = MAX_SHAPE_ELEMENTS if source in INTEGERS and dtype in INTEGERS else 1
-            array = self._editor.facts.constant(value, limit)
-            is_weight = array is not None and array.ndim > 1
-            if array is not None and not is_weight:
-                if dtype.is_floating_point() or is_exact_in(array, dtype):
-                    return self.constant(array, dtype, f"{value.name}_{type_name(dtype)}")
+        limit = MAX_SHAPE_ELEMENTS if source in INTEGERS and dtype in INTEGERS else 1
+        array = facts.constant(value) if stores else facts.constant(value, limit)
+        if array is not None and dtype in ORDINARY and (stores or array.ndim <= 1):
+            if dtype.is_floating_point() or is_exact_in(array, dtype):
+                return self.constant(array, dtype, f"{value.name}_{type_name(dtype)}")
         return self.op("Cast", value, to=dtype)
 
     def _bind(self, node: ir.Node, arguments: Mapping[str, Any]) -> None:

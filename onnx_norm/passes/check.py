@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import onnx
+import onnx_ir as ir
 
 from onnx_norm.errors import root_cause
 from onnx_norm.files.serialize import Skeleton
@@ -13,6 +14,14 @@ def refuse_invalid(error: str, report: Report) -> None:
     reason = f"ONNX's checker rejects the model: {error}"
     remedy = "Mend this where the model is exported."
     report.refusals.append(Refusal(code=Code.INVALID_MODEL, reason=reason, remedy=remedy))
+
+
+def malformation(model: ir.Model) -> str | None:
+    """What is wrong with the model, other than its types and shapes."""
+    try:
+        return checker_error(Skeleton(model), types=False)
+    except ir.serde.SerdeError as error:
+        return root_cause(error)
 
 
 def checker_error(skeleton: Skeleton, *, types: bool = True) -> str | None:

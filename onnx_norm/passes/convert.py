@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx
 import onnx_ir as ir
 
-from onnx_norm.analysis.scopes import subgraphs
+from onnx_norm.analysis.scopes import all_graphs, subgraphs
 from onnx_norm.files.preserve import preserved
 from onnx_norm.passes.bodies import expansion
 from onnx_norm.passes.context import Context
@@ -13,6 +13,7 @@ from onnx_norm.passes.decisions import Decision, Refuse, Rewrite
 from onnx_norm.passes.equivalents import equivalent
 from onnx_norm.passes.opsets import Call, Untranslatable, translate
 from onnx_norm.report import Change, Code, Refusal
+from onnx_norm.targets.target import FIRST_OPSET
 from onnx_norm.types.signature import signature
 
 
@@ -35,6 +36,20 @@ def declare_opset(context: Context, reason: str) -> None:
         reason = f"IR version {model.ir_version} became {newest}, the newest that the target reads"
         model.ir_version = newest
         changes.append(Change(code=Code.OPSET, reason=reason))
+
+
+def refuse_ancient(context: Context) -> None:
+    """Before opset 7, operators broadcast in another way. Those that did not change are fine."""
+    graphs = all_graphs(context.model) if 0 < context.source_opset < FIRST_OPSET else ()
+    for node in (node for graph in graphs for node in graph if not node.domain):
+        known = signature(node.op_type, FIRST_OPSET)
+        if known is not None and known.schema.since_version > context.source_opset:
+            reason = (
+                f"opset {context.source_opset} is older than {FIRST_OPSET}, the first that we know"
+            )
+            context.refuse(
+                node, Code.OPSET, reason, "Upgrade the model with onnx.version_converter."
+            )
 
 
 def restate(node: ir.Node, context: Context) -> Decision | None:

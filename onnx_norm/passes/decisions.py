@@ -34,11 +34,13 @@ class Retype(Edit):
     """Cast these operands, by position, and then these results.
 
     With `continues`, an operand that was just computed wider is taken before its rounding.
+    With `stores`, a constant of any size is stored in its new type.
     """
 
     operands: Mapping[int, DataType]
     results: Mapping[int, DataType] = field(default_factory=dict)
     continues: bool = field(default=False, kw_only=True)
+    stores: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,12 @@ def apply(decision: Decision, node: ir.Node, context: Context) -> list[ir.Node]:
     why = f"{decision.code}: {decision.reason}"
     if isinstance(decision, Retype):
         return context.editor.retype(
-            node, decision.operands, decision.results, why, decision.continues
+            node,
+            decision.operands,
+            decision.results,
+            why,
+            continues=decision.continues,
+            stores=decision.stores,
         )
     return context.editor.rewrite(node, decision.build, why)
 

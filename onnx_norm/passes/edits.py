@@ -91,7 +91,9 @@ class Editor:
         operands: Mapping[int, DataType],
         results: Mapping[int, DataType],
         why: str,
+        *,
         continues: bool = False,
+        stores: bool = False,
     ) -> list[ir.Node]:
         """Cast some operands, then some results. Returns the node among its new neighbours."""
         builder = Builder(self, node, why)
@@ -102,7 +104,7 @@ class Editor:
                 node.meta.setdefault(STANDS_FOR, element_type(operand))
             if continues:
                 operand = self.unrounded.get(operand, operand)
-            self.set_operand(node, index, builder.cast(operand, dtype))
+            self.set_operand(node, index, builder.cast(operand, dtype, stores=stores))
         self.infer(node)
         after = [
             self.cast_result(value, dtype, why)

@@ -48,11 +48,8 @@ def _one_type(node: ir.Node, context: Context) -> Decision | None:
     name = type_name(kept)
     constant = context.facts.constant(exponent)
     if constant is not None and is_exact_in(constant, kept):
-        return Rewrite(
-            Code.POW,
-            f"the constant exponent is exact in {name}, and is stored so",
-            lambda b: b.op("Pow", base, b.constant(constant, kept, f"{exponent.name}_{name}")),
-        )
+        reason = f"the constant exponent is exact in {name}, and is stored so"
+        return Retype(Code.POW, reason, {1: kept}, stores=True)
     if holds(kept, other):
         return Retype(Code.POW, f"the exponent is cast to {name}, which holds it", {1: kept})
     if context.options.pow == "cast-exponent":

@@ -46,6 +46,8 @@ class Repair:
     def __init__(self, context: Context, instances: Instances) -> None:
         self.context = context
         self._instances = instances
+        # The results' types, for each operator and operand types that needed nothing.
+        self._sound: dict[object, list[ir.TypeProtocol | None]] = {}
 
     def graph(self, graph: ir.Graph) -> None:
         """Repair a graph.
@@ -65,10 +67,24 @@ class Repair:
         }
         for node in list(graph):
             results = node.outputs
+            if meant.keys().isdisjoint(results) and self._is_like_a_sound_node(node):
+                continue
             self._node(node, {i: meant[v] for i, v in enumerate(results) if v in meant})
             for value in results:
                 if value in places:
                     self._conform(graph.outputs[places[value]], types[value])
+
+    def _is_like_a_sound_node(self, node: ir.Node) -> bool:
+        """Most nodes repeat an earlier one's types. Those only need their results typed."""
+        types = self._sound.get(_kind(node))
+        if types is None:
+            return False
+        pairs = list(zip(node.outputs, types, strict=True))
+        if any(value.type is not None and value.type != kind for value, kind in pairs):
+            return False
+        for value, kind in pairs:
+            value.type = value.type or kind
+        return True
 
     def _node(self, node: ir.Node, meant: Mapping[int, DataType]) -> None:
         context = self.context
@@ -109,7 +125,14 @@ class Repair:
             if decision := declared.widen_operands(node, context, index, dtype):
                 apply(decision, node, context)
                 break
+        edits = context.editor.count
         settle(node, context, (make_valid,))
+        if (
+            context.editor.count == edits
+            and node not in context.refused
+            and _types_decide(node, context)
+        ):
+            self._sound[_kind(node)] = [value.type for value in node.outputs]
 
     def _binding(self, node: ir.Node, meant: Mapping[int, DataType]) -> Mapping[int, DataType]:
         """The declared types that may also narrow: those of the main graph's outputs."""
@@ -160,3 +183,24 @@ class Repair:
             reason = f"its result is {now}, and was annotated as {type_name(before.dtype)}"
             self.context.changed(node, Code.STALE_ANNOTATION, reason)
             self.context.editor.touch(node.graph)
+
+
+def _kind(node: ir.Node) -> object:
+    return (
+        node.op_type,
+        node.domain,
+        len(node.outputs),
+        *[v and (element_type(v) or 0) for v in node.inputs],
+    )
+
+
+def _types_decide(node: ir.Node, context: Context) -> bool:
+    """Whether the operands' types alone decide the results', and whether the node is valid."""
+    known = context.signature(node)
+    if known is None or node.op_type == "Mod" or context.opset != context.source_opset:
+        return False
+    if not all(map(element_type, (*filter(None, node.inputs), *node.outputs))):
+        return False
+    bound = known.operands(node)
+    variables = map(known.output_variable, range(len(node.outputs)))
+    return all(variable in bound or len(known.allowed[variable]) == 1 for variable in variables)

@@ -12,7 +12,7 @@ from onnx_norm.passes.repair import make_valid
 from onnx_norm.report import Code, Grade
 from onnx_norm.types.elements import FLOATS, element_type, type_name
 from onnx_norm.types.promotion import join
-from onnx_norm.types.signature import Signature
+from onnx_norm.types.signature import Signature, signature
 
 # Here a second float type is a setting, a type to convert to, or (in Pow) has a pass of its own.
 _NOT_DATA = frozenset(
@@ -21,10 +21,11 @@ _NOT_DATA = frozenset(
 
 
 def unify_data_operands(context: Context) -> None:
-    for node in context.nodes():
-        known = context.signature(node)
-        if known is not None and len(data_variables(known)) > 1:
-            settle(node, context, (make_valid, _one_type))
+    present = {node.op_type for graph in context.graphs for node in graph}
+    signatures = (signature(op_type, context.opset) for op_type in sorted(present))
+    mixing = [known.schema.name for known in signatures if known and len(data_variables(known)) > 1]
+    for node in context.nodes(*mixing) if mixing else ():
+        settle(node, context, (make_valid, _one_type))
 
 
 @functools.cache

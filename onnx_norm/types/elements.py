@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import ml_dtypes
 import numpy as np
 import numpy.typing as npt
+import onnx
 import onnx_ir as ir
 from onnx_ir import DataType
 
@@ -36,6 +37,17 @@ def element_type(value: ir.Value | None) -> DataType | None:
     if value is not None and isinstance(value.type, ir.TensorType):
         return value.type.dtype or None
     return None
+
+
+def has_map(kind: onnx.TypeProto) -> bool:
+    """Whether this is a map, or a container of maps."""
+    match kind.WhichOneof("value"):
+        case "sequence_type":
+            return has_map(kind.sequence_type.elem_type)
+        case "optional_type":
+            return has_map(kind.optional_type.elem_type)
+        case other:
+            return bool(other == "map_type")
 
 
 def bounds(dtype: DataType) -> tuple[float, float]:

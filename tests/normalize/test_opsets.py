@@ -107,3 +107,11 @@ def test_what_an_older_opset_cannot_say_is_refused():
     model = parse("(float[2] x) => (float[2] y) <int64 a = {0}> { y = CumProd(x, a) }", opset=26)
     [refusal] = refusals(model, target="onnx-mlir")
     assert (refusal.code, refusal.reason) == ("opset", "opset 22 has no CumProd")
+
+
+def test_before_opset_7():
+    assert codes(refusals(parse("(float[2] x) => (float[2] y) { y = Add(x, x) }", opset=6))) == [
+        "opset"
+    ]
+    unchanged = parse("(float[2] x) => (double[2] y) { y = Identity(x) }", opset=1)
+    assert_same(run_ort(normalized(unchanged).model, x=floats(2)), [floats(2).astype(float)])

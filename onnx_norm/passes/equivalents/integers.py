@@ -35,6 +35,12 @@ def unchanged(node: ir.Node, x: ir.Value, dtype: DataType, context: Context) -> 
     return Equivalent("removed, since it changes no value", lambda _: x)
 
 
+@on("Dropout", INTEGERS)
+def dropout(node: ir.Node, x: ir.Value, dtype: DataType, context: Context) -> Equivalent | None:
+    is_plain = not any(node.inputs[2:]) and len(node.outputs) == 1
+    return unchanged(node, x, dtype, context) if is_plain else None
+
+
 @on("Sign", UNSIGNED)
 def sign(node: ir.Node, x: ir.Value, dtype: DataType, context: Context) -> Equivalent:
     return Equivalent("written as a test for zero", lambda b: b.cast(b.cast(x, BOOL), dtype))
