@@ -8,15 +8,18 @@ from typing import TYPE_CHECKING
 from onnx_norm.errors import InputError, OnnxNormError, RefusedError
 
 if TYPE_CHECKING:
+    from onnx_norm import backend
     from onnx_norm.api import lower, normalize, verify
 
-__all__ = ["InputError", "OnnxNormError", "RefusedError", "lower", "normalize", "verify"]
+__all__ = ["InputError", "OnnxNormError", "RefusedError", "backend", "lower", "normalize", "verify"]
 
 # Imported on first use, so that `--help` does not wait for onnx.
 _LAZY = {"lower": "api", "normalize": "api", "verify": "api"}
 
 
 def __getattr__(name: str) -> object:
+    if name == "backend":
+        return importlib.import_module(f"{__name__}.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import numpy.typing as npt
@@ -34,6 +35,15 @@ class Port:
         if array.ndim != len(self.shape) or any(want not in (None, got) for want, got in pairs):
             raise RunError(f"input '{self.name}' has shape {array.shape}, not {self.shape}")
         return array
+
+
+class Compiled(Protocol):
+    """A compiled `@main`. Call it, as often as you like, with arrays by input name."""
+
+    inputs: list[Port]
+    outputs: list[Port]
+
+    def __call__(self, feeds: Mapping[str, npt.ArrayLike]) -> list[Array]: ...
 
 
 def main_function(module: Module) -> Operation:

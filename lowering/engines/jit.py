@@ -25,7 +25,7 @@ _free.argtypes, _free.restype = [ctypes.c_void_p], None
 
 
 class Jit:
-    """A compiled `@main`. Call it, as often as you like, with arrays by input name."""
+    """See `Compiled`."""
 
     def __init__(self, module: Module) -> None:
         self.inputs, self.outputs = ports(module)

@@ -1,12 +1,10 @@
-"""Elementwise arithmetic and casts."""
+"""Elementwise arithmetic."""
 
 from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Callable, Mapping
-
-from onnx_ir import DataType
 
 from lowering.dtypes import FLOATS, SIGNED
 from lowering.registry import rule
@@ -120,13 +118,3 @@ def total(*operands: Tensor) -> Tensor:
 @rule("Mean", widen=True)
 def mean(*operands: Tensor) -> Tensor:
     return total(*operands) / len(operands)
-
-
-@rule("Cast", since=6)
-def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return x.cast(DataType(to))
-
-
-@rule("CastLike")
-def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return cast(x, to=like.dtype, saturate=saturate, round_mode=round_mode)

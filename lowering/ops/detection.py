@@ -1,0 +1,1 @@
+"""Regions of interest and box suppression."""

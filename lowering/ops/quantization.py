@@ -1,0 +1,1 @@
+"""Quantization, and arithmetic on quantized integers."""
