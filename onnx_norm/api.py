@@ -10,7 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx_norm import pipeline
-from onnx_norm.choices import WEIGHT_MODES
+from onnx_norm.choices import ENGINES, WEIGHT_MODES
 from onnx_norm.files.read import ModelSource, working_copy
 from onnx_norm.options import Options, require_choice
 from onnx_norm.results import Lowered, Normalized
@@ -88,15 +88,19 @@ def verify(
     *,
     inputs: Inputs = (),
     seed: int = 0,
+    engine: str | None = None,
 ) -> Verification:
     """Run `model` and `result`, which is by default `normalize(model)`, and compare them.
 
     `inputs` are `.npz` files or mappings of arrays by name; without any, they are generated.
+    MLIR runs in `engine`: by default the JIT or, for a big model, IREE if it is installed.
     The outcome is true if the two agree, and its `str()` is a table of the errors.
     """
     from onnx_norm.verification.run import run  # Imports ONNX Runtime.
 
-    return run(model, normalize(model) if result is None else result, inputs, seed)
+    if engine is not None:
+        require_choice("engine", engine, ENGINES)
+    return run(model, normalize(model) if result is None else result, inputs, seed, engine)
 
 
 def _run(source: ModelSource, options: Options) -> pipeline.Outcome:

@@ -3,3 +3,4 @@
 POW_MODES = ("ort", "cast-exponent")
 CONSENTS = ("precision", "overflow", "interface")
 WEIGHT_MODES = ("embedded", "arguments")
+ENGINES = ("jit", "iree")

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from onnx_norm.choices import CONSENTS, POW_MODES, WEIGHT_MODES
+from onnx_norm.choices import CONSENTS, ENGINES, POW_MODES, WEIGHT_MODES
 from onnx_norm.errors import OnnxNormError, root_cause
 
 BAD_INPUT, INTERRUPTED = 2, 130
@@ -34,6 +34,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error("--inputs needs --verify")
     if (given.generic or given.weights != "embedded") and given.emit == "onnx":
         parser.error("--generic and --weights need --emit with an MLIR dialect")
+    if given.engine and not (given.verify and given.emit != "onnx"):
+        parser.error("--engine needs --verify, and --emit with an MLIR dialect")
     if given.check and (given.verify or given.output):
         parser.error("--check writes no model, so it goes with neither -o nor --verify")
     try:
@@ -98,6 +100,11 @@ def _parser() -> argparse.ArgumentParser:
         default=[],
         metavar="FILE.npz",
         help="inputs for --verify, by name; repeatable (default: generated)",
+    )
+    add(
+        "--engine",
+        choices=ENGINES,
+        help="runs MLIR for --verify (default: jit; iree for a big model, if installed)",
     )
     add("--report", type=Path, metavar="FILE.json", help="also write the report as JSON")
     add(

@@ -39,7 +39,7 @@ def run(given: argparse.Namespace) -> int:
         terminal.say(f"Wrote {output}")
     if not given.verify:
         return DONE
-    outcome = api.verify(given.model, result, inputs=given.inputs)
+    outcome = api.verify(given.model, result, inputs=given.inputs, engine=given.engine)
     terminal.say(outcome.renderable())
     return DONE if outcome else NOT_DONE
 

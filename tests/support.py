@@ -57,8 +57,8 @@ def run_reference(model, **feeds):
         return ReferenceEvaluator(model).run(None, feeds)
 
 
-def compiled(model, **options):
-    return programs.in_jit(onnx_norm.lower(model, **options).module)
+def compiled(model, engine="jit", **options):
+    return programs.in_engine(onnx_norm.lower(model, **options).module, engine)
 
 
 def run_jit(model, **feeds):

@@ -16,4 +16,8 @@ def compile_module(module: Module, engine: str) -> Compiled:
         from lowering.engines.jit import Jit
 
         return Jit(module)
-    raise RunError(f"there is no engine '{engine}'")
+    if engine == "iree":
+        from lowering.engines.iree import Iree
+
+        return Iree(module)
+    raise RunError(f"the engine must be jit or iree, not '{engine}'")

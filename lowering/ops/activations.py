@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
-from lowering.dtypes import finite_range
+from lowering.dtypes import BOOL, DOUBLE, FLOATS, finite_range
 from lowering.errors import Unsupported
 from lowering.ops.layout import flatten
+from lowering.ops.reductions import arg_max
 from lowering.registry import rule
 from lowering.tensor import Tensor
 
@@ -66,3 +67,92 @@ def log_softmax(x: Tensor, *, axis: int) -> Tensor:
 @rule("LogSoftmax", widen=True)
 def log_softmax_of_rows(x: Tensor, *, axis: int) -> Tensor:
     return log_softmax(flatten(x, axis=axis), axis=1).reshape(x.shape)
+
+
+@rule("Hardmax", since=13)
+def hardmax(x: Tensor, *, axis: int) -> Tensor:
+    if 0 in x.shape:
+        return x
+    return x.positions(axis).eq(arg_max(x, axis=axis, keepdims=1)).cast(x.dtype)
+
+
+@rule("Hardmax")
+def hardmax_of_rows(x: Tensor, *, axis: int) -> Tensor:
+    return hardmax(flatten(x, axis=axis), axis=1).reshape(x.shape)
+
+
+@rule("LeakyRelu", since=6, widen=True)
+def leaky_relu(x: Tensor, *, alpha: float) -> Tensor:
+    return (x < 0).where(alpha * x, x)
+
+
+@rule("PRelu", since=7)
+def parametric_relu(x: Tensor, slope: Tensor) -> Tensor:
+    return (x < 0).where(slope.broadcast(x.shape) * x, x)
+
+
+@rule("Elu", since=6, widen=True)
+def elu(x: Tensor, *, alpha: float) -> Tensor:
+    return (x < 0).where(alpha * x.apply("expm1"), x)
+
+
+@rule("Selu", since=6, widen=True)
+def selu(x: Tensor, *, alpha: float, gamma: float) -> Tensor:
+    return gamma * elu(x, alpha=alpha)
+
+
+@rule("Celu", widen=True)
+def celu(x: Tensor, *, alpha: float) -> Tensor:
+    return x.maximum(0) + (alpha * (x / alpha).apply("expm1")).minimum(0)
+
+
+@rule("ThresholdedRelu", widen=True)
+def thresholded_relu(x: Tensor, *, alpha: float) -> Tensor:
+    return (x > alpha).where(x, 0)
+
+
+@rule("HardSigmoid", since=6, widen=True)
+def hard_sigmoid(x: Tensor, *, alpha: float, beta: float) -> Tensor:
+    return (alpha * x + beta).minimum(1).maximum(0)
+
+
+@rule("HardSwish", widen=True)
+def hard_swish(x: Tensor) -> Tensor:
+    return x * hard_sigmoid(x, alpha=1 / 6, beta=0.5)
+
+
+@rule("Swish", widen=True)
+def swish(x: Tensor, *, alpha: float) -> Tensor:
+    return x * sigmoid(alpha * x)
+
+
+@rule("Mish", widen=True)
+def mish(x: Tensor) -> Tensor:
+    return x * softplus(x).tanh()
+
+
+@rule("Softsign", widen=True)
+def softsign(x: Tensor) -> Tensor:
+    return x / (1 + x.abs())
+
+
+@rule("Shrink", widen=True)
+def shrink(x: Tensor, *, bias: float, lambd: float) -> Tensor:
+    """Integers are compared as doubles, so that an unsigned one is never below `-lambd`."""
+    real = x if x.dtype in FLOATS else x.cast(DOUBLE)
+    terms, amount = (x, int(bias)) if x.dtype not in FLOATS and bias.is_integer() else (real, bias)
+    return (
+        (real < -lambd).where(terms + amount, (real > lambd).where(terms - amount, 0)).cast(x.dtype)
+    )
+
+
+@rule("Dropout", since=7)
+def dropout(
+    x: Tensor, ratio: Tensor | float = 0.5, training_mode: Tensor | None = None, *, seed: int = 0
+) -> list[Tensor]:
+    if training_mode is not None:
+        drops_nothing = (
+            ratio.eq(0) if isinstance(ratio, Tensor) else x.builder.constant(False, BOOL)
+        )
+        (~training_mode | drops_nothing).require("in training mode it is random")
+    return [x, x.builder.constant(True, BOOL).broadcast(x.shape)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from lowering import sizes
 from lowering.dtypes import BOOL, INT64
 from lowering.errors import Unsupported
-from lowering.ops.reductions import cum_sum
+from lowering.ops.reductions import cumulative
 from lowering.registry import rule
 from lowering.sizes import Dim
 from lowering.tensor import Tensor, stack
@@ -89,7 +89,7 @@ def true_positions(mask: Tensor) -> Tensor:
     ones = mask.cast(INT64)
     count = sizes.maximum(ones.sum().item(), 0)
     # Every false element writes to one spare place at the end.
-    places = mask.where(cum_sum(ones, 0, exclusive=1), count)
+    places = mask.where(cumulative("add", ones, 0, exclusive=1), count)
     found = ones.lift(0).broadcast([count + 1]).scatter([places], mask.positions(0))
     return found.slice(0, 0, count)
 
@@ -102,3 +102,26 @@ def non_zero(x: Tensor) -> Tensor:
         rows.append(flat.apply("rem", sizes.maximum(dim, 1)))
         flat = flat / sizes.maximum(dim, 1)
     return stack(rows[::-1], 0)
+
+
+@rule("TensorScatter")
+def tensor_scatter(
+    cache: Tensor, update: Tensor, starts: Tensor | None = None, *, axis: int, mode: str
+) -> Tensor:
+    axis = cache.axis(axis)
+    size, count = cache.shape[axis], update.shape[axis]
+    cache.builder.require(sizes.less(count, size + 1), "the update is longer than the cache")
+    if count == 0:
+        return cache
+    first = cache.builder.constant(0, INT64) if starts is None else starts.along(0, cache.rank)
+    offset = cache.positions(axis) - first
+    if mode == "circular":
+        offset = (offset.apply("rem", sizes.maximum(size, 1)) + size).apply(
+            "rem", sizes.maximum(size, 1)
+        )
+    else:
+        ((first >= 0) & (first + count <= size)).require("the update does not fit in the cache")
+    is_new = (offset >= 0) & (offset < count)
+    # One more row, so that there is something to read even if the update is empty.
+    padded = update.pad([0] * cache.rank, [int(each == axis) for each in range(cache.rank)])
+    return is_new.where(padded.gather({axis: is_new.where(offset, 0)}), cache)

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from lowering import sizes
 from lowering.builder import Builder
 from lowering.errors import Unsupported
-from lowering.registry import Ints, Site, Sizes, rule
+from lowering.ops.axes import marks, spread, static, with_ones, without
+from lowering.registry import Site, Sizes, rule
 from lowering.sizes import Dim, Shape
 from lowering.tensor import Tensor, broadcast_dims, concat
 
@@ -52,9 +53,11 @@ def flatten(x: Tensor, *, axis: int) -> Tensor:
 
 
 @rule("Squeeze")
-def squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
+def squeeze(x: Tensor, axes: Sizes | None = None) -> Tensor:
+    if axes and (known := static(axes)) is not None:
+        return x.squeeze(known)
     if axes:
-        return x.squeeze(axes)
+        return x.reshape(without(x.shape, marks(x.builder, axes, x.rank), len(axes)))
     for dim in x.shape:
         if not isinstance(dim, int):
             x.builder.require(1 - sizes.equal(dim, 1), "a dynamic dimension of 1 changes the rank")
@@ -62,8 +65,10 @@ def squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
 
 
 @rule("Unsqueeze")
-def unsqueeze(x: Tensor, axes: Ints) -> Tensor:
-    return x.unsqueeze(axes)
+def unsqueeze(x: Tensor, axes: Sizes) -> Tensor:
+    if (known := static(axes)) is not None:
+        return x.unsqueeze(known)
+    return x.reshape(with_ones(x.shape, marks(x.builder, axes, x.rank + len(axes))))
 
 
 @rule("Transpose")
@@ -104,14 +109,18 @@ def split(
 
 @rule("Slice")
 def slice_of(
-    x: Tensor, starts: Sizes, ends: Sizes, axes: Ints | None = None, steps: Sizes | None = None
+    x: Tensor, starts: Sizes, ends: Sizes, axes: Sizes | None = None, steps: Sizes | None = None
 ) -> Tensor:
     axes, steps = range(len(starts)) if axes is None else axes, steps or [1] * len(starts)
     if not len(starts) == len(ends) == len(axes) == len(steps):
         raise Unsupported("starts, ends, axes and steps differ in length")
-    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+    bounds = [
+        spread(x.builder, axes, given, [default] * x.rank)
+        for given, default in ((starts, 0), (ends, sizes.INT64_MAX), (steps, 1))
+    ]
+    for axis, (start, end, step) in enumerate(zip(*bounds, strict=True)):
         x.builder.require(1 - sizes.equal(step, 0), "a step is zero")
-        x = x.slice(axis, *slice_range(x.shape[x.axis(axis)], start, end, step), step)
+        x = x.slice(axis, *slice_range(x.shape[axis], start, end, step), step)
     return x
 
 
@@ -131,3 +140,23 @@ def slice_range(size: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim, Dim]:
 def trilu(x: Tensor, k: Tensor | None = None, *, upper: int) -> Tensor:
     diagonal, offset = x.positions(-1) - x.positions(-2), 0 if k is None else k.reshape([])
     return (diagonal >= offset if upper else diagonal <= offset).where(x, 0)
+
+
+@rule("DepthToSpace")
+def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    batch, channels, height, width = x.shape
+    depth, block = channels // blocksize**2, [blocksize] * 2
+    if mode == "DCR":
+        blocks = x.reshape([batch, *block, depth, height, width]).transpose([0, 3, 4, 1, 5, 2])
+    else:
+        blocks = x.reshape([batch, depth, *block, height, width]).transpose([0, 1, 4, 2, 5, 3])
+    return blocks.reshape([batch, depth, height * blocksize, width * blocksize])
+
+
+@rule("SpaceToDepth")
+def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    batch, channels, height, width = x.shape
+    rows, columns = height // blocksize, width // blocksize
+    blocks = x.reshape([batch, channels, rows, blocksize, columns, blocksize])
+    order = [0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4]
+    return blocks.transpose(order).reshape([batch, channels * blocksize**2, rows, columns])

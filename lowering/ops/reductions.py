@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from lowering import sizes
 from lowering.builder import Iteration
 from lowering.dtypes import DOUBLE, FLOATS, neutral
-from lowering.registry import Int, Ints, rule
+from lowering.ops.axes import from_front, marks, static, without
+from lowering.registry import Sizes, rule
 from lowering.sizes import Dim
 from lowering.tensor import Tensor
 
@@ -21,15 +22,29 @@ def reduction(op_type: str, *, widen: bool = True) -> Callable[[Reduction], Redu
     def register(function: Reduction) -> Reduction:
         @rule(op_type, widen=widen)
         def lower(
-            x: Tensor, axes: Ints | None = None, *, keepdims: int, noop_with_empty_axes: int = 0
+            x: Tensor, axes: Sizes | None = None, *, keepdims: int, noop_with_empty_axes: int = 0
         ) -> Tensor:
-            listed = x.axes(axes or ([] if noop_with_empty_axes else None))
+            if (known := static(axes or [])) is None:
+                return _reduce_at_run_time(function, x, axes or [], keepdims)
+            listed = x.axes(known or ([] if noop_with_empty_axes else None))
             result = function(x, listed)
             return result if keepdims else result.squeeze(listed)
 
         return function
 
     return register
+
+
+def _reduce_at_run_time(
+    function: Reduction, x: Tensor, axes: Sequence[Dim], keepdims: int
+) -> Tensor:
+    """Each axis becomes two, one kept and one reduced. The one that it is not has size 1."""
+    marked = marks(x.builder, axes, x.rank)
+    kept = [sizes.select(mark, 1, dim) for mark, dim in zip(marked, x.shape, strict=True)]
+    reduced = [sizes.select(mark, dim, 1) for mark, dim in zip(marked, x.shape, strict=True)]
+    doubled = x.reshape(dim for pair in zip(kept, reduced, strict=True) for dim in pair)
+    result = function(doubled, range(1, doubled.rank, 2)).reshape(kept)
+    return result if keepdims else result.reshape(without(kept, marked, len(axes)))
 
 
 @reduction("ReduceSum")
@@ -110,16 +125,24 @@ def _position_of(extreme: Tensor, x: Tensor, axis: int, keepdims: int, last: int
 
 
 @rule("CumSum", widen=True)
-def cum_sum(x: Tensor, axis: Int, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    return _cumulative("add", x, axis, exclusive, reverse)
+def cum_sum(x: Tensor, axis: Sizes, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    return cumulative("add", x, axis[0], exclusive, reverse)
 
 
 @rule("CumProd", widen=True)
-def cum_prod(x: Tensor, axis: Int, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    return _cumulative("mul", x, axis, exclusive, reverse)
+def cum_prod(x: Tensor, axis: Sizes, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    return cumulative("mul", x, axis[0], exclusive, reverse)
 
 
-def _cumulative(combine: str, x: Tensor, axis: int, exclusive: int, reverse: int) -> Tensor:
+def cumulative(combine: str, x: Tensor, axis: Dim, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    if not isinstance(axis, int):
+        [front] = from_front(x.builder, [axis], x.rank)
+        tests = (sizes.less, sizes.equal, lambda a, b: sizes.less(b, a))
+        three = [
+            sizes.product(sizes.select(test(i, front), dim, 1) for i, dim in enumerate(x.shape))
+            for test in tests
+        ]
+        return cumulative(combine, x.reshape(three), 1, exclusive, reverse).reshape(x.shape)
     rows = x.moveaxis(axis, 0)
     count = rows.shape[0]
     x.builder.commit(rows)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from onnx_ir import DataType
+
 from lowering import sizes
 from lowering.dtypes import DOUBLE, FLOAT, FLOATS, INT64
 from lowering.ops.layout import checked_shape
@@ -53,3 +55,20 @@ def arange(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
     else:
         count = sizes.ceil_divide(limit.item() - start.item(), delta.item())
     return start + start.builder.arange(sizes.maximum(count, 0)).cast(start.dtype) * delta
+
+
+@rule("EyeLike")
+def eye_like(x: Tensor, *, k: int, dtype: int | None = None) -> Tensor:
+    return (
+        (x.positions(1) - x.positions(0)).eq(k).cast(x.dtype if dtype is None else DataType(dtype))
+    )
+
+
+@rule("OneHot")
+def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int) -> Tensor:
+    [count] = checked_shape(indices.builder, [depth.item()])
+    chosen = indices.cast(INT64).unsqueeze([axis])
+    classes = indices.builder.arange(count).along(chosen.axis(axis), chosen.rank)
+    return (classes.eq(chosen) | (classes - count).eq(chosen)).where(
+        values.at(0, 1), values.at(0, 0)
+    )

@@ -13,11 +13,13 @@ import onnx
 import onnxruntime
 from onnx_ir import DataType, TensorProtocol
 
+from lowering.engines import compile_module
 from lowering.errors import LoweringError
 from onnx_norm.errors import root_cause
 from onnx_norm.types.elements import Array
 
 _FATAL_ONLY = 4
+_ENGINE_NAMES = {"jit": "the MLIR JIT", "iree": "IREE"}
 
 
 class ProgramError(Exception):
@@ -90,12 +92,12 @@ def in_reference_evaluator(model: Path) -> Program:
     return Program("ONNX's reference evaluator", run)
 
 
-def in_jit(module: Any, weights: Mapping[str, TensorProtocol] | None = None) -> Program:
-    from lowering.engines.jit import Jit
-
+def in_engine(
+    module: Any, engine: str = "jit", weights: Mapping[str, TensorProtocol] | None = None
+) -> Program:
     try:
-        compiled = Jit(module)
+        compiled = compile_module(module, engine)
     except LoweringError as error:
         raise ProgramError(str(error)) from error
     stored = {name: tensor.numpy() for name, tensor in (weights or {}).items()}
-    return Program("the MLIR JIT", lambda feeds: compiled({**feeds, **stored}))
+    return Program(_ENGINE_NAMES[engine], lambda feeds: compiled({**feeds, **stored}))

@@ -37,11 +37,15 @@ Result: TypeAlias = Normalized[Any] | Lowered
 MIN_RUNS, GENERATED_RUNS = 2, 3
 # The original's weights, the result's, and those of whatever is being loaded.
 COPIES_IN_MEMORY = 3
+# From here on, IREE's faster code makes up for its slower compiler.
+BIG_MODEL_BYTES = 50_000_000
 
 
-def run(source: ModelSource, result: Result, inputs: Inputs, seed: int) -> Verification:
+def run(
+    source: ModelSource, result: Result, inputs: Inputs, seed: int, engine: str | None
+) -> Verification:
     with tempfile.TemporaryDirectory(prefix="onnx_norm-") as folder:
-        return _Verifier(source, result, Path(folder)).verify(inputs, seed)
+        return _Verifier(source, result, Path(folder)).verify(inputs, seed, engine)
 
 
 class _Verifier:
@@ -58,7 +62,7 @@ class _Verifier:
         self._outcome = Verification()
         self._baseline_error = ""
 
-    def verify(self, inputs: Inputs, seed: int) -> Verification:
+    def verify(self, inputs: Inputs, seed: int, engine: str | None) -> Verification:
         outcome, given = self._outcome, given_cases(inputs, self._original.graph)
         frozen = self._original.graph.initializers if isinstance(self._result, Lowered) else {}
         if overridden := [name for case in given for name in case.feeds if name in frozen]:
@@ -79,7 +83,7 @@ class _Verifier:
             return outcome
         wanted = max(len(given), MIN_RUNS) if given else GENERATED_RUNS
         try:
-            program = self._load_result()
+            program = self._load_result(engine, size)
             outcome.engine = program.name
             for case in self._cases(given, seed):
                 self._compare(program, baselines, case)
@@ -148,9 +152,17 @@ class _Verifier:
                 notes.append(f"ONNX's reference evaluator does not load the original: {error}")
         return found
 
-    def _load_result(self) -> Program:
+    def _load_result(self, engine: str | None, size: int) -> Program:
         if isinstance(self._result, Lowered):
-            return programs.in_jit(self._result.module, self._result.weight_arguments)
+            from lowering.engines import iree
+
+            module, weights = self._result.module, self._result.weight_arguments
+            if engine is None and size >= BIG_MODEL_BYTES and iree.is_installed():
+                try:
+                    return programs.in_engine(module, "iree", weights)
+                except ProgramError as error:
+                    self._outcome.notes.append(f"{error}; using the JIT.")
+            return programs.in_engine(module, engine or "jit", weights)
         write(self._result.skeleton(), self._folder / "result.onnx")
         return programs.in_onnx_runtime(self._folder / "result.onnx")
 

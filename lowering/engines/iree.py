@@ -1,0 +1,99 @@
+"""Running a module with IREE, on the CPU."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from lowering.bindings import Module
+from lowering.dtypes import BOOL, DOUBLE, FLOATS, Array
+from lowering.engines.interface import Port, ports
+from lowering.errors import RunError
+from lowering.module import element_name
+from lowering.output import as_bytecode
+
+FLAGS = (
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-llvmcpu-target-cpu=host",
+    "--iree-input-demote-f64-to-f32=false",  # It would compute doubles in float without a word.
+)
+# IREE's own linker has no math library for doubles, nor a conversion from them to float16.
+_WITH_SYSTEM_LIBRARIES = "--iree-llvmcpu-link-embedded=false"
+
+
+def is_installed() -> bool:
+    return bool(importlib.util.find_spec("iree")) and all(
+        importlib.util.find_spec(f"iree.{part}") for part in ("compiler", "runtime")
+    )
+
+
+class Iree:
+    """See `Compiled`."""
+
+    def __init__(self, module: Module) -> None:
+        if not is_installed():
+            raise RunError("IREE is not installed. Install onnx_norm with its extra 'iree'.")
+        compiler = importlib.import_module("iree.compiler")
+        self._runtime = runtime = importlib.import_module("iree.runtime")
+        self.inputs, self.outputs = ports(module)
+        has_doubles = element_name(DOUBLE) in module.operation.get_asm(
+            large_elements_limit=0, large_resource_limit=0
+        )
+        flags = [*FLAGS, *[_WITH_SYSTEM_LIBRARIES] * has_doubles]
+        try:
+            program = compiler.compile_str(as_bytecode(module), extra_args=flags)
+        except compiler.CompilerToolError as error:
+            reason = next(
+                (line for line in str(error).splitlines() if "error:" in line), str(error)
+            )
+            raise RunError(f"IREE cannot compile the module: {reason}") from None
+        self._config = runtime.Config("local-task")
+        self._module = runtime.VmModule.copy_buffer(self._config.vm_instance, program)
+        self._context = runtime.VmContext(
+            self._config.vm_instance, [*self._config.default_vm_modules, self._module]
+        )
+
+    def __call__(self, feeds: Mapping[str, npt.ArrayLike]) -> list[Array]:
+        runtime, device = self._runtime, self._config.device
+        arguments, results = (
+            runtime.VmVariantList(len(self.inputs)),
+            runtime.VmVariantList(len(self.outputs)),
+        )
+        for port in self.inputs:
+            array = port.accept(feeds)
+            arguments.push_ref(
+                device.allocator.allocate_buffer_copy(
+                    memory_type=runtime.MemoryType.DEVICE_LOCAL,
+                    allowed_usage=runtime.BufferUsage.DEFAULT | runtime.BufferUsage.MAPPING,
+                    device=device,
+                    buffer=array.view(f"u{array.itemsize}"),
+                    element_type=self._element_type(port),
+                )
+            )
+        try:
+            self._context.invoke(self._module.lookup_function("main"), arguments, results)
+        except (IndexError, RuntimeError, ValueError) as error:
+            raise RunError(str(error).splitlines()[0]) from None
+        views = [results.get_as_object(i, runtime.HalBufferView) for i in range(len(self.outputs))]
+        return [_array(view, port) for view, port in zip(views, self.outputs, strict=True)]
+
+    def _element_type(self, port: Port) -> Any:
+        bits = port.dtype.numpy().itemsize * 8
+        kind = "BOOL" if port.dtype == BOOL else "INT"
+        if port.dtype in FLOATS:
+            kind = "BFLOAT" if port.dtype.name == "BFLOAT16" else "FLOAT"
+        return getattr(self._runtime.HalElementType, f"{kind}_{bits}")
+
+
+def _array(view: Any, port: Port) -> Array:
+    dtype = port.dtype.numpy()
+    if 0 in view.shape:
+        return np.empty(view.shape, dtype)
+    raw = np.array(view.map().asarray(view.shape, np.dtype(f"u{dtype.itemsize}")))
+    return np.asarray(raw & 1, bool) if port.dtype == BOOL else raw.view(dtype)
