@@ -23,8 +23,9 @@ def entry_point() -> NoReturn:
     gc.disable()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that scratch files are removed.
     status = main()
-    gc.freeze()  # Or the interpreter would collect it all on its way out.
-    sys.exit(status)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)  # The interpreter would take it all apart on its way out.
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

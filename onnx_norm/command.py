@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import os
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -57,13 +59,19 @@ def _output_path(given: argparse.Namespace) -> Path | None:
     """None stands for standard output."""
     suffix = ".norm.onnx" if given.emit == "onnx" else f".{given.emit}.mlir"
     path = Path(given.output or given.model.parent / (given.model.stem + suffix))
-    for written in filter(None, (path, given.report)):
-        if written.exists() and given.model.exists() and written.samefile(given.model):
-            raise InputError(f"{written} is the input. Give the output another name.")
-    if given.report:
-        refuse_overwriting(given.report, weight_files(given.model))
-    if given.report and given.report.resolve() == path.resolve():
-        raise InputError("--report and the output have the same name")
+    if (given.output or "").endswith(("/", os.sep)):
+        raise InputError(f"cannot write {given.output}: it is a folder. Name a file.")
+    inputs = [given.model, Path(given.target), *given.inputs]
+    if given.output not in (None, "-"):
+        refuse_overwriting(path, inputs)
+    if report := given.report:
+        refuse_overwriting(report, [*inputs, *weight_files(given.model)])
+        if not report.absolute().parent.is_dir():
+            raise InputError(f"cannot write {report}: there is no such folder")
+        if re.fullmatch(
+            re.escape(str(path.resolve())) + r"((\.\d+)?\.data)?", str(report.resolve())
+        ):
+            raise InputError("--report names the output or its weights. Choose another name.")
     if given.emit == "onnx" and path.suffix.lower() in (".mlir", ".mlirbc"):
         raise InputError(f"{path} is a name for MLIR. Add --emit linalg.")
     return None if given.output == "-" else path

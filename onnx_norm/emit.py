@@ -8,6 +8,7 @@ from lowering.errors import BindingsError, Failure, NotLowered
 from lowering.weights import Weights
 from onnx_norm.analysis.scopes import source_line
 from onnx_norm.errors import InputError, RefusedError
+from onnx_norm.files.preserve import preserved
 from onnx_norm.files.serialize import tensors
 from onnx_norm.files.weights import check_files
 from onnx_norm.report import Code, Refusal, Report, Warning
@@ -28,7 +29,8 @@ def emit(model: ir.Model, report: Report, *, weights_as_arguments: bool) -> Lowe
         shown = ", ".join(frozen[:3]) + (f" and {len(frozen) - 3} more" if frozen[3:] else "")
         reason = f"inputs with a default are frozen at it: {shown}"
         report.warnings.append(Warning(code=Code.FROZEN_INPUT, reason=reason))
-    weights = Weights(check_files(tensors(model)), as_arguments=weights_as_arguments)
+    check_files(tensors(model))
+    weights = Weights(preserved(model).weight_files, as_arguments=weights_as_arguments)
     try:
         return Lowered(lower(model, LinalgBuilder(weights)), report, weights)
     except NotLowered as error:

@@ -32,6 +32,7 @@ class Normalized(Generic[Model]):
         self.report = report
         self._model: Model = model
         self._skeleton: Skeleton | None = skeleton
+        self._folder, self._inputs = Path.cwd(), skeleton.preserved.weight_files
 
     @property
     def model(self) -> Model:
@@ -42,13 +43,14 @@ class Normalized(Generic[Model]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, in the format that the name implies. The report tells of weights."""
+        atomic.refuse_overwriting(Path(path), self._inputs)
         note = write(self.skeleton(), Path(path))
         self.report.warnings = [w for w in self.report.warnings if w.code != Code.WEIGHTS]
         self.report.warnings += [Warning(code=Code.WEIGHTS, reason=note)] * bool(note)
 
     def skeleton(self) -> Skeleton:
         """For this package's own use."""
-        return self._skeleton or Skeleton(working_copy(self._model))
+        return self._skeleton or Skeleton(working_copy(self._model, self._folder))
 
 
 def _unshare(model: ir.Model) -> None:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from onnx_ir import DataType
+
 from lowering import sizes
-from lowering.dtypes import BOOL, INT64
+from lowering.dtypes import BOOL, DOUBLE, FLOATS, INT64, UNSIGNED
 from lowering.errors import Unsupported
+from lowering.ops.arithmetic import mod
 from lowering.ops.reductions import cumulative
 from lowering.registry import rule
 from lowering.sizes import Dim
@@ -62,17 +65,42 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     return spread.gather(dict(zip(indexed, places, strict=True))).squeeze(indexed)
 
 
-def _combiner(x: Tensor, reduction: str) -> str:
+def _scattered(x: Tensor, places: list[Tensor], updates: Tensor, reduction: str) -> Tensor:
+    if reduction == "mean":
+        return _scattered_mean(x, places, updates)
     if reduction not in ("none", "add", "mul", "max", "min"):
         raise Unsupported(f"'{reduction}' is not a reduction that ONNX defines")
-    return _BOOL_COMBINERS.get(reduction, reduction) if x.dtype == BOOL else reduction
+    return x.scatter(
+        places, updates, _BOOL_COMBINERS.get(reduction, reduction) if x.dtype == BOOL else reduction
+    )
+
+
+def _scattered_mean(x: Tensor, places: list[Tensor], updates: Tensor) -> Tensor:
+    """Each term is divided first, so that the sum cannot overflow. Integers round down."""
+    if x.dtype == BOOL:
+        raise Unsupported("bools have no mean")
+    one = x.builder.constant(1, INT64)
+    counts = one.broadcast(x.shape).scatter(places, one.broadcast(updates.shape), "add")
+    wide = DOUBLE if x.dtype in FLOATS else DataType.UINT64 if x.dtype in UNSIGNED else INT64
+    # Each update's count: that of the place where it goes.
+    rank = max(x.rank, updates.rank)
+    spread = {
+        axis: place.broadcast(updates.shape).along(0, rank) for axis, place in enumerate(places)
+    }
+    shares = counts.along(0, rank).gather(spread).reshape(updates.shape).cast(wide)
+    counts, data, terms = counts.cast(wide), x.cast(wide), updates.cast(wide)
+    if x.dtype in FLOATS:
+        return (data / counts).scatter(places, terms / shares, "add").cast(x.dtype)
+    quotients = (data / counts).scatter(places, terms / shares, "add")
+    rests = data.apply("rem", counts).scatter(places, terms.apply("rem", shares), "add")
+    return (quotients + (rests - mod(rests, counts, fmod=0)) / counts).cast(x.dtype)
 
 
 @rule("ScatterElements", "Scatter")
 def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, *, axis: int, reduction: str = "none"
 ) -> Tensor:
-    return x.scatter(_element_places(x, indices, axis), updates, _combiner(x, reduction))
+    return _scattered(x, _element_places(x, indices, axis), updates, reduction)
 
 
 @rule("ScatterND")
@@ -81,7 +109,7 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = 
     updates = updates.reshape([*indices.shape[:-1], *x.shape[len(coordinates) :]])
     places = [each.along(0, updates.rank) for each in coordinates]
     places += [updates.positions(axis) for axis in range(indices.rank - 1, updates.rank)]
-    return x.scatter(places, updates, _combiner(x, reduction))
+    return _scattered(x, places, updates, reduction)
 
 
 def true_positions(mask: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ def checked_shape(builder: Builder, dims: Sequence[Dim]) -> Shape:
     return tuple(sizes.maximum(dim, 0) for dim in dims)
 
 
-@rule("Identity")
+@rule("Identity", "OptionalGetElement")
 def identity(x: Tensor) -> Tensor:
     return x
 

@@ -28,17 +28,12 @@ def pad_by_attributes(x: Tensor, *, pads: list[int], mode: str, value: float) ->
 
 
 def _padded(x: Tensor, before: list[Dim], after: list[Dim], mode: str, fill: Operand) -> Tensor:
-    for axis, (low, high) in enumerate(zip(before, after, strict=True)):  # A negative pad crops.
-        start, left = (
-            sizes.maximum(-low, 0),
-            x.shape[axis] + sizes.minimum(low, 0) + sizes.minimum(high, 0),
-        )
-        x.builder.require(sizes.less(-1, left), "the pads remove more than there is")
-        x = x.slice(axis, start, sizes.maximum(left, 0))
-    before, after = ([sizes.maximum(amount, 0) for amount in side] for side in (before, after))
+    """A negative amount crops. With a constant, it may also crop what the other side added."""
+    added = [[sizes.maximum(amount, 0) for amount in side] for side in (before, after)]
     if mode == "constant":
-        return x.pad(before, after, fill)
-    for axis, (low, high) in enumerate(zip(before, after, strict=True)):
+        return _cropped(x.pad(added[0], added[1], fill), before, after)
+    x = _cropped(x, before, after)
+    for axis, (low, high) in enumerate(zip(*added, strict=True)):
         if (low, high) != (0, 0):
             size = x.shape[axis]
             x.builder.require(
@@ -46,6 +41,14 @@ def _padded(x: Tensor, before: list[Dim], after: list[Dim], mode: str, fill: Ope
                 "an empty axis has no edge",
             )
             x = x.take(axis, _source(x.builder.arange(low + size + high) - low, size, mode))
+    return x
+
+
+def _cropped(x: Tensor, before: list[Dim], after: list[Dim]) -> Tensor:
+    for axis, (low, high) in enumerate(zip(before, after, strict=True)):
+        left = x.shape[axis] + sizes.minimum(low, 0) + sizes.minimum(high, 0)
+        x.builder.require(sizes.less(-1, left), "the pads remove more than there is")
+        x = x.slice(axis, sizes.maximum(-low, 0), sizes.maximum(left, 0))
     return x
 
 

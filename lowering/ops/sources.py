@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from onnx_ir import DataType
 
 from lowering import sizes
-from lowering.dtypes import DOUBLE, FLOAT, FLOATS, INT64
+from lowering.dtypes import BOOL, DOUBLE, FLOAT, FLOATS, INT64
 from lowering.ops.layout import checked_shape
 from lowering.registry import Site, Sizes, rule
 from lowering.tensor import Tensor
@@ -72,3 +72,8 @@ def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int) -> Ten
     return (classes.eq(chosen) | (classes - count).eq(chosen)).where(
         values.at(0, 1), values.at(0, 0)
     )
+
+
+@rule("OptionalHasElement")
+def optional_has_element(x: Tensor | None = None, *, site: Site) -> Tensor:
+    return site.builder.constant(x is not None, BOOL)

@@ -17,7 +17,9 @@ from onnx_norm.errors import InputError
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the name `path` once the block has ended well."""
     with writing(path):
-        if path.exists() and not path.is_file():  # Such as /dev/null, which must stay what it is.
+        # /dev/null and /dev/stdout must stay what they are.
+        is_descriptor = path.is_symlink() and path.absolute().parts[1] in ("dev", "proc")
+        if is_descriptor or (path.exists() and not path.is_file()):
             with path.open("wb") as file:
                 yield file
             return
@@ -67,9 +69,10 @@ def require_space(path: Path, needed: int, remedy: str) -> None:
         raise InputError(f"cannot write {path}: {fault}. {remedy}")
 
 
-def refuse_overwriting(path: Path, weight_files: Collection[Path]) -> None:
+def refuse_overwriting(path: Path, files: Collection[Path]) -> None:
+    """`files` are inputs of this run."""
     with writing(path):
-        if path.exists() and any(path.samefile(file) for file in weight_files if file.exists()):
+        if path.exists() and any(path.samefile(file) for file in files if os.path.exists(file)):  # noqa: PTH110
             raise InputError(
-                f"cannot write {path}: it holds the input's weights. Choose another name."
+                f"cannot write {path}: it is an input, or holds its weights. Choose another name."
             )

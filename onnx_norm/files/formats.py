@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import functools
+import re
 import stat
 import warnings
 from pathlib import Path
@@ -15,14 +16,17 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from onnx_norm.errors import InputError, root_cause
 from onnx_norm.limits import MAX_GRAPH_DEPTH
 
-BINARY = "protobuf"
+BINARY, TEXT = "protobuf", "onnxtxt"
 MAX_PROTOBUF_BYTES = 2**31 - 1
 _EXPORT = "Export the model to ONNX first, with torch.onnx.export(..., dynamo=True)."
 # What it is, its mark, and where in the file that stands.
 _LOOKALIKES = (
     ("a Git LFS pointer, not the model. Run 'git lfs pull'.", b"version https://git-lfs", 0),
     (f"a zip archive, such as a PyTorch checkpoint. {_EXPORT}", b"PK\x03\x04", 0),
-    (f"a pickle, such as an old PyTorch checkpoint. {_EXPORT}", b"\x80\x02", 0),
+    *(
+        (f"a pickle, such as an old PyTorch checkpoint. {_EXPORT}", bytes([0x80, n]), 0)
+        for n in range(2, 6)
+    ),
     (f"a GGUF file. {_EXPORT}", b"GGUF", 0),
     ("in ONNX Runtime's .ort format. Give the .onnx file that it was made from.", b"ORTM", 4),
     ("a TensorFlow Lite model. Convert it to ONNX first.", b"TFL3", 4),
@@ -32,7 +36,7 @@ _LOOKALIKES = (
     ("UTF-16 text. Save it as UTF-8.", codecs.BOM_UTF16_LE, 0),
     ("UTF-16 text. Save it as UTF-8.", codecs.BOM_UTF16_BE, 0),
 )
-_HEAD_BYTES = 32
+_HEAD_BYTES, _QUOTED_CHARACTERS = 32, 140
 
 
 def format_of(path: Path) -> str:
@@ -117,12 +121,10 @@ def _parse_failure(data: bytes, kind: str, error: Exception) -> str:
     if kind != BINARY:
         detail = error.args[0] if error.args else ""
         lines = detail.decode(errors="replace") if isinstance(detail, bytes) else str(error)
-        return f"it is not valid {kind}: {root_cause(ValueError(' '.join(lines.split())))}"
-    if (
-        data[:_HEAD_BYTES]
-        .removeprefix(codecs.BOM_UTF8)
-        .lstrip()
-        .startswith((b"<", b"{", b"ir_version"))
-    ):
+        # onnx quotes the whole line, however long, before it gives the cause.
+        short = " ".join(line[:_QUOTED_CHARACTERS] for line in lines.splitlines())
+        return f"it is not valid {kind}: {root_cause(ValueError(short))}"
+    head = data[:_HEAD_BYTES].removeprefix(codecs.BOM_UTF8)
+    if re.fullmatch(rb"\s*(<|{|ir_version)[\s -~]*", head):
         return "it looks like text. Name it .onnxtxt, .textproto or .json, as its format is."
     return "it is truncated or corrupt, or is not an ONNX model. Export or download it again."

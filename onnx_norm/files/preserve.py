@@ -7,8 +7,11 @@ from __future__ import annotations
 
 import base64
 import copy
+import dataclasses
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -54,11 +57,20 @@ class Preserved:
     has_maps: bool = False
     # The names that something outside the graph refers to.
     pinned: frozenset[str] = frozenset()
+    # Every weight file of the input, whether or not the result still uses it.
+    weight_files: frozenset[Path] = frozenset()
+    # The input's folder, if `training_info` has weights in files there.
+    training_folder: Path | None = None
 
 
 def preserved(model: ir.Model) -> Preserved:
     found: Preserved = model.graph.meta.get(_KEY) or Preserved()
     return found
+
+
+def note_weight_files(model: ir.Model, files: Iterable[Path]) -> None:
+    kept = preserved(model)
+    model.graph.meta[_KEY] = dataclasses.replace(kept, weight_files=kept.weight_files.union(files))
 
 
 def needs_disguise(parts: Parts) -> bool:
@@ -98,7 +110,9 @@ def disguise(parts: Parts) -> list[SparseTensor]:
     return found
 
 
-def remember(model: ir.Model, proto: onnx.ModelProto, parts: Parts, *, is_disguised: bool) -> None:
+def remember(
+    model: ir.Model, proto: onnx.ModelProto, parts: Parts, folder: Path, *, is_disguised: bool
+) -> None:
     """Keep with `model` what its protobuf had and it has not."""
     trained = {
         binding.key
@@ -113,7 +127,19 @@ def remember(model: ir.Model, proto: onnx.ModelProto, parts: Parts, *, is_disgui
     for annotation in (a for graph in parts.graphs for a in graph.quantization_annotation):
         pinned.add(annotation.tensor_name)
         pinned.update(entry.value for entry in annotation.quant_parameter_tensor_names)
-    model.graph.meta[_KEY] = Preserved(list(proto.training_info), is_disguised, frozenset(pinned))
+    graphs = (
+        graph for info in proto.training_info for graph in (info.initialization, info.algorithm)
+    )
+    files = {
+        folder / name for g in graphs for name in Parts.of(onnx.ModelProto(graph=g)).weight_files()
+    }
+    model.graph.meta[_KEY] = Preserved(
+        list(proto.training_info),
+        is_disguised,
+        frozenset(pinned),
+        frozenset(files),
+        folder if files else None,
+    )
     for name in trained & model.graph.initializers.keys():
         model.graph.initializers[name].meta[TRAINED] = True
     for function, function_proto in zip(model.functions.values(), proto.functions, strict=False):

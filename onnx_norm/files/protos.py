@@ -52,8 +52,13 @@ class Parts:
     def tensors(self) -> Iterator[onnx.TensorProto]:
         for graph in self.graphs:
             yield from graph.initializer
-        for attribute in self.attributes:
+        for attribute in (a for a in self.attributes if not a.ref_attr_name):
             yield from [attribute.t] if attribute.type == attribute.TENSOR else attribute.tensors
+
+    def weight_files(self) -> set[str]:
+        """The locations that external tensors name."""
+        entries = (entry for tensor in self.tensors() for entry in tensor.external_data)
+        return {entry.value for entry in entries if entry.key == "location"}
 
     def types(self) -> Iterator[onnx.TypeProto]:
         for graph in self.graphs:

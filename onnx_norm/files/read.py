@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
+import collections
 import copy
-import logging
 import math
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
@@ -18,7 +16,7 @@ from onnx_norm.errors import InputError, root_cause
 from onnx_norm.files import preserve
 from onnx_norm.files.formats import read_proto
 from onnx_norm.files.protos import Parts
-from onnx_norm.files.serialize import slots, tensors
+from onnx_norm.files.serialize import quiet_onnx_ir, slots, tensors
 from onnx_norm.files.structure import check_structure
 from onnx_norm.files.weights import FileTensor, check_files
 from onnx_norm.limits import MAX_DECLARED_ELEMENTS
@@ -26,44 +24,49 @@ from onnx_norm.limits import MAX_DECLARED_ELEMENTS
 ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | ir.Model
 
 
-def working_copy(source: ModelSource) -> ir.Model:
-    """A well-formed model whose graphs can be edited. Its tensors are shared, and never edited."""
+def working_copy(source: ModelSource, folder: Path | None = None) -> ir.Model:
+    """A well-formed model whose graphs can be edited. Its tensors are shared, and never edited.
+
+    A ModelProto's weight files are taken to be in `folder`, or else in the current one.
+    """
     if not isinstance(source, str | os.PathLike | onnx.ModelProto | ir.Model):
         kind = type(source).__name__
         raise InputError(f"expected a path, an onnx.ModelProto or an onnx_ir.Model; got {kind}")
     is_file = isinstance(source, str | os.PathLike)
     try:
-        model = _load(source)
+        model = _load(source, folder or Path.cwd())
         for imports in (model.opset_imports, *(f.opset_imports for f in model.functions.values())):
             if "ai.onnx" in imports:  # The default domain's other name.
                 imports.setdefault("", imports.pop("ai.onnx"))
         check_structure(model)
+        outside = (t for t in tensors(model) if isinstance(t, ir.ExternalTensor))
+        preserve.note_weight_files(model, map(Path, {tensor.path for tensor in outside}))
     except InputError as error:
         raise InputError(f"cannot read {source if is_file else 'the model'}: {error}") from error
     return model
 
 
-def _load(source: ModelSource) -> ir.Model:
+def _load(source: ModelSource, folder: Path) -> ir.Model:
     if isinstance(source, onnx.ModelProto):
         # Its weight files may be anywhere, and are looked for only if they are needed.
-        return _deserialize(source, Path.cwd())
+        return _deserialize(source, folder)
     if not isinstance(source, ir.Model):
         model = _deserialize(read_proto(Path(source)), Path(source).absolute().parent)
         check_files(tensors(model))
         return model
+    # onnx_ir.load tells only some tensors where they are: not those in functions.
+    folders = (
+        t.base_dir for t in tensors(source) if isinstance(t, ir.ExternalTensor) and t.base_dir
+    )
+    folder = Path(next(folders, folder)).absolute()
     try:
         model = source.clone()
     except RuntimeError:  # Cloning needs sorted nodes, and inputs that are defined.
-        return _through_protobuf(source)
+        return _deserialize(ir.serde.serialize_model(source), folder)
     for tensor, store in slots(model):
         if type(tensor) is ir.ExternalTensor:
-            store(FileTensor.like(tensor, Path(tensor.base_dir).absolute()))
+            store(FileTensor.like(tensor, Path(tensor.base_dir or folder).absolute()))
     return model
-
-
-def _through_protobuf(model: ir.Model) -> ir.Model:
-    folders = (t.base_dir for t in tensors(model) if isinstance(t, ir.ExternalTensor))
-    return _deserialize(ir.serde.serialize_model(model), Path(next(folders, "")).absolute())
 
 
 def _deserialize(proto: onnx.ModelProto, folder: Path) -> ir.Model:
@@ -75,9 +78,9 @@ def _deserialize(proto: onnx.ModelProto, folder: Path) -> ir.Model:
             parts = Parts.of(proto := copy.deepcopy(proto))
             sparse = preserve.disguise(parts)
         checksums = _check_tensors(parts)
-        with _quiet("onnx_ir.serde"):  # What it logs, we check and say in our own words.
+        with quiet_onnx_ir():  # What it logs, we check and say in our own words.
             model = ir.serde.deserialize_model(proto)
-        preserve.remember(model, proto, parts, is_disguised=is_disguised)
+        preserve.remember(model, proto, parts, folder, is_disguised=is_disguised)
     except (ir.serde.SerdeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"it is malformed ({root_cause(error)}). Export it again.") from error
     for tensor, store in slots(model) if checksums else ():
@@ -96,6 +99,14 @@ def _deserialize(proto: onnx.ModelProto, folder: Path) -> ir.Model:
 def _check_tensors(parts: Parts) -> dict[str, str | None]:
     """Each has the elements that it declares. Returns each weight file's checksum, if any."""
     checksums: dict[str, str | None] = {}
+    for graph in parts.graphs:
+        names = collections.Counter(tensor.name for tensor in graph.initializer)
+        if len(names) < len(graph.initializer):
+            raise InputError(
+                f"two initializers are named '{names.most_common(1)[0][0]}'. Remove one."
+            )
+    if any(a.type == a.SPARSE_TENSORS for a in parts.attributes):
+        raise InputError("an attribute is a list of sparse tensors, which onnx_ir cannot load.")
     for tensor in parts.tensors():
         dims, dtype = tensor.dims[:], ir.DataType(tensor.data_type)
         if min(dims, default=0) < 0 or math.prod(d or 1 for d in dims) > MAX_DECLARED_ELEMENTS:
@@ -121,14 +132,3 @@ def _is_complete(tensor: onnx.TensorProto, dtype: ir.DataType, size: int) -> boo
     return count == (
         packed if dtype.bitwidth in (2, 4) else size * (2 if "COMPLEX" in dtype.name else 1)
     )
-
-
-@contextlib.contextmanager
-def _quiet(name: str) -> Iterator[None]:
-    logger = logging.getLogger(name)
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
+import logging
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, TypeAlias
 
 import onnx
@@ -31,21 +32,21 @@ class Skeleton:
 
     def __init__(self, model: ir.Model) -> None:
         self.weights: list[ir.TensorProtocol] = []
-        with contextlib.ExitStack() as undo:
+        with contextlib.ExitStack() as undo, quiet_onnx_ir():
             for tensor, store in list(slots(model)):
                 if (stand_in := self._stand_in(tensor)) is not tensor:
                     store(stand_in)
                     undo.callback(store, tensor)
             self.proto = ir.serde.serialize_model(model)
-        self._preserved = preserve.preserved(model)
-        if self._preserved.has_maps:
+        self.preserved = preserve.preserved(model)
+        if self.preserved.has_maps:
             preserve.restore_maps(Parts.of(self.proto))
 
     def filled(self, moved: Mapping[int, Place] | None = None) -> onnx.ModelProto:
         """The whole model. `moved` has the new places of some weights, by their index."""
         proto = onnx.ModelProto()
         proto.CopyFrom(self.proto)
-        proto.training_info.extend(self._preserved.training_info)
+        proto.training_info.extend(self.preserved.training_info)
         parts, sparse = Parts.of(proto), []
         for stored in parts.tensors():
             entries = stored.external_data
@@ -125,10 +126,32 @@ def slots(model: ir.Model) -> Iterator[_Slot]:
             if value.const_value is not None:
                 yield value.const_value, functools.partial(setattr, value, "const_value")
         for node in graph:
-            for attribute in node.attributes.values() if node.attributes else ():
-                if attribute.type == ir.AttributeType.TENSOR and attribute.value is not None:
-                    yield attribute.value, functools.partial(_store_attribute, node, attribute)
+            if node.attributes:
+                yield from _attribute_slots(node.attributes)
+    for function in model.functions.values():
+        yield from _attribute_slots(function.attributes)
 
 
-def _store_attribute(node: ir.Node, attribute: ir.Attr, tensor: ir.TensorProtocol) -> None:
-    node.attributes[attribute.name] = ir.AttrTensor(attribute.name, tensor, attribute.doc_string)
+def _attribute_slots(attributes: MutableMapping[str, ir.Attr]) -> Iterator[_Slot]:
+    def store(name: str, index: int | None, tensor: ir.TensorProtocol) -> None:
+        old = attributes[name]  # Replaced, not edited: the caller's model has it too.
+        value = tensor if index is None else [*old.value[:index], tensor, *old.value[index + 1 :]]
+        attributes[name] = ir.Attr(name, old.type, value, doc_string=old.doc_string)
+
+    for name, attribute in list(attributes.items()):
+        if attribute.type == ir.AttributeType.TENSOR and attribute.value is not None:
+            yield attribute.value, functools.partial(store, name, None)
+        elif attribute.type == ir.AttributeType.TENSORS:
+            for index, tensor in enumerate(attribute.value or ()):
+                yield tensor, functools.partial(store, name, index)
+
+
+@contextlib.contextmanager
+def quiet_onnx_ir() -> Iterator[None]:
+    logger = logging.getLogger("onnx_ir.serde")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -112,7 +112,7 @@ def _checked(folder: Path, location: str, end: int) -> Path:
         status = path.stat()
     except FileNotFoundError as error:
         raise InputError(
-            f"weight file '{location}' is missing. Put it beside the model."
+            f"weight file '{location}' is missing from {folder}. Put it beside the model."
         ) from error
     except (OSError, RuntimeError, ValueError) as error:
         raise InputError(f"cannot read weight file '{location}': {error}") from error

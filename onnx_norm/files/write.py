@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import filecmp
 import itertools
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -27,24 +25,43 @@ _BYTES_PER_WEIGHT = 64
 
 def as_text(skeleton: Skeleton) -> str:
     """The model in ONNX's text format."""
-    return formats.serialized(skeleton.filled(), "onnxtxt").decode(errors="replace") + "\n"
+    _refuse_losses(skeleton, formats.TEXT, None)
+    return formats.serialized(skeleton.filled(), formats.TEXT).decode(errors="replace") + "\n"
 
 
 def write(skeleton: Skeleton, path: Path) -> str:
     """Write in the format that the name implies. Returns where any external weights are."""
-    sources = check_files(skeleton.weights)
-    atomic.refuse_overwriting(path, sources)
+    check_files(skeleton.weights)
+    atomic.refuse_overwriting(path, skeleton.preserved.weight_files)
+    _refuse_losses(skeleton, formats.format_of(path), path)
     shared, moving = _sorted_weights(skeleton, path)
     notes = []
     if shared:
         named = ", ".join(shared[:3]) + (f" and {len(shared) - 3} more" if shared[3:] else "")
         notes.append(f"the output shares the input's weights in {named}; keep them together")
     if moving:
-        notes.append(f"the weights are in {_write_with_weights(skeleton, moving, path, sources)}")
+        notes.append(_write_with_weights(skeleton, moving, path))
     else:
         with atomic.replacing(path) as file:
             file.write(formats.serialized(skeleton.filled(), formats.format_of(path)))
     return "; ".join(notes)
+
+
+def _refuse_losses(skeleton: Skeleton, kind: str, path: Path | None) -> None:
+    kept = skeleton.preserved
+    is_sparse = any(isinstance(tensor, SparseTensor) for tensor in skeleton.weights)
+    if kind == formats.TEXT and (kept.training_info or is_sparse):
+        raise InputError(
+            "ONNX's text format has no sparse tensors or training_info. Write .textproto."
+        )
+    if (
+        path
+        and kept.training_folder
+        and kept.training_folder.resolve() != path.absolute().parent.resolve()
+    ):
+        raise InputError(
+            f"cannot write {path}: training_info has weight files. Write beside the input."
+        )
 
 
 def _sorted_weights(
@@ -72,15 +89,16 @@ def _sorted_weights(
 
 
 def _write_with_weights(
-    skeleton: Skeleton, moving: Mapping[int, ir.TensorProtocol], path: Path, sources: set[Path]
+    skeleton: Skeleton, moving: Mapping[int, ir.TensorProtocol], path: Path
 ) -> str:
     """Two files cannot be replaced at once. So new weights never take a name that is in use."""
     needed = sum(tensor.nbytes for tensor in moving.values())
     atomic.require_space(path, needed, "Write it beside the input, where it can share them.")
-    earlier = _own_weight_files(path) - sources
+    earlier = weight_files(path) - skeleton.preserved.weight_files
+    stem = path.name.encode(errors="replace").decode()  # A location must be UTF-8.
     with atomic.writing(path), atomic.scratch_beside(path) as partial:
         offsets = _stream(moving, partial, needed)
-        names = (f"{path.name}.{n}.data" if n else f"{path.name}.data" for n in itertools.count())
+        names = (f"{stem}.{n}.data" if n else f"{stem}.data" for n in itertools.count())
         weights = next(
             candidate
             for candidate in map(path.with_name, names)
@@ -92,10 +110,12 @@ def _write_with_weights(
             atomic.flush(file)
             if not weights.exists():
                 partial.replace(weights)
-    for stale in earlier - {weights.resolve()}:
-        with contextlib.suppress(OSError):
-            stale.unlink()
-    return weights.name
+    # Another model may share them, so they are not ours to remove.
+    unused = sorted(file.name for file in earlier if file.name != weights.name and file.exists())
+    return (
+        f"the weights are in {weights.name}"
+        + f"; it no longer needs {', '.join(unused[:3])}" * bool(unused)
+    )
 
 
 def _is_same(existing: Path, new: Path) -> bool:
@@ -106,22 +126,10 @@ def _is_same(existing: Path, new: Path) -> bool:
 def weight_files(path: Path) -> set[Path]:
     """Those that the model at `path` names, if there is a model."""
     try:
-        stored = Parts.of(formats.read_proto(path)).tensors() if path.is_file() else ()
-        names = {e.value for tensor in stored for e in tensor.external_data if e.key == "location"}
+        names = Parts.of(formats.read_proto(path)).weight_files() if os.path.isfile(path) else set()  # noqa: PTH113
     except InputError:
         return set()
-    return {path.absolute().parent.resolve() / str(name) for name in names}
-
-
-def _own_weight_files(path: Path) -> set[Path]:
-    """Those that we would have written for the model that is now at `path`."""
-    ours, folder = (
-        re.compile(re.escape(path.name) + r"(\.\d+)?\.data"),
-        path.absolute().parent.resolve(),
-    )
-    return {
-        file for file in weight_files(path) if file.parent == folder and ours.fullmatch(file.name)
-    }
+    return {path.absolute().parent / name for name in names}
 
 
 def _stream(moving: Mapping[int, ir.TensorProtocol], path: Path, total: int) -> dict[int, int]:

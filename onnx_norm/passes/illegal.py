@@ -5,6 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from onnx_norm.analysis.facts import stored_tensor
 from onnx_norm.passes.context import Context
 from onnx_norm.passes.decisions import Decision, Refuse, Retype, Rewrite
 from onnx_norm.passes.operands import promote_operands
@@ -37,6 +38,14 @@ def auxiliary_operands(node: ir.Node, context: Context) -> Decision | None:
     assert known is not None
     for variable, types in known.operands(node).items():
         allowed = known.allowed[variable]
+        # The schema allows Pad int32 axes, but the checker fails on stored ones.
+        if (
+            node.op_type == "Pad"
+            and types == {3: INT32}
+            and (axes := node.inputs[3])
+            and stored_tensor(axes)
+        ):
+            return _index(node, context, known, types, INT64)
         if len(distinct := set(types.values())) == 1 and distinct <= allowed:
             continue
         if allowed == {BOOL}:

@@ -21,6 +21,7 @@ from onnx_norm.types.signature import Signature, signature
 
 # Values of an attribute that older opsets do not know, and the opset that brought them.
 _NEW_VALUES = {
+    **{(op, "reduction", "mean"): 29 for op in ("ScatterElements", "ScatterND")},
     ("Pad", "mode", "wrap"): 19,
     ("Resize", "coordinate_transformation_mode", "half_pixel_symmetric"): 19,
     **{(op, "reduction", v): 18 for op in ("ScatterElements", "ScatterND") for v in ("max", "min")},

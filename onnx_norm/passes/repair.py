@@ -197,7 +197,7 @@ def _kind(node: ir.Node) -> object:
 def _types_decide(node: ir.Node, context: Context) -> bool:
     """Whether the operands' types alone decide the results', and whether the node is valid."""
     known = context.signature(node)
-    if known is None or node.op_type == "Mod" or context.opset != context.source_opset:
+    if known is None or node.op_type in ("Mod", "Pad") or context.opset != context.source_opset:
         return False
     if not all(map(element_type, (*filter(None, node.inputs), *node.outputs))):
         return False

@@ -48,7 +48,12 @@ _OPERATORS = {
     Semantics.DIVIDES: "Abs BitShift Div Mod PRelu Pow Range ReduceL1 ReduceMean",
 }
 _SEMANTICS = {name: kind for kind, names in _OPERATORS.items() for name in names.split()}
-_SCATTERS = {"none": Semantics.MOVES, "add": Semantics.WRAPS, "mul": Semantics.WRAPS}
+_SCATTERS = {
+    "none": Semantics.MOVES,
+    "add": Semantics.WRAPS,
+    "mul": Semantics.WRAPS,
+    "mean": Semantics.DIVIDES,
+}
 
 # The types that consumers handle best come first.
 _INTEGER_CARRIERS = (INT32, INT64, INT16, INT8, UINT8, UINT16, UINT32, UINT64)

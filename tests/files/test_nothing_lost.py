@@ -215,3 +215,31 @@ def test_sequences_optionals_and_function_annotations():
     )
     assert result.model.functions[0].value_info == model.functions[0].value_info
     assert result.model.functions[0].doc_string == "negates"
+
+
+@pytest.mark.parametrize("emit", ["onnx", "linalg"])
+def test_a_weight_file_that_the_result_does_not_need_is_still_the_inputs(emit, tmp_path, command):
+    source = save_external(weighty(), tmp_path / "m.onnx", all_tensors_to_one_file=False)
+    assert command(source, "--emit", emit, "-o", tmp_path / "two")[0] == 2
+    assert_loads(source)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [["--report", "o.onnx.data"], ["--report", "no/r.json"], ["-o", "new/"], ["-o", "x" * 300]],
+)
+def test_a_name_that_cannot_work_is_refused_before_anything_is_written(
+    flags, earlier, command, monkeypatch
+):
+    monkeypatch.chdir(earlier[1].parent)
+    before = contents(earlier[1].parent)
+    status, _, err = command(earlier[0], "-o", "o.onnx", *flags)
+    assert status == 2 and "internal" not in err
+    assert contents(earlier[1].parent) == before
+
+
+def test_text_that_would_lose_a_sparse_tensor_is_refused(tmp_path):
+    model = parse(MIXED)
+    model.graph.sparse_initializer.append(sparse("w"))
+    with pytest.raises(onnx_norm.InputError, match="textproto"):
+        onnx_norm.normalize(model).save(tmp_path / "m.onnxtxt")

@@ -91,7 +91,7 @@ def test_a_model_that_would_be_too_large_moves_its_weights_out(tmp_path, monkeyp
     assert_loads(tmp_path / "m.onnx")
 
 
-def test_writing_again_leaves_one_weight_file(tmp_path):
+def test_writing_again_reuses_equal_weights_and_removes_no_others(tmp_path):
     (tmp_path / "out").mkdir()
     seen = []
     for step, seed in enumerate((0, 0, 1)):
@@ -100,7 +100,7 @@ def test_writing_again_leaves_one_weight_file(tmp_path):
         )
         assert_loads(tmp_path / "out" / "o.onnx", seed)
         seen.append(contents(tmp_path / "out"))
-    assert seen[0] == seen[1] and len(seen[2]) == 2
+    assert seen[0] == seen[1] and seen[2]["o.onnx.data"] == seen[0]["o.onnx.data"]
 
 
 def test_thousands_of_files_with_few_descriptors(tmp_path):
@@ -149,3 +149,35 @@ def test_a_large_mask_is_stored_as_bytes():
     model = parse("(float[40000] x) => (float[40000] y) { n = Neg(x) y = Where(m, x, n) }")
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.arange(40000) % 3 == 0, "m"))
     assert onnx_norm.verify(model, onnx_norm.lower(model))
+
+
+def test_a_proto_keeps_the_folder_that_it_was_normalized_in(source, tmp_path, monkeypatch):
+    monkeypatch.chdir(source.parent)
+    result = onnx_norm.normalize(onnx.load(source, load_external_data=False))
+    assert result.model.graph.node
+    monkeypatch.chdir(save_external(weighty(1), tmp_path / "other" / "m.onnx").parent)
+    result.save(tmp_path / "o.onnx")
+    assert_loads(tmp_path / "o.onnx")
+
+
+@pytest.mark.parametrize("load", [str, ir.load], ids=["path", "ir"])
+def test_tensors_in_attributes_of_every_kind(load, tmp_path):
+    model = parse(
+        "(float[300] x) => (float[300] y) <float[300] u> { t = local.f(x) u = local.Mystery(t) y = Add(u, w) }",
+        functions='<domain: "local", opset_import: ["" : 20]> f (a) => (b) { c = Constant<value: tensor = @v>() b = Add(a, c) }',
+    )
+    tensors = [
+        onnx.numpy_helper.from_array(floats(300, seed=i), name) for i, name in enumerate("wvk")
+    ]
+    for tensor in tensors:
+        (tmp_path / "in").mkdir(exist_ok=True)
+        (tmp_path / "in" / tensor.name).write_bytes(tensor.raw_data)
+        onnx.external_data_helper.set_external_data(tensor, tensor.name)
+        tensor.ClearField("raw_data")
+    model.graph.initializer.append(tensors[0])
+    model.functions[0].attribute_proto.append(onnx.helper.make_attribute("v", tensors[1]))
+    model.graph.node[1].attribute.append(onnx.helper.make_attribute("k", tensors[2:]))
+    (tmp_path / "in" / "m.onnx").write_bytes(model.SerializeToString())
+    onnx_norm.normalize(load(tmp_path / "in" / "m.onnx")).save(tmp_path / "o.onnx")
+    data = (tmp_path / "o.onnx.data").read_bytes()
+    assert all(floats(300, seed=i).tobytes() in data for i in range(3))

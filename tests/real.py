@@ -1,0 +1,90 @@
+"""Real models from Hugging Face, each with inputs that suit it."""
+
+import functools
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+
+def _tokens(vocabulary, names, batch, length):
+    ids = np.random.default_rng(length).integers(0, vocabulary, (batch, length))
+    mask = (np.arange(length) < length - np.arange(batch)[:, None]).astype(np.int64)
+    return dict(zip(names, (ids, mask, np.zeros_like(ids)), strict=False))
+
+
+def _downloaded(repository, file):
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download(repository, file))
+
+
+def _exported(repository, kind, feeds, dynamic_shapes=None):
+    """With dynamo. That takes a minute, so the result is kept on disk."""
+    import torch
+    import transformers
+
+    versions = f"{torch.__version__}-{transformers.__version__}"
+    path = Path(
+        tempfile.gettempdir(),
+        f"onnx_norm-{os.getuid()}",
+        f"{repository.replace('/', '-')}-{versions}.onnx",
+    )
+    if not path.exists():
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        options = {"use_cache": False} if "CausalLM" in kind else {}
+        model = getattr(transformers, kind).from_pretrained(repository, **options).eval()
+        arguments = {name: torch.from_numpy(array) for name, array in feeds.items()}
+        program = torch.onnx.export(
+            model, kwargs=arguments, dynamo=True, dynamic_shapes=dynamic_shapes, verbose=False
+        )
+        program.save(partial := path.with_suffix(".partial"), external_data=False)
+        partial.replace(path)
+    return path
+
+
+def minilm(file):
+    names = ("input_ids", "attention_mask", "token_type_ids")
+    return _downloaded("Xenova/all-MiniLM-L6-v2", file), [
+        _tokens(30000, names, *shape) for shape in ((1, 128), (2, 9))
+    ]
+
+
+def resnet():
+    cases = [
+        {"pixel_values": np.random.default_rng(seed).standard_normal((1, 3, 224, 224), np.float32)}
+        for seed in (0, 1)
+    ]
+    return _exported("microsoft/resnet-50", "AutoModelForImageClassification", cases[0]), cases
+
+
+def distilgpt2():
+    cases = [_tokens(50000, ("input_ids", "attention_mask"), *shape) for shape in ((2, 8), (1, 5))]
+    dynamic = {name: {0: "batch", 1: "sequence"} for name in cases[0]}
+    return _exported("distilbert/distilgpt2", "AutoModelForCausalLM", cases[0], dynamic), cases
+
+
+def piper():
+    path = _downloaded(
+        "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    )
+    phonemes = [1, 0, 20, 0, 59, 0, 24, 0, 120, 0, 27, 0, 100, 0, 2]
+    return path, [
+        # The scales are noise, length and noise of the durations.
+        {
+            "input": np.int64([ids]),
+            "input_lengths": np.int64([len(ids)]),
+            "scales": np.float32([0, 1, 0]),
+        }
+        for ids in (phonemes, phonemes[:4] + phonemes[-1:])
+    ]
+
+
+REAL = {
+    "minilm": functools.partial(minilm, "onnx/model.onnx"),
+    "minilm_quantized": functools.partial(minilm, "onnx/model_quantized.onnx"),
+    "resnet50": resnet,
+    "distilgpt2": distilgpt2,
+    "piper": piper,
+}
