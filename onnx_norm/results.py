@@ -29,10 +29,11 @@ class Normalized(Generic[Model]):
     """A new model, and what was done to it."""
 
     def __init__(self, model: Model, report: Report, skeleton: Skeleton) -> None:
-        self.report = report
+        self.report: Report = report
         self._model: Model = model
         self._skeleton: Skeleton | None = skeleton
-        self._folder, self._inputs = Path.cwd(), skeleton.preserved.weight_files
+        self._folder: Path = Path.cwd()
+        self._inputs = skeleton.preserved.weight_files
 
     @property
     def model(self) -> Model:

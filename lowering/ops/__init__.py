@@ -22,4 +22,5 @@ from lowering.ops import (  # noqa: F401
     signal,
     sorting,
     sources,
+    text,
 )

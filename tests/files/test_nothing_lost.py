@@ -220,8 +220,9 @@ def test_sequences_optionals_and_function_annotations():
 @pytest.mark.parametrize("emit", ["onnx", "linalg"])
 def test_a_weight_file_that_the_result_does_not_need_is_still_the_inputs(emit, tmp_path, command):
     source = save_external(weighty(), tmp_path / "m.onnx", all_tensors_to_one_file=False)
+    before = contents(tmp_path)
     assert command(source, "--emit", emit, "-o", tmp_path / "two")[0] == 2
-    assert_loads(source)
+    assert contents(tmp_path) == before
 
 
 @pytest.mark.parametrize(

@@ -152,10 +152,11 @@ def test_a_large_mask_is_stored_as_bytes():
 
 
 def test_a_proto_keeps_the_folder_that_it_was_normalized_in(source, tmp_path, monkeypatch):
+    other = save_external(weighty(1), tmp_path / "other" / "m.onnx")
     monkeypatch.chdir(source.parent)
     result = onnx_norm.normalize(onnx.load(source, load_external_data=False))
     assert result.model.graph.node
-    monkeypatch.chdir(save_external(weighty(1), tmp_path / "other" / "m.onnx").parent)
+    monkeypatch.chdir(other.parent)
     result.save(tmp_path / "o.onnx")
     assert_loads(tmp_path / "o.onnx")
 

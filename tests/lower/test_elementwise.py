@@ -175,3 +175,27 @@ def test_narrowing_rounds_to_nearest_even(dtype):
 def test_double_to_float16_rounds_once():
     x = np.array([1 + 2**-11 + 2**-40])
     check("Cast", x, to=onnx_type(np.float16), expected=[np.float16([1 + 2**-10])], tolerance=0)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("op", ["Elu", "Selu", "LeakyRelu", "ThresholdedRelu", "HardSigmoid"])
+def test_activations_with_alpha(op, dtype):
+    check(op, np.concatenate([edges(dtype)[1:], values(dtype, 20)]), alpha=0.3)
+
+
+@pytest.mark.parametrize(
+    ("op", "opset"),
+    [("Celu", 12), ("HardSwish", 22), ("Mish", 18), ("Softsign", 22), ("Swish", 24)],
+)
+def test_other_activations(op, opset):
+    check(op, floats(40) * 9, opset=opset)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, np.uint8])
+def test_shrink(dtype):
+    check("Shrink", values(dtype, 30), lambd=1.5, bias=1.0)
+
+
+def test_parametric_relu_and_dropout():
+    check("PRelu", floats(2, 3, 4), floats(3, 1))
+    check("Dropout", floats(2, 3), np.float32(0.5), np.bool_(False), results=2)

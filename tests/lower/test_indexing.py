@@ -57,3 +57,38 @@ def test_scatter_of_opset_9():
 )
 def test_non_zero(x):
     check("NonZero", x)
+
+
+def test_the_mean_of_integers_rounds_down_and_does_not_overflow():
+    top = np.iinfo(np.int64).max
+    operands = np.int64([top, -3, 9]), Stored(np.int64([0, 1, 0])), np.int64([top, -4, top - 2])
+    check(
+        "ScatterElements",
+        *operands,
+        reduction="mean",
+        opset=29,
+        expected=[np.int64([top - 1, -4, 9])],
+    )
+
+
+@pytest.mark.parametrize(("mode", "starts"), [("linear", [2, 0, 1]), ("circular", [3, 0, 6])])
+def test_tensor_scatter(mode, starts):
+    check("TensorScatter", X, floats(3, 2, 5), np.int64(starts), mode=mode, opset=24)
+
+
+@pytest.mark.parametrize("mode", ["TF", "IDF", "TFIDF"])
+def test_tf_idf_vectorizer(mode):
+    pool = {
+        "pool_int64s": [1, 2, 1, 2, 0, 0],
+        "ngram_counts": [0, 2],
+        "ngram_indexes": [0, 1, 2, 3],
+    }
+    lengths = {"min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 2}
+    check(
+        "TfIdfVectorizer",
+        values(np.int32, 3, 9) % 3,
+        mode=mode,
+        weights=[0.5, 2.0, 3.0, 4.0],
+        **pool,
+        **lengths,
+    )

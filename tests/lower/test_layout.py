@@ -139,3 +139,35 @@ def test_inputs_that_disagree_on_a_named_dimension_stop_the_run():
 def test_a_power_of_a_dimension():
     model = parse("(float[N] x, int64 k) => (int64[1] y) { s = Shape(x) y = Pow(s, k) }")
     assert_same(run_jit(model, x=floats(3), k=np.int64(39)), [np.int64([3**39])])
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "edge", "wrap"])
+def test_pad(mode):
+    check("Pad", X, ints(0, 2, 1, 1, 0, 3), np.float32(7), mode=mode)
+    check("Pad", X, np.int64([2, -1, -1, 1]), None, np.int64([-1, 1]), mode=mode)
+
+
+def test_pad_with_attributes_and_of_nothing():
+    check("Pad", X, pads=[0, 0, 1, 0, 0, 2], value=-3.0, opset=10)
+    check("Pad", floats(0, 2), ints(1, 0, 1, 0))
+
+
+def test_axes_at_run_time():
+    check("Squeeze", floats(1, 3, 1, 2), np.int64([-2, 0]))
+    check("Unsqueeze", X, np.int64([4, -5]))
+    check("Slice", X, ints(1, -1), ints(9, 0), np.int64([-1, 1]), ints(2, -1))
+    check("CumSum", X, np.int32(-2), reverse=1)
+    for keepdims in (0, 1):
+        check("ReduceMean", X, np.int64([2, 0]), keepdims=keepdims)
+        check("ReduceMax", floats(2, 0, 3), np.int64([1]), keepdims=keepdims)
+
+
+@pytest.mark.parametrize("mode", ["DCR", "CRD"])
+def test_depth_and_space(mode):
+    check("DepthToSpace", floats(2, 8, 2, 3), blocksize=2, mode=mode)
+    check("SpaceToDepth", floats(2, 2, 4, 6), blocksize=2, mode=mode, opset=28)
+
+
+def test_eye_like_and_one_hot():
+    check("EyeLike", floats(3, 4), k=-1, dtype=7)
+    check("OneHot", np.int64([[0, -1], [5, -4]]), np.int64(3), np.float32([2, 7]), axis=1)

@@ -78,3 +78,19 @@ def test_layer_normalization():
 
 def test_rms_normalization():
     check("RMSNormalization", floats(2, 3, 4), floats(4), epsilon=0.1, opset=23)
+
+
+def test_other_normalizations():
+    x, scale, bias = floats(2, 4, 3), floats(4), floats(4, seed=1)
+    check("BatchNormalization", x, scale, bias, bias, abs(scale), epsilon=0.1)
+    check("BatchNormalization", x, scale, bias, bias, abs(scale), training_mode=1, results=3)
+    check("InstanceNormalization", x, scale, bias, tolerance=1e-4)
+    check("GroupNormalization", x, scale, bias, num_groups=2, opset=21, tolerance=1e-4)
+    check("MeanVarianceNormalization", x, axes=[0, 2], opset=13)
+    for p in (1, 2):
+        check("LpNormalization", x * (floats(2, 1, 3) > 0), axis=1, p=p)
+
+
+@pytest.mark.parametrize("opset", [11, 13])
+def test_hardmax_takes_the_first(opset):
+    check("Hardmax", floats(3, 4, 2).round(), axis=1, opset=opset)

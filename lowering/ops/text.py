@@ -1,0 +1,57 @@
+"""TfIdfVectorizer, on integer tokens."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from lowering import sizes
+from lowering.dtypes import FLOAT, INT64, Array
+from lowering.registry import rule
+from lowering.tensor import Tensor
+
+
+@rule("TfIdfVectorizer")
+def tf_idf_vectorizer(
+    x: Tensor,
+    *,
+    max_gram_length: int,
+    max_skip_count: int,
+    min_gram_length: int,
+    mode: str,
+    ngram_counts: Sequence[int],
+    ngram_indexes: Sequence[int],
+    pool_int64s: Sequence[int],
+    weights: Sequence[float] | None = None,
+) -> Tensor:
+    builder, rows = x.builder, x.cast(INT64).reshape([sizes.product(x.shape[:-1]), x.shape[-1]])
+    width, first = max(ngram_indexes) + 1, 0
+    totals = builder.constant(0, FLOAT).broadcast([rows.shape[0], width])
+    for length, pool in enumerate(np.split(np.array(pool_int64s), ngram_counts[1:]), start=1):
+        grams = pool.reshape(-1, length)
+        columns, first = ngram_indexes[first : first + len(grams)], first + len(grams)
+        if len(grams) and min_gram_length <= length <= max_gram_length:
+            steps = range(1, max_skip_count + 2 if length > 1 else 2)
+            counts = functools.reduce(
+                Tensor.__add__, (_occurrences(rows, grams, step) for step in steps)
+            )
+            totals = totals.scatter(
+                [counts.positions(0), builder.constant([columns], INT64)], counts, "add"
+            )
+    totals = totals.minimum(1) if mode == "IDF" else totals
+    scaled = totals * builder.constant(weights, FLOAT) if weights and mode != "TF" else totals
+    return scaled.reshape([*x.shape[:-1], width])
+
+
+def _occurrences(rows: Tensor, grams: Array, step: int) -> Tensor:
+    """How often each row has each gram, with its tokens `step` apart."""
+    starts = sizes.maximum(rows.shape[1] - (grams.shape[1] - 1) * step, 0)
+    matches = (
+        rows.take(1, rows.builder.arange(starts) + place * step)
+        .unsqueeze([2])
+        .eq(rows.builder.constant(tokens, INT64))
+        for place, tokens in enumerate(grams.T)
+    )
+    return functools.reduce(Tensor.__and__, matches).cast(FLOAT).sum(1)
