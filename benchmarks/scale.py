@@ -51,6 +51,10 @@ def measure(command: list[str]) -> tuple[float, float] | str:
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
+def cells(found: tuple[float, float] | str) -> str:
+    return f"{found} | " if isinstance(found, str) else f"{found[0]:.1f} | {found[1]:.0f}"
+
+
 def commands(name: str, path: Path, peers_python: str | None) -> dict[str, list[str]]:
     ours, out = [sys.executable, "-m", "onnx_norm", str(path)], str(path.with_name("out.onnx"))
 
@@ -88,8 +92,7 @@ def main() -> None:
                 if isinstance(again, tuple) and isinstance(before, tuple):
                     best[label] = min(again, before)
         for label, found in best.items():
-            cells = f"{found} | " if isinstance(found, str) else f"{found[0]:.1f} | {found[1]:.0f}"
-            print(f"| {name} | {label} | {cells} |", flush=True)
+            print(f"| {name} | {label} | {cells(found)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -31,6 +31,10 @@ def load(name: str) -> Any:
 
 
 mlir = load("ir")
+if not hasattr(mlir.Block, "add_argument"):
+    raise BindingsError(
+        f"MLIR's bindings '{PACKAGE}' are too old. Install those of MLIR 19 or later."
+    )
 
 # The package is chosen at run time, so these only tell the reader what is meant.
 Attribute: TypeAlias = Any

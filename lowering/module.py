@@ -84,7 +84,7 @@ class ModuleBuilder:
         }
         return mlir.Operation.create(
             name, results, operands, parsed, None, regions, self.location, self._point
-        )
+        ).operation  # MLIR 19 gives a view, whose `result` can be a list.
 
     def op(self, name: str, result: Type, *operands: Value, **attributes: Any) -> Value:
         """Create an op with one result and no region."""
