@@ -21,6 +21,11 @@ SIGNED = frozenset({DataType.INT8, DataType.INT16, INT32, INT64})
 UNSIGNED = frozenset({UINT8, DataType.UINT16, DataType.UINT32, DataType.UINT64})
 ORDINARY = FLOATS | SIGNED | UNSIGNED | {BOOL}
 
+# Stored one to a byte, as in ml_dtypes. `narrow.py` converts them; no dialect computes with them.
+NARROW_FLOATS = frozenset(t for t in DataType if t.is_floating_point()) - FLOATS
+NARROW_INTEGERS = frozenset(t for t in DataType if t.is_integer()) - SIGNED - UNSIGNED
+NARROW = NARROW_FLOATS | NARROW_INTEGERS
+
 
 def finite_range(dtype: DataType) -> tuple[float, float]:
     """The least and the greatest finite value."""

@@ -55,7 +55,10 @@ _ON_NUMBERS: dict[str, Callable[..., Array]] = {
     "not": np.invert,
     "or": np.bitwise_or,
     "rem": np.fmod,
+    "round": np.rint,
     "select": np.where,
+    "shl": np.left_shift,
+    "shr": np.right_shift,
     "sqrt": np.sqrt,
     "sub": np.subtract,
     "xor": np.bitwise_xor,
@@ -87,6 +90,8 @@ _ON_CONDITIONS: dict[str, Callable[..., Dim | None]] = {
 def elementwise(name: str, operands: Sequence[Array], dtype: DataType) -> Array | None:
     """The result, or None if it is left to run time."""
     if all(operand.dtype != object for operand in operands):
+        if name == "bitcast":
+            return operands[0].view(dtype.numpy())
         if dtype not in ORDINARY or (name != "cast" and name not in _ON_NUMBERS):
             return None
         with np.errstate(all="ignore"):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from onnx_ir import DataType
 
-from lowering import folding, sizes
+from lowering import folding, narrow, sizes
 from lowering.dtypes import BOOL, FLOAT, HALVES, INT64, Array, neutral
 from lowering.errors import Unsupported
 from lowering.sizes import Dim, Shape, Size
@@ -154,7 +154,16 @@ class Tensor:
 
     def cast(self, dtype: DataType) -> Tensor:
         self.builder.check_type(dtype)
+        if narrow.converts(self.dtype, dtype):
+            return narrow.cast(self, dtype)
         return self if dtype == self.dtype else self._elementwise("cast", [self], dtype)
+
+    def bitcast(self, dtype: DataType) -> Tensor:
+        """The same bytes as another type of that many bytes. Neither is bool."""
+        self.builder.check_type(dtype)
+        assert BOOL not in (self.dtype, dtype)
+        assert self.dtype.numpy().itemsize == dtype.numpy().itemsize
+        return self if dtype == self.dtype else self._elementwise("bitcast", [self], dtype)
 
     def widened(self) -> Tensor:
         """A 16-bit float as float, so that a chain of operations rounds only once."""

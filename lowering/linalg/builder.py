@@ -10,7 +10,7 @@ from onnx_ir import DataType
 from lowering import sizes
 from lowering.bindings import Module, Value
 from lowering.builder import Branch, Builder, Handle, LoopBody, Window
-from lowering.dtypes import BOOL, ORDINARY, neutral
+from lowering.dtypes import BOOL, FLOAT, NARROW, ORDINARY, neutral
 from lowering.errors import Unsupported
 from lowering.linalg import scalar
 from lowering.linalg.body import Body, Scalar
@@ -26,7 +26,7 @@ from lowering.weights import Weights
 
 # These cost less to compute again than to store and load.
 _CHEAP = frozenset(
-    "abs add and cast eq le lt max min mul ne neg not or select shl shr sub xor".split()  # noqa: SIM905
+    "abs add and bitcast cast eq le lt max min mul ne neg not or select shl shr sub xor".split()  # noqa: SIM905
 )
 
 
@@ -43,7 +43,7 @@ class LinalgBuilder(Builder):
         return self._emitter.at(name)
 
     def check_type(self, dtype: DataType) -> None:
-        if dtype not in ORDINARY:
+        if dtype not in ORDINARY and dtype not in NARROW:
             raise Unsupported(f"the element type {dtype.name.lower()} is not supported")
 
     def begin(self, inputs: Sequence[ir.Value]) -> list[Tensor]:
@@ -106,10 +106,15 @@ class LinalgBuilder(Builder):
     def elementwise(
         self, name: str, operands: Sequence[Tensor], dtype: DataType, shape: Shape
     ) -> Handle:
+        if dtype == BOOL and operands[0].dtype in NARROW:  # Compare the values, not the bytes.
+            operands = [x.cast(FLOAT) for x in operands]
+
         def element(body: Body, at: Sequence[Scalar]) -> Scalar:
             given = [self._values.read_broadcast(body, x, at, shape) for x in operands]
             if name == "select":
                 return body.op("arith.select", element_name(dtype), *given)
+            if name == "bitcast":
+                return scalar.bitcast(body, given[0], operands[0].dtype, dtype)
             if name == "cast":
                 return scalar.cast(body, given[0], operands[0].dtype, dtype)
             return scalar.apply(body, name, operands[0].dtype, given)

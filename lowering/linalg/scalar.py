@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from onnx_ir import DataType
 
-from lowering.dtypes import BFLOAT16, BOOL, FLOAT, FLOATS, HALVES, INT32, INT64, SIGNED
+from lowering.dtypes import BFLOAT16, BOOL, FLOAT, FLOATS, HALVES, INT32, INT64, NARROW, SIGNED
 from lowering.errors import Unsupported
 from lowering.linalg.body import Body, Scalar
 from lowering.module import element_name
@@ -34,6 +34,8 @@ _MATH_NAMES = {"abs": "absf", "pow": "powf", "round": "roundeven"}
 
 def apply(body: Body, name: str, dtype: DataType, operands: Sequence[Scalar]) -> Scalar:
     """One of `Tensor.apply`'s operations, on operands of type `dtype`."""
+    if dtype in NARROW:
+        raise Unsupported(f"{name} is not defined for {dtype.name.lower()}")
     column = 0 if dtype in FLOATS else 1 if dtype in SIGNED else 2
     is_basic = name in _ARITHMETIC or name in _PREDICATES
     # Few back ends have bfloat16 arithmetic, or 16-bit versions of the math library.
@@ -78,6 +80,11 @@ def cast(body: Body, x: Scalar, source: DataType, dtype: DataType) -> Scalar:
     else:
         name = "trunci" if not widens else "extsi" if source in SIGNED else "extui"
     return body.op(f"arith.{name}", element_name(dtype), x)
+
+
+def bitcast(body: Body, x: Scalar, source: DataType, dtype: DataType) -> Scalar:
+    is_same = element_name(source) == element_name(dtype)
+    return x if is_same else body.op("arith.bitcast", element_name(dtype), x)
 
 
 def _detour(source: DataType, dtype: DataType) -> DataType | None:

@@ -4,15 +4,28 @@ from __future__ import annotations
 
 from onnx_ir import DataType
 
+from lowering import narrow
+from lowering.dtypes import BOOL, UINT8
+from lowering.errors import Unsupported
 from lowering.registry import rule
 from lowering.tensor import Tensor
 
 
 @rule("Cast", since=6)
 def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return x.cast(DataType(to))
+    return narrow.cast(x, DataType(to), bool(saturate), round_mode)
 
 
 @rule("CastLike")
 def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
     return cast(x, to=like.dtype, saturate=saturate, round_mode=round_mode)
+
+
+@rule("BitCast")
+def bit_cast(x: Tensor, *, to: int) -> Tensor:
+    dtype = DataType(to)
+    x.builder.check_type(dtype)
+    if dtype.bitwidth != x.dtype.bitwidth:
+        raise Unsupported(f"{x.dtype.name.lower()} and {dtype.name.lower()} differ in width")
+    x = x.cast(UINT8) if x.dtype == BOOL else x
+    return x.bitcast(UINT8).cast(BOOL) if dtype == BOOL else x.bitcast(dtype)

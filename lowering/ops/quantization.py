@@ -1,1 +1,196 @@
 """Quantization, and arithmetic on quantized integers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx_ir import DataType
+
+from lowering import narrow, sizes
+from lowering.dtypes import DOUBLE, FLOAT, FLOATS, INT32, UINT8, finite_range
+from lowering.errors import Unsupported
+from lowering.ops import gguf, packing  # noqa: F401  (registers their rules)
+from lowering.ops.convolution import conv
+from lowering.registry import rule
+from lowering.tensor import Tensor
+
+
+@rule("QuantizeLinear")
+def quantize_linear(
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int | None = None,
+    saturate: int = 1,
+) -> Tensor:
+    dtype = DataType(output_dtype or UINT8) if zero is None else zero.dtype
+    if precision is None:  # Before opset 23 ONNX does not say, and ONNX Runtime divides in float.
+        precision = FLOAT
+    working = DataType(precision or scale.dtype)
+    if working not in FLOATS:
+        working = DOUBLE if working.is_integer() else FLOAT
+    y = x.cast(working) / _spread(scale.cast(working), x, axis, block_size)
+    zero = None if zero is None else _spread(zero, x, axis, block_size)
+    return _quantized(y.widened(), zero, dtype, bool(saturate))
+
+
+@rule("DequantizeLinear")
+def dequantize_linear(
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Tensor:
+    if (dtype := DataType(output_dtype or scale.dtype)) not in FLOATS:
+        raise Unsupported(f"the result cannot be {dtype.name.lower()}: set output_dtype")
+    y = _centered(x, None if zero is None else _spread(zero, x, axis, block_size))
+    return (y.cast(FLOAT) * _spread(scale.cast(FLOAT), x, axis, block_size)).cast(dtype)
+
+
+@rule("DynamicQuantizeLinear")
+def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    least, greatest = x.min().minimum(0), x.max().maximum(0)
+    scale = least.eq(greatest).where(1, (greatest - least) / 255)
+    zero = _quantized(-least / scale, None, UINT8)
+    return _quantized(x / scale, zero, UINT8), scale, zero
+
+
+@rule("MatMulInteger")
+def mat_mul_integer(
+    a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+) -> Tensor:
+    return _centered(a, None if a_zero is None else _per_row(a_zero, a)) @ _centered(b, b_zero)
+
+
+@rule("QLinearMatMul")
+def q_linear_mat_mul(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    y_scale: Tensor,
+    y_zero: Tensor,
+) -> Tensor:
+    # With vectors as matrices, the scales line up with the product.
+    added = [axis for axis, x in ((-2, a), (-1, b)) if x.rank == 1]
+    a, b = a.unsqueeze([0] * (a.rank == 1)), b.unsqueeze([1] * (b.rank == 1))
+    a, b = _centered(a, _per_row(a_zero, a)), _centered(b, b_zero)
+    product = a @ b if a.dtype == b.dtype else a.cast(FLOAT) @ b.cast(FLOAT)
+    scale = _per_row(a_scale, a).widened() * b_scale.widened()
+    return _requantized(product, scale, y_scale, y_zero).squeeze(added)
+
+
+@rule("ConvInteger")
+def conv_integer(
+    x: Tensor,
+    weights: Tensor,
+    x_zero: Tensor | None = None,
+    weights_zero: Tensor | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    dilations: Sequence[int] | None = None,
+    kernel_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    x = _centered(x, None if x_zero is None else x_zero.reshape([]))
+    zero = None if weights_zero is None else _spread(weights_zero, weights, 0)
+    return conv(
+        x,
+        _centered(weights, zero),
+        auto_pad=auto_pad,
+        group=group,
+        dilations=dilations,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+
+
+@rule("QLinearConv")
+def q_linear_conv(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    weights: Tensor,
+    weights_scale: Tensor,
+    weights_zero: Tensor,
+    y_scale: Tensor,
+    y_zero: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    dilations: Sequence[int] | None = None,
+    kernel_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    y = conv(
+        _centered(x, x_zero.reshape([])),
+        _centered(weights, _spread(weights_zero, weights, 0)),
+        bias,
+        auto_pad=auto_pad,
+        group=group,
+        dilations=dilations,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+    return _requantized(y, x_scale.reshape([]) * _spread(weights_scale, y, 1), y_scale, y_zero)
+
+
+def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
+    """A scale or a zero point, in a shape that broadcasts to that of `x`."""
+    if parameter.size == 1 or not -x.rank <= axis < x.rank:
+        return parameter.reshape([])
+    axis = x.axis(axis)
+    if block_size <= 0:
+        return parameter.broadcast([x.shape[axis]]).along(axis, x.rank)
+    blocks = list(x.shape)
+    blocks[axis] = sizes.ceil_divide(x.shape[axis], block_size)
+    return parameter.broadcast(blocks).take(axis, x.builder.arange(x.shape[axis]) / block_size)
+
+
+def _per_row(parameter: Tensor, a: Tensor) -> Tensor:
+    """A vector has one element for each row of a product's left operand."""
+    if parameter.rank != 1:
+        return parameter
+    return _spread(parameter, a, -2)
+
+
+def _centered(x: Tensor, zero: Tensor | None) -> Tensor:
+    """Less its zero point, as int32 or float."""
+    dtype = INT32 if x.dtype.is_integer() else FLOAT
+    if zero is None:
+        return x.cast(dtype)
+    return (x.cast(dtype) - (zero.reshape([]) if zero.size == 1 else zero).cast(dtype)).broadcast(
+        x.shape
+    )
+
+
+def _quantized(y: Tensor, zero: Tensor | None, dtype: DataType, saturate: bool = True) -> Tensor:
+    """Round what is already scaled, add the zero point, and saturate."""
+    y = y.apply("round") if dtype.is_integer() else y
+    y = y if zero is None else y + zero.cast(y.dtype)
+    if not dtype.is_integer():
+        return narrow.cast(y, dtype, saturate)
+    least, greatest = finite_range(dtype)
+    # NaN becomes the least value, as in ONNX Runtime.
+    return (y > least).where(y.minimum(greatest), least).cast(INT32).cast(dtype)
+
+
+def _requantized(product: Tensor, scale: Tensor, y_scale: Tensor, y_zero: Tensor) -> Tensor:
+    """The scales are combined first, as in ONNX Runtime: another order rounds differently."""
+    y = product.cast(FLOAT) * (scale / y_scale.reshape([]).widened())
+    return _quantized(y.broadcast(product.shape), y_zero.reshape([]), y_zero.dtype)
