@@ -6,7 +6,19 @@ from collections.abc import Sequence
 
 from onnx_ir import DataType
 
-from lowering.dtypes import BFLOAT16, BOOL, FLOAT, FLOATS, HALVES, INT32, INT64, NARROW, SIGNED
+from lowering.dtypes import (
+    BFLOAT16,
+    BOOL,
+    DOUBLE,
+    FLOAT,
+    FLOAT16,
+    FLOATS,
+    HALVES,
+    INT32,
+    INT64,
+    NARROW,
+    SIGNED,
+)
 from lowering.errors import Unsupported
 from lowering.linalg.body import Body, Scalar
 from lowering.module import element_name
@@ -68,6 +80,8 @@ def cast(body: Body, x: Scalar, source: DataType, dtype: DataType) -> Scalar:
         return x
     if dtype == BOOL:
         return apply(body, "ne", source, [x, body.literal(0, source)])
+    if (source, dtype) == (DOUBLE, FLOAT16):  # Directly, it needs a run-time library on x86.
+        return cast(body, _rounded_to_odd(body, x), FLOAT, dtype)
     if (via := _detour(source, dtype)) is not None:
         return cast(body, cast(body, x, source, via), via, dtype)
     widens = source == BOOL or dtype.bitwidth > source.bitwidth
@@ -85,6 +99,15 @@ def cast(body: Body, x: Scalar, source: DataType, dtype: DataType) -> Scalar:
 def bitcast(body: Body, x: Scalar, source: DataType, dtype: DataType) -> Scalar:
     is_same = element_name(source) == element_name(dtype)
     return x if is_same else body.op("arith.bitcast", element_name(dtype), x)
+
+
+def _rounded_to_odd(body: Body, x: Scalar) -> Scalar:
+    """A double as a float that rounds to a narrower type just as the double does."""
+    nearest = cast(body, x, DOUBLE, FLOAT)
+    both = [apply(body, "abs", DOUBLE, [y]) for y in (x, cast(body, nearest, FLOAT, DOUBLE))]
+    grew, is_inexact = (cast(body, apply(body, n, DOUBLE, both), BOOL, INT32) for n in ("lt", "ne"))
+    truncated = apply(body, "sub", INT32, [bitcast(body, nearest, FLOAT, INT32), grew])
+    return bitcast(body, apply(body, "or", INT32, [truncated, is_inexact]), INT32, FLOAT)
 
 
 def _detour(source: DataType, dtype: DataType) -> DataType | None:

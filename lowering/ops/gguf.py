@@ -46,7 +46,7 @@ def _signed(blocks: Tensor, start: int, count: int) -> Tensor:
 
 
 def _fields(blocks: Tensor, start: int, count: int, bits: int, run: int = 1) -> Tensor:
-    """`count` fields. Each `run` of bytes gives the lowest field of all, then the next, and so on."""
+    """`count` fields. A `run` of bytes gives the lowest field of each, then the next, and so on."""
     size, rows = count * bits // 8, blocks.shape[0]
     runs = blocks.slice(1, start, size).reshape([rows, size // run, 1, run]).cast(INT32)
     shifts = blocks.builder.constant(list(range(0, 8, bits)), INT32).unsqueeze([1])
