@@ -27,9 +27,10 @@ def every_value(dtype):
     return np.arange(2**dtype.bitwidth, dtype=f"u{dtype.numpy().itemsize}").view(dtype.numpy())
 
 
-def assert_gives(expected, op, *operands, opset=28, **attributes):
+def assert_gives(expected, op, *operands, opset=28, dynamic=True, **attributes):
     """Bit for bit, except that one NaN is as good as another."""
-    model, feeds = one_node(op, operands, attributes, opset, 1, dynamic=True)
+    model, feeds = one_node(op, operands, attributes, opset, 1, dynamic=dynamic)
+    model.ir_version = onnx.IR_VERSION
     kind = onnx.helper.np_dtype_to_tensor_dtype(expected.dtype)
     model.graph.output[0].type.CopyFrom(
         onnx.helper.make_tensor_type_proto(kind, [None] * expected.ndim)

@@ -8,6 +8,7 @@ from onnx_ir import DataType
 import onnx_norm
 from lowering.ops.gguf import _FORMATS
 from tests.lower.support import Stored, check, one_node, scalar
+from tests.lower.test_casts import assert_gives
 from tests.support import floats, run_reference
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -24,8 +25,9 @@ def scales(*shape, seed=0):
 
 def check_with_evaluator(op, *operands, opset, **attributes):
     model, feeds = one_node(op, operands, attributes, opset, 1, dynamic=False)
-    expected = run_reference(model, **feeds)
-    check(op, *operands, opset=opset, expected=expected, tolerance=0, **attributes)
+    (expected,) = run_reference(model, **feeds)
+    for dynamic in (False, True):
+        assert_gives(expected, op, *operands, opset=opset, dynamic=dynamic, **attributes)
 
 
 GRANULARITIES = [
