@@ -124,7 +124,7 @@ def _integer_code(x: Tensor, dtype: DataType) -> Tensor:
         # ONNX leaves a float out of range undefined. Its evaluator and its tests give 0.
         least, greatest = finite_range(dtype)
         x = ((x > least - 1) & (x < greatest + 1)).where(x, 0).cast(INT32)
-    return x.cast(UINT8) & 2**dtype.bitwidth - 1
+    return x.cast(UINT8) & (1 << dtype.bitwidth) - 1
 
 
 def _sign_and_magnitude(x: Tensor) -> tuple[Tensor, Tensor]:

@@ -38,7 +38,7 @@ def _number(blocks: Tensor, start: int, dtype: DataType = FLOAT16) -> Tensor:
     """One little-endian float in each block."""
     word = DataType.UINT16 if dtype == FLOAT16 else DataType.UINT32
     parts = (blocks.slice(1, start + i, 1).cast(word) << 8 * i for i in range(dtype.bitwidth // 8))
-    return functools.reduce(Tensor.__or__, parts).bitcast(dtype).cast(FLOAT)
+    return functools.reduce(lambda a, b: a | b, parts).bitcast(dtype).cast(FLOAT)
 
 
 def _signed(blocks: Tensor, start: int, count: int) -> Tensor:
@@ -50,7 +50,7 @@ def _fields(blocks: Tensor, start: int, count: int, bits: int, run: int = 1) -> 
     size, rows = count * bits // 8, blocks.shape[0]
     runs = blocks.slice(1, start, size).reshape([rows, size // run, 1, run]).cast(INT32)
     shifts = blocks.builder.constant(list(range(0, 8, bits)), INT32).unsqueeze([1])
-    return (runs >> shifts & 2**bits - 1).reshape([rows, count])
+    return (runs >> shifts & (1 << bits) - 1).reshape([rows, count])
 
 
 def _scaled(codes: Tensor, scales: Tensor, offsets: Tensor | None = None) -> Tensor:

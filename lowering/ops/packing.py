@@ -92,4 +92,4 @@ def _regrouped(x: Tensor, width: int, new_width: int, count: Dim) -> Tensor:
     pieces = x.take(-1, source.minimum(x.shape[-1] - 1))
     placed = pieces >> (-offset).maximum(0) << offset.maximum(0).minimum(new_width - 1)
     overlaps = (source < x.shape[-1]) & (offset < new_width)
-    return overlaps.where(placed, 0).sum(-1) & 2**new_width - 1
+    return overlaps.where(placed, 0).sum(-1) & (1 << new_width) - 1

@@ -164,9 +164,7 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Ten
 
 def _per_row(parameter: Tensor, a: Tensor) -> Tensor:
     """A vector has one element for each row of a product's left operand."""
-    if parameter.rank != 1:
-        return parameter
-    return _spread(parameter, a, -2)
+    return _spread(parameter, a, -2) if parameter.rank == 1 else parameter
 
 
 def _centered(x: Tensor, zero: Tensor | None) -> Tensor:
@@ -174,9 +172,8 @@ def _centered(x: Tensor, zero: Tensor | None) -> Tensor:
     dtype = INT32 if x.dtype.is_integer() else FLOAT
     if zero is None:
         return x.cast(dtype)
-    return (x.cast(dtype) - (zero.reshape([]) if zero.size == 1 else zero).cast(dtype)).broadcast(
-        x.shape
-    )
+    zero = zero.reshape([]) if zero.size == 1 else zero
+    return (x.cast(dtype) - zero.cast(dtype)).broadcast(x.shape)
 
 
 def _quantized(y: Tensor, zero: Tensor | None, dtype: DataType, saturate: bool = True) -> Tensor:
