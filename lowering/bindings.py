@@ -36,6 +36,9 @@ if not hasattr(mlir.Block, "add_argument"):
         f"MLIR's bindings '{PACKAGE}' are too old. Install those of MLIR 19 or later."
     )
 
+# The bindings have no version, but blocks got this attribute in MLIR 21.
+IS_BEFORE_21 = not hasattr(mlir.Block, "successors")
+
 # The package is chosen at run time, so these only tell the reader what is meant.
 Attribute: TypeAlias = Any
 Block: TypeAlias = Any

@@ -6,6 +6,7 @@ dimensions can be proved equal. It is data only; a builder emits it when an op n
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,9 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
+
+# Layer after layer repeats the same few sums and products.
+_remembered = functools.lru_cache(maxsize=4096)
 
 
 @dataclass(frozen=True, order=True)
@@ -32,16 +36,17 @@ Monomial: TypeAlias = tuple[Atom, ...]
 class Size:
     """A sum of products of atoms. `==` means provably equal."""
 
-    __slots__ = ("terms",)
+    __slots__ = ("_hash", "terms")
 
     def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
         self.terms = terms
+        self._hash = hash(terms)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Size) and self.terms == other.terms
+        return self is other or (isinstance(other, Size) and self.terms == other.terms)
 
     def __hash__(self) -> int:
-        return hash(self.terms)
+        return self._hash
 
     def __repr__(self) -> str:
         return "+".join("*".join([str(c), *(a.key for a in atoms)]) for atoms, c in self.terms)
@@ -49,12 +54,12 @@ class Size:
     def __add__(self, other: Dim) -> Dim:
         if not isinstance(other, int | Size):
             return NotImplemented
-        return _sum([*self.terms, *_terms(other)])
+        return _add(self, other)
 
     def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, int | Size):
             return NotImplemented
-        return _sum((tuple(sorted(a + b)), c * d) for a, c in self.terms for b, d in _terms(other))
+        return _multiply(self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -86,7 +91,7 @@ Shape: TypeAlias = tuple[Dim, ...]
 
 def symbol(number: int, low: int = 0, high: int = INT64_MAX) -> Size:
     """An unknown within these bounds."""
-    return of_atom(Atom(f"s{number}", "symbol", (), low, high))
+    return of_atom(Atom(f"s{number}:{low}:{high}", "symbol", (), low, high))
 
 
 def symbols(dim: Dim) -> Iterator[Size]:
@@ -100,6 +105,7 @@ def symbols(dim: Dim) -> Iterator[Size]:
                 yield of_atom(atom)
 
 
+@_remembered
 def bounds(dim: Dim) -> tuple[int, int]:
     """No value of `dim` is below the first or above the second."""
     low = high = 0
@@ -132,6 +138,7 @@ def less(a: Dim, b: Dim) -> Dim:
     return 1 if low > 0 else 0 if high <= 0 else _atom("less", (a, b), 0, 1)
 
 
+@_remembered
 def equal(a: Dim, b: Dim) -> Dim:
     """1 if `a == b`, else 0."""
     low, high = bounds(a - b)
@@ -198,6 +205,17 @@ def as_atom(dim: Dim) -> Atom | None:
     return None
 
 
+@_remembered
+def _add(a: Size, b: Dim) -> Dim:
+    return _sum([*a.terms, *_terms(b)])
+
+
+@_remembered
+def _multiply(a: Size, b: Dim) -> Dim:
+    return _sum((tuple(sorted(p + q)), c * d) for p, c in a.terms for q, d in _terms(b))
+
+
+@_remembered
 def _floor_divide(a: Dim, b: Dim) -> Dim:
     if b == 0:
         raise ZeroDivisionError("division by zero")

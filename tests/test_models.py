@@ -68,7 +68,9 @@ def test_mlir_22_parses_what_we_emit(name, tmp_path):
 
 @pytest.mark.parametrize("name", ["llama", "llama_f16"])
 def test_generated_inputs_suit_a_language_model(name):
-    assert onnx_norm.verify(path_of(name), onnx_norm.lower(path_of(name)))
+    lowered = onnx_norm.lower(path_of(name))
+    assert onnx_norm.verify(path_of(name), lowered)
+    assert onnx_norm.verify(path_of(name), lowered, inputs=path_of(name).with_name("case_0.npz"))
 
 
 @pytest.mark.parametrize("target", ["ort", "onnx-mlir"])

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from lowering.bindings import Value
 from lowering.builder import Window
-from lowering.dtypes import FLOATS
+from lowering.dtypes import FLOATS, ORDINARY
+from lowering.errors import Unsupported
 from lowering.linalg.emitter import Emitter
 from lowering.linalg.values import Values
 from lowering.sizes import Shape
@@ -46,6 +47,8 @@ class Contractions:
 
     def _named(self, name: str, a: Tensor, b: Tensor, shape: Shape, **attributes: str) -> Tensor:
         emitter, dtype = self._emitter, a.dtype
+        if dtype not in ORDINARY:
+            raise Unsupported(f"there is no product of {dtype.name.lower()}")
         suffix = "f" if dtype in FLOATS else "i"
 
         def multiply_add(given: Sequence[Value]) -> Value:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 
 from onnx_ir import DataType
 
 from lowering import sizes
-from lowering.bindings import Value
+from lowering.bindings import IS_BEFORE_21, Value
 from lowering.linalg.emitter import Emitter
-from lowering.sizes import Dim, Shape
+from lowering.sizes import Dim, Shape, Size
 
 Groups = list[list[int]]
 
@@ -30,6 +31,7 @@ def reshape(emitter: Emitter, tensor: Value, dtype: DataType, source: Shape, sha
     return _expand(emitter, tensor, dtype, shape, split) if len(split) < len(shape) else tensor
 
 
+@functools.lru_cache(maxsize=1024)
 def _common_groups(source: Shape, shape: Shape) -> tuple[Groups, Groups]:
     """Cut both shapes wherever the axes so far provably hold as many elements."""
     ends = {sizes.product(shape[:end]): end for end in range(len(shape) - 1, 0, -1)}
@@ -68,6 +70,14 @@ def _collapse(
 def _expand(
     emitter: Emitter, tensor: Value, dtype: DataType, shape: Shape, groups: Groups
 ) -> Value:
+    if IS_BEFORE_21 and any(sum(isinstance(shape[i], Size) for i in group) > 1 for group in groups):
+        # Its bufferization crashes on splitting one axis into two dynamic ones.
+        dims = emitter.op(
+            "tensor.from_elements",
+            emitter.type(f"tensor<{len(shape)}xindex>"),
+            *map(emitter.index, shape),
+        )
+        return emitter.op("tensor.reshape", emitter.tensor_type(dtype, shape), tensor, dims)
     static, dynamic = emitter.mixed(shape)
     return emitter.op(
         "tensor.expand_shape",

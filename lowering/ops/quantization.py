@@ -9,7 +9,6 @@ from onnx_ir import DataType
 from lowering import narrow, sizes
 from lowering.dtypes import DOUBLE, FLOAT, FLOATS, INT32, UINT8, finite_range
 from lowering.errors import Unsupported
-from lowering.ops import gguf, packing  # noqa: F401  (registers their rules)
 from lowering.ops.convolution import conv
 from lowering.registry import rule
 from lowering.tensor import Tensor

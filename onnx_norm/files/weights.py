@@ -23,6 +23,8 @@ class FileTensor(ir.ExternalTensor):
     """Unlike its base, it maps nothing, keeps no descriptor, and reads a Hugging Face cache."""
 
     checksum: str | None = None
+    # Its file, once `check_files` has passed that.
+    real_path: Path | None = None
 
     @classmethod
     def like(cls, tensor: ir.ExternalTensor, folder: str | os.PathLike[str]) -> FileTensor:
@@ -56,7 +58,7 @@ class FileTensor(ir.ExternalTensor):
 
     def chunks(self) -> Iterator[bytes | int]:
         """The bytes, piece by piece. A hole in a sparse file is given as its length."""
-        [path] = check_files([self])
+        [path] = [self.real_path] if self.real_path else check_files([self])
         start = self.offset or 0
         try:
             with path.open("rb", buffering=0) as file:
@@ -87,17 +89,19 @@ def _is_hole(descriptor: int, at: int, size: int) -> bool:
 def check_files(tensors: Iterable[ir.TensorProtocol]) -> set[Path]:
     """The real paths of the files that hold these tensors. Each is in bounds and long enough."""
     ends: dict[tuple[str, str], int] = {}
-    for tensor in tensors:
-        if isinstance(tensor, ir.ExternalTensor):
-            start, size = tensor.offset or 0, tensor.nbytes
-            if start < 0 or tensor.length not in (None, 0, size):
-                fault = (
-                    f"weight '{tensor.name}' needs {size:,} bytes, not {tensor.length} at {start}"
-                )
-                raise InputError(f"{fault}. Export the model again.")
-            key = os.fspath(tensor.base_dir), os.fspath(tensor.location)
-            ends[key] = max(ends.get(key, 0), start + size)
-    return {_checked(Path(folder), location, end) for (folder, location), end in ends.items()}
+    listed = [tensor for tensor in tensors if isinstance(tensor, ir.ExternalTensor)]
+    for tensor in listed:
+        start, size = tensor.offset or 0, tensor.nbytes
+        if start < 0 or tensor.length not in (None, 0, size):
+            fault = f"weight '{tensor.name}' needs {size:,} bytes, not {tensor.length} at {start}"
+            raise InputError(f"{fault}. Export the model again.")
+        key = os.fspath(tensor.base_dir), os.fspath(tensor.location)
+        ends[key] = max(ends.get(key, 0), start + size)
+    paths = {key: _checked(Path(key[0]), key[1], end) for key, end in ends.items()}
+    for tensor in listed:
+        if isinstance(tensor, FileTensor):
+            tensor.real_path = paths[os.fspath(tensor.base_dir), os.fspath(tensor.location)]
+    return set(paths.values())
 
 
 def _checked(folder: Path, location: str, end: int) -> Path:

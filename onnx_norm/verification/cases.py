@@ -33,6 +33,11 @@ def given_cases(inputs: Inputs, graph: ir.Graph) -> list[Case]:
     return [_case(source, graph) for source in sources]
 
 
+def is_mask(name: str | None) -> bool:
+    """A mask must start with 1: with every token masked, attention is only rounding noise."""
+    return "mask" in str(name).lower()
+
+
 def variations(case: Case) -> Iterator[Case]:
     """Other inputs of the same kind. Moving elements keeps indices valid and counts the same."""
 
@@ -44,7 +49,7 @@ def variations(case: Case) -> Iterator[Case]:
         return np.asarray(array * 0.75).astype(array.dtype) if is_float else array
 
     for change in (lambda array: scaled(rolled(array)), scaled):
-        feeds = {name: change(array) for name, array in case.feeds.items()}
+        feeds = {name: x if is_mask(name) else change(x) for name, x in case.feeds.items()}
         if any(feeds[name].tobytes() != array.tobytes() for name, array in case.feeds.items()):
             yield Case(feeds)
 

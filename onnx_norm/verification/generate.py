@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnx_norm.errors import InputError
 from onnx_norm.limits import MAX_MADE_BYTES
 from onnx_norm.types.elements import BOOL, Array, bounds, convert, element_type
-from onnx_norm.verification.cases import Case
+from onnx_norm.verification.cases import Case, is_mask
 
 ATTEMPTS = 8
 # What indices pass through on their way to a table.
@@ -54,10 +54,10 @@ def _values(value: ir.Value, shape: list[int], attempt: int, rng: np.random.Gene
     assert dtype is not None
     if dtype == ir.DataType.STRING:
         return np.asarray(rng.integers(0, 9, shape)).astype(str).astype(object)
-    if (is_mask := "mask" in str(value.name).lower()) or dtype == BOOL:
+    if is_mask(value.name) or dtype == BOOL:
         mask = np.asarray(rng.random(shape) < (0.4, 0.7, 1.0)[attempt % 3])
-        if is_mask and shape:
-            mask[..., :1] = True  # With every token masked, attention is only rounding noise.
+        if is_mask(value.name) and shape:
+            mask[..., :1] = True
         return convert(mask, dtype)
     if not dtype.is_integer():
         return convert(np.asarray(rng.standard_normal(shape)), dtype)

@@ -1,0 +1,42 @@
+"""Our output is right in IREE as it stands."""
+
+import numpy as np
+import pytest
+
+from onnx_norm.verification.programs import ProgramError
+from tests.support import MODELS, assert_same, compiled, floats, name_of, parse
+from tests.test_models import check_recorded, path_of
+from tests.tools import needs_module
+
+
+@pytest.fixture(autouse=True)
+def iree():
+    needs_module("iree.compiler")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.int64])
+def test_powers_with_run_time_exponents(dtype):
+    t, x, e = (
+        name_of(dtype),
+        np.array([-3, 0, -2, 0, 3, 1], dtype),
+        np.array([3, 0, 4, 2, 39, 0], dtype),
+    )
+    model = parse(f"({t}[N] x, {t}[N] e) => ({t}[N] y) {{ y = Pow(x, e) }}")
+    assert_same(compiled(model, "iree")({"x": x, "e": e}), [x**e])
+
+
+def test_doubles_stay_doubles():
+    model, x = parse("(double[2] x) => (double[2] y) { y = Tanh(x) }"), np.array([0.1, 1e-30])
+    assert_same(compiled(model, "iree")({"x": x}), [np.tanh(x)])
+
+
+def test_a_failed_assertion_is_an_error():
+    run = compiled(parse("(float[3] x, int64 i) => (float y) { y = Gather(x, i) }"), "iree")
+    with pytest.raises(ProgramError, match="out of range"):
+        run({"x": floats(3), "i": np.int64(3)})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MODELS)
+def test_models(name):
+    check_recorded(name, compiled(path_of(name), "iree"))
