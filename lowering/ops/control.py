@@ -8,6 +8,7 @@ from lowering import sizes
 from lowering.builder import Iteration
 from lowering.dtypes import BOOL, INT64
 from lowering.errors import Unsupported
+from lowering.ops.recurrent import require_lengths
 from lowering.registry import Site, Subgraph, rule
 from lowering.sizes import Dim
 from lowering.tensor import Tensor
@@ -71,6 +72,41 @@ def scan(
         (x.flip(0) if _nth(scan_output_directions, i) else x).moveaxis(0, _nth(scan_output_axes, i))
         for i, x in enumerate(results[states:])
     ]
+
+
+@rule("Scan", since=8)
+def scan_of_batches(
+    lengths: Tensor | None,
+    *operands: Tensor,
+    body: Subgraph,
+    num_scan_inputs: int,
+    directions: Sequence[int] = (),
+) -> list[Tensor]:
+    """One scan for each index of the first axis. Short sequences' results end in zeros."""
+    states = len(operands) - num_scan_inputs
+    if not 0 <= states < len(operands) or any(x.rank < 2 for x in operands[states:]):
+        raise Unsupported("num_scan_inputs does not suit the operands")
+    builder, (batch, steps, *_) = operands[0].builder, operands[-1].shape
+    for index, x in enumerate(operands):
+        builder.require(sizes.equal(x.shape[x.axis(0)], batch), "the batches differ in size")
+        if index >= states:
+            builder.require(sizes.equal(x.shape[1], steps), "the scanned axes differ in length")
+    if lengths is not None:
+        require_lengths(lengths, batch, steps)
+
+    def one_sequence(turn: Dim, _: Sequence[Tensor]) -> Iteration:
+        count = steps if lengths is None else sizes.maximum(lengths.at(0, turn).item(), 0)
+        own = [x.at(0, turn) for x in operands]
+        own[states:] = [x.slice(0, 0, count) for x in own[states:]]
+        results = scan(
+            *own, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions
+        )
+        results[states:] = [
+            x.pad([0] * x.rank, [steps - count, *[0] * (x.rank - 1)]) for x in results[states:]
+        ]
+        return Iteration([], results)
+
+    return builder.loop(batch, [], one_sequence)
 
 
 def _nth(numbers: Sequence[int], index: int) -> int:

@@ -1,10 +1,16 @@
-"""Matrix products."""
+"""Matrix products and determinants."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from lowering import sizes
+from lowering.builder import Iteration
 from lowering.dtypes import FLOATS
 from lowering.errors import Unsupported
+from lowering.ops.reductions import arg_max
 from lowering.registry import rule
+from lowering.sizes import Dim
 from lowering.tensor import Tensor
 
 
@@ -34,3 +40,28 @@ def _scaled(x: Tensor, factor: float) -> Tensor:
     if x.dtype not in FLOATS and factor != int(factor):
         raise Unsupported("ONNX does not say how integers are scaled by a fraction")
     return x if factor == 1 else x * (factor if x.dtype in FLOATS else int(factor))
+
+
+@rule("Det", since=11, widen=True)
+def det(x: Tensor) -> Tensor:
+    """Gaussian elimination with partial pivoting."""
+    if x.rank < 2:
+        raise Unsupported("the operand must have rank 2 or more")
+    *batch, count, width = x.shape
+    x.builder.require(sizes.equal(count, width), "the matrices are not square")
+    rows, down = x.positions(-2), x.rank - 2
+
+    def eliminate(turn: Dim, carried: Sequence[Tensor]) -> Iteration:
+        matrix, product = carried
+        candidates = (rows >= turn).where(matrix.slice(-1, turn, 1).abs(), -1)
+        best = arg_max(candidates, axis=down, keepdims=1)
+        top = matrix.gather({down: best})
+        pivot = top.slice(-1, turn, 1)
+        # Rows up to this turn's are not read again, so half of the swap is enough.
+        rest = matrix.gather({down: rows.eq(best).where(rows.lift(turn), rows)})
+        factors = rest.slice(-1, turn, 1) / pivot.eq(0).where(1, pivot)
+        return Iteration([rest - factors * top, product * best.eq(turn).where(pivot, -pivot)])
+
+    one = x.lift(1).broadcast([*batch, 1, 1])
+    product = one if count == 0 else x.builder.loop(count, [x, one], eliminate)[1]
+    return product.reshape(batch)
