@@ -7,11 +7,12 @@ import math
 from onnx_ir import DataType
 
 from lowering import sizes
+from lowering.builder import Iteration
 from lowering.dtypes import DOUBLE, INT64
 from lowering.errors import Unsupported
 from lowering.ops.layout import checked_shape
 from lowering.registry import rule
-from lowering.sizes import Dim
+from lowering.sizes import Dim, Shape
 from lowering.tensor import Tensor
 
 # Up to this length a transform is one matrix product. The matrix grows with its square.
@@ -124,7 +125,13 @@ def _transform(x: Tensor, sign: int, bins: Dim) -> Tensor:
     twiddles = _rotations(x, sign, length, (rest, factor, 2))
     turned = (columns.unsqueeze([-1]) * twiddles).sum(-2)
     rows = inner(turned.moveaxis(-3, -2), sign, rest)
-    return rows.moveaxis(-3, -2).reshape([*batch, length, 2]).slice(-2, 0, bins)
+    return _first_bins(rows.moveaxis(-3, -2), bins)
+
+
+def _first_bins(x: Tensor, count: Dim) -> Tensor:
+    """From `[..., rows, width, 2]`, in which the bins run on from row to row."""
+    *batch, rows, width, _ = x.shape
+    return x.reshape([*batch, rows * width, 2]).take(-2, x.builder.arange(count))
 
 
 def _factor(x: Tensor, length: Dim) -> Dim:
@@ -138,14 +145,24 @@ def _factor(x: Tensor, length: Dim) -> Dim:
 
 
 def _direct(x: Tensor, sign: int, bins: Dim) -> Tensor:
+    """By matrix products. A long prime goes block by block, as its whole matrix may not fit."""
     *batch, length, parts = x.shape
-    matrix = _rotations(x, sign, length, (length, bins, parts)).moveaxis(2, 1)
-    product = x.reshape([*batch, length * parts]) @ matrix.reshape([length * parts, bins * 2])
-    return product.reshape([*batch, bins, 2])
+    flat, width = x.reshape([*batch, length * parts]), sizes.minimum(bins, _DIRECT_LENGTH)
+
+    def block(first: Dim) -> Tensor:
+        matrix = _rotations(x, sign, length, (length, width, parts), first).moveaxis(2, 1)
+        return (flat @ matrix.reshape([length * parts, width * 2])).reshape([*batch, width, 2])
+
+    if width == bins:
+        return block(0)
+    x.builder.commit(flat)
+    count = sizes.ceil_divide(bins, _DIRECT_LENGTH)
+    [blocks] = x.builder.loop(count, [], lambda turn, _: Iteration([], [block(turn * width)]))
+    return _first_bins(blocks.moveaxis(0, -3), bins)
 
 
-def _rotations(x: Tensor, sign: int, length: Dim, shape: tuple[Dim, Dim, Dim]) -> Tensor:
-    """At `[j, k]`, the real matrix that multiplies by exp(sign · 2πi · jk / length).
+def _rotations(x: Tensor, sign: int, length: Dim, shape: Shape, first: Dim = 0) -> Tensor:
+    """At `[j, k]`, the real matrix that multiplies by exp(sign · 2πi · j(first + k) / length).
 
     Each element is a cosine, a quarter turn on for the sines. Angles are counted in integers, with
     `length` to a quarter turn, so that a large one loses nothing and zeros are exact.
@@ -155,7 +172,7 @@ def _rotations(x: Tensor, sign: int, length: Dim, shape: tuple[Dim, Dim, Dim]) -
     to_quarter = (length - angles.minimum(turn - angles)).cast(x.dtype)
     cosines = (to_quarter / length * (math.pi / 2)).apply("sin")
     j, k, source, target = (builder.arange(n).along(a, 4) for a, n in enumerate((*shape, 2)))
-    wanted = 4 * j * k + (sign * (source - target) + 4) * length
+    wanted = 4 * j * (k + first) + (sign * (source - target) + 4) * length
     return cosines.take(0, wanted.apply("rem", sizes.maximum(turn, 1)))
 
 

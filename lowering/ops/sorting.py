@@ -72,7 +72,7 @@ def top_k(
         raise Unsupported("K must have one element")
     [count] = checked_shape(x.builder, counts)
     x.builder.require(sizes.less(count, x.shape[axis] + 1), "K is larger than the axis")
-    indices = sorted_order(x, axis, descending=bool(largest)).slice(axis, 0, count)
+    indices = sorted_order(x, axis, descending=bool(largest)).take(axis, x.builder.arange(count))
     return [x.gather({axis: indices}), indices]
 
 
