@@ -10,7 +10,7 @@ from lowering.dtypes import FLOATS, INT64
 from lowering.errors import Unsupported
 from lowering.ops.indexing import true_positions
 from lowering.ops.layout import checked_shape
-from lowering.ops.reductions import cum_sum
+from lowering.ops.reductions import cumulative
 from lowering.registry import Site, Sizes, rule
 from lowering.sizes import Dim
 from lowering.tensor import Tensor
@@ -91,7 +91,7 @@ def unique(x: Tensor, *, sorted: int, site: Site, axis: int | None = None) -> li
     firsts = firsts.take(0, listed)
     results = [x.take(axis, firsts), firsts]
     if site.results > 2:
-        groups = cum_sum(is_new.cast(INT64), 0) - 1
+        groups = cumulative("add", is_new.cast(INT64), 0) - 1
         groups = groups if sorted else _inverse(listed).take(0, groups)
         ends = starts.pad([0], [1], count).take(0, listed + 1)
         results += [groups.take(0, _inverse(order)), ends - starts.take(0, listed)]
