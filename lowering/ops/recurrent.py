@@ -21,6 +21,7 @@ _Cell = Callable[[Tensor, Sequence[Tensor]], Sequence[Tensor]]
 
 _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 # Each function, and the defaults of as many of alpha and beta as it takes.
+# None is for a default on which ONNX and ONNX Runtime do not agree.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], Sequence[float | None]]] = {
     "relu": (relu, []),
     "tanh": (Tensor.tanh, []),
@@ -31,7 +32,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], Sequence[float | None]]] = 
     "scaledtanh": (lambda a, b, x: a * (b * x).tanh(), [None, None]),
     "hardsigmoid": (lambda a, b, x: (a * x + b).maximum(0).minimum(1), [0.2, 0.5]),
     "leakyrelu": (lambda a, x: (x < 0).where(a * x, x), [0.01]),
-    "thresholdedrelu": (lambda a, x: (x > a).where(x, 0), [1.0]),
+    "thresholdedrelu": (lambda a, x: (x > a).where(x, 0), [None]),
     "elu": (lambda a, x: (x < 0).where(a * x.apply("expm1"), x), [1.0]),
 }
 
@@ -258,7 +259,7 @@ def _activations(
         function, defaults = _ACTIVATIONS[name.lower()]
         parameters = [next(*pair) for pair in zip(supplies, defaults, strict=False)]
         if None in parameters:
-            raise Unsupported(f"ONNX has no default for the alpha and beta of {name}")
+            raise Unsupported(f"{name} lacks an alpha or a beta, and has no agreed default")
         functions.append(functools.partial(function, *parameters))
     return [functions[start : start + count] for start in range(0, len(functions), count)]
 

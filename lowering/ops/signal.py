@@ -8,7 +8,7 @@ from onnx_ir import DataType
 
 from lowering import sizes
 from lowering.builder import Iteration
-from lowering.dtypes import DOUBLE, INT64
+from lowering.dtypes import DOUBLE, FLOAT, INT64
 from lowering.errors import Unsupported
 from lowering.ops.layout import checked_shape
 from lowering.registry import rule
@@ -174,6 +174,32 @@ def _rotations(x: Tensor, sign: int, length: Dim, shape: Shape, first: Dim = 0) 
     j, k, source, target = (builder.arange(n).along(a, 4) for a, n in enumerate((*shape, 2)))
     wanted = 4 * j * (k + first) + (sign * (source - target) + 4) * length
     return cosines.take(0, wanted.apply("rem", sizes.maximum(turn, 1)))
+
+
+@rule("HannWindow", since=17)
+def hann_window(size: Tensor, *, periodic: int, output_datatype: int) -> Tensor:
+    return _cosine_sum([0.5, -0.5], size, periodic, DataType(output_datatype))
+
+
+@rule("HammingWindow", since=17)
+def hamming_window(size: Tensor, *, periodic: int, output_datatype: int) -> Tensor:
+    return _cosine_sum([25 / 46, -21 / 46], size, periodic, DataType(output_datatype))
+
+
+@rule("BlackmanWindow", since=17)
+def blackman_window(size: Tensor, *, periodic: int, output_datatype: int) -> Tensor:
+    return _cosine_sum([0.42, -0.5, 0.08], size, periodic, DataType(output_datatype))
+
+
+def _cosine_sum(weights: list[float], size: Tensor, periodic: int, dtype: DataType) -> Tensor:
+    """ONNX's own bodies compute in float, even for a result in double."""
+    [count] = checked_shape(size.builder, [size.item()])
+    places = size.builder.arange(count).cast(DOUBLE if dtype == DOUBLE else FLOAT)
+    angles = places * math.tau / (count if periodic else count - 1)
+    total = places.lift(weights[0])
+    for multiple, weight in enumerate(weights[1:], 1):
+        total += weight * (angles * multiple).apply("cos")
+    return total.cast(dtype)
 
 
 @rule("MelWeightMatrix", since=17)

@@ -68,3 +68,7 @@ def test_mel_weight_matrix(counts, edges, dtype):
     for operand in (scalar, np.array):
         given = [*map(operand, counts), *(operand(edge, np.float32) for edge in edges)]
         check("MelWeightMatrix", *given, output_datatype=dtype)
+
+
+def test_a_window_in_double_is_precise():
+    check("HannWindow", scalar(9), periodic=0, output_datatype=11, expected=[np.hanning(9)])
