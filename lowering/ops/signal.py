@@ -182,8 +182,16 @@ def hann_window(size: Tensor, *, periodic: int, output_datatype: int) -> Tensor:
 
 
 @rule("HammingWindow", since=17)
-def hamming_window(size: Tensor, *, periodic: int, output_datatype: int) -> Tensor:
-    return _cosine_sum([25 / 46, -21 / 46], size, periodic, DataType(output_datatype))
+def hamming_window(
+    size: Tensor,
+    *,
+    periodic: int,
+    output_datatype: int,
+    alpha: float = 25 / 46,
+    beta: float = 21 / 46,
+) -> Tensor:
+    """From opset 29 on, the coefficients are attributes, with other defaults."""
+    return _cosine_sum([alpha, -beta], size, periodic, DataType(output_datatype))
 
 
 @rule("BlackmanWindow", since=17)
