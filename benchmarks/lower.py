@@ -1,6 +1,6 @@
-"""Lowering time beside torch-mlir's, and the speed of our linalg in IREE: `python -m benchmarks.lower`.
+"""Lowering time beside torch-mlir's, and the speed of our linalg in IREE.
 
-Needs the extras `iree` and `models`.
+Run `python -m benchmarks.lower`. It needs the extras `iree` and `models`.
 """
 
 from __future__ import annotations
@@ -36,7 +36,8 @@ with ir.Context() as context:
     info = onnx_importer.ModelInfo(model)
     module = info.create_module(context=context).operation
     onnx_importer.NodeImporter.define_function(info.main_graph, module).import_all()
-    steps = "torch-onnx-to-torch-backend-pipeline,torch-backend-to-linalg-on-tensors-backend-pipeline"
+    steps = "torch-onnx-to-torch-backend-pipeline,"
+    steps += "torch-backend-to-linalg-on-tensors-backend-pipeline"
     PassManager.parse(f"builtin.module({steps})").run(module)
     open(sys.argv[2], "w").write(module.get_asm(enable_debug_info=True))
 """
@@ -89,7 +90,7 @@ def in_iree(source: Path, feeds: Mapping[str, Any]) -> float:
 
 def run_times(folder: Path) -> None:
     print(
-        "\n| Model | Ours, ms | iree-import-onnx, ms | ONNX Runtime, ms |\n| --- | --- | --- | --- |"
+        "\n| Model | Ours | iree-import-onnx | ONNX Runtime |\n| --- | --- | --- | --- |"
     )
     tokens = {"input": np.random.default_rng(0).standard_normal((1, 128, 512), np.float32)}
     models = {

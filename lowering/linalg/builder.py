@@ -28,6 +28,7 @@ from lowering.weights import Weights
 _CHEAP = frozenset(
     "abs add and bitcast cast eq le lt max min mul ne neg not or select shl shr sub xor".split()  # noqa: SIM905
 )
+_MAY_BE_VIEWS = ("tensor.extract_slice", "tensor.expand_shape", "tensor.collapse_shape", "tensor.cast", "scf.")
 
 
 class LinalgBuilder(Builder):
@@ -85,9 +86,19 @@ class LinalgBuilder(Builder):
             else:
                 shape = list(x.shape)
             wanted = self._emitter.tensor_type(x.dtype, shape)
-            values.append(self._emitter.as_type(self._values.value(x), wanted))
+            values.append(self._emitter.as_type(self._contiguous(x), wanted))
         self.at("main")
         return self._emitter.close_function(outputs, [x.dtype for x in results], values)
+
+    def _contiguous(self, x: Tensor) -> Value:
+        """Bufferization takes a view of dynamic size for contiguous, and returns it as such."""
+        value = self._values.value(x)
+        source = getattr(value.owner, "name", "")
+        if all(isinstance(dim, int) for dim in x.shape) or not source.startswith(_MAY_BE_VIEWS):
+            return value
+        body = Body(self._emitter)
+        element = body.load(value, x.dtype, body.loops(x.rank))
+        return body.generic(element, x.shape, self._emitter.empty(x.dtype, x.shape))
 
     def commit(self, x: Tensor) -> None:
         if isinstance(x.handle, Recipe):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lowering.bindings import Value
+from lowering.bindings import IS_BEFORE_21, Value
 from lowering.builder import Window
 from lowering.dtypes import FLOATS, ORDINARY
 from lowering.errors import Unsupported
@@ -13,6 +13,15 @@ from lowering.linalg.values import Values
 from lowering.sizes import Shape
 from lowering.tensor import Tensor
 
+
+def _maps(loops: str, *results: str) -> str:
+    return f"[{', '.join(f'affine_map<({loops}) -> ({result})>' for result in results)}]"
+
+
+_PRODUCTS = {
+    2: ("matmul", _maps("m, n, k", "m, k", "k, n", "m, n")),
+    3: ("batch_matmul", _maps("b, m, n, k", "b, m, k", "b, k, n", "b, m, n")),
+}
 _PLAIN = {1: "conv_1d_ncw_fcw", 2: "conv_2d_nchw_fchw", 3: "conv_3d_ncdhw_fcdhw"}
 _DEPTHWISE = {1: "depthwise_conv_1d_ncw_cw", 2: "depthwise_conv_2d_nchw_chw"}
 _GROUPED = {2: "conv_2d_ngchw_gfchw"}
@@ -24,7 +33,9 @@ class Contractions:
         self._values = values
 
     def matmul(self, a: Tensor, b: Tensor, shape: Shape) -> Value:
-        return self._named("matmul" if a.rank == 2 else "batch_matmul", a, b, shape).handle
+        name, maps = _PRODUCTS[a.rank]
+        # The text parser would fill these in, but IREE's bytecode reader crashes without them.
+        return self._named(name, a, b, shape, **{} if IS_BEFORE_21 else {"indexing_maps": maps}).handle
 
     def convolve(self, x: Tensor, weights: Tensor, window: Window, groups: int) -> Tensor:
         (batch, _, *spatial), (filters, depth, *kernel) = x.shape, weights.shape

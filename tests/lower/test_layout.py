@@ -171,3 +171,8 @@ def test_depth_and_space(mode):
 def test_eye_like_and_one_hot():
     check("EyeLike", floats(3, 4), k=-1, dtype=7)
     check("OneHot", np.int64([[0, -1], [5, -4]]), np.int64(3), np.float32([2, 7]), axis=1)
+
+
+def test_a_slice_of_dynamic_size_is_returned_with_its_own_rows():
+    model = parse("(float[2, 9] x, int64[1] n) => (float[2, N] y) <int64[1] a = {0}, int64[1] b = {1}> { t = Neg(x) y = Slice(t, a, n, b) }")
+    assert_same(run_jit(model, x=floats(2, 9), n=np.int64([4])), [-floats(2, 9)[:, :4]])
