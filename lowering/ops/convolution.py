@@ -76,7 +76,11 @@ def sliding(
             # A window may not start in the padding at the end.
             count = sizes.minimum(count, sizes.ceil_divide(before + size, stride))
         else:
-            count = (before + size + after - reach) // stride + 1
+            slack = before + size + after - reach
+            count = slack // stride + 1
+            if stride > 1:  # Just below zero, ONNX Runtime rounds up and finds one window.
+                is_clear = sizes.either(sizes.less(-1, slack), sizes.less(slack, 1 - stride))
+                x.builder.require(is_clear, "the kernel is larger than the padded input")
         x.builder.require(sizes.less(-1, count), "the kernel is larger than the padded input")
         needed = (count - 1) * stride + reach - (before + size + after)
         rows.append(

@@ -161,7 +161,7 @@ def max_roi_pool(
     places = {0: _checked_images(x, taps.to_index(rois.at(-1, 0)))}
     is_empty = x.builder.constant(False, BOOL)
     for axis, bins in zip((2, 3), pooled_shape, strict=True):
-        first, last = (_round_away(rois.at(-1, i - axis) * spatial_scale) for i in (4, 6))
+        first, last = (taps.round_away(rois.at(-1, i - axis) * spatial_scale) for i in (4, 6))
         step = (last - first + 1).maximum(1) / bins
         number = x.builder.arange(bins).cast(x.dtype).along(axis, 6)
         start, end = (
@@ -174,10 +174,3 @@ def max_roi_pool(
         places[axis] = (start + within).minimum(end - 1).maximum(0)
     greatest = x.unsqueeze([4, 5]).gather(places).max([4, 5])
     return is_empty.squeeze([4, 5]).where(0, greatest)
-
-
-def _round_away(x: Tensor) -> Tensor:
-    """To the nearest whole number, with halves going away from zero."""
-    low = x.abs().floor()
-    rounded = (x.abs() - low < 0.5).where(low, low + 1)
-    return (x < 0).where(-rounded, rounded)

@@ -49,8 +49,8 @@ def affine_grid(theta: Tensor, size: Sizes, *, align_corners: int) -> Tensor:
     grid = theta.at(-1, rank)
     for axis, count in enumerate(spatial):
         place = theta.builder.arange(count).cast(theta.dtype).along(1 + axis, grid.rank)
-        if align_corners:
-            unit = 2 * place / place.lift(count - 1).maximum(1) - 1
+        if align_corners:  # A single element lies at 1, as in ONNX Runtime.
+            unit = 1 - 2 * (count - 1 - place) / place.lift(count - 1).maximum(1)
         else:
             unit = (2 * place + 1) / count - 1
         grid = grid + theta.at(-1, rank - 1 - axis) * unit

@@ -12,6 +12,10 @@ from lowering.ops.layout import checked_shape
 from lowering.registry import Site, Sizes, rule
 from lowering.tensor import Tensor
 
+_DISPUTED_DIVISOR = (
+    "ONNX and ONNX Runtime disagree on count_include_pad for a dilated window past the padding"
+)
+
 
 def _window_sums(x: Tensor, way: Sliding) -> Tensor:
     patches = x.builder.windows(way.pad(x), way.window)
@@ -107,8 +111,12 @@ def average_pool(
             count = count * kernel
             continue
         low, high = before, before + x.shape[2 + axis]
-        if count_include_pad:  # What ceil mode adds is never counted.
+        if count_include_pad:
+            # ONNX Runtime and PyTorch do not count what ceil mode adds, and ONNX's evaluator does.
+            # With dilations, which PyTorch lacks, no exporter shows which is meant.
             low, high = 0, high + after
+            is_settled = 1 if dilation == 1 else sizes.equal(way.overhang[axis], 0)
+            x.builder.require(is_settled, _DISPUTED_DIVISOR)
         start = x.builder.arange(positions).along(2 + axis, x.rank) * stride
         taps_below_low, taps_below_high = (
             ((end - start + (dilation - 1)) / dilation).maximum(0).minimum(kernel)

@@ -6,8 +6,10 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from onnx_ir import DataType
+
 from lowering import sizes as dims
-from lowering.dtypes import BOOL, DOUBLE, FLOAT, FLOATS, INT64
+from lowering.dtypes import BOOL, DOUBLE, FLOAT, FLOATS, INT32, INT64
 from lowering.errors import Unsupported
 from lowering.ops import grids, taps  # noqa: F401  (grids registers its rules)
 from lowering.ops.layout import checked_shape
@@ -15,10 +17,15 @@ from lowering.registry import Sizes, rule
 from lowering.sizes import Dim
 from lowering.tensor import Tensor
 
+# The integers that ONNX Runtime interpolates. The others round once, as in ONNX's evaluator.
+_RUNTIME_INTEGERS = frozenset({DataType.INT8, DataType.UINT8, INT32})
+# Its antialiasing weighs bytes in fixed point.
+_WEIGHT_UNITS = 2**22
+
 
 @dataclass(frozen=True)
 class _Axis:
-    """One resized axis. The tensors are float scalars, as ONNX Runtime places samples in float."""
+    """One resized axis. The tensors are scalars, of the type that `_coordinate_type` gives."""
 
     number: int
     size: Dim
@@ -37,7 +44,7 @@ class _Axis:
 
     def coordinates(self, transformation: str) -> Tensor:
         """Where in the input each element of the result lies."""
-        place = self.scale.builder.arange(self.count).cast(FLOAT)
+        place = self.scale.builder.arange(self.count).cast(self.scale.dtype)
         size, count = place.lift(self.size), place.lift(self.count)
         centred = (place + 0.5) / self.scale - 0.5
         match transformation:
@@ -80,11 +87,13 @@ def upsample(x: Tensor, scales: Tensor, *, mode: str) -> Tensor:
     return _nearest(x, axes, [(axis.scale < 1).where(p.ceil(), p.floor()) for axis, p in pairs])
 
 
+# ONNX Runtime takes a coordinate this near to a half for a tie that rounding has moved.
+_TIE = 1e-6
 _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "floor": Tensor.floor,
     "ceil": Tensor.ceil,
-    "round_prefer_floor": lambda x: (x - x.floor() <= 0.5).where(x.floor(), x.ceil()),
-    "round_prefer_ceil": lambda x: (x - x.floor() < 0.5).where(x.floor(), x.ceil()),
+    "round_prefer_floor": lambda x: (x - x.floor() <= 0.5 + _TIE).where(x.floor(), x.ceil()),
+    "round_prefer_ceil": lambda x: (x - x.floor() < 0.5 - _TIE).where(x.floor(), x.ceil()),
 }
 
 
@@ -137,6 +146,11 @@ def resize(
     return y
 
 
+def _coordinate_type(x: Tensor) -> DataType:
+    """Float as in ONNX Runtime, unless that would lose the precision of the elements."""
+    return DOUBLE if x.dtype.bitwidth == 64 else FLOAT
+
+
 def _by_scales(x: Tensor, numbers: Sequence[int], scales: Tensor) -> list[_Axis]:
     scales, axes = scales.reshape([len(numbers)]), []
     (scales > 0).require("a scale is not positive")
@@ -146,14 +160,14 @@ def _by_scales(x: Tensor, numbers: Sequence[int], scales: Tensor) -> list[_Axis]
             count = size * int(scale.constant)
         else:
             count = _truncated(scale * size)
-        axes.append(_Axis(number, size, count, scale))
+        axes.append(_Axis(number, size, count, scale.cast(_coordinate_type(x))))
     return axes
 
 
 def _by_sizes(x: Tensor, numbers: Sequence[int], sizes: Sequence[Dim], policy: str) -> list[_Axis]:
     if len(sizes) != len(numbers):
         raise Unsupported("there is not one size for each axis")
-    counts, one = checked_shape(x.builder, sizes), x.builder.constant(1, FLOAT)
+    counts, one = checked_shape(x.builder, sizes), x.builder.constant(1, _coordinate_type(x))
     given = [x.shape[number] for number in numbers]
     scales = [
         one if count == size else one.lift(count) / dims.maximum(size, 1)
@@ -164,7 +178,7 @@ def _by_sizes(x: Tensor, numbers: Sequence[int], sizes: Sequence[Dim], policy: s
             Tensor.minimum if policy == "not_larger" else Tensor.maximum, scales
         )
         scales = [scale] * len(numbers)
-        counts = tuple(_truncated(_ROUNDINGS["round_prefer_ceil"](scale * size)) for size in given)
+        counts = tuple(_truncated(taps.round_away(scale * size)) for size in given)
     elif policy != "stretch":
         raise Unsupported(f"'{policy}' is not a policy that ONNX defines")
     return [*map(_Axis, numbers, given, counts, scales)]
@@ -177,7 +191,7 @@ def _truncated(count: Tensor) -> Dim:
 def _cropped(axes: Sequence[_Axis], roi: Tensor | None) -> list[_Axis]:
     if roi is None:
         raise Unsupported("tf_crop_and_resize needs a roi")
-    ends = roi.cast(FLOAT).reshape([2 * len(axes)])
+    ends = roi.cast(axes[0].scale.dtype).reshape([2 * len(axes)])
     return [
         _Axis(a.number, a.size, a.count, a.scale, (ends.at(0, i), ends.at(0, len(axes) + i)))
         for i, a in enumerate(axes)
@@ -214,13 +228,17 @@ def _linear_taps(x: Tensor, axis: _Axis, place: Tensor) -> list[taps.Tap]:
 
 
 def _linear(x: Tensor, axes: Sequence[_Axis], places: Sequence[Tensor]) -> Tensor:
-    if x.dtype not in FLOATS:
-        return _linear_integers(x, axes, places) if axes else x
+    if not axes:
+        return x
+    if x.dtype in _RUNTIME_INTEGERS:
+        return _linear_integers(x, axes, places)
 
     def one_axis(y: Tensor, axis: _Axis, place: Tensor) -> Tensor:
         return taps.interpolate(y, {axis.number: _linear_taps(y, axis, place)})
 
-    return _axis_by_axis(x.widened(), axes, places, one_axis).cast(x.dtype)
+    if x.dtype in FLOATS:
+        return _axis_by_axis(x.widened(), axes, places, one_axis).cast(x.dtype)
+    return taps.saturated(_axis_by_axis(x.cast(DOUBLE), axes, places, one_axis).apply("round"), x)
 
 
 def _linear_integers(x: Tensor, axes: Sequence[_Axis], places: Sequence[Tensor]) -> Tensor:
@@ -244,7 +262,7 @@ def _linear_integers(x: Tensor, axes: Sequence[_Axis], places: Sequence[Tensor])
         x,
         is_fixed_point,
         lambda: blend(x.cast(DOUBLE), lambda place: (place * 1024).floor() / 1024),
-        lambda: blend(taps.real(x), lambda place: place),
+        lambda: blend(x.cast(FLOAT), lambda place: place),
     )
 
 
@@ -261,35 +279,46 @@ class _Filter:
         if x.dtype in FLOATS:
             return _axis_by_axis(x.widened(), axes, places, self._one_axis).cast(x.dtype)
 
-        def rounded(y: Tensor) -> Tensor:
-            return taps.saturated(_ROUNDINGS["round_prefer_ceil"](y), x)
-
         def rounded_axis(y: Tensor, axis: _Axis, place: Tensor) -> Tensor:
-            return rounded(self._one_axis(y.cast(DOUBLE), axis, place))
+            index, weight = self._window(axis, place)
+            if x.dtype.bitwidth == 8:
+                weight = taps.round_away(weight * _WEIGHT_UNITS) / _WEIGHT_UNITS
+            y = _weighted_sum(y.cast(FLOAT if x.dtype == INT32 else DOUBLE), axis, index, weight)
+            return taps.saturated(taps.round_away(y), x)
 
-        if self.antialias:  # ONNX Runtime keeps integers between the axes.
+        if self.antialias and x.dtype in _RUNTIME_INTEGERS:  # Rounded after each axis.
             return _axis_by_axis(x, axes, places, rounded_axis)
-        return rounded(_axis_by_axis(x.cast(DOUBLE), axes, places, self._one_axis)) if axes else x
+        y = _axis_by_axis(x.cast(DOUBLE), axes, places, self._one_axis)
+        return taps.saturated(y.apply("round"), x) if axes else x
 
     def _one_axis(self, x: Tensor, axis: _Axis, place: Tensor) -> Tensor:
+        return _weighted_sum(x, axis, *self._window(axis, place))
+
+    def _window(self, axis: _Axis, place: Tensor) -> tuple[Tensor, Tensor]:
+        """A row of indices, and one of their weights, for each place."""
         squeeze = place.lift(1)
         if self.antialias:
             squeeze = (axis.scale > 0).where(axis.scale.minimum(1), 1)
         reach = _truncated((self.radius / squeeze).ceil())
         place = place.unsqueeze([1])
-        index = taps.to_index(place.floor()) + (x.builder.arange(2 * reach) + (1 - reach))
-        weight = self.weight(
-            (index.cast(x.dtype) - place.cast(x.dtype)).abs() * squeeze.cast(x.dtype)
-        )
+        index = taps.to_index(place.floor()) + (place.builder.arange(2 * reach) + (1 - reach))
+        distance = index.cast(place.dtype) - place
+        if self.antialias:  # The same, but rounded as in ONNX Runtime.
+            distance = (index.cast(place.dtype) - (place + 0.5) + 0.5) * (1 / (1 / squeeze))
+        weight = self.weight(distance.abs())
         if self.exclude_outside:
             weight = ((index >= 0) & (index < axis.size)).where(weight, 0)
         if self.antialias or self.exclude_outside:
-            weight = weight / weight.sum(1, keepdims=True)
-        x.builder.commit(weight)
-        neighbours = x.take(axis.number, taps.clamped(index, axis.size))
-        weight = weight.along(axis.number, neighbours.rank)
-        # The window is wider than the filter, and a NaN out there must not spread.
-        return weight.eq(0).where(0, weight * neighbours).sum(axis.number + 1)
+            weight = weight * (1 / weight.sum(1, keepdims=True))
+        return taps.clamped(index, axis.size), weight
+
+
+def _weighted_sum(x: Tensor, axis: _Axis, index: Tensor, weight: Tensor) -> Tensor:
+    x.builder.commit(weight)
+    neighbours = x.take(axis.number, index)
+    weight = weight.cast(x.dtype).along(axis.number, neighbours.rank)
+    # The window is wider than the filter, and a NaN out there must not spread.
+    return weight.eq(0).where(0, weight * neighbours).sum(axis.number + 1)
 
 
 def _axis_by_axis(

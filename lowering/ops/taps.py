@@ -30,13 +30,20 @@ def to_index(whole: Tensor) -> Tensor:
     return (whole > -_FAR_OUTSIDE).where(whole.minimum(_FAR_OUTSIDE), -_FAR_OUTSIDE).cast(INT64)
 
 
+def round_away(x: Tensor) -> Tensor:
+    """To the nearest whole number, with halves going away from zero."""
+    low = x.abs().floor()
+    rounded = (x.abs() - low < 0.5).where(low, low + 1)
+    return (x < 0).where(-rounded, rounded)
+
+
 def clamped(index: Tensor, size: Dim) -> Tensor:
     return index.minimum(size - 1).maximum(0)
 
 
 def real(x: Tensor) -> Tensor:
     """In a type that can be weighted."""
-    return x.widened() if x.dtype in FLOATS else x.cast(DOUBLE if x.dtype.bitwidth > 32 else FLOAT)
+    return x.widened() if x.dtype in FLOATS else x.cast(DOUBLE if x.dtype.bitwidth > 16 else FLOAT)
 
 
 def saturated(y: Tensor, like: Tensor) -> Tensor:

@@ -52,3 +52,10 @@ def test_deform_conv():
     operands = floats(2, 4, 5, 4), floats(6, 2, 2, 3), floats(2, 24, 3, 3), floats(6)
     steps = {"strides": [2, 1], "pads": [1, 0, 0, 1], "group": 2, "offset_group": 2}
     check("DeformConv", *operands, floats(2, 12, 3, 3), tolerance=1e-4, **steps)
+
+
+def test_deform_conv_in_three_dimensions():
+    x, offset = floats(1, 1, 3, 2, 4), np.zeros((1, 3, 3, 2, 4), np.float32)
+    offset[:, 0] = 1
+    expected = [np.concatenate([x[:, :, 1:], 0 * x[:, :, :1]], 2)]
+    check("DeformConv", x, np.ones((1,) * 5, np.float32), offset, expected=expected)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from onnx_norm import RefusedError
 from tests.lower.support import check, ints
 from tests.support import floats
 
@@ -12,8 +13,15 @@ UNEVEN = {"kernel_shape": [3, 2], "strides": [2, 3], "dilations": [1, 2], "pads"
 @pytest.mark.parametrize("ceil_mode", [0, 1])
 @pytest.mark.parametrize("count_include_pad", [0, 1])
 def test_average_pool(ceil_mode, count_include_pad):
-    x = floats(2, 2, 6, 7)
-    check("AveragePool", x, ceil_mode=ceil_mode, count_include_pad=count_include_pad, **UNEVEN)
+    x = floats(2, 2, 7, 5)
+    attributes = {**UNEVEN, "kernel_shape": [4, 2], "count_include_pad": count_include_pad}
+    check("AveragePool", x, ceil_mode=ceil_mode, **attributes)
+
+
+def test_disputed_divisor_is_refused():
+    attributes = {"kernel_shape": [3], "strides": [2], "dilations": [2], "ceil_mode": 1}
+    with pytest.raises(RefusedError, match="disagree"):
+        check("AveragePool", floats(1, 1, 6), count_include_pad=1, **attributes)
 
 
 @pytest.mark.parametrize(("kernel", "stride"), [(1, 2), (4, 3), (5, 1)])
@@ -40,10 +48,10 @@ def test_indices_are_of_the_first_greatest(storage_order):
     check("MaxPool", x, results=2, storage_order=storage_order, kernel_shape=[2, 2, 2])
 
 
-@pytest.mark.parametrize("shape", [None, ints(1, 2, 7)])
+@pytest.mark.parametrize("shape", [[], [ints(1, 2, 7)]])
 def test_max_unpool(shape):
     indices = np.array([[[0, 3, 3], [7, 8, 11]]])
-    check("MaxUnpool", floats(1, 2, 3), indices, shape, kernel_shape=[2], strides=[2])
+    check("MaxUnpool", floats(1, 2, 3), indices, *shape, kernel_shape=[2], strides=[2])
 
 
 def test_lrn():
@@ -54,3 +62,8 @@ def test_lrn_of_even_size_reaches_further_up():
     x = np.array([[1, 2, 3]], np.float64)
     expected = [x / (1 + np.array([5, 13, 9]))]
     check("LRN", x, size=2, alpha=2.0, beta=1.0, expected=expected)
+
+
+def test_kernel_larger_than_the_input_is_refused():
+    with pytest.raises(RefusedError, match="larger"):
+        check("AveragePool", floats(1, 1, 2), kernel_shape=[3], strides=[2])

@@ -50,7 +50,8 @@ def test_antialias(mode, exclude_outside):
     [(np.uint8, (1, 3, 13, 5)), (np.int8, (1, 13, 5, 7)), (np.int32, (1, 3, 13, 5))],
 )
 def test_integers(dtype, shape, antialias):
-    x = pixels(dtype, 1, 3, 6, 7)
+    # ONNX Runtime's antialiasing clips signed bytes at zero.
+    x = (pixels(np.uint8, 1, 3, 6, 7) // 2 if antialias else pixels(int, 1, 3, 6, 7)).astype(dtype)
     check("Resize", x, None, None, ints(*shape), mode="linear", antialias=antialias)
 
 
@@ -108,3 +109,11 @@ def test_grid_far_outside_reads_zeros():
 def test_affine_grid(align_corners):
     check("AffineGrid", floats(2, 2, 3), ints(2, 1, 1, 4), align_corners=align_corners)
     check("AffineGrid", floats(1, 3, 4), np.array([1, 1, 2, 3, 4]), align_corners=align_corners)
+
+
+def test_types_that_onnx_runtime_lacks():
+    x = pixels(np.int16, 1, 2, 4, 5)
+    check("Resize", x, None, Stored(scales(1, 1, 2, 2)), mode="linear")
+    check("Resize", x.astype(np.float64), None, None, ints(1, 2, 7, 3), mode="linear")
+    mask = np.array([True, False])
+    check("Resize", mask, None, scales(2), expected=[mask.repeat(2)])
