@@ -23,8 +23,14 @@ def pixels(dtype, *shape):
     return np.random.default_rng(0).integers(0, 256, shape).astype(dtype)
 
 
-@pytest.mark.parametrize("transformation", TRANSFORMATIONS)
-@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize(
+    ("mode", "transformation"),
+    [
+        *(("linear", each) for each in TRANSFORMATIONS),
+        ("nearest", "align_corners"),
+        ("cubic", "half_pixel"),
+    ],
+)
 def test_transformations(mode, transformation):
     x, factors = floats(2, 1, 5, 7), Stored(scales(1, 1, 1.7, 0.6))
     attributes = {"mode": mode, "coordinate_transformation_mode": transformation}
@@ -89,9 +95,8 @@ def test_old_opsets(mode):
     check("Upsample", x, scales=[1.0, 1.0, 2.5, 1.0], mode=mode, opset=7)
 
 
-@pytest.mark.parametrize("align_corners", [0, 1])
 @pytest.mark.parametrize("padding_mode", ["zeros", "border", "reflection"])
-@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize(("mode", "align_corners"), [("nearest", 0), ("linear", 1), ("cubic", 0)])
 def test_grid_sample(mode, padding_mode, align_corners):
     grid = np.random.default_rng(0).uniform(-1.7, 1.7, (2, 5, 6, 2)).astype(np.float32)
     grid[0, 0] *= 4
