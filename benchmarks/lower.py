@@ -89,9 +89,7 @@ def in_iree(source: Path, feeds: Mapping[str, Any]) -> float:
 
 
 def run_times(folder: Path) -> None:
-    print(
-        "\n| Model | Ours | iree-import-onnx | ONNX Runtime |\n| --- | --- | --- | --- |"
-    )
+    print("\n| Model | Ours | iree-import-onnx | ONNX Runtime |\n| --- | --- | --- | --- |")
     tokens = {"input": np.random.default_rng(0).standard_normal((1, 128, 512), np.float32)}
     models = {
         "Llama, 4 layers": (llama(folder, 4, 512), [tokens]),

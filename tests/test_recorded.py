@@ -52,7 +52,7 @@ def test_case(name, consumer):
         )
 
 
-@pytest.mark.parametrize("consumer", ["ort", "onnx-mlir"])
+@pytest.mark.parametrize("consumer", ["ort", "onnx-mlir", "linalg"])
 @pytest.mark.parametrize("name", EXPORTS)
 def test_export(name, consumer):
     model, options = onnx.load(DATA / "exports" / name / "model.onnx"), {}

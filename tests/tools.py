@@ -1,6 +1,5 @@
 """Programs from outside Python."""
 
-import importlib
 import os
 import shutil
 
@@ -13,10 +12,3 @@ def needs(program):
     if path is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
     return path
-
-
-def needs_module(name):
-    """As `needs`, for an optional package."""
-    if os.environ.get("CI"):
-        return importlib.import_module(name)
-    return pytest.importorskip(name)

@@ -85,7 +85,9 @@ def _array(descriptor: Array, port: Port) -> Array:
     if 0 in shape:
         return np.empty(shape, dtype)
     span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    memory = (ctypes.c_char * (span * dtype.itemsize)).from_address(address + offset * dtype.itemsize)
+    memory = (ctypes.c_char * (span * dtype.itemsize)).from_address(
+        address + offset * dtype.itemsize
+    )
     array = np.ndarray(shape, dtype, memory, strides=[s * dtype.itemsize for s in strides]).copy()
     # LLVM defines only the low bit of a stored i1.
     return np.asarray(array.view(np.uint8) & 1, bool) if port.dtype == BOOL else array

@@ -113,13 +113,16 @@ class Body:
 
     def inline(self, result: Scalar) -> Value:
         """Emit the ops behind `result` right here, outside any linalg op."""
+        return self.inline_all([result])[0]
+
+    def inline_all(self, results: Sequence[Scalar]) -> list[Value]:
         values: dict[Scalar | None, Value] = {}
-        order = _operands_first([result])
+        order = _operands_first([*results])
         for (tensor, expressions), scalar in self._inputs.items():
             if scalar in order:  # With no loops, every index in a map is 0.
                 zeros = [self.emitter.index(0)] * len(expressions)
                 values[scalar] = self.emitter.op("tensor.extract", scalar.type, tensor, *zeros)
-        return self._emit(order, values)[result]
+        return [*map(self._emit(order, values).__getitem__, results)]
 
     def _emit(
         self, order: dict[Scalar, None], values: dict[Scalar | None, Value]

@@ -28,7 +28,13 @@ from lowering.weights import Weights
 _CHEAP = frozenset(
     "abs add and bitcast cast eq le lt max min mul ne neg not or select shl shr sub xor".split()  # noqa: SIM905
 )
-_MAY_BE_VIEWS = ("tensor.extract_slice", "tensor.expand_shape", "tensor.collapse_shape", "tensor.cast", "scf.")
+_MAY_BE_VIEWS = (
+    "tensor.extract_slice",
+    "tensor.expand_shape",
+    "tensor.collapse_shape",
+    "tensor.cast",
+    "scf.",
+)
 
 
 class LinalgBuilder(Builder):
@@ -255,8 +261,10 @@ class LinalgBuilder(Builder):
     def scatter(
         self, x: Tensor, indices: Sequence[Tensor], updates: Tensor, combine: str
     ) -> Handle:
+        emitter = self._emitter
+
         def step(position: list[Value], tensor: Value) -> Value:
-            body = Body(self._emitter)
+            body = Body(emitter)
             at = [body.outside(index) for index in position]
             place = [_as_index(body, self._values.read(body, index, at)) for index in indices]
             element = self._values.read(body, updates, at)
@@ -264,8 +272,18 @@ class LinalgBuilder(Builder):
                 element = scalar.apply(
                     body, combine, x.dtype, [body.extract(tensor, x.dtype, place), element]
                 )
-            operands = element, body.outside(tensor), *place
-            return body.inline(body.op("tensor.insert", str(tensor.type), *operands))
+            # Not tensor.insert, which IREE miscompiles outside a linalg op.
+            new, *starts = body.inline_all([element, *place])
+            origin, ones = [emitter.symbol(start) for start in starts], (1,) * x.rank
+            cell = emitter.slicing(
+                "tensor.extract_slice", emitter.tensor_type(x.dtype, ones), [tensor], origin, ones
+            )
+            return emitter.insert(
+                emitter.structured("linalg.fill", [new], cell, lambda given: given[0]),
+                tensor,
+                origin,
+                ones,
+            )
 
         if 0 in updates.shape:
             return self._values.value(x)

@@ -35,7 +35,9 @@ class Contractions:
     def matmul(self, a: Tensor, b: Tensor, shape: Shape) -> Value:
         name, maps = _PRODUCTS[a.rank]
         # The text parser would fill these in, but IREE's bytecode reader crashes without them.
-        return self._named(name, a, b, shape, **{} if IS_BEFORE_21 else {"indexing_maps": maps}).handle
+        return self._named(
+            name, a, b, shape, **{} if IS_BEFORE_21 else {"indexing_maps": maps}
+        ).handle
 
     def convolve(self, x: Tensor, weights: Tensor, window: Window, groups: int) -> Tensor:
         (batch, _, *spatial), (filters, depth, *kernel) = x.shape, weights.shape

@@ -9,6 +9,7 @@ from lowering.ops import (  # noqa: F401
     detection,
     einsum,
     gguf,
+    grids,
     indexing,
     layout,
     linear,

@@ -30,9 +30,8 @@ def gemm(
     transA: int,
     transB: int,
 ) -> Tensor:
-    y = _scaled(
-        (a.transpose([1, 0]) if transA else a) @ (b.transpose([1, 0]) if transB else b), alpha
-    )
+    left = a.moveaxis(-1, -2) if transA and a.rank > 1 else a
+    y = _scaled(left @ (b.transpose([1, 0]) if transB else b), alpha)
     return y if c is None or beta == 0 else y + _scaled(c, beta).broadcast(y.shape)
 
 

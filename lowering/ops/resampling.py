@@ -11,7 +11,7 @@ from onnx_ir import DataType
 from lowering import sizes as dims
 from lowering.dtypes import BOOL, DOUBLE, FLOAT, FLOATS, INT32, INT64
 from lowering.errors import Unsupported
-from lowering.ops import grids, taps  # noqa: F401  (grids registers its rules)
+from lowering.ops import taps
 from lowering.ops.layout import checked_shape
 from lowering.registry import Sizes, rule
 from lowering.sizes import Dim

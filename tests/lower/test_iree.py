@@ -6,12 +6,8 @@ import pytest
 from onnx_norm.verification.programs import ProgramError
 from tests.support import MODELS, assert_same, compiled, floats, name_of, parse
 from tests.test_models import check_recorded, path_of
-from tests.tools import needs_module
 
-
-@pytest.fixture(autouse=True)
-def iree():
-    needs_module("iree.compiler")
+pytestmark = pytest.mark.iree
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.int64])
@@ -36,7 +32,6 @@ def test_a_failed_assertion_is_an_error():
         run({"x": floats(3), "i": np.int64(3)})
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_models(name):
     check_recorded(name, compiled(path_of(name), "iree"))

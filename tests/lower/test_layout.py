@@ -174,5 +174,7 @@ def test_eye_like_and_one_hot():
 
 
 def test_a_slice_of_dynamic_size_is_returned_with_its_own_rows():
-    model = parse("(float[2, 9] x, int64[1] n) => (float[2, N] y) <int64[1] a = {0}, int64[1] b = {1}> { t = Neg(x) y = Slice(t, a, n, b) }")
+    model = parse(
+        "(float[2, 9] x, int64[1] n) => (float[2, N] y) <int64[1] a = {0}, int64[1] b = {1}> { t = Neg(x) y = Slice(t, a, n, b) }"
+    )
     assert_same(run_jit(model, x=floats(2, 9), n=np.int64([4])), [-floats(2, 9)[:, :4]])

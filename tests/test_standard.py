@@ -1,0 +1,58 @@
+"""ONNX's own node tests. Each passes, or is refused as `standard_refusals.toml` says."""
+
+import tomllib
+
+import numpy as np
+import onnx
+import pytest
+
+import onnx_norm
+from tests import standard
+from tests.support import ROOT, floats, parse
+
+REFUSALS = tomllib.loads((ROOT / "tests" / "standard_refusals.toml").read_text())
+# The cases are dealt into hands, since listing them takes seconds that every other run would pay.
+HANDS = 64
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("hand", range(HANDS))
+def test_node_tests(hand):
+    faults = []
+    for name in sorted(standard.cases())[hand::HANDS]:
+        for constants in (True, False) if standard.shape_operands(name) else (True,):
+            expected = (REFUSALS["always"] | ({} if constants else REFUSALS["at_run_time"])).get(
+                name
+            )
+            try:
+                standard.run(name, constants=constants)
+                outcome = None
+            except onnx_norm.RefusedError as error:
+                reason = error.report.refusals[0].reason
+                outcome = expected if expected and expected in reason else f"refused: {reason}"
+            except (AssertionError, onnx_norm.InputError) as error:
+                outcome = f"wrong: {error}"
+            if outcome != expected:
+                faults.append(f"{name}, {constants=}: {outcome or 'passed'}")
+    assert not faults, "\n".join(faults)
+
+
+@pytest.mark.slow
+def test_the_listed_refusals_exist():
+    assert {*REFUSALS["always"], *REFUSALS["at_run_time"]} <= set(standard.cases())
+
+
+def test_the_backend_interface():
+    model, x = parse("(float[2] x) => (float[2] y) { y = Neg(x) }"), floats(2)
+    backend = onnx_norm.backend
+    assert backend.supports_device("CPU") and not backend.supports_device("CUDA")
+    assert backend.is_compatible(model)
+    assert not backend.is_compatible(
+        parse("(float[2] x) => (float[2] y) { y = RandomNormalLike(x) }")
+    )
+    for inputs in (x, [x], {"x": x}):
+        np.testing.assert_array_equal(backend.run_model(model, inputs)["y"], -x)
+    node = onnx.helper.make_node("Reshape", ["x", "shape"], ["y"])
+    assert backend.run_node(node, [x, np.int64([1, -1])])[0].shape == (1, 2)
+    with pytest.raises(onnx_norm.InputError, match="takes 1 inputs"):
+        backend.run_model(model, [x, x])
