@@ -121,7 +121,12 @@ class _Driver:
 
         given = [x if x is None else x.widened() for x in operands] if rule.widen else operands
         defaults = plain(schemas.defaults(node.op_type, frame.opset))
-        returned = rule(given, plain(attributes), defaults, Site(self._builder, len(node.outputs)))
+        returned = rule(
+            given,
+            plain(attributes),
+            defaults,
+            Site(self._builder, len(node.outputs), frame.path + _label(node)),
+        )
         results = [returned] if isinstance(returned, Tensor) else list(returned)
         for index, result in enumerate(results if rule.widen else ()):
             source = schemas.operand_typing_result(node.op_type, frame.opset, index)

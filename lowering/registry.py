@@ -38,6 +38,7 @@ class Site:
 
     builder: Builder
     results: int
+    path: str
 
 
 @dataclass(frozen=True)

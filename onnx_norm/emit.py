@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from lowering.errors import BindingsError, Failure, NotLowered
 from lowering.weights import Weights
-from onnx_norm.analysis.scopes import source_line
+from onnx_norm.analysis.scopes import all_graphs, label, source_line
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.files.preserve import preserved
 from onnx_norm.files.serialize import tensors
@@ -15,6 +15,9 @@ from onnx_norm.report import Code, Refusal, Report, Warning
 from onnx_norm.results import Lowered
 
 DIALECTS = ("linalg",)
+_RANDOM = frozenset(
+    {"Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
 
 
 def emit(model: ir.Model, report: Report, *, weights_as_arguments: bool) -> Lowered:
@@ -29,6 +32,15 @@ def emit(model: ir.Model, report: Report, *, weights_as_arguments: bool) -> Lowe
         shown = ", ".join(frozen[:3]) + (f" and {len(frozen) - 3} more" if frozen[3:] else "")
         reason = f"inputs with a default are frozen at it: {shown}"
         report.warnings.append(Warning(code=Code.FROZEN_INPUT, reason=reason))
+    for node in (
+        n for graph in all_graphs(model) for n in graph if n.op_type in _RANDOM and not n.domain
+    ):
+        reason = "in MLIR it gives the same numbers on every run, and in every turn of a loop"
+        remedy = "For fresh noise, make it an input of the model."
+        where = {"node": label(node), "op_type": node.op_type, "source": source_line(node)}
+        report.warnings.append(
+            Warning(code=Code.FIXED_NOISE, reason=reason, remedy=remedy, types=(), **where)
+        )
     check_files(tensors(model))
     weights = Weights(preserved(model).weight_files, as_arguments=weights_as_arguments)
     try:

@@ -21,6 +21,7 @@ class Code(enum.StrEnum):
     CONSTANT_CUMSUM = "constant-cumsum"
     CONTROL_FLOW = "control-flow"
     DECLARED_OUTPUT = "declared-output"
+    FIXED_NOISE = "fixed-noise"
     FROZEN_INPUT = "frozen-input"
     ILLEGAL_TYPE = "illegal-type"
     INTERFACE = "interface"

@@ -47,9 +47,7 @@ def test_the_backend_interface():
     backend = onnx_norm.backend
     assert backend.supports_device("CPU") and not backend.supports_device("CUDA")
     assert backend.is_compatible(model)
-    assert not backend.is_compatible(
-        parse("(float[2] x) => (float[2] y) { y = RandomNormalLike(x) }")
-    )
+    assert not backend.is_compatible(parse("(float[2] x) => (float[2] y) { y = local.Mystery(x) }"))
     for inputs in (x, [x], {"x": x}):
         np.testing.assert_array_equal(backend.run_model(model, inputs)["y"], -x)
     node = onnx.helper.make_node("Reshape", ["x", "shape"], ["y"])

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from lowering.errors import RunError
 
 # A ranked memref is two pointers, an offset, then sizes and strides: all 64-bit words.
 _HEADER_WORDS = 3
+_STACK_BYTES = 255 << 20  # The most that Windows gives a thread.
 
 _free = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None).free
 _free.argtypes, _free.restype = [ctypes.c_void_p], None
@@ -40,7 +42,7 @@ class Jit:
                 self._engine.raw_register_runtime(name, _address(self._kernels, name))
             address = ctypes.cast(self._on_failure, ctypes.c_void_p)
             self._engine.raw_register_runtime(REPORT_FAILURE, address)
-            self._engine.lookup("main")
+            _on_a_deep_stack(lambda: self._engine.lookup("main"))
         except (mlir.MLIRError, RuntimeError) as error:
             raise RunError(f"the JIT cannot compile the module: {error}") from error
 
@@ -61,6 +63,16 @@ class Jit:
 
     def _record_failure(self, message: bytes) -> None:
         self._state.failure = message.decode(errors="replace")
+
+
+def _on_a_deep_stack(work: Callable[[], object]) -> None:
+    """LLVM recurses along a function's blocks, and a large model has tens of thousands."""
+    usual = threading.stack_size(_STACK_BYTES)
+    try:
+        with ThreadPoolExecutor(1) as executor:
+            executor.submit(work).result()
+    finally:
+        threading.stack_size(usual)
 
 
 def _address(engine: Any, kernel: str) -> ctypes.c_void_p:
@@ -88,6 +100,8 @@ def _array(descriptor: Array, port: Port) -> Array:
     memory = (ctypes.c_char * (span * dtype.itemsize)).from_address(
         address + offset * dtype.itemsize
     )
-    array = np.ndarray(shape, dtype, memory, strides=[s * dtype.itemsize for s in strides]).copy()
+    array = np.ndarray(
+        shape, dtype, memoryview(memory), strides=[s * dtype.itemsize for s in strides]
+    ).copy()
     # LLVM defines only the low bit of a stored i1.
     return np.asarray(array.view(np.uint8) & 1, bool) if port.dtype == BOOL else array

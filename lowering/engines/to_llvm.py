@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from lowering.bindings import Module, Operation, load, mlir
 from lowering.engines.interface import main_function
-from lowering.engines.outline import outline_contractions
+from lowering.engines.outline import outline
 from lowering.output import as_bytecode
 
 # The engine provides this function. It receives the text of an assertion that failed.
@@ -50,7 +50,7 @@ def to_llvm(source: Module) -> tuple[Module, Module, list[str]]:
         main_function(module).attributes["llvm.emit_c_interface"] = mlir.UnitAttr.get()
         _run(module, _BUFFERIZE)
         _expand_copies(module)
-        kernels, names = outline_contractions(module, _nested(main_function(module)))
+        kernels, names = outline(module, _nested(main_function(module)))
         module.body.append(mlir.Operation.parse(_TO_BFLOAT16))
         _run(kernels, _TO_LLVM)
         _run(module, _TO_LLVM)

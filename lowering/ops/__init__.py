@@ -14,6 +14,7 @@ from lowering.ops import (  # noqa: F401
     layout,
     linear,
     logic,
+    noise,
     normalization,
     packing,
     padding,

@@ -34,7 +34,7 @@ def test_a_known_condition_lowers_one_branch():
             c = Equal(n, three)
             y = If(c) <
                 then_branch = a () => (float[3] p) { p = Neg(x) },
-                else_branch = b () => (float[3] q) { q = RandomNormalLike(x) }>
+                else_branch = b () => (float[3] q) { k = Constant<value_int = 9>() w = Gather(x, k) q = Add(x, w) }>
         }""",
         {"x": floats(3)},
     )
@@ -97,9 +97,9 @@ def test_all_unsupported_operators_are_named_at_once():
     model = parse(
         """(bool c, float[2] x) => (float[2] y) <float[2] a> {
             a = local.Mystery(x)
-            b = RandomNormalLike(a)
+            b = local.Riddle(a)
             y = If(c) <
-                then_branch = t () => (float[2] p) { p = RandomUniformLike(b) },
+                then_branch = t () => (float[2] p) { p = local.Puzzle(b) },
                 else_branch = e () => (float[2] q) { q = Neg(b) }>
         }"""
     )
@@ -108,6 +108,6 @@ def test_all_unsupported_operators_are_named_at_once():
     named = [(refusal.op_type, refusal.node) for refusal in raised.value.report.refusals]
     assert named == [
         ("Mystery", "a"),
-        ("RandomNormalLike", "b"),
-        ("RandomUniformLike", "y > then_branch > p"),
+        ("Riddle", "b"),
+        ("Puzzle", "y > then_branch > p"),
     ]
