@@ -41,7 +41,7 @@ with ir.Context() as context:
     PassManager.parse(f"builtin.module({steps})").run(module)
     open(sys.argv[2], "w").write(module.get_asm(enable_debug_info=True))
 """
-REPEATS = 10
+REPEATS = 15
 
 
 def llama(folder: Path, layers: int, hidden: int) -> Path:
@@ -58,34 +58,36 @@ def lowering_times(folder: Path) -> None:
     print("| Nodes | Tool | CPU seconds | Peak MiB |\n| --- | --- | --- | --- |")
     small, large, out = llama(folder, 81, 16), llama(folder, 811, 16), str(folder / "out.mlir")
     ours = [sys.executable, "-m", "onnx_norm", "--emit", "linalg", "-o", out]
-    for nodes, tool, command in (
-        ("3,000", "onnx_norm", [*ours, str(small)]),
-        ("3,000", "torch-mlir", [sys.executable, "-c", TORCH_MLIR, str(small), out]),
-        ("30,000", "onnx_norm", [*ours, str(large)]),
-    ):
-        print(f"| {nodes} | {tool} | {scale.cells(scale.measure(command))} |", flush=True)
+    work = {
+        "3,000 | onnx_norm": [*ours, str(small)],
+        "3,000 | torch-mlir": [sys.executable, "-c", TORCH_MLIR, str(small), out],
+        "30,000 | onnx_norm": [*ours, str(large)],
+    }
+    rounds = [{label: scale.measure(command) for label, command in work.items()} for _ in range(2)]
+    for label in work:
+        print(f"| {label} | {scale.cells(min(each[label] for each in rounds))} |", flush=True)
 
 
-def best_milliseconds(run: Callable[[], Any]) -> float:
-    def once() -> float:
+def best_milliseconds(*runs: Callable[[], Any]) -> list[float]:
+    """Taken in turn, so that a noisy moment does not fall on one of them alone."""
+
+    def once(run: Callable[[], Any]) -> float:
         start = time.perf_counter()
         run()
         return 1000 * (time.perf_counter() - start)
 
-    return min(once() for _ in range(REPEATS))
+    rounds = [[once(run) for run in runs] for _ in range(REPEATS)]
+    return [min(times) for times in zip(*rounds, strict=True)]
 
 
-def in_iree(source: Path, feeds: Mapping[str, Any]) -> float:
+def in_iree(source: Path, feeds: Mapping[str, Any]) -> Callable[[], Any]:
     from iree import compiler, runtime
 
     program = compiler.compile_file(str(source), extra_args=list(FLAGS))
     loaded = runtime.load_vm_flatbuffer(program, driver="local-task")
-    name = next(
-        name
-        for name in loaded.vm_module.function_names
-        if not name.startswith("__") and "$" not in name
-    )
-    return best_milliseconds(lambda: loaded[name](*feeds.values()))
+    names = loaded.vm_module.function_names
+    name = next(name for name in names if not name.startswith("__") and "$" not in name)
+    return lambda: loaded[name](*feeds.values())
 
 
 def run_times(folder: Path) -> None:
@@ -110,11 +112,10 @@ def run_times(folder: Path) -> None:
         onnx_norm.lower(static).save(ours := folder / "ours.mlirbc")
         importer = [sys.executable, "-m", "iree.compiler.tools.import_onnx", static, "-o"]
         subprocess.run([*importer, theirs := folder / "theirs.mlir"], check=True)
-        native = onnxruntime.InferenceSession(static)
-        times = (
-            in_iree(ours, feeds),
-            in_iree(theirs, feeds),
-            best_milliseconds(functools.partial(native.run, None, feeds)),
+        times = best_milliseconds(in_iree(ours, feeds), in_iree(theirs, feeds))
+        # Apart, since its threads spin on after a run.
+        times += best_milliseconds(
+            functools.partial(onnxruntime.InferenceSession(static).run, None, feeds)
         )
         print(f"| {name} | {' | '.join(f'{each:.0f}' for each in times)} |", flush=True)
 

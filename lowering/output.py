@@ -17,7 +17,9 @@ _RELEASE_EVERY_BYTES = 1 << 23
 
 def as_text(module: Module, *, generic: bool = False) -> str:
     """The whole module, with weights and locations."""
-    text = module.operation.get_asm(enable_debug_info=True, print_generic_op_form=generic)
+    text = module.operation.get_asm(
+        enable_debug_info=True, print_generic_op_form=generic, assume_verified=True
+    )
     return str(text).rstrip("\n") + "\n"
 
 

@@ -14,17 +14,8 @@ from lowering.errors import Unsupported
 from lowering.sizes import Dim
 from lowering.tensor import Tensor
 
-
-def _elements(operand: Tensor) -> list[Any]:
-    if operand.constant is None:
-        raise Unsupported("must be a constant")
-    return list(operand.constant.ravel().tolist())
-
-
 # A rule declares how it wants an operand by annotating the parameter. Where older opsets have an
 # attribute of the same name, the same parameter receives it.
-Int: TypeAlias = Annotated[int, lambda operand: _elements(operand.reshape([]))[0]]
-Ints: TypeAlias = Annotated[Sequence[int], _elements]
 Sizes: TypeAlias = Annotated[Sequence[Dim], Tensor.sizes]  # These may vary at run time.
 
 Subgraph: TypeAlias = Callable[..., list[Tensor]]

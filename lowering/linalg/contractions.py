@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lowering import sizes
 from lowering.bindings import IS_BEFORE_21, Value
 from lowering.builder import Window
 from lowering.dtypes import FLOATS, ORDINARY
@@ -43,6 +44,14 @@ class Contractions:
         (batch, _, *spatial), (filters, depth, *kernel) = x.shape, weights.shape
         rank, shape = len(spatial), (batch, filters, *window.positions)
         steps = {"strides": _vector(window.strides), "dilations": _vector(window.dilations)}
+        if groups == 1 and batch == 1 and all(size == 1 for size in kernel):
+            # This is a matrix product, which back ends tile far better.
+            for axis, (count, stride) in enumerate(
+                zip(window.positions, window.strides, strict=True), 2
+            ):
+                x = x.slice(axis, 0, count, stride)
+            columns = x.reshape([depth, sizes.product(window.positions)])
+            return (weights.reshape([filters, depth]) @ columns).reshape(shape)
         if groups == 1 and rank in _PLAIN:
             return self._named(_PLAIN[rank], x, weights, shape, **steps)
         if depth == 1 and filters == groups and rank in _DEPTHWISE:

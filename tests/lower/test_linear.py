@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.lower.support import Stored, check
-from tests.support import edges, floats, values
+from tests.support import assert_same, edges, floats, parse, run_jit, run_ort, values
 
 
 @pytest.mark.parametrize(
@@ -75,3 +75,11 @@ def test_global_pools(op):
 def test_attention_through_its_body():
     q, kv = floats(2, 4, 3, 8), floats(2, 2, 3, 8)
     check("Attention", q, kv, kv, floats(3, 3), is_causal=1, opset=23, tolerance=1e-4)
+
+
+def test_a_pointwise_convolution_of_one_image():
+    model = parse(
+        "(float[1, 4, H, W] x, float[3, 4, 1, 1] w) => (float[1, 3, P, Q] y) { y = Conv<strides = [2, 1], pads = [1, 0, 0, 1]>(x, w) }"
+    )
+    feeds = {"x": floats(1, 4, 5, 3), "w": floats(3, 4, 1, 1)}
+    assert_same(run_jit(model, **feeds), run_ort(model, **feeds))
