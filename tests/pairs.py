@@ -29,7 +29,11 @@ with (DATA / "onnx-mlir-types.tsv").open() as table:
     }
 OPERATORS = sorted({op for op, _ in WORKS})
 
-GENERAL = {"NonZero": samples.GENERAL_NONZERO, "ScatterND": samples.GENERAL_SCATTER_ND}
+GENERAL = {
+    "Pow": samples.sample(samples.MATRIX, samples.MATRIX),
+    "NonZero": samples.GENERAL_NONZERO,
+    "ScatterND": samples.GENERAL_SCATTER_ND,
+}
 # What ONNX leaves undefined for NaN or on overflow, or runtimes disagree on.
 NO_SPECIAL_FLOATS = {
     "ArgMax",

@@ -33,10 +33,8 @@ REFUSED = {
 @pytest.mark.parametrize("op", OPERATORS)
 def test_operator(op, target):
     for types in (types for name, types in WORKS if name == op):
-        # Pow's exponent is a stored weight here, and that may be bfloat16.
-        at_interface = types.split(",")[: 1 if op == "Pow" else 2]
         is_refused = (op, types) in REFUSED[target] or (
-            target == "onnx-mlir" and "bfloat16" in at_interface
+            target == "onnx-mlir" and "bfloat16" in types
         )
         assert outcome(op, types, target) == ("refused" if is_refused else "runs"), types
         if is_refused:
