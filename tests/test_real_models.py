@@ -23,10 +23,13 @@ def test_minilm_in_iree():
 
 
 def test_quantized_minilm():
-    """One activation that rounds the other way moves all that follow, as it does between ONNX Runtime's own settings."""
+    """One activation that rounds the other way moves all that follow, so outputs cannot be compared closely.
+
+    We must be nearer to ONNX Runtime than quantizing brought that to the float model.
+    """
     path, cases = REAL["minilm_quantized"]()
     ours, theirs = compiled(path), programs.in_onnx_runtime(path)
+    unquantized = programs.in_onnx_runtime(REAL["minilm"]()[0])
     for feeds in cases:
-        [a], [b] = ours(feeds), theirs(feeds)
-        cosines = (a * b).sum(-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1)
-        assert cosines.min() > 0.99
+        [a], [b], [exact] = ours(feeds), theirs(feeds), unquantized(feeds)
+        assert np.linalg.norm(a - b) < np.linalg.norm(exact - b)
