@@ -8,6 +8,7 @@ from onnx_ir import DataType
 from onnx_norm.passes.builder import Builder
 from onnx_norm.passes.context import Context
 from onnx_norm.passes.decisions import Decision, Retype, Rewrite, settle
+from onnx_norm.passes.equivalents.integers import signed_exponent
 from onnx_norm.passes.repair import make_valid
 from onnx_norm.report import Code, Grade
 from onnx_norm.types.elements import (
@@ -20,9 +21,6 @@ from onnx_norm.types.elements import (
     is_exact_in,
     type_name,
 )
-
-# Modulo 2**64, powers repeat with this period once the exponent is past 64.
-_PERIOD = 2**62
 
 
 def unify_powers(context: Context) -> None:
@@ -73,8 +71,6 @@ def _holding_both(base: DataType, exponent: DataType) -> DataType:
 def _with_signed_exponent(
     b: Builder, base: ir.Value, exponent: ir.Value, kept: DataType
 ) -> ir.Value:
-    """No integer type holds both, and a plain cast would make a large exponent negative."""
-    wrapped, period = b.cast(exponent, INT64), b.constant(_PERIOD, INT64)
-    congruent = b.op("Add", b.op("Mod", wrapped, period), period)
-    positive = b.op("Where", b.op("Less", wrapped, b.constant(0, INT64)), congruent, wrapped)
+    """No integer type holds both."""
+    positive = signed_exponent(b, exponent)
     return b.cast(b.op("Pow", b.cast(base, INT64), positive), kept)

@@ -27,6 +27,8 @@ from onnx_norm.types.elements import (
 UNSIGNED = [dtype for dtype in INTEGERS if not dtype.is_signed()]
 # Three digits of this base cover 64 bits, and double holds a sum of 2**31 of them.
 _DIGIT = 2**22
+# Modulo 2**64, powers repeat with this period once the exponent is past 64.
+_PERIOD = 2**62
 
 
 @on("Ceil Floor Round", INTEGERS)
@@ -248,16 +250,19 @@ def _fixed_power(b: Builder, x: ir.Value, exponent: int) -> ir.Value:
     return b.op("Mul", even, x) if exponent % 2 else even
 
 
+def signed_exponent(b: Builder, exponent: ir.Value) -> ir.Value:
+    """A uint64 as an int64 that gives the same powers. A cast would make a large one negative."""
+    wrapped, period = b.cast(exponent, INT64), b.constant(_PERIOD, INT64)
+    congruent = b.op("Add", b.op("Mod", wrapped, period), period)
+    return b.op("Where", b.op("Less", wrapped, b.constant(0, INT64)), congruent, wrapped)
+
+
 def _any_power(
     b: Builder, x: ir.Value, exponent: ir.Value, dtype: DataType, wide: DataType
 ) -> ir.Value:
     zero, one, two = (b.constant(n, wide) for n in range(3))
-    rest, square, result = b.cast(exponent, wide), x, one
-    is_negative = b.op("Less", rest, zero)
-    if dtype == UINT64:
-        # Modulo 2**64, the powers past the 64th repeat every 2**62, so the top bit may go.
-        period = b.constant(2**62, wide)
-        rest = b.op("Where", is_negative, b.op("Add", b.op("Mod", rest, period), period), rest)
+    signed = signed_exponent(b, exponent) if dtype == UINT64 else b.cast(exponent, wide)
+    rest, square, result = signed, x, one
     for bit in range(min(dtype.bitwidth - dtype.is_signed(), 63)):
         square = b.op("Mul", square, square) if bit else x
         half = b.op("Div", rest, two)
@@ -267,5 +272,6 @@ def _any_power(
     if not dtype.is_signed():
         return result
     # A negative exponent gives a fraction, which truncates to 0, unless the base is 1 or -1.
+    is_negative = b.op("Less", signed, zero)
     is_fraction = b.op("And", is_negative, b.op("Not", b.op("Equal", b.op("Abs", x), one)))
     return b.op("Where", is_fraction, zero, result)
