@@ -8,7 +8,7 @@ import math
 import os
 import re
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from onnx_ir import DataType
 
 from lowering.bindings import Attribute, Block, Module, Operation, Type, Value, mlir
 from lowering.dtypes import BFLOAT16, BOOL, DOUBLE, FLOAT, FLOAT16, Array
-from lowering.sizes import Dim
+from lowering.sizes import Dim, Shape
 from lowering.weights import MIN_RESOURCE_BYTES, Weights
 
 NAME_ATTRIBUTE, TYPE_ATTRIBUTE = "onnx.name", "onnx.type"
@@ -29,6 +29,7 @@ _FLOAT_NAMES = {FLOAT16: "f16", BFLOAT16: "bf16", FLOAT: "f32", DOUBLE: "f64"}
 _EFFECTS = frozenset({"cf.assert", "func.return", "scf.yield", "scf.condition"})
 
 
+@functools.cache
 def element_name(dtype: DataType) -> str:
     """MLIR's name for the type that stores `dtype`."""
     return "i1" if dtype == BOOL else _FLOAT_NAMES.get(dtype) or f"i{max(dtype.bitwidth, 8)}"
@@ -43,13 +44,16 @@ class ModuleBuilder:
 
     def __init__(self, weights: Weights) -> None:
         self.context = mlir.Context()
+        self.context.enable_multithreading(False)  # One function gains nothing for the locks.
         self.type = functools.cache(lambda text: mlir.Type.parse(text, self.context))
         self.attribute = functools.cache(lambda text: mlir.Attribute.parse(text, self.context))
         self.place = "main"
+        self._location = functools.cache(lambda name: mlir.Location.name(name, None, self.context))
+        self._tensor_types: dict[tuple[DataType, Shape], Type] = {}
         self.location = self._location(self.place)
         self.module: Module = mlir.Module.create(self.location)
         # What has been emitted and can be read from here: an inner scope's entries go with it.
-        self.visible: ChainMap[object, Value] = ChainMap()
+        self.visible: MutableMapping[object, Value] = {}
         self._point = mlir.InsertionPoint(self.module.body)
         self._function: Operation = None
         self._after_constants: Operation = None
@@ -64,8 +68,10 @@ class ModuleBuilder:
         return before
 
     def tensor_type(self, dtype: DataType, shape: Sequence[Dim]) -> Type:
-        dims = "".join(f"{dim}x" if isinstance(dim, int) else "?x" for dim in shape)
-        return self.type(f"tensor<{dims}{element_name(dtype)}>")
+        if (key := (dtype, tuple(shape))) not in self._tensor_types:
+            dims = "".join(f"{dim}x" if isinstance(dim, int) else "?x" for dim in shape)
+            self._tensor_types[key] = self.type(f"tensor<{dims}{element_name(dtype)}>")
+        return self._tensor_types[key]
 
     def string(self, text: str) -> Attribute:
         return mlir.StringAttr.get(text, self.context)
@@ -99,7 +105,7 @@ class ModuleBuilder:
         """Append to `block`. Pass the same `visible` again to go on where that left off."""
         outer = self._point, self.visible
         self._point = mlir.InsertionPoint(block)
-        self.visible = self.visible.new_child({} if visible is None else visible)
+        self.visible = ChainMap({} if visible is None else visible, self.visible)
         try:
             yield
         finally:
@@ -197,9 +203,6 @@ class ModuleBuilder:
             NAME_ATTRIBUTE: self.string(name or ""),
             TYPE_ATTRIBUTE: self.string(dtype.name.lower()),
         }
-
-    def _location(self, place: str) -> Any:
-        return mlir.Location.name(place, context=self.context)
 
 
 def _erase_dead_ops(block: Block) -> None:

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import math
+import weakref
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, MutableMapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 
@@ -31,22 +33,20 @@ class Atom:
 
 
 Monomial: TypeAlias = tuple[Atom, ...]
+Terms: TypeAlias = tuple[tuple[Monomial, int], ...]
 
 
 class Size:
-    """A sum of products of atoms. `==` means provably equal."""
+    """A sum of products of atoms. Each exists once, so `==` means provably equal."""
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("__weakref__", "terms")
+    terms: Terms
+    _existing: ClassVar[MutableMapping[Terms, Size]] = weakref.WeakValueDictionary()
 
-    def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
-        self.terms = terms
-        self._hash = hash(terms)
-
-    def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Size) and self.terms == other.terms)
-
-    def __hash__(self) -> int:
-        return self._hash
+    def __new__(cls, terms: Terms) -> Size:
+        size = super().__new__(cls)
+        size.terms = terms
+        return cls._existing.setdefault(terms, size)
 
     def __repr__(self) -> str:
         return "+".join("*".join([str(c), *(a.key for a in atoms)]) for atoms, c in self.terms)
@@ -126,10 +126,7 @@ def total(dims: Iterable[Dim]) -> Dim:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    result: Dim = 1
-    for dim in dims:
-        result = result * dim
-    return result
+    return _product(tuple(dims))
 
 
 def less(a: Dim, b: Dim) -> Dim:
@@ -206,6 +203,11 @@ def as_atom(dim: Dim) -> Atom | None:
 
 
 @_remembered
+def _product(dims: Shape) -> Dim:
+    return math.prod(dims)
+
+
+@_remembered
 def _add(a: Size, b: Dim) -> Dim:
     return _sum([*a.terms, *_terms(b)])
 
@@ -256,7 +258,7 @@ def _ordered(dims: Iterable[Dim]) -> tuple[Dim, ...]:
     return tuple(sorted(dims, key=repr, reverse=True))
 
 
-def _terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
+def _terms(dim: Dim) -> Terms:
     if isinstance(dim, Size):
         return dim.terms
     return (((), int(dim)),) if dim else ()

@@ -5,7 +5,8 @@ It is recorded first and emitted afterwards, since only then do we know which te
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from onnx_ir import DataType
@@ -16,7 +17,7 @@ from lowering.module import element_name
 from lowering.sizes import Dim, Shape
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Scalar:
     """The result of a recorded op or, with no `op`, a value that comes from outside.
 
@@ -86,17 +87,11 @@ class Body:
         """Emit the op that yields `result` into `output`, which has the loops not `reduced`."""
         order = _operands_first([result])
         inputs = {key: scalar for key, scalar in self._inputs.items() if scalar in order}
-        kept = tuple(f"d{i}" for i in range(len(loops)) if i not in reduced)
         bounded = {expression for _, expressions in inputs for expression in expressions}
         if unbounded := [i for i in reduced if f"d{i}" not in bounded]:
             # Only an operand's shape can give a loop its range.
             ruler = self.emitter.empty(DataType.FLOAT, tuple(loops[i] for i in unbounded))
             inputs[ruler, tuple(f"d{i}" for i in unbounded)] = Scalar(None)
-        domain = ", ".join(f"d{i}" for i in range(len(loops)))
-        maps = [
-            f"affine_map<({domain}) -> ({', '.join(e)})>" for e in [*(e for _, e in inputs), kept]
-        ]
-        kinds = ["reduction" if i in reduced else "parallel" for i in range(len(loops))]
 
         def fill(arguments: Sequence[Value]) -> Value:
             values = dict(zip([*inputs.values(), accumulator], arguments, strict=True))
@@ -107,8 +102,7 @@ class Body:
             [tensor for tensor, _ in inputs],
             output,
             fill,
-            indexing_maps=f"[{', '.join(maps)}]",
-            iterator_types=f"[{', '.join(f'#linalg.iterator_type<{kind}>' for kind in kinds)}]",
+            **_loop_attributes(len(loops), tuple(reduced), tuple(e for _, e in inputs)),
         )
 
     def inline(self, result: Scalar) -> Value:
@@ -137,6 +131,20 @@ class Body:
             elif scalar.value is not None:
                 values[scalar] = scalar.value
         return values
+
+
+@functools.lru_cache(maxsize=1024)
+def _loop_attributes(
+    rank: int, reduced: tuple[int, ...], inputs: tuple[tuple[str, ...], ...]
+) -> Mapping[str, str]:
+    domain = ", ".join(f"d{i}" for i in range(rank))
+    kept = tuple(f"d{i}" for i in range(rank) if i not in reduced)
+    maps = [f"affine_map<({domain}) -> ({', '.join(each)})>" for each in (*inputs, kept)]
+    kinds = ["reduction" if i in reduced else "parallel" for i in range(rank)]
+    return {
+        "indexing_maps": f"[{', '.join(maps)}]",
+        "iterator_types": f"[{', '.join(f'#linalg.iterator_type<{kind}>' for kind in kinds)}]",
+    }
 
 
 def _operands_first(pending: list[Scalar]) -> dict[Scalar, None]:

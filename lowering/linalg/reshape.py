@@ -16,7 +16,20 @@ Groups = list[list[int]]
 
 
 def reshape(emitter: Emitter, tensor: Value, dtype: DataType, source: Shape, shape: Shape) -> Value:
-    """Merge runs of axes, then split them. The two shapes have as many elements."""
+    """The two shapes have as many elements. A chain of reshapes comes out as one, and once."""
+    visible = emitter.visible
+    first, first_shape = visible.get(("reshaped from", tensor)) or (tensor, source)
+    if (key := ("reshaped", first, shape)) not in visible:
+        is_undone = shape == first_shape
+        visible[key] = first if is_undone else _reshape(emitter, first, dtype, first_shape, shape)
+        visible["reshaped from", visible[key]] = first, first_shape
+    return visible[key]
+
+
+def _reshape(
+    emitter: Emitter, tensor: Value, dtype: DataType, source: Shape, shape: Shape
+) -> Value:
+    """Merge runs of axes, then split them."""
     if not source or not shape:
         ones = (1,) * len(source or shape)
         if source:

@@ -26,7 +26,7 @@ from lowering.tensor import Tensor
 MAX_DEPTH = 64
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Recipe:
     """`element` gives the scalar at some indices. `whole` may know a better op than a generic."""
 
