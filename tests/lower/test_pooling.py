@@ -67,3 +67,8 @@ def test_lrn_of_even_size_reaches_further_up():
 def test_kernel_larger_than_the_input_is_refused():
     with pytest.raises(RefusedError, match="larger"):
         check("AveragePool", floats(1, 1, 2), kernel_shape=[3], strides=[2])
+
+
+@pytest.mark.parametrize("shape", [(4, 4), (4, 9), (3, 4)])
+def test_indices_of_a_lone_window_that_leaves_elements_over(shape):
+    check("MaxPool", floats(2, 2, *shape), results=2, kernel_shape=[3, 3], strides=[2, 2])
