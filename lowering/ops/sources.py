@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from onnx_ir import DataType
 
 from lowering import sizes
+from lowering.builder import Builder
 from lowering.dtypes import BOOL, DOUBLE, FLOAT, FLOATS, INT64
 from lowering.ops.layout import checked_shape
 from lowering.registry import Site, Sizes, rule
+from lowering.sizes import Dim
 from lowering.tensor import Tensor
 
 
@@ -51,10 +53,28 @@ def arange(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
     start, limit, delta = (scalar.reshape([]) for scalar in (start, limit, delta))
     delta.ne(0).require("delta is zero")
     if start.dtype in FLOATS:
-        count = ((limit - start).cast(DOUBLE) / delta.cast(DOUBLE)).ceil().item()
+        # All in double, as in ONNX Runtime: a rounded difference can add an element.
+        steps = ((limit.cast(DOUBLE) - start.cast(DOUBLE)) / delta.cast(DOUBLE)).ceil()
+        (steps < 2.0**63).require("the number of elements is too large, or NaN")
+        count = steps.maximum(0).item()
     else:
-        count = sizes.ceil_divide(limit.item() - start.item(), delta.item())
+        count = _whole_steps(start.builder, start.item(), limit.item(), delta.item())
     return start + start.builder.arange(sizes.maximum(count, 0)).cast(start.dtype) * delta
+
+
+def _whole_steps(builder: Builder, start: Dim, limit: Dim, delta: Dim) -> Dim:
+    span = limit - start
+    # Only a negative end can make the difference wrap.
+    if (
+        not isinstance(span, int)
+        and start != 0
+        and min(*sizes.bounds(start), *sizes.bounds(limit)) < 0
+    ):
+        has_its_sign = sizes.equal(sizes.less(start, limit), sizes.less(0, span))
+        builder.require(has_its_sign, "start and limit are too far apart for int64")
+    if isinstance(delta, int) and delta > 0:  # Adding delta - 1 first could overflow.
+        return (sizes.maximum(span, 0) - 1) // delta + 1
+    return sizes.ceil_divide(span, delta)
 
 
 @rule("EyeLike")

@@ -178,3 +178,16 @@ def test_a_slice_of_dynamic_size_is_returned_with_its_own_rows():
         "(float[2, 9] x, int64[1] n) => (float[2, N] y) <int64[1] a = {0}, int64[1] b = {1}> { t = Neg(x) y = Slice(t, a, n, b) }"
     )
     assert_same(run_jit(model, x=floats(2, 9), n=np.int64([4])), [-floats(2, 9)[:, :4]])
+
+
+def test_range_counts_without_rounding_or_overflow():
+    check("Range", *np.float32([0.1, 0.4, 0.1]))
+    check("Range", np.int64(0), np.int64(10), scalar(BIG.max))
+
+
+@pytest.mark.parametrize(
+    "limits", [np.int64([BIG.max, -10, 1]), np.float32([0, np.nan, 1]), np.float32([0, np.inf, 1])]
+)
+def test_range_that_cannot_be_counted(limits):
+    with pytest.raises(ProgramError, match=r"too far apart|too large"):
+        check("Range", *limits, expected=[limits])
