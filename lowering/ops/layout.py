@@ -120,6 +120,7 @@ def slice_of(
     ]
     for axis, (start, end, step) in enumerate(zip(*bounds, strict=True)):
         x.builder.require(1 - sizes.equal(step, 0), "a step is zero")
+        step = sizes.maximum(step, -(2**62))  # The least int64 cannot be negated.
         x = x.slice(axis, *slice_range(x.shape[axis], start, end, step), step)
     return x
 

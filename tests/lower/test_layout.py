@@ -191,3 +191,9 @@ def test_range_counts_without_rounding_or_overflow():
 def test_range_that_cannot_be_counted(limits):
     with pytest.raises(ProgramError, match=r"too far apart|too large"):
         check("Range", *limits, expected=[limits])
+
+
+def test_slice_by_the_least_step():
+    operands = np.int64([[-1], [BIG.min], [2], [BIG.min]])
+    check("Slice", X, *operands)
+    check("Slice", X, *map(Stored, operands))
