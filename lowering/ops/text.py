@@ -9,6 +9,7 @@ import numpy as np
 
 from lowering import sizes
 from lowering.dtypes import FLOAT, INT64, Array
+from lowering.errors import Unsupported
 from lowering.registry import rule
 from lowering.tensor import Tensor
 
@@ -26,6 +27,9 @@ def tf_idf_vectorizer(
     pool_int64s: Sequence[int],
     weights: Sequence[float] | None = None,
 ) -> Tensor:
+    weights = None if mode == "TF" else weights
+    if weights and mode == "IDF" and len(set(ngram_indexes)) < len(ngram_indexes):
+        raise Unsupported("ONNX does not say which weight a shared column takes")
     builder, rows = x.builder, x.cast(INT64).reshape([sizes.product(x.shape[:-1]), x.shape[-1]])
     width, first = max(ngram_indexes) + 1, 0
     totals = builder.constant(0, FLOAT).broadcast([rows.shape[0], width])
@@ -37,12 +41,14 @@ def tf_idf_vectorizer(
             counts = functools.reduce(
                 Tensor.__add__, (_occurrences(rows, grams, step) for step in steps)
             )
+            counts = counts.minimum(1) if mode == "IDF" else counts
+            if weights:  # They follow the pool, not the result's columns.
+                counts *= builder.constant(weights[first - len(grams) : first], FLOAT)
             totals = totals.scatter(
                 [counts.positions(0), builder.constant([columns], INT64)], counts, "add"
             )
-    totals = totals.minimum(1) if mode == "IDF" else totals
-    scaled = totals * builder.constant(weights, FLOAT) if weights and mode != "TF" else totals
-    return scaled.reshape([*x.shape[:-1], width])
+    totals = totals.minimum(1) if mode == "IDF" and not weights else totals
+    return totals.reshape([*x.shape[:-1], width])
 
 
 def _occurrences(rows: Tensor, grams: Array, step: int) -> Tensor:

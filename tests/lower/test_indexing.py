@@ -92,3 +92,14 @@ def test_tf_idf_vectorizer(mode):
         **pool,
         **lengths,
     )
+
+
+@pytest.mark.parametrize("mode", ["IDF", "TFIDF"])
+def test_tf_idf_weights_follow_the_pool(mode):
+    pool = {"pool_int64s": [1, 2, 1, 3], "ngram_counts": [0, 2], "ngram_indexes": [3, 0, 1]}
+    lengths = {"min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 1}
+    expected = [np.float32([10, 100, 0, 1 if mode == "IDF" else 2])]
+    weights, tokens = [1.0, 10.0, 100.0], np.int32([1, 1, 2, 3])
+    check(
+        "TfIdfVectorizer", tokens, mode=mode, weights=weights, expected=expected, **pool, **lengths
+    )
