@@ -7,7 +7,7 @@ import math
 from lowering.dtypes import BOOL, DOUBLE, FLOATS, finite_range
 from lowering.errors import Unsupported
 from lowering.ops.layout import flatten
-from lowering.ops.reductions import arg_max
+from lowering.ops.reductions import position_of
 from lowering.registry import rule
 from lowering.tensor import Tensor
 
@@ -71,9 +71,8 @@ def log_softmax_of_rows(x: Tensor, *, axis: int) -> Tensor:
 
 @rule("Hardmax", since=13)
 def hardmax(x: Tensor, *, axis: int) -> Tensor:
-    if 0 in x.shape:
-        return x
-    return x.positions(axis).eq(arg_max(x, axis=axis, keepdims=1)).cast(x.dtype)
+    first = position_of(x.max(axis, keepdims=True), x, axis, keepdims=1, last=0)
+    return x.positions(axis).eq(first).cast(x.dtype)
 
 
 @rule("Hardmax")
@@ -146,7 +145,7 @@ def shrink(x: Tensor, *, bias: float, lambd: float) -> Tensor:
     )
 
 
-@rule("Dropout", since=7)
+@rule("Dropout", since=10)
 def dropout(
     x: Tensor, ratio: Tensor | float = 0.5, training_mode: Tensor | None = None, *, seed: int = 0
 ) -> list[Tensor]:
@@ -156,3 +155,8 @@ def dropout(
         )
         (~training_mode | drops_nothing).require("in training mode it is random")
     return [x, x.builder.constant(True, BOOL).broadcast(x.shape)]
+
+
+@rule("Dropout", since=7)
+def dropout_with_float_mask(x: Tensor, *, ratio: float) -> list[Tensor]:
+    return [x, x.lift(1).broadcast(x.shape)]

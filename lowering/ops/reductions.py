@@ -106,18 +106,19 @@ def _real(x: Tensor) -> Tensor:
 
 @rule("ArgMax")
 def arg_max(x: Tensor, *, axis: int, keepdims: int, select_last_index: int = 0) -> Tensor:
-    return _position_of(x.max(axis, keepdims=True), x, axis, keepdims, select_last_index)
+    x.builder.require(sizes.less(0, x.shape[x.axis(axis)]), "the axis is empty")
+    return position_of(x.max(axis, keepdims=True), x, axis, keepdims, select_last_index)
 
 
 @rule("ArgMin")
 def arg_min(x: Tensor, *, axis: int, keepdims: int, select_last_index: int = 0) -> Tensor:
-    return _position_of(x.min(axis, keepdims=True), x, axis, keepdims, select_last_index)
+    x.builder.require(sizes.less(0, x.shape[x.axis(axis)]), "the axis is empty")
+    return position_of(x.min(axis, keepdims=True), x, axis, keepdims, select_last_index)
 
 
-def _position_of(extreme: Tensor, x: Tensor, axis: int, keepdims: int, last: int) -> Tensor:
+def position_of(extreme: Tensor, x: Tensor, axis: int, keepdims: int, last: int) -> Tensor:
     """Two reductions that hold in any order, so back ends may split them. NaN wins, as in NumPy."""
     count = x.shape[axis]
-    x.builder.require(sizes.less(0, count), "the axis is empty")
     found = x.eq(extreme) | x.ne(x) if x.dtype in FLOATS else x.eq(extreme)
     if last:
         return found.where(x.positions(axis), 0).max(axis, keepdims)

@@ -217,3 +217,7 @@ def test_random_operators_have_their_distributions_and_a_warning():
     np.testing.assert_allclose([a.mean(), a.std(), *quantiles], [3, 2, -2, 0, 1], atol=0.03)
     np.testing.assert_allclose(np.quantile(u, [0, 0.25, 1]), [-1, 0, 3], atol=0.03)
     assert abs(np.corrcoef([a[1:], b[1:], u[1:], b[:-1]]) - np.eye(4)).max() < 0.02
+
+
+def test_old_dropout_has_a_float_mask():
+    check("Dropout", x := floats(2, 3), opset=7, results=2, expected=[x, np.ones_like(x)])

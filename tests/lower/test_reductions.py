@@ -94,3 +94,8 @@ def test_other_normalizations():
 @pytest.mark.parametrize("opset", [11, 13])
 def test_hardmax_takes_the_first(opset):
     check("Hardmax", floats(3, 4, 2).round(), axis=1, opset=opset)
+
+
+@pytest.mark.parametrize("shape", [(2, 0), (0, 2)])
+def test_hardmax_of_nothing(shape):
+    check("Hardmax", floats(*shape))
