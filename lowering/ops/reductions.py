@@ -9,6 +9,7 @@ from lowering import sizes
 from lowering.builder import Iteration
 from lowering.dtypes import DOUBLE, FLOATS, neutral
 from lowering.ops.axes import from_front, marks, static, without
+from lowering.ops.taps import saturated
 from lowering.registry import Sizes, rule
 from lowering.sizes import Dim
 from lowering.tensor import Tensor
@@ -69,7 +70,10 @@ def reduce_min(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 @reduction("ReduceMean")
 def reduce_mean(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return _real(x).mean(axes, keepdims=True).cast(x.dtype)
+    if x.dtype in FLOATS or not axes:
+        return x.mean(axes, keepdims=True) if axes else x
+    count = sizes.maximum(sizes.product(x.shape[axis] for axis in axes), 1)  # Integers have no NaN.
+    return saturated(reduce_sum(_real(x), axes) / count, x)
 
 
 @reduction("ReduceSumSquare")
@@ -84,7 +88,7 @@ def reduce_l1(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 @reduction("ReduceL2")
 def reduce_l2(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return reduce_sum_square(_real(x), axes).sqrt().cast(x.dtype)
+    return saturated(reduce_sum_square(_real(x), axes).sqrt(), x)
 
 
 @reduction("ReduceLogSum")

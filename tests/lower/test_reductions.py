@@ -99,3 +99,11 @@ def test_hardmax_takes_the_first(opset):
 @pytest.mark.parametrize("shape", [(2, 0), (0, 2)])
 def test_hardmax_of_nothing(shape):
     check("Hardmax", floats(*shape))
+
+
+def test_integer_means_and_norms_at_the_limits():
+    top = np.iinfo(np.int64).max
+    check("ReduceMean", np.int64([top, top]), expected=[np.int64([top])])
+    check("ReduceMean", x := np.int64([2**60 + 1]), noop_with_empty_axes=1, expected=[x])
+    check("ReduceMean", np.zeros((2, 0), np.int32), ints(1))
+    check("ReduceL2", np.int32([2**31 - 1] * 2))
