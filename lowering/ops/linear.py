@@ -36,8 +36,8 @@ def gemm(
 
 
 def _scaled(x: Tensor, factor: float) -> Tensor:
-    if x.dtype not in FLOATS and factor != int(factor):
-        raise Unsupported("ONNX does not say how integers are scaled by a fraction")
+    if x.dtype not in FLOATS and not (abs(factor) < 2**63 and factor == int(factor)):
+        raise Unsupported("ONNX does not say how integers are scaled by a fraction, or past int64")
     return x if factor == 1 else x * (factor if x.dtype in FLOATS else int(factor))
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from onnx_norm import RefusedError
 from tests.lower.support import Stored, check
 from tests.support import assert_same, edges, floats, parse, run_jit, run_ort, values
 
@@ -83,3 +84,10 @@ def test_a_pointwise_convolution_of_one_image():
     )
     feeds = {"x": floats(1, 4, 5, 3), "w": floats(3, 4, 1, 1)}
     assert_same(run_jit(model, **feeds), run_ort(model, **feeds))
+
+
+@pytest.mark.parametrize("alpha", [np.inf, np.nan, 1e30])
+def test_integer_gemm_by_a_factor_that_is_no_int64(alpha):
+    x = values(np.int32, 2, 2)
+    with pytest.raises(RefusedError, match="how integers are scaled"):
+        check("Gemm", x, x, alpha=alpha, expected=[x])
