@@ -100,6 +100,8 @@ def _scattered_mean(x: Tensor, places: list[Tensor], updates: Tensor) -> Tensor:
 def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, *, axis: int, reduction: str = "none"
 ) -> Tensor:
+    for own, wanted in zip(updates.shape, indices.shape, strict=True):
+        x.builder.require(sizes.equal(own, wanted), "the updates and the indices differ in shape")
     return _scattered(x, _element_places(x, indices, axis), updates, reduction)
 
 

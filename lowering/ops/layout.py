@@ -98,6 +98,8 @@ def split(
     x: Tensor, split: Sizes | None = None, *, axis: int, site: Site, num_outputs: int | None = None
 ) -> list[Tensor]:
     size = x.shape[x.axis(axis)]
+    if (len(split) if split else num_outputs or site.results) != site.results:
+        raise Unsupported("there is not one part for each result")
     if not split:
         each = sizes.ceil_divide(size, site.results) if num_outputs else size // site.results
         split = [each] * (site.results - 1)

@@ -30,11 +30,11 @@ def layer_normalization(
     y, mean, variance = _standardized(
         _for_statistics(x, stash_type), range(x.axis(axis), x.rank), epsilon
     )
-    y = y.cast(x.dtype) * scale
+    y = y.cast(x.dtype) * scale.broadcast(x.shape)
     statistics = [
         each.cast(DataType(stash_type)) for each in (mean, 1 / (variance + epsilon).sqrt())
     ]
-    return [y if bias is None else y + bias, *statistics]
+    return [y if bias is None else y + bias.broadcast(x.shape), *statistics]
 
 
 @rule("RMSNormalization", widen=True)
@@ -43,7 +43,7 @@ def rms_normalization(
 ) -> Tensor:
     wide, axes = _for_statistics(x, stash_type), range(x.axis(axis), x.rank)
     root = ((wide * wide).mean(axes, keepdims=True) + epsilon).sqrt()
-    return (wide / root).cast(scale.dtype) * scale
+    return (wide / root).cast(scale.dtype) * scale.broadcast(x.shape)
 
 
 def _standardized(x: Tensor, axes: Iterable[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -64,7 +64,10 @@ def batch_normalization(
     training_mode: int = 0,
 ) -> list[Tensor]:
     axis = min(x.rank - 1, 1)  # A vector is one channel.
-    scale, bias, mean, variance = (each.cast(x.dtype).along(axis, x.rank) for each in parameters)
+    dims = x.shape[1 : 2 if spatial else None]
+    scale, bias, mean, variance = (
+        each.cast(x.dtype).reshape(dims).along(axis, x.rank) for each in parameters
+    )
     if not training_mode:
         return [(x - mean) * (scale / (variance + epsilon).sqrt()) + bias]
     y, *current = _standardized(x, [0, *range(2, x.rank)], epsilon)
@@ -77,9 +80,7 @@ def batch_normalization(
 
 @rule("InstanceNormalization", since=6, widen=True)
 def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
-    return _standardized(x, range(2, x.rank), epsilon)[0] * scale.along(1, x.rank) + bias.along(
-        1, x.rank
-    )
+    return _by_channel(_standardized(x, range(2, x.rank), epsilon)[0], scale, bias)
 
 
 @rule("GroupNormalization", since=21, widen=True)
@@ -90,7 +91,12 @@ def group_normalization(
         [x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]]
     )
     y = _standardized(groups, range(2, groups.rank), epsilon)[0].cast(x.dtype).reshape(x.shape)
-    return y * scale.along(1, x.rank) + bias.along(1, x.rank)
+    return _by_channel(y, scale, bias)
+
+
+def _by_channel(x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    scale, bias = (each.broadcast(x.shape[1:2]).along(1, x.rank) for each in (scale, bias))
+    return x * scale + bias
 
 
 @rule("MeanVarianceNormalization", widen=True)
