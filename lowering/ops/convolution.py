@@ -28,7 +28,11 @@ class Sliding:
 
     def pad(self, x: Tensor, fill: Operand = 0) -> Tensor:
         after = [a + b for a, b in zip(self.after, self.overhang, strict=True)]
-        return x.pad([0, 0, *self.before], [0, 0, *after], fill)
+        x = x.pad([0, 0, *self.before], [0, 0, *after], fill)
+        for axis, (kernel, _, dilation, count) in enumerate(zip(*self.window, strict=True), 2):
+            if count == 1:  # A lone window's loop may take its range from the axis.
+                x = x.slice(axis, 0, (kernel - 1) * dilation + 1)
+        return x
 
 
 def geometry(

@@ -17,16 +17,8 @@ _DISPUTED_DIVISOR = (
 )
 
 
-def _patches(x: Tensor, way: Sliding, fill: float = 0) -> Tensor:
-    x = way.pad(x, fill)
-    for axis, (kernel, _, dilation, positions) in enumerate(zip(*way.window, strict=True), 2):
-        if positions == 1:  # A lone window's loop may take its range from the axis.
-            x = x.slice(axis, 0, (kernel - 1) * dilation + 1)
-    return x.builder.windows(x, way.window)
-
-
 def _window_sums(x: Tensor, way: Sliding) -> Tensor:
-    patches = _patches(x, way)
+    patches = x.builder.windows(way.pad(x), way.window)
     return patches.sum(range(x.rank, patches.rank))
 
 
@@ -44,7 +36,7 @@ def max_pool(
     strides: Sequence[int] | None = None,
 ) -> list[Tensor]:
     way = sliding(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
-    patches = _patches(x, way, extremes(x.dtype)[0])
+    patches = x.builder.windows(way.pad(x, extremes(x.dtype)[0]), way.window)
     y = patches.max(range(x.rank, patches.rank))
     if site.results == 1:
         return [y]

@@ -59,3 +59,8 @@ def test_deform_conv_in_three_dimensions():
     offset[:, 0] = 1
     expected = [np.concatenate([x[:, :, 1:], 0 * x[:, :, :1]], 2)]
     check("DeformConv", x, np.ones((1,) * 5, np.float32), offset, expected=expected)
+
+
+def test_lone_window_that_leaves_elements_over():
+    check("Conv", floats(2, 2, 4), floats(4, 1, 3), group=2, strides=[2])
+    check("Conv", floats(1, 1, 4, 4, 4, 4), floats(2, 1, 3, 3, 3, 3), strides=[2] * 4)
