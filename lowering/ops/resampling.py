@@ -154,6 +154,7 @@ def _coordinate_type(x: Tensor) -> DataType:
 def _by_scales(x: Tensor, numbers: Sequence[int], scales: Tensor) -> list[_Axis]:
     scales, axes = scales.reshape([len(numbers)]), []
     (scales > 0).require("a scale is not positive")
+    (scales < 2.0**63).require("a scale is too large")
     for i, number in enumerate(numbers):
         size, scale = x.shape[number], scales.at(0, i)
         if scale.constant is not None and float(scale.constant).is_integer():

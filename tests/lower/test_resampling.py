@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from onnx_norm.verification.programs import ProgramError
 from tests.lower.support import Stored, check, ints
 from tests.support import floats
 
@@ -122,3 +123,8 @@ def test_types_that_onnx_runtime_lacks():
     check("Resize", x.astype(np.float64), None, None, ints(1, 2, 7, 3), mode="linear")
     mask = np.array([True, False])
     check("Resize", mask, None, scales(2), expected=[mask.repeat(2)])
+
+
+def test_infinite_scale():
+    with pytest.raises(ProgramError, match="too large"):
+        check("Resize", x := floats(2), None, np.float32([np.inf]), expected=[x])
