@@ -166,7 +166,9 @@ class _Driver:
         inner = dataclasses.replace(frame, opset=opset, values=values, attributes=attributes)
         return self._graph(function.graph, inner)
 
-    def _subgraph(self, graph: ir.Graph, frame: _Frame, *arguments: Tensor) -> list[Tensor]:
+    def _subgraph(
+        self, owner: ir.Node, graph: ir.Graph, frame: _Frame, *arguments: Tensor
+    ) -> list[Tensor]:
         if len(arguments) != len(graph.inputs):
             raise Unsupported(f"a subgraph has {len(graph.inputs)} inputs, not {len(arguments)}")
         # A loop's body may be built twice, and must not see the values of the first time.
@@ -174,6 +176,11 @@ class _Driver:
             for value in node.outputs:
                 frame.values.pop(value, None)
         frame.values.update(zip(graph.inputs, arguments, strict=True))
+        # As in ONNX Runtime, a body gets its turn and its condition as vectors if it declares so.
+        for value, scalar in zip(
+            graph.inputs, arguments[: 2 * (owner.op_type == "Loop")], strict=False
+        ):
+            frame.values[value] = scalar.reshape([1] * bool(value.shape and len(value.shape)))
         return _present(self._graph(graph, frame))
 
     def _operand(self, value: ir.Value | None, frame: _Frame) -> Tensor | None:
@@ -188,7 +195,7 @@ class _Driver:
     def _attribute(self, node: ir.Node, attribute: ir.Attr, frame: _Frame) -> Any:
         if attribute.type == ir.AttributeType.GRAPH:
             inner = frame.inside(f"{_label(node)} > {attribute.name}")
-            return functools.partial(self._subgraph, attribute.value, inner)
+            return functools.partial(self._subgraph, node, attribute.value, inner)
         if attribute.type == ir.AttributeType.TENSOR:
             return self._builder.stored(attribute.value)
         return attribute.value

@@ -115,8 +115,9 @@ def bounds(dim: Dim) -> tuple[int, int]:
             ends = [
                 end * bound for end in (min(ends), max(ends)) for bound in (atom.low, atom.high)
             ]
-        if atoms:
-            ends = [min(max(end, INT64_MIN), INT64_MAX) for end in ends]
+        if atoms:  # A product fits int64; one that is subtracted fits before it is negated.
+            shift = int(coefficient < 0)
+            ends = [min(max(end, INT64_MIN + shift), INT64_MAX + shift) for end in ends]
         low, high = low + min(ends), high + max(ends)
     return low, high
 

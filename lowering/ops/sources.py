@@ -86,7 +86,7 @@ def eye_like(x: Tensor, *, k: int, dtype: int | None = None) -> Tensor:
 
 @rule("OneHot")
 def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int) -> Tensor:
-    [count] = checked_shape(indices.builder, [depth.item()])
+    [count], values = checked_shape(indices.builder, [depth.item()]), values.reshape([2])
     chosen = indices.cast(INT64).unsqueeze([axis])
     classes = indices.builder.arange(count).along(chosen.axis(axis), chosen.rank)
     return (classes.eq(chosen) | (classes - count).eq(chosen)).where(

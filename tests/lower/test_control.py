@@ -111,3 +111,16 @@ def test_all_unsupported_operators_are_named_at_once():
         ("Riddle", "b"),
         ("Puzzle", "y > then_branch > p"),
     ]
+
+
+def test_a_body_that_declares_its_turn_and_condition_as_vectors():
+    model = parse(
+        """(int64[1] n, bool[1] k) => (int64[?, ?] turns, bool[?, ?] conditions) {
+        turns, conditions = Loop(n, k) <body = b(int64[1] i, bool[1] c) => (bool[1] d, int64[1] f, bool[1] q) {
+            d = Identity(c)
+            f = Identity(i)
+            q = Identity(c)
+        }>}"""
+    )
+    feeds = {"n": np.int64([3]), "k": np.array([True])}
+    assert_same(compiled(model)(feeds), [np.int64([[0], [1], [2]]), np.ones((3, 1), bool)])

@@ -61,3 +61,8 @@ def test_products_cancel():
     batch, length, _ = SYMBOLS
     assert batch * 4 * length // batch == 4 * length
     assert sizes.minimum(sizes.INT64_MAX, batch * length) == batch * length
+
+
+def test_the_least_int64_is_below_its_neighbour():
+    anything = sizes.symbol(0, sizes.INT64_MIN)
+    assert sizes.maximum(anything, -sizes.INT64_MAX) is not anything
