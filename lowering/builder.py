@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering import folding, sizes
-from lowering.dtypes import INT64
+from lowering.dtypes import INT64, NARROW, ORDINARY, finite_range
 from lowering.errors import Unsupported
 from lowering.sizes import Dim, Shape
 from lowering.tensor import Tensor
@@ -49,6 +49,9 @@ class Builder(abc.ABC):
     is known. Only what is left reaches the abstract methods.
     """
 
+    # Past the end of any axis, and with room to spare for index arithmetic.
+    MAX_INDEX = 2**60
+
     def constant(self, elements: npt.ArrayLike | Dim | Sequence[Dim], dtype: DataType) -> Tensor:
         """A tensor of numbers or of `Size`s."""
         array = np.asarray(elements)
@@ -82,15 +85,51 @@ class Builder(abc.ABC):
         if isinstance(condition, sizes.Size) and sizes.bounds(condition)[0] < 1:
             self.assertion(condition, message)
 
+    def check_type(self, dtype: DataType) -> None:
+        if dtype not in ORDINARY and dtype not in NARROW:
+            raise Unsupported(f"the element type {dtype.name.lower()} is not supported")
+
+    def declared(self, value: ir.Value) -> tuple[DataType, list[int | None]]:
+        """An input's type and static dimensions."""
+        if not isinstance(value.type, ir.TensorType) or value.shape is None:
+            raise Unsupported(f"input '{value.name}' is not a tensor of known rank")
+        self.check_type(value.type.dtype)
+        return value.type.dtype, [d if isinstance(d, int) and d >= 0 else None for d in value.shape]
+
+    def declared_shape(self, output: ir.Value, x: Tensor) -> Shape:
+        """The shape of `x`, which is required to be as `output` declares."""
+        if output.shape is None or len(output.shape) != x.rank:
+            return x.shape
+        pairs = zip(output.shape, x.shape, strict=True)
+        shape = tuple(d if isinstance(d, int) and d >= 0 else own for d, own in pairs)
+        for declared, own in zip(shape, x.shape, strict=True):
+            self.require(sizes.equal(declared, own), f"'{output.name}' is not as declared")
+        return shape
+
+    # For a dialect that tracks more than types and shapes
+
+    def enter(self, node: ir.Node) -> None:  # noqa: B027
+        """The ops that follow are this node's."""
+
+    def bind(self, value: ir.Value, x: Tensor) -> Tensor:
+        """`x` is a node's result. Returns what its readers get."""
+        self.commit(x)
+        return x
+
+    def assume(self, x: Tensor, low: Dim, high: Dim, unchecked: str = "") -> Tensor:
+        """Integers that lie within these bounds, unless the fault `unchecked` occurs."""
+        return x
+
+    def bounds(self, x: Tensor) -> tuple[int, int]:
+        """No element of these integers is outside."""
+        low, high = finite_range(x.dtype)
+        return int(low), int(high)
+
     # The function
 
     @abc.abstractmethod
     def at(self, name: str) -> str:
         """Give the ops that follow this location. Returns the one before."""
-
-    @abc.abstractmethod
-    def check_type(self, dtype: DataType) -> None:
-        """Raise `Unsupported` if the dialect has no place for this element type."""
 
     @abc.abstractmethod
     def begin(self, inputs: Sequence[ir.Value]) -> list[Tensor]:
@@ -102,7 +141,7 @@ class Builder(abc.ABC):
 
     @abc.abstractmethod
     def commit(self, x: Tensor) -> None:
-        """Emit now whatever was put off for `x`, which is a node's result."""
+        """Emit now whatever was put off for `x`, which is about to be read many times."""
 
     # Sources
 
@@ -128,9 +167,17 @@ class Builder(abc.ABC):
     def matmul(self, a: Tensor, b: Tensor, shape: Shape) -> Handle:
         """Both have rank 2, or rank 3 and the same first dimension."""
 
-    @abc.abstractmethod
-    def convolve(self, x: Tensor, weights: Tensor, window: Window, groups: int) -> Tensor:
-        """Channels come first in both."""
+    def convolve(
+        self, x: Tensor, weights: Tensor, window: Window, groups: int, bias: Tensor | None = None
+    ) -> Tensor:
+        """Channels come first in both. This way serves for what a dialect has no op for."""
+        (batch, *_), (filters, depth, *kernel) = x.shape, weights.shape
+        patches = self.windows(x, window)
+        patches = patches.reshape([batch, groups, 1, depth, *window.positions, *kernel])
+        weights = weights.reshape([groups, filters // groups, depth, *[1] * len(kernel), *kernel])
+        y = (patches * weights).reduce("add", [3, *range(-len(kernel), 0)])
+        y = y.reshape([batch, filters, *window.positions])
+        return y if bias is None else y + bias.along(1, y.rank)
 
     # Layout
 

@@ -61,7 +61,7 @@ class _Driver:
             if not self._failures:
                 return self._builder.finish(graph.outputs, _present(results))
         except Unsupported as error:
-            self._fail(Failure(None, "", str(error)))
+            self._fail(Failure(None, "", str(error), kind=type(error)))
             for node in _live_nodes(graph):
                 self._find_missing_rules(node, frame)
         except _Blocked:
@@ -72,15 +72,17 @@ class _Driver:
         for node in _live_nodes(graph):
             path = frame.path if frame.is_expansion else frame.path + _label(node)
             outer = self._builder.at(path)
+            if not frame.is_expansion:
+                self._builder.enter(node)
             try:
                 self._node(node, frame)
             except _Blocked:
                 self._find_missing_rules(node, frame)
             except (Unsupported, ZeroDivisionError) as error:
                 if frame.is_expansion:
-                    raise Unsupported(f"{node.op_type} in its definition: {error}") from error
+                    raise type(error)(f"{node.op_type} in its definition: {error}") from error
                 has_rule = self._is_known(node, frame)
-                self._fail(Failure(node, path, str(error), has_rule))
+                self._fail(Failure(node, path, str(error), has_rule, type(error)))
                 self._find_missing_rules(node, frame)
             finally:
                 self._builder.at(outer)
@@ -105,8 +107,7 @@ class _Driver:
             if result is None:
                 raise Unsupported(f"result {index} is not supported")
             _check_result(value, result)
-            self._builder.commit(result)
-            frame.values[value] = result
+            frame.values[value] = self._builder.bind(value, result)
 
     def _apply(
         self,

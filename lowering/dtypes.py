@@ -11,14 +11,15 @@ from onnx_ir import DataType
 
 Array: TypeAlias = npt.NDArray[Any]
 
-BOOL, UINT8, INT32, INT64 = DataType.BOOL, DataType.UINT8, DataType.INT32, DataType.INT64
+BOOL, INT8, INT32, INT64 = DataType.BOOL, DataType.INT8, DataType.INT32, DataType.INT64
+UINT8, UINT32, UINT64 = DataType.UINT8, DataType.UINT32, DataType.UINT64
 FLOAT16, BFLOAT16 = DataType.FLOAT16, DataType.BFLOAT16
 FLOAT, DOUBLE = DataType.FLOAT, DataType.DOUBLE
 
 HALVES = frozenset({FLOAT16, BFLOAT16})
 FLOATS = HALVES | {FLOAT, DOUBLE}
-SIGNED = frozenset({DataType.INT8, DataType.INT16, INT32, INT64})
-UNSIGNED = frozenset({UINT8, DataType.UINT16, DataType.UINT32, DataType.UINT64})
+SIGNED = frozenset({INT8, DataType.INT16, INT32, INT64})
+UNSIGNED = frozenset({UINT8, DataType.UINT16, UINT32, UINT64})
 ORDINARY = FLOATS | SIGNED | UNSIGNED | {BOOL}
 
 # Stored one to a byte, as in ml_dtypes. `narrow.py` converts them; no dialect computes with them.

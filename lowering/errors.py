@@ -19,6 +19,14 @@ class Unsupported(LoweringError):
     """Raised by a rule or a primitive that cannot give its node's results."""
 
 
+class Overflow(Unsupported):
+    """A 64-bit integer may not fit in the 32 bits that the dialect has for it."""
+
+
+class NeedsDouble(Unsupported):
+    """The dialect has no double, and float was not allowed in its place."""
+
+
 class RunError(LoweringError):
     """A module cannot be compiled, or does not accept these inputs."""
 
@@ -31,6 +39,7 @@ class Failure:
     path: str
     reason: str
     has_rule: bool = True
+    kind: type[Exception] = Unsupported
 
 
 class NotLowered(LoweringError):

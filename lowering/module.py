@@ -9,6 +9,7 @@ import os
 import re
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,11 +23,12 @@ from lowering.weights import MIN_RESOURCE_BYTES, Weights
 
 NAME_ATTRIBUTE, TYPE_ATTRIBUTE = "onnx.name", "onnx.type"
 FILE_ATTRIBUTE, OFFSET_ATTRIBUTE = "onnx.weight_file", "onnx.weight_offset"
+RANGE_ATTRIBUTE, TOSA_ATTRIBUTE = "onnx.range", "onnx.tosa_target"
 DYNAMIC = -(2**63)
 
 _FLOAT_NAMES = {FLOAT16: "f16", BFLOAT16: "bf16", FLOAT: "f32", DOUBLE: "f64"}
 # Ops that matter although nothing reads their results.
-_EFFECTS = frozenset({"cf.assert", "func.return", "scf.yield", "scf.condition"})
+_EFFECTS = frozenset({"cf.assert", "func.return", "scf.yield", "scf.condition", "tosa.yield"})
 
 
 @functools.cache
@@ -39,8 +41,28 @@ def integer_array(numbers: Sequence[int], bits: int = 64) -> str:
     return f"array<i{bits}{': ' if numbers else ''}{', '.join(map(str, numbers))}>"
 
 
+@dataclass
+class Region:
+    """A block that is being built, and what can be read in it.
+
+    An op needs its result types up front, and we learn them by lowering its body. So the body is
+    built in a scaffold, and then moved into the real op.
+    """
+
+    scaffold: Operation
+    block: Block
+    visible: dict[object, Value] = field(default_factory=dict)
+
+    def move_to(self, op: Operation, region: int) -> None:
+        self.block.append_to(op.regions[region])
+        self.scaffold.erase()
+
+
 class ModuleBuilder:
     """Creates ops at one insertion point. Types and attributes are given in MLIR's own syntax."""
+
+    # The op that defines a constant, and its attribute.
+    CONSTANT = "arith.constant", "value"
 
     def __init__(self, weights: Weights) -> None:
         self.context = mlir.Context()
@@ -58,7 +80,7 @@ class ModuleBuilder:
         self._function: Operation = None
         self._after_constants: Operation = None
         self._constants: dict[object, Value] = {}
-        self._weights = weights
+        self.weights = weights
         self._stored: dict[int, tuple[ir.TensorProtocol, Value]] = {}
         self._arguments: list[dict[str, Attribute]] = []
         self._taken: set[str | None] = set()
@@ -100,6 +122,10 @@ class ModuleBuilder:
         locations = [self.location] * len(types)
         return mlir.Block.create_at_start(owner.regions[region], types, locations)
 
+    def region(self, types: Sequence[Type] = ()) -> Region:
+        scaffold = self.create("scf.execute_region", regions=1)
+        return Region(scaffold, self.block(scaffold, types))
+
     @contextlib.contextmanager
     def inside(self, block: Block, visible: dict[object, Value] | None = None) -> Iterator[None]:
         """Append to `block`. Pass the same `visible` again to go on where that left off."""
@@ -120,11 +146,11 @@ class ModuleBuilder:
             self._point = outer
 
     def constant(self, key: object, make: Callable[[], Attribute]) -> Value:
-        """One `arith.constant` for each key, at the top of the function. `make` gives its value."""
+        """One op for each key, at the top of the function. `make` gives its value."""
         if key not in self._constants:
-            value = make()
+            value, (name, attribute) = make(), self.CONSTANT
             with self.before(self._after_constants):
-                self._constants[key] = self.op("arith.constant", value.type, value=value)
+                self._constants[key] = self.op(name, value.type, **{attribute: value})
         return self._constants[key]
 
     def dense(self, array: Array, dtype: DataType) -> Attribute:
@@ -136,20 +162,21 @@ class ModuleBuilder:
     def weight(self, tensor: ir.TensorProtocol, dtype: DataType) -> Value:
         """A stored tensor, as a constant of elements `dtype`."""
         if id(tensor) not in self._stored:
-            if self._weights.stays_outside(tensor):
+            if self.weights.stays_outside(tensor):
                 value = self._weight_argument(tensor, dtype)
             else:
-                value = self.constant(id(tensor), lambda: self._embedded(tensor, dtype))
+                array, name = self.weights.elements(tensor), tensor.name or ""
+                value = self.constant(id(tensor), lambda: self.elements(array, dtype, name))
             self._stored[id(tensor)] = tensor, value  # Holding the tensor keeps its id its own.
         return self._stored[id(tensor)][1]
 
-    def _embedded(self, tensor: ir.TensorProtocol, dtype: DataType) -> Attribute:
-        array = self._weights.elements(tensor)
+    def elements(self, array: Array, dtype: DataType, name: str) -> Attribute:
+        """A large array is not copied: it becomes a resource with this name."""
         if array.nbytes < MIN_RESOURCE_BYTES:
             return self.dense(array, dtype)
         return mlir.DenseResourceElementsAttr.get_from_buffer(
             array.reshape(-1).view(np.uint8),
-            "weight_" + re.sub(r"\W", "_", tensor.name or "", flags=re.ASCII),
+            "weight_" + re.sub(r"\W", "_", name, flags=re.ASCII),
             self.tensor_type(dtype, array.shape),
             # Only as much as the file gives: MLIR asserts that the buffer has what is claimed.
             alignment=math.gcd(array.ctypes.data, array.itemsize),
@@ -161,7 +188,7 @@ class ModuleBuilder:
         name = tensor.name or "weight"
         name += f"#{len(self._arguments)}" * (name in self._taken)  # Subgraphs can reuse a name.
         self._taken.add(name)
-        self._weights.arguments[name] = tensor
+        self.weights.arguments[name] = tensor
         place = {
             FILE_ATTRIBUTE: self.string(os.fspath(tensor.location)),
             OFFSET_ATTRIBUTE: self.attribute(f"{tensor.offset or 0} : i64"),
@@ -181,6 +208,9 @@ class ModuleBuilder:
         self._after_constants = self.op("arith.constant", self.type("i1"), value="false").owner
         return list(entry.arguments)
 
+    def annotate(self, argument: int, name: str, attribute: str) -> None:
+        self._arguments[argument][name] = self.attribute(attribute)
+
     def close_function(
         self, outputs: Sequence[ir.Value], dtypes: Sequence[DataType], results: Sequence[Value]
     ) -> Module:
@@ -194,7 +224,7 @@ class ModuleBuilder:
         for key, ports in (("arg_attrs", self._arguments), ("res_attrs", returned)):
             dictionaries = [mlir.DictAttr.get(port, self.context) for port in ports]
             self._function.attributes[key] = mlir.ArrayAttr.get(dictionaries, self.context)
-        _erase_dead_ops(entry)
+        erase_dead_ops(entry)
         self.module.operation.verify()
         return self.module
 
@@ -205,7 +235,7 @@ class ModuleBuilder:
         }
 
 
-def _erase_dead_ops(block: Block) -> None:
+def erase_dead_ops(block: Block) -> None:
     for view in reversed(list(block.operations)):
         op = view.operation
         name = op.name
@@ -215,4 +245,4 @@ def _erase_dead_ops(block: Block) -> None:
             op.erase()
         elif name.startswith("scf."):
             for region in op.regions:
-                _erase_dead_ops(region.blocks[0])
+                erase_dead_ops(region.blocks[0])

@@ -83,6 +83,22 @@ class Registry:
     def __init__(self) -> None:
         self.rules: dict[str, list[Rule]] = {}
 
+    def instead_of(self, shared: Callable[..., Results]) -> Callable[[_Function], _Function]:
+        """Register the decorated function wherever `shared` is, and with its parameters."""
+
+        def register(function: _Function) -> _Function:
+            @functools.wraps(shared)
+            def lower(*operands: Any, **attributes: Any) -> Results:
+                return function(*operands, **attributes)
+
+            for op_type, versions in SHARED.rules.items():
+                for each in versions:
+                    if each.function is shared:
+                        self.rule(op_type, since=each.since, widen=each.widen)(lower)
+            return function
+
+        return register
+
     def rule(
         self, *op_types: str, since: int = 1, widen: bool = False
     ) -> Callable[[_Function], _Function]:

@@ -7,25 +7,38 @@ import onnx
 import lowering.ops  # noqa: F401  (registers the shared rules)
 from lowering import schemas
 from lowering.registry import SHARED
+from lowering.tosa.quantized import RULES
+from lowering.tosa.rules import DATA_SHAPED
 
 FIRST_OPSET = 7
 _HEADER = """\
 # Operators
 
-What `--emit linalg` lowers, for each operator of ONNX's default domain from opset 7 on. "Rule" is a
-lowering of our own; "body" goes through ONNX's definition of the operator as a function. An
-attribute or a type that a lowering cannot honour is refused by name.
+What `--emit linalg` and `--emit tosa` lower, for each operator of ONNX's default domain from opset
+7 on. "Rule" is a lowering of our own; "body" goes through ONNX's definition of the operator as a
+function. An attribute or a type that a lowering cannot honour is refused by name. For TOSA, "same"
+is linalg's lowering, and "own" is one that knows TOSA's ops; [its limits](tosa.md#limits) apply.
 
 This page is the output of `python -m lowering.table`.
 
-| Operator | linalg |
-| --- | --- |
+| Operator | linalg | TOSA |
+| --- | --- | --- |
 """
 
 
 def table() -> str:
     names = sorted({schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain})
-    return _HEADER + "".join(f"| {name} | {_support(name)} |\n" for name in names)
+    return _HEADER + "".join(
+        f"| {name} | {_support(name)} | {_in_tosa(name)} |\n" for name in names
+    )
+
+
+def _in_tosa(op_type: str) -> str:
+    if op_type in DATA_SHAPED:
+        return "only of constants"
+    if _support(op_type) == "no":
+        return "no"
+    return "own" if op_type in RULES.rules else "same"
 
 
 def _support(op_type: str) -> str:

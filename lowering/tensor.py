@@ -107,6 +107,16 @@ class Tensor:
         """Refuse now, or stop at run time, unless every element of this mask is true."""
         self.builder.require(self.min().item(), message)
 
+    def within(self, low: Dim, high: Dim) -> Tensor:
+        """The same integers, which the rule knows to lie within these bounds."""
+        return self.builder.assume(self, low, high)
+
+    def checked(self, low: Dim, high: Dim, message: str) -> Tensor:
+        """The same integers, which are required to lie within these bounds."""
+        x = self.builder.assume(self, low, high, message)
+        ((x >= low) & (x <= high)).require(message)
+        return x
+
     # Arithmetic
 
     def lift(self, operand: Operand) -> Tensor:

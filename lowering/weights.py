@@ -43,6 +43,12 @@ class Weights:
         )
         return array.reshape(tensor.shape.numpy())
 
+    def is_mapped(self, array: Array) -> bool:
+        base: object = array
+        while isinstance(base, np.ndarray | memoryview):
+            base = base.obj if isinstance(base, memoryview) else base.base
+        return isinstance(base, mmap.mmap)
+
     def release_pages(self) -> None:
         """Drop from memory what has been read through the maps. It can be read again."""
         for mapped in self._maps.values() if hasattr(mmap, "MADV_DONTNEED") else ():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, overload
@@ -10,9 +11,9 @@ import onnx
 import onnx_ir as ir
 
 from onnx_norm import pipeline
-from onnx_norm.choices import ENGINES, WEIGHT_MODES
+from onnx_norm.choices import DIALECTS, ENGINES, TOSA_EXTENSIONS, WEIGHT_MODES
 from onnx_norm.files.read import ModelSource, working_copy
-from onnx_norm.options import Options, require_choice
+from onnx_norm.options import Options, StatedRanges, require_choice
 from onnx_norm.results import Lowered, Normalized
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ def normalize(
     pow: str = ...,
     allow: Iterable[str] = ...,
     dims: Mapping[str, int] | None = ...,
+    ranges: StatedRanges | None = ...,
 ) -> Normalized[onnx.ModelProto]: ...
 
 
@@ -39,6 +41,7 @@ def normalize(
     pow: str = ...,
     allow: Iterable[str] = ...,
     dims: Mapping[str, int] | None = ...,
+    ranges: StatedRanges | None = ...,
 ) -> Normalized[ir.Model]: ...
 
 
@@ -49,12 +52,13 @@ def normalize(
     pow: str = "ort",
     allow: Iterable[str] = (),
     dims: Mapping[str, int] | None = None,
+    ranges: StatedRanges | None = None,
 ) -> Normalized[Any]:
     """Settle the model's element types for `target`. The given model is left as it is.
 
     Raises `RefusedError`, with every reason, if that cannot be done with the same results.
     """
-    normalized, report, skeleton = _run(model, Options.of(target, pow, allow, dims))
+    normalized, report, skeleton = _run(model, Options.of(target, pow, allow, dims, ranges))
     if isinstance(model, onnx.ModelProto):
         return Normalized(skeleton.filled(), report, skeleton)
     return Normalized(normalized, report, skeleton)
@@ -68,18 +72,26 @@ def lower(
     pow: str = "ort",
     allow: Iterable[str] = (),
     dims: Mapping[str, int] | None = None,
+    ranges: StatedRanges | None = None,
     weights: str = "embedded",
+    forbid: Iterable[str] = (),
 ) -> Lowered:
     """Normalize the model, and translate it to a module of upstream MLIR dialects.
 
     With `weights="arguments"`, weights in external files stay there, and `@main` takes them.
+    `forbid` names TOSA extensions that the module must do without.
     """
-    from onnx_norm.emit import DIALECTS, emit  # The only way to `lowering`.
+    from onnx_norm.emit import Request, emit  # The only way to `lowering`.
 
     require_choice("to", to, DIALECTS)
     require_choice("weights", weights, WEIGHT_MODES)
-    normalized, report, _ = _run(model, Options.of(target, pow, allow, dims))
-    return emit(normalized, report, weights_as_arguments=weights == "arguments")
+    forbidden = [forbid] if isinstance(forbid, str) else list(forbid)
+    for extension in forbidden:
+        require_choice("forbid", extension, TOSA_EXTENSIONS)
+    options = Options.of(target, pow, allow, dims, ranges)
+    options = dataclasses.replace(options, keeps_integer_exponents=to == "tosa")
+    normalized, report, _ = _run(model, options)
+    return emit(Request(to, options, weights == "arguments", forbidden), normalized, report)
 
 
 def verify(

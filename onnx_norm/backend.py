@@ -18,6 +18,8 @@ from onnx_norm.results import Lowered
 
 __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
+_KEYWORDS = ("to", "pow", "allow", "dims", "ranges")
+
 
 class Prepared(base.BackendRep):
     """A compiled model."""
@@ -61,10 +63,10 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> Prepared:
-        """Takes `engine`, and the keywords `pow`, `allow` and `dims` of `lower`."""
+        """Takes `engine`, and the keywords `to`, `pow`, `allow`, `dims` and `ranges` of `lower`."""
         if not cls.supports_device(device):
             raise InputError(f"the only device is CPU, not {device}")
-        options = {name: kwargs[name] for name in ("pow", "allow", "dims") if name in kwargs}
+        options = {name: kwargs[name] for name in _KEYWORDS if name in kwargs}
         return Prepared(lower(model, **options), kwargs.get("engine", "jit"))
 
     @classmethod

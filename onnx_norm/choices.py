@@ -3,4 +3,6 @@
 POW_MODES = ("ort", "cast-exponent")
 CONSENTS = ("precision", "overflow", "interface")
 WEIGHT_MODES = ("embedded", "arguments")
+DIALECTS = ("linalg", "tosa")
+TOSA_EXTENSIONS = ("bf16", "controlflow")
 ENGINES = ("jit", "iree")

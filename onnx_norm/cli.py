@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from onnx_norm.choices import CONSENTS, ENGINES, POW_MODES, WEIGHT_MODES
+from onnx_norm.choices import CONSENTS, DIALECTS, ENGINES, POW_MODES, TOSA_EXTENSIONS, WEIGHT_MODES
 from onnx_norm.errors import OnnxNormError, root_cause
 
 BAD_INPUT, INTERRUPTED = 2, 130
@@ -37,6 +37,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error("--generic and --weights need --emit with an MLIR dialect")
     if given.engine and not (given.verify and given.emit != "onnx"):
         parser.error("--engine needs --verify, and --emit with an MLIR dialect")
+    if given.forbid and given.emit != "tosa":
+        parser.error("--forbid needs --emit tosa")
     if given.check and (given.verify or given.output):
         parser.error("--check writes no model, so it goes with neither -o nor --verify")
     try:
@@ -70,6 +72,19 @@ def _dimension(text: str) -> tuple[str, int]:
     return name, int(size)
 
 
+def _range(text: str) -> tuple[str, tuple[float, float]]:
+    name, _, ends = text.rpartition("=")
+    try:
+        low, high = (
+            int(end) if end.strip("+-").isdecimal() else float(end) for end in ends.split(":")
+        )
+    except ValueError:
+        name = ""
+    if not name:
+        raise argparse.ArgumentTypeError(f"expected INPUT=LO:HI, such as mask=0:1; got {text!r}")
+    return name, (low, high)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="onnx-norm",
@@ -89,9 +104,9 @@ def _parser() -> argparse.ArgumentParser:
         "--target",
         default="portable",
         metavar="NAME|FILE",
-        help="portable (default), ort, onnx-mlir, or a target file",
+        help="portable (default), ort, onnx-mlir, int32, or a target file",
     )
-    add("--emit", choices=("onnx", "linalg"), default="onnx", help="what to write (default: onnx)")
+    add("--emit", choices=("onnx", *DIALECTS), default="onnx", help="what to write (default: onnx)")
     add("--check", action="store_true", help="list what would change or be refused; write no model")
     add("--verify", action="store_true", help="run the original and the result, and compare")
     add(
@@ -115,6 +130,21 @@ def _parser() -> argparse.ArgumentParser:
         default=[],
         metavar="NAME=N",
         help="pin a dynamic dimension; repeatable",
+    )
+    add(
+        "--range",
+        type=_range,
+        action="append",
+        default=[],
+        metavar="INPUT=LO:HI",
+        help="state the range of an input's values, or of a dimension; repeatable",
+    )
+    add(
+        "--forbid",
+        choices=TOSA_EXTENSIONS,
+        action="append",
+        default=[],
+        help="refuse a model that needs this TOSA extension; repeatable",
     )
     add(
         "--allow",

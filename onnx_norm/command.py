@@ -48,11 +48,10 @@ def run(given: argparse.Namespace) -> int:
 
 def _convert(given: argparse.Namespace) -> Normalized[ir.Model] | Lowered:
     options: dict[str, Any] = {"target": given.target, "pow": given.pow, "allow": given.allow}
+    options |= {"dims": dict(given.dim), "ranges": dict(given.range)}
     if given.emit == "onnx":
-        return api.normalize(Path(given.model), dims=dict(given.dim), **options)
-    return api.lower(
-        given.model, given.emit, dims=dict(given.dim), weights=given.weights, **options
-    )
+        return api.normalize(Path(given.model), **options)
+    return api.lower(given.model, given.emit, weights=given.weights, forbid=given.forbid, **options)
 
 
 def _output_path(given: argparse.Namespace) -> Path | None:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
+from onnx_norm.analysis.intervals import Interval
 from onnx_norm.choices import CONSENTS, POW_MODES
 from onnx_norm.errors import InputError
 from onnx_norm.targets.file import load_target
 from onnx_norm.targets.target import Target
+
+StatedRanges: TypeAlias = Mapping[str, tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,9 @@ class Options:
     pow: str
     allow: frozenset[str]
     dims: Mapping[str, int]
+    ranges: Mapping[str, Interval]
+    # For TOSA, which takes a float to an integer power as it is, and has no double to do it in.
+    keeps_integer_exponents: bool = False
 
     @classmethod
     def of(
@@ -28,9 +36,11 @@ class Options:
         pow: str = "ort",
         allow: Iterable[str] = (),
         dims: Mapping[str, int] | None = None,
+        ranges: StatedRanges | None = None,
     ) -> Options:
         consents = frozenset([allow] if isinstance(allow, str) else allow)
-        return cls(load_target(target), pow, consents, dict(dims or {}))
+        stated = {name: _interval(name, ends) for name, ends in (ranges or {}).items()}
+        return cls(load_target(target), pow, consents, dict(dims or {}), stated)
 
     def __post_init__(self) -> None:
         require_choice("pow", self.pow, POW_MODES)
@@ -39,6 +49,16 @@ class Options:
         for name, size in self.dims.items():
             if not hasattr(size, "__index__") or not 0 <= size < 2**63:
                 raise InputError(f"dimension '{name}' needs a size of 0 or more, not {size!r}")
+
+
+def _interval(name: str, ends: Any) -> Interval:
+    try:
+        low, high = (int(end) if end == int(end) else float(end) for end in ends)
+    except (OverflowError, TypeError, ValueError):
+        low = high = math.nan
+    if not low <= high:
+        raise InputError(f"the range of '{name}' needs two finite numbers in order, not {ends!r}")
+    return Interval(low, high)
 
 
 def require_choice(keyword: str, given: object, choices: Collection[str]) -> None:

@@ -18,9 +18,10 @@ from onnx_norm.passes.clamps import compose_clamps
 from onnx_norm.passes.constants import fold_cumulative_sums
 from onnx_norm.passes.context import Context
 from onnx_norm.passes.convert import declare_opset, refuse_ancient
-from onnx_norm.passes.dims import pin_dims
+from onnx_norm.passes.dims import pin_dims, record_ranges
 from onnx_norm.passes.functions import Instances
 from onnx_norm.passes.legalize import legalize, note_unmeasured
+from onnx_norm.passes.narrow import narrow_int64
 from onnx_norm.passes.power import unify_powers
 from onnx_norm.passes.repair import Repair
 from onnx_norm.passes.shapes import correct_shapes
@@ -40,6 +41,7 @@ PASSES: tuple[Callable[[Context], None], ...] = (
     unify_data_operands,
     change_interface,
     legalize,
+    narrow_int64,
 )
 # Real models settle in three.
 MAX_ROUNDS = 50
@@ -81,6 +83,7 @@ def _normalize(
 ) -> Skeleton | None:
     """Returns None if anything is refused."""
     tidy(model, report)
+    record_ranges(model.graph, options.ranges, report)
     pin_dims(model, options.dims, report)
     if Form.LOCAL_FUNCTIONS in options.target.avoid and InlinePass()(model).modified:
         report.changes.append(Change(code=Code.TARGET_FORM, reason="local functions were inlined"))

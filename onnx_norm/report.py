@@ -16,14 +16,18 @@ class Code(enum.StrEnum):
     AMBIGUOUS = "ambiguous"
     BOOL_ARITHMETIC = "bool-arithmetic"
     BOOL_REDUCTION = "bool-reduction"
+    BOUNDARY = "boundary"
     CANNOT_LOWER = "cannot-lower"
     CAST_LIKE = "cast-like"
     CONSTANT_CUMSUM = "constant-cumsum"
     CONTROL_FLOW = "control-flow"
     DECLARED_OUTPUT = "declared-output"
+    DYNAMIC_DIMENSION = "dynamic-dimension"
+    EXTENSION = "extension"
     FIXED_NOISE = "fixed-noise"
     FROZEN_INPUT = "frozen-input"
     ILLEGAL_TYPE = "illegal-type"
+    INT32 = "int32"
     INTERFACE = "interface"
     INVALID_MODEL = "invalid-model"
     MIXED_OPERANDS = "mixed-operands"
@@ -33,11 +37,13 @@ class Code(enum.StrEnum):
     POW = "pow"
     PROMOTION = "promotion"
     REDUNDANT_CAST = "redundant-cast"
+    RESCALE = "rescale"
     STACKED_CLAMPS = "stacked-clamps"
     STALE_ANNOTATION = "stale-annotation"
     STRUCTURE = "structure"
     TARGET_FORM = "target-form"
     TARGET_TYPE = "target-type"
+    UNCHECKED = "unchecked"
     UNKNOWN_TYPE = "unknown-type"
     UNMEASURED = "unmeasured"
     UNSUPPORTED_OPERATOR = "unsupported-operator"
@@ -91,6 +97,8 @@ class Report:
     changes: list[Change] = field(default_factory=list)
     warnings: list[Warning] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    extensions: list[str] = field(default_factory=list)
 
     def to_json(self) -> str:
         """The text of the `--report` file."""

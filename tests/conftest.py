@@ -3,7 +3,7 @@ from hypothesis import HealthCheck, settings
 
 from onnx_norm.cli import main
 
-pytest.register_assert_rewrite("tests.support", "tests.lower.support")
+pytest.register_assert_rewrite("tests.support", "tests.lower.support", "tests.tosa.support")
 
 settings.register_profile(
     "seeded",

@@ -1,6 +1,7 @@
 """ONNX's own node tests, run through `onnx_norm.backend`.
 
-`python -m tests.standard [REGEX]` runs those whose names match, and prints what does not pass.
+`python -m tests.standard [REGEX [ENGINE [DIALECT]]]` runs those whose names match, and prints what does not pass.
+The engine is jit, iree or, for TOSA, arm.
 """
 
 import collections
@@ -18,6 +19,7 @@ import numpy as np
 import onnx
 
 import onnx_norm
+from tests.tosa.arm import run_in_arm
 
 RANDOM = {
     "Bernoulli",
@@ -91,7 +93,7 @@ def shape_operands(name):
     return found & {port.name for port in cases()[name][0].graph.input}
 
 
-def run(name, *, constants, engine="jit"):
+def run(name, *, constants, engine="jit", to="linalg"):
     """Raises RefusedError for a refusal, and AssertionError for a wrong result."""
     model, (inputs, expected) = cases()[name]
     model, feeds = (
@@ -101,7 +103,10 @@ def run(name, *, constants, engine="jit"):
     for frozen in sorted(shape_operands(name)) if constants else ():
         model.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(frozen), frozen))
         model.graph.input.remove(next(port for port in model.graph.input if port.name == frozen))
-    actual = onnx_norm.backend.prepare(model, engine=engine).run(feeds)
+    if engine == "arm":
+        actual = run_in_arm(onnx_norm.lower(model, to), feeds)
+    else:
+        actual = onnx_norm.backend.prepare(model, engine=engine, to=to).run(feeds)
     assert len(actual) == len(expected)
     for got, want in zip(actual, expected, strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape), (
@@ -123,14 +128,14 @@ def run(name, *, constants, engine="jit"):
         np.testing.assert_allclose(got.astype(float), want.astype(float), relative, absolute)
 
 
-def main(pattern="", engine="jit"):
+def main(pattern="", engine="jit", to="linalg"):
     names, totals = [name for name in cases() if re.search(pattern, name)], {}
-    for constants in (True, False):
+    for constants in (True, False) if to == "linalg" else (True,):
         mode = "constant" if constants else "run-time"
         totals[mode] = {} if constants else dict(totals["constant"])
         for name in names if constants else filter(shape_operands, names):
             try:
-                run(name, constants=constants, engine=engine)
+                run(name, constants=constants, engine=engine, to=to)
                 totals[mode][name] = "passed"
             except Exception as error:
                 is_refused = isinstance(error, onnx_norm.RefusedError)
@@ -139,7 +144,9 @@ def main(pattern="", engine="jit"):
                     if is_refused
                     else f"{type(error).__name__} {error}"
                 )
-                totals[mode][name] = verdict = "refused" if is_refused else "WRONG"
+                is_error = isinstance(error, onnx_norm.InputError)
+                verdict = "refused" if is_refused else "FAILED" if is_error else "WRONG"
+                totals[mode][name] = verdict
                 print(f"{verdict} {mode} {name}: {' '.join(why.split())[:200]}", flush=True)
     for mode, verdicts in totals.items():
         print(

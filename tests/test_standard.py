@@ -1,5 +1,6 @@
 """ONNX's own node tests. Each passes, or is refused as `standard_refusals.toml` says."""
 
+import re
 import tomllib
 
 import numpy as np
@@ -34,6 +35,27 @@ def test_node_tests(hand):
                 outcome = f"wrong: {error}"
             if outcome != expected:
                 faults.append(f"{name}, {constants=}: {outcome or 'passed'}")
+    assert not faults, "\n".join(faults)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("hand", range(HANDS))
+def test_node_tests_in_tosa(hand):
+    """All in Arm's reference model; the JIT is slower, and gets every eighth."""
+    faults = []
+    for number, name in enumerate(sorted(standard.cases())[hand::HANDS]):
+        try:
+            for engine in (
+                ("arm", "jit") if number % 8 == 0 and "logcumsum" not in name else ("arm",)
+            ):
+                standard.run(name, constants=True, engine=engine, to="tosa")
+        except onnx_norm.RefusedError as error:
+            reason = error.report.refusals[0].reason
+            allowed = (words for words, names in REFUSALS["tosa"].items() if re.search(names, name))
+            if not any(words in reason for words in allowed):
+                faults.append(f"{name}: refused: {reason}")
+        except (AssertionError, onnx_norm.InputError) as error:
+            faults.append(f"{name}: wrong: {error}")
     assert not faults, "\n".join(faults)
 
 

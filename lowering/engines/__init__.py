@@ -12,6 +12,12 @@ if TYPE_CHECKING:
 
 
 def compile_module(module: Module, engine: str) -> Compiled:
+    from lowering.module import TOSA_ATTRIBUTE
+
+    if TOSA_ATTRIBUTE in module.operation.attributes:
+        from lowering.engines.tosa import Tosa
+
+        return Tosa(module, lambda lowered: compile_module(lowered, engine))
     if engine == "jit":
         from lowering.engines.jit import Jit
 

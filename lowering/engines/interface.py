@@ -13,7 +13,7 @@ from onnx_ir import DataType
 from lowering.bindings import Attribute, Module, Operation, Type
 from lowering.dtypes import Array
 from lowering.errors import RunError
-from lowering.module import NAME_ATTRIBUTE, TYPE_ATTRIBUTE
+from lowering.module import NAME_ATTRIBUTE, RANGE_ATTRIBUTE, TYPE_ATTRIBUTE
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Port:
     name: str
     dtype: DataType
     shape: tuple[int | None, ...]
+    # What the module takes for granted of an integer input.
+    bounds: tuple[int, ...] = ()
 
     def accept(self, feeds: Mapping[str, npt.ArrayLike]) -> Array:
         """This port's array, as a copy that compiled code may overwrite."""
@@ -34,6 +36,12 @@ class Port:
         pairs = zip(self.shape, array.shape, strict=False)
         if array.ndim != len(self.shape) or any(want not in (None, got) for want, got in pairs):
             raise RunError(f"input '{self.name}' has shape {array.shape}, not {self.shape}")
+        if self.bounds and array.size:
+            low, high = self.bounds
+            if outside := [n for n in (int(array.min()), int(array.max())) if not low <= n <= high]:
+                raise RunError(
+                    f"input '{self.name}' holds {outside[0]}, but must be within {low}:{high}"
+                )
         return array
 
 
@@ -64,7 +72,9 @@ def ports(module: Module) -> tuple[list[Port], list[Port]]:
 
 def _port(entry: Attribute, kind: Type) -> Port:
     shape = tuple(dim if dim >= 0 else None for dim in kind.shape)
-    return Port(entry[NAME_ATTRIBUTE].value, DataType[entry[TYPE_ATTRIBUTE].value.upper()], shape)
+    bounds = tuple(entry[RANGE_ATTRIBUTE]) if RANGE_ATTRIBUTE in entry else ()
+    dtype = DataType[entry[TYPE_ATTRIBUTE].value.upper()]
+    return Port(entry[NAME_ATTRIBUTE].value, dtype, shape, bounds)
 
 
 def _symbol(op: Operation) -> str | None:

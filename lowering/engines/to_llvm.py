@@ -12,12 +12,19 @@ from lowering.output import as_bytecode
 # The engine provides this function. It receives the text of an assertion that failed.
 REPORT_FAILURE = "onnx_norm_report_failure"
 
-# LLVM calls this to make a bfloat16, and few systems have it. arith-expand gives it a body.
-_TO_BFLOAT16 = """
-func.func @__truncsfbf2(%x: f32) -> bf16 {
-  %y = arith.truncf %x : f32 to bf16
-  return %y : bf16
-}"""
+# Lowered code calls these, and few systems have them. arith-expand gives the first a body.
+_RUNTIME = (
+    """func.func @__truncsfbf2(%x: f32) -> bf16 {
+      %y = arith.truncf %x : f32 to bf16
+      return %y : bf16
+    }""",
+    """func.func @rsqrtf(%x: f32) -> f32 {
+      %one = arith.constant 1.0 : f32
+      %root = math.sqrt %x : f32
+      %y = arith.divf %one, %root : f32
+      return %y : f32
+    }""",
+)
 
 _BUFFERIZE = (
     "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops"
@@ -48,17 +55,18 @@ def to_llvm(source: Module) -> tuple[Module, Module, list[str]]:
     with mlir.Context(), mlir.Location.unknown():
         module = mlir.Module.parse(as_bytecode(source))
         main_function(module).attributes["llvm.emit_c_interface"] = mlir.UnitAttr.get()
-        _run(module, _BUFFERIZE)
+        run_passes(module, _BUFFERIZE)
         _expand_copies(module)
         kernels, names = outline(module, _nested(main_function(module)))
-        module.body.append(mlir.Operation.parse(_TO_BFLOAT16))
-        _run(kernels, _TO_LLVM)
-        _run(module, _TO_LLVM)
+        for function in _RUNTIME:
+            module.body.append(mlir.Operation.parse(function))
+        run_passes(kernels, _TO_LLVM)
+        run_passes(module, _TO_LLVM)
         _return_on_failure(module)
     return module, kernels, names
 
 
-def _run(module: Module, passes: tuple[str, ...]) -> None:
+def run_passes(module: Module, passes: tuple[str, ...]) -> None:
     manager = load("passmanager").PassManager.parse(f"builtin.module({','.join(passes)})")
     manager.enable_verifier(False)
     manager.run(module.operation)

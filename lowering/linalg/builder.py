@@ -10,8 +10,7 @@ from onnx_ir import DataType
 from lowering import sizes
 from lowering.bindings import Module, Value
 from lowering.builder import Branch, Builder, Handle, LoopBody, Window
-from lowering.dtypes import BOOL, FLOAT, NARROW, ORDINARY, neutral
-from lowering.errors import Unsupported
+from lowering.dtypes import BOOL, FLOAT, NARROW, neutral
 from lowering.linalg import scalar
 from lowering.linalg.body import Body, Scalar
 from lowering.linalg.contractions import Contractions
@@ -49,12 +48,8 @@ class LinalgBuilder(Builder):
     def at(self, name: str) -> str:
         return self._emitter.at(name)
 
-    def check_type(self, dtype: DataType) -> None:
-        if dtype not in ORDINARY and dtype not in NARROW:
-            raise Unsupported(f"the element type {dtype.name.lower()} is not supported")
-
     def begin(self, inputs: Sequence[ir.Value]) -> list[Tensor]:
-        emitter, declared = self._emitter, [self._declared(value) for value in inputs]
+        emitter, declared = self._emitter, [self.declared(value) for value in inputs]
         unknown = sizes.symbol(-1)
         types = [
             emitter.tensor_type(t, [unknown if d is None else d for d in s]) for t, s in declared
@@ -74,24 +69,11 @@ class LinalgBuilder(Builder):
             tensors.append(Tensor(self, dtype, shape, argument))
         return tensors
 
-    def _declared(self, value: ir.Value) -> tuple[DataType, list[int | None]]:
-        if not isinstance(value.type, ir.TensorType) or value.shape is None:
-            raise Unsupported(f"input '{value.name}' is not a tensor of known rank")
-        self.check_type(value.type.dtype)
-        return value.type.dtype, [d if isinstance(d, int) and d >= 0 else None for d in value.shape]
-
     def finish(self, outputs: Sequence[ir.Value], results: Sequence[Tensor]) -> Module:
         values = []
         for output, x in zip(outputs, results, strict=True):
             self.at(output.name or "")
-            if output.shape is not None and len(output.shape) == x.rank:
-                pairs = zip(output.shape, x.shape, strict=True)
-                shape = [d if isinstance(d, int) and d >= 0 else own for d, own in pairs]
-                for declared, own in zip(shape, x.shape, strict=True):
-                    self.require(sizes.equal(declared, own), f"'{output.name}' is not as declared")
-            else:
-                shape = list(x.shape)
-            wanted = self._emitter.tensor_type(x.dtype, shape)
+            wanted = self._emitter.tensor_type(x.dtype, self.declared_shape(output, x))
             values.append(self._emitter.as_type(self._contiguous(x), wanted))
         self.at("main")
         return self._emitter.close_function(outputs, [x.dtype for x in results], values)
@@ -155,8 +137,12 @@ class LinalgBuilder(Builder):
     def matmul(self, a: Tensor, b: Tensor, shape: Shape) -> Handle:
         return self._contractions.matmul(a, b, shape)
 
-    def convolve(self, x: Tensor, weights: Tensor, window: Window, groups: int) -> Tensor:
-        return self._contractions.convolve(x, weights, window, groups)
+    def convolve(
+        self, x: Tensor, weights: Tensor, window: Window, groups: int, bias: Tensor | None = None
+    ) -> Tensor:
+        if (y := self._contractions.convolve(x, weights, window, groups)) is None:
+            return super().convolve(x, weights, window, groups, bias)
+        return y if bias is None else y + bias.along(1, y.rank)
 
     # Layout
 

@@ -40,7 +40,8 @@ class Contractions:
             name, a, b, shape, **{} if IS_BEFORE_21 else {"indexing_maps": maps}
         ).handle
 
-    def convolve(self, x: Tensor, weights: Tensor, window: Window, groups: int) -> Tensor:
+    def convolve(self, x: Tensor, weights: Tensor, window: Window, groups: int) -> Tensor | None:
+        """None if linalg has no op for it."""
         (batch, _, *spatial), (filters, depth, *kernel) = x.shape, weights.shape
         rank, shape = len(spatial), (batch, filters, *window.positions)
         steps = {"strides": _vector(window.strides), "dilations": _vector(window.dilations)}
@@ -62,10 +63,7 @@ class Contractions:
             weights = weights.reshape([groups, each, depth, *kernel])
             grouped = (batch, groups, each, *window.positions)
             return self._named(_GROUPED[rank], x, weights, grouped, **steps).reshape(shape)
-        patches = x.builder.windows(x, window)
-        patches = patches.reshape([batch, groups, 1, depth, *window.positions, *kernel])
-        weights = weights.reshape([groups, each, depth, *[1] * rank, *kernel])
-        return (patches * weights).reduce("add", [3, *range(-rank, 0)]).reshape(shape)
+        return None
 
     def _named(self, name: str, a: Tensor, b: Tensor, shape: Shape, **attributes: str) -> Tensor:
         emitter, dtype = self._emitter, a.dtype

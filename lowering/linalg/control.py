@@ -1,22 +1,19 @@
-"""Branches and loops, in scf.
-
-An scf op needs its result types up front, and we learn them by lowering its body. So a body is
-built in a scaffold and then moved into the real op.
-"""
+"""Branches and loops, in scf."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from onnx_ir import DataType
 
 from lowering import sizes
-from lowering.bindings import Block, Operation, Type, Value
+from lowering.bindings import Operation, Type, Value
 from lowering.builder import Branch, Builder, Iteration, LoopBody
 from lowering.errors import Unsupported
 from lowering.linalg.emitter import Emitter
 from lowering.linalg.values import Values
+from lowering.module import Region
 from lowering.sizes import Dim, Shape
 from lowering.tensor import Tensor, concat
 
@@ -37,19 +34,6 @@ class _Slot:
         return _Slot(self.dtype, tuple(dim if dim == other else None for dim, other in pairs))
 
 
-@dataclass
-class _Region:
-    """A block that is being built, and what can be read in it."""
-
-    scaffold: Operation
-    block: Block
-    visible: dict[object, Value] = field(default_factory=dict)
-
-    def move_to(self, op: Operation, region: int) -> None:
-        self.block.append_to(op.regions[region])
-        self.scaffold.erase()
-
-
 class Control:
     def __init__(self, builder: Builder, emitter: Emitter, values: Values) -> None:
         self._builder = builder
@@ -58,7 +42,7 @@ class Control:
 
     def branch(self, condition: Dim, then: Branch, otherwise: Branch) -> list[Tensor]:
         emitter = self._emitter
-        regions, results = [self._region([]), self._region([])], []
+        regions, results = [emitter.region(), emitter.region()], []
         for region, build in zip(regions, (then, otherwise), strict=True):
             with emitter.inside(region.block, region.visible):
                 results.append(build())
@@ -118,11 +102,11 @@ class Control:
 
     def _body(
         self, initial: Sequence[Tensor], body: LoopBody
-    ) -> tuple[_Region, Dim, Iteration, list[_Slot]]:
+    ) -> tuple[Region, Dim, Iteration, list[_Slot]]:
         """Assume that carried shapes stay, and build again wherever the body shows otherwise."""
         slots = [_Slot(x.dtype, x.shape) for x in initial]
         while True:
-            region = self._region([self._emitter.index_type, *self._types(slots)])
+            region = self._emitter.region([self._emitter.index_type, *self._types(slots)])
             arguments = list(region.block.arguments)
             with self._emitter.inside(region.block, region.visible):
                 turn = self._emitter.symbol(arguments[0], high=sizes.INT64_MAX - 1)
@@ -160,10 +144,6 @@ class Control:
     def _empty(self, slot: _Slot) -> Value:
         empty = self._emitter.empty(slot.dtype, tuple(dim or 0 for dim in slot.dims))
         return self._emitter.as_type(empty, *self._types([slot]))
-
-    def _region(self, types: list[Type]) -> _Region:
-        scaffold = self._emitter.create("scf.execute_region", regions=1)
-        return _Region(scaffold, self._emitter.block(scaffold, types))
 
     def _types(self, slots: Sequence[_Slot]) -> list[Type]:
         return [

@@ -94,7 +94,7 @@ def _float_power(x: Tensor, y: Tensor) -> Tensor:
 def _integer_power(x: Tensor, y: Tensor) -> Tensor:
     """Exact, and wrapping as NumPy's does. A negative exponent gives 0, but for 1 and -1."""
     result, square = x.lift(1), x
-    for bit in range(x.dtype.bitwidth - (x.dtype in SIGNED)):
+    for bit in range(max(y.builder.bounds(y)[1], 1).bit_length()):
         result = (y & (1 << bit)).ne(0).where(result * square, result)
         square = square * square
     return ((y < 0) & x.abs().ne(1)).where(0, result) if x.dtype in SIGNED else result

@@ -113,8 +113,8 @@ def conv(
     for given, own in zip(kernel_shape or (), weights.shape[2:], strict=False):
         x.builder.require(sizes.equal(given, own), "kernel_shape is not that of the weights")
     way = sliding(x, weights.shape[2:], auto_pad, pads, strides, dilations)
-    y = x.builder.convolve(way.pad(x), weights, way.window, group)
-    return y if bias is None else y + bias.along(1, y.rank)
+    bias = None if bias is None else bias.broadcast(weights.shape[:1])
+    return x.builder.convolve(way.pad(x), weights, way.window, group, bias)
 
 
 @rule("ConvTranspose", widen=True)

@@ -18,9 +18,8 @@ _BOOL_COMBINERS = {"add": "or", "mul": "and"}
 
 def checked_index(index: Tensor, size: Dim) -> Tensor:
     """Counted from the front. One out of range stops the run, as in ONNX Runtime."""
-    index = index.cast(INT64)
-    ((index >= -size) & (index < size)).require("an index is out of range")
-    return (index < 0).where(index + size, index)
+    index = index.cast(INT64).checked(-size, size - 1, "an index is out of range")
+    return (index < 0).where(index + size, index).within(0, size - 1)
 
 
 def _coordinates(indices: Tensor, dims: tuple[Dim, ...]) -> list[Tensor]:
@@ -144,13 +143,13 @@ def tensor_scatter(
     if count == 0:
         return cache
     first = cache.builder.constant(0, INT64) if starts is None else starts.along(0, cache.rank)
-    offset = cache.positions(axis) - first
     if mode == "circular":
-        offset = (offset.apply("rem", sizes.maximum(size, 1)) + size).apply(
-            "rem", sizes.maximum(size, 1)
-        )
+        period = sizes.maximum(size, 1)
+        offset = cache.positions(axis) - first.apply("rem", period) + size
+        offset = offset.apply("rem", period)
     else:
-        ((first >= 0) & (first + count <= size)).require("the update does not fit in the cache")
+        first = first.checked(0, size - count, "the update does not fit in the cache")
+        offset = cache.positions(axis) - first
     is_new = (offset >= 0) & (offset < count)
     # One more row, so that there is something to read even if the update is empty.
     padded = update.pad([0] * cache.rank, [int(each == axis) for each in range(cache.rank)])

@@ -87,7 +87,7 @@ def max_unpool(
     ]
     shape = checked_shape(x.builder, output_shape or [*x.shape[:2], *inferred])
     size = sizes.product(shape)
-    ((indices >= 0) & (indices < size)).require("an index is out of range")
+    indices = indices.checked(0, size - 1, "an index is out of range")
     return x.lift(0).broadcast([size]).scatter([indices], x).reshape(shape)
 
 

@@ -32,8 +32,8 @@ def quantize_linear(
     working = DataType(precision or scale.dtype)
     if working not in FLOATS:
         working = DOUBLE if working.is_integer() else FLOAT
-    y = x.cast(working) / _spread(scale.cast(working), x, axis, block_size)
-    zero = None if zero is None else _spread(zero, x, axis, block_size)
+    y = x.cast(working) / spread(scale.cast(working), x, axis, block_size)
+    zero = None if zero is None else spread(zero, x, axis, block_size)
     return _quantized(y.widened(), zero, dtype, bool(saturate))
 
 
@@ -49,8 +49,8 @@ def dequantize_linear(
 ) -> Tensor:
     if (dtype := DataType(output_dtype or scale.dtype)) not in FLOATS:
         raise Unsupported(f"the result cannot be {dtype.name.lower()}: set output_dtype")
-    y = _centered(x, None if zero is None else _spread(zero, x, axis, block_size))
-    return (y.cast(FLOAT) * _spread(scale.cast(FLOAT), x, axis, block_size)).cast(dtype)
+    y = centered(x, None if zero is None else spread(zero, x, axis, block_size))
+    return (y.cast(FLOAT) * spread(scale.cast(FLOAT), x, axis, block_size)).cast(dtype)
 
 
 @rule("DynamicQuantizeLinear")
@@ -65,7 +65,7 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 def mat_mul_integer(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    return _centered(a, None if a_zero is None else _per_row(a_zero, a)) @ _centered(b, b_zero)
+    return centered(a, None if a_zero is None else _per_row(a_zero, a)) @ centered(b, b_zero)
 
 
 @rule("QLinearMatMul")
@@ -82,7 +82,7 @@ def q_linear_mat_mul(
     # With vectors as matrices, the scales line up with the product.
     added = [axis for axis, x in ((-2, a), (-1, b)) if x.rank == 1]
     a, b = a.unsqueeze([0] * (a.rank == 1)), b.unsqueeze([1] * (b.rank == 1))
-    a, b = _centered(a, _per_row(a_zero, a)), _centered(b, b_zero)
+    a, b = centered(a, _per_row(a_zero, a)), centered(b, b_zero)
     product = a @ b if a.dtype == b.dtype else a.cast(FLOAT) @ b.cast(FLOAT)
     scale = _per_row(a_scale, a).widened() * b_scale.widened()
     return _requantized(product, scale, y_scale, y_zero).squeeze(added)
@@ -102,11 +102,11 @@ def conv_integer(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
-    x = _centered(x, None if x_zero is None else x_zero.reshape([]))
-    zero = None if weights_zero is None else _spread(weights_zero, weights, 0)
+    x = centered(x, None if x_zero is None else x_zero.reshape([]))
+    zero = None if weights_zero is None else spread(weights_zero, weights, 0)
     return conv(
         x,
-        _centered(weights, zero),
+        centered(weights, zero),
         auto_pad=auto_pad,
         group=group,
         dilations=dilations,
@@ -136,8 +136,8 @@ def q_linear_conv(
     strides: Sequence[int] | None = None,
 ) -> Tensor:
     y = conv(
-        _centered(x, x_zero.reshape([])),
-        _centered(weights, _spread(weights_zero, weights, 0)),
+        centered(x, x_zero.reshape([])),
+        centered(weights, spread(weights_zero, weights, 0)),
         bias,
         auto_pad=auto_pad,
         group=group,
@@ -146,10 +146,10 @@ def q_linear_conv(
         pads=pads,
         strides=strides,
     )
-    return _requantized(y, x_scale.reshape([]) * _spread(weights_scale, y, 1), y_scale, y_zero)
+    return _requantized(y, x_scale.reshape([]) * spread(weights_scale, y, 1), y_scale, y_zero)
 
 
-def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
+def spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
     """A scale or a zero point, in a shape that broadcasts to that of `x`."""
     if parameter.size == 1 or not -x.rank <= axis < x.rank:
         return parameter.reshape([])
@@ -163,10 +163,10 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Ten
 
 def _per_row(parameter: Tensor, a: Tensor) -> Tensor:
     """A vector has one element for each row of a product's left operand."""
-    return _spread(parameter, a, -2) if parameter.rank == 1 else parameter
+    return spread(parameter, a, -2) if parameter.rank == 1 else parameter
 
 
-def _centered(x: Tensor, zero: Tensor | None) -> Tensor:
+def centered(x: Tensor, zero: Tensor | None) -> Tensor:
     """Less its zero point, as int32 or float."""
     dtype = INT32 if x.dtype.is_integer() else FLOAT
     if zero is None:
@@ -183,7 +183,13 @@ def _quantized(y: Tensor, zero: Tensor | None, dtype: DataType, saturate: bool =
         return narrow.cast(y, dtype, saturate)
     least, greatest = finite_range(dtype)
     # NaN becomes the least value, as in ONNX Runtime.
-    return (y > least).where(y.minimum(greatest), least).cast(INT32).cast(dtype)
+    return (
+        (y > least)
+        .where(y.minimum(greatest), least)
+        .cast(INT32)
+        .within(int(least), int(greatest))
+        .cast(dtype)
+    )
 
 
 def _requantized(product: Tensor, scale: Tensor, y_scale: Tensor, y_zero: Tensor) -> Tensor:

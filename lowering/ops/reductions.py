@@ -25,15 +25,21 @@ def reduction(op_type: str, *, widen: bool = True) -> Callable[[Reduction], Redu
         def lower(
             x: Tensor, axes: Sizes | None = None, *, keepdims: int, noop_with_empty_axes: int = 0
         ) -> Tensor:
-            if (known := static(axes or [])) is None:
-                return _reduce_at_run_time(function, x, axes or [], keepdims)
-            listed = x.axes(known or ([] if noop_with_empty_axes else None))
-            result = function(x, listed)
-            return result if keepdims else result.squeeze(listed)
+            return over_axes(function, x, axes, keepdims, noop_with_empty_axes)
 
         return function
 
     return register
+
+
+def over_axes(
+    function: Reduction, x: Tensor, axes: Sequence[Dim] | None, keepdims: int, none_if_empty: int
+) -> Tensor:
+    if (known := static(axes or [])) is None:
+        return _reduce_at_run_time(function, x, axes or [], keepdims)
+    listed = x.axes(known or ([] if none_if_empty else None))
+    result = function(x, listed)
+    return result if keepdims else result.squeeze(listed)
 
 
 def _reduce_at_run_time(

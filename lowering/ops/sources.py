@@ -10,6 +10,7 @@ from lowering import sizes
 from lowering.builder import Builder
 from lowering.dtypes import BOOL, DOUBLE, FLOAT, FLOATS, INT64
 from lowering.ops.layout import checked_shape
+from lowering.ops.taps import to_index
 from lowering.registry import Site, Sizes, rule
 from lowering.sizes import Dim
 from lowering.tensor import Tensor
@@ -87,7 +88,8 @@ def eye_like(x: Tensor, *, k: int, dtype: int | None = None) -> Tensor:
 @rule("OneHot")
 def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int) -> Tensor:
     [count], values = checked_shape(indices.builder, [depth.item()]), values.reshape([2])
-    chosen = indices.cast(INT64).unsqueeze([axis])
+    chosen = (to_index(indices.widened()) if indices.dtype in FLOATS else indices).cast(INT64)
+    chosen = chosen.unsqueeze([axis])
     classes = indices.builder.arange(count).along(chosen.axis(axis), chosen.rank)
     return (classes.eq(chosen) | (classes - count).eq(chosen)).where(
         values.at(0, 1), values.at(0, 0)

@@ -14,8 +14,6 @@ from lowering.errors import Unsupported
 from lowering.sizes import Dim
 from lowering.tensor import Tensor
 
-_FAR_OUTSIDE = 2.0**60
-
 
 class Tap(NamedTuple):
     """Where `inside` is false, zero is read."""
@@ -26,8 +24,9 @@ class Tap(NamedTuple):
 
 
 def to_index(whole: Tensor) -> Tensor:
-    """A whole float as int64. NaN and infinity, whose cast is undefined, land far outside."""
-    return (whole > -_FAR_OUTSIDE).where(whole.minimum(_FAR_OUTSIDE), -_FAR_OUTSIDE).cast(INT64)
+    """A float as int64. NaN and infinity, whose cast is undefined, land far outside."""
+    far = whole.builder.MAX_INDEX
+    return (whole > -far).where(whole.minimum(far), -far).cast(INT64).within(-far, far)
 
 
 def round_away(x: Tensor) -> Tensor:

@@ -46,6 +46,8 @@ def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
         return None if value.is_graph_input() or TRAINED in value.meta else value.const_value
     if node.op_type == "Constant" and not node.domain:
         for name, attribute in node.attributes.items():
+            if attribute.is_ref():
+                return None
             if name == "value" and attribute.type == ir.AttributeType.TENSOR:
                 return attribute.as_tensor()
             if name in _PLAIN_CONSTANTS:

@@ -1,36 +1,68 @@
-"""Pinning named dimensions to sizes."""
+"""What the user states about the inputs: sizes of dimensions, and ranges."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
+from onnx_norm.analysis.intervals import Interval
 from onnx_norm.analysis.scopes import defined_values, nested_graphs
 from onnx_norm.errors import InputError
 from onnx_norm.report import Change, Code, Report
+from onnx_norm.types.elements import ORDINARY, element_type, type_name
 
 
 def pin_dims(model: ir.Model, sizes: Mapping[str, int], report: Report) -> None:
     """Replace each named dimension by its size, wherever the name stands."""
     if not sizes:
         return
-    shapes = [value.shape for value in model.graph.inputs if value.shape is not None]
-    named = sorted({str(dim) for shape in shapes for dim in shape if _name(dim)})
+    named = sorted(dynamic_dims(model.graph.inputs))
     for name, size in sizes.items():
         if name not in named:
-            known = f"its dimensions are {', '.join(named)}" if named else "it names none"
+            known = f"its dimensions are {', '.join(named)}" if named else "all are static"
             raise InputError(f"the model's inputs have no dimension '{name}'; {known}")
         report.dims[name] = int(size)
         report.changes.append(Change(code=Code.PINNED_DIMENSION, reason=f"'{name}' is {size}"))
     for graph in nested_graphs(model.graph):
         for value in defined_values(graph):
-            if (shape := value.shape) is not None and not shape.is_static():
-                dims = [int(sizes[_name(dim)]) if _name(dim) in sizes else dim for dim in shape]
+            if (shape := value.shape) is not None and (names := _names(value)):
+                pinned = {axis: int(sizes[name]) for axis, name in names.items() if name in sizes}
+                dims = [pinned.get(axis, dim) for axis, dim in enumerate(shape)]
                 value.shape = ir.Shape(
                     dims, denotations=map(shape.get_denotation, range(len(dims)))
                 )
 
 
-def _name(dim: int | ir.SymbolicDim) -> str:
-    return (dim.value or "") if isinstance(dim, ir.SymbolicDim) else ""
+def dynamic_dims(inputs: Sequence[ir.Value]) -> list[str]:
+    return list({name: None for value in inputs for name in _names(value).values()})
+
+
+def _names(value: ir.Value) -> dict[int, str]:
+    """By axis. A dimension with no name of its own goes by its value and its axis."""
+    return {
+        axis: (None if isinstance(dim, int) else dim.value) or f"{value.name}:{axis}"
+        for axis, dim in enumerate(value.shape or ())
+        if not isinstance(dim, int) or dim < 0
+    }
+
+
+def record_ranges(graph: ir.Graph, ranges: Mapping[str, Interval], report: Report) -> None:
+    """Check that each range is of an input or a dimension, and holds one of its values."""
+    types = {str(v.name): dtype for v in graph.inputs if (dtype := element_type(v)) in ORDINARY}
+    dims = [
+        str(dim) for v in graph.inputs for dim in v.shape or () if str(dim) in _names(v).values()
+    ]
+    for name, interval in ranges.items():
+        if name not in types and name not in dims:
+            known = ", ".join(dict.fromkeys([*types, *dims]))
+            raise InputError(f"the model has no input or dimension '{name}'; it has {known}")
+        possible = Interval.of_type(types[name]) if name in types else Interval(0, 2**63 - 1)
+        is_real = possible.high == math.inf
+        if not is_real and not all(isinstance(end, int) for end in (interval.low, interval.high)):
+            raise InputError(f"the range of '{name}' needs whole numbers, not {interval}")
+        if interval.high < possible.low or possible.high < interval.low:
+            kind = type_name(types[name]) if name in types else "size"
+            raise InputError(f"the range of '{name}', {interval}, holds no {kind}")
+        report.ranges[name] = interval.low, interval.high

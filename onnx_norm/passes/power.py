@@ -53,6 +53,8 @@ def _one_type(node: ir.Node, context: Context) -> Decision | None:
     if context.options.pow == "cast-exponent":
         reason = f"the exponent is cast to {name}, as asked"
         return Retype(Code.POW, reason, {1: kept}, grade=Grade.LOSSY)
+    if context.options.keeps_integer_exponents and kept.is_floating_point() and other.is_integer():
+        return None
     if kept.is_integer() and other == UINT64:
         reason = "computed in int64, with an exponent that gives the same low bits"
         return Rewrite(Code.POW, reason, lambda b: _with_signed_exponent(b, base, exponent, kept))

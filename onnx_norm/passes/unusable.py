@@ -7,7 +7,7 @@ pairs of casts, and to keep the type off the edges of graphs.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import ml_dtypes
 import onnx_ir as ir
@@ -71,28 +71,46 @@ def cross_subgraphs(node: ir.Node, context: Context) -> None:
     if not context.target.unusable_types or node.op_type not in ("If", "Loop", "Scan"):
         return
 
+    def stand_in(value: ir.Value | None) -> DataType | None:
+        if (dtype := element_type(value)) is None or dtype not in context.target.unusable_types:
+            return None
+        return new if holds(new := replacement(dtype, context), dtype) else None
+
+    reason = f"its values are passed in a type that {context.target.name} has"
+    pass_as(node, context, stand_in, Code.TARGET_TYPE, reason)
+
+
+def pass_as(
+    node: ir.Node,
+    context: Context,
+    stand_in: Callable[[ir.Value | None], DataType | None],
+    code: Code,
+    reason: str,
+) -> None:
+    """Change the types in which a node and its subgraphs pass values to each other."""
+
     def changes(values: Sequence[ir.Value | None]) -> dict[int, DataType]:
-        types = {
-            i: t
-            for i, v in enumerate(values)
-            if (t := element_type(v)) in context.target.unusable_types and t
-        }
-        return {i: new for i, t in types.items() if holds(new := replacement(t, context), t)}
+        return {index: new for index, value in enumerate(values) if (new := stand_in(value))}
 
     operands, results = changes(node.inputs), changes(node.outputs)
+    if node.op_type == "Loop":  # Its count and its turn are int64, whatever else they are.
+        operands.pop(0, None)
     if not operands and not results:
         return
-    reason = f"its values are passed in a type that {context.target.name} has"
-    why, editor = f"{Code.TARGET_TYPE}: {reason}", context.editor
+    why, editor = f"{code}: {reason}", context.editor
     for _, graph in subgraphs(node):
-        for index, dtype in changes(graph.inputs).items():
+        inputs, outputs = changes(graph.inputs), changes(graph.outputs)
+        if node.op_type == "Loop":
+            inputs.pop(0, None)
+        for index, dtype in inputs.items():
             editor.retype_input(graph.inputs[index], dtype, why)
-        for index, dtype in changes(graph.outputs).items():
-            editor.cast_output(graph, index, dtype, why)
+        for index, dtype in outputs.items():
+            if element_type(graph.outputs[index]) != dtype:
+                editor.cast_output(graph, index, dtype, why)
     kept = {index: old for index in results if (old := element_type(node.outputs[index]))}
     for index, dtype in results.items():
         node.outputs[index].type = ir.TensorType(dtype)
-    apply(Retype(Code.TARGET_TYPE, reason, operands, kept), node, context)
+    apply(Retype(code, reason, operands, kept), node, context)
 
 
 def skip_unusable(cast: ir.Node, context: Context) -> Decision | None:

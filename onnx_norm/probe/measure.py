@@ -25,6 +25,7 @@ from onnx_norm.types.elements import FLOAT, HALVES, ORDINARY, Array, convert
 from onnx_norm.types.semantics import Semantics, semantics
 from onnx_norm.types.signature import signature
 from onnx_norm.verification.comparison import compare
+from onnx_norm.verification.tolerance import Tolerance
 
 Progress: TypeAlias = Callable[[Sequence[Cell]], Iterable[Cell]]
 # The bindings that work, by operator and opset.
@@ -124,7 +125,7 @@ def _works(worker: Worker, cell: Cell, fill: Fill = plain_values) -> bool:
         return False
     if cell.op_type in samples.RANDOM:
         return True
-    tolerance = 1e-4 if set(HALVES).isdisjoint(cell.binding.values()) else 2e-2
+    tolerance = Tolerance(1e-4 if set(HALVES).isdisjoint(cell.binding.values()) else 2e-2)
     verdicts = (
         len(results) == len(expected)
         and not any(

@@ -20,8 +20,9 @@ Binding: TypeAlias = Mapping[str, DataType]
 
 
 class Form(enum.StrEnum):
-    """Constructs that a consumer can get wrong whatever their types, and that we can rewrite."""
+    """Constructs that a consumer lacks or gets wrong, and that we can rewrite."""
 
+    INT64 = "int64"
     LOCAL_FUNCTIONS = "local-functions"
     NONZERO_ABOVE_RANK_1 = "nonzero-above-rank-1"
     GENERAL_SCATTER_ND = "general-scatter-nd"

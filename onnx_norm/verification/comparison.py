@@ -13,6 +13,7 @@ from rich.text import Text
 
 from onnx_norm import terminal
 from onnx_norm.types.elements import Array, type_name
+from onnx_norm.verification.tolerance import Tolerance
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,9 @@ class Verification:
         return Group(*[terminal.table(headers, rows)] * bool(rows), *lines)
 
 
-def compare(output: str, baseline: str, actual: Any, expected: Any, tolerance: float) -> Difference:
-    """Floats may differ by `tolerance`, absolute plus relative; all else must be equal."""
+def compare(
+    output: str, baseline: str, actual: Any, expected: Any, tolerance: Tolerance
+) -> Difference:
     if isinstance(expected, list | dict) or expected is None:
         return _compare_containers(output, baseline, actual, expected, tolerance)
     actual, expected = np.asarray(actual), np.asarray(expected)
@@ -87,7 +89,7 @@ def compare(output: str, baseline: str, actual: Any, expected: Any, tolerance: f
 
 
 def _compare_containers(
-    output: str, baseline: str, actual: Any, expected: Any, tolerance: float
+    output: str, baseline: str, actual: Any, expected: Any, tolerance: Tolerance
 ) -> Difference:
     kind = "nothing" if expected is None else "map" if isinstance(expected, dict) else "sequence"
     if type(actual) is not type(expected) or _keys(actual) != _keys(expected):
@@ -107,13 +109,13 @@ def _kind(array: Array) -> str:
     return f"{type_name(DataType.from_numpy(array.dtype))}{list(array.shape)}"
 
 
-def _errors(actual: Array, expected: Array, tolerance: float) -> tuple[Array, Array | float]:
+def _errors(actual: Array, expected: Array, tolerance: Tolerance) -> tuple[Array, Array | float]:
     dtype = DataType.from_numpy(expected.dtype)
     if dtype.is_integer():
         unequal, errors = np.asarray(actual != expected), np.zeros(expected.shape)
         # As Python integers: int64 can overflow, and double cannot tell neighbours apart.
         errors[unequal] = abs(actual[unequal].astype(object) - expected[unequal].astype(object))
-        return errors, 0
+        return errors, tolerance.step
     if not dtype.is_floating_point() and expected.dtype.kind != "c":
         return np.asarray(actual != expected, float), 0
     with np.errstate(all="ignore"):
@@ -121,5 +123,6 @@ def _errors(actual: Array, expected: Array, tolerance: float) -> tuple[Array, Ar
         same = (a == b) | (np.isnan(a) & np.isnan(b))
         errors = np.where(same, 0, np.nan_to_num(abs(a - b), nan=math.inf, posinf=math.inf))
         size = np.where(np.isfinite(b), abs(b), 0)
-        # A fixed absolute term would accept anything for an output that is small throughout.
-        return errors, tolerance * (size + min(size.max(initial=0), 1))
+        usual = tolerance.relative * min(size.max(initial=0), 1)
+        absolute = usual if tolerance.absolute is None else tolerance.absolute
+        return errors, tolerance.relative * size + absolute + tolerance.step

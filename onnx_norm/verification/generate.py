@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from onnx_norm.errors import InputError
 from onnx_norm.limits import MAX_MADE_BYTES
+from onnx_norm.report import Report
 from onnx_norm.types.elements import BOOL, Array, bounds, convert, element_type
 from onnx_norm.verification.cases import Case, is_mask
 
@@ -20,18 +21,35 @@ _CARRIERS = frozenset(
 )
 
 
-def generated_cases(graph: ir.Graph, dims: Mapping[str, int], seed: int) -> Iterator[Case]:
+def generated_cases(graph: ir.Graph, report: Report, seed: int) -> Iterator[Case]:
     """Each has other values and other sizes. Later ones are tamer, for graphs that are choosy."""
     rng = np.random.default_rng(seed)
     inputs = [value for value in graph.inputs if not value.is_initializer()]
     for attempt in range(ATTEMPTS if inputs else 2):
-        sizes = dict(dims)
-        yield Case(
-            {str(v.name): _values(v, _shape(v, sizes, attempt), attempt, rng) for v in inputs}
-        )
+        sizes, feeds = dict(report.dims), {}
+        for value in inputs:
+            shape = _shape(value, sizes, report.ranges, attempt)
+            array = _values(value, shape, attempt, rng)
+            feeds[str(value.name)] = _within(array, report.ranges.get(str(value.name)), rng)
+        yield Case(feeds)
 
 
-def _shape(value: ir.Value, sizes: dict[str, int], attempt: int) -> list[int]:
+def _within(array: Array, ends: tuple[float, float] | None, rng: np.random.Generator) -> Array:
+    """Elements outside the stated range move into it, some of them to its very ends."""
+    if ends is None:
+        return array
+    dtype = ir.DataType.from_numpy(array.dtype)
+    low, high = max(ends[0], bounds(dtype)[0]), min(ends[1], bounds(dtype)[1])
+    others = np.clip(
+        rng.uniform(1.1 * low - 0.1 * high, 1.1 * high - 0.1 * low, array.shape), low, high
+    )
+    inside = (low <= array) & (array <= high)
+    return np.where(inside, array, convert(np.asarray(others), dtype))
+
+
+def _shape(
+    value: ir.Value, sizes: dict[str, int], ranges: Mapping[str, tuple[float, float]], attempt: int
+) -> list[int]:
     if value.shape is None or element_type(value) is None:
         raise InputError(f"cannot make up '{value.name}', which is no tensor of known rank")
     shape = []
@@ -42,7 +60,9 @@ def _shape(value: ir.Value, sizes: dict[str, int], attempt: int) -> list[int]:
             ) or f"#{axis - len(value.shape)}"
             # Distinct sizes expose mixed-up axes; equal ones suit names that must secretly agree.
             size = (2 + len(sizes), 7 - len(sizes) % 4, 1, 4, 8, 32, 2, 16)[attempt]
-            dim = sizes.setdefault(name, size)
+            low, high = ranges.get(name, (size, size))
+            size = sizes.setdefault(name, int(min(max(size, low), high)))
+            dim = sizes.get(f"{value.name}:{axis}", size)
         shape.append(dim)
     if math.prod(shape) * 8 > MAX_MADE_BYTES:
         raise InputError(f"'{value.name}' is too large to make up, with the shape {shape}")

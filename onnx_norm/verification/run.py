@@ -21,7 +21,7 @@ from onnx_norm.files.write import write
 from onnx_norm.options import Options
 from onnx_norm.passes.check import checker_error
 from onnx_norm.passes.tidy import tidy
-from onnx_norm.report import Report
+from onnx_norm.report import Code, Report
 from onnx_norm.results import Lowered, Normalized
 from onnx_norm.types.elements import INTEGERS, element_type
 from onnx_norm.verification import programs
@@ -54,8 +54,10 @@ class _Verifier:
         tidy(self._original, Report())
         with contextlib.suppress(RefusedError):
             self._typed = pipeline.run(self._original.clone, Options.of()).model
+        is_rescaled = any(change.code == Code.RESCALE for change in result.report.changes)
         self._tolerances = {
-            str(v.name): tolerance(v, self._typed) for v in self._typed.graph.outputs
+            str(v.name): tolerance(v, self._typed, is_rescaled=is_rescaled)
+            for v in self._typed.graph.outputs
         }
         self._result = result
         self._folder = folder
@@ -102,7 +104,7 @@ class _Verifier:
         for case in given:
             yield from variations(case)
         with contextlib.suppress(InputError) if given else contextlib.nullcontext():
-            yield from generated_cases(self._original.graph, self._result.report.dims, seed)
+            yield from generated_cases(self._original.graph, self._result.report, seed)
         self._outcome.notes += ["No other inputs ran, so the given ones were used twice."] * len(
             given
         )

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
 import onnx_ir as ir
 
 from lowering.errors import BindingsError, Failure, NotLowered
@@ -11,23 +15,51 @@ from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.files.preserve import preserved
 from onnx_norm.files.serialize import tensors
 from onnx_norm.files.weights import check_files
+from onnx_norm.options import Options
 from onnx_norm.report import Code, Refusal, Report, Warning
 from onnx_norm.results import Lowered
 
-DIALECTS = ("linalg",)
 _RANDOM = frozenset(
     {"Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
 
 
-def emit(model: ir.Model, report: Report, *, weights_as_arguments: bool) -> Lowered:
+@dataclass(frozen=True)
+class Request:
+    """The keywords of `lower`."""
+
+    dialect: str
+    options: Options
+    weights_as_arguments: bool
+    forbid: Collection[str]
+
+
+def emit(request: Request, model: ir.Model, report: Report) -> Lowered:
     """Lower a normalized model to an MLIR module."""
+    _warn(model, report)
+    check_files(tensors(model))
+    weights = Weights(preserved(model).weight_files, as_arguments=request.weights_as_arguments)
     try:
-        from lowering.driver import lower
-        from lowering.linalg.builder import LinalgBuilder
+        return Lowered(_module(request, model, report, weights), report, weights)
     except BindingsError as error:
         raise InputError(str(error)) from error
+    except NotLowered as error:
+        report.refusals += map(_refusal, error.failures)
+        raise RefusedError(report) from None
 
+
+def _module(request: Request, model: ir.Model, report: Report, weights: Weights) -> Any:
+    if request.dialect == "tosa":
+        from onnx_norm.emit.tosa import to_tosa
+
+        return to_tosa(model, report, request.options, weights, request.forbid)
+    from lowering.driver import lower
+    from lowering.linalg.builder import LinalgBuilder
+
+    return lower(model, LinalgBuilder(weights))
+
+
+def _warn(model: ir.Model, report: Report) -> None:
     if frozen := [repr(value.name) for value in model.graph.inputs if value.is_initializer()]:
         shown = ", ".join(frozen[:3]) + (f" and {len(frozen) - 3} more" if frozen[3:] else "")
         reason = f"inputs with a default are frozen at it: {shown}"
@@ -41,13 +73,6 @@ def emit(model: ir.Model, report: Report, *, weights_as_arguments: bool) -> Lowe
         report.warnings.append(
             Warning(code=Code.FIXED_NOISE, reason=reason, remedy=remedy, types=(), **where)
         )
-    check_files(tensors(model))
-    weights = Weights(preserved(model).weight_files, as_arguments=weights_as_arguments)
-    try:
-        return Lowered(lower(model, LinalgBuilder(weights)), report, weights)
-    except NotLowered as error:
-        report.refusals += map(_refusal, error.failures)
-        raise RefusedError(report) from None
 
 
 def _refusal(failure: Failure) -> Refusal:

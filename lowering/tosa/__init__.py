@@ -1,0 +1,1 @@
+"""The primitives in TOSA 1.0, and the few rules that differ."""

@@ -1,0 +1,295 @@
+"""The primitives, for TOSA."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from lowering import sizes
+from lowering.bindings import Module, Value, mlir
+from lowering.builder import Branch, Builder, Handle, LoopBody, Window
+from lowering.dtypes import BOOL, FLOAT, FLOATS, INT32, INT64, NARROW, SIGNED, UNSIGNED
+from lowering.errors import Unsupported
+from lowering.module import RANGE_ATTRIBUTE, integer_array
+from lowering.sizes import Dim, Shape
+from lowering.tensor import Tensor
+from lowering.tosa import (
+    casts,
+    constants,
+    contractions,
+    control,
+    floats,
+    indexing,
+    integers,
+    layout,
+    views,
+)
+from lowering.tosa.bounds import WORD, Bounds
+from lowering.tosa.emitter import MAX_RANK, Emitter, storage
+from lowering.tosa.native import native, reduced
+from lowering.tosa.rounding import rough_nodes
+from lowering.tosa.terms import Note, Terms
+from lowering.tosa.validation import validate
+from lowering.tosa.views import View, array_of, held, static
+from lowering.weights import Weights
+
+_INTEGERS = SIGNED | UNSIGNED
+_LOGIC = {
+    "and": "and",
+    "min": "and",
+    "or": "or",
+    "max": "or",
+    "xor": "xor",
+    "ne": "xor",
+    "not": "not",
+}
+
+
+class TosaBuilder(Builder):
+    MAX_INDEX = 2**30
+
+    def __init__(self, weights: Weights, terms: Terms, graph: ir.Graph) -> None:
+        self.emitter = Emitter(weights, terms)
+        self._terms = terms
+        self._outputs = set(graph.outputs)
+        self._rough = rough_nodes(graph)
+        self._symbols = itertools.count()
+
+    # The function
+
+    def at(self, name: str) -> str:
+        return self.emitter.at(name)
+
+    def enter(self, node: ir.Node) -> None:
+        self.emitter.is_precise = node not in self._rough
+
+    def begin(self, inputs: Sequence[ir.Value]) -> list[Tensor]:
+        emitter, declared = self.emitter, [self.declared(value) for value in inputs]
+        shapes = [static(sizes.symbol(0) if d is None else d for d in dims) for _, dims in declared]
+        types = []
+        for value, (dtype, _), shape in zip(inputs, declared, shapes, strict=True):
+            self.at(value.name or "")
+            _require_port(f"input '{value.name}'", shape)
+            types.append(emitter.tensor_type(dtype, shape))
+        self.at("main")
+        tensors = []
+        for index, argument in enumerate(emitter.open_function(inputs, types)):
+            dtype, shape = declared[index][0], shapes[index]
+            bounds = self._contract(inputs[index], dtype)
+            if bounds and bounds != Bounds.of_type(dtype):
+                emitter.annotate(index, RANGE_ATTRIBUTE, integer_array(bounds))
+            view = View(argument, views.contiguous(shape), bounds)
+            tensors.append(Tensor(self, dtype, shape, view))
+        return tensors
+
+    def _contract(self, value: ir.Value, dtype: DataType) -> Bounds | None:
+        """The range that the caller must keep an input within."""
+        if dtype not in _INTEGERS:
+            return None
+        held_in = Bounds.of_type(dtype).cut(WORD) if dtype.bitwidth == 64 else Bounds.of_type(dtype)
+        return Bounds(*self._terms.range_of(value) or held_in).cut(held_in)
+
+    def bind(self, value: ir.Value, x: Tensor) -> Tensor:
+        static(x.shape)
+        if x.dtype in _INTEGERS and (proved := self._terms.range_of(value)):
+            x = x.within(*proved)
+        if value in self._outputs:
+            _require_port(f"output '{value.name}'", static(x.shape))
+            self.emitter.admit(x.dtype)
+            return integers.exact(x) if x.dtype in _INTEGERS else x
+        return x
+
+    def finish(self, outputs: Sequence[ir.Value], results: Sequence[Tensor]) -> Module:
+        values: list[Value] = []
+        for output, x in zip(outputs, results, strict=True):
+            self.at(output.name or "")
+            self.declared_shape(output, x)
+            value = views.value(self.bind(output, x))
+            # A serialized graph names each tensor once: as an input, or as one output.
+            is_taken = value in values or isinstance(value.owner, mlir.Block)
+            values.append(
+                self.emitter.op("tosa.identity", value.type, value) if is_taken else value
+            )
+        self.at("main")
+        module = self.emitter.close_function(outputs, [x.dtype for x in results], values)
+        validate(module, self._terms)
+        return module
+
+    def commit(self, x: Tensor) -> None:
+        """Only layout is put off, and that is best left to the reader."""
+
+    def assume(self, x: Tensor, low: Dim, high: Dim, unchecked: str = "") -> Tensor:
+        if not isinstance(x.handle, View):
+            return x
+        own, claimed = views.bounds_of(x), Bounds(sizes.bounds(low)[0], sizes.bounds(high)[1])
+        if own.within(claimed) or claimed.low > claimed.high:
+            return x
+        if unchecked:
+            self.emitter.note(Note.UNCHECKED, unchecked)
+        if not (narrowed := own.cut(claimed)).within(WORD) and own.magnitude > 2**63:
+            return x  # It may have saturated, and that must not be forgotten.
+        return views.relabelled(x, x.dtype, narrowed)
+
+    def bounds(self, x: Tensor) -> tuple[int, int]:
+        return views.bounds_of(x)
+
+    # Sources
+
+    def weight(self, tensor: ir.TensorProtocol) -> Handle:
+        emitter = self.emitter
+        is_as_stored = tensor.dtype == storage(tensor.dtype) and tensor.dtype != BOOL
+        if is_as_stored and emitter.weights.stays_outside(tensor):
+            return View(
+                emitter.weight(tensor, tensor.dtype), views.contiguous(static(tensor.shape.numpy()))
+            )
+        return emitter.weights.elements(tensor)
+
+    def iota(self, count: Dim) -> Handle:
+        return np.arange(*static([count]), dtype=np.int64)
+
+    # Arithmetic
+
+    def elementwise(
+        self, name: str, operands: Sequence[Tensor], dtype: DataType, shape: Shape
+    ) -> Handle:
+        if 0 in static(shape):
+            return np.empty(static(shape), dtype.numpy())
+        if dtype == BOOL and operands[0].dtype in NARROW:  # Compare the values, not the bytes.
+            operands = [x.cast(FLOAT) for x in operands]
+        folded = constants.elementwise(name, operands, dtype, static(shape))
+        if folded is not None:
+            return folded
+        return held(_computed(name, operands, dtype).broadcast(shape))
+
+    def reduce(self, combine: str, x: Tensor, axes: Sequence[int], shape: Shape) -> Handle:
+        if (folded := constants.reduce(combine, x, axes)) is not None:
+            return folded
+        if x.dtype == BOOL:
+            y = reduced("all" if combine in ("min", "mul") else "any", x, axes)
+        elif x.dtype in NARROW:
+            raise Unsupported(f"{combine} is not defined for {x.dtype.name.lower()}")
+        else:
+            y = (floats if x.dtype in FLOATS else integers).reduce(combine, x, axes)
+        return held(y.reshape(shape))
+
+    def matmul(self, a: Tensor, b: Tensor, shape: Shape) -> Handle:
+        if 0 in (*a.shape, *b.shape):
+            return held(a.lift(0).broadcast(shape))
+        return held(contractions.matmul(a, b))
+
+    def convolve(
+        self, x: Tensor, weights: Tensor, window: Window, groups: int, bias: Tensor | None = None
+    ) -> Tensor:
+        if x.rank > 5 or 0 in (*x.shape, *weights.shape, *window.positions):
+            return super().convolve(x, weights, window, groups, bias)
+        return contractions.convolve(x, weights, window, groups, bias)
+
+    # Layout
+
+    def broadcast(self, x: Tensor, shape: Shape) -> Handle:
+        if 0 in static(shape):
+            return np.empty(static(shape), x.dtype.numpy())
+        if not isinstance(view := held(x), View):
+            return np.broadcast_to(view, static(shape))
+        return dataclasses.replace(view, strides=(0,) * (len(shape) - x.rank) + view.strides)
+
+    def reshape(self, x: Tensor, shape: Shape) -> Handle:
+        if not isinstance(view := held(x), View):
+            return view.reshape(static(shape))
+        strides = views.restrided(static(x.shape), view.strides, static(shape))
+        if strides is None:
+            return View(views.dense(x), views.contiguous(static(shape)), view.bounds)
+        return dataclasses.replace(view, strides=strides)
+
+    def transpose(self, x: Tensor, order: Sequence[int], shape: Shape) -> Handle:
+        if not isinstance(view := held(x), View):
+            return view.transpose(order)
+        return dataclasses.replace(view, strides=tuple(view.strides[axis] for axis in order))
+
+    def slice(self, x: Tensor, starts: Sequence[Dim], steps: Sequence[int], shape: Shape) -> Handle:
+        if 0 in static(shape):
+            return np.empty(static(shape), x.dtype.numpy())
+        for axis, (start, step, count) in enumerate(zip(starts, steps, static(shape), strict=True)):
+            if (array := array_of(x)) is not None and isinstance(start, int):
+                run = slice(start, start + (count - 1) * step + 1, step)
+                x = views.constant(x, array[(*[slice(None)] * axis, run)])
+            elif step != 1 or not isinstance(start, int):
+                x = x.take(axis, self.arange(count) * step + start)
+            elif count != x.shape[axis]:
+                x = layout.slice_along(x, axis, start, count)
+        return held(x)
+
+    def concat(self, parts: Sequence[Tensor], axis: int, shape: Shape) -> Handle:
+        return held(layout.concatenate(parts, axis))
+
+    def pad(self, x: Tensor, before: Shape, after: Shape, fill: Tensor, shape: Shape) -> Handle:
+        padded = held(layout.pad(x, static(before), static(after), fill))
+        self.emitter.visible["padded", id(padded)] = padded, x, before, after, fill
+        return padded
+
+    def windows(self, x: Tensor, window: Window) -> Tensor:
+        return indexing.windows(x, window)
+
+    def gather(self, x: Tensor, indices: Mapping[int, Tensor], shape: Shape) -> Handle:
+        if 0 in static(shape):
+            return np.empty(static(shape), x.dtype.numpy())
+        return held(indexing.gather(x, indices).broadcast(shape))
+
+    def scatter(
+        self, x: Tensor, indices: Sequence[Tensor], updates: Tensor, combine: str
+    ) -> Handle:
+        is_empty = 0 in (*x.shape, *updates.shape)
+        return held(x if is_empty else indexing.scatter(x, indices, updates, combine))
+
+    # Run-time decisions
+
+    def item(self, x: Tensor) -> Dim:
+        if (array := array_of(x)) is not None:
+            return int(array.item())
+        size = sizes.symbol(next(self._symbols), *views.bounds_of(x).cut(Bounds.of_type(x.dtype)))
+        self.emitter.visible[size] = x.cast(INT64)
+        self.emitter.visible["condition", size] = x
+        return size
+
+    def assertion(self, condition: Dim, message: str) -> None:
+        self.emitter.note(Note.UNCHECKED, message)
+
+    def branch(self, condition: Dim, then: Branch, otherwise: Branch) -> list[Tensor]:
+        test = self.emitter.visible.get(("condition", condition), self.constant(condition, INT64))
+        return control.branch(test.cast(BOOL), then, otherwise)
+
+    def loop(
+        self, count: Dim, initial: Sequence[Tensor], body: LoopBody, go_on: Tensor | None = None
+    ) -> list[Tensor]:
+        return control.loop(self, count, initial, body, go_on)
+
+
+def _require_port(port: str, shape: Sequence[int]) -> None:
+    if 0 in shape:
+        raise Unsupported(f"{port} is empty, and TOSA has no empty tensors")
+    if len(shape) > MAX_RANK:
+        raise Unsupported(f"{port} has rank {len(shape)}, and TOSA's greatest is {MAX_RANK}")
+
+
+def _computed(name: str, operands: Sequence[Tensor], dtype: DataType) -> Tensor:
+    x, *others = operands
+    if name == "select":
+        if (mask := array_of(x)) is not None and (mask.all() or not mask.any()):
+            return others[not mask.all()]
+        return native("select", *operands, bounds=views.joint_bounds(*others))
+    if name in ("cast", "bitcast"):
+        return casts.cast(x, dtype) if name == "cast" else casts.bitcast(x, dtype)
+    if x.dtype in FLOATS:
+        return floats.apply(name, operands)
+    if x.dtype in _INTEGERS:
+        return integers.apply(name, operands)
+    if x.dtype != BOOL:
+        raise Unsupported(f"{name} is not defined for {x.dtype.name.lower()}")
+    if name in _LOGIC:
+        return native(f"logical_{_LOGIC[name]}", *operands)
+    return x.cast(INT32).apply(name, *(other.cast(INT32) for other in others)).cast(BOOL)

@@ -1,0 +1,94 @@
+"""TOSA ops on MLIR values: types, constants, and each distinct op once."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+from onnx_ir import DataType
+
+from lowering.bindings import Attribute, Type, Value
+from lowering.dtypes import BFLOAT16, BOOL, DOUBLE, FLOAT, INT8, INT32, INT64, UINT64, Array
+from lowering.errors import NeedsDouble
+from lowering.module import ModuleBuilder
+from lowering.sizes import Dim
+from lowering.tosa.terms import Note, Terms
+from lowering.weights import MIN_RESOURCE_BYTES, Weights
+
+# Of TOSA's level 8K.
+MAX_RANK, MAX_OPERANDS, MAX_KERNEL = 6, 64, 8192
+
+_STORAGE = {INT64: INT32, UINT64: INT32, DOUBLE: FLOAT}
+
+
+def storage(dtype: DataType) -> DataType:
+    """The type that holds `dtype` in a TOSA module."""
+    return _STORAGE.get(dtype, dtype)
+
+
+class Emitter(ModuleBuilder):
+    CONSTANT = "tosa.const", "values"
+
+    def __init__(self, weights: Weights, terms: Terms) -> None:
+        super().__init__(weights)
+        self.terms = terms
+        # Whether the node at hand needs quotients and roots rounded correctly.
+        self.is_precise = True
+
+    def note(self, kind: Note, text: str = "") -> None:
+        self.terms.note(kind, self.place, text)
+
+    def admit(self, dtype: DataType) -> None:
+        """Call this for the type of every value that exists at run time."""
+        if dtype == BFLOAT16:
+            self.terms.use_extension("bf16", self.place)
+        elif dtype == DOUBLE:
+            if not self.terms.allows_precision:
+                raise NeedsDouble("it computes in double, which TOSA lacks")
+            self.note(Note.IN_FLOAT)
+
+    def tensor_type(self, dtype: DataType, shape: Sequence[Dim]) -> Type:
+        self.admit(dtype)
+        return super().tensor_type(storage(dtype), shape)
+
+    def tosa(
+        self, name: str, dtype: DataType, shape: Sequence[int], *operands: Value, **attributes: str
+    ) -> Value:
+        result = self.tensor_type(dtype, shape)
+        if (key := (name, result, operands, *attributes.items())) not in self.visible:
+            self.visible[key] = self.op(f"tosa.{name}", result, *operands, **attributes)
+        return self.visible[key]
+
+    def shape(self, numbers: Sequence[int]) -> Value:
+        if (key := ("shape", *numbers)) not in self.visible:
+            kind = self.type(f"!tosa.shape<{len(numbers)}>")
+            values = f"dense<{list(numbers) or ''}> : tensor<{len(numbers)}xindex>"
+            self.visible[key] = self.op("tosa.const_shape", kind, values=values)
+        return self.visible[key]
+
+    def reshape(self, value: Value, dtype: DataType, shape: Sequence[int]) -> Value:
+        if tuple(value.type.shape) == tuple(shape):
+            return value
+        return self.tosa("reshape", dtype, shape, value, self.shape(shape))
+
+    def literal(self, array: Array, dtype: DataType) -> Value:
+        """A constant. Of a 64-bit integer, the low half."""
+        self.admit(dtype)
+        if dtype == BOOL:  # MLIR versions disagree on how i1 constants are packed.
+            return self.tosa("cast", BOOL, array.shape, self.literal(array.view(np.int8), INT8))
+        dtype = storage(dtype)
+        with np.errstate(over="ignore"):
+            stored = np.asarray(array, dtype.numpy(), order="C")
+        if stored.nbytes >= MIN_RESOURCE_BYTES and self.weights.is_mapped(stored):
+            content: object = stored.ctypes.data  # Hashing would read the file.
+        else:
+            content = hashlib.blake2b(stored.reshape(-1).view(np.uint8).data).digest()
+
+        def make() -> Attribute:
+            return self.elements(stored, dtype, "constant")
+
+        return self.constant((self.tensor_type(dtype, stored.shape), content), make)
+
+    def zero_point(self, dtype: DataType, number: int = 0) -> Value:
+        return self.literal(np.array([number], dtype.numpy()), dtype)

@@ -1,0 +1,127 @@
+"""Why an int64 value is not proved to fit in int32, and what statement would prove it."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from onnx_norm.analysis.intervals import ANY, WORD, Interval
+from onnx_norm.analysis.ranges import Ranges
+from onnx_norm.analysis.scopes import defined_values, nested_graphs, subgraphs
+from onnx_norm.analysis.transfer import TRANSFERS
+from onnx_norm.types.elements import BOOL, INT64, UINT64, element_type
+
+_MEASURING = frozenset({"ArgMax", "ArgMin", "NonZero", "Shape", "Size"})
+
+
+class Overflows:
+    def __init__(self, ranges: Ranges) -> None:
+        self._ranges = ranges
+        self._trial = functools.cache(self._with_bits)
+
+    def is_unproved(self, value: ir.Value | None) -> bool:
+        return value is not None and _is_unproved(value, self._ranges)
+
+    def origin(self, value: ir.Value) -> ir.Value:
+        """The first value, on the way to this one, that is not proved to fit."""
+        while (node := value.producer()) is not None:
+            earlier = [v for v in node.inputs if v and v.producer() and self.is_unproved(v)]
+            if not earlier or node.op_type in _MEASURING:
+                break
+            value = earlier[0]
+        return value
+
+    def reason(self, value: ir.Value) -> str:
+        found = self._ranges.of(value)
+        return f"'{value.name}' ranges from {found.low} to {found.high}, which int32 does not hold"
+
+    def remedy(self, value: ir.Value) -> str:
+        """The widest ranges that settle this value, and every other that ranges can settle."""
+        consent = "--allow overflow to take it that the values fit."
+        if _is_unproved(value, self._trial(1)):
+            return f"Pass {consent}"
+        inputs, dimensions = self._sources
+        # Sizes are named only if it takes them.
+        needs_sizes = any(
+            _is_unproved(v, self._trial(self._best_bits, False)) for v in self._curable
+        )
+        stated = self._statements(self._best_bits, inputs, dimensions if needs_sizes else [])
+        flags = " ".join(f"--range {name}={interval}" for name, interval in stated.items())
+        return f"If it is true of your inputs, pass {flags}, or less. Or pass {consent}"
+
+    @functools.cached_property
+    def _curable(self) -> list[ir.Value]:
+        values = (v for graph in nested_graphs(self._ranges.graph) for v in defined_values(graph))
+        wanted = (v for v in values if self.is_unproved(v) and not _is_left_wide(v))
+        return [v for v in wanted if not _is_unproved(v, self._trial(1))]
+
+    @functools.cached_property
+    def _best_bits(self) -> int:
+        def is_too_wide(bits: int) -> bool:
+            return any(_is_unproved(value, self._trial(bits)) for value in self._curable)
+
+        return bisect.bisect_left(range(2, 32), True, key=is_too_wide) + 1
+
+    def _with_bits(self, bits: int, with_sizes: bool = True) -> Ranges:
+        old, inputs = self._ranges, list(self._ranges.graph.inputs)
+        stated = self._statements(bits, inputs, _named_dims(inputs) if with_sizes else [])
+        return Ranges(old.graph, old.facts, {**old.stated, **stated}, inputs_fit=old.inputs_fit)
+
+    @functools.cached_property
+    def _sources(self) -> tuple[list[ir.Value], list[str]]:
+        """The inputs whose values can bear on those ranges, and the dimensions that can."""
+        inputs = [v for v in self._ranges.graph.inputs if not v.is_initializer()]
+        by_value = set(_behind(self._curable, only_ranges=True))
+        by_shape = set(_behind(self._curable, only_ranges=False))
+        return [v for v in inputs if v in by_value], _named_dims(
+            [v for v in inputs if v in by_shape]
+        )
+
+    def _statements(
+        self, bits: int, inputs: list[ir.Value], dimensions: list[str]
+    ) -> dict[str, Interval]:
+        most, stated = 2**bits - 1, self._ranges.stated
+        found = {
+            str(value.name): Interval(-most, most) & Interval.of_type(element_type(value))
+            for value in inputs
+            if element_type(value) != BOOL and not self._ranges.of(value) <= Interval(-most, most)
+        }
+        found |= dict.fromkeys(dimensions, Interval(1, most))
+        return {name: interval & stated.get(name, ANY) for name, interval in found.items()}
+
+
+def _is_unproved(value: ir.Value, ranges: Ranges) -> bool:
+    if element_type(value) not in (INT64, UINT64):
+        return False
+    node = value.producer()
+    inside = ranges.inside(node) if node and not ranges.inputs_fit else None
+    return not (ranges.of(value) | (inside or ranges.of(value))) <= WORD
+
+
+def _is_left_wide(value: ir.Value) -> bool:
+    """An input that is only cast or measured needs no proof."""
+    readers = (node.op_type for node, _ in value.uses())
+    return value.producer() is None and set(readers) <= {"Cast", "Shape", "Size"}
+
+
+def _named_dims(values: list[ir.Value]) -> list[str]:
+    dims = (dim for value in values for dim in value.shape or ())
+    return list({dim.value: None for dim in dims if isinstance(dim, ir.SymbolicDim) and dim.value})
+
+
+def _behind(values: list[ir.Value], *, only_ranges: bool) -> Iterator[ir.Value]:
+    pending, seen = list(values), set(values)
+    while pending:
+        yield (value := pending.pop())
+        if (node := value.producer()) is None:
+            continue
+        inner = [result for _, graph in subgraphs(node) for result in graph.outputs]
+        is_cut = node.op_type in _MEASURING or element_type(value) == BOOL
+        if only_ranges and (is_cut or (node.op_type not in TRANSFERS and not inner)):
+            continue
+        fresh = [v for v in dict.fromkeys([*node.inputs, *inner]) if v and v not in seen]
+        seen.update(fresh)
+        pending += fresh

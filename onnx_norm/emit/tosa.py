@@ -1,0 +1,124 @@
+"""What TOSA needs to be told about a model, and what the report must tell about its TOSA."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+import onnx_ir as ir
+
+from lowering.bindings import IS_BEFORE_21
+from lowering.driver import lower
+from lowering.engines.interface import ports
+from lowering.errors import BindingsError, Failure, NeedsDouble, NotLowered, Overflow
+from lowering.tosa.builder import TosaBuilder
+from lowering.tosa.emitter import storage
+from lowering.tosa.quantized import RULES
+from lowering.tosa.terms import Note, Terms
+from lowering.weights import Weights
+from onnx_norm.analysis.facts import Facts
+from onnx_norm.analysis.overflow import Overflows
+from onnx_norm.analysis.ranges import Ranges
+from onnx_norm.analysis.scopes import label, source_line
+from onnx_norm.errors import RefusedError
+from onnx_norm.options import Options
+from onnx_norm.passes.dims import dynamic_dims
+from onnx_norm.report import Change, Code, Grade, Refusal, Report, Warning
+from onnx_norm.types.elements import INTEGERS, element_type, type_name
+from onnx_norm.types.signature import signature
+
+_CHANGES = {
+    Note.IN_FLOAT: (Code.TARGET_TYPE, "computed in float, as TOSA has no double", Grade.LOSSY),
+    Note.IN_INT32: (Code.INT32, "computed in int32", Grade.LOSSY),
+    Note.RESCALED: (Code.RESCALE, "computed in int8, to within one step", Grade.ROUNDING),
+}
+
+
+def to_tosa(
+    model: ir.Model, report: Report, options: Options, weights: Weights, forbid: Collection[str]
+) -> Any:
+    """The module. Failures that only this knows how to explain go into the report."""
+    if IS_BEFORE_21:
+        raise BindingsError(
+            "TOSA 1.0 needs the bindings of MLIR 22 or later. Unset ONNX_NORM_MLIR."
+        )
+    _refuse_dynamic(model.graph, report)
+    opset = model.opset_imports.get("", 0)
+    facts = Facts(model.graph, lambda node: signature(node.op_type, opset, node.domain))
+    ranges = Ranges(model.graph, facts, options.ranges, inputs_fit=True)
+
+    def range_of(value: ir.Value) -> tuple[int, int] | None:
+        found = ranges.of(value)
+        return (int(found.low), int(found.high)) if element_type(value) in INTEGERS else None
+
+    terms = Terms(range_of, "overflow" in options.allow, "precision" in options.allow, forbid)
+    try:
+        module = lower(model, TosaBuilder(weights, terms, model.graph), RULES)
+    except NotLowered as error:
+        overflows = Overflows(ranges)
+        explained = {f: _refusal(f, overflows) for f in error.failures}
+        report.refusals += dict.fromkeys(filter(None, explained.values()))
+        raise NotLowered([f for f in error.failures if explained[f] is None]) from None
+    for node in ranges.trusted:
+        terms.note(Note.UNCHECKED, label(node), "an index is out of range")
+    _report_boundary(module, report)
+    _report_notes(terms, model.graph, report)
+    return module
+
+
+def _refuse_dynamic(graph: ir.Graph, report: Report) -> None:
+    if names := dynamic_dims([value for value in graph.inputs if not value.is_initializer()]):
+        reason = f"TOSA's shapes are static, and these dimensions are not: {', '.join(names)}"
+        remedy = f"Pin them: {' '.join(f'--dim {name}=N' for name in names)}"
+        report.refusals.append(Refusal(code=Code.DYNAMIC_DIMENSION, reason=reason, remedy=remedy))
+        raise RefusedError(report)
+
+
+def _refusal(failure: Failure, overflows: Overflows) -> Refusal | None:
+    node, path, reason = failure.node, failure.path, failure.reason
+    if failure.kind is NeedsDouble:
+        code, remedy = Code.TARGET_TYPE, "Pass --allow precision to compute in float."
+    elif failure.kind is Overflow:
+        code, remedy = Code.INT32, "Pass --allow overflow to take it that the values fit."
+        values = (*node.outputs, *node.inputs) if node else ()
+        if (value := next(filter(overflows.is_unproved, values), None)) is not None:
+            value = overflows.origin(value)
+            reason, remedy = overflows.reason(value), overflows.remedy(value)
+            if (first := value.producer()) is not None and node and first.graph is node.graph:
+                node, path = first, path.removesuffix(label(node)) + label(first)
+    else:
+        return None
+    return Refusal(code=code, reason=reason, remedy=remedy, **_where(path, node))
+
+
+def _where(path: str, node: ir.Node | None) -> dict[str, Any]:
+    if node is None:
+        return {"node": path}
+    return {"node": path, "op_type": node.op_type, "source": source_line(node)}
+
+
+def _report_boundary(module: Any, report: Report) -> None:
+    for side, listed in zip(("input", "output"), ports(module), strict=True):
+        for port in listed:
+            if (held_in := storage(port.dtype)) != port.dtype or port.bounds:
+                reason = f"{side} '{port.name}' is {type_name(port.dtype)}"
+                reason += f", passed as {type_name(held_in)}" * (held_in != port.dtype)
+                if port.bounds:
+                    reason += "; the caller must keep it within {}:{}".format(*port.bounds)
+                report.warnings.append(Warning(code=Code.BOUNDARY, reason=reason))
+
+
+def _report_notes(terms: Terms, graph: ir.Graph, report: Report) -> None:
+    nodes = {label(node): node for node in graph}
+    for (kind, text), places in terms.notes.items():
+        wheres = [_where(place, nodes.get(place)) for place in places]
+        if kind is Note.EXTENSION:
+            report.extensions.append(text)
+            reason = f"it needs TOSA's extension '{text}'"
+            report.warnings.append(Warning(code=Code.EXTENSION, reason=reason, **wheres[0]))
+        elif kind is Note.UNCHECKED:
+            reason = f"TOSA cannot stop a run, so its result is undefined if {text}"
+            report.warnings += [Warning(code=Code.UNCHECKED, reason=reason, **at) for at in wheres]
+        else:
+            code, reason, grade = _CHANGES[kind]
+            report.changes += [Change(code=code, reason=reason, grade=grade, **at) for at in wheres]

@@ -1,0 +1,206 @@
+"""The range analysis, and `--target int32`."""
+
+import re
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import onnx_norm
+from onnx_norm.analysis.facts import Facts
+from onnx_norm.analysis.intervals import Interval
+from onnx_norm.analysis.ranges import Ranges
+from onnx_norm.types.signature import signature
+from tests.support import MODELS, assert_same, normalized, parse, refusals, run_ort, run_reference
+from tests.test_models import check_recorded, path_of
+
+CONSTANTS = """<int64 axis = {1}, int64[1] axes = {1}, int64[2] shape = {3, 3}, int64[1] two = {2}, int64 three = {3},
+    int64 back = {-2}, int64[4] pads = {0, 1, 0, -1}, float third = {0.3333333}, int64[1] first = {0}>"""
+# Each takes int64 tensors `a` and `b` of shape [3, 3], and gives another as `y`.
+STEPS = [
+    *(f"y = {op}(a, b)" for op in ("Add", "Sub", "Mul", "Max", "Min", "MatMul", "BitwiseAnd", "BitwiseOr", "BitwiseXor")),
+    *(f"y = {op}(a)" for op in ("Abs", "Neg", "Sign", "Relu", "BitwiseNot", "Transpose", "Trilu")),
+    *(f"y = {op}(a, axis)" for op in ("CumSum", "CumSum<exclusive = 1>")),
+    *(f"y = {op}(a, {k})" for op in ("Div", "Mod", "Mod<fmod = 1>", "Clip") for k in ("three", "back")),
+    *(f"t = Reduce{op}(a, axes)\n y = Expand(t, shape)" for op in ("Sum", "Prod", "Max", "Min", "Mean", "L1", "SumSquare")),
+    *(f"t = Cast<to = {to}>(a)\n y = Cast<to = 7>(t)" for to in (1, 2, 3, 6, 9, 12)),
+    *(f"t = Cast<to = 1>(a)\n u = Mul(t, third)\n v = {op}(u)\n y = Cast<to = 7>(v)" for op in ("Floor", "Ceil", "Round")),
+    "t = Less(a, b)\n y = Where(t, a, b)",
+    "t = ArgMax<axis = 1>(a)\n y = Expand(t, shape)",
+    "t = Mod(b, three)\n y = GatherElements(a, t)",
+    "t = Mod(b, three)\n y = Pow(a, t)",
+    't = Mod(b, three)\n y = ScatterElements<reduction = "add">(a, t, b)',
+    "t, u = TopK(a, two)\n v = Concat<axis = 1>(t, u)\n w = Unsqueeze(three, first)\n y = Slice(v, first, w, axes)",
+    "y = Pad(a, pads, back)",
+    "t = Size(a)\n y = Mul(b, t)",
+]  # fmt: skip
+ends = st.sampled_from([0, 1, -1, 2, 7, -9, 300, -70000, 2**31 - 1, -(2**31), 2**40])
+intervals = st.lists(ends, min_size=2, max_size=2).map(sorted)
+programs = st.lists(
+    st.tuples(st.sampled_from(STEPS), st.integers(0, 9), st.integers(0, 9)), min_size=1, max_size=4
+)
+
+
+def build(program):
+    names, lines = ["p", "q"], []
+    for number, (step, a, b) in enumerate(program):
+        renamed = {"a": names[-1 - a % len(names)], "b": names[b % len(names)]} | {
+            n: f"{n}{number}" for n in "tuvwy"
+        }
+        lines.append(
+            re.sub(r"\b[abtuvwy]\b", lambda match, renamed=renamed: renamed[match[0]], step)
+        )
+        names.append(renamed["y"])
+    outputs = ", ".join(f"int64[3, 3] {name}" for name in names[2:])
+    return parse(
+        f"(int64[3, 3] p, int64[3, 3] q) => ({outputs}) {CONSTANTS} {{ {' '.join(lines)} }}"
+    )
+
+
+def feeds_within(stated, seed):
+    rng = np.random.default_rng(seed)
+    kinds = rng.integers(0, 3, (3, 3) if seed % 2 else ())
+    return {
+        n: np.choose(kinds, [low, high, rng.integers(low, high + 1, (3, 3))])
+        for n, (low, high) in stated.items()
+    }
+
+
+def run_exactly(model, feeds):
+    """ONNX Runtime takes int64 sums and powers through double, and the evaluator cannot crop."""
+    return (run_ort if any(n.op_type == "Pad" for n in model.graph.node) else run_reference)(
+        model, **feeds
+    )
+
+
+@settings(max_examples=200)
+@given(programs, intervals, intervals, st.integers(0, 99))
+def test_no_value_leaves_its_range(program, p, q, seed):
+    model, stated = build(program), {"p": p, "q": q}
+    typed = onnx_norm.normalize(ir.from_proto(model)).model
+    facts = Facts(typed.graph, lambda node: signature(node.op_type, 20))
+    ranges = Ranges(typed.graph, facts, {name: Interval(*each) for name, each in stated.items()})
+    for value, array in zip(
+        typed.graph.outputs, run_exactly(model, feeds_within(stated, seed)), strict=True
+    ):
+        assert Interval.of_array(array) <= ranges.of(value), value.name
+
+
+@settings(max_examples=60)
+@given(programs, intervals, intervals, st.integers(0, 99))
+def test_narrowing_keeps_the_results_or_refuses(program, p, q, seed):
+    model, stated = build(program), {"p": p, "q": q}
+    try:
+        narrowed = onnx_norm.normalize(model, "int32", ranges=stated).model
+    except onnx_norm.RefusedError as error:
+        assert {refusal.code for refusal in error.report.refusals} == {"int32"}
+    else:
+        feeds = feeds_within(stated, seed)
+        assert_same(run_exactly(narrowed, feeds), run_exactly(model, feeds))
+        assert_int64_only_where_pinned(narrowed)
+
+
+def assert_int64_only_where_pinned(model):
+    typed = ir.from_proto(onnx.shape_inference.infer_shapes(model))
+    for node in typed.graph.all_nodes():
+        known = signature(node.op_type, typed.opset_imports[""])
+        for variable, types in known.operands(node).items():
+            is_needless = (
+                ir.DataType.INT64 in types.values() and ir.DataType.INT32 in known.allowed[variable]
+            )
+            assert not is_needless or node.op_type in ("Cast", "Shape", "Size"), node
+
+
+def narrowed(text, feeds, **options):
+    model = parse(text)
+    result = normalized(model, target="int32", **options)
+    assert_int64_only_where_pinned(result.model)
+    assert_same(run_ort(result.model, **feeds), run_ort(model, **feeds))
+    return result
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_real_models_need_no_ranges(name):
+    model = normalized(onnx.load(path_of(name)), target="int32").model
+    assert_int64_only_where_pinned(model)
+    check_recorded(name, lambda feeds: run_ort(model, **feeds))
+
+
+MASK_SUM = "(int64[2, 816] mask) => (int64[2, 816] y) <int64 axis = {1}> { y = CumSum(mask, axis) }"
+
+
+def test_the_refusal_names_the_node_its_range_and_a_range_that_settles_it():
+    [refusal] = refusals(parse(MASK_SUM), target="int32")
+    assert (refusal.node, refusal.op_type) == (
+        "y",
+        "CumSum",
+    ) and "-9223372036854775808" in refusal.reason
+    most = 2**21 - 1
+    assert f"--range mask={-most}:{most}" in refusal.remedy and "--allow overflow" in refusal.remedy
+    narrowed(MASK_SUM, {"mask": np.full((2, 816), most)}, ranges={"mask": (-most, most)})
+    assert refusals(parse(MASK_SUM), target="int32", ranges={"mask": (0, 2 * most)})
+    result = narrowed(MASK_SUM, {"mask": np.ones((2, 816), np.int64)}, allow={"overflow"})
+    assert [change.grade for change in result.report.changes] == ["lossy"]
+
+
+def test_a_table_bounds_its_index_for_other_readers_too():
+    text = """(int64[3] ids, float[9] table) => (float[1, 3] y, int64[3] z) <int64[1] zero = {0}> {
+        u = Unsqueeze(ids, zero)
+        y = Gather(table, u)
+        z = Mul(ids, ids) }"""
+    narrowed(text, {"ids": np.int64([-9, 8, 0]), "table": np.arange(9, dtype=np.float32)})
+    assert refusals(parse(text.replace("float[1, 3] y, ", "")), target="int32")
+
+
+def test_a_dynamic_dimension_can_have_a_range():
+    text = "(float[n] x) => (int64[1] y) { s = Shape(x)\n y = Mul(s, s) }"
+    assert "--range n=1:32767" in refusals(parse(text), target="int32")[0].remedy
+    narrowed(text, {"x": np.zeros(9, np.float32)}, ranges={"n": (1, 32767)})
+
+
+def test_the_bounds_of_a_slice_saturate():
+    text = """(float[n, 5] x) => (float[?, ?] y, float[?, ?] z)
+        <int64[1] most = {9223372036854775807}, int64[1] least = {-9223372036854775808}, int64[2] starts = {1, 2}, int64[1] back = {-1}> {
+        n = Shape<end = 1>(x)
+        ends = Concat<axis = 0>(n, most)
+        y = Slice(x, starts, ends)
+        z = Slice(x, most, least, back, back) }"""
+    narrowed(text, {"x": np.arange(15, dtype=np.float32).reshape(3, 5)})
+
+
+def test_what_a_kernel_holds_on_the_way_must_fit_too():
+    text = "(int64[4] x) => (int64[1] y) { y = ReduceMean(x) }"
+    assert refusals(parse(text), target="int32", ranges={"x": (0, 2**30)})
+    narrowed(text, {"x": np.full(4, 2**28)}, ranges={"x": (0, 2**28)})
+
+
+LOOP = """(bool c) => (int64 y, int64[?] z) <int64 n = {TURNS}, int64 one = {1}> {
+    y, z = Loop(n, c, one) <body = b(int64 i, bool go, int64 x) => (bool again, int64 twice, int64 seen) {
+        again = Identity(go)
+        twice = Add(x, x)
+        seen = If(go) <then_branch = t() => (int64 p) { p = Sub(i, x) }, else_branch = e() => (int64 q) { q = Neg(i) }> }> }"""
+
+
+def test_a_loop_is_followed_turn_by_turn():
+    narrowed(LOOP.replace("TURNS", "30"), {"c": np.array(True)})
+    for turns in ("31", "1000"):
+        assert refusals(parse(LOOP.replace("TURNS", turns)), target="int32")
+
+
+@pytest.mark.parametrize(
+    ("stated", "message"),
+    [
+        ("nothing=0:1", "no input or dimension 'nothing'; it has mask"),
+        ("mask=1:0", "two finite numbers in order"),
+        ("mask=0:0.5", "whole numbers"),
+        ("mask=0:inf", "two finite numbers"),
+        ("mask=0", "expected INPUT=LO:HI"),
+    ],
+)
+def test_a_bad_range(command, tmp_path, stated, message):
+    onnx.save(parse(MASK_SUM), path := tmp_path / "a.onnx")
+    status, _, errors = command(path, "--target", "int32", "--range", stated)
+    assert status == 2 and message in errors
