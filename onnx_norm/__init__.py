@@ -5,20 +5,31 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
-from onnx_norm.errors import InputError, OnnxNormError, RefusedError
+from onnx_norm.errors import InputError, MismatchError, OnnxNormError, RefusedError
 
 if TYPE_CHECKING:
     from onnx_norm import backend
     from onnx_norm.api import lower, normalize, verify
+    from onnx_norm.plugin import NormalizeTypesPass
 
-__all__ = ["InputError", "OnnxNormError", "RefusedError", "backend", "lower", "normalize", "verify"]
+__all__ = [
+    "InputError",
+    "MismatchError",
+    "NormalizeTypesPass",
+    "OnnxNormError",
+    "RefusedError",
+    "backend",
+    "lower",
+    "normalize",
+    "verify",
+]
 
 # Imported on first use, so that `--help` does not wait for onnx.
-_LAZY = {"lower": "api", "normalize": "api", "verify": "api"}
+_LAZY = {"NormalizeTypesPass": "plugin", "lower": "api", "normalize": "api", "verify": "api"}
 
 
 def __getattr__(name: str) -> object:
-    if name == "backend":
+    if name in ("backend", "torch"):
         return importlib.import_module(f"{__name__}.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -12,8 +12,11 @@ import onnx_ir as ir
 
 from onnx_norm import pipeline
 from onnx_norm.choices import DIALECTS, ENGINES, TOSA_EXTENSIONS, WEIGHT_MODES
+from onnx_norm.errors import InputError
+from onnx_norm.files.exporter import ExportedProgram, is_program, with_model
 from onnx_norm.files.read import ModelSource, working_copy
 from onnx_norm.options import Options, StatedRanges, require_choice
+from onnx_norm.passes.sequences import resolve_sequences
 from onnx_norm.results import Lowered, Normalized
 
 if TYPE_CHECKING:
@@ -45,6 +48,18 @@ def normalize(
 ) -> Normalized[ir.Model]: ...
 
 
+@overload
+def normalize(
+    model: ExportedProgram,
+    target: str | os.PathLike[str] = ...,
+    *,
+    pow: str = ...,
+    allow: Iterable[str] = ...,
+    dims: Mapping[str, int] | None = ...,
+    ranges: StatedRanges | None = ...,
+) -> Normalized[ExportedProgram]: ...
+
+
 def normalize(
     model: ModelSource,
     target: str | os.PathLike[str] = "portable",
@@ -61,6 +76,8 @@ def normalize(
     normalized, report, skeleton = _run(model, Options.of(target, pow, allow, dims, ranges))
     if isinstance(model, onnx.ModelProto):
         return Normalized(skeleton.filled(), report, skeleton)
+    if is_program(model):
+        return Normalized(with_model(model, normalized), report, skeleton)
     return Normalized(normalized, report, skeleton)
 
 
@@ -90,7 +107,7 @@ def lower(
         require_choice("forbid", extension, TOSA_EXTENSIONS)
     options = Options.of(target, pow, allow, dims, ranges)
     options = dataclasses.replace(options, keeps_integer_exponents=to == "tosa")
-    normalized, report, _ = _run(model, options)
+    normalized, report, _ = _run(model, options, (resolve_sequences, *pipeline.PASSES))
     return emit(Request(to, options, weights == "arguments", forbidden), normalized, report)
 
 
@@ -101,19 +118,30 @@ def verify(
     inputs: Inputs = (),
     seed: int = 0,
     engine: str | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
 ) -> Verification:
     """Run `model` and `result`, which is by default `normalize(model)`, and compare them.
 
-    `inputs` are `.npz` files or mappings of arrays by name; without any, they are generated.
+    `inputs` are `.npz` files, `test_data_set_N` folders or mappings of arrays by name. Without any,
+    they are the test data beside the model, or are generated. Tolerances follow the types, unless
+    `rtol` and `atol` are given.
     MLIR runs in `engine`: by default the JIT or, for a big model, IREE if it is installed.
     The outcome is true if the two agree, and its `str()` is a table of the errors.
     """
     from onnx_norm.verification.run import run  # Imports ONNX Runtime.
+    from onnx_norm.verification.verifier import Settings
 
     if engine is not None:
         require_choice("engine", engine, ENGINES)
-    return run(model, normalize(model) if result is None else result, inputs, seed, engine)
+    for name, number in (("seed", seed), ("rtol", rtol), ("atol", atol)):
+        if number is not None and not number >= 0:
+            raise InputError(f"{name} must be 0 or more, not {number!r}")
+    settings = Settings(seed, engine, rtol, atol)
+    return run(model, normalize(model) if result is None else result, inputs, settings)
 
 
-def _run(source: ModelSource, options: Options) -> pipeline.Outcome:
-    return pipeline.run(lambda: working_copy(source), options)
+def _run(
+    source: ModelSource, options: Options, passes: pipeline.Passes = pipeline.PASSES
+) -> pipeline.Outcome:
+    return pipeline.run(lambda: working_copy(source), options, passes)

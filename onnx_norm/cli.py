@@ -7,7 +7,7 @@ import gc
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -31,8 +31,9 @@ def entry_point() -> NoReturn:
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     given = parser.parse_args(arguments)
-    if given.inputs and not given.verify:
-        parser.error("--inputs needs --verify")
+    for flag in ("inputs", "seed", "rtol", "atol"):
+        if getattr(given, flag) not in (None, []) and not given.verify:
+            parser.error(f"--{flag} needs --verify")
     if (given.generic or given.weights != "embedded") and given.emit == "onnx":
         parser.error("--generic and --weights need --emit with an MLIR dialect")
     if given.engine and not (given.verify and given.emit != "onnx"):
@@ -63,6 +64,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Python would otherwise complain again when it flushes on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+
+
+def _at_least_zero(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not (found := kind(text)) >= 0:
+            raise argparse.ArgumentTypeError(f"expected 0 or more; got {text!r}")
+        return found
+
+    return number
 
 
 def _dimension(text: str) -> tuple[str, int]:
@@ -115,8 +125,16 @@ def _parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         metavar="FILE.npz",
-        help="inputs for --verify, by name; repeatable (default: generated)",
+        help="inputs for --verify, by name, or a folder of ONNX test data; repeatable",
     )
+    add("--seed", type=_at_least_zero(int), metavar="N", help="for generated inputs (default: 0)")
+    for flag, kind in (("--rtol", "relative"), ("--atol", "absolute")):
+        add(
+            flag,
+            type=_at_least_zero(float),
+            metavar="X",
+            help=f"{kind} tolerance for floats (default: by type)",
+        )
     add(
         "--engine",
         choices=ENGINES,

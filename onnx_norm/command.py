@@ -23,8 +23,8 @@ DONE, NOT_DONE = 0, 1
 
 def run(given: argparse.Namespace) -> int:
     for path in given.inputs:
-        if not path.is_file():
-            raise InputError(f"--inputs: there is no file {path}")
+        if not path.exists():
+            raise InputError(f"--inputs: there is no file or folder {path}")
     output = _output_path(given)
     try:
         result = _convert(given)
@@ -41,7 +41,15 @@ def run(given: argparse.Namespace) -> int:
         terminal.say(f"Wrote {output}")
     if not given.verify:
         return DONE
-    outcome = api.verify(given.model, result, inputs=given.inputs, engine=given.engine)
+    outcome = api.verify(
+        given.model,
+        result,
+        inputs=given.inputs,
+        seed=given.seed or 0,
+        engine=given.engine,
+        rtol=given.rtol,
+        atol=given.atol,
+    )
     terminal.say(outcome.renderable())
     return DONE if outcome else NOT_DONE
 

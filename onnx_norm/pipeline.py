@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
@@ -31,9 +31,11 @@ from onnx_norm.passes.unusable import change_interface, refuse_leftovers
 from onnx_norm.report import Change, Code, Refusal, Report
 from onnx_norm.targets.target import Form
 
+Passes: TypeAlias = tuple[Callable[[Context], None], ...]
+
 # These follow repair. One can make work for another, so they repeat until none finds any;
 # that is also why a second run changes nothing.
-PASSES: tuple[Callable[[Context], None], ...] = (
+PASSES: Passes = (
     remove_redundant_casts,
     fold_cumulative_sums,
     compose_clamps,
@@ -53,13 +55,13 @@ class Outcome(NamedTuple):
     skeleton: Skeleton
 
 
-def run(load: Callable[[], ir.Model], options: Options) -> Outcome:
+def run(load: Callable[[], ir.Model], options: Options, passes: Passes = PASSES) -> Outcome:
     """Normalize the working copy that `load` gives, or raise `RefusedError`."""
     opsets, reason = list[int](), f"{options.target.name} reads no other"
     while True:
         model, report = load(), Report(options.target.name)
         try:
-            if skeleton := _normalize(model, options, report, opsets, reason):
+            if skeleton := _normalize(model, options, passes, report, opsets, reason):
                 return Outcome(model, report, skeleton)
         except NeedsOpset as needed:
             if needed.opset not in opsets and needed.opset <= options.target.opsets[1]:
@@ -79,7 +81,12 @@ def run(load: Callable[[], ir.Model], options: Options) -> Outcome:
 
 
 def _normalize(
-    model: ir.Model, options: Options, report: Report, opsets: list[int], reason: str
+    model: ir.Model,
+    options: Options,
+    passes: Passes,
+    report: Report,
+    opsets: list[int],
+    reason: str,
 ) -> Skeleton | None:
     """Returns None if anything is refused."""
     tidy(model, report)
@@ -97,7 +104,7 @@ def _normalize(
 
     for _ in range(MAX_ROUNDS):
         edits = context.editor.count
-        for step in PASSES:
+        for step in passes:
             context.editor.sweep()
             step(context)
         context.editor.sweep()

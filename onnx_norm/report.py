@@ -43,6 +43,7 @@ class Code(enum.StrEnum):
     STRUCTURE = "structure"
     TARGET_FORM = "target-form"
     TARGET_TYPE = "target-type"
+    TIDIED = "tidied"
     UNCHECKED = "unchecked"
     UNKNOWN_TYPE = "unknown-type"
     UNMEASURED = "unmeasured"

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import onnx
 import onnx_ir as ir
 
 from onnx_norm.analysis.scopes import all_graphs, defined_values
 from onnx_norm.files import atomic
+from onnx_norm.files.exporter import ExportedProgram, is_program
 from onnx_norm.files.read import working_copy
 from onnx_norm.files.serialize import Skeleton
 from onnx_norm.files.write import write
@@ -22,7 +23,7 @@ from onnx_norm.report import Code, Report, Warning
 if TYPE_CHECKING:
     from lowering.weights import Weights
 
-Model = TypeVar("Model", ir.Model, onnx.ModelProto)
+Model = TypeVar("Model", ir.Model, onnx.ModelProto, ExportedProgram)
 
 
 class Normalized(Generic[Model]):
@@ -37,8 +38,9 @@ class Normalized(Generic[Model]):
 
     @property
     def model(self) -> Model:
-        if self._skeleton is not None and isinstance(self._model, ir.Model):
-            _unshare(self._model)
+        inner = self._model.model if is_program(self._model) else self._model
+        if self._skeleton is not None and isinstance(inner, ir.Model):
+            _unshare(inner)
         self._skeleton = None  # The caller may edit the model, and then expects that saved.
         return self._model
 
@@ -51,7 +53,11 @@ class Normalized(Generic[Model]):
 
     def skeleton(self) -> Skeleton:
         """For this package's own use."""
-        return self._skeleton or Skeleton(working_copy(self._model, self._folder))
+        return self._skeleton or Skeleton(self.working_copy())
+
+    def working_copy(self) -> ir.Model:
+        """For this package's own use."""
+        return working_copy(self._model, self._folder)
 
 
 def _unshare(model: ir.Model) -> None:
@@ -62,6 +68,13 @@ def _unshare(model: ir.Model) -> None:
             value.shape = None if value.shape is None else value.shape.copy()
 
 
+class Origin(NamedTuple):
+    """The normalized model behind a module, and the way to lower another just so."""
+
+    model: ir.Model
+    lower: Callable[[ir.Model], Lowered]
+
+
 @dataclass(frozen=True)
 class Lowered:
     """An MLIR module, and what was done on the way to it. `str()` is the whole module as text."""
@@ -69,6 +82,7 @@ class Lowered:
     module: Any = field(repr=False)
     report: Report
     _weights: Weights = field(repr=False)
+    origin: Origin = field(repr=False)
 
     def __str__(self) -> str:
         return self.text()

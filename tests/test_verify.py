@@ -1,8 +1,11 @@
 """The verifier must fail when it should."""
 
+import numpy as np
+import onnx
 import pytest
 
 import onnx_norm
+from onnx_norm.verification import run
 from tests.support import DATA, parse
 
 
@@ -85,3 +88,112 @@ def test_inputs_that_cannot_be_varied_are_followed_by_generated_ones():
 def test_integer_powers_pass_on_generated_inputs():
     model = parse("(int32[40] x, int64[40] e) => (int32[40] y) { t = Mul(x, x) y = Pow(t, e) }")
     assert onnx_norm.verify(model, onnx_norm.lower(model))
+
+
+CHAIN = "(float[4] x) => (float[4] y) { a = Neg(x)\n [middle] b = OP(a)\n c = Exp(b)\n y = Sin(c) }"
+
+
+@pytest.mark.parametrize("to", [None, "linalg", "tosa"])
+def test_the_first_node_that_differs_is_named_with_its_worst_element(to):
+    original, other = (parse(CHAIN.replace("OP", op)) for op in ("Abs", "Relu"))
+    result = onnx_norm.lower(other, to) if to else onnx_norm.normalize(other)
+    found = onnx_norm.verify(original, result, inputs={"x": [-1, 0.5, 3, 1]})
+    assert (found.fault.node, found.fault.op_type, found.fault.value) == ("middle", "Abs", "b")
+    assert "Abs at middle: 'b' at [2]: 0.0, expected 3.0" in str(found)
+
+
+def test_tolerances_have_flags(command, tmp_path):
+    header = "(float[9] x) => (float[9] y) <float k = {1.01}>"
+    original, other = f"{header} {{ y = Identity(x) }}", f"{header} {{ y = Mul(x, k) }}"
+    assert not outcome(original, other) and not outcome(original, other, rtol=0.009, atol=0)
+    assert outcome(original, other, rtol=0.011) and outcome(original, other, rtol=0, atol=0.1)
+    onnx.save(parse("(float[99] x) => (float[99] y) { y = Atan(x) }"), path := tmp_path / "a.onnx")
+    flags = [path, "--emit", "tosa", "--verify", "--seed", "3"]
+    assert [command(*flags, *more)[0] for more in ([], ["--rtol", "0"], ["--rtol", "-1"])] == [
+        0,
+        1,
+        2,
+    ]
+
+
+def test_edge_values_reach_a_changed_node():
+    model = parse("(float[2] x, int64[2] e) => (float[2] y) { y = Pow(x, e) }")
+    assert onnx_norm.verify(model) and onnx_norm.verify(model, onnx_norm.lower(model, "tosa"))
+    found = onnx_norm.verify(model, onnx_norm.normalize(model, pow="cast-exponent"))
+    assert not found and found.fault.op_type == "Pow"
+
+
+def test_generated_inputs_keep_an_integer_power_defined():
+    model = parse("(int32[50] x, float[50] e) => (int32[50] y) { y = Pow(x, e) }")
+    assert onnx_norm.verify(model, onnx_norm.lower(model))
+
+
+def test_onnxs_test_data_is_found_beside_the_model(command, tmp_path):
+    onnx.save(parse("(int32[2] x) => (int32[2] y) { y = Neg(x) }"), path := tmp_path / "model.onnx")
+    for number, answer in enumerate(([-1, -2], [-1, 2])):
+        (folder := tmp_path / f"test_data_set_{number}").mkdir()
+        for name, numbers in (("input_0.pb", [1, 2]), ("output_0.pb", answer)):
+            onnx.save_tensor(onnx.numpy_helper.from_array(np.int32(numbers)), folder / name)
+    assert command(path, "--verify", "--inputs", tmp_path / "test_data_set_0")[0] == 0
+    for flags in ([], ["--inputs", tmp_path]):
+        status, _, errors = command(path, "--verify", *flags)
+        assert status == 1 and "at [1]: -2, expected 2" in errors
+    (tmp_path / "test_data_set_0" / "input_0.pb").write_text("not a tensor")
+    status, _, errors = command(path, "--verify", "--inputs", tmp_path)
+    assert status == 2 and "as a tensor" in errors
+
+
+def test_given_inputs_must_keep_to_stated_ranges():
+    model = parse("(int64[1] x) => (int64[1] y) { y = Neg(x) }")
+    with pytest.raises(onnx_norm.InputError, match="leaves the range"):
+        onnx_norm.verify(
+            model, onnx_norm.normalize(model, "int32", ranges={"x": (0, 1)}), inputs={"x": [2]}
+        )
+
+
+def test_a_result_without_a_kernel_runs_in_the_evaluator_unless_it_is_for_ort():
+    model = parse("(int16[3] x) => (int16[3] y) { y = Relu(x) }")
+    found = onnx_norm.verify(model)
+    assert found and found.engine == "ONNX's reference evaluator"
+    (result := onnx_norm.normalize(model)).report.target = "ort"
+    assert "does not run" in onnx_norm.verify(model, result).obstacle
+
+
+def test_a_crash_in_compiled_code_is_reported():
+    """TOSA does not check this index, and the answers stand in for a baseline that would."""
+    model = parse(
+        "(float[2, 4096] t, int32[1] i) => (float[1, 4096] y) { j = Mul(i, i)\n y = Gather(t, j) }"
+    )
+    case = {
+        "t": np.zeros((2, 4096), np.float32),
+        "i": [46000],
+        "out:y": np.zeros((1, 4096), np.float32),
+    }
+    found = onnx_norm.verify(model, onnx_norm.lower(model, "tosa"), inputs=case)
+    assert not found and "it crashed (Segmentation fault" in str(found)
+
+
+@pytest.mark.parametrize("to", [None, "linalg"])
+def test_a_model_that_is_too_big_is_checked_node_by_node(to, monkeypatch):
+    monkeypatch.setattr(run, "_memory", lambda: 1)
+    model = parse(
+        """(float[n, 4096] x, int64[4096] e) => (float[n, 4096] y) <int64 two = {2}, int64[1] last = {-1}> {
+        s = Pow(x, two)
+        m = ReduceMean(s, last)
+        t = Pow(m, two)
+        y = Pow(t, e) }"""
+    )
+
+    def verified(**options):
+        result = (
+            onnx_norm.lower(model, to, **options) if to else onnx_norm.normalize(model, **options)
+        )
+        return onnx_norm.verify(model, result)
+
+    found = verified()
+    assert (
+        found
+        and "Each of the 3 changed nodes was checked on its own, on small operands"
+        in " ".join(str(found).split())
+    )
+    assert verified(pow="cast-exponent").fault.node == "y"

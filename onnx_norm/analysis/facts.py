@@ -11,8 +11,8 @@ import onnx_ir as ir
 from onnx_norm.analysis.inference import infer, positional_proto
 from onnx_norm.analysis.scopes import subgraphs
 from onnx_norm.limits import MAX_FOLDED_ELEMENTS
-from onnx_norm.types.elements import HALVES, INTEGERS, ORDINARY, Array, element_type
-from onnx_norm.types.signature import Signature
+from onnx_norm.types.elements import DOUBLE, FLOAT, HALVES, INTEGERS, ORDINARY, Array, element_type
+from onnx_norm.types.signature import Signature, signature
 
 # In an initializer's `meta`: training overwrites it.
 TRAINED = "onnx_norm.trained"
@@ -30,6 +30,7 @@ _FOLDABLE = frozenset(
     ReduceMin ReduceProd ReduceSum Relu Reshape ScatterElements ScatterND Sign Slice Split Squeeze
     Sub Tile Transpose Trilu Unsqueeze Where Xor""".split()  # noqa: SIM905
 )
+_APPROXIMATE = frozenset("Cos Exp Log MatMul Pow Reciprocal Sin Sqrt Tanh".split())  # noqa: SIM905
 _ROUNDING = frozenset({"Add", "CumSum", "Div", "Mul", "Range", "ReduceProd", "ReduceSum", "Sub"})
 _PLAIN_CONSTANTS = {
     "value_int": np.int64,
@@ -66,6 +67,11 @@ class Facts:
         self._shapes: dict[ir.Value, ir.Shape | None] = {v: v.shape for v in graph.inputs}
         self._is_constant: dict[ir.Value, bool] = {}
         self._arrays: dict[ir.Value, Array | None] = {}
+
+    @classmethod
+    def of(cls, model: ir.Model) -> Facts:
+        opsets = model.opset_imports
+        return cls(model.graph, lambda n: signature(n.op_type, opsets.get(n.domain, 0), n.domain))
 
     def shape(self, value: ir.Value) -> ir.Shape | None:
         for node in _ancestors(value, self._shapes):
@@ -112,6 +118,13 @@ class Facts:
         array = None if value is None else self.constant(value, limit=1)
         return array if array is not None and array.ndim == 0 else None
 
+    def approximate(self, node: ir.Node, limit: int) -> list[Array | None]:
+        """The results of a node on constants, to within rounding, if none is over `limit`."""
+        is_real = node.op_type in _APPROXIMATE and element_type(node.outputs[0]) in (FLOAT, DOUBLE)
+        if any(self._size(value) > limit for value in node.outputs):
+            return [None] * len(node.outputs)
+        return self._evaluate(node, is_real)
+
     def bind(self, value: ir.Value, array: Array) -> None:
         """Record that a function's input is this constant."""
         self._shapes[value], self._is_constant[value] = ir.Shape(array.shape), True
@@ -157,12 +170,12 @@ class Facts:
             return None
         return np.array(sizes if node.op_type == "Shape" else math.prod(sizes), np.int64)
 
-    def _evaluate(self, node: ir.Node) -> list[Array | None]:
+    def _evaluate(self, node: ir.Node, is_allowed: bool = False) -> list[Array | None]:
         unknown: list[Array | None] = [None] * len(node.outputs)
         if node.op_type in ("Shape", "Size"):
             return [self._measure(node)]
         signature = self._signature(node)
-        if signature is None or not _is_foldable(node) or _expands_weight(node):
+        if signature is None or not (is_allowed or _is_foldable(node)) or _expands_weight(node):
             return unknown
         if any(self._size(value) > MAX_FOLDED_ELEMENTS for value in node.outputs):
             return unknown

@@ -17,7 +17,7 @@ from onnx_norm.files.serialize import tensors
 from onnx_norm.files.weights import check_files
 from onnx_norm.options import Options
 from onnx_norm.report import Code, Refusal, Report, Warning
-from onnx_norm.results import Lowered
+from onnx_norm.results import Lowered, Origin
 
 _RANDOM = frozenset(
     {"Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
@@ -39,8 +39,9 @@ def emit(request: Request, model: ir.Model, report: Report) -> Lowered:
     _warn(model, report)
     check_files(tensors(model))
     weights = Weights(preserved(model).weight_files, as_arguments=request.weights_as_arguments)
+    origin = Origin(model, lambda other: emit(request, other, Report()))
     try:
-        return Lowered(_module(request, model, report, weights), report, weights)
+        return Lowered(_module(request, model, report, weights), report, weights, origin)
     except BindingsError as error:
         raise InputError(str(error)) from error
     except NotLowered as error:

@@ -25,7 +25,6 @@ from onnx_norm.options import Options
 from onnx_norm.passes.dims import dynamic_dims
 from onnx_norm.report import Change, Code, Grade, Refusal, Report, Warning
 from onnx_norm.types.elements import INTEGERS, element_type, type_name
-from onnx_norm.types.signature import signature
 
 _CHANGES = {
     Note.IN_FLOAT: (Code.TARGET_TYPE, "computed in float, as TOSA has no double", Grade.LOSSY),
@@ -43,9 +42,7 @@ def to_tosa(
             "TOSA 1.0 needs the bindings of MLIR 22 or later. Unset ONNX_NORM_MLIR."
         )
     _refuse_dynamic(model.graph, report)
-    opset = model.opset_imports.get("", 0)
-    facts = Facts(model.graph, lambda node: signature(node.op_type, opset, node.domain))
-    ranges = Ranges(model.graph, facts, options.ranges, inputs_fit=True)
+    ranges = Ranges(model.graph, Facts.of(model), options.ranges, inputs_fit=True)
 
     def range_of(value: ir.Value) -> tuple[int, int] | None:
         found = ranges.of(value)

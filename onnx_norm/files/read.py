@@ -14,6 +14,7 @@ import onnx_ir as ir
 
 from onnx_norm.errors import InputError, root_cause
 from onnx_norm.files import preserve
+from onnx_norm.files.exporter import ExportedProgram, is_program, state_true_types
 from onnx_norm.files.formats import read_proto
 from onnx_norm.files.protos import Parts
 from onnx_norm.files.serialize import quiet_onnx_ir, slots, tensors
@@ -21,7 +22,7 @@ from onnx_norm.files.structure import check_structure
 from onnx_norm.files.weights import FileTensor, check_files
 from onnx_norm.limits import MAX_DECLARED_ELEMENTS
 
-ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | ir.Model
+ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | ir.Model | ExportedProgram
 
 
 def working_copy(source: ModelSource, folder: Path | None = None) -> ir.Model:
@@ -29,9 +30,13 @@ def working_copy(source: ModelSource, folder: Path | None = None) -> ir.Model:
 
     A ModelProto's weight files are taken to be in `folder`, or else in the current one.
     """
+    if is_program(source):
+        source = source.model
     if not isinstance(source, str | os.PathLike | onnx.ModelProto | ir.Model):
         kind = type(source).__name__
-        raise InputError(f"expected a path, an onnx.ModelProto or an onnx_ir.Model; got {kind}")
+        raise InputError(
+            f"expected a path, an onnx.ModelProto, an onnx_ir.Model or an ONNXProgram; got {kind}"
+        )
     is_file = isinstance(source, str | os.PathLike)
     try:
         model = _load(source, folder or Path.cwd())
@@ -46,7 +51,7 @@ def working_copy(source: ModelSource, folder: Path | None = None) -> ir.Model:
     return model
 
 
-def _load(source: ModelSource, folder: Path) -> ir.Model:
+def _load(source: str | os.PathLike[str] | onnx.ModelProto | ir.Model, folder: Path) -> ir.Model:
     if isinstance(source, onnx.ModelProto):
         # Its weight files may be anywhere, and are looked for only if they are needed.
         return _deserialize(source, folder)
@@ -63,6 +68,7 @@ def _load(source: ModelSource, folder: Path) -> ir.Model:
         model = source.clone()
     except RuntimeError:  # Cloning needs sorted nodes, and inputs that are defined.
         return _deserialize(ir.serde.serialize_model(source), folder)
+    state_true_types(source, model)
     for tensor, store in slots(model):
         if type(tensor) is ir.ExternalTensor:
             store(FileTensor.like(tensor, Path(tensor.base_dir or folder).absolute()))

@@ -115,6 +115,10 @@ class Builder:
         stem = stem or f"{self._stem}/constant"
         return self._editor.constant(array, self._graph, stem, self._why)
 
+    def weight(self, tensor: ir.TensorProtocol, stem: str) -> ir.Value:
+        """Store a tensor without reading it."""
+        return self._editor.store(tensor, self._graph, stem, self._why)
+
     def cast(self, value: ir.Value, dtype: DataType, *, stores: bool = False) -> ir.Value:
         """The value in another type.
 

@@ -1,4 +1,4 @@
-"""A graph output's declared type is what the user meant."""
+"""A graph output's declared type is what the user meant, and so is PyTorch's for any value."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from onnx_norm.passes.context import Context
 from onnx_norm.passes.decisions import Decision, Retype
 from onnx_norm.passes.operands import promoted_type
 from onnx_norm.report import Code, Grade
-from onnx_norm.types.elements import BOOL, DOUBLE, FLOATS, INTEGERS, type_name
+from onnx_norm.types.elements import BOOL, DOUBLE, FLOATS, INTEGERS, element_type, type_name
 from onnx_norm.types.promotion import is_wider
 from onnx_norm.types.semantics import Semantics, semantics
 
@@ -23,6 +23,15 @@ _TYPE_BOUND = frozenset(
     """BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CastLike Mod QLinearConv
     QLinearMatMul QuantizeLinear""".split()  # noqa: SIM905
 )
+
+
+def is_from_torch(node: ir.Node) -> bool:
+    return "pkg.torch.onnx.fx_node" in node.metadata_props
+
+
+def stated_types(graph: ir.Graph) -> dict[ir.Value, DataType]:
+    annotated = (value for node in graph if is_from_torch(node) for value in node.outputs)
+    return {v: dtype for v in (*annotated, *graph.outputs) if (dtype := element_type(v))}
 
 
 def origin(value: ir.Value) -> ir.Value:

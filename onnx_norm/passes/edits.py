@@ -212,12 +212,19 @@ class Editor:
     def constant(self, array: Array, graph: ir.Graph, stem: str, why: str) -> ir.Value:
         """A stored tensor that all of `graph` can read. Small ones are stored once."""
         root = self._scopes.root(graph)
-        key = (root, array.dtype, array.shape, array.tobytes())
+        key = (root, array.dtype, array.shape, array.size <= MAX_SHAPE_ELEMENTS and array.tobytes())
         if (known := self._constants.get(key)) is not None and _is_attached(known):
             return known
-        name = self.value_names.fresh(stem)
-        tensor = ir.tensor(array, name=name)
-        value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=ir.Shape(array.shape))
+        value = self.store(ir.tensor(array), graph, stem, why)
+        if array.size <= MAX_SHAPE_ELEMENTS:
+            self._constants[key] = value
+        return value
+
+    def store(self, tensor: ir.TensorProtocol, graph: ir.Graph, stem: str, why: str) -> ir.Value:
+        root = self._scopes.root(graph)
+        tensor.name = name = self.value_names.fresh(stem)
+        shape = ir.Shape(tensor.shape.numpy())
+        value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=shape)
         if self._scopes.is_function_body(root) or self._wants_constant_nodes():
             node = ir.node(
                 "Constant", [], {"value": tensor}, outputs=[value], name=self.node_names.fresh(name)
@@ -229,8 +236,6 @@ class Editor:
             value.metadata_props[WHY] = why
             root.register_initializer(value)
             self._model.ir_version = max(self._model.ir_version, _IR_WITH_PLAIN_INITIALIZERS)
-        if array.size <= MAX_SHAPE_ELEMENTS:
-            self._constants[key] = value
         self._released.append(value)
         return value
 

@@ -53,26 +53,34 @@ class Repair:
         """Repair a graph.
 
         An output that is declared wider than its node gives is computed wider. Only the main
-        graph's can force a narrower type: elsewhere, that is more likely a stale annotation.
+        graph's, and PyTorch's annotations, can force a narrower type: others are more likely stale.
         """
         context = self.context
         context.graphs[graph] = None
         for value in graph.initializers.values():
             self._stored_type(graph, value)
-        types = {value: dtype for value in graph.outputs if (dtype := element_type(value))}
+        types = declared.stated_types(graph)
         meant = {declared.origin(value): dtype for value, dtype in types.items()} | types
-        # An edit can put another value in an output's place.
+        # An edit can put another value in an output's place, or in an operand's.
         places = {
             v: i for i, v in enumerate(graph.outputs) if v in types and graph is context.model.graph
         }
         for node in list(graph):
             results = node.outputs
-            if meant.keys().isdisjoint(results) and self._is_like_a_sound_node(node):
+            is_as_meant = all(meant.get(v) in (None, element_type(v)) for v in results)
+            if is_as_meant and self._is_like_a_sound_node(node):
                 continue
+            readers = {
+                v: next(iter(v.uses()))
+                for v in results
+                if v in types and declared.is_from_torch(node) and v.uses()
+            }
             self._node(node, {i: meant[v] for i, v in enumerate(results) if v in meant})
             for value in results:
                 if value in places:
                     self._conform(graph.outputs[places[value]], types[value])
+                elif (use := readers.get(value)) and (successor := use.node.inputs[use.idx]):
+                    self._conform(successor, types[value])
 
     def _is_like_a_sound_node(self, node: ir.Node) -> bool:
         """Most nodes repeat an earlier one's types. Those only need their results typed."""
@@ -178,7 +186,7 @@ class Repair:
         # A function's outputs have the caller's declared types, and the main graph's are cast.
         graph = node.graph
         is_root = graph is not None and self.context.scopes.root(graph) is graph
-        if not (value.is_graph_output() and is_root):
+        if not (value.is_graph_output() and is_root) and not declared.is_from_torch(node):
             now = type_name(value.dtype)
             reason = f"its result is {now}, and was annotated as {type_name(before.dtype)}"
             self.context.changed(node, Code.STALE_ANNOTATION, reason)

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 import numpy.typing as npt
+import onnx
 import onnx_ir as ir
+from google.protobuf.message import DecodeError
 
 from onnx_norm.errors import InputError
 from onnx_norm.types.elements import Array, convert, element_type, is_exact_in, type_name
 
 Source: TypeAlias = str | os.PathLike[str] | Mapping[str, npt.ArrayLike]
 Inputs: TypeAlias = Source | Iterable[Source]
+Ranges: TypeAlias = Mapping[str, tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -27,10 +32,59 @@ class Case:
     answers: Mapping[str, Array] = field(default_factory=dict)
     is_given: bool = False
 
+    def outside(self, ranges: Ranges) -> str | None:
+        """An input that leaves its range."""
+        for name, (low, high) in ranges.items():
+            if name in self.feeds and ((self.feeds[name] < low) | (self.feeds[name] > high)).any():
+                return name
+        return None
 
-def given_cases(inputs: Inputs, graph: ir.Graph) -> list[Case]:
-    sources = [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else list(inputs)
-    return [_case(source, graph) for source in sources]
+
+def given_cases(inputs: Inputs, graph: ir.Graph, ranges: Ranges) -> list[Case]:
+    cases = []
+    for source in [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else inputs:
+        if isinstance(source, Mapping):
+            found = {"the inputs": source}
+        elif Path(source).is_dir():
+            found = {str(folder): _load_data_set(folder, graph) for folder in _data_sets(source)}
+        else:
+            found = {os.fspath(source): _load(source)}
+        for where, arrays in found.items():
+            cases.append(_case(arrays, where, graph))
+            if name := cases[-1].outside(ranges):
+                raise InputError(f"{where}: '{name}' leaves the range that was stated for it")
+    return cases
+
+
+def data_sets_in(folder: Path) -> list[Path]:
+    """ONNX's own layout for test data."""
+    return sorted(folder.glob("test_data_set_*/"), key=lambda path: (len(path.name), path.name))
+
+
+def _data_sets(source: str | os.PathLike[str]) -> list[Path]:
+    folder = Path(source)
+    if found := [folder] if any(folder.glob("*put_0.pb")) else data_sets_in(folder):
+        return found
+    raise InputError(f"{source} has neither input_0.pb nor test_data_set_N folders")
+
+
+def _load_data_set(folder: Path, graph: ir.Graph) -> Mapping[str, Array]:
+    """A tensor goes by its own name, or else by its number."""
+    arrays, needed = {}, [value for value in graph.inputs if not value.is_initializer()]
+    for side, prefix, values in (("input", "in:", needed), ("output", "out:", graph.outputs)):
+        names = {value.name for value in (graph.inputs if side == "input" else values)}
+        for number in itertools.count():
+            if not (path := folder / f"{side}_{number}.pb").exists():
+                break
+            try:
+                tensor = onnx.load_tensor(path)
+                name = tensor.name if tensor.name in names else values[number].name
+                arrays[f"{prefix}{name}"] = onnx.numpy_helper.to_array(tensor, str(folder))
+            except IndexError:
+                raise InputError(f"{path}: the model has only {len(values)} {side}s") from None
+            except (DecodeError, KeyError, OSError, TypeError, ValueError) as error:
+                raise InputError(f"cannot read {path} as a tensor: {error}") from error
+    return arrays
 
 
 def is_mask(name: str | None) -> bool:
@@ -54,9 +108,7 @@ def variations(case: Case) -> Iterator[Case]:
             yield Case(feeds)
 
 
-def _case(source: Source, graph: ir.Graph) -> Case:
-    where = "the inputs" if isinstance(source, Mapping) else os.fspath(source)
-    arrays = source if isinstance(source, Mapping) else _load(source)
+def _case(arrays: Mapping[str, npt.ArrayLike], where: str, graph: ir.Graph) -> Case:
     feeds = _by_name(arrays, ("in:", ""), graph.inputs)
     needed = [value for value in graph.inputs if not value.is_initializer()]
     if missing := [repr(value.name) for value in needed if value.name not in feeds]:

@@ -27,6 +27,21 @@ class Difference:
     problem: str = ""
 
 
+@dataclass(frozen=True)
+class Fault:
+    """The first node whose result differs. `problem` has its worst element."""
+
+    node: str
+    op_type: str
+    value: str
+    problem: str
+    source: str = ""
+
+    def __str__(self) -> str:
+        where = f"{self.op_type} at {self.node}" + f" ({self.source})" * bool(self.source)
+        return f"The first node that differs is {where}: '{self.value}' {self.problem}"
+
+
 @dataclass
 class Verification:
     """True only if the result ran, was compared with a baseline, and agreed."""
@@ -38,6 +53,9 @@ class Verification:
     notes: list[str] = field(default_factory=list)
     # Why the comparison could not be completed.
     obstacle: str = ""
+    fault: Fault | None = None
+    # Whether only the changed nodes ran, each on its own.
+    is_by_node: bool = False
 
     @property
     def passed(self) -> bool:
@@ -64,9 +82,11 @@ class Verification:
             verdict = f"Not verified: {self.obstacle}"
         else:
             word = "Verified" if self.passed else "DIFFERENT"
-            verdict = f"{word}: {self.runs} runs of one loaded program in {self.engine}."
+            what = "the changed nodes alone" if self.is_by_node else "one loaded program"
+            verdict = f"{word}: {self.runs} runs of {what} in {self.engine}."
         headers = ("Output", "Type", "Baseline", "Largest error", "Result")
-        lines = [Text(terminal.printable(line)) for line in (*self.notes, verdict)]
+        said = [*self.notes, *[str(self.fault)] * bool(self.fault), verdict]
+        lines = [Text(terminal.printable(line)) for line in said]
         return Group(*[terminal.table(headers, rows)] * bool(rows), *lines)
 
 

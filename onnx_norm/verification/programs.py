@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,7 +49,8 @@ def in_onnx_runtime(model: Path | bytes) -> Program:
             model, options, providers=["CPUExecutionProvider"], enable_fallback=False
         )
     except Exception as error:
-        raise ProgramError(root_cause(error)) from error
+        # The file is a scratch copy, whose name means nothing to the user.
+        raise ProgramError(re.sub(r"Load model from .*? failed:", "", root_cause(error))) from error
     types = [port.type for port in (*loaded.get_inputs(), *loaded.get_outputs())]
 
     def run(feeds: Mapping[str, Array]) -> list[Any]:
@@ -59,6 +61,11 @@ def in_onnx_runtime(model: Path | bytes) -> Program:
         return [_from_ort(value) for value in loaded.run_with_ort_values(None, values)]
 
     return Program("ONNX Runtime", run)
+
+
+def lacks_a_kernel(error: ProgramError) -> bool:
+    """Whether ONNX Runtime's complaint is about itself, and not about the model."""
+    return "NOT_IMPLEMENTED" in str(error) or "under development" in str(error)
 
 
 def _to_ort(array: Array) -> Any:
@@ -90,6 +97,13 @@ def in_reference_evaluator(model: Path) -> Program:
             return list(loaded.run(None, dict(feeds)))
 
     return Program("ONNX's reference evaluator", run)
+
+
+def input_bounds(module: Any) -> dict[str, tuple[float, float]]:
+    """The ranges that a module takes for granted."""
+    from lowering.engines.interface import ports
+
+    return {port.name: (port.bounds[0], port.bounds[1]) for port in ports(module)[0] if port.bounds}
 
 
 def in_engine(

@@ -29,10 +29,13 @@ class Tolerance:
     step: float = 0
 
 
-def tolerance(output: ir.Value, model: ir.Model, *, is_rescaled: bool = False) -> Tolerance:
+def tolerance(
+    output: ir.Value, model: ir.Model, *, is_rescaled: bool = False, lost_precision: bool = False
+) -> Tolerance:
     """For a value of a typed model."""
     types = {element_type(value) for value in _behind(output, model)}
     widths = [dtype.bitwidth for dtype in types if dtype and dtype.is_floating_point()]
+    widths += [32] * lost_precision  # Double was computed in float, with consent.
     relative = TOLERANCES[max(min(widths, default=32), min(TOLERANCES))]
     return Tolerance(relative, step=_quantization_step(output) if is_rescaled else 0)
 

@@ -1,0 +1,83 @@
+"""Choosing what runs the original and the result, and starting it."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from onnx_norm.files.serialize import Skeleton, tensors
+from onnx_norm.files.write import write
+from onnx_norm.passes.check import checker_error
+from onnx_norm.results import Lowered
+from onnx_norm.verification import programs
+from onnx_norm.verification.isolation import isolated
+from onnx_norm.verification.programs import Program, ProgramError
+from onnx_norm.verification.subject import Subject
+
+# From here on, IREE's faster code makes up for its slower compiler.
+BIG_MODEL_BYTES = 50_000_000
+
+
+class Runtimes:
+    """Programs and their files last as long as `stack`."""
+
+    def __init__(self, stack: contextlib.ExitStack, engine: str | None) -> None:
+        self._stack = stack
+        self._engine = engine
+
+    def baselines(
+        self, original: ir.Model, notes: list[str], *, wants_numpy: bool
+    ) -> list[Program]:
+        """The ways to run the original, best first."""
+        path, found = self._written(skeleton := Skeleton(original)), []
+        try:
+            found.append(self._started(programs.in_onnx_runtime, path))
+        except ProgramError as error:
+            notes.append(f"ONNX Runtime does not load the original: {error}")
+        # The evaluator would compute something even for an invalid graph.
+        if (wants_numpy or not found) and checker_error(skeleton) is None:
+            try:
+                found.insert(0, programs.in_reference_evaluator(path))
+            except ProgramError as error:
+                notes.append(f"ONNX's reference evaluator does not load the original: {error}")
+        return found
+
+    def load(self, subject: Subject, notes: list[str]) -> Program:
+        if subject.lowered is not None:
+            return self._compiled(subject.lowered, weight_bytes(subject.model), notes)
+        path = self._written(Skeleton(subject.model))
+        try:
+            return self._started(programs.in_onnx_runtime, path)
+        except ProgramError as error:
+            if subject.report.target == "ort" or not programs.lacks_a_kernel(error):
+                raise
+            notes.append(f"ONNX Runtime does not load the result: {error}")
+            return programs.in_reference_evaluator(path)
+
+    def _compiled(self, lowered: Lowered, size: int, notes: list[str]) -> Program:
+        from lowering.engines import iree
+
+        module, weights = lowered.module, lowered.weight_arguments
+        if self._engine is None and size >= BIG_MODEL_BYTES and iree.is_installed():
+            try:
+                return self._started(programs.in_engine, module, "iree", weights)
+            except ProgramError as error:
+                notes.append(f"{error}; using the JIT.")
+        return self._started(programs.in_engine, module, self._engine or "jit", weights)
+
+    def _started(self, load: Callable[..., Program], *arguments: Any) -> Program:
+        return self._stack.enter_context(isolated(lambda: load(*arguments)))
+
+    def _written(self, skeleton: Skeleton) -> Path:
+        folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="onnx_norm-"))
+        write(skeleton, path := Path(folder, "model.onnx"))
+        return path
+
+
+def weight_bytes(model: ir.Model) -> int:
+    return sum(t.nbytes for t in tensors(model) if t.dtype != ir.DataType.STRING)
