@@ -6,8 +6,9 @@ QuantizeLinear takes that up, the float ops are left unread, and go.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,11 +36,20 @@ class _Scaled:
 
     integers: Callable[[], Tensor]
     scale: Array
+    magnitude: int  # No integer is larger.
     is_product: bool = False
+    # Whether a constant was rounded to its steps. The errors of two would add up.
+    is_rounded: bool = False
 
     def then(self, step: Callable[[Tensor], Tensor], scale: Array | None = None) -> _Scaled:
         scale = self.scale if scale is None else scale
-        return _Scaled(lambda: step(self.integers()), scale, self.is_product)
+        return replace(self, integers=lambda: step(self.integers()), scale=scale)
+
+    def with_steps(self, *steps: Tensor) -> _Scaled | None:
+        """Once these rounded constants have gone into it, unless it could overflow."""
+        magnitude = self.magnitude + max(views.bounds_of(each).magnitude for each in steps)
+        fits = magnitude <= WORD.high
+        return replace(self, magnitude=magnitude, is_rounded=True) if fits else None
 
 
 def _scaled(x: Tensor | None) -> _Scaled | None:
@@ -69,8 +79,9 @@ def _in_units(x: Tensor, scale: Array) -> Tensor | None:
 def _plus(product: _Scaled | None, bias: Tensor | None) -> _Scaled | None:
     if product is None or bias is None:
         return product
-    steps = _in_units(bias, product.scale) if product.is_product else None
-    return None if steps is None else product.then(lambda total: total + steps)
+    is_open = product.is_product and not product.is_rounded
+    steps = _in_units(bias, product.scale) if is_open else None
+    return None if steps is None else product.then(lambda total: total + steps).with_steps(steps)
 
 
 @instead_of(quantization.dequantize_linear)
@@ -93,7 +104,9 @@ def dequantize_linear(
             return quantization.centered(x, None if offset is None else _uniform(offset))
         return views.constant(x, array.astype(np.int32) - zeros)
 
-    return _noted(y, _Scaled(centered, np.array(steps, float, ndmin=x.rank)))
+    low, high = Bounds.of_type(x.dtype)
+    magnitude = max(high - int(np.min(zeros)), int(np.max(zeros)) - low)
+    return _noted(y, _Scaled(centered, np.array(steps, float, ndmin=x.rank), magnitude))
 
 
 def _uniform(x: Tensor) -> Tensor:
@@ -101,18 +114,22 @@ def _uniform(x: Tensor) -> Tensor:
     return x.lift(low) if low == high else x
 
 
-def _product(a: _Scaled | None, b: _Scaled | None) -> _Scaled | None:
+def _product(a: _Scaled | None, b: _Scaled | None, depth: int) -> _Scaled | None:
     """Of two matrices, unless a scale varies along the axis that is summed."""
     if a is None or b is None or min(a.scale.ndim, b.scale.ndim) < 2:
         return None
     if a.is_product or b.is_product or (a.scale.shape[-1], b.scale.shape[-2]) != (1, 1):
         return None
-    return _Scaled(lambda: a.integers() @ b.integers(), a.scale * b.scale, is_product=True)
+    if (magnitude := a.magnitude * b.magnitude * depth) > WORD.high:
+        return None
+    return _Scaled(
+        lambda: a.integers() @ b.integers(), a.scale * b.scale, magnitude, is_product=True
+    )
 
 
 @instead_of(linear.mat_mul)
 def mat_mul(a: Tensor, b: Tensor) -> Tensor:
-    return _noted(a @ b, _product(_scaled(a), _scaled(b)))
+    return _noted(a @ b, _product(_scaled(a), _scaled(b), views.static(a.shape)[-1]))
 
 
 @instead_of(linear.gemm)
@@ -122,7 +139,8 @@ def gemm(a: Tensor, b: Tensor, c: Tensor | None = None, **attributes: Any) -> Te
         _scaled(transpose(x) if attributes[flag] and _scaled(x) else x)
         for x, flag in ((a, "transA"), (b, "transB"))
     )
-    if (product := _product(left, right)) is None or not alpha > 0:
+    depth = views.static(a.shape)[not attributes["transA"]]
+    if (product := _product(left, right, depth)) is None or not alpha > 0:
         return y
     product = product.then(lambda total: total, product.scale * alpha)
     return _noted(y, _plus(product, c if c is None or beta == 1 else c * beta))
@@ -141,16 +159,16 @@ def conv(x: Tensor, weights: Tensor, bias: Tensor | None = None, **attributes: A
         return y
     scale = image.scale.item() * kernel.scale.ravel()
     steps = None if bias is None else _in_units(bias, scale)
-    if bias is not None and steps is None:
+    magnitude = image.magnitude * kernel.magnitude * math.prod(views.static(weights.shape[1:]))
+    if (bias is not None and steps is None) or magnitude > WORD.high:
         return y
-    return _noted(
-        y,
-        _Scaled(
-            lambda: convolution.conv(image.integers(), kernel.integers(), steps, **attributes),
-            scale.reshape(1, -1, *[1] * (y.rank - 2)),
-            is_product=True,
-        ),
+    product = _Scaled(
+        lambda: convolution.conv(image.integers(), kernel.integers(), steps, **attributes),
+        scale.reshape(1, -1, *[1] * (y.rank - 2)),
+        magnitude,
+        is_product=True,
     )
+    return _noted(y, product if steps is None else product.with_steps(steps))
 
 
 @instead_of(SHARED.rules["Add"][0].function)
@@ -174,7 +192,9 @@ def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | Non
     low, high = (_in_units(x.lift(end).reshape([]), scaled.scale) for end in (min, max))
     if low is None or high is None:
         return y
-    return _noted(y, scaled.then(lambda total: total.maximum(low).minimum(high)))
+    return _noted(
+        y, scaled.then(lambda total: total.maximum(low).minimum(high)).with_steps(low, high)
+    )
 
 
 @instead_of(layout.transpose)

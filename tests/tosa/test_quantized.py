@@ -7,7 +7,7 @@ from onnx import numpy_helper
 
 import onnx_norm
 from tests.support import name_of, parse, run_ort
-from tests.tosa.support import ops, results
+from tests.tosa.support import check_model, ops, results
 
 LAYERS = {
     "conv": (
@@ -101,3 +101,25 @@ def test_without_a_quantized_result_it_stays_float():
     model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("h", 1, [5, 6]))
     lowered = onnx_norm.lower(model, "tosa")
     assert "rescale" not in ops(lowered) and onnx_norm.verify(model, lowered, inputs=feeds)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "element", "depth", "bias", "step"),
+    [
+        (np.int32, 2**30, 2, 0, 2.0**31),  # The products overflow.
+        (np.uint8, 255, 70000, 0, 2.0**25),  # Their sum does.
+        (np.int8, 1, 1, 9e8, 1e8),  # The biases do.
+        (np.int8, 0, 1, 0.45, 1),  # Their roundings add up.
+    ],
+)
+def test_what_int32_cannot_accumulate_is_done_in_float(dtype, element, depth, bias, step):
+    model = parse(f"""({np.dtype(dtype)}[1, {depth}] q, int8[{depth}, 1] w) => (int8[1, 1] y)
+        <float one = {{1}}, float bias = {{{bias}}}, float step = {{{step}}}, int8 zero = {{0}}> {{
+        a = DequantizeLinear(q, one)
+        b = DequantizeLinear(w, one)
+        p0 = MatMul(a, b)
+        {" ".join(f"p{n + 1} = Add(p{n}, bias)" for n in range(5))}
+        y = QuantizeLinear(p5, step, zero) }}""")
+    feeds = {"q": np.full((1, depth), element, dtype), "w": np.full((depth, 1), 127, np.int8)}
+    total = element * depth * 127 + 5 * bias
+    check_model(model, feeds, [np.clip(np.rint([[total / step]]), -128, 127).astype(np.int8)])
