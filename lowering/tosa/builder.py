@@ -30,7 +30,7 @@ from lowering.tosa import (
     views,
 )
 from lowering.tosa.bounds import WORD, Bounds
-from lowering.tosa.emitter import MAX_RANK, Emitter, storage
+from lowering.tosa.emitter import MAX_KERNEL, MAX_RANK, Emitter, storage
 from lowering.tosa.native import native, reduced
 from lowering.tosa.rounding import rough_nodes
 from lowering.tosa.terms import Note, Terms
@@ -185,7 +185,9 @@ class TosaBuilder(Builder):
     def convolve(
         self, x: Tensor, weights: Tensor, window: Window, groups: int, bias: Tensor | None = None
     ) -> Tensor:
-        if x.rank > 5 or 0 in (*x.shape, *weights.shape, *window.positions):
+        spans = [n * d for n, d in zip(static(window.kernel), window.dilations, strict=True)]
+        is_beyond_level = x.rank > 5 or max(*spans, *window.strides) > MAX_KERNEL
+        if is_beyond_level or 0 in (*x.shape, *weights.shape, *window.positions):
             return super().convolve(x, weights, window, groups, bias)
         return contractions.convolve(x, weights, window, groups, bias)
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lowering.dtypes import INT32
+from lowering.dtypes import BOOL, INT32
 from lowering.tensor import Tensor, concat
 from lowering.tosa import views
 from lowering.tosa.emitter import MAX_OPERANDS, MAX_RANK
@@ -77,7 +77,8 @@ def pad(x: Tensor, before: Static, after: Static, fill: Tensor) -> Tensor:
         padded = np.full(shape, element, array.dtype)
         padded[tuple(slice(a, a + n) for a, n in zip(before, array.shape, strict=True))] = array
         return views.constant(x, padded)
-    if element is None or x.rank > MAX_RANK:  # PAD takes neither.
+    # PAD's fill must be a constant op, which a bool's is not.
+    if element is None or x.dtype == BOOL or x.rank > MAX_RANK:
         for axis, sides in enumerate(zip(before, after, strict=True)):
             low, high = (fill.broadcast(_with(views.static(x.shape), axis, n)) for n in sides)
             x = concat([low, x, high], axis)

@@ -210,3 +210,13 @@ def test_shapes_that_depend_on_data_are_all_refused_by_name():
         "cannot-lower"
     }
     assert all("depends on data" in r.reason for r in found)
+
+
+def test_bools_are_padded():
+    x = np.array([True, False, True])
+    check("Pad", x, ints(1, 2), expected=[np.pad(x, (1, 2))])
+
+
+@pytest.mark.parametrize("attributes", [{"strides": [8500]}, {"dilations": [4096]}])
+def test_a_convolution_beyond_the_level(attributes):
+    check("Conv", values(np.float32, 1, 1, 9000), values(np.float32, 1, 1, 3), **attributes)
