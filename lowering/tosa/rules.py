@@ -17,7 +17,7 @@ from lowering.registry import SHARED, Registry, Site, Sizes
 from lowering.sizes import Dim
 from lowering.tensor import Tensor
 from lowering.tosa import bits, contractions, views
-from lowering.tosa.bounds import Bounds
+from lowering.tosa.bounds import WORD, Bounds
 from lowering.tosa.emitter import MAX_KERNEL
 from lowering.tosa.native import native, recall, reduced, remember
 from lowering.tosa.views import array_of
@@ -135,9 +135,21 @@ def reduce_mean(
         """The shared rule takes integers through double."""
         if x.dtype in FLOATS or array_of(x) is not None:
             return reductions.reduce_mean(x, axes)
-        return x.cast(INT64).mean(axes, keepdims=True).cast(x.dtype) if axes else x
+        return _whole_mean(x.cast(INT64), axes).cast(x.dtype) if axes else x
 
     return reductions.over_axes(mean, x, axes, keepdims, noop_with_empty_axes)
+
+
+def _whole_mean(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """If the sum may not fit, quotients and remainders are summed apart."""
+    count, known = math.prod(views.static(x.shape[axis] for axis in axes)), views.bounds_of(x)
+    if min(count, known.magnitude) * count > WORD.high or known.magnitude * count <= WORD.high:
+        return x.mean(axes, keepdims=True)
+    rest = x.apply("rem", count).sum(axes, keepdims=True)
+    near = ((x / count).sum(axes, keepdims=True) + rest / count).within(*known)
+    rest = rest.apply("rem", count)
+    to_zero = ((near < 0) & (rest > 0)).cast(INT64) - ((near > 0) & (rest < 0)).cast(INT64)
+    return (near + to_zero).within(*known)
 
 
 def _cumulative(combine: str, x: Tensor, axis: Dim, exclusive: int, reverse: int) -> Tensor:

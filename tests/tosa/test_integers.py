@@ -226,3 +226,12 @@ def test_no_primitive_leaves_its_bounds(a, b):
     for name, function in COMPARISONS.items():
         if (outcome := bounds.outcome(name, a, b)) is not None:
             assert {function(*pair) for pair in pairs} == {outcome}, name
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32])
+def test_a_mean_whose_sum_does_not_fit(dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    ends = [low, low + 1, high, high - 1, 0, 1, 5, max(low, -1), max(low, -7)]
+    x = np.array(np.meshgrid(ends, ends, ends), dtype).reshape(3, -1)
+    mean = np.trunc(x.mean(0, keepdims=True)).astype(dtype)
+    check("ReduceMean", x, opset=13, axes=[0], expected=[mean])
