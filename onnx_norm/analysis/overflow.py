@@ -73,7 +73,7 @@ class Overflows:
     @functools.cached_property
     def _sources(self) -> tuple[list[ir.Value], list[str]]:
         """The inputs whose values can bear on those ranges, and the dimensions that can."""
-        inputs = [v for v in self._ranges.graph.inputs if not v.is_initializer()]
+        inputs = list(self._ranges.graph.inputs)
         by_value = set(_behind(self._curable, only_ranges=True))
         by_shape = set(_behind(self._curable, only_ranges=False))
         return [v for v in inputs if v in by_value], _named_dims(

@@ -31,7 +31,7 @@ _KEEPING = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Transpose", 
 class Ranges:
     """`stated` has the user's ranges, for inputs and for named dimensions.
 
-    With `inputs_fit`, a 64-bit input is taken to fit in int32.
+    With `inputs_fit`, a 64-bit input is taken to fit in int32, or to be its default if it has one.
     """
 
     def __init__(
@@ -53,7 +53,13 @@ class Ranges:
             found = stated.get(str(value.name), ANY) & Interval.of_type(element_type(value))
             found = found.as_type(element_type(value))
             is_narrowed = inputs_fit and element_type(value) in (INT64, UINT64)
-            self._set(value, found & WORD if is_narrowed and not value.is_initializer() else found)
+            if is_narrowed and value.const_value is not None:
+                found = Interval.of_array(value.const_value.numpy())
+            elif is_narrowed:
+                found &= WORD
+            elif value.name in stated and value.const_value is not None:
+                found |= Interval.of_array(value.const_value.numpy())  # The default may be used.
+            self._set(value, found)
         self._walk(graph, MAX_FOLLOWED_TURNS)
 
     def of(self, value: ir.Value) -> Interval:
@@ -121,7 +127,9 @@ class Ranges:
     def _iterate(self, operands: Operands, body: ir.Graph, turns: int) -> Sequence[Interval]:
         """Widen what is carried, turn by turn, until it stays or the loop must have ended."""
         given, is_loop = operands.every()[-len(body.inputs) :], operands.node.op_type == "Loop"
-        count = operands.get(0, Interval.of_type(INT64)).high if is_loop else ANY_SIZE.high
+        count = (
+            operands.get(0, Interval.of_type(INT64)) if is_loop else _length(operands, body)
+        ).high
         before = [Interval(0, max(count - 1, 0)), Interval(0, 1)] if is_loop else []
         end = len(given) - operands.number("num_scan_inputs", 0)
         carried, scanned = given[len(before) : end], given[end:]
@@ -176,3 +184,10 @@ class Ranges:
                 moved = limit - shift if node.op_type == "Add" else limit + shift
                 if amount.size == 1 and moved <= Interval.of_type(source):
                     yield inputs[0], (moved, origin)
+
+
+def _length(scan: Operands, body: ir.Graph) -> Interval:
+    """Before opset 9, a Scan has one more operand, and a batch axis first."""
+    inputs = scan.node.inputs
+    axes = scan.node.attributes.get_ints("scan_input_axes", [len(inputs) - len(body.inputs)])
+    return scan.count(axes[:1], len(inputs) - scan.number("num_scan_inputs", 1))

@@ -174,6 +174,22 @@ def _gemm(x: Operands) -> Interval:
     return _sum(x, x[0] * x[1], x.count([1 - x.number("transA", 0)])) + x.get(2, ZERO)
 
 
+def _einsum(x: Operands) -> Interval:
+    terms, arrow, kept = (
+        x.node.attributes.get_string("equation", "").replace(" ", "").partition("->")
+    )
+    if arrow and "..." in terms and "..." not in kept:
+        return ANY
+    summed: dict[str, Interval] = {}
+    for index, term in enumerate(terms.split(",")):
+        head, _, tail = term.partition("...")
+        for axis, letter in (*enumerate(head), *enumerate(tail, -len(tail))):
+            if letter not in kept:
+                summed[letter] = summed.get(letter, ONE) | x.count([axis], index)
+    count = functools.reduce(operator.mul, summed.values(), ONE)
+    return _sum(x, functools.reduce(operator.mul, x.every()), count)
+
+
 def _filled(x: Operands) -> Interval:
     value = x.node.attributes.get_tensor("value")
     return ZERO if value is None else Interval.of_array(value.numpy())
@@ -224,6 +240,7 @@ TRANSFERS: dict[str, Transfer] = {
     "CumProd": lambda x: _product(x, x.along(1, "axis")),
     "CumSum": lambda x: _sum(x, x[0], x.along(1, "axis")),
     "Div": _divide,
+    "Einsum": _of_integers(_einsum),
     "Floor": lambda x: x[0].map(math.floor),
     "Gather": _gather,
     "Gemm": _of_integers(_gemm),

@@ -20,7 +20,7 @@ from onnx_norm.passes.routes import binding
 from onnx_norm.passes.unusable import pass_as
 from onnx_norm.report import Code, Warning
 from onnx_norm.targets.target import Form
-from onnx_norm.types.elements import INT32, INT64, ORDINARY, UINT64, element_type
+from onnx_norm.types.elements import INT32, INT64, ORDINARY, UINT64, Array, element_type
 
 _PROVED = "computed in int32, which holds its values"
 _ASSUMED = "computed in int32"
@@ -31,6 +31,8 @@ _CLAMPED_OPERANDS = (1, 2, 4)
 _PASSING = {"Concat": None, "Where": (1, 2)} | dict.fromkeys(
     ("Gather", "Identity", "Reshape", "Squeeze", "Unsqueeze"), (0,)
 )
+# Cutting an operand to int32 leaves their result as it is, if that fits.
+_CHOOSING = frozenset({"Clip", "Max", "Min"})
 _MOVING = frozenset(
     "Expand Flatten Gather GatherND Identity Reshape Slice Squeeze Transpose Unsqueeze".split()  # noqa: SIM905
 )
@@ -86,13 +88,14 @@ class _Narrowing:
             return None
         cut = {i for i in operands if self._can_saturate(node, i)}
         values = [node.inputs[i] for i in operands if i not in cut]
-        if cut and node.op_type != "Slice" and not any(map(self._overflows.is_unproved, values)):
+        if cut and node.op_type in _PASSING and not any(map(self._overflows.is_unproved, values)):
             self._saturated.update(node.outputs)
         else:
             values += [node.outputs[i] for i in results]
         unproved = [v for v in values if v is not None and self._overflows.is_unproved(v)]
         if unproved and "overflow" not in self._context.options.allow:
-            return self._refusal(node, unproved[0])
+            # No range would help with a constant, so that is named first.
+            return self._refusal(node, max(unproved, key=self._context.facts.is_constant))
         reason, consent = (_ASSUMED, "overflow") if unproved else (_PROVED, "")
         if any(self._context.facts.is_constant(v) for i in cut if (v := node.inputs[i])):
             return Rewrite(
@@ -119,7 +122,7 @@ class _Narrowing:
 
     def _narrowable(self, node: ir.Node) -> tuple[list[int], list[int]]:
         """The positions of the int64 operands and results that the schema lets be int32."""
-        if (known := self._context.signature(node)) is None:
+        if (known := self._context.signature(node)) is None or _depends_on_width(node):
             return [], []
         groups = {
             variable: list(types)
@@ -195,6 +198,9 @@ class _Narrowing:
         value = node.inputs[position]
         if value is None or not self._overflows.is_unproved(value):
             return False
+        if node.op_type in _CHOOSING and not node.domain:
+            is_stored = self._context.facts.constant(value) is not None
+            return is_stored and not self._overflows.is_unproved(node.outputs[0])
         is_available = value in self._saturated or self._context.facts.constant(value) is not None
         return is_available and _only_bounds_a_slice(node, position)
 
@@ -205,8 +211,10 @@ class _Narrowing:
             assert value is not None
             if (array := self._context.facts.constant(value)) is None:
                 inputs[position] = b.cast(value, INT32)
-            else:  # Not the least int32, which a kernel may negate.
-                inputs[position] = b.constant(np.clip(array, -WORD.high, WORD.high), INT32)
+            elif node.op_type in _CHOOSING:
+                inputs[position] = b.constant(np.clip(array, WORD.low, WORD.high), INT32)
+            else:
+                inputs[position] = b.constant(_as_bounds(array), INT32)
         pairs = zip(b.like(node, *inputs), node.outputs, strict=True)
         return [b.cast(new, old.dtype or INT64) for new, old in pairs]
 
@@ -217,6 +225,23 @@ class _Narrowing:
             return None
         self._context.refused.add(node)
         return Refuse(Code.INT32, self._overflows.reason(value), self._overflows.remedy(value))
+
+
+def _depends_on_width(node: ir.Node) -> bool:
+    """Whether an operand's type bears on more than the schema's variables show."""
+    types = [value.type for value in (*node.inputs, *node.outputs) if value]
+    is_boxed = any(isinstance(each, ir.SequenceType | ir.OptionalType) for each in types)
+    return is_boxed or node.op_type in ("BitCast", "LabelEncoder")
+
+
+def _as_bounds(array: Array) -> Array:
+    """Not the least int32, which a kernel may negate.
+
+    ONNX Runtime takes either type's greatest for the end of the axis even if the step is negative,
+    so no other number may become it.
+    """
+    is_large = (array > WORD.high) & (array < np.iinfo(np.int64).max)
+    return np.where(is_large, WORD.high - 1, np.clip(array, -WORD.high, WORD.high))
 
 
 def _is_only_cast(value: ir.Value) -> bool:

@@ -34,6 +34,7 @@ STEPS = [
     "t = Mod(b, three)\n y = Pow(a, t)",
     't = Mod(b, three)\n y = ScatterElements<reduction = "add">(a, t, b)',
     "t, u = TopK(a, two)\n v = Concat<axis = 1>(t, u)\n w = Unsqueeze(three, first)\n y = Slice(v, first, w, axes)",
+    'y = Einsum<equation = "...j,jk->...k">(a, b)',
     "y = Pad(a, pads, back)",
     "t = Size(a)\n y = Mul(b, t)",
 ]  # fmt: skip
@@ -204,3 +205,51 @@ def test_a_bad_range(command, tmp_path, stated, message):
     onnx.save(parse(MASK_SUM), path := tmp_path / "a.onnx")
     status, _, errors = command(path, "--target", "int32", "--range", stated)
     assert status == 2 and message in errors
+
+
+@pytest.mark.parametrize("end", [2**31, 2**40, 2**63 - 1])
+def test_a_large_end_keeps_its_meaning_going_backwards(end):
+    text = f"""(float[5] x) => (float[?] y) <int64[1] last = {{-1}}, int64[1] end = {{{end}}}> {{
+        y = Slice(x, last, end, last, last) }}"""
+    narrowed(text, {"x": np.arange(5, dtype=np.float32)})
+
+
+def test_a_constant_limit_saturates_if_the_result_fits():
+    text = """(int32[2] x) => (int64[2] y, int64[2] z)
+        <int64 most = {9223372036854775807}, int64 least = {-9223372036854775808}> {
+        wide = Cast<to = 7>(x)
+        y = Clip(wide, least, most)
+        z = Min(most, wide) }"""
+    narrowed(text, {"x": np.int32([-(2**31), 2**31 - 1])})
+    assert refusals(parse(text.replace("Min", "Max")), target="int32")
+
+
+def test_a_sequence_keeps_its_type():
+    model = parse("""(bool[3] x, int64[3] big) => (int64[6] y) {
+        small = Cast<to = 7>(x)
+        one = SequenceConstruct(small)
+        two = SequenceInsert(one, big)
+        y = ConcatFromSequence<axis = 0>(two) }""")
+    feeds = {"x": np.ones(3, bool), "big": np.full(3, 2**40)}
+    assert_same(run_ort(normalized(model, target="int32").model, **feeds), run_ort(model, **feeds))
+
+
+def test_bit_cast_keeps_its_width():
+    text = "(bool[2] x) => (double[2] y) { n = Cast<to = 7>(x)\n y = BitCast<to = 11>(n) }"
+    model = normalized(parse(text, 26, ir_version=13), target="int32").model
+    onnx.checker.check_model(model, full_check=True)
+
+
+def test_a_scan_is_followed_for_its_length():
+    text = """(bool[2, 4] x) => (int64[2] y) <int64[2] zero = {0, 0}> {
+        n = Cast<to = 7>(x)
+        y = Scan(zero, n) <num_scan_inputs = 1, scan_input_axes = [1],
+            body = b(int64[2] total, int64[2] row) => (int64[2] more) { more = Add(total, row) }> }"""
+    narrowed(text, {"x": np.ones((2, 4), bool)})
+    assert refusals(parse(text.replace("{0, 0}", "{0, 2147483644}")), target="int32")
+
+
+def test_the_remedy_names_an_input_that_has_a_default():
+    text = "(int64[1] k) => (int64[1] y) <int64[1] k = {5}> { y = Neg(k) }"
+    assert "--range k=" in refusals(parse(text), target="int32")[0].remedy
+    assert refusals(parse(text.replace("5", "5000000000")), target="int32", ranges={"k": (0, 9)})
