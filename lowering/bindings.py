@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import importlib
 import os
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from lowering.errors import BindingsError
@@ -46,3 +47,11 @@ Module: TypeAlias = Any
 Operation: TypeAlias = Any
 Type: TypeAlias = Any
 Value: TypeAlias = Any
+
+
+def run_passes(module: Module, passes: Sequence[str]) -> None:
+    """Without the verifier between them, which would take most of the time."""
+    text = f"builtin.module({','.join(passes)})"
+    manager = load("passmanager").PassManager.parse(text, module.context)
+    manager.enable_verifier(False)
+    manager.run(module.operation)

@@ -24,11 +24,11 @@ from lowering.weights import MIN_RESOURCE_BYTES, Weights
 NAME_ATTRIBUTE, TYPE_ATTRIBUTE = "onnx.name", "onnx.type"
 FILE_ATTRIBUTE, OFFSET_ATTRIBUTE = "onnx.weight_file", "onnx.weight_offset"
 RANGE_ATTRIBUTE, TOSA_ATTRIBUTE = "onnx.range", "onnx.tosa_target"
+ROLE_ATTRIBUTE, ALIGNMENT_ATTRIBUTE, VALUES_ATTRIBUTE = "onnx.role", "onnx.alignment", "onnx.values"
+PLACED_ATTRIBUTE = "onnx.placed"
 DYNAMIC = -(2**63)
 
 _FLOAT_NAMES = {FLOAT16: "f16", BFLOAT16: "bf16", FLOAT: "f32", DOUBLE: "f64"}
-# Ops that matter although nothing reads their results.
-_EFFECTS = frozenset({"cf.assert", "func.return", "scf.yield", "scf.condition", "tosa.yield"})
 
 
 @functools.cache
@@ -235,14 +235,18 @@ class ModuleBuilder:
         }
 
 
+def main_function(module: Module) -> Operation:
+    named = (op.operation for op in module.body.operations if "sym_name" in op.attributes)
+    return next(op for op in named if op.attributes["sym_name"].value == "main")
+
+
 def erase_dead_ops(block: Block) -> None:
     for view in reversed(list(block.operations)):
         op = view.operation
-        name = op.name
-        if name in _EFFECTS:
+        if not len(op.results):  # It is there for its effect.
             continue
         if not any(True for result in op.results for _ in result.uses):
             op.erase()
-        elif name.startswith("scf."):
+        elif op.name.startswith("scf."):
             for region in op.regions:
                 erase_dead_ops(region.blocks[0])

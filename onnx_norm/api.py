@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 import onnx
@@ -92,23 +93,33 @@ def lower(
     ranges: StatedRanges | None = None,
     weights: str = "embedded",
     forbid: Iterable[str] = (),
+    memory: str | os.PathLike[str] | None = None,
 ) -> Lowered:
     """Normalize the model, and translate it to a module of upstream MLIR dialects.
 
     With `weights="arguments"`, weights in external files stay there, and `@main` takes them.
-    `forbid` names TOSA extensions that the module must do without.
+    `forbid` names TOSA extensions that the module must do without. `memory` is the file that
+    describes the spaces for `to="memref"`.
     """
     from onnx_norm.emit import Request, emit  # The only way to `lowering`.
 
     require_choice("to", to, DIALECTS)
     require_choice("weights", weights, WEIGHT_MODES)
+    if memory is not None and to != "memref":
+        raise InputError('memory needs to="memref"')
     forbidden = [forbid] if isinstance(forbid, str) else list(forbid)
     for extension in forbidden:
         require_choice("forbid", extension, TOSA_EXTENSIONS)
     options = Options.of(target, pow, allow, dims, ranges)
     options = dataclasses.replace(options, keeps_integer_exponents=to == "tosa")
     normalized, report, _ = _run(model, options, (resolve_sequences, *pipeline.PASSES))
-    return emit(Request(to, options, weights == "arguments", forbidden), normalized, report)
+    return emit(
+        Request(
+            to, options, weights == "arguments", forbidden, None if memory is None else Path(memory)
+        ),
+        normalized,
+        report,
+    )
 
 
 def verify(

@@ -3,6 +3,6 @@
 POW_MODES = ("ort", "cast-exponent")
 CONSENTS = ("precision", "overflow", "interface")
 WEIGHT_MODES = ("embedded", "arguments")
-DIALECTS = ("linalg", "tosa")
+DIALECTS = ("linalg", "tosa", "memref")
 TOSA_EXTENSIONS = ("bf16", "controlflow")
 ENGINES = ("jit", "iree")

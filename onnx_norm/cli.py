@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import gc
 import os
 import signal
@@ -40,8 +41,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error("--engine needs --verify, and --emit with an MLIR dialect")
     if given.forbid and given.emit != "tosa":
         parser.error("--forbid needs --emit tosa")
-    if given.check and (given.verify or given.output):
-        parser.error("--check writes no model, so it goes with neither -o nor --verify")
+    if (given.memory or given.plot) and given.emit != "memref":
+        parser.error("--memory and --plot need --emit memref")
+    if given.engine == "iree" and given.emit == "memref":
+        parser.error("only the JIT runs --emit memref")
+    if given.check and (given.verify or given.output or given.plot):
+        parser.error("--check writes no model, so it goes with neither -o, --plot nor --verify")
     try:
         from onnx_norm import command, terminal  # Not before: --help should answer at once.
 
@@ -110,52 +115,47 @@ def _parser() -> argparse.ArgumentParser:
         metavar="OUT",
         help="default: MODEL.norm.onnx or MODEL.linalg.mlir; '-' prints text; .mlirbc is bytecode",
     )
+    add("--emit", choices=("onnx", *DIALECTS), default="onnx", help="what to write (default: onnx)")
+    add("--check", action="store_true", help="list what would change or be refused; write no model")
+    add("--report", type=Path, metavar="FILE.json", help="also write the report as JSON")
+    _type_flags(parser.add_argument_group("types").add_argument)
+    _mlir_flags(parser.add_argument_group("MLIR").add_argument)
+    _verification_flags(parser.add_argument_group("verification").add_argument)
+    return parser
+
+
+def _type_flags(add: Callable[..., object]) -> None:
     add(
         "--target",
         default="portable",
         metavar="NAME|FILE",
         help="portable (default), ort, onnx-mlir, int32, or a target file",
     )
-    add("--emit", choices=("onnx", *DIALECTS), default="onnx", help="what to write (default: onnx)")
-    add("--check", action="store_true", help="list what would change or be refused; write no model")
-    add("--verify", action="store_true", help="run the original and the result, and compare")
-    add(
-        "--inputs",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="FILE.npz",
-        help="inputs for --verify, by name, or a folder of ONNX test data; repeatable",
-    )
-    add("--seed", type=_at_least_zero(int), metavar="N", help="for generated inputs (default: 0)")
-    for flag, kind in (("--rtol", "relative"), ("--atol", "absolute")):
-        add(
-            flag,
-            type=_at_least_zero(float),
-            metavar="X",
-            help=f"{kind} tolerance for floats (default: by type)",
-        )
-    add(
-        "--engine",
-        choices=ENGINES,
-        help="runs MLIR for --verify (default: jit; iree for a big model, if installed)",
-    )
-    add("--report", type=Path, metavar="FILE.json", help="also write the report as JSON")
-    add(
-        "--dim",
-        type=_dimension,
-        action="append",
-        default=[],
-        metavar="NAME=N",
-        help="pin a dynamic dimension; repeatable",
-    )
+    add = functools.partial(add, action="append", default=[])
+    add("--dim", type=_dimension, metavar="NAME=N", help="pin a dynamic dimension; repeatable")
     add(
         "--range",
         type=_range,
-        action="append",
-        default=[],
         metavar="INPUT=LO:HI",
         help="state the range of an input's values, or of a dimension; repeatable",
+    )
+    add("--allow", choices=CONSENTS, help="accept a change that can alter results; repeatable")
+    add(
+        "--pow",
+        action="store",
+        choices=POW_MODES,
+        default="ort",
+        help="ort keeps a mixed Pow's result (default); cast-exponent always casts the exponent",
+    )
+
+
+def _mlir_flags(add: Callable[..., object]) -> None:
+    add("--generic", action="store_true", help="print the generic form")
+    add(
+        "--weights",
+        choices=WEIGHT_MODES,
+        default="embedded",
+        help="embed weights (default), or leave external ones in their files as arguments",
     )
     add(
         "--forbid",
@@ -165,23 +165,25 @@ def _parser() -> argparse.ArgumentParser:
         help="refuse a model that needs this TOSA extension; repeatable",
     )
     add(
-        "--allow",
-        choices=CONSENTS,
+        "--memory",
+        type=Path,
+        metavar="FILE.toml",
+        help="for memref: the spaces, and what is pinned",
+    )
+    add("--plot", type=Path, metavar="FILE.svg", help="for memref: draw the plan")
+
+
+def _verification_flags(add: Callable[..., object]) -> None:
+    add("--verify", action="store_true", help="run the original and the result, and compare")
+    add(
+        "--inputs",
+        type=Path,
         action="append",
         default=[],
-        help="accept one kind of change that can alter results; repeatable",
+        metavar="FILE.npz",
+        help="inputs by name, or a folder of ONNX test data; repeatable (default: generated)",
     )
-    add(
-        "--pow",
-        choices=POW_MODES,
-        default="ort",
-        help="ort keeps a mixed Pow's result (default); cast-exponent always casts the exponent",
-    )
-    add(
-        "--weights",
-        choices=WEIGHT_MODES,
-        default="embedded",
-        help="in MLIR, embed weights (default), or leave external ones in their files as arguments",
-    )
-    add("--generic", action="store_true", help="print MLIR in its generic form")
-    return parser
+    add("--seed", type=_at_least_zero(int), metavar="N", help="for generated inputs (default: 0)")
+    for flag, kind in (("--rtol", "relative"), ("--atol", "absolute")):
+        add(flag, type=_at_least_zero(float), metavar="X", help=f"{kind} tolerance for floats")
+    add("--engine", choices=ENGINES, help="runs MLIR (default: jit; iree for a big model)")

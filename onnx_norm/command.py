@@ -36,9 +36,11 @@ def run(given: argparse.Namespace) -> int:
         _tell(result.report, given)
         return NOT_DONE if result.report.changes else DONE
     _write(result, output, given.generic)
+    if given.plot and isinstance(result, Lowered):
+        result.plot(given.plot)
     _tell(result.report, given)
-    if output:
-        terminal.say(f"Wrote {output}")
+    for path in filter(None, (output, given.plot)):
+        terminal.say(f"Wrote {path}")
     if not given.verify:
         return DONE
     outcome = api.verify(
@@ -59,7 +61,14 @@ def _convert(given: argparse.Namespace) -> Normalized[ir.Model] | Lowered:
     options |= {"dims": dict(given.dim), "ranges": dict(given.range)}
     if given.emit == "onnx":
         return api.normalize(Path(given.model), **options)
-    return api.lower(given.model, given.emit, weights=given.weights, forbid=given.forbid, **options)
+    return api.lower(
+        given.model,
+        given.emit,
+        weights=given.weights,
+        forbid=given.forbid,
+        memory=given.memory,
+        **options,
+    )
 
 
 def _output_path(given: argparse.Namespace) -> Path | None:
@@ -68,17 +77,19 @@ def _output_path(given: argparse.Namespace) -> Path | None:
     path = Path(given.output or given.model.parent / (given.model.stem + suffix))
     if (given.output or "").endswith(("/", os.sep)):
         raise InputError(f"cannot write {given.output}: it is a folder. Name a file.")
-    inputs = [given.model, Path(given.target), *given.inputs]
+    inputs = [given.model, Path(given.target), *given.inputs, *filter(None, [given.memory])]
     if given.output not in (None, "-"):
         refuse_overwriting(path, inputs)
-    if report := given.report:
-        refuse_overwriting(report, [*inputs, *weight_files(given.model)])
-        if not report.absolute().parent.is_dir():
-            raise InputError(f"cannot write {report}: there is no such folder")
-        if re.fullmatch(
-            re.escape(str(path.resolve())) + r"((\.\d+)?\.data)?", str(report.resolve())
-        ):
-            raise InputError("--report names the output or its weights. Choose another name.")
+    taken = re.escape(str(path.resolve())) + r"((\.\d+)?\.data)?"
+    for flag, other in (("--report", given.report), ("--plot", given.plot)):
+        if other is None:
+            continue
+        refuse_overwriting(other, [*inputs, *weight_files(given.model)])
+        if not other.absolute().parent.is_dir():
+            raise InputError(f"cannot write {other}: there is no such folder")
+        if re.fullmatch(taken, str(other.resolve())):
+            raise InputError(f"{flag} names another output or its weights. Choose another name.")
+        taken += "|" + re.escape(str(other.resolve()))
     if given.emit == "onnx" and path.suffix.lower() in (".mlir", ".mlirbc"):
         raise InputError(f"{path} is a name for MLIR. Add --emit linalg.")
     return None if given.output == "-" else path

@@ -30,6 +30,7 @@ class Code(enum.StrEnum):
     INT32 = "int32"
     INTERFACE = "interface"
     INVALID_MODEL = "invalid-model"
+    MEMORY = "memory"
     MIXED_OPERANDS = "mixed-operands"
     OPERAND_TYPE = "operand-type"
     OPSET = "opset"
@@ -89,6 +90,16 @@ class Refusal(Entry):
     """A reason why the model cannot be converted."""
 
 
+@dataclass(frozen=True)
+class SpaceUse:
+    """The bytes that a plan takes of one memory space, and the most that are live at once."""
+
+    space: str
+    peak: int
+    lower_bound: int
+    capacity: int | None
+
+
 @dataclass
 class Report:
     """Everything that one run has to say."""
@@ -100,6 +111,7 @@ class Report:
     refusals: list[Refusal] = field(default_factory=list)
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     extensions: list[str] = field(default_factory=list)
+    memory: list[SpaceUse] = field(default_factory=list)
 
     def to_json(self) -> str:
         """The text of the `--report` file."""

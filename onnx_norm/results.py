@@ -13,6 +13,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx_norm.analysis.scopes import all_graphs, defined_values
+from onnx_norm.errors import InputError
 from onnx_norm.files import atomic
 from onnx_norm.files.exporter import ExportedProgram, is_program
 from onnx_norm.files.read import working_copy
@@ -21,6 +22,7 @@ from onnx_norm.files.write import write
 from onnx_norm.report import Code, Report, Warning
 
 if TYPE_CHECKING:
+    from lowering.memory.plan import Plan
     from lowering.weights import Weights
 
 Model = TypeVar("Model", ir.Model, onnx.ModelProto, ExportedProgram)
@@ -83,6 +85,7 @@ class Lowered:
     report: Report
     _weights: Weights = field(repr=False)
     origin: Origin = field(repr=False)
+    plan: Plan | None = field(repr=False, default=None)
 
     def __str__(self) -> str:
         return self.text()
@@ -109,3 +112,13 @@ class Lowered:
         atomic.require_space(path, needed, "Keep them out of the module with --weights arguments.")
         with atomic.replacing(path) as file:
             write_module(self.module, file, weights, bytecode=is_bytecode, generic=generic)
+
+    def plot(self, path: str | os.PathLike[str]) -> None:
+        """Draw the memory plan as SVG, time against offset."""
+        if self.plan is None:
+            raise InputError('only a module lowered with to="memref" has a plan to draw')
+        from lowering.memory.plot import as_svg
+
+        atomic.refuse_overwriting(Path(path), self._weights.files)
+        with atomic.replacing(Path(path)) as file:
+            file.write(as_svg(self.plan).encode())

@@ -75,6 +75,15 @@ def report_table(report: Report) -> RenderableType:
         parts.append(table(("Changed", "Why", "Where", "Code"), rows))
     elif not report.refusals:
         parts.append(Text("Nothing to change."))
+    if report.memory:
+        sizes = (
+            (
+                use.space,
+                *("" if n is None else f"{n:,}" for n in (use.peak, use.lower_bound, use.capacity)),
+            )
+            for use in report.memory
+        )
+        parts.append(table(("Space", "Peak bytes", "Lower bound", "Capacity"), sizes))
     parts += [_line("warning", "yellow", group) for group in _grouped(report.warnings)]
     parts += [_line("refused", "red", group) for group in _grouped(report.refusals)]
     return Group(*parts)
@@ -89,7 +98,8 @@ def _grouped(entries: Iterable[Entry]) -> list[list[Entry]]:
 
 def _line(label: str, style: str, group: list[Entry]) -> Text:
     first = group[0]
-    subject = f"{_what(group)} at {_where(group)}: " if first.node else ""
+    what = f"{_what(group)} " if first.op_type else ""
+    subject = f"{what}at {_where(group)}: " if first.node else ""
     line = Text.assemble((f"{label}[{first.code}]: ", style), printable(subject + first.reason))
     if first.remedy:
         line.append("\n  " + printable(first.remedy))

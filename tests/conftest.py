@@ -3,7 +3,9 @@ from hypothesis import HealthCheck, settings
 
 from onnx_norm.cli import main
 
-pytest.register_assert_rewrite("tests.support", "tests.lower.support", "tests.tosa.support")
+pytest.register_assert_rewrite(
+    "tests.support", "tests.lower.support", "tests.memory.support", "tests.tosa.support"
+)
 
 settings.register_profile(
     "seeded",

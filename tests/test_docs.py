@@ -27,7 +27,7 @@ def test_every_code_is_explained():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["command-line.md", "onnx-mlir.md", "tosa.md"])
+@pytest.mark.parametrize("page", ["command-line.md", "memory.md", "onnx-mlir.md", "tosa.md"])
 def test_the_commands_work(page, tmp_path):
     """Those of export.md are a test of their own."""
     shutil.copytree(ROOT / "examples", tmp_path / "examples")

@@ -12,8 +12,14 @@ if TYPE_CHECKING:
 
 
 def compile_module(module: Module, engine: str) -> Compiled:
-    from lowering.module import TOSA_ATTRIBUTE
+    from lowering.module import PLACED_ATTRIBUTE, TOSA_ATTRIBUTE
 
+    if PLACED_ATTRIBUTE in module.operation.attributes:
+        from lowering.engines.placed import Placed
+
+        if engine != "jit":
+            raise RunError("only the JIT runs a placed module")
+        return Placed(module)
     if TOSA_ATTRIBUTE in module.operation.attributes:
         from lowering.engines.tosa import Tosa
 

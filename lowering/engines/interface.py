@@ -10,10 +10,16 @@ import numpy as np
 import numpy.typing as npt
 from onnx_ir import DataType
 
-from lowering.bindings import Attribute, Module, Operation, Type
+from lowering.bindings import Attribute, Module, Type
 from lowering.dtypes import Array
 from lowering.errors import RunError
-from lowering.module import NAME_ATTRIBUTE, RANGE_ATTRIBUTE, TYPE_ATTRIBUTE
+from lowering.module import (
+    NAME_ATTRIBUTE,
+    RANGE_ATTRIBUTE,
+    ROLE_ATTRIBUTE,
+    TYPE_ATTRIBUTE,
+    main_function,
+)
 
 
 @dataclass(frozen=True)
@@ -54,20 +60,21 @@ class Compiled(Protocol):
     def __call__(self, feeds: Mapping[str, npt.ArrayLike]) -> list[Array]: ...
 
 
-def main_function(module: Module) -> Operation:
-    return next(op for op in module.body.operations if _symbol(op) == "main").operation
-
-
 def ports(module: Module) -> tuple[list[Port], list[Port]]:
-    """The arguments and the results."""
+    """The inputs and the outputs, which a placed module takes as arguments."""
     attributes = main_function(module).attributes
     signature = attributes["function_type"].value
 
-    def side(name: str, types: list[Type]) -> list[Port]:
-        entries = attributes[name] if types else []
-        return [_port(entry, kind) for entry, kind in zip(entries, types, strict=True)]
-
-    return side("arg_attrs", signature.inputs), side("res_attrs", signature.results)
+    sides: dict[str, list[Port]] = {"input": [], "output": []}
+    for role, name, types in (
+        ("input", "arg", signature.inputs),
+        ("output", "res", signature.results),
+    ):
+        for entry, kind in zip(attributes[f"{name}_attrs"] if types else [], types, strict=True):
+            own = entry[ROLE_ATTRIBUTE].value if ROLE_ATTRIBUTE in entry else role
+            if own in sides:
+                sides[own].append(_port(entry, kind))
+    return sides["input"], sides["output"]
 
 
 def _port(entry: Attribute, kind: Type) -> Port:
@@ -75,7 +82,3 @@ def _port(entry: Attribute, kind: Type) -> Port:
     bounds = tuple(entry[RANGE_ATTRIBUTE]) if RANGE_ATTRIBUTE in entry else ()
     dtype = DataType[entry[TYPE_ATTRIBUTE].value.upper()]
     return Port(entry[NAME_ATTRIBUTE].value, dtype, shape, bounds)
-
-
-def _symbol(op: Operation) -> str | None:
-    return str(op.attributes["sym_name"].value) if "sym_name" in op.attributes else None

@@ -50,16 +50,20 @@ class Jit:
         arrays = [port.accept(feeds) for port in self.inputs]
         words = [_HEADER_WORDS + 2 * len(port.shape) for port in self.outputs]
         results = np.zeros(sum(words), np.int64)
-        descriptors = [results] * bool(words) + [_descriptor(array) for array in arrays]
-        self._state.failure = None
-        self._engine.invoke("main", *map(_pointer_to_pointer, descriptors))
-        if self._state.failure is not None:
-            raise RunError(self._state.failure)
+        self.invoke(arrays, results if words else None)
         parts = np.split(results, np.cumsum(words)[:-1]) if words else []
         outputs = [_array(part, port) for part, port in zip(parts, self.outputs, strict=True)]
         for allocation in {int(part[0]) for part in parts}:
             _free(allocation)
         return outputs
+
+    def invoke(self, arguments: list[Array], results: Array | None = None) -> None:
+        """Call `@main` on contiguous arrays. `results` has room for the results' descriptors."""
+        descriptors = [*([] if results is None else [results]), *map(_descriptor, arguments)]
+        self._state.failure = None
+        self._engine.invoke("main", *map(_pointer_to_pointer, descriptors))
+        if self._state.failure is not None:
+            raise RunError(self._state.failure)
 
     def _record_failure(self, message: bytes) -> None:
         self._state.failure = message.decode(errors="replace")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lowering.bindings import Module, Operation, load, mlir
-from lowering.engines.interface import main_function
+from lowering.bindings import Module, Operation, mlir, run_passes
 from lowering.engines.outline import outline
+from lowering.module import main_function
 from lowering.output import as_bytecode
 
 # The engine provides this function. It receives the text of an assertion that failed.
@@ -64,12 +64,6 @@ def to_llvm(source: Module) -> tuple[Module, Module, list[str]]:
         run_passes(module, _TO_LLVM)
         _return_on_failure(module)
     return module, kernels, names
-
-
-def run_passes(module: Module, passes: tuple[str, ...]) -> None:
-    manager = load("passmanager").PassManager.parse(f"builtin.module({','.join(passes)})")
-    manager.enable_verifier(False)
-    manager.run(module.operation)
 
 
 def _nested(op: Operation) -> Iterator[Operation]:

@@ -7,12 +7,11 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import numpy.typing as npt
 
-from lowering.bindings import Module, mlir
+from lowering.bindings import Module, mlir, run_passes
 from lowering.dtypes import Array
-from lowering.engines.interface import Compiled, Port, main_function, ports
-from lowering.engines.to_llvm import run_passes
+from lowering.engines.interface import Compiled, Port, ports
 from lowering.errors import RunError
-from lowering.module import NAME_ATTRIBUTE, TOSA_ATTRIBUTE, TYPE_ATTRIBUTE
+from lowering.module import NAME_ATTRIBUTE, TOSA_ATTRIBUTE, TYPE_ATTRIBUTE, main_function
 from lowering.output import as_bytecode
 from lowering.tosa.emitter import storage
 

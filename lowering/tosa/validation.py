@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lowering.bindings import Module, Operation, load, mlir
+from lowering.bindings import Module, Operation, mlir, run_passes
 from lowering.errors import Unsupported
 from lowering.module import TOSA_ATTRIBUTE
 from lowering.tosa.terms import Note, Terms
@@ -19,10 +19,10 @@ def validate(module: Module, terms: Terms) -> None:
             del terms.notes[key]
     options = "specification_version=1.0 level=8k profiles=pro_int,pro_fp"
     options += f" extensions={','.join(sorted(used))}" * bool(used)
-    passes = f"tosa-attach-target{{{options}}},tosa-validate{{strict-op-spec-alignment}}"
-    manager = load("passmanager").PassManager.parse(f"builtin.module({passes})", module.context)
     try:
-        manager.run(module.operation)
+        run_passes(
+            module, [f"tosa-attach-target{{{options}}}", "tosa-validate{strict-op-spec-alignment}"]
+        )
     except mlir.MLIRError as error:
         first = error.error_diagnostics[0]
         raise Unsupported(f"TOSA's validator rejects {first.location}: {first.message}") from None

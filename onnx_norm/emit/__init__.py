@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
@@ -16,6 +17,7 @@ from onnx_norm.files.preserve import preserved
 from onnx_norm.files.serialize import tensors
 from onnx_norm.files.weights import check_files
 from onnx_norm.options import Options
+from onnx_norm.passes.dims import dynamic_dims
 from onnx_norm.report import Code, Refusal, Report, Warning
 from onnx_norm.results import Lowered, Origin
 
@@ -32,6 +34,7 @@ class Request:
     options: Options
     weights_as_arguments: bool
     forbid: Collection[str]
+    memory: Path | None
 
 
 def emit(request: Request, model: ir.Model, report: Report) -> Lowered:
@@ -39,25 +42,44 @@ def emit(request: Request, model: ir.Model, report: Report) -> Lowered:
     _warn(model, report)
     check_files(tensors(model))
     weights = Weights(preserved(model).weight_files, as_arguments=request.weights_as_arguments)
-    origin = Origin(model, lambda other: emit(request, other, Report()))
+    # A variant has other values and other lifetimes, so the memory file is not for it.
+    origin = Origin(model, lambda other: emit(replace(request, memory=None), other, Report()))
     try:
-        return Lowered(_module(request, model, report, weights), report, weights, origin)
+        module, plan = _module(request, model, report, weights)
     except BindingsError as error:
         raise InputError(str(error)) from error
     except NotLowered as error:
         report.refusals += map(_refusal, error.failures)
         raise RefusedError(report) from None
+    return Lowered(module, report, weights, origin, plan)
 
 
-def _module(request: Request, model: ir.Model, report: Report, weights: Weights) -> Any:
-    if request.dialect == "tosa":
-        from onnx_norm.emit.tosa import to_tosa
-
-        return to_tosa(model, report, request.options, weights, request.forbid)
+def _module(request: Request, model: ir.Model, report: Report, weights: Weights) -> tuple[Any, Any]:
+    """The module and, for memref, its plan."""
+    from lowering.bindings import IS_BEFORE_21
     from lowering.driver import lower
     from lowering.linalg.builder import LinalgBuilder
 
-    return lower(model, LinalgBuilder(weights))
+    if request.dialect == "linalg":
+        return lower(model, LinalgBuilder(weights)), None
+    if IS_BEFORE_21:
+        raise InputError(f"{request.dialect} needs newer MLIR bindings. Unset ONNX_NORM_MLIR.")
+    _refuse_dynamic(model.graph, report, request.dialect)
+    if request.dialect == "tosa":
+        from onnx_norm.emit.tosa import to_tosa
+
+        return to_tosa(model, report, request.options, weights, request.forbid), None
+    from onnx_norm.emit.memory import to_memref
+
+    return to_memref(model, report, weights, request.memory)
+
+
+def _refuse_dynamic(graph: ir.Graph, report: Report, dialect: str) -> None:
+    if names := dynamic_dims([value for value in graph.inputs if not value.is_initializer()]):
+        reason = f"{dialect} needs static shapes, and these dimensions are not: {', '.join(names)}"
+        remedy = f"Pin them: {' '.join(f'--dim {name}=N' for name in names)}"
+        report.refusals.append(Refusal(code=Code.DYNAMIC_DIMENSION, reason=reason, remedy=remedy))
+        raise RefusedError(report)
 
 
 def _warn(model: ir.Model, report: Report) -> None:

@@ -7,10 +7,9 @@ from typing import Any
 
 import onnx_ir as ir
 
-from lowering.bindings import IS_BEFORE_21
 from lowering.driver import lower
 from lowering.engines.interface import ports
-from lowering.errors import BindingsError, Failure, NeedsDouble, NotLowered, Overflow
+from lowering.errors import Failure, NeedsDouble, NotLowered, Overflow
 from lowering.tosa.builder import TosaBuilder
 from lowering.tosa.emitter import storage
 from lowering.tosa.quantized import RULES
@@ -20,9 +19,7 @@ from onnx_norm.analysis.facts import Facts
 from onnx_norm.analysis.overflow import Overflows
 from onnx_norm.analysis.ranges import Ranges
 from onnx_norm.analysis.scopes import label, source_line
-from onnx_norm.errors import RefusedError
 from onnx_norm.options import Options
-from onnx_norm.passes.dims import dynamic_dims
 from onnx_norm.report import Change, Code, Grade, Refusal, Report, Warning
 from onnx_norm.types.elements import INTEGERS, element_type, type_name
 
@@ -37,11 +34,6 @@ def to_tosa(
     model: ir.Model, report: Report, options: Options, weights: Weights, forbid: Collection[str]
 ) -> Any:
     """The module. Failures that only this knows how to explain go into the report."""
-    if IS_BEFORE_21:
-        raise BindingsError(
-            "TOSA 1.0 needs the bindings of MLIR 22 or later. Unset ONNX_NORM_MLIR."
-        )
-    _refuse_dynamic(model.graph, report)
     ranges = Ranges(model.graph, Facts.of(model), options.ranges, inputs_fit=True)
 
     def range_of(value: ir.Value) -> tuple[int, int] | None:
@@ -61,14 +53,6 @@ def to_tosa(
     _report_boundary(module, report)
     _report_notes(terms, model.graph, report)
     return module
-
-
-def _refuse_dynamic(graph: ir.Graph, report: Report) -> None:
-    if names := dynamic_dims([value for value in graph.inputs if not value.is_initializer()]):
-        reason = f"TOSA's shapes are static, and these dimensions are not: {', '.join(names)}"
-        remedy = f"Pin them: {' '.join(f'--dim {name}=N' for name in names)}"
-        report.refusals.append(Refusal(code=Code.DYNAMIC_DIMENSION, reason=reason, remedy=remedy))
-        raise RefusedError(report)
 
 
 def _refusal(failure: Failure, overflows: Overflows) -> Refusal | None:

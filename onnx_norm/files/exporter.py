@@ -11,6 +11,7 @@ from onnx_norm.analysis.scopes import nested_graphs
 
 # In `node.meta`: the node of PyTorch's graph that this one was translated from.
 _FX_NODE = "node"
+_ORIGINAL_NAME = "pkg.torch.onnx.original_node_name"
 
 
 class ExportedProgram(Protocol):
@@ -33,6 +34,7 @@ def with_model(program: ExportedProgram, model: ir.Model) -> ExportedProgram:
 
 def state_true_types(exported: ir.Model, copy: ir.Model) -> None:
     """Annotate a copy with PyTorch's types, in the two places where the exporter states others."""
+    lost: dict[str, Any] | None = None
     for graph, twin in zip(nested_graphs(exported.graph), nested_graphs(copy.graph), strict=True):
         for node, copied in zip(graph, twin, strict=True):
             fx = node.meta.get(_FX_NODE)
@@ -42,18 +44,20 @@ def state_true_types(exported: ir.Model, copy: ir.Model) -> None:
             if node.op_type == "ReduceMean" and (wanted := _onnx_type(fx.kwargs.get("dtype"))):
                 # The exporter casts the mean, where PyTorch casts the terms.
                 copied.outputs[0].type = wanted
-            elif node.outputs[0] in exported.graph.outputs and (cast := _lost_cast(fx)):
-                copied.outputs[0].type = _onnx_type(
-                    cast.args[1] if cast.args[1:] else cast.kwargs["dtype"]
-                )
+            if lost is None and graph is exported.graph:
+                lost = _lost_casts(fx.graph)
+    for output in copy.graph.outputs if lost else ():
+        name = output.metadata_props.get(_ORIGINAL_NAME, output.name)
+        output.type = _onnx_type((lost or {}).get(str(name))) or output.type
 
 
-def _lost_cast(fx: Any) -> Any:
+def _lost_casts(fx_graph: Any) -> dict[str, Any]:
     """The exporter computes a float16 sum in float and casts it back, but returns the float."""
-    users = list(fx.users)
-    if len(users) != 1 or "convert_element_type" not in str(users[0].target):
-        return None
-    return users[0] if any(user.op == "output" for user in users[0].users) else None
+    return {
+        cast.args[0].name: cast.meta["val"].dtype
+        for cast in fx_graph.output_node().all_input_nodes
+        if "convert_element_type" in str(cast.target) and len(cast.args[0].users) == 1
+    }
 
 
 def _onnx_type(dtype: Any) -> ir.TensorType | None:

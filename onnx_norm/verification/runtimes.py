@@ -63,7 +63,12 @@ class Runtimes:
         from lowering.engines import iree
 
         module, weights = lowered.module, lowered.weight_arguments
-        if self._engine is None and size >= BIG_MODEL_BYTES and iree.is_installed():
+        if (
+            self._engine is None
+            and size >= BIG_MODEL_BYTES
+            and iree.is_installed()
+            and not lowered.plan
+        ):
             try:
                 return self._started(programs.in_engine, module, "iree", weights)
             except ProgramError as error:

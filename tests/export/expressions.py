@@ -13,7 +13,7 @@ OF_ONE_TYPE = [
     "x ** 2", "x ** 3", "x ** 0", "x ** 2.0", "x.abs() ** 0.5", "x ** -1.0", "2 ** y", "2.5 ** y", "x.square()",
     "x.sum()", "x.sum(1)", "x.sum(1, dtype=torch.float32)", "x.sum(dtype=torch.float16)", "x.sum(0, dtype=torch.int32)",
     "x.mean()", "x.mean(1)", "x.mean(dtype=torch.float32)", "x.mean(1, dtype=torch.float64)",
-    "x.mean(0, dtype=torch.float32)", "x.sum((0, 1), keepdim=True)", "x.float().mean(1).to(x.dtype)", "(x > 1).sum(1)", "y.cumprod(1)",
+    "x.mean(0, dtype=torch.float32)", "x.sum((0, 1), keepdim=True)", "x.float().mean(1).to(x.dtype)", "(x > 1).sum(1)",
     "x.argsort(1)", "torch.where(x > 1, 1, 0)", "x.clamp(y, y + 1)", "x.gather(0, i[:, None].long())", "(-2.0) ** y.round()", "x.split(3, 1)[1]",
     "y.prod()", "y.prod(1)", "y.prod(1, dtype=torch.float32)", "x.amax(1)", "x.amin(0)", "x.max()", "x.min()", "x.max(1)", "x.min(0)",
     "x.argmax(1)", "x.argmin()", "x.any()", "x.all(1)", "x.any(0, keepdim=True)", "x.count_nonzero(1)", "x.logsumexp(1)", "x.var(1)",

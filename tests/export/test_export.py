@@ -169,11 +169,14 @@ def test_a_program_goes_to_normalize_lower_and_the_pass(torch):
             (x**y + 1).double(),
             x.mean(0, dtype=torch.float32),
             y.half().sum(),
+            y.half().amax(0),
             x.split([1, 2])[1],
         ),
     )
     operands = torch.tensor([2, 3, 5], dtype=torch.int32), torch.tensor([0.5, 1.5, 2])
-    program = torch.onnx.export(model, operands, optimize=False, verbose=False)
+    program = torch.onnx.export(
+        model, operands, output_names=list("abcde"), optimize=False, verbose=False
+    )
     before, expected = program.model_proto, [y.numpy() for y in model(*operands)]
     feeds = {
         value.name: x.numpy() for value, x in zip(program.model.graph.inputs, operands, strict=True)

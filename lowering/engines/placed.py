@@ -1,0 +1,80 @@
+"""Running a placed module in the JIT, so that a wrong plan shows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+import numpy.typing as npt
+
+from lowering.bindings import Module, Value, mlir
+from lowering.dtypes import BOOL, Array
+from lowering.engines.interface import ports
+from lowering.engines.jit import Jit
+from lowering.errors import RunError
+from lowering.memory import memrefs
+from lowering.module import ALIGNMENT_ATTRIBUTE, main_function
+from lowering.output import as_bytecode
+
+
+class Placed:
+    """See `Compiled`. Arenas and outputs start as garbage, which differs from call to call.
+
+    MLIR does not lower DMA. Each transfer is a copy at its start in one program, and at its wait in
+    another, and the two must agree.
+    """
+
+    def __init__(self, module: Module) -> None:
+        self.inputs, self.outputs = ports(module)
+        function = main_function(module)
+        block = function.regions[0].blocks[0]
+        self._arenas = [
+            (argument.type.shape[0], port[ALIGNMENT_ATTRIBUTE].value)
+            for argument, port in zip(
+                block.arguments, function.attributes["arg_attrs"], strict=True
+            )
+            if ALIGNMENT_ATTRIBUTE in port
+        ]
+        has_dma = any(op.name == "memref.dma_start" for op in memrefs.nested(block))
+        self._programs = [Jit(_with_copies(module, at)) for at in ("start", "wait")[: 1 + has_dma]]
+        self._garbage = np.random.default_rng(0)
+
+    def __call__(self, feeds: Mapping[str, npt.ArrayLike]) -> list[Array]:
+        first, *others = (self._run(program, feeds) for program in self._programs)
+        if any([y.tobytes() for y in first] != [y.tobytes() for y in each] for each in others):
+            raise RunError("the results depend on when a transfer takes place")
+        return first
+
+    def _run(self, program: Jit, feeds: Mapping[str, npt.ArrayLike]) -> list[Array]:
+        inputs, outputs = [port.accept(feeds) for port in self.inputs], []
+        for port in self.outputs:
+            like = np.empty([size or 0 for size in port.shape], port.dtype.numpy())
+            outputs.append(
+                self._bytes(like.nbytes, like.itemsize).view(like.dtype).reshape(like.shape)
+            )
+        program.invoke([*inputs, *outputs, *(self._bytes(*arena) for arena in self._arenas)])
+        # LLVM defines only the low bit of a stored i1.
+        return [
+            np.asarray(y.view(np.uint8) & 1, bool) if y.dtype == BOOL.numpy() else y
+            for y in outputs
+        ]
+
+    def _bytes(self, count: int, alignment: int) -> Array:
+        spare = np.empty(count + alignment, np.uint8)
+        aligned = spare[-spare.ctypes.data % alignment :][:count]
+        aligned[:] = self._garbage.integers(0, 256, count, np.uint8)
+        return aligned
+
+
+def _with_copies(source: Module, at: str) -> Module:
+    with mlir.Context(), mlir.Location.unknown():
+        module = mlir.Module.parse(as_bytecode(source))
+        ends: dict[Value, list[Value]] = {}
+        for op in list(memrefs.nested(main_function(module).regions[0].blocks[0])):
+            if op.name.startswith("memref.dma_"):
+                *buffers, tag = filter(memrefs.is_buffer, op.operands)
+                ends[tag] = buffers or ends[tag]
+                if op.name.endswith(at):
+                    memrefs.create("memref.copy", op, ends[tag])
+                op.erase()
+    return module

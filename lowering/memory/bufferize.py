@@ -1,0 +1,133 @@
+"""From tensors to buffers that can each have one fixed place."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lowering.bindings import Block, Module, Operation, Type, Value, mlir, run_passes
+from lowering.errors import Failure, NotLowered
+from lowering.memory import memrefs
+from lowering.memory.memrefs import allocate, create, operations, root_of
+from lowering.module import ROLE_ATTRIBUTE
+
+_WRITABLE = "bufferization.writable"
+_ONE_SHOT = (
+    "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops"
+    " allow-unknown-ops function-boundary-type-conversion=identity-layout-map}"
+)
+
+
+def bufferize(module: Module, function: Operation) -> None:
+    """Afterwards, no buffer passes through a branch or a loop."""
+    ports = function.attributes["arg_attrs"]
+    untouched = [with_entry(port, _WRITABLE, mlir.BoolAttr.get(False)) for port in ports]
+    function.attributes["arg_attrs"] = mlir.ArrayAttr.get(untouched)
+    run_passes(module, [_ONE_SHOT])
+    function.attributes["arg_attrs"] = ports
+    ops = list(memrefs.nested(function.regions[0].blocks[0]))
+    _require_static(ops)
+    for op in reversed(ops):
+        if op.name in ("scf.for", "scf.if", "scf.while"):
+            with op.location:
+                _pass_by_copy(op)
+    run_passes(module, ["canonicalize"])
+
+
+def with_entry(dictionary: object, name: str, value: object) -> object:
+    entries = {each.name: each.attr for each in mlir.DictAttr(dictionary)}
+    return mlir.DictAttr.get({**entries, name: value})
+
+
+def _require_static(ops: Sequence[Operation]) -> None:
+    reason = "a buffer's size depends on data, and placement needs static shapes"
+    owners = (op for op in ops if op.name == "memref.alloc" or op.name.startswith("scf."))
+    places = {
+        memrefs.place_of(op): None
+        for op in owners
+        if any(memrefs.is_buffer(v) and not v.type.has_static_shape for v in op.results)
+    }
+    if places:
+        raise NotLowered([Failure(None, place, reason) for place in places])
+
+
+def _pass_by_copy(op: Operation) -> None:
+    """What one turn makes would be overwritten by the next, so it is copied to a buffer outside."""
+    blocks = memrefs.blocks(op)
+    ends = [operations(block)[-1] for block in blocks]
+    yields = [end for end in ends if end.name == "scf.yield"]
+    count, copies = len(op.results), []
+    for index, result in enumerate(op.results):
+        if not memrefs.is_buffer(result):
+            continue
+        # What a loop carries comes last among its operands, and among each block's arguments.
+        arguments = [b.arguments[index - count] for b in blocks if op.name != "scf.if"]
+        start = len(op.operands) - count + index
+        if arguments and yields[0].operands[index] in arguments:
+            home = op.operands[start]
+        else:
+            home = allocate(result.type, 0, op)
+            home = (
+                home if home.type == result.type else create("memref.cast", op, [home], result.type)
+            )
+            if arguments:
+                create("memref.copy", op, [op.operands[start], home])
+                op.operands[start] = home
+            copies += [(end, index, home) for end in yields]
+        for value in (result, *arguments):
+            value.replace_all_uses_with(home)
+    homes = {root_of(home) for *_, home in copies}
+    for end, index, _ in copies:
+        if root_of(source := end.operands[index]) in homes:  # As when two values change places.
+            end.operands[index] = allocate(source.type, 0, end)
+            create("memref.copy", end, [source, end.operands[index]])
+    for end, index, home in copies:
+        create("memref.copy", end, [end.operands[index], home])
+        end.operands[index] = home
+
+
+def add_argument(function: Operation, kind: object, port: object, role: str) -> Value:
+    port = with_entry(port, ROLE_ATTRIBUTE, mlir.StringAttr.get(role))
+    attributes, block = function.attributes, function.regions[0].blocks[0]
+    attributes["arg_attrs"] = mlir.ArrayAttr.get([*attributes["arg_attrs"], port])
+    argument = block.add_argument(kind, function.location)
+    signature = mlir.FunctionType.get([each.type for each in block.arguments], [])
+    attributes["function_type"] = mlir.TypeAttr.get(signature)
+    return argument
+
+
+def pass_results_as_arguments(function: Operation) -> None:
+    """Upstream's pass would copy a reshaped result, and that is often the largest buffer."""
+    block: Block = function.regions[0].blocks[0]
+    end = operations(block)[-1]
+    for index, port in enumerate(function.attributes["res_attrs"]):
+        result = end.operands[index]
+        kind = mlir.MemRefType.get(result.type.shape, result.type.element_type)
+        argument, root = add_argument(function, kind, port, "output"), root_of(result)
+        made = memrefs.definition(root)
+        is_whole = memrefs.size_in_bytes(root.type) == memrefs.size_in_bytes(kind)
+        if made and made.name == "memref.alloc" and is_whole and not memrefs.space_of(root):
+            with made.location:
+                root.replace_all_uses_with(_reshaped(argument, root.type, made))
+            made.erase()
+        else:
+            with (made or end).location:
+                create("memref.copy", end, [result, argument])
+    with end.location:
+        create("func.return", end)
+    end.erase()
+    del function.attributes["res_attrs"]
+
+
+def _reshaped(buffer: Value, kind: Type, before: Operation) -> Value:
+    if buffer.type == kind:
+        return buffer
+    return create(
+        "memref.reinterpret_cast",
+        before,
+        [buffer],
+        kind,
+        operandSegmentSizes=mlir.DenseI32ArrayAttr.get([1, 0, 0, 0]),
+        static_offsets=mlir.DenseI64ArrayAttr.get([0]),
+        static_sizes=mlir.DenseI64ArrayAttr.get(kind.shape),
+        static_strides=mlir.DenseI64ArrayAttr.get(kind.get_strides_and_offset()[0]),
+    )

@@ -1,0 +1,58 @@
+"""The linalg builder, leaving marks by which pinned values and nodes are found among buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from lowering.errors import Unsupported
+from lowering.linalg.builder import LinalgBuilder
+from lowering.memory.description import Memory
+from lowering.module import NAME_ATTRIBUTE, element_name
+from lowering.tensor import Tensor
+from lowering.weights import Weights
+
+# Reads the buffer of a pinned value. It is in no dialect, and does not outlive placement.
+MARK = "onnx_norm.pinned"
+
+
+class MarkingBuilder(LinalgBuilder):
+    def __init__(self, weights: Weights, memory: Memory) -> None:
+        super().__init__(weights)
+        self._emitter.context.allow_unregistered_dialects = True
+        self._memory = memory
+        # The space of each location whose ops are pinned.
+        self.places: dict[str, int] = {}
+
+    def enter(self, node: ir.Node) -> None:
+        place = self._emitter.place
+        outer = (space for name, space in self.places.items() if place.startswith(f"{name} > "))
+        space = self._memory.operators.get(
+            node.op_type, next(outer, None) if " > " in place else None
+        )
+        if space is not None:
+            self.places[place] = space
+
+    def begin(self, inputs: Sequence[ir.Value]) -> list[Tensor]:
+        return [self._marked(v.name, x) for v, x in zip(inputs, super().begin(inputs), strict=True)]
+
+    def stored(self, tensor: ir.TensorProtocol) -> Tensor:
+        return self._marked(tensor.name, super().stored(tensor))
+
+    def bind(self, value: ir.Value, x: Tensor) -> Tensor:
+        if not all(isinstance(dim, int) for dim in x.shape):
+            raise Unsupported("a shape depends on data, and placement needs static shapes")
+        return self._marked(value.name, super().bind(value, x))
+
+    def _marked(self, name: str | None, x: Tensor) -> Tensor:
+        if name is not None and name in self._memory.values:
+            emitter, dims = self._emitter, "".join(f"{dim}x" for dim in x.shape)
+            # With any layout, so that a view is not copied for the mark's sake.
+            layout = f"strided<[{', '.join('?' * x.rank)}], offset: ?>"
+            kind = emitter.type(f"memref<{dims}{element_name(x.dtype)}, {layout}>")
+            buffer = emitter.op(
+                "bufferization.to_buffer", kind, self._values.value(x), read_only="unit"
+            )
+            emitter.create(MARK, [], [buffer], {NAME_ATTRIBUTE: emitter.string(name)})
+        return x

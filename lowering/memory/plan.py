@@ -1,0 +1,131 @@
+"""The whole stage, and the plan that it gives."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from lowering.bindings import Module, Operation, Value, mlir, run_passes
+from lowering.errors import LoweringError
+from lowering.memory import bufferize, memrefs, pins, planner
+from lowering.memory.checker import check
+from lowering.memory.description import Memory, Space
+from lowering.memory.dma import use_dma
+from lowering.memory.lifetimes import lifetimes
+from lowering.memory.planner import Buffer
+from lowering.module import (
+    ALIGNMENT_ATTRIBUTE,
+    NAME_ATTRIBUTE,
+    PLACED_ATTRIBUTE,
+    VALUES_ATTRIBUTE,
+    main_function,
+)
+
+
+@dataclass(frozen=True)
+class Arena:
+    space: Space
+    buffers: Sequence[Buffer]
+    offsets: Sequence[int]
+
+    @property
+    def peak(self) -> int:
+        return planner.peak(self.buffers, self.offsets)
+
+    @property
+    def lower_bound(self) -> int:
+        return max(planner.live_bytes(self.buffers))
+
+    @property
+    def fits(self) -> bool:
+        return self.space.capacity is None or self.peak <= self.space.capacity
+
+    def worst_step(self) -> int:
+        """The fullest of those at which a buffer reaches the peak."""
+        live, height = planner.live_bytes(self.buffers), self.peak
+        highest = (
+            b for b, at in zip(self.buffers, self.offsets, strict=True) if at + b.size == height
+        )
+        return max(
+            (step for b in highest for step in range(b.first, b.last + 1)), key=live.__getitem__
+        )
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`steps` has the node of each step. `pinned` are the pinned values that have a buffer."""
+
+    arenas: Sequence[Arena]
+    steps: Sequence[str]
+    pinned: Mapping[str, int]
+
+
+class DoesNotFit(LoweringError):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__("a space is too small")
+        self.plan = plan
+
+
+def place(module: Module, memory: Memory, places: Mapping[str, int]) -> Plan:
+    """Change a linalg module in place. `places` has the space of each pinned location."""
+    function = main_function(module)
+    block = function.regions[0].blocks[0]
+    with module.context, function.location:
+        bufferize.bufferize(module, function)
+        pinned = pins.pin_values(block, memory.values)
+        bufferize.pass_results_as_arguments(function)
+        pins.pin_operators(block, places)
+        if memory.uses_dma:
+            use_dma(block)
+        spans, steps = lifetimes(block)
+        made = [op for op in memrefs.nested(block) if op.name == "memref.alloc"]
+        arenas = []
+        for number, space in enumerate(memory.spaces):
+            own = [
+                op for op in made if memrefs.space_of(op.result) == number and op.result in spans
+            ]
+            buffers = [_buffer(op, space, *spans[op.result]) for op in own]
+            arenas.append((Arena(space, buffers, planner.offsets_for(buffers)), own))
+        plan = Plan([arena for arena, _ in arenas], steps, pinned)
+        if not all(arena.fits for arena in plan.arenas):
+            raise DoesNotFit(plan)
+        for number, (arena, own) in enumerate(arenas):
+            whole = _arena_argument(function, arena, number)
+            for op, offset in zip(own, arena.offsets, strict=True):
+                _view(op, whole, offset)
+        # Only what nothing reads goes, and constants gather. No access moves.
+        run_passes(module, ["canonicalize", "symbol-dce"])
+        module.operation.attributes[PLACED_ATTRIBUTE] = mlir.UnitAttr.get()
+        module.operation.verify()
+    check(module, memory, places, pinned)
+    return plan
+
+
+def _buffer(op: Operation, space: Space, first: int, last: int) -> Buffer:
+    kind, values = op.result.type, op.attributes.get(VALUES_ATTRIBUTE)
+    name = values[0].value if values else memrefs.place_of(op)
+    alignment = max(space.alignment, memrefs.element_bytes(kind))
+    return Buffer(name, memrefs.size_in_bytes(kind), alignment, first, last)
+
+
+def _arena_argument(function: Operation, arena: Arena, number: int) -> Value:
+    byte = mlir.IntegerType.get_signless(8)
+    kind = mlir.MemRefType.get([arena.peak], byte, None, memrefs.space_attribute(number))
+    alignment = max([arena.space.alignment, *(b.alignment for b in arena.buffers)])
+    port = {
+        NAME_ATTRIBUTE: mlir.StringAttr.get(arena.space.name),
+        ALIGNMENT_ATTRIBUTE: mlir.Attribute.parse(f"{alignment} : i64"),
+    }
+    return bufferize.add_argument(function, kind, mlir.DictAttr.get(port), "arena")
+
+
+def _view(allocation: Operation, arena: Value, offset: int) -> None:
+    values = allocation.attributes.get(VALUES_ATTRIBUTE)
+    with allocation.location:
+        operands = [arena, memrefs.index(offset, allocation)]
+        attributes = {VALUES_ATTRIBUTE: values} if values else {}
+        view = memrefs.create(
+            "memref.view", allocation, operands, allocation.result.type, **attributes
+        )
+    allocation.result.replace_all_uses_with(view)
+    allocation.erase()

@@ -1,0 +1,69 @@
+"""Placing a model's buffers: its memory file, and what the report says of the plan."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from lowering.driver import lower
+from lowering.errors import DescriptionError
+from lowering.memory import description
+from lowering.memory.description import Memory
+from lowering.memory.marks import MarkingBuilder
+from lowering.memory.plan import Arena, DoesNotFit, Plan, place
+from lowering.weights import Weights
+from onnx_norm.analysis.scopes import all_graphs, defined_values
+from onnx_norm.errors import InputError, RefusedError
+from onnx_norm.report import Code, Refusal, Report, SpaceUse, Warning
+
+BUFFERS_SHOWN = 12
+
+
+def to_memref(
+    model: ir.Model, report: Report, weights: Weights, file: Path | None
+) -> tuple[Any, Plan]:
+    try:
+        memory = Memory() if file is None else description.parse(file.read_text("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise InputError(f"memory file {file} is not UTF-8 text. Save it as that.") from error
+    except (OSError, DescriptionError) as error:
+        raise InputError(f"memory file {file}: {error}") from error
+    try:
+        names = {str(value.name) for graph in all_graphs(model) for value in defined_values(graph)}
+        for name in memory.values:
+            description.require_one_of(name, names, f"pins.values.{name}", "value")
+        builder = MarkingBuilder(weights, memory)
+        plan = place(module := lower(model, builder), memory, builder.places)
+    except DescriptionError as error:
+        raise InputError(f"memory file {file}: {error}") from error
+    except DoesNotFit as error:
+        report.memory += map(_use, error.plan.arenas)
+        report.refusals += [_refusal(a, error.plan) for a in error.plan.arenas if not a.fits]
+        raise RefusedError(report) from None
+    report.memory += map(_use, plan.arenas)
+    for name in (
+        name for name, space in memory.values.items() if space and name not in plan.pinned
+    ):
+        reason = f"'{name}' is pinned, but has no buffer: it is folded into its readers, or unused"
+        report.warnings.append(Warning(code=Code.MEMORY, reason=reason))
+    return module, plan
+
+
+def _use(arena: Arena) -> SpaceUse:
+    return SpaceUse(arena.space.name, arena.peak, arena.lower_bound, arena.space.capacity)
+
+
+def _refusal(arena: Arena, plan: Plan) -> Refusal:
+    step, space = arena.worst_step(), arena.space
+    live = sorted((b for b in arena.buffers if b.first <= step <= b.last), key=lambda b: -b.size)
+    listed = ", ".join(f"{b.name} ({b.size:,})" for b in live[:BUFFERS_SHOWN])
+    listed += f" and {len(live) - BUFFERS_SHOWN} smaller" * (len(live) > BUFFERS_SHOWN)
+    return Refusal(
+        code=Code.MEMORY,
+        reason=f"space '{space.name}' needs {arena.peak:,} bytes, and has {space.capacity:,}. "
+        f"Live here: {listed}",
+        remedy="Raise its capacity, change the pins, or pin smaller dimensions.",
+        node=plan.steps[step],
+    )
