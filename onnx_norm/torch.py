@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import io
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
 from onnx_norm import pipeline
 from onnx_norm.analysis.facts import TRAINED
+from onnx_norm.analysis.scopes import defined_values, nested_graphs
 from onnx_norm.errors import InputError, MismatchError
 from onnx_norm.files.read import working_copy
 from onnx_norm.options import Options, StatedRanges
+from onnx_norm.passes.edits import Names
 from onnx_norm.passes.sequences import resolve_sequences
 from onnx_norm.passes.simplify import simplify
 from onnx_norm.report import Change, Code, Grade, Report
@@ -25,6 +29,7 @@ from onnx_norm.types.elements import Array
 try:
     import onnxscript  # noqa: F401  (the exporter needs it, and would say so only later)
     import torch
+    from torch.export.graph_signature import ConstantArgument, InputKind
     from torch.utils import _pytree as pytree
 except ModuleNotFoundError as error:
     raise ImportError(f"{error}. Install onnx_norm with its extra 'torch'.") from None
@@ -70,6 +75,14 @@ def export(
         keywords["opset_version"] = max(opset, _EXPORTERS_FIRST_OPSET)
         options = _at_opset(options, opset)
     args = (args,) if isinstance(args, torch.Tensor) else args
+    # Unoptimized, an output can be an input too, and the exporter would rename both.
+    names = list(keywords.pop("output_names", None) or ())
+    if len(set(names)) < len(names):
+        raise InputError(f"output_names has a name twice: {names}")
+    if (axes := keywords.get("dynamic_axes")) is not None:
+        keywords["dynamic_axes"] = {name: axes[name] for name in axes if name not in names}
+        if keywords.get("dynamic_shapes") is None and isinstance(model, torch.nn.Module):
+            _require_no_gap(model, *_arguments(args, keywords.get("kwargs")))
     exported = torch.onnx.export(model, args, dynamo=True, optimize=False, **keywords)
     assert exported is not None
     saving = {
@@ -78,16 +91,56 @@ def export(
         "external_data": keywords.get("external_data", True),
     }
     keeps_weights = saving["keep_initializers_as_inputs"] or not saving["include_initializers"]
-    result = _normalized(exported, options, optimize=optimize, keeps_weights=keeps_weights)
+    result = _normalized(exported, options, names, optimize=optimize, keeps_weights=keeps_weights)
     program = Program(result.model, exported.exported_program)
     program.report = result.report
     if verify:
-        program.verification = _verified(result, model, args, keywords.get("kwargs") or {})
+        program.verification = _verified(
+            result, model, exported.exported_program, *_arguments(args, keywords.get("kwargs"))
+        )
     if isinstance(f, io.BytesIO):
         onnx.save(program.model_proto, f)
     elif f is not None:
         program.save(f, **saving)
     return program
+
+
+def _arguments(args: Any, kwargs: Mapping[str, Any] | None) -> tuple[Any, Mapping[str, Any]]:
+    """As the exporter reads them."""
+    if args and isinstance(args[-1], dict) and not kwargs:
+        return args[:-1], args[-1]
+    return args or (), kwargs or {}
+
+
+def _require_no_gap(model: Any, args: Any, kwargs: Mapping[str, Any]) -> None:
+    """With `dynamic_axes`, the exporter passes keywords by position, right or not."""
+    following = list(inspect.signature(model.forward).parameters)[len(args) :][: len(kwargs)]
+    if misplaced := [name for name in kwargs if name not in following]:
+        raise InputError(
+            f"with dynamic_axes, the exporter would not pass '{misplaced[0]}' as that argument; "
+            "use dynamic_shapes"
+        )
+
+
+def _name_outputs(graph: ir.Graph, names: Sequence[str]) -> None:
+    """Each output becomes a value of its own, and inner values give way to the caller's names."""
+    values = [value for each in nested_graphs(graph) for value in defined_values(each)]
+    free = Names({*(value.name for value in values), *names})
+    for index, value in enumerate(graph.outputs):
+        if value.producer() is None or value in graph.outputs[:index]:
+            alias = ir.Value(
+                name=free.fresh(f"{value.name}_out"), type=value.type, shape=value.shape
+            )
+            graph.append(ir.node("Identity", [value], outputs=[alias]))
+            graph.outputs[index] = alias
+    inputs = {value.name for value in graph.inputs}
+    for value in values:
+        if (value.name in names or value.name in inputs) and value not in graph.inputs:
+            value.name = free.fresh(str(value.name))
+    for value, name in zip(graph.outputs, names, strict=False):
+        if name in inputs:
+            raise InputError(f"output_names has '{name}', which is the name of an input")
+        value.name = name
 
 
 def _at_opset(options: Options, opset: int) -> Options:
@@ -100,10 +153,11 @@ def _at_opset(options: Options, opset: int) -> Options:
 
 
 def _normalized(
-    exported: Any, options: Options, *, optimize: bool, keeps_weights: bool
+    exported: Any, options: Options, names: Sequence[str], *, optimize: bool, keeps_weights: bool
 ) -> Normalized[ir.Model]:
     def load() -> ir.Model:
         model = working_copy(exported)
+        _name_outputs(model.graph, names)
         for value in model.graph.initializers.values() if keeps_weights else ():
             value.meta[TRAINED] = True  # The caller will supply it, so it must not be folded.
         return model
@@ -117,36 +171,41 @@ def _normalized(
 
 
 def _verified(
-    result: Normalized[ir.Model], model: Any, args: Any, kwargs: Mapping[str, Any]
+    result: Normalized[ir.Model], model: Any, traced: Any, args: Any, kwargs: Mapping[str, Any]
 ) -> Any:
     from onnx_norm.verification.run import run  # Imports ONNX Runtime.
     from onnx_norm.verification.verifier import Settings
 
-    if isinstance(model, torch.export.ExportedProgram):
-        (args, kwargs), model = (
-            (args, kwargs) if args or kwargs else model.example_inputs,
-            model.module(),
-        )
-    elif args and isinstance(args[-1], dict) and not kwargs:  # As the exporter reads them.
-        *args, kwargs = args
+    given = traced.example_inputs  # In the order of the graph's inputs.
+    if not (args or kwargs):
+        args, kwargs = given
+    elif isinstance(model, torch.export.ExportedProgram):
+        given = args, {name: kwargs.get(name) for name in traced.call_spec.in_spec.child(1).context}
+    model = model.module() if isinstance(model, torch.export.ExportedProgram) else model
+    # An argument that was traced as a constant is no input of the graph.
+    signature, leaves = traced.graph_signature, pytree.tree_leaves(given)
+    specs = [spec.arg for spec in signature.input_specs if spec.kind == InputKind.USER_INPUT]
+    feeds = [x for x, s in zip(leaves, specs, strict=False) if not isinstance(s, ConstantArgument)]
+    with torch.no_grad():  # A model may write to its inputs, and to buffers that the graph shares.
+        call = dict(model.named_buffers()), tuple(args), dict(kwargs)
+        copies = pytree.tree_map_only(torch.Tensor, torch.clone, call)
+        results = torch.func.functional_call(model, *copies)
+    answers = [y for y in pytree.tree_leaves(results) if y is not None]
     graph = result.model.graph
-    feeds = _arrays((args, kwargs))
-    with torch.no_grad():  # On copies, since a model may write to its inputs.
-        args, kwargs = pytree.tree_map_only(torch.Tensor, torch.clone, (args, kwargs))
-        answers = _arrays(model(*args, **kwargs))
     inputs = [value for value in graph.inputs if not value.is_initializer()]
     if (len(feeds), len(answers)) != (len(inputs), len(graph.outputs)):
         raise InputError("verify=True cannot match the model's tensors to the graph's")
-    case = {f"in:{value.name}": array for value, array in zip(inputs, feeds, strict=True)}
-    case |= {f"out:{value.name}": y for value, y in zip(graph.outputs, answers, strict=True)}
+    case = {f"in:{v.name}": _array(x, v) for v, x in zip(inputs, feeds, strict=True)}
+    case |= {f"out:{v.name}": _array(y, v) for v, y in zip(graph.outputs, answers, strict=True)}
     outcome = run(result.model, result, case, Settings(answers_from="PyTorch eager"))
     if not outcome:
         raise MismatchError(outcome)
     return outcome
 
 
-def _arrays(nested: Any) -> list[Array]:
-    """The tensors in it, as the exporter passes them."""
-    tensors = [leaf for leaf in pytree.tree_leaves(nested) if isinstance(leaf, torch.Tensor)]
-    real = [torch.view_as_real(x.resolve_conj()) if x.is_complex() else x for x in tensors]
-    return [ir.tensor(x.detach().cpu().clone()).numpy() for x in real]
+def _array(x: Any, port: ir.Value) -> Array:
+    """A tensor or a Python number, as the exporter passes it."""
+    if not isinstance(x, torch.Tensor):
+        return np.full([1] * len(port.shape or ()), x, port.dtype.numpy() if port.dtype else None)
+    real = torch.view_as_real(x.resolve_conj()) if x.is_complex() else x
+    return ir.tensor(real.detach().cpu().clone()).numpy()

@@ -154,6 +154,45 @@ def test_weights_that_stay_inputs_are_not_folded(torch, tmp_path):
 
 
 @needs_torch
+def test_outputs_that_are_inputs_weights_or_repeats_get_their_own_names(torch):
+    model = module(torch, lambda x: (x, x, model.bias, y := x + model.bias, y, y * 2))
+    model.register_buffer("bias", torch.randn(3))
+    names = ["a", "b", "c", "bias", "mul", "y"]
+    axes = {name: {0: "n"} for name in ("add", "a")}
+    program = export(
+        model,
+        torch.randn(2, 3),
+        input_names=["add"],
+        output_names=names,
+        dynamic_axes=axes,
+        verify=True,
+    )
+    graph = program.model.graph
+    assert [port.name for port in (*graph.inputs, *graph.outputs)] == ["add", *names]
+
+
+@needs_torch
+def test_verifying_leaves_buffers_as_they_were(torch):
+    model = module(torch, lambda x: x * model.count.add_(1))
+    model.register_buffer("count", torch.ones(2))
+    program = export(model, torch.ones(2), verify=True, optimize=False)
+    assert model.count.tolist() == [1, 1] and program(torch.ones(2))[0].tolist() == [2, 2]
+
+
+@needs_torch
+def test_verifying_with_numbers_and_reordered_keywords(torch):
+    x, y, dynamic = torch.randn(3), torch.randn(3), torch.export.Dim.DYNAMIC
+    model = module(torch, lambda x, n, k: (x * n + k, None, x.shape[0]))
+    export(model, (x, 3, 0.5), dynamic_shapes=({0: dynamic}, dynamic, None), verify=True)
+    model = module(torch, lambda a=1, b=2: a - b)
+    legacy = {"input_names": ["a", "b"], "dynamic_axes": {"a": {0: "n"}, "b": {0: "n"}}}
+    export(model, kwargs={"b": x, "a": y}, verify=True, **legacy)
+    export(torch.export.export(model, (), {"a": x, "b": y}), kwargs={"b": x, "a": y}, verify=True)
+    with pytest.raises(onnx_norm.InputError, match="would not pass 'b'"):
+        export(model, kwargs={"b": x}, input_names=["b"], dynamic_axes={"b": {0: "n"}})
+
+
+@needs_torch
 def test_a_mismatch_raises_and_writes_nothing(torch, tmp_path):
     model = module(torch, lambda x: x + torch.onnx.is_in_onnx_export())
     with pytest.raises(onnx_norm.MismatchError, match="PyTorch eager"):
