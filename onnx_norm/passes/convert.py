@@ -10,6 +10,7 @@ from onnx_norm.files.preserve import preserved
 from onnx_norm.passes.bodies import expansion
 from onnx_norm.passes.context import Context
 from onnx_norm.passes.decisions import Decision, Refuse, Rewrite
+from onnx_norm.passes.declared import is_from_torch
 from onnx_norm.passes.equivalents import equivalent
 from onnx_norm.passes.opsets import Call, Untranslatable, translate
 from onnx_norm.report import Change, Code, Refusal
@@ -56,6 +57,8 @@ def restate(node: ir.Node, context: Context) -> Decision | None:
     """Say a node of the original in the new opset."""
     source, opset = context.source_opset, context.opset
     remedy = f"Export the model at opset {opset}."
+    if opset < source and is_from_torch(node):  # Its exporter writes no old opset itself.
+        remedy = f"Use an opset later than {opset}, if the target reads one."
     if node.domain:
         reason = "its subgraphs are not ours to bring to another opset"
         return Refuse(Code.OPSET, reason, remedy) if any(subgraphs(node)) else None

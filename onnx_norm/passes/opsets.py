@@ -26,6 +26,10 @@ _NEW_VALUES = {
     ("Resize", "coordinate_transformation_mode", "half_pixel_symmetric"): 19,
     **{(op, "reduction", v): 18 for op in ("ScatterElements", "ScatterND") for v in ("max", "min")},
 }
+_PLAIN_CONSTANTS = {
+    **dict.fromkeys(("value_int", "value_ints"), "int64"),
+    **dict.fromkeys(("value_float", "value_floats"), "float32"),
+}
 # Attributes that became operands under another name or type.
 _RENAMED = {("Pad", "value"): "constant_value", ("TopK", "k"): "K"}
 OPSET_WITH_FLOORED_MOD = 28
@@ -75,6 +79,8 @@ def translate(call: Call, source: int, opset: int, facts: Facts) -> Plan | None:
     for (op_type, name, value), since in _NEW_VALUES.items():
         if op_type == call.op_type and call.attributes.get(name) == value and opset < since:
             raise Untranslatable(f"opset {opset} has no {name} '{value}'")
+    if opset < source and (plan := _older_form(call, new, facts)):
+        return plan
     since, restate = _MEANINGS.get(call.op_type, (0, None))
     if restate and min(source, opset) < since <= max(source, opset):
         complete = Call(call.op_type, call.inputs, defaults(old) | call.attributes, call.results)
@@ -82,6 +88,26 @@ def translate(call: Call, source: int, opset: int, facts: Facts) -> Plan | None:
     moved = _moved(call, old, new, facts)
     is_same = moved == call and all(name in new.schema.attributes for name in call.attributes)
     return None if is_same else moved.emit
+
+
+def _older_form(call: Call, new: Signature, facts: Facts) -> Plan | None:
+    """For attributes that PyTorch's exporter sets throughout, and that old opsets do without."""
+    lacking = {name: v for name, v in call.attributes.items() if name not in new.schema.attributes}
+    plain = Call(call.op_type, call.inputs, {}, 1)
+    if call.op_type == "Constant":
+        for name in lacking.keys() & _PLAIN_CONSTANTS.keys():
+            plain.attributes["value"] = ir.tensor(np.array(lacking[name], _PLAIN_CONSTANTS[name]))
+            return plain.emit
+    elif call.op_type == "Shape" and lacking:
+        start, end = lacking.get("start", 0), lacking.get("end", np.iinfo(np.int64).max)
+        return lambda b: [b.op("Slice", *plain.emit(b), starts=[start], ends=[end])]
+    elif call.op_type == "Reshape" and lacking.get("allowzero"):
+        x, shape = call.inputs
+        # It matters only for a 0 in the shape, and only an empty tensor can take that.
+        sizes = facts.constant(shape) if shape else None
+        dims = facts.dims(x) if x and sizes is None else sizes
+        return plain.emit if dims is not None and all(dims) else None
+    return None
 
 
 def _moved(call: Call, old: Signature, new: Signature, facts: Facts) -> Call:

@@ -115,3 +115,17 @@ def test_before_opset_7():
     ]
     unchanged = parse("(float[2] x) => (double[2] y) { y = Identity(x) }", opset=1)
     assert_same(run_ort(normalized(unchanged).model, x=floats(2)), [floats(2).astype(float)])
+
+
+def test_attributes_of_pytorchs_exporter_reach_old_opsets(tmp_path):
+    (target := tmp_path / "old.toml").write_text('version = 1\nname = "old"\nopsets = [11, 11]\n')
+    text = """(float[n, 6] x, float[2, 3] w) => (float[n, 2, 3] y, int64[1] s, float[6] z) {
+        k = Constant<value_ints = [-1, 2, 3]>()
+        y = Reshape<allowzero = 1>(x, k)
+        s = Shape<start = -1>(x)
+        z = Reshape<allowzero = 1>(OPERAND, s) }"""
+    model = parse(text.replace("OPERAND", "w"))
+    result = onnx_norm.normalize(model, target)
+    assert result.model.opset_import[0].version == 11 and onnx_norm.verify(model, result)
+    with pytest.raises(onnx_norm.RefusedError, match="allowzero"):
+        onnx_norm.normalize(parse(text.replace("OPERAND", "y")), target)
