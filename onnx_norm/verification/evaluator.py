@@ -1,6 +1,8 @@
-"""ONNX's reference evaluator, with the Pow that we promise."""
+"""ONNX's reference evaluator, with the Pow that we promise, and an Erf that is good for double."""
 
 from __future__ import annotations
+
+import math
 
 import numpy as np
 import onnx
@@ -27,5 +29,32 @@ def _wrapped_power(base: int, exponent: float) -> int:
     return pow(base, abs(int(exponent)), 2**64) if exponent >= 0 or abs(base) == 1 else 0
 
 
+class Erf(OpRun):
+    """The evaluator's own rounds to float."""
+
+    op_domain = ""
+
+    def _run(self, x: Array) -> tuple[Array]:
+        return (_erf(x).astype(x.dtype),)
+
+
+class Gelu(OpRun):
+    """The evaluator would expand it with its own Erf."""
+
+    op_domain = ""
+
+    def _run(self, x: Array, approximate: str = "none") -> tuple[Array]:
+        real = x.astype(float)
+        if approximate == "tanh":
+            gate = np.tanh(math.sqrt(2 / math.pi) * (real + 0.044715 * real**3))
+        else:
+            gate = _erf(real / math.sqrt(2))
+        return (np.asarray(real * (1 + gate) / 2).astype(x.dtype),)
+
+
+def _erf(x: Array) -> Array:
+    return np.asarray(np.vectorize(math.erf, otypes=[float])(x.astype(float)))
+
+
 def evaluator(model: onnx.ModelProto) -> ReferenceEvaluator:
-    return ReferenceEvaluator(model, new_ops=[Pow])
+    return ReferenceEvaluator(model, new_ops=[Erf, Gelu, Pow])
