@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import zipfile
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,9 +43,12 @@ class Case:
 
 def given_cases(inputs: Inputs, graph: ir.Graph, ranges: Ranges) -> list[Case]:
     cases = []
-    for source in [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else inputs:
+    found: Mapping[str, Mapping[str, npt.ArrayLike]]
+    for source in [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else inputs or ():
         if isinstance(source, Mapping):
-            found = {"the inputs": source}
+            found = {"the inputs": {str(name): array for name, array in source.items()}}
+        elif not isinstance(source, str | os.PathLike):
+            raise InputError("inputs are paths, or mappings of arrays by name")
         elif Path(source).is_dir():
             found = {str(folder): _load_data_set(folder, graph) for folder in _data_sets(source)}
         else:
@@ -109,42 +113,58 @@ def variations(case: Case) -> Iterator[Case]:
 
 
 def _case(arrays: Mapping[str, npt.ArrayLike], where: str, graph: ir.Graph) -> Case:
-    feeds = _by_name(arrays, ("in:", ""), graph.inputs)
+    feeds = _by_name(arrays, ("in:", ""), graph.inputs, where)
     needed = [value for value in graph.inputs if not value.is_initializer()]
     if missing := [repr(value.name) for value in needed if value.name not in feeds]:
-        raise InputError(f"{where}: no array for {', '.join(missing)}; found {', '.join(arrays)}")
+        found = ", ".join(arrays) or "none"
+        raise InputError(f"{where}: no array for {', '.join(missing)}; found {found}")
     known = {f"in:{v.name}" for v in graph.inputs} | {f"out:{v.name}" for v in graph.outputs}
     if stray := [key for key in arrays if key.startswith(("in:", "out:")) and key not in known]:
         raise InputError(f"{where}: the model has no '{stray[0]}'")
     feeds = {str(v.name): _fitted(feeds[v.name], v, where) for v in graph.inputs if v.name in feeds}
-    return Case(feeds, _by_name(arrays, ("out:",), graph.outputs), is_given=True)
+    return Case(feeds, _by_name(arrays, ("out:",), graph.outputs, where), is_given=True)
 
 
 def _load(path: str | os.PathLike[str]) -> Mapping[str, Array]:
     try:
-        if not zipfile.is_zipfile(path):
-            raise InputError(f"{path} is not an .npz file; write one with numpy.savez")
+        with Path(path).open("rb") as file:
+            if not zipfile.is_zipfile(file):
+                raise InputError(f"{path} is not an .npz file; write one with numpy.savez")
         with np.load(path) as archive:
             return dict(archive)
-    except (OSError, ValueError, zipfile.BadZipFile) as error:
+    except (EOFError, OSError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"cannot read {path}: {error}") from error
 
 
 def _by_name(
-    arrays: Mapping[str, npt.ArrayLike], prefixes: Sequence[str], values: Iterable[ir.Value]
+    arrays: Mapping[str, npt.ArrayLike],
+    prefixes: Sequence[str],
+    values: Iterable[ir.Value],
+    where: str,
 ) -> dict[str, Array]:
     found = {}
     for value in values:
         if key := next(
             (p + str(value.name) for p in prefixes if p + str(value.name) in arrays), None
         ):
-            array, dtype = np.asarray(arrays[key]), element_type(value)
+            array, dtype = _array(arrays[key], f"{where}: '{key}'"), element_type(value)
             # An .npz file forgets the types that NumPy lacks, such as bfloat16.
             is_raw = (
                 array.dtype.type is np.void and dtype and dtype.numpy().itemsize == array.itemsize
             )
             found[str(value.name)] = array.view(dtype.numpy()) if is_raw and dtype else array
     return found
+
+
+def _array(given: npt.ArrayLike, what: str) -> Array:
+    try:
+        array = np.asarray(given)
+        array = array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+        if array.dtype.type is not np.void:
+            ir.DataType.from_numpy(array.dtype)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} is no tensor: {error}") from error
+    return array
 
 
 def _fitted(array: Array, value: ir.Value, where: str) -> Array:
