@@ -64,11 +64,29 @@ def test_lowered_integer_powers_are_judged_by_numpy():
         ({"x": [1, 2]}, "has shape"),
         ({"x": [1], "out:Y": [1]}, "no 'out:Y'"),
         ({"x": [0.5]}, "not int32"),
+        ({"x": [[1], [1, 2]]}, "'x' is no tensor"),
+        ([np.int32([1])], "mappings of arrays"),
+        ("missing.npz", "No such file"),
     ],
 )
 def test_inputs_that_do_not_fit(inputs, message):
     with pytest.raises(onnx_norm.InputError, match=message):
         onnx_norm.verify(parse("(int32[1] x) => (int32[1] y) { y = Neg(x) }"), inputs=inputs)
+
+
+def test_a_damaged_archive(tmp_path):
+    np.savez_compressed(path := tmp_path / "a.npz", x=np.arange(999.0))
+    path.write_bytes(path.read_bytes()[:70] + b"\xff" * 20 + path.read_bytes()[90:])
+    with pytest.raises(onnx_norm.InputError, match="cannot read"):
+        onnx_norm.verify(parse("(double[N] x) => (double[N] y) { y = Neg(x) }"), inputs=path)
+
+
+def test_the_evaluator_keeps_the_digits_of_a_double_erf():
+    model = parse(
+        """(double[9] x) => (double[9] a, double[9] b, double[9] c) {
+        a = Erf(x) b = Gelu(x) c = Gelu<approximate = "tanh">(x) }"""
+    )
+    assert onnx_norm.verify(model, onnx_norm.lower(model))
 
 
 def test_small_outputs_and_unrelated_halves_do_not_loosen_the_check():
@@ -197,3 +215,14 @@ def test_a_model_that_is_too_big_is_checked_node_by_node(to, monkeypatch):
         in " ".join(str(found).split())
     )
     assert verified(pow="cast-exponent").fault.node == "y"
+
+
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [("llama_unoptimized", "ort"), ("llava", "onnx-mlir"), ("llama", "int32")],
+    ids=["merged-values", "static-sizes", "proved-ranges"],
+)
+def test_a_node_alone_keeps_what_its_rewrite_rests_on(name, target, monkeypatch):
+    monkeypatch.setattr(run, "_memory", lambda: 1)
+    path = DATA / "models" / name / "model.onnx"
+    assert onnx_norm.verify(path, onnx_norm.normalize(path, target))

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS, Facts
 from onnx_norm.analysis.scopes import label
-from onnx_norm.types.elements import element_type
+from onnx_norm.types.elements import INT64, element_type
 from onnx_norm.verification.locate import by_name, operands, shared_names, with_inferred_shapes
 
 MAX_SMALL_SIZE = 8
@@ -27,11 +27,13 @@ class Piece:
     dtype: ir.DataType
     inputs: dict[str, tuple[ir.DataType, list[int | None] | None]]
     sides: tuple[tuple[ir.Model, list[ir.Node]], ...]
+    # The inputs that the whole graph computes from dimensions alone.
+    sizes: frozenset[str]
 
     @property
     def kind(self) -> object:
         """Pieces of one kind differ only in their names."""
-        return str([*self.inputs.values()]), tuple(
+        return str([(*port, name in self.sizes) for name, port in self.inputs.items()]), tuple(
             (node.op_type, str([*node.attributes.values()]), *map(_contents, node.inputs))
             for _, nodes in self.sides
             for node in nodes
@@ -77,6 +79,7 @@ def pieces(
     """`typed` is the original with its true types. `changed` are nodes of the original."""
     shared, described = shared_names(typed, result), by_name(typed)
     facts = Facts.of(typed)
+    sizes = _sizes(typed.graph, facts)
     models = original, result
     values = [by_name(model) for model in models]
     places = {node: place for model in models for place, node in enumerate(model.graph)}
@@ -87,6 +90,16 @@ def pieces(
         if not (own := tuple(node for node in nodes if node in changed)):
             continue
         others, more = _cut(values[1][name], shared)
+        # The result may read a value that the original reads only through others, or that equals
+        # one of its own. Drawn apart they would differ, so both sides go back to what they share.
+        ends = shared
+        while more - sources:
+            apart = (values[0].get(each) for each in (sources ^ more) & ends)
+            made = [(places[node], v.name) for v in apart if v and (node := v.producer())]
+            if not made:
+                break
+            ends = ends - {max(made)[1]}
+            (nodes, sources), (others, more) = (_cut(side[name], ends) for side in values)
         if not (sources | more) <= shared:
             continue
         inputs = {
@@ -95,11 +108,22 @@ def pieces(
             if (kind := element_type(described[source]))
         }
         ordered = (sorted(each, key=places.__getitem__) for each in (nodes, others))
-        yield Piece(own, name, dtype, inputs, tuple(zip(models, ordered, strict=True)))
+        sides = tuple(zip(models, ordered, strict=True))
+        yield Piece(own, name, dtype, inputs, sides, frozenset(inputs.keys() & sizes))
 
 
 def describe(nodes: Collection[ir.Node]) -> str:
     return ", ".join(sorted(map(label, nodes))[:3]) + ", ..." * (len(nodes) > 3)
+
+
+def _sizes(graph: ir.Graph, facts: Facts) -> set[str]:
+    found = set[str]()
+    for node in graph:
+        varying = [v.name for v in node.inputs if v and not facts.is_constant(v)]
+        is_derived = varying and found.issuperset(varying) and node.op_type != "Range"
+        if node.op_type in ("Shape", "Size") or is_derived:
+            found.update(str(v.name) for v in node.outputs if element_type(v) == INT64)
+    return found
 
 
 def _cut(output: ir.Value, shared: Collection[str]) -> tuple[set[ir.Node], set[str]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import os
 from pathlib import Path
@@ -11,7 +12,8 @@ import onnx_ir as ir
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.files.read import ModelSource, working_copy
 from onnx_norm.passes.tidy import tidy
-from onnx_norm.report import Report
+from onnx_norm.report import Code, Report
+from onnx_norm.types.elements import INT64, UINT64
 from onnx_norm.verification.cases import Inputs, data_sets_in, given_cases
 from onnx_norm.verification.comparison import Verification
 from onnx_norm.verification.pieces import Piece, describe, pieces
@@ -21,6 +23,10 @@ from onnx_norm.verification.verifier import Settings, typed, verify_whole
 
 # The original's weights, the result's, and those of whatever is being loaded.
 COPIES_IN_MEMORY = 3
+# Small enough that a product of three stays within int32.
+NARROWED_RANGE = (-1000, 1000)
+# Sizes that are drawn apart must often agree, and ONNX Runtime does not check an empty operand's.
+SIZE_RANGE = (1, 2)
 
 
 def run(source: ModelSource, result: Result, inputs: Inputs, settings: Settings) -> Verification:
@@ -39,7 +45,11 @@ def run(source: ModelSource, result: Result, inputs: Inputs, settings: Settings)
     if overridden := [name for case in given for name in case.feeds if name in frozen]:
         raise InputError(f"input '{overridden[0]}' is frozen at its default in MLIR; leave it out")
     if weight_bytes(original) * COPIES_IN_MEMORY > _memory():
-        return _piece_by_piece(original, subject, settings)
+        if settings.answers_from:  # It has answers only for the whole.
+            return Verification(obstacle="the weights are too many to run on this machine.")
+        outcome = _piece_by_piece(original, subject, settings)
+        outcome.notes += ["The given inputs and answers were not used."] * bool(given)
+        return outcome
     outcome = verify_whole(original, subject, given, settings)
     outcome.notes[:0] = notes
     return outcome
@@ -71,15 +81,23 @@ def _piece_by_piece(original: ir.Model, subject: Subject, settings: Settings) ->
 
 
 def _one_piece(piece: Piece, subject: Subject, settings: Settings) -> Verification:
-    found = Verification()
+    """A rewrite may rest on static sizes, so the true ones have the last word if they run."""
+    report, best = subject.report, Verification(obstacle="it was not run")
+    ranges = dict.fromkeys(piece.sizes, SIZE_RANGE) | report.ranges
+    if any(change.code == Code.INT32 for change in report.changes):
+        # In the whole graph these were proved to fit, which made-up ones would not.
+        wide = [name for name, (dtype, _) in piece.inputs.items() if dtype in (INT64, UINT64)]
+        ranges = dict.fromkeys(wide, NARROWED_RANGE) | ranges
+    subject = dataclasses.replace(subject, report=dataclasses.replace(report, ranges=ranges))
     for original, result in piece.models():
         try:
             found = verify_whole(original, subject.with_model(result), [], settings)
         except (InputError, RefusedError) as error:
             found = Verification(obstacle=str(error))
-        if not found.obstacle:
+        best = found if best.obstacle or not found.obstacle else best
+        if best:
             break
-    return found
+    return best
 
 
 def _memory() -> float:
