@@ -57,7 +57,9 @@ class Outcome(NamedTuple):
 
 def run(load: Callable[[], ir.Model], options: Options, passes: Passes = PASSES) -> Outcome:
     """Normalize the working copy that `load` gives, or raise `RefusedError`."""
-    opsets, reason = list[int](), f"{options.target.name} reads no other"
+    first, last = options.target.opsets
+    opsets = list[int]()
+    reason = "only that will do" if first == last else f"{options.target.name} reads no other"
     while True:
         model, report = load(), Report(options.target.name)
         try:

@@ -84,6 +84,7 @@ class Lowered:
     module: Any = field(repr=False)
     report: Report
     _weights: Weights = field(repr=False)
+    # For this package's own use.
     origin: Origin = field(repr=False)
     plan: Plan | None = field(repr=False, default=None)
 

@@ -7,6 +7,7 @@ import inspect
 import io
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,8 @@ def export(
     options = Options.of(target, pow, allow, None, ranges)
     if not keywords.pop("dynamo", True):
         raise InputError("only the dynamo exporter records PyTorch's types; leave out dynamo=False")
+    if isinstance(f, str | os.PathLike) and not Path(f).absolute().parent.is_dir():
+        raise InputError(f"cannot write {f}: there is no such folder")  # Before the long part.
     if opset := keywords.get("opset_version"):
         keywords["opset_version"] = max(opset, _EXPORTERS_FIRST_OPSET)
         options = _at_opset(options, opset)

@@ -42,7 +42,8 @@ def test_an_invalid_original_is_no_baseline():
     model = parse("(bool[2] a) => (bool[2] y) { y = Mul(a, a) }")
     assert not onnx_norm.verify(model) and "no baseline" in str(onnx_norm.verify(model))
     assert onnx_norm.verify(model, inputs={"in:a": [True, False], "out:y": [True, False]})
-    assert not onnx_norm.verify(model, inputs={"in:a": [True, False], "out:y": [True, True]})
+    found = onnx_norm.verify(model, inputs={"in:a": [True, False], "out:y": [True, True]})
+    assert not found and "The fault is in or before Mul at y" in str(found)
 
 
 def test_one_given_case_is_followed_by_a_different_one():

@@ -10,7 +10,7 @@ import onnx_ir as ir
 _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 _STACK_TRACE = "pkg.torch.onnx.stack_trace"
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
-_LIBRARY_FRAME = re.compile(r"[/\\]torch[/\\]|^<")
+_LIBRARY_FRAME = re.compile(r"(^|[/\\])torch[/\\]|^<")
 
 
 def subgraphs(node: ir.Node) -> Iterator[tuple[str, ir.Graph]]:

@@ -29,17 +29,20 @@ class Difference:
 
 @dataclass(frozen=True)
 class Fault:
-    """The first node whose result differs. `problem` has its worst element."""
+    """A node whose result differs. `problem` has its worst element."""
 
     node: str
     op_type: str
     value: str
     problem: str
-    source: str = ""
+    source: str
+    # False if no baseline has the values before it.
+    is_first: bool
 
     def __str__(self) -> str:
         where = f"{self.op_type} at {self.node}" + f" ({self.source})" * bool(self.source)
-        return f"The first node that differs is {where}: '{self.value}' {self.problem}"
+        lead = "The first node that differs is" if self.is_first else "The fault is in or before"
+        return f"{lead} {where}: '{self.value}' {self.problem}"
 
 
 @dataclass

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from onnx_norm.analysis.facts import Facts
-from onnx_norm.analysis.scopes import defined_values, subgraphs
+from onnx_norm.analysis.scopes import defined_values, label, source_line, subgraphs
 from onnx_norm.types.elements import element_type
+from onnx_norm.verification.comparison import Fault
 
 
 def by_name(model: ir.Model) -> dict[str, ir.Value]:
@@ -33,24 +34,31 @@ def operands(node: ir.Node) -> list[ir.Value]:
     return [value for value in dict.fromkeys(values) if value and value.graph is node.graph]
 
 
-def nodes_behind(values: Iterable[ir.Value], graph: ir.Graph) -> list[ir.Node]:
-    """In the graph's order."""
-    needed, found = set(values), []
-    for node in reversed(graph):
+def shared_on_the_way(output: str, typed: ir.Model, result: ir.Model) -> list[ir.Value]:
+    """The computed values of `typed` that `output` depends on and `result` has too, in order."""
+    needed, shared, found = {by_name(typed)[output]}, shared_names(typed, result), []
+    for node in reversed(typed.graph):
         if not needed.isdisjoint(node.outputs):
             needed.update(operands(node))
-            found.append(node)
+            found += [value for value in reversed(node.outputs) if value.name in shared]
     return found[::-1]
 
 
-def exposing(model: ir.Model, types: dict[str, ir.DataType]) -> ir.Model:
-    """A copy whose outputs are these values."""
+def fault(model: ir.Model, name: str, problem: str, *, is_first: bool) -> Fault | None:
+    if (value := by_name(model).get(name)) is None or (node := value.producer()) is None:
+        return None
+    return Fault(label(node), node.op_type, name, problem, source_line(node), is_first)
+
+
+def exposing(model: ir.Model, like: Iterable[ir.Value]) -> ir.Model:
+    """A copy whose outputs are its values of these names, with these types."""
     copy = model.clone()
     values = by_name(copy)
     copy.graph.outputs.clear()
-    for name, dtype in types.items():
-        values[name].type = ir.TensorType(dtype)
-        copy.graph.outputs.append(values[name])
+    for value in like:
+        own = values[str(value.name)]
+        own.type = value.type
+        copy.graph.outputs.append(own)
     return with_inferred_shapes(copy)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,14 +13,14 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_norm import pipeline
-from onnx_norm.analysis.scopes import all_graphs, label, source_line
+from onnx_norm.analysis.scopes import all_graphs
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.options import Options
 from onnx_norm.report import Code, Grade
 from onnx_norm.types.elements import INT64, INTEGERS, UINT64, element_type
 from onnx_norm.verification import locate, programs
 from onnx_norm.verification.cases import Case, variations
-from onnx_norm.verification.comparison import Fault, Verification, compare
+from onnx_norm.verification.comparison import Difference, Fault, Verification, compare
 from onnx_norm.verification.generate import Generator
 from onnx_norm.verification.programs import Program, ProgramError
 from onnx_norm.verification.runtimes import Runtimes
@@ -67,7 +67,7 @@ class _Verifier:
         self._runtimes = Runtimes(stack, settings.engine)
         self._outcome = Verification()
         self._baseline_error = ""
-        self._failure: tuple[Case, str] | None = None
+        self._failure: tuple[Case, Difference] | None = None
         self._tolerances = {str(v.name): self._tolerance(v) for v in self._typed.graph.outputs}
 
     def verify(self, given: list[Case]) -> Verification:
@@ -91,7 +91,7 @@ class _Verifier:
             reason = f"the original does not run on generated inputs ({self._baseline_error})"
             outcome.obstacle = f"{reason}. Give --inputs."
         if self._failure:
-            outcome.fault = self._first_fault(*self._failure, has_baseline=bool(baselines))
+            outcome.fault = self._fault(*self._failure, has_baseline=bool(baselines))
         return outcome
 
     def _cases(self, given: list[Case], *, has_baseline: bool) -> Iterator[Case]:
@@ -150,7 +150,7 @@ class _Verifier:
                 difference = compare(output, name, actual[output], right, self._tolerances[output])
                 self._outcome.add(difference)
                 if difference.problem and not self._failure:
-                    self._failure = case, output
+                    self._failure = case, difference
 
     def _first_answer(self, baselines: list[Program], case: Case) -> tuple[str, list[Any]] | None:
         for baseline in baselines:
@@ -160,36 +160,31 @@ class _Verifier:
                 self._baseline_error = str(error)
         return None
 
-    def _first_fault(self, case: Case, output: str, *, has_baseline: bool) -> Fault | None:
-        """Run again with every value on the way to `output` as an output."""
-        if not has_baseline and not self._subject.lowered:
-            return None
+    def _fault(self, case: Case, difference: Difference, *, has_baseline: bool) -> Fault | None:
+        """Run again with every value on the way to the output that differs as an output."""
         # An invalid original has no values to show, but lowering can still be told from repair.
         reference = self._original if has_baseline else self._subject.model
-        typed = locate.by_name(self._typed if has_baseline else reference)
-        shared = locate.shared_names(
-            self._typed if has_baseline else reference, self._subject.model
-        )
-        nodes = locate.nodes_behind([locate.by_name(reference)[output]], reference.graph)
-        values = {str(v.name): node for node in nodes for v in node.outputs if v.name in shared}
-        for left_out in ((), (INT64, UINT64)):  # TOSA may have only the low half of those.
-            types = {n: t for n in values if (t := element_type(typed[n])) and t not in left_out}
+        described = self._typed if has_baseline else reference
+        values = locate.shared_on_the_way(difference.output, described, self._subject.model)
+        attempts = ((), (INT64, UINT64)) if has_baseline or self._subject.lowered else ()
+        for left_out in attempts:  # TOSA may have only the low half of those.
+            shown = [value for value in values if value.dtype not in left_out]
             with contextlib.suppress(ProgramError, RefusedError):
-                exposed = self._subject.with_model(locate.exposing(self._subject.model, types))
-                found = self._first_answer(
-                    self._baselines(locate.exposing(reference, types), []), case
-                )
-                if found is None:
-                    break
-                actual = self._runtimes.load(exposed, [])(case.feeds)
-                for name, ours, right in zip(types, actual, found[1], strict=True):
-                    if problem := compare(
-                        name, "", ours, right, self._tolerance(typed[name])
-                    ).problem:
-                        node = values[name]
-                        return Fault(label(node), node.op_type, name, problem, source_line(node))
+                for value, ours, right in self._inner_values(reference, shown, case):
+                    if problem := compare("", "", ours, right, self._tolerance(value)).problem:
+                        return locate.fault(reference, str(value.name), problem, is_first=True)
                 break
-        return None
+        return locate.fault(self._original, difference.output, difference.problem, is_first=False)
+
+    def _inner_values(
+        self, reference: ir.Model, values: list[ir.Value], case: Case
+    ) -> Iterable[tuple[ir.Value, Any, Any]]:
+        """Each value, with its elements in the result and in the reference."""
+        baselines = self._baselines(locate.exposing(reference, values), [])
+        if (found := self._first_answer(baselines, case)) is None:
+            return ()
+        exposed = self._subject.with_model(locate.exposing(self._subject.model, values))
+        return zip(values, self._runtimes.load(exposed, [])(case.feeds), found[1], strict=True)
 
     def _named(self, outputs: Sequence[Any]) -> dict[str, Any]:
         names = [str(value.name) for value in self._original.graph.outputs]
@@ -213,11 +208,9 @@ class _Verifier:
     def _baselines(self, original: ir.Model, notes: list[str]) -> list[Program]:
         # ONNX Runtime takes integer powers through double, and our lowering is exact.
         wants_numpy = bool(self._subject.lowered) and _has_integer_power(self._typed)
-        return (
-            []
-            if self._settings.answers_from
-            else self._runtimes.baselines(original, notes, wants_numpy=wants_numpy)
-        )
+        if self._settings.answers_from:
+            return []
+        return self._runtimes.baselines(original, notes, wants_numpy=wants_numpy)
 
 
 def _has_integer_power(model: ir.Model) -> bool:
