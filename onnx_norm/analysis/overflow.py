@@ -12,8 +12,11 @@ from onnx_norm.analysis.intervals import ANY, WORD, Interval
 from onnx_norm.analysis.ranges import Ranges
 from onnx_norm.analysis.scopes import defined_values, nested_graphs, subgraphs
 from onnx_norm.analysis.transfer import TRANSFERS
-from onnx_norm.types.elements import BOOL, INT64, UINT64, element_type
+from onnx_norm.types.elements import BOOL, INT64, ORDINARY, UINT64, element_type
 
+MOVING = frozenset(
+    "Expand Flatten Gather GatherND Identity Reshape Slice Squeeze Transpose Unsqueeze".split()  # noqa: SIM905
+)
 _MEASURING = frozenset({"ArgMax", "ArgMin", "NonZero", "Shape", "Size"})
 
 
@@ -101,10 +104,23 @@ def _is_unproved(value: ir.Value, ranges: Ranges) -> bool:
     return not (ranges.of(value) | (inside or ranges.of(value))) <= WORD
 
 
+def is_only_cast(value: ir.Value) -> bool:
+    """Whether the value is at most moved on its way to narrower types, and so needs no proof."""
+
+    def ends_well(node: ir.Node, position: int) -> bool:
+        if node.op_type in ("Shape", "Size") and value.producer() is None:
+            return True
+        if node.op_type == "Cast":
+            return element_type(node.outputs[0]) in ORDINARY and node.outputs[0].dtype != INT64
+        return node.op_type in MOVING and position == 0 and is_only_cast(node.outputs[0])
+
+    uses = value.uses()
+    return not value.is_graph_output() and all(not n.domain and ends_well(n, i) for n, i in uses)
+
+
 def _is_left_wide(value: ir.Value) -> bool:
-    """An input that is only cast or measured needs no proof."""
-    readers = (node.op_type for node, _ in value.uses())
-    return value.producer() is None and set(readers) <= {"Cast", "Shape", "Size"}
+    node = value.producer()
+    return (node is None or node.op_type in MOVING) and is_only_cast(value)
 
 
 def _named_dims(values: list[ir.Value]) -> list[str]:

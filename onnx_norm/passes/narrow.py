@@ -10,7 +10,7 @@ from onnx_ir import DataType
 
 from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS
 from onnx_norm.analysis.intervals import WORD
-from onnx_norm.analysis.overflow import Overflows
+from onnx_norm.analysis.overflow import MOVING, Overflows, is_only_cast
 from onnx_norm.analysis.ranges import Ranges
 from onnx_norm.analysis.scopes import subgraphs
 from onnx_norm.passes.builder import Builder
@@ -20,7 +20,7 @@ from onnx_norm.passes.routes import binding
 from onnx_norm.passes.unusable import pass_as
 from onnx_norm.report import Code, Warning
 from onnx_norm.targets.target import Form
-from onnx_norm.types.elements import INT32, INT64, ORDINARY, UINT64, Array, element_type
+from onnx_norm.types.elements import INT32, INT64, UINT64, Array, element_type
 
 _PROVED = "computed in int32, which holds its values"
 _ASSUMED = "computed in int32"
@@ -33,9 +33,6 @@ _PASSING = {"Concat": None, "Where": (1, 2)} | dict.fromkeys(
 )
 # Cutting an operand to int32 leaves their result as it is, if that fits.
 _CHOOSING = frozenset({"Clip", "Max", "Min"})
-_MOVING = frozenset(
-    "Expand Flatten Gather GatherND Identity Reshape Slice Squeeze Transpose Unsqueeze".split()  # noqa: SIM905
-)
 
 
 def narrow_int64(context: Context) -> None:
@@ -180,9 +177,9 @@ class _Narrowing:
     def _only_awaits_casts(self, value: ir.Value | None) -> bool:
         """Whether this is an unproved value, moved on its way to nothing but narrower types."""
         node = value.producer() if value else None
-        if value is None or node is None or node.op_type not in _MOVING or node.domain:
+        if value is None or node is None or node.op_type not in MOVING or node.domain:
             return False
-        return self._overflows.is_unproved(value) and _is_only_cast(value)
+        return self._overflows.is_unproved(value) and is_only_cast(value)
 
     def _hoisted(self, b: Builder, cast: ir.Node) -> ir.Value:
         moves, value = [], cast.inputs[0]
@@ -242,16 +239,6 @@ def _as_bounds(array: Array) -> Array:
     """
     is_large = (array > WORD.high) & (array < np.iinfo(np.int64).max)
     return np.where(is_large, WORD.high - 1, np.clip(array, -WORD.high, WORD.high))
-
-
-def _is_only_cast(value: ir.Value) -> bool:
-    def ends_well(node: ir.Node, position: int) -> bool:
-        if node.op_type == "Cast":
-            return element_type(node.outputs[0]) in ORDINARY and node.outputs[0].dtype != INT64
-        return node.op_type in _MOVING and position == 0 and _is_only_cast(node.outputs[0])
-
-    uses = value.uses()
-    return not value.is_graph_output() and all(not n.domain and ends_well(n, i) for n, i in uses)
 
 
 def _only_bounds_a_slice(node: ir.Node, position: int) -> bool:
