@@ -77,13 +77,17 @@ def place(module: Module, memory: Memory, places: Mapping[str, int]) -> Plan:
         pins.pin_operators(block, places)
         if memory.uses_dma:
             use_dma(block)
+        # Only what nothing reads goes, and constants gather. No access moves. Later, this would
+        # also fold a view of bytes that fills its arena into the arena.
+        run_passes(module, ["canonicalize", "symbol-dce"])
         spans, steps = lifetimes(block)
         made = [op for op in memrefs.nested(block) if op.name == "memref.alloc"]
+        # A value that only its own pinned node reads is never stored, and so has no buffer left.
+        kept = {name.value for op in made for name in op.attributes.get(VALUES_ATTRIBUTE) or ()}
+        pinned = {name: space for name, space in pinned.items() if name in kept}
         arenas = []
         for number, space in enumerate(memory.spaces):
-            own = [
-                op for op in made if memrefs.space_of(op.result) == number and op.result in spans
-            ]
+            own = [op for op in made if memrefs.space_of(op.result) == number]
             buffers = [_buffer(op, space, *spans[op.result]) for op in own]
             arenas.append((Arena(space, buffers, planner.offsets_for(buffers)), own))
         plan = Plan([arena for arena, _ in arenas], steps, pinned)
@@ -93,8 +97,6 @@ def place(module: Module, memory: Memory, places: Mapping[str, int]) -> Plan:
             whole = _arena_argument(function, arena, number)
             for op, offset in zip(own, arena.offsets, strict=True):
                 _view(op, whole, offset)
-        # Only what nothing reads goes, and constants gather. No access moves.
-        run_passes(module, ["canonicalize", "symbol-dce"])
         module.operation.attributes[PLACED_ATTRIBUTE] = mlir.UnitAttr.get()
         module.operation.verify()
     check(module, memory, places, pinned)

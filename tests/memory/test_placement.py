@@ -103,6 +103,22 @@ def test_a_pinned_value_with_no_buffer_gets_a_warning(tmp_path):
     assert "'k' is pinned, but has no buffer" in warning.reason
 
 
+def test_bytes_that_fill_their_arena(tmp_path):
+    model = parse("(int8[8] x) => (int8[8] y) { t = Abs(x)\n m = Neg(t)\n y = Add(m, x) }")
+    check(model, {"x": np.arange(8, dtype=np.int8)}, memory=memory_file(tmp_path, values=["t"]))
+
+
+def test_a_pinned_value_that_is_never_stored_gets_a_warning(tmp_path):
+    model = parse(
+        """(float[2] x, int64 n) => (float[2] y) { y = Loop(n, "", x) <body = b(int64 i, bool c, float[2] p)
+            => (bool d, float[2] r) { d = Identity(c)  r = Neg(p) }> }"""
+    )
+    path = memory_file(tmp_path, operators=["Loop"])
+    path.write_text(f'{path.read_text()}\nd = "other"\n[[spaces]]\nname = "other"')
+    [warning] = check(model, {"x": floats(2), "n": np.array(3)}, memory=path).report.warnings
+    assert "'d' is pinned, but has no buffer" in warning.reason
+
+
 SPACE = 'version = 1\n[[spaces]]\nname = "main"\n'
 
 
