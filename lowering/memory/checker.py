@@ -22,10 +22,14 @@ class BadPlan(LoweringError):
 
 @dataclass(eq=False)
 class _Region:
-    """Bytes of an arena or, with no `start`, a buffer of the caller's or a weight."""
+    """Bytes of an arena or, with no `start`, a buffer of the caller's or a weight.
+
+    `count` is of its elements.
+    """
 
     name: str
     space: int
+    count: int
     start: int | None = None
     end: int = 0
     first: float = math.inf
@@ -63,6 +67,23 @@ def _space(value: Value) -> int:
     return int(getattr(value.type.memory_space, "value", 0))
 
 
+def _count(value: Value) -> int:
+    return int(math.prod(value.type.shape))
+
+
+def _is_within(view: Value, count: int) -> bool:
+    """Of an offset that is known only at run time, this proves just that some value fits."""
+    if not view.type.has_static_shape:
+        return False
+    strides, offset = view.type.get_strides_and_offset()
+    unknown = mlir.ShapedType.get_dynamic_stride_or_offset()
+    axes = zip(view.type.shape, strides, strict=True)
+    reach = [(n - 1) * stride for n, stride in axes if stride != unknown]
+    back, forth = sum(min(r, 0) for r in reach), sum(max(r, 0) for r in reach)
+    offset = -back if offset == unknown else offset
+    return not _count(view) or (offset + back >= 0 and offset + forth < count)
+
+
 def _constant(value: Value) -> int:
     is_constant = getattr(value.owner, "name", "") == "arith.constant"
     _require(is_constant, "an offset or a count is not constant")
@@ -88,7 +109,7 @@ class _Checker:
         block = function.regions[0].blocks[0]
         for argument, port in zip(block.arguments, function.attributes["arg_attrs"], strict=True):
             if ROLE_ATTRIBUTE not in port or port[ROLE_ATTRIBUTE].value != "arena":
-                self._regions[argument] = _Region("an argument", _space(argument))
+                self._regions[argument] = _Region("an argument", _space(argument), _count(argument))
                 continue
             space = self._memory.spaces[_space(argument)]
             _require(
@@ -141,11 +162,13 @@ class _Checker:
         if op.name == "memref.view":
             self._regions[result] = self._carve(op)
         elif op.name == "memref.get_global":
-            self._regions[result] = _Region(_name(op), _space(result))
+            self._regions[result] = _Region(_name(op), _space(result), _count(result))
         else:
             is_alias = op.name.startswith("memref.") and operands and operands[0] in self._regions
             _require(is_alias and "alloc" not in op.name, f"{_name(op)} makes a buffer")
-            self._regions[result] = self._regions[operands[0]]
+            region = self._regions[result] = self._regions[operands[0]]
+            _require(_space(result) == region.space, f"{_name(op)} changes a buffer's space")
+            _require(_is_within(result, region.count), f"{_name(op)} is out of bounds")
 
     def _carve(self, op: Operation) -> _Region:
         arena, kind, name = op.operands[0], op.result.type, _name(op)
@@ -160,7 +183,7 @@ class _Checker:
         _require(start % alignment == self._arenas[arena] % alignment == 0, f"{name} is misaligned")
         for value in op.attributes.get(VALUES_ATTRIBUTE) or ():
             self.values.setdefault(value.value, set()).add(space)
-        self.placed.append(_Region(name, space, start, end))
+        self.placed.append(_Region(name, space, _count(op.result), start, end))
         return self.placed[-1]
 
     def _start(self, op: Operation, source: Value, target: Value, tag: Value) -> None:
@@ -174,8 +197,9 @@ class _Checker:
             0,
         ]
         for strides, _ in (end.type.get_strides_and_offset() for end in (source, target)):
-            is_whole &= sum((n - 1) * s for n, s in zip(shape, strides, strict=False)) < math.prod(
-                shape
+            is_whole &= 0 in shape or all(
+                n == 1 or stride == math.prod(shape[axis + 1 :])
+                for axis, (n, stride) in enumerate(zip(shape, strides, strict=False))
             )
         _require(is_whole, f"{name} does not move one whole, contiguous buffer")
         self._flying[self._regions[tag]] = [self._regions[each] for each in (source, target, tag)]

@@ -42,8 +42,16 @@ RIGHT = f"""func.func @main(%x: memref<4xf32> {{onnx.name = "x"}}, {ARENAS}) {{
   return
 }}"""
 COPY = "memref.copy %x, {} : memref<4xf32> to memref<4xf32>"
+RECAST = "%r = memref.reinterpret_cast %b to offset: [{0}], sizes: [4], strides: [{1}] : memref<4xf32> to memref<4xf32, strided<[{1}], offset: {0}>>"
 FAULTS = {
     "out of bounds": [("%fast[%c16]", "%fast[%c32]")],
+    "reinterpret_cast .* is out of bounds": [("// flying", RECAST.format(1, 1))],
+    "reinterpret_cast .* is out of bounds ": [("// flying", RECAST.format(2, -1))],
+    "changes a buffer's space": [("// flying", "%r = memref.memory_space_cast %b : memref<4xf32> to memref<4xf32, 1>")],
+    "one whole, contiguous buffer ": [
+        ("// loop }", RECAST.format(3, -1)), ("dma_start %again", "dma_start %r"),
+        ("%tag[%c0] : memref<4xf32>", "%tag[%c0] : memref<4xf32, strided<[-1], offset: 3>>"),
+    ],
     "misaligned": [("%fast[%c16]", "%fast[%c4]")],
     "misaligned ": [("alignment = 16", "alignment = 8")],
     "exceeds the capacity": [("32xi8", "48xi8")],
