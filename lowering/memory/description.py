@@ -41,11 +41,11 @@ class Memory:
 def parse(text: str) -> Memory:
     try:
         table = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:  # Not all of its errors are a TOMLDecodeError.
         raise DescriptionError(str(error)) from error
     _only(table, ("version", "transfer", "spaces", "pins"), "")
-    if (version := table.get("version")) != FORMAT_VERSION or isinstance(version, bool):
-        is_newer = isinstance(version, int) and version > FORMAT_VERSION
+    if (version := _typed(table.get("version", 0), int, "version")) != FORMAT_VERSION:
+        is_newer = version > FORMAT_VERSION
         advice = f"is {version}; upgrade onnx_norm" if is_newer else f"must be {FORMAT_VERSION}"
         raise DescriptionError(f"version {advice}")
     listed = _typed(table.get("spaces"), list, "spaces")
@@ -94,6 +94,8 @@ def _only(given: Any, keys: Collection[str], key: str) -> dict[str, Any]:
 
 
 def _typed(given: Any, kind: type[_T], key: str) -> _T:
+    if type(given) is int and given.bit_length() > 63:
+        raise DescriptionError(f"{key} is too large")
     if type(given) is not kind:
         found = "is missing" if given is None else f"is {given!r}"
         raise DescriptionError(f"{key} must be {_KINDS[kind]}, and {found}")
@@ -104,5 +106,8 @@ def require_one_of(given: Any, choices: Collection[str], key: str, what: str) ->
     if isinstance(given, str) and given in choices:
         return given
     close = difflib.get_close_matches(str(given), choices, n=1)
-    hint = f"did you mean '{close[0]}'?" if close else f"expected {', '.join(sorted(choices)[:8])}"
+    some = ", ".join(sorted(choices)[:8]) + f" or one of {len(choices) - 8} more" * (
+        len(choices) > 8
+    )
+    hint = f"did you mean '{close[0]}'?" if close else f"expected {some}"
     raise DescriptionError(f"{key}: there is no {what} {given!r}; {hint}")
