@@ -6,10 +6,12 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from lowering.bindings import mlir
+from lowering.builder import Handle
 from lowering.errors import Unsupported
 from lowering.linalg.builder import LinalgBuilder
 from lowering.memory.description import Memory
-from lowering.module import NAME_ATTRIBUTE, element_name
+from lowering.module import NAME_ATTRIBUTE, element_name, integer_array
 from lowering.tensor import Tensor
 from lowering.weights import Weights
 
@@ -44,6 +46,26 @@ class MarkingBuilder(LinalgBuilder):
         if not all(isinstance(dim, int) for dim in x.shape):
             raise Unsupported("a shape depends on data, and placement needs static shapes")
         return self._marked(value.name, super().bind(value, x))
+
+    def scatter(
+        self, x: Tensor, indices: Sequence[Tensor], updates: Tensor, combine: str
+    ) -> Handle:
+        """Its loops compute outside any linalg op, so a pinned one is given its operands here."""
+        space = self.places.get(self._emitter.place)
+        if not space or 0 in updates.shape:
+            return super().scatter(x, indices, updates, combine)
+        x, updates, *indices = (self._copied(each, space) for each in (x, updates, *indices))
+        result = Tensor(self, x.dtype, x.shape, super().scatter(x, indices, updates, combine))
+        return self._copied(result, 0).handle
+
+    def _copied(self, x: Tensor, space: int) -> Tensor:
+        value = self._values.value(x)
+        attributes = {
+            "memory_space": mlir.Attribute.parse(f"{space} : i64", self._emitter.context),
+            "operandSegmentSizes": integer_array([0, 1, 0], 32),
+        }
+        op = self._emitter.create("bufferization.alloc_tensor", [value.type], [value], attributes)
+        return Tensor(self, x.dtype, x.shape, op.result)
 
     def _marked(self, name: str | None, x: Tensor) -> Tensor:
         if name is not None and name in self._memory.values:

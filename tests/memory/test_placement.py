@@ -103,6 +103,17 @@ def test_a_pinned_value_with_no_buffer_gets_a_warning(tmp_path):
     assert "'k' is pinned, but has no buffer" in warning.reason
 
 
+def test_a_pinned_scatter_computes_in_its_space(tmp_path):
+    model = parse(
+        """(float[4, 6] x, float[4, 1] u) => (float[4, 6] y) <int64[4, 1] at = {0, 5, 2, 2}> {
+            y = ScatterElements<axis = 1, reduction = "add">(x, at, u) }"""
+    )
+    memory = memory_file(tmp_path, "dma", operators=["ScatterElements"])
+    lines = str(check(model, X[0] | {"u": floats(4, 1)}, memory=memory)).splitlines()
+    loads = [line for line in lines if "memref.load" in line]
+    assert loads and all(", 1>" in line for line in loads)
+
+
 def test_bytes_that_fill_their_arena(tmp_path):
     model = parse("(int8[8] x) => (int8[8] y) { t = Abs(x)\n m = Neg(t)\n y = Add(m, x) }")
     check(model, {"x": np.arange(8, dtype=np.int8)}, memory=memory_file(tmp_path, values=["t"]))
