@@ -38,7 +38,8 @@ class Memory:
     uses_dma: bool = False
 
 
-def parse(text: str) -> Memory:
+def parse(text: str, functions: Collection[str] = ()) -> Memory:
+    """`functions` are the model's own operator types."""
     try:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:  # Not all of its errors are a TOMLDecodeError.
@@ -60,7 +61,7 @@ def parse(text: str) -> Memory:
     operators, values = (_pins(pins, kind, names) for kind in ("operators", "values"))
     known = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
     for op_type in operators:
-        require_one_of(op_type, known, f"pins.operators.{op_type}", "operator")
+        require_one_of(op_type, {*known, *functions}, f"pins.operators.{op_type}", "operator")
     transfer = require_one_of(table.get("transfer", "copy"), TRANSFERS, "transfer", "kind")
     return Memory(spaces, operators, values, transfer == "dma")
 

@@ -24,8 +24,9 @@ BUFFERS_SHOWN = 12
 def to_memref(
     model: ir.Model, report: Report, weights: Weights, file: Path | None
 ) -> tuple[Any, Plan]:
+    own = [function.name for function in model.functions.values()]
     try:
-        memory = Memory() if file is None else description.parse(file.read_text("utf-8-sig"))
+        memory = Memory() if file is None else description.parse(file.read_text("utf-8-sig"), own)
     except UnicodeDecodeError as error:
         raise InputError(f"memory file {file} is not UTF-8 text. Save it as that.") from error
     except (OSError, DescriptionError) as error:

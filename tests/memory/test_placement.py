@@ -114,6 +114,13 @@ def test_a_pinned_scatter_computes_in_its_space(tmp_path):
     assert loads and all(", 1>" in line for line in loads)
 
 
+def test_a_local_function_can_be_pinned(tmp_path):
+    function = '<domain: "local", opset_import: ["": 20]> F(a) => (b) { c = Exp(a)  b = Add(c, a) }'
+    model = parse("(float[8] x) => (float[8] y) { y = local.F(x) }", functions=function)
+    lowered = check(model, {"x": floats(8)}, memory=memory_file(tmp_path, operators=["F"]))
+    assert lowered.report.memory[1].peak == 96
+
+
 def test_bytes_that_fill_their_arena(tmp_path):
     model = parse("(int8[8] x) => (int8[8] y) { t = Abs(x)\n m = Neg(t)\n y = Add(m, x) }")
     check(model, {"x": np.arange(8, dtype=np.int8)}, memory=memory_file(tmp_path, values=["t"]))
