@@ -43,6 +43,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error("--forbid needs --emit tosa")
     if (given.memory or given.plot) and given.emit != "memref":
         parser.error("--memory and --plot need --emit memref")
+    if given.plot and given.plot.suffix.lower() != ".svg":
+        parser.error("--plot draws SVG, so its name must end in .svg")
     if given.engine == "iree" and given.emit == "memref":
         parser.error("only the JIT runs --emit memref")
     if given.check and (given.verify or given.output or given.plot):

@@ -191,11 +191,8 @@ class _Checker:
         name, shape = _name(op), source.type.shape
         _require(_space(source) != _space(target), f"{name} stays within one space")
         numbers = [_constant(value) for value in op.operands if not self._is_buffer(value)]
-        is_whole = shape == target.type.shape and numbers == [
-            *[0] * 2 * len(shape),
-            math.prod(shape),
-            0,
-        ]
+        origins = [0] * 2 * len(shape)
+        is_whole = shape == target.type.shape and numbers == [*origins, math.prod(shape), 0]
         for strides, _ in (end.type.get_strides_and_offset() for end in (source, target)):
             is_whole &= 0 in shape or all(
                 n == 1 or stride == math.prod(shape[axis + 1 :])

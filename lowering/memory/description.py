@@ -107,8 +107,7 @@ def require_one_of(given: Any, choices: Collection[str], key: str, what: str) ->
     if isinstance(given, str) and given in choices:
         return given
     close = difflib.get_close_matches(str(given), choices, n=1)
-    some = ", ".join(sorted(choices)[:8]) + f" or one of {len(choices) - 8} more" * (
-        len(choices) > 8
-    )
+    some = ", ".join(sorted(choices)[:8])
+    some += f" or one of {len(choices) - 8} more" * (len(choices) > 8)
     hint = f"did you mean '{close[0]}'?" if close else f"expected {some}"
     raise DescriptionError(f"{key}: there is no {what} {given!r}; {hint}")

@@ -8,6 +8,7 @@ from typing import Any
 
 from lowering.bindings import Block, Operation, Type, Value, mlir
 from lowering.memory.marks import MARK
+from lowering.module import NAME_ATTRIBUTE
 
 # Their result is another view of their first operand.
 VIEWS = frozenset(
@@ -54,6 +55,15 @@ def root_of(value: Value) -> Value:
     while (op := definition(value)) is not None and op.name in VIEWS:
         value = op.operands[0]
     return value
+
+
+def name_of(buffer: Value) -> str:
+    """For a report: the input, the output or the node that its root comes from."""
+    root = root_of(buffer)
+    if (op := definition(root)) is not None:
+        return "a weight" if op.name == "memref.get_global" else place_of(op)
+    port = root.owner.owner.attributes["arg_attrs"][mlir.BlockArgument(root).arg_number]
+    return str(port[NAME_ATTRIBUTE].value)
 
 
 def operations(block: Block) -> list[Operation]:

@@ -116,7 +116,8 @@ class _Stage:
 
     def _copy(self, value: Value, op: Operation, *, is_read: bool) -> _Copy:
         if value not in self._copies:
-            self._copies[value] = _Copy(value, allocate(value.type, self._space, op))
+            with mlir.Location.name(memrefs.name_of(value)):
+                self._copies[value] = _Copy(value, allocate(value.type, self._space, op))
             if is_read:
                 create("memref.copy", op, [value, self._copies[value].buffer])
         return self._copies[value]

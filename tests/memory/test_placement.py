@@ -70,7 +70,7 @@ def test_what_does_not_fit_is_refused(tmp_path):
     assert (
         refusal.node == "product" and "space 'fast' needs 768 bytes, and has 767" in refusal.reason
     )
-    assert "b (256)" in refusal.reason and refusal.reason.count("product (256)") == 2
+    assert all(f"{name} (256)" in refusal.reason for name in ("a", "b", "product"))
 
 
 def test_empty_tensors_and_run_time_checks():
