@@ -41,6 +41,7 @@ with ir.Context() as context:
     PassManager.parse(f"builtin.module({steps})").run(module)
     open(sys.argv[2], "w").write(module.get_asm(enable_debug_info=True))
 """
+IMPORTS = "import os, onnx_norm.command, lowering.driver, lowering.linalg.builder; os._exit(0)"
 REPEATS = 15
 
 
@@ -62,8 +63,9 @@ def lowering_times(folder: Path) -> None:
         "3,000 | onnx_norm": [*ours, str(small)],
         "3,000 | torch-mlir": [sys.executable, "-c", TORCH_MLIR, str(small), out],
         "30,000 | onnx_norm": [*ours, str(large)],
+        "Imports alone | onnx_norm": [sys.executable, "-c", IMPORTS],
     }
-    rounds = [{label: scale.measure(command) for label, command in work.items()} for _ in range(2)]
+    rounds = [{label: scale.measure(command) for label, command in work.items()} for _ in range(5)]
     for label in work:
         print(f"| {label} | {scale.cells(min(each[label] for each in rounds))} |", flush=True)
 

@@ -49,6 +49,7 @@ class _Driver:
         self._model = model
         self._builder = builder
         self._registries = registries
+        self._rules: dict[tuple[str, int], Rule | None] = {}
         self._failures: dict[tuple[str, str], Failure] = {}
 
     def run(self) -> Any:
@@ -202,8 +203,10 @@ class _Driver:
         return attribute.value
 
     def _rule(self, node: ir.Node, frame: _Frame) -> Rule | None:
-        found = (registry.find(node.op_type, frame.opset) for registry in self._registries)
-        return next(filter(None, found), None)
+        if (key := (node.op_type, frame.opset)) not in self._rules:
+            found = (registry.find(*key) for registry in self._registries)
+            self._rules[key] = next(filter(None, found), None)
+        return self._rules[key]
 
     def _is_known(self, node: ir.Node, frame: _Frame) -> bool:
         if node.op_identifier() in self._model.functions:

@@ -16,7 +16,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering.bindings import Attribute, Block, Module, Operation, Type, Value, mlir
+from lowering.bindings import Attribute, Block, Module, Operation, Type, Value, mlir, run_passes
 from lowering.dtypes import BFLOAT16, BOOL, DOUBLE, FLOAT, FLOAT16, Array
 from lowering.sizes import Dim, Shape
 from lowering.weights import MIN_RESOURCE_BYTES, Weights
@@ -38,6 +38,11 @@ def element_name(dtype: DataType) -> str:
 
 
 def integer_array(numbers: Sequence[int], bits: int = 64) -> str:
+    return _integer_array(tuple(numbers), bits)
+
+
+@functools.lru_cache(maxsize=4096)
+def _integer_array(numbers: tuple[int, ...], bits: int) -> str:
     return f"array<i{bits}{': ' if numbers else ''}{', '.join(map(str, numbers))}>"
 
 
@@ -224,7 +229,10 @@ class ModuleBuilder:
         for key, ports in (("arg_attrs", self._arguments), ("res_attrs", returned)):
             dictionaries = [mlir.DictAttr.get(port, self.context) for port in ports]
             self._function.attributes[key] = mlir.ArrayAttr.get(dictionaries, self.context)
-        erase_dead_ops(entry)
+        try:
+            run_passes(self.module, ["trivial-dce"])
+        except ValueError:  # Older bindings lack that pass.
+            erase_dead_ops(entry)
         self.module.operation.verify()
         return self.module
 

@@ -81,8 +81,11 @@ class LinalgBuilder(Builder):
     def _contiguous(self, x: Tensor) -> Value:
         """Bufferization takes a view of dynamic size for contiguous, and returns it as such."""
         value = self._values.value(x)
-        source = getattr(value.owner, "name", "")
-        if all(isinstance(dim, int) for dim in x.shape) or not source.startswith(_MAY_BE_VIEWS):
+        is_computed = isinstance(x.handle, Recipe) and not x.handle.whole
+        if is_computed or all(isinstance(dim, int) for dim in x.shape):
+            return value
+        # Asked last, as the answer imports the dialect's Python classes.
+        if not getattr(value.owner, "name", "").startswith(_MAY_BE_VIEWS):
             return value
         body = Body(self._emitter)
         element = body.load(value, x.dtype, body.loops(x.rank))
