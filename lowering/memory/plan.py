@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from lowering.bindings import Module, Operation, Value, mlir, run_passes
+from lowering.bindings import Block, Module, Operation, Value, mlir, run_passes
 from lowering.errors import LoweringError
 from lowering.memory import bufferize, memrefs, pins, planner
 from lowering.memory.checker import check
@@ -93,10 +94,11 @@ def place(module: Module, memory: Memory, places: Mapping[str, int]) -> Plan:
         plan = Plan([arena for arena, _ in arenas], steps, pinned)
         if not all(arena.fits for arena in plan.arenas):
             raise DoesNotFit(plan)
+        indices = _indices(block, {offset for arena in plan.arenas for offset in arena.offsets})
         for number, (arena, own) in enumerate(arenas):
             whole = _arena_argument(function, arena, number)
             for op, offset in zip(own, arena.offsets, strict=True):
-                _view(op, whole, offset)
+                _view(op, whole, indices[offset])
         module.operation.attributes[PLACED_ATTRIBUTE] = mlir.UnitAttr.get()
         module.operation.verify()
     check(module, memory, places, pinned)
@@ -121,10 +123,19 @@ def _arena_argument(function: Operation, arena: Arena, number: int) -> Value:
     return bufferize.add_argument(function, kind, mlir.DictAttr.get(port), "arena")
 
 
-def _view(allocation: Operation, arena: Value, offset: int) -> None:
+def _indices(block: Block, numbers: Collection[int]) -> dict[int, Value]:
+    """One constant for each number, at the top of the function."""
+    ops = memrefs.operations(block)
+    leading = itertools.takewhile(lambda op: op.name == "arith.constant", ops)
+    indices = (op for op in leading if isinstance(op.result.type, mlir.IndexType))
+    found = {op.attributes["value"].value: op.result for op in indices}
+    return found | {n: memrefs.index(n, ops[0]) for n in sorted(numbers) if n not in found}
+
+
+def _view(allocation: Operation, arena: Value, offset: Value) -> None:
     values = allocation.attributes.get(VALUES_ATTRIBUTE)
     with allocation.location:
-        operands = [arena, memrefs.index(offset, allocation)]
+        operands = [arena, offset]
         attributes = {VALUES_ATTRIBUTE: values} if values else {}
         view = memrefs.create(
             "memref.view", allocation, operands, allocation.result.type, **attributes
