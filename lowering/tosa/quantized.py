@@ -139,7 +139,7 @@ def gemm(a: Tensor, b: Tensor, c: Tensor | None = None, **attributes: Any) -> Te
         _scaled(transpose(x) if attributes[flag] and _scaled(x) else x)
         for x, flag in ((a, "transA"), (b, "transB"))
     )
-    depth = views.static(a.shape)[not attributes["transA"]]
+    depth = views.static(a.shape)[-2 if attributes["transA"] and a.rank > 1 else -1]
     if (product := _product(left, right, depth)) is None or not alpha > 0:
         return y
     product = product.then(lambda total: total, product.scale * alpha)
