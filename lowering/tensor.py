@@ -21,7 +21,7 @@ Operand: TypeAlias = "Tensor | float | Size"
 Axes: TypeAlias = int | Iterable[int] | None
 
 _IDENTITIES = {"add": 0, "sub": 0, "mul": 1, "div": 1, "and": 1, "or": 0}
-_COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
+COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
 
 
 def _unary(name: str) -> Callable[[Tensor], Tensor]:
@@ -137,7 +137,7 @@ class Tensor:
         _require_one_type(operands)
         if (unchanged := _unchanged_operand(name, operands)) is not None:
             return unchanged.broadcast(broadcast_shape(operands))
-        return self._elementwise(name, operands, BOOL if name in _COMPARISONS else self.dtype)
+        return self._elementwise(name, operands, BOOL if name in COMPARISONS else self.dtype)
 
     __add__, __sub__, __mul__, __truediv__ = map(_binary, ("add", "sub", "mul", "div"))
     __radd__, __rsub__, __rmul__, __rtruediv__ = map(_swapped, ("add", "sub", "mul", "div"))

@@ -50,6 +50,12 @@ class Port:
                 )
         return array
 
+    def from_memory(self, array: Array) -> Array:
+        """What compiled code stored for this port. LLVM defines only the low bit of an i1."""
+        if self.dtype == DataType.BOOL:
+            return np.asarray(array.view(np.uint8) & 1, bool)
+        return array.view(self.dtype.numpy())
+
 
 class Compiled(Protocol):
     """A compiled `@main`. Call it, as often as you like, with arrays by input name."""

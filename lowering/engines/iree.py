@@ -96,4 +96,4 @@ def _array(view: Any, port: Port) -> Array:
     if 0 in view.shape:
         return np.empty(view.shape, dtype)
     raw = np.array(view.map().asarray(view.shape, np.dtype(f"u{dtype.itemsize}")))
-    return np.asarray(raw & 1, bool) if port.dtype == BOOL else raw.view(dtype)
+    return port.from_memory(raw)

@@ -13,7 +13,7 @@ import numpy as np
 import numpy.typing as npt
 
 from lowering.bindings import Module, load, mlir
-from lowering.dtypes import BOOL, Array
+from lowering.dtypes import Array
 from lowering.engines.interface import Port, ports
 from lowering.engines.to_llvm import REPORT_FAILURE, to_llvm
 from lowering.errors import RunError
@@ -107,5 +107,4 @@ def _array(descriptor: Array, port: Port) -> Array:
     array = np.ndarray(
         shape, dtype, memoryview(memory), strides=[s * dtype.itemsize for s in strides]
     ).copy()
-    # LLVM defines only the low bit of a stored i1.
-    return np.asarray(array.view(np.uint8) & 1, bool) if port.dtype == BOOL else array
+    return port.from_memory(array)

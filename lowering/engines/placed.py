@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from lowering.bindings import Module, Value, mlir
-from lowering.dtypes import BOOL, Array
+from lowering.dtypes import Array
 from lowering.engines.interface import ports
 from lowering.engines.jit import Jit
 from lowering.errors import RunError
@@ -53,11 +53,7 @@ class Placed:
                 self._bytes(like.nbytes, like.itemsize).view(like.dtype).reshape(like.shape)
             )
         program.invoke([*inputs, *outputs, *(self._bytes(*arena) for arena in self._arenas)])
-        # LLVM defines only the low bit of a stored i1.
-        return [
-            np.asarray(y.view(np.uint8) & 1, bool) if y.dtype == BOOL.numpy() else y
-            for y in outputs
-        ]
+        return [port.from_memory(y) for port, y in zip(self.outputs, outputs, strict=True)]
 
     def _bytes(self, count: int, alignment: int) -> Array:
         spare = np.empty(count + alignment, np.uint8)

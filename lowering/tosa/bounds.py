@@ -28,6 +28,10 @@ class Bounds(NamedTuple):
     def magnitude(self) -> int:
         return max(-self.low, self.high)
 
+    @property
+    def may_be_saturated(self) -> bool:
+        return self.low == SATURATED.low or self.high == SATURATED.high
+
     def within(self, other: Bounds) -> bool:
         return other.low <= self.low and self.high <= other.high
 

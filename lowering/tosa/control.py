@@ -15,7 +15,7 @@ from lowering.module import Region, erase_dead_ops
 from lowering.sizes import Dim
 from lowering.tensor import Tensor, stack
 from lowering.tosa import views
-from lowering.tosa.bounds import SATURATED, WORD, Bounds
+from lowering.tosa.bounds import WORD, Bounds
 from lowering.tosa.integers import exact
 
 MAX_UNROLLED_TURNS = 1024
@@ -143,8 +143,7 @@ def _passed(x: Tensor) -> Tensor:
     if 0 in views.static(x.shape):
         raise Unsupported("TOSA has no empty tensors to pass through a branch or a loop")
     known = views.joint_bounds(x)
-    is_saturated = known and (known.low == SATURATED.low or known.high == SATURATED.high)
-    return exact(x) if is_saturated else x
+    return exact(x) if known and known.may_be_saturated else x
 
 
 def _require_alike(some: Sequence[Tensor], others: Sequence[Tensor]) -> None:

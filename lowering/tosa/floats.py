@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from lowering.dtypes import BOOL, DOUBLE, FLOAT, FLOAT16
 from lowering.errors import Unsupported
-from lowering.tensor import Tensor
+from lowering.tensor import COMPARISONS, Tensor
 from lowering.tosa import bits, views
 from lowering.tosa.integers import compare
 from lowering.tosa.native import native, recall, reduced, remember
@@ -19,7 +19,6 @@ _EXACT_OPS = {
     "neg": "negate",
 }
 _FUNCTION_OPS = frozenset({"cos", "erf", "exp", "log", "sin", "tanh"})
-_COMPARISONS = ("eq", "ne", "lt", "le")
 # Above this, 1 is lost beside a square.
 _LARGE = 2.0**14
 
@@ -28,12 +27,12 @@ def apply(name: str, operands: Sequence[Tensor]) -> Tensor:
     dtype = operands[0].dtype
     if dtype == DOUBLE:
         views.emitter_of(operands[0]).admit(dtype)
-    is_basic = name in _EXACT_OPS or name in _COMPARISONS
+    is_basic = name in _EXACT_OPS or name in COMPARISONS
     if dtype != FLOAT and not (dtype == FLOAT16 and is_basic):
         first, *rest = (x.cast(FLOAT) for x in operands)
         y = first.apply(name, *rest)
         return y if y.dtype == BOOL else y.cast(dtype)
-    if name in _COMPARISONS:
+    if name in COMPARISONS:
         return compare(name, *operands)
     if name in _EXACT_OPS or name in _FUNCTION_OPS:
         return native(_EXACT_OPS.get(name, name), *operands)

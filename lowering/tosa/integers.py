@@ -14,9 +14,9 @@ from onnx_ir import DataType
 
 from lowering.dtypes import BOOL, INT8, INT32, UINT8, UINT32, UNSIGNED
 from lowering.errors import Overflow, Unsupported
-from lowering.tensor import Tensor
+from lowering.tensor import COMPARISONS, Tensor
 from lowering.tosa import bounds, views
-from lowering.tosa.bounds import SATURATED, WORD, Bounds
+from lowering.tosa.bounds import WORD, Bounds
 from lowering.tosa.native import native, recall, reduced, remember
 from lowering.tosa.terms import Note
 from lowering.tosa.views import bounds_of, relabelled
@@ -36,7 +36,6 @@ _OPS = {
     "shl": "logical_left_shift",
     "xor": "bitwise_xor",
 }
-_COMPARISONS = ("eq", "ne", "lt", "le")
 
 
 def exact(x: Tensor) -> Tensor:
@@ -54,7 +53,7 @@ def exact(x: Tensor) -> Tensor:
 
 def words(x: Tensor) -> Tensor:
     """As int32, modulo 2**32."""
-    if bounds_of(x).low == SATURATED.low or bounds_of(x).high == SATURATED.high:
+    if bounds_of(x).may_be_saturated:
         x = exact(x)
     known = bounds_of(x)
     if x.dtype.bitwidth >= 32 or views.array_of(x) is not None:
@@ -105,7 +104,7 @@ def apply(name: str, operands: Sequence[Tensor]) -> Tensor:
     ranges = [*map(bounds_of, operands)]
     if name not in _MODULAR and not all(each.within(WORD) for each in ranges) and dtype == UINT32:
         return _of_uint32(name, *operands)
-    if name in _COMPARISONS:
+    if name in COMPARISONS:
         return compare(name, *map(words, operands))
     if name not in _MODULAR and name not in ("abs", "div", "max", "min", "rem", "shr"):
         raise Unsupported(f"{name} is not defined for {dtype.name.lower()}")
@@ -127,7 +126,7 @@ def apply(name: str, operands: Sequence[Tensor]) -> Tensor:
 def _decided(name: str, operands: Sequence[Tensor]) -> Tensor | None:
     """The result, if the bounds leave no choice. This is how INT64_MAX drops out as a limit."""
     x, *others = operands
-    if name in _COMPARISONS:
+    if name in COMPARISONS:
         outcome = bounds.outcome(name, *map(bounds_of, operands))
         return None if outcome is None else x.builder.constant(outcome, BOOL)
     if name in ("min", "max"):
@@ -164,7 +163,7 @@ def _of_words(name: str, operands: Sequence[Tensor], *, cannot_overflow: bool) -
 
 
 def _of_uint32(name: str, a: Tensor, b: Tensor) -> Tensor:
-    known = None if name in _COMPARISONS else bounds.after(name, 32, bounds_of(a), bounds_of(b))
+    known = None if name in COMPARISONS else bounds.after(name, 32, bounds_of(a), bounds_of(b))
     if name == "shr":
         return native("logical_right_shift", a, b, bounds=known)
     if name not in ("div", "rem"):

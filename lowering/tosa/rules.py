@@ -11,6 +11,7 @@ from onnx_ir import DataType
 
 from lowering.dtypes import FLOAT, FLOAT16, FLOATS, INT32, INT64, finite_range
 from lowering.errors import Unsupported
+from lowering.module import element_name
 from lowering.ops import activations, arithmetic, casts, pooling, reductions
 from lowering.ops.convolution import Sliding, sliding
 from lowering.registry import SHARED, Registry, Site, Sizes
@@ -27,7 +28,7 @@ instead_of = OWN.instead_of
 
 # Refused by name, since the reason is the same for every use of them.
 DATA_SHAPED = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
-_CLAMPED = {FLOAT16: "f16", FLOAT: "f32"}
+_NATIVE = (FLOAT16, FLOAT)
 
 
 def _refuse_data_shaped(op_type: str) -> None:
@@ -46,13 +47,13 @@ for _op_type in DATA_SHAPED:
 
 
 def _is_native(x: Tensor) -> bool:
-    return x.dtype in _CLAMPED and array_of(x) is None
+    return x.dtype in _NATIVE and array_of(x) is None
 
 
 def clamp(x: Tensor, low: float, high: float) -> Tensor:
     def attribute(number: float) -> str:
         array = np.array(number, x.dtype.numpy())
-        return f"{int(array.view(f'u{array.itemsize}')):#x} : {_CLAMPED[x.dtype]}"
+        return f"{int(array.view(f'u{array.itemsize}')):#x} : {element_name(x.dtype)}"
 
     y = native("clamp", x, min_val=attribute(low), max_val=attribute(high))
     return remember(y, "above -inf", y) if low > -math.inf else y

@@ -32,7 +32,7 @@ _FOLDABLE = frozenset(
 )
 _APPROXIMATE = frozenset("Cos Exp Log MatMul Pow Reciprocal Sin Sqrt Tanh".split())  # noqa: SIM905
 _ROUNDING = frozenset({"Add", "CumSum", "Div", "Mul", "Range", "ReduceProd", "ReduceSum", "Sub"})
-_PLAIN_CONSTANTS = {
+PLAIN_CONSTANTS = {
     "value_int": np.int64,
     "value_ints": np.int64,
     "value_float": np.float32,
@@ -51,9 +51,20 @@ def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
                 return None
             if name == "value" and attribute.type == ir.AttributeType.TENSOR:
                 return attribute.as_tensor()
-            if name in _PLAIN_CONSTANTS:
-                return ir.tensor(np.array(attribute.value, _PLAIN_CONSTANTS[name]))
+            if name in PLAIN_CONSTANTS:
+                return ir.tensor(np.array(attribute.value, PLAIN_CONSTANTS[name]))
     return None
+
+
+def measured(node: ir.Node, shape: ir.Shape | None) -> Array | None:
+    """What a Shape or a Size gives for an operand of this shape, if that is static enough."""
+    if shape is None:
+        return None
+    dims = shape.dims[node.attributes.get_int("start", 0) : node.attributes.get_int("end")]
+    sizes = [dim for dim in dims if isinstance(dim, int) and dim >= 0]
+    if len(sizes) != len(dims):
+        return None
+    return np.array(sizes if node.op_type == "Shape" else math.prod(sizes), np.int64)
 
 
 class Facts:
@@ -161,14 +172,9 @@ class Facts:
         return bool(node.outputs) and stored_tensor(node.outputs[0]) is not None
 
     def _measure(self, node: ir.Node) -> Array | None:
-        shape = self.shape(node.inputs[0]) if node.inputs and node.inputs[0] else None
-        if shape is None:
-            return None
-        dims = shape.dims[node.attributes.get_int("start", 0) : node.attributes.get_int("end")]
-        sizes = [dim for dim in dims if isinstance(dim, int) and dim >= 0]
-        if len(sizes) != len(dims):
-            return None
-        return np.array(sizes if node.op_type == "Shape" else math.prod(sizes), np.int64)
+        return measured(
+            node, self.shape(node.inputs[0]) if node.inputs and node.inputs[0] else None
+        )
 
     def _evaluate(self, node: ir.Node, is_allowed: bool = False) -> list[Array | None]:
         unknown: list[Array | None] = [None] * len(node.outputs)

@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnx_norm.analysis.facts import Facts
+from onnx_norm.analysis.facts import PLAIN_CONSTANTS, Facts
 from onnx_norm.passes.builder import Builder
 from onnx_norm.types.elements import FLOAT, bounds, convert, element_type
 from onnx_norm.types.signature import Signature, signature
@@ -25,10 +25,6 @@ _NEW_VALUES = {
     ("Pad", "mode", "wrap"): 19,
     ("Resize", "coordinate_transformation_mode", "half_pixel_symmetric"): 19,
     **{(op, "reduction", v): 18 for op in ("ScatterElements", "ScatterND") for v in ("max", "min")},
-}
-_PLAIN_CONSTANTS = {
-    **dict.fromkeys(("value_int", "value_ints"), "int64"),
-    **dict.fromkeys(("value_float", "value_floats"), "float32"),
 }
 # Attributes that became operands under another name or type.
 _RENAMED = {("Pad", "value"): "constant_value", ("TopK", "k"): "K"}
@@ -95,8 +91,8 @@ def _older_form(call: Call, new: Signature, facts: Facts) -> Plan | None:
     lacking = {name: v for name, v in call.attributes.items() if name not in new.schema.attributes}
     plain = Call(call.op_type, call.inputs, {}, 1)
     if call.op_type == "Constant":
-        for name in lacking.keys() & _PLAIN_CONSTANTS.keys():
-            plain.attributes["value"] = ir.tensor(np.array(lacking[name], _PLAIN_CONSTANTS[name]))
+        for name in lacking.keys() & PLAIN_CONSTANTS.keys():
+            plain.attributes["value"] = ir.tensor(np.array(lacking[name], PLAIN_CONSTANTS[name]))
             return plain.emit
     elif call.op_type == "Shape" and lacking:
         start, end = lacking.get("start", 0), lacking.get("end", np.iinfo(np.int64).max)

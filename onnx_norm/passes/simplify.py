@@ -5,7 +5,6 @@ It stands in for onnxscript's optimizer, which merges clamps wrongly and overwri
 
 from __future__ import annotations
 
-import math
 from collections import ChainMap
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -13,11 +12,11 @@ from typing import TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS, stored_tensor
+from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS, measured, stored_tensor
 from onnx_norm.analysis.scopes import subgraphs
 from onnx_norm.passes.builder import Builder
 from onnx_norm.passes.context import Context
-from onnx_norm.types.elements import FLOAT, Array, element_type
+from onnx_norm.types.elements import FLOAT, element_type
 
 Build: TypeAlias = Callable[[Builder], ir.Value | Sequence[ir.Value | None]]
 
@@ -77,7 +76,7 @@ def _fold(node: ir.Node, context: Context) -> Build | None:
     if node.op_type == "Constant":
         arrays = [context.facts.constant(node.outputs[0])]
     elif node.op_type in ("Shape", "Size"):
-        arrays = [_measured(node, context)]
+        arrays = [measured(node, _shape(node.inputs[0], context))]
     elif None not in stored:
         limit = max([MAX_GROWN_ELEMENTS, *(tensor.size for tensor in stored if tensor)])
         arrays = context.facts.approximate(node, limit)
@@ -102,16 +101,6 @@ def _shape(value: ir.Value | None, context: Context) -> ir.Shape | None:
         if value.shape is None
         else value.shape
     )
-
-
-def _measured(node: ir.Node, context: Context) -> Array | None:
-    if (shape := _shape(node.inputs[0], context)) is None:
-        return None
-    dims = shape.dims[node.attributes.get_int("start", 0) : node.attributes.get_int("end")]
-    sizes = [dim for dim in dims if isinstance(dim, int)]
-    if len(sizes) < len(dims):
-        return None
-    return np.array(sizes if node.op_type == "Shape" else math.prod(sizes), np.int64)
 
 
 def _has_shape_of(value: ir.Value, other: ir.Value, context: Context) -> bool:
