@@ -5,7 +5,7 @@ The module itself has the interface of `onnx.backend.base.Backend`.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,41 +13,68 @@ import onnx
 from onnx.backend import base
 
 from onnx_norm.api import lower
+from onnx_norm.choices import ENGINES
 from onnx_norm.errors import InputError, RefusedError
+from onnx_norm.files.read import ModelSource, working_copy
+from onnx_norm.options import require_choice
 from onnx_norm.results import Lowered
 
 __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
-_KEYWORDS = ("to", "pow", "allow", "dims", "ranges")
+_KEYWORDS = ("to", "target", "pow", "allow", "dims", "ranges", "forbid", "memory")
 
 
 class Prepared(base.BackendRep):
-    """A compiled model."""
+    """A compiled model.
 
-    def __init__(self, lowered: Lowered, engine: str) -> None:
+    Lowering freezes an input at its default, so feeding one compiles the model again without it.
+    """
+
+    def __init__(self, model: onnx.ModelProto, keywords: Mapping[str, Any]) -> None:
+        self._model, self._keywords = working_copy(model), keywords
+        graph = self._model.graph
+        self._inputs = [str(value.name) for value in graph.inputs]
+        self._required = [name for name in self._inputs if name not in graph.initializers]
+        self._outputs = base.namedtupledict("Outputs", [str(value.name) for value in graph.outputs])
+        self._compiled = {frozenset[str](): self._compile(frozenset())}
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """`inputs` is a mapping by name, the only array, or a list in the graph's order.
+
+        A list has all the inputs, or only those without a default.
+        """
+        from lowering.errors import LoweringError
+
+        feeds = {name: _array(x) for name, x in self._by_name(inputs).items()}
+        if (overridden := frozenset(feeds).difference(self._required)) not in self._compiled:
+            self._compiled[overridden] = self._compile(overridden)
+        try:
+            return self._outputs(*self._compiled[overridden](feeds))
+        except LoweringError as error:
+            raise InputError(str(error)) from error
+
+    def _by_name(self, inputs: Any) -> Mapping[str, Any]:
+        if isinstance(inputs, Mapping):
+            if unknown := inputs.keys() - self._inputs:
+                raise InputError(f"the model has no input {min(map(repr, unknown))}")
+            return inputs
+        listed = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+        for names in (self._required, self._inputs):
+            if len(listed) == len(names):
+                return dict(zip(names, listed, strict=True))
+        counts = " or ".join(map(str, sorted({len(self._required), len(self._inputs)})))
+        raise InputError(f"the model takes {counts} inputs, not {len(listed)}")
+
+    def _compile(self, overridden: frozenset[str]) -> Callable[[Mapping[str, Any]], Sequence[Any]]:
         from lowering.engines import compile_module
         from lowering.errors import LoweringError
 
+        model = working_copy(self._model)
+        for name in overridden:
+            model.graph.initializers.pop(name).const_value = None
+        module = _lowered(model, self._keywords).module
         try:
-            self._compiled = compile_module(lowered.module, engine)
-        except LoweringError as error:
-            raise InputError(str(error)) from error
-        self._outputs = base.namedtupledict(
-            "Outputs", [port.name for port in self._compiled.outputs]
-        )
-
-    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """`inputs` is a list in the graph's order, a mapping by name, or the only array."""
-        from lowering.errors import LoweringError
-
-        names = [port.name for port in self._compiled.inputs]
-        if not isinstance(inputs, Mapping):
-            listed = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
-            if len(listed) != len(names):
-                raise InputError(f"the model takes {len(names)} inputs, not {len(listed)}")
-            inputs = dict(zip(names, listed, strict=True))
-        try:
-            return self._outputs(*self._compiled({name: _array(x) for name, x in inputs.items()}))
+            return compile_module(module, self._keywords.get("engine", "jit"))
         except LoweringError as error:
             raise InputError(str(error)) from error
 
@@ -55,19 +82,19 @@ class Prepared(base.BackendRep):
 class Backend(base.Backend):
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+        """Whether the model is lowered with these keywords, which are those of `prepare`."""
         try:
-            lower(model)
+            _lowered(model, kwargs)
         except RefusedError:
             return False
         return cls.supports_device(device)
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> Prepared:
-        """Takes `engine`, and the keywords `to`, `pow`, `allow`, `dims` and `ranges` of `lower`."""
+        """Takes `engine`, and every keyword of `lower` but `weights`."""
         if not cls.supports_device(device):
             raise InputError(f"the only device is CPU, not {device}")
-        options = {name: kwargs[name] for name in _KEYWORDS if name in kwargs}
-        return Prepared(lower(model, **options), kwargs.get("engine", "jit"))
+        return Prepared(model, kwargs)
 
     @classmethod
     def run_node(
@@ -97,6 +124,12 @@ class Backend(base.Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
         return device.split(":")[0] == "CPU"
+
+
+def _lowered(model: ModelSource, keywords: Mapping[str, Any]) -> Lowered:
+    """ONNX's test runner passes keywords of its own, so unknown ones are no error."""
+    require_choice("engine", keywords.get("engine", "jit"), ENGINES)
+    return lower(model, **{name: keywords[name] for name in _KEYWORDS if name in keywords})
 
 
 def _array(given: Any) -> Any:
