@@ -24,8 +24,7 @@ def entry_point() -> NoReturn:
     gc.disable()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that scratch files are removed.
     status = main()
-    sys.stdout.flush()
-    sys.stderr.flush()
+    sys.stderr.flush()  # The command flushes standard output itself, and reports a failure.
     os._exit(status)  # The interpreter would take it all apart on its way out.
 
 

@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from onnx_norm import api, terminal
 from onnx_norm.errors import InputError, RefusedError
+from onnx_norm.files import names
 from onnx_norm.files.atomic import refuse_overwriting, replacing
 from onnx_norm.files.write import as_text, weight_files
 from onnx_norm.report import Report
@@ -77,9 +78,9 @@ def _output_path(given: argparse.Namespace) -> Path | None:
     path = Path(given.output or given.model.parent / (given.model.stem + suffix))
     if (given.output or "").endswith(("/", os.sep)):
         raise InputError(f"cannot write {given.output}: it is a folder. Name a file.")
-    inputs = [given.model, Path(given.target), *given.inputs, *filter(None, [given.memory])]
-    if given.output not in (None, "-"):
-        refuse_overwriting(path, inputs)
+    inputs = _input_files(given)
+    if given.output != "-" and not given.check:
+        refuse_overwriting(path, inputs)  # Saving checks the weight files, which it knows by then.
     taken = re.escape(str(path.resolve())) + r"((\.\d+)?\.data)?"
     for flag, other in (("--report", given.report), ("--plot", given.plot)):
         if other is None:
@@ -90,9 +91,19 @@ def _output_path(given: argparse.Namespace) -> Path | None:
         if re.fullmatch(taken, str(other.resolve())):
             raise InputError(f"{flag} names another output or its weights. Choose another name.")
         taken += "|" + re.escape(str(other.resolve()))
-    if given.emit == "onnx" and path.suffix.lower() in (".mlir", ".mlirbc"):
+    if given.emit == "onnx" and names.MLIR in names.implied_contents(path):
         raise InputError(f"{path} is a name for MLIR. Add --emit linalg.")
     return None if given.output == "-" else path
+
+
+def _input_files(given: argparse.Namespace) -> list[Path]:
+    """What the run may read, other than weights."""
+    files = [given.model, Path(given.target), *given.inputs, *filter(None, [given.memory])]
+    for folder in given.inputs:
+        files += folder.glob("*put_*.pb")
+    for folder in (given.model.parent, *given.inputs):
+        files += folder.glob("test_data_set_*/*put_*.pb")
+    return files
 
 
 def _write(result: Normalized[ir.Model] | Lowered, path: Path | None, generic: bool) -> None:
@@ -102,17 +113,30 @@ def _write(result: Normalized[ir.Model] | Lowered, path: Path | None, generic: b
             if isinstance(result, Lowered)
             else as_text(result.skeleton())
         )
-        if sys.stdout.isatty():
-            text = "".join(terminal.printable(line) + "\n" for line in text.split("\n")[:-1])
-        sys.stdout.buffer.write(text.encode())
-        sys.stdout.flush()
+        _print(text)
     elif isinstance(result, Lowered):
         result.save(path, generic=generic)
     else:
         result.save(path)
 
 
+def _print(text: str) -> None:
+    if sys.stdout is None:
+        raise InputError("cannot write to standard output: it is closed")
+    if sys.stdout.isatty():
+        text = "".join(terminal.printable(line) + "\n" for line in text.split("\n")[:-1])
+    try:
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader has seen enough.
+        raise
+    except OSError as error:
+        raise InputError(f"cannot write to standard output: {error.strerror}") from error
+
+
 def _tell(report: Report, given: argparse.Namespace) -> None:
+    if given.report:
+        names.warn_if_misnamed(given.report, names.REPORT, report)
     terminal.say(terminal.report_table(report))
     if given.report:
         with replacing(given.report) as file:

@@ -24,6 +24,7 @@ class Code(enum.StrEnum):
     DECLARED_OUTPUT = "declared-output"
     DYNAMIC_DIMENSION = "dynamic-dimension"
     EXTENSION = "extension"
+    FILE_NAME = "file-name"
     FIXED_NOISE = "fixed-noise"
     FROZEN_INPUT = "frozen-input"
     ILLEGAL_TYPE = "illegal-type"

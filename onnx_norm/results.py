@@ -14,8 +14,9 @@ import onnx_ir as ir
 
 from onnx_norm.analysis.scopes import all_graphs, defined_values
 from onnx_norm.errors import InputError
-from onnx_norm.files import atomic
+from onnx_norm.files import atomic, names
 from onnx_norm.files.exporter import ExportedProgram, is_program
+from onnx_norm.files.preserve import preserved
 from onnx_norm.files.read import working_copy
 from onnx_norm.files.serialize import Skeleton
 from onnx_norm.files.write import write
@@ -51,7 +52,9 @@ class Normalized(Generic[Model]):
         atomic.refuse_overwriting(Path(path), self._inputs)
         note = write(self.skeleton(), Path(path))
         self.report.warnings = [w for w in self.report.warnings if w.code != Code.WEIGHTS]
-        self.report.warnings += [Warning(code=Code.WEIGHTS, reason=note)] * bool(note)
+        if note:
+            self.report.warnings.append(Warning(code=Code.WEIGHTS, reason=note))
+        names.warn_if_misnamed(Path(path), names.ONNX, self.report)
 
     def skeleton(self) -> Skeleton:
         """For this package's own use."""
@@ -108,11 +111,12 @@ class Lowered:
 
         path, weights = Path(path), self._weights
         is_bytecode = path.suffix.lower() == ".mlirbc"
-        atomic.refuse_overwriting(path, weights.files)
+        atomic.refuse_overwriting(path, self._inputs())
         needed = weights.embedded_bytes * (1 if is_bytecode else 2)
         atomic.require_space(path, needed, "Keep them out of the module with --weights arguments.")
         with atomic.replacing(path) as file:
             write_module(self.module, file, weights, bytecode=is_bytecode, generic=generic)
+        names.warn_if_misnamed(path, names.MLIR, self.report)
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draw the memory plan as SVG, time against offset."""
@@ -120,6 +124,9 @@ class Lowered:
             raise InputError('only a module lowered with to="memref" has a plan to draw')
         from lowering.memory.plot import as_svg
 
-        atomic.refuse_overwriting(Path(path), self._weights.files)
+        atomic.refuse_overwriting(Path(path), self._inputs())
         with atomic.replacing(Path(path)) as file:
             file.write(as_svg(self.plan).encode())
+
+    def _inputs(self) -> list[Path]:
+        return [*self._weights.files, *filter(None, [preserved(self.origin.model).source])]

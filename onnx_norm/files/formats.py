@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import functools
+import io
 import re
 import stat
 import warnings
@@ -56,7 +57,7 @@ def read_proto(path: Path) -> onnx.ModelProto:
             with warnings.catch_warnings(
                 action="ignore"
             ):  # onnx calls its text format experimental.
-                text = data.decode("utf-8-sig").replace("\r\n", "\n")
+                text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
                 proto = onnx.serialization.registry.get(kind).deserialize_proto(
                     text, onnx.ModelProto()
                 )

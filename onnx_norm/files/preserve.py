@@ -20,7 +20,7 @@ from onnx import AttributeProto
 
 from onnx_norm.analysis.facts import TRAINED
 from onnx_norm.errors import InputError
-from onnx_norm.files.protos import Parts
+from onnx_norm.files.protos import Parts, training_weight_files
 from onnx_norm.limits import MAX_MADE_BYTES
 from onnx_norm.types.elements import Array, has_map
 
@@ -61,6 +61,8 @@ class Preserved:
     weight_files: frozenset[Path] = frozenset()
     # The input's folder, if `training_info` has weights in files there.
     training_folder: Path | None = None
+    # The file that the model was read from.
+    source: Path | None = None
 
 
 def preserved(model: ir.Model) -> Preserved:
@@ -71,6 +73,10 @@ def preserved(model: ir.Model) -> Preserved:
 def note_weight_files(model: ir.Model, files: Iterable[Path]) -> None:
     kept = preserved(model)
     model.graph.meta[_KEY] = dataclasses.replace(kept, weight_files=kept.weight_files.union(files))
+
+
+def note_source(model: ir.Model, path: Path) -> None:
+    model.graph.meta[_KEY] = dataclasses.replace(preserved(model), source=path)
 
 
 def needs_disguise(parts: Parts) -> bool:
@@ -127,12 +133,7 @@ def remember(
     for annotation in (a for graph in parts.graphs for a in graph.quantization_annotation):
         pinned.add(annotation.tensor_name)
         pinned.update(entry.value for entry in annotation.quant_parameter_tensor_names)
-    graphs = (
-        graph for info in proto.training_info for graph in (info.initialization, info.algorithm)
-    )
-    files = {
-        folder / name for g in graphs for name in Parts.of(onnx.ModelProto(graph=g)).weight_files()
-    }
+    files = {folder / name for name in training_weight_files(proto)}
     model.graph.meta[_KEY] = Preserved(
         list(proto.training_info),
         is_disguised,

@@ -67,3 +67,9 @@ class Parts:
             yield from (value.type for value in function.value_info)
         for attribute in self.attributes:
             yield from [attribute.tp] if attribute.HasField("tp") else attribute.type_protos
+
+
+def training_weight_files(model: onnx.ModelProto) -> set[str]:
+    """The locations that the tensors in `training_info` name."""
+    graphs = (g for info in model.training_info for g in (info.initialization, info.algorithm))
+    return {name for g in graphs for name in Parts.of(onnx.ModelProto(graph=g)).weight_files()}

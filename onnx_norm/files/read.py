@@ -56,7 +56,12 @@ def _load(source: str | os.PathLike[str] | onnx.ModelProto | ir.Model, folder: P
         # Its weight files may be anywhere, and are looked for only if they are needed.
         return _deserialize(source, folder)
     if not isinstance(source, ir.Model):
-        model = _deserialize(read_proto(Path(source)), Path(source).absolute().parent)
+        path = Path(source).absolute()
+        model, real_model = _deserialize(read_proto(path), path.parent), path.resolve()
+        preserve.note_source(model, path)
+        for tensor in tensors(model):
+            if isinstance(tensor, FileTensor):
+                tensor.real_model = real_model
         check_files(tensors(model))
         return model
     # onnx_ir.load tells only some tensors where they are: not those in functions.

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import errno
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import onnx
@@ -20,9 +21,11 @@ CHUNK_BYTES = 1 << 23
 
 
 class FileTensor(ir.ExternalTensor):
-    """Unlike its base, it maps nothing, keeps no descriptor, and reads a Hugging Face cache."""
+    """Unlike its base, it maps nothing, keeps no descriptor, and follows links into a store."""
 
     checksum: str | None = None
+    # The file of the model that names it, with links followed.
+    real_model: Path | None = None
     # Its file, once `check_files` has passed that.
     real_path: Path | None = None
 
@@ -86,29 +89,44 @@ def _is_hole(descriptor: int, at: int, size: int) -> bool:
         return error.errno == errno.ENXIO and os.fstat(descriptor).st_size >= at + size
 
 
+class _File(NamedTuple):
+    """A weight file, as a model names it."""
+
+    folder: str
+    location: str
+    real_model: Path | None
+
+    @classmethod
+    def of(cls, tensor: ir.ExternalTensor) -> _File:
+        real_model = tensor.real_model if isinstance(tensor, FileTensor) else None
+        return cls(os.fspath(tensor.base_dir), os.fspath(tensor.location), real_model)
+
+
 def check_files(tensors: Iterable[ir.TensorProtocol]) -> set[Path]:
     """The real paths of the files that hold these tensors. Each is in bounds and long enough."""
-    ends: dict[tuple[str, str], int] = {}
+    ends: dict[_File, int] = {}
     listed = [tensor for tensor in tensors if isinstance(tensor, ir.ExternalTensor)]
     for tensor in listed:
         start, size = tensor.offset or 0, tensor.nbytes
         if start < 0 or tensor.length not in (None, 0, size):
             fault = f"weight '{tensor.name}' needs {size:,} bytes, not {tensor.length} at {start}"
             raise InputError(f"{fault}. Export the model again.")
-        key = os.fspath(tensor.base_dir), os.fspath(tensor.location)
-        ends[key] = max(ends.get(key, 0), start + size)
-    paths = {key: _checked(Path(key[0]), key[1], end) for key, end in ends.items()}
+        file = _File.of(tensor)
+        ends[file] = max(ends.get(file, 0), start + size)
+    paths = {file: _checked(file, end) for file, end in ends.items()}
     for tensor in listed:
         if isinstance(tensor, FileTensor):
-            tensor.real_path = paths[os.fspath(tensor.base_dir), os.fspath(tensor.location)]
+            tensor.real_path = paths[_File.of(tensor)]
     return set(paths.values())
 
 
-def _checked(folder: Path, location: str, end: int) -> Path:
+def _checked(file: _File, end: int) -> Path:
+    folder, location = Path(file.folder), file.location
     try:
         home, path = folder.resolve(), (folder / location).resolve()
         is_plain = not Path(location).is_absolute() and ".." not in Path(location).parts
-        if not is_plain or not (path.is_relative_to(home) or _is_cached_blob(home, path)):
+        is_near = path.is_relative_to(home) or _is_cached_blob(home, path)
+        if not is_plain or not (is_near or _is_stored_with(file.real_model, path)):
             raise InputError(
                 f"weight file '{location}' is outside the model's folder. "
                 "Copy it into that folder, under a plain relative name."
@@ -131,6 +149,19 @@ def _checked(folder: Path, location: str, end: int) -> Path:
 def _is_cached_blob(home: Path, path: Path) -> bool:
     """In a Hugging Face cache, REPO/snapshots/REVISION/... has links into REPO/blobs."""
     return any(p.name == "snapshots" and path.parent == p.parent / "blobs" for p in home.parents)
+
+
+def _is_stored_with(real_model: Path | None, path: Path) -> bool:
+    """A model that is a link may have weights in its real folder, as in ONNX Runtime.
+
+    DVC spreads that folder over subfolders, named for the first two digits of each file's hash.
+    """
+    if real_model is None:
+        return False
+    folders = real_model.parent, path.parent
+    if all(re.fullmatch("[0-9a-f]{2}", folder.name) for folder in folders):
+        return folders[0].parent == folders[1].parent
+    return path.is_relative_to(real_model.parent)
 
 
 def can_share(folder: Path, location: str) -> bool:

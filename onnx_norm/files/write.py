@@ -8,12 +8,13 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+import onnx
 import onnx_ir as ir
 
 from onnx_norm.errors import InputError
 from onnx_norm.files import atomic, formats
 from onnx_norm.files.preserve import SparseTensor
-from onnx_norm.files.protos import Parts
+from onnx_norm.files.protos import Parts, training_weight_files
 from onnx_norm.files.serialize import Skeleton
 from onnx_norm.files.weights import FileTensor, can_share, check_files
 
@@ -112,10 +113,8 @@ def _write_with_weights(
                 partial.replace(weights)
     # Another model may share them, so they are not ours to remove.
     unused = sorted(file.name for file in earlier if file.name != weights.name and file.exists())
-    return (
-        f"the weights are in {weights.name}"
-        + f"; it no longer needs {', '.join(unused[:3])}" * bool(unused)
-    )
+    note = f"the weights are in {weights.name}"
+    return f"{note}; it no longer needs {', '.join(unused[:3])}" if unused else note
 
 
 def _is_same(existing: Path, new: Path) -> bool:
@@ -126,7 +125,8 @@ def _is_same(existing: Path, new: Path) -> bool:
 def weight_files(path: Path) -> set[Path]:
     """Those that the model at `path` names, if there is a model."""
     try:
-        names = Parts.of(formats.read_proto(path)).weight_files() if os.path.isfile(path) else set()  # noqa: PTH113
+        proto = formats.read_proto(path) if os.path.isfile(path) else onnx.ModelProto()  # noqa: PTH113
+        names = Parts.of(proto).weight_files() | training_weight_files(proto)
     except InputError:
         return set()
     return {path.absolute().parent / name for name in names}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import shlex
+import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ from rich.progress import track
 from onnx_norm import terminal
 from onnx_norm.cli import BAD_INPUT, INTERRUPTED
 from onnx_norm.errors import InputError, OnnxNormError
-from onnx_norm.files.atomic import replacing
+from onnx_norm.files.atomic import refuse_overwriting, replacing
 from onnx_norm.probe import consumers
 from onnx_norm.probe.cells import Cell
 from onnx_norm.probe.measure import measure
@@ -56,6 +57,7 @@ def _probe(given: argparse.Namespace) -> None:
     path = given.output or Path(f"{name}.toml")
     if not path.absolute().parent.is_dir():
         raise InputError(f"cannot write {path}: there is no such folder")
+    refuse_overwriting(path, _input_files(given))
     worker = Worker(consumer, given.timeout)
     try:
         opset = given.opset or _DEFAULT_OPSETS.get(given.consumer)
@@ -65,6 +67,17 @@ def _probe(given: argparse.Namespace) -> None:
     with replacing(path) as file:
         file.write(as_toml(target).encode())
     terminal.say(f"Wrote {path}")
+
+
+def _input_files(given: argparse.Namespace) -> list[Path]:
+    """The consumer's own files, as far as the arguments show them."""
+    words = given.command or []
+    files = [*words, *(word.partition("=")[2] for word in words), *map(shutil.which, words[:1])]
+    if given.backend:
+        # Only the worker may import it, since that can crash.
+        stem = given.backend.replace(".", "/")
+        files += [Path(root, stem + end) for root in sys.path for end in (".py", "/__init__.py")]
+    return [Path(file) for file in files if file]
 
 
 def _with_progress(planned: Sequence[Cell]) -> Iterable[Cell]:

@@ -39,6 +39,15 @@ def test_every_format_however_it_was_saved(suffix, tmp_path, command):
     assert command(odd, "-o", "-")[1] == command(plain, "-o", "-")[1]
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("suffix", [".onnxtxt", ".textproto"])
+def test_a_comment_ends_with_any_line_end(suffix, end, tmp_path):
+    model, path = parse("(float x) => (float y) { y = Neg(x) }"), tmp_path / f"m{suffix}"
+    text = onnx.printer.to_text(model) if suffix == ".onnxtxt" else str(model)
+    path.write_text(f"# A comment.\n{text}", newline=end)
+    assert [node.op_type for node in onnx_norm.normalize(path).model.graph] == ["Neg"]
+
+
 def test_unsorted_nodes_repeated_names_and_a_nameless_graph():
     model = parse("(float[2] x) => (float[2] y) { [n] y = Neg(b) [n] b = Abs(a) a = Exp(x) }")
     model.graph.name = ""

@@ -78,6 +78,29 @@ def test_a_hugging_face_cache(source, tmp_path, command):
     assert command(snapshot / "m.onnx", "--emit", "linalg", "--verify")[0] == 0
 
 
+def link_into(source, store, model_name, weights_name):
+    for file, name in ((source, model_name), (source.with_name("m.onnx.data"), weights_name)):
+        (store / name).parent.mkdir(parents=True, exist_ok=True)
+        file.symlink_to(file.rename(store / name))
+
+
+@pytest.mark.parametrize("names", [("a-m", "b-w"), ("m", "deeper/w"), ("md5/0a/m", "md5/f3/w")])
+def test_a_model_and_weights_that_are_links_into_one_store(
+    names, source, tmp_path_factory, command
+):
+    link_into(source, tmp_path_factory.mktemp("store"), *names)
+    assert command(source, "--verify")[0] == 0
+    assert_loads(source.with_name("m.norm.onnx"))
+    assert command(source, "--emit", "linalg", "--verify")[0] == 0
+
+
+@pytest.mark.parametrize("names", [("a/m", "b/w"), ("a/m", "w"), ("a/0a/m", "b/f3/w")])
+def test_links_into_two_stores(names, source, tmp_path_factory, command):
+    link_into(source, tmp_path_factory.mktemp("stores"), *names)
+    status, _, err = command(source)
+    assert status == 2 and "outside the model's folder" in err
+
+
 def test_a_hard_linked_weight_file_is_not_shared(source, tmp_path, command):
     os.link(source.with_name("m.onnx.data"), tmp_path / "other")
     assert command(source)[0] == 0

@@ -1,0 +1,33 @@
+"""What a file's name says that it holds."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from onnx_norm.report import Code, Report, Warning
+
+ONNX, MLIR, REPORT = "an ONNX model", "MLIR", "a JSON report"
+_SUFFIXES = {
+    ONNX: ".onnx .pb .onnxtxt .onnxtext .onnxjson .textproto .txtpb .prototxt .pbtxt .json",
+    MLIR: ".mlir .mlirbc",
+    REPORT: ".json",
+    "a model in ONNX Runtime's own format": ".ort",
+    "a PyTorch checkpoint": ".pt .pth",
+    "a plot": ".svg",
+    "a target or memory file": ".toml",
+    "an archive of arrays": ".npz",
+}
+
+
+def implied_contents(path: Path) -> list[str]:
+    return [kind for kind, names in _SUFFIXES.items() if path.suffix.lower() in names.split()]
+
+
+def warn_if_misnamed(path: Path, contents: str, report: Report) -> None:
+    """Other tools go by the extension, and would fail on the file far from here."""
+    if (implied := implied_contents(path)) and contents not in implied:
+        reason = f"{path} holds {contents}, but its name is one for {implied[-1]}"
+        remedy = f"Give it a name that ends in {_SUFFIXES[contents].split()[0]}."
+        warning = Warning(code=Code.FILE_NAME, reason=reason, remedy=remedy)
+        if warning not in report.warnings:
+            report.warnings.append(warning)
