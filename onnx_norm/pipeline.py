@@ -22,6 +22,7 @@ from onnx_norm.passes.dims import pin_dims, record_ranges
 from onnx_norm.passes.functions import Instances
 from onnx_norm.passes.legalize import legalize, note_unmeasured
 from onnx_norm.passes.narrow import narrow_int64
+from onnx_norm.passes.pools import require_true_pool_sizes, restate_pools
 from onnx_norm.passes.power import unify_powers
 from onnx_norm.passes.repair import Repair
 from onnx_norm.passes.shapes import correct_shapes
@@ -103,6 +104,7 @@ def _normalize(
     declare_opset(context, reason)
     instances = Instances(context)
     Repair(context, instances).graph(model.graph)
+    restate_pools(context)
 
     for _ in range(MAX_ROUNDS):
         edits = context.editor.count
@@ -124,5 +126,6 @@ def _normalize(
     if error is not None and correct_shapes(context):
         error = checker_error(skeleton := Skeleton(model))
     if error is not None:
+        require_true_pool_sizes(context)
         refuse_invalid(error, report)
     return None if error else skeleton

@@ -10,7 +10,11 @@ from onnx_ir import DataType
 
 from onnx_norm.types.elements import Array, has_map
 from onnx_norm.types.signature import Signature
+from onnx_norm.types.signature import signature as signature_at
 
+POOLS = ("AveragePool", "LpPool", "MaxPool")
+# Before this, inference in ceil mode counts a window that starts past the end. No runtime does.
+OPSET_WITH_TRUE_POOL_SIZES = 22
 _KNOWN_TYPES = frozenset(DataType)
 
 
@@ -48,7 +52,19 @@ def infer(
     shapes: Sequence[ir.Shape | None],
     constants: Mapping[int, Array] | None = None,
 ) -> list[ir.TypeAndShape]:
-    """Ask ONNX about one node, whose operands have these shapes and, by position, values."""
+    """The results of one node, whose operands have these shapes and, by position, values."""
+    if node.op_type in POOLS and signature.schema.since_version < OPSET_WITH_TRUE_POOL_SIZES:
+        signature = signature_at(node.op_type, OPSET_WITH_TRUE_POOL_SIZES) or signature
+    return infer_as_onnx(node, signature, shapes, constants)
+
+
+def infer_as_onnx(
+    node: ir.Node,
+    signature: Signature,
+    shapes: Sequence[ir.Shape | None],
+    constants: Mapping[int, Array] | None = None,
+) -> list[ir.TypeAndShape]:
+    """What ONNX's own inference says, right or not."""
     unknown = [ir.TypeAndShape(None, None) for _ in node.outputs]
     operands: dict[str, onnx.TypeProto] = {}
     for index, value in enumerate(node.inputs):

@@ -72,6 +72,9 @@ class Scopes:
     def is_function_body(self, graph: ir.Graph) -> bool:
         return graph in self._function_bodies
 
+    def owner(self, graph: ir.Graph) -> ir.Node | None:
+        return self._entered_from[graph][0] if graph in self._entered_from else None
+
     def root(self, graph: ir.Graph) -> ir.Graph:
         """The outermost graph whose values `graph` can read."""
         while graph in self._entered_from and graph not in self._function_bodies:

@@ -10,8 +10,8 @@ from onnx_ir import DataType
 from onnx_norm.passes.context import Context
 from onnx_norm.passes.decisions import Decision, Refuse, Retype
 from onnx_norm.report import Code, Grade
-from onnx_norm.types.elements import FLOAT, HALVES, INT64, element_type, is_exact_in, type_name
-from onnx_norm.types.promotion import is_wider, join, promote
+from onnx_norm.types.elements import FLOAT, HALVES, INT64, is_exact_in, type_name
+from onnx_norm.types.promotion import join, promote
 from onnx_norm.types.semantics import Semantics, semantics
 
 
@@ -75,21 +75,6 @@ def _can_win(node: ir.Node, context: Context, index: int) -> bool:
     side = {"Max": 1, "Min": -1, "Clip": 1 if index == 1 else -1}.get(node.op_type, 0)
     scalar = context.facts.scalar(node.inputs[index])
     return scalar is not None and bool(side * scalar.item() > 0)
-
-
-def sequence_element(node: ir.Node, context: Context) -> Decision | None:
-    """What is inserted into a sequence takes the type of its elements."""
-    if node.op_type != "SequenceInsert" or len(node.inputs) < 2 or node.inputs[0] is None:
-        return None
-    wanted, given = node.inputs[0].dtype, element_type(node.inputs[1])
-    if wanted is None or given is None or wanted == given:
-        return None
-    if is_wider(wanted, given):
-        return Retype(
-            Code.PROMOTION, f"promoted to the sequence's {type_name(wanted)}", {1: wanted}
-        )
-    reason = f"a sequence of {type_name(wanted)} cannot hold {type_name(given)}"
-    return Refuse(Code.AMBIGUOUS, reason, "Cast the tensor, or make the sequence of its type.")
 
 
 def _no_common_type(types: Mapping[int, DataType]) -> Refuse:

@@ -18,9 +18,11 @@ from onnx_norm.passes.context import Context
 from onnx_norm.passes.control_flow import ControlFlow
 from onnx_norm.passes.convert import restate
 from onnx_norm.passes.decisions import Decision, Rule, apply, decide, settle
+from onnx_norm.passes.default_types import state_result_type
 from onnx_norm.passes.functions import Instances
 from onnx_norm.passes.illegal import auxiliary_operands, floored_remainder, illegal_type
-from onnx_norm.passes.operands import promotion, sequence_element
+from onnx_norm.passes.inserts import sequence_element
+from onnx_norm.passes.operands import promotion
 from onnx_norm.report import Change, Code
 from onnx_norm.types.elements import element_type, type_name
 
@@ -98,6 +100,7 @@ class Repair:
         context = self.context
         annotated = [(value, value.type) for value in node.outputs]
         changes = len(context.report.changes)
+        state_result_type(node, context, meant)
         if self._instances.is_call(node):
             self._call(node, meant)
         elif (successors := self._in_new_opset(node)) is not None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import onnx_ir as ir
 
 from onnx_norm.passes.context import Context
@@ -24,11 +26,26 @@ def correct_shapes(context: Context) -> bool:
                 context.changed(node, Code.STALE_ANNOTATION, f"output '{value.name}' got its shape")
                 value.shape = derived
             elif not is_interface and value.shape is not None and _conflict(value.shape, derived):
-                context.changed(
-                    node, Code.STALE_ANNOTATION, "its result's annotated shape was wrong"
-                )
-                value.shape = derived
+                _correct(node, value, derived, context)
     return len(context.report.changes) > changes
+
+
+def correct_shapes_after(sources: Iterable[ir.Node], context: Context) -> None:
+    """Correct the annotations that follow from these nodes' results, those of outputs included."""
+    reached = {value for node in sources for value in node.outputs}
+    for node in context.nodes():
+        if reached.isdisjoint((*node.inputs, *node.outputs)):
+            continue
+        reached.update(node.outputs)
+        for value in node.outputs:
+            derived = context.facts.shape(value)
+            if derived is not None and value.shape is not None and _conflict(value.shape, derived):
+                _correct(node, value, derived, context)
+
+
+def _correct(node: ir.Node, value: ir.Value, shape: ir.Shape, context: Context) -> None:
+    context.changed(node, Code.STALE_ANNOTATION, "its result's annotated shape was wrong")
+    value.shape = shape
 
 
 def _spell_out_defaults(node: ir.Node, context: Context) -> None:

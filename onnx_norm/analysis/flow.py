@@ -1,0 +1,55 @@
+"""Where a value's element type travels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import onnx_ir as ir
+
+from onnx_norm.analysis.scopes import Scopes
+from onnx_norm.types.signature import Signature
+
+# These give their first operand's elements, in a container or out of one.
+_CONTAINERS = frozenset(
+    """ConcatFromSequence Optional OptionalGetElement SequenceAt SequenceConstruct
+    SplitToSequence""".split()  # noqa: SIM905
+)
+
+
+def heirs(
+    value: ir.Value,
+    signature: Callable[[ir.Node], Signature | None],
+    scopes: Scopes,
+    through: Callable[[ir.Node], bool] = lambda _: True,
+) -> list[ir.Value]:
+    """The value and, nearest first, those that have its element type in a valid model."""
+    found, seen = [value], {value}
+    for current in found:
+        following = list(_outside(current, scopes))
+        for node, index in current.uses():
+            if (known := signature(node)) is not None and known.inputs and through(node):
+                following += _results(node, index, known)
+        for heir in following:
+            if heir not in seen:
+                seen.add(heir)
+                found.append(heir)
+    return found
+
+
+def _results(node: ir.Node, index: int, known: Signature) -> list[ir.Value]:
+    if node.op_type == "Loop":
+        body = node.attributes.get_graph("body")
+        return [body.inputs[index]] if body and 2 <= index < len(body.inputs) else []
+    if node.op_type in _CONTAINERS and (index == 0 or node.op_type == "SequenceConstruct"):
+        return list(node.outputs)
+    if (variable := known.input_variable(index)) in known.heterogeneous:
+        return []
+    return [node.outputs[place] for place in known.results(node, variable)]
+
+
+def _outside(value: ir.Value, scopes: Scopes) -> Iterator[ir.Value]:
+    """The results of an If, a Loop or a Scan that this output of its subgraph becomes."""
+    graph = value.graph
+    if graph is not None and value.is_graph_output() and (owner := scopes.owner(graph)):
+        outputs = graph.outputs[1:] if owner.op_type == "Loop" else graph.outputs
+        yield from (y for y, given in zip(owner.outputs, outputs, strict=False) if given is value)
