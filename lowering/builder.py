@@ -170,7 +170,13 @@ class Builder(abc.ABC):
     def convolve(
         self, x: Tensor, weights: Tensor, window: Window, groups: int, bias: Tensor | None = None
     ) -> Tensor:
-        """Channels come first in both. This way serves for what a dialect has no op for."""
+        """Channels come first in both. Rules use `sums.convolve`."""
+        return self.convolve_by_windows(x, weights, window, groups, bias)
+
+    def convolve_by_windows(
+        self, x: Tensor, weights: Tensor, window: Window, groups: int, bias: Tensor | None
+    ) -> Tensor:
+        """This way serves for what a dialect has no op for."""
         (batch, *_), (filters, depth, *kernel) = x.shape, weights.shape
         patches = self.windows(x, window)
         patches = patches.reshape([batch, groups, 1, depth, *window.positions, *kernel])
@@ -199,6 +205,13 @@ class Builder(abc.ABC):
 
     @abc.abstractmethod
     def pad(self, x: Tensor, before: Shape, after: Shape, fill: Tensor, shape: Shape) -> Handle: ...
+
+    def blocks(self, x: Tensor, axis: int, size: Dim) -> Tensor:
+        """With `axis` as two, of which the second has `size`. Zeros fill the last block."""
+        count, after = sizes.ceil_divide(x.shape[axis], size), list[Dim]([0] * x.rank)
+        after[axis] = count * size - x.shape[axis]
+        padded = x.pad([0] * x.rank, after)
+        return padded.reshape([*x.shape[:axis], count, size, *x.shape[axis + 1 :]])
 
     @abc.abstractmethod
     def windows(self, x: Tensor, window: Window) -> Tensor:
@@ -235,3 +248,7 @@ class Builder(abc.ABC):
         An iteration has a `go_on` just if the loop has.
         Returns the carried tensors, then the collected ones.
         """
+
+    def accumulate(self, first: Tensor, count: Dim, term: Callable[[Dim], Tensor]) -> Tensor:
+        """`first + term(0) + term(1) + ...`, with `count` terms after the first."""
+        return self.loop(count, [first], lambda turn, own: Iteration([own[0] + term(turn)]))[0]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from onnx_ir import DataType
 
-from lowering import folding, narrow, sizes
+from lowering import folding, narrow, sizes, sums
 from lowering.dtypes import BOOL, FLOAT, HALVES, INT64, Array, neutral
 from lowering.errors import Unsupported
 from lowering.sizes import Dim, Shape, Size
@@ -197,8 +197,16 @@ class Tensor:
             for row in range(len(rows)):
                 result = result.apply(combine, x._known(rows[row, ...]))
         else:
-            result = x._like(shape, x.builder.reduce(combine, x, listed, shape)).cast(self.dtype)
+            result = sums.total(x, listed) if combine == "add" else x.reduced(combine, listed)
+            result = result.cast(self.dtype)
         return result.unsqueeze(listed) if keepdims else result
+
+    def reduced(self, combine: str, axes: Sequence[int]) -> Tensor:
+        """One reduction of the dialect, however long. Rules use `reduce`."""
+        if not axes:
+            return self
+        shape = tuple(dim for axis, dim in enumerate(self.shape) if axis not in axes)
+        return self._like(shape, self.builder.reduce(combine, self, axes, shape))
 
     sum, prod, max, min = map(_reduction, ("add", "mul", "max", "min"))
 
@@ -226,9 +234,12 @@ class Tensor:
             b = b.broadcast([*batch, depth, columns]).reshape(
                 [sizes.product(batch), depth, columns]
             )
-        shape = (*a.shape[:-1], columns)
-        product = a._like(shape, self.builder.matmul(a, b, shape))
-        return product.reshape([*batch, rows, columns]).cast(self.dtype)
+        return sums.matmul(a, b).reshape([*batch, rows, columns]).cast(self.dtype)
+
+    def multiplied(self, other: Tensor) -> Tensor:
+        """One matrix product of the dialect, however deep. Rules use `@`."""
+        shape = (*self.shape[:-1], other.shape[-1])
+        return self._like(shape, self.builder.matmul(self, other, shape))
 
     # Layout
 

@@ -144,7 +144,7 @@ class LinalgBuilder(Builder):
         self, x: Tensor, weights: Tensor, window: Window, groups: int, bias: Tensor | None = None
     ) -> Tensor:
         if (y := self._contractions.convolve(x, weights, window, groups)) is None:
-            return super().convolve(x, weights, window, groups, bias)
+            return self.convolve_by_windows(x, weights, window, groups, bias)
         return y if bias is None else y + bias.along(1, y.rank)
 
     # Layout
@@ -220,6 +220,25 @@ class LinalgBuilder(Builder):
         with emitter.inside(emitter.block(op, [emitter.index_type] * x.rank)):
             emitter.create("tensor.yield", operands=[element])
         return op.result
+
+    def blocks(self, x: Tensor, axis: int, size: Dim) -> Tensor:
+        """Nothing is copied: not `x` to pad it, nor a recipe to reshape it."""
+        length = x.shape[axis]
+        count = sizes.ceil_divide(length, size)
+        if not isinstance(size, int) or count * size != length:
+            places = self.arange(count).unsqueeze([1]) * size + self.arange(size)
+            elements = x.take(axis, places.minimum(length - 1))
+            return (places < length).along(axis, elements.rank).where(elements, 0)
+        self._values.emit_if_costly(x)
+        if not self._values.pending(x):
+            return super().blocks(x, axis, size)
+
+        def element(body: Body, at: Sequence[Scalar]) -> Scalar:
+            place = _strided(body, at[axis], size, at[axis + 1], 1)
+            return self._values.read(body, x, [*at[:axis], place, *at[axis + 2 :]])
+
+        shape = (*x.shape[:axis], count, size, *x.shape[axis + 1 :])
+        return Tensor(self, x.dtype, shape, self._values.recipe(element, [x]))
 
     def windows(self, x: Tensor, window: Window) -> Tensor:
         rank, source = len(window.kernel), self._values.value(x)
@@ -314,6 +333,7 @@ def _strided(body: Body, position: Scalar, stride: int, offset: Scalar, dilation
         body.op("arith.muli", "index", index, body.index(step))
         for index, step in ((position, stride), (offset, dilation))
     ]
-    is_affine = position.affine and offset.affine
+    # IREE crashes on a map that adds three loops, as a block of a window would.
+    is_affine = position.affine.isalnum() and offset.affine.isalnum()
     affine = f"({position.affine}) * {stride} + ({offset.affine}) * {dilation}" if is_affine else ""
     return body.op("arith.addi", "index", *terms, affine=affine)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lowering import sizes
+from lowering import sizes, sums
 from lowering.builder import Window
 from lowering.dtypes import BOOL
 from lowering.errors import Unsupported
@@ -114,7 +114,7 @@ def conv(
         x.builder.require(sizes.equal(given, own), "kernel_shape is not that of the weights")
     way = sliding(x, weights.shape[2:], auto_pad, pads, strides, dilations)
     bias = None if bias is None else bias.broadcast(weights.shape[:1])
-    return x.builder.convolve(way.pad(x), weights, way.window, group, bias)
+    return sums.convolve(way.pad(x), weights, way.window, group, bias)
 
 
 @rule("ConvTranspose", widen=True)
@@ -181,9 +181,7 @@ def _spread_by_phases(
     positions = [size + margin for size, margin in zip(x.shape[2:], margins, strict=True)]
     x = x.pad([0, 0, *margins], [0, 0, *margins])
     assert isinstance(groups, int)
-    y = x.builder.convolve(
-        x, weights, Window(taps, [1] * rank, window.dilations, positions), groups
-    )
+    y = sums.convolve(x, weights, Window(taps, [1] * rank, window.dilations, positions), groups)
 
     leading = [x.shape[0], groups * each]
     y = y.reshape([*leading, *window.strides, *positions])

@@ -188,7 +188,7 @@ class TosaBuilder(Builder):
         spans = [n * d for n, d in zip(static(window.kernel), window.dilations, strict=True)]
         is_beyond_level = x.rank > 5 or max(*spans, *window.strides) > MAX_KERNEL
         if is_beyond_level or 0 in (*x.shape, *weights.shape, *window.positions):
-            return super().convolve(x, weights, window, groups, bias)
+            return self.convolve_by_windows(x, weights, window, groups, bias)
         return contractions.convolve(x, weights, window, groups, bias)
 
     # Layout

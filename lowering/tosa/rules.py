@@ -16,6 +16,7 @@ from lowering.ops import activations, arithmetic, casts, pooling, reductions
 from lowering.ops.convolution import Sliding, sliding
 from lowering.registry import SHARED, Registry, Site, Sizes
 from lowering.sizes import Dim
+from lowering.sums import SHORT_SUM
 from lowering.tensor import Tensor
 from lowering.tosa import bits, contractions, views
 from lowering.tosa.bounds import WORD, Bounds
@@ -221,7 +222,8 @@ def max_pool(x: Tensor, *, site: Site, **attributes: Any) -> list[Tensor]:
 
 @instead_of(pooling.average_pool)
 def average_pool(x: Tensor, **attributes: Any) -> Tensor:
-    if (way := _pool_way(x, attributes)) is None:
+    is_long = math.prod(attributes["kernel_shape"]) > SHORT_SUM
+    if is_long or (way := _pool_way(x, attributes)) is None:
         return pooling.average_pool(x, **attributes)
     if not attributes.get("count_include_pad"):
         return _pool("avg_pool2d", x, way, way.before, acc_type="f32")
