@@ -1,5 +1,6 @@
 """Building small models, running them, and comparing results."""
 
+import json
 from pathlib import Path
 
 import ml_dtypes
@@ -115,6 +116,18 @@ def recorded(path):
             {key.removeprefix(side): archive[key] for key in archive if key.startswith(side)}
             for side in ("in:", "out:")
         ]
+
+
+def described_case(folder, name):
+    """The model in `NAME.onnxtxt`, and `NAME.json` with its inputs and outputs as arrays."""
+
+    def array(dtype, shape, data):
+        return np.array([float(x) if isinstance(x, str) else x for x in data], dtype).reshape(shape)
+
+    case = json.loads((folder / f"{name}.json").read_text())
+    for side in ("inputs", "outputs"):
+        case[side] = {port: array(**entry) for port, entry in case.get(side, {}).items()}
+    return onnx.parser.parse_model((folder / f"{name}.onnxtxt").read_text()), case
 
 
 def values(dtype, *shape, seed=0):

@@ -1,24 +1,24 @@
 """The reported faults in data/cases, and the faulty exports in data/exports."""
 
-import json
-
-import numpy as np
 import onnx
 import pytest
 
 import onnx_norm
 from tests.pairs import assert_onnx_mlir_runs, run_anywhere
-from tests.support import DATA, assert_same, codes, normalized, recorded, refusals, run_jit, run_ort
+from tests.support import (
+    DATA,
+    assert_same,
+    codes,
+    described_case,
+    normalized,
+    recorded,
+    refusals,
+    run_jit,
+    run_ort,
+)
 
 CASES = sorted(path.stem for path in (DATA / "cases").glob("*.json"))
 EXPORTS = sorted(path.name for path in (DATA / "exports").iterdir())
-
-
-def arrays(described):
-    def array(dtype, shape, data):
-        return np.array([float(x) if isinstance(x, str) else x for x in data], dtype).reshape(shape)
-
-    return {name: array(**entry) for name, entry in described.items()}
 
 
 def run(model, consumer, feeds, **options):
@@ -34,8 +34,7 @@ def run(model, consumer, feeds, **options):
 @pytest.mark.parametrize("consumer", ["ort", "onnx-mlir", "linalg"])
 @pytest.mark.parametrize("name", CASES)
 def test_case(name, consumer):
-    case = json.loads((DATA / "cases" / f"{name}.json").read_text())
-    model = onnx.parser.parse_model((DATA / "cases" / f"{name}.onnxtxt").read_text())
+    model, case = described_case(DATA / "cases", name)
     if case.get("refuse"):
         assert codes(refusals(model)) == ["ambiguous"]
     elif consumer in case.get("skip", ()):
@@ -45,11 +44,8 @@ def test_case(name, consumer):
     elif consumer == "onnx-mlir" and name == "matmul_bf16":
         assert set(codes(refusals(model, target=consumer))) == {"interface"}
     else:
-        expected = arrays(case["outputs"])
-        assert_same(
-            run(model, consumer, arrays(case["inputs"])),
-            [expected[o.name] for o in model.graph.output],
-        )
+        expected = [case["outputs"][output.name] for output in model.graph.output]
+        assert_same(run(model, consumer, case["inputs"]), expected)
 
 
 @pytest.mark.parametrize("consumer", ["ort", "onnx-mlir", "linalg"])

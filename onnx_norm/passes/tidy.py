@@ -1,13 +1,16 @@
-"""Small faults of form that consumers reject: node order, repeated node names, nameless graphs."""
+"""Small faults of form that consumers reject: node order, and repeated or missing names."""
 
 from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_norm.analysis.scopes import all_graphs
+from onnx_norm.analysis.scopes import all_graphs, defined_values
+from onnx_norm.files.preserve import preserved
 from onnx_norm.files.structure import WAS_SORTED
 from onnx_norm.passes.edits import Names
 from onnx_norm.report import Change, Code, Report
+
+_VARIADIC = frozenset({"If", "Loop", "Scan", "SequenceMap", "Split"})
 
 
 def tidy(model: ir.Model, report: Report) -> None:
@@ -22,6 +25,8 @@ def tidy(model: ir.Model, report: Report) -> None:
         renamed += _rename_repeats(graph)
     if renamed:
         reasons.append(f"{renamed} repeated node names got a suffix, as ONNX Runtime rejects them")
+    if named := _name_counted_results(model):
+        reasons.append(f"{named} results got a name, as their nodes depend on how many they have")
     report.changes += [Change(code=Code.STRUCTURE, reason=reason) for reason in reasons]
 
 
@@ -33,3 +38,21 @@ def _rename_repeats(graph: ir.Graph) -> int:
     for node in repeats:
         node.name = names.fresh(str(node.name))
     return len(repeats)
+
+
+def _name_counted_results(model: ir.Model) -> int:
+    """onnx_ir drops a last result that has no name, and a Split in two would split in one."""
+    graphs = list(all_graphs(model))
+    counting = [node for graph in graphs for node in graph if _counts_its_results(node)]
+    nameless = [value for node in counting for value in node.outputs if not value.name]
+    if nameless:
+        taken = {value.name for graph in graphs for value in defined_values(graph)}
+        names = Names(taken | preserved(model).pinned)
+        for value in nameless:
+            value.name = names.fresh("unused")
+    return len(nameless)
+
+
+def _counts_its_results(node: ir.Node) -> bool:
+    is_training = node.op_type == "BatchNormalization" and "training_mode" in node.attributes
+    return not node.domain and (is_training or node.op_type in _VARIADIC)
