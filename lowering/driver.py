@@ -127,7 +127,7 @@ class _Driver:
             given,
             plain(attributes),
             defaults,
-            Site(self._builder, len(node.outputs), frame.path + _label(node)),
+            Site(self._builder, _result_count(node), frame.path + _label(node)),
         )
         results = [returned] if isinstance(returned, Tensor) else list(returned)
         for index, result in enumerate(results if rule.widen else ()):
@@ -263,6 +263,11 @@ def _resolved(node: ir.Node, frame: _Frame) -> dict[str, ir.Attr]:
         elif (given := frame.attributes.get(attribute.ref_attr_name)) and given.value is not None:
             resolved[name] = ir.Attr(name, given.type, given.value)
     return resolved
+
+
+def _result_count(node: ir.Node) -> int:
+    """Trailing results with an empty name are absent."""
+    return max((n for n, value in enumerate(node.outputs, 1) if value.name != ""), default=0)
 
 
 def _check_result(value: ir.Value, result: Tensor) -> None:

@@ -8,7 +8,7 @@ from onnx_ir import DataType
 
 from lowering.dtypes import DOUBLE
 from lowering.errors import Unsupported
-from lowering.registry import rule
+from lowering.registry import Site, rule
 from lowering.tensor import Tensor
 
 
@@ -54,7 +54,7 @@ def _standardized(x: Tensor, axes: Iterable[int], epsilon: float) -> tuple[Tenso
     return (x - mean) * (1 / (variance + epsilon).sqrt()), mean, variance
 
 
-@rule("BatchNormalization", since=7, widen=True)
+@rule("BatchNormalization", since=14, widen=True)
 def batch_normalization(
     x: Tensor,
     *parameters: Tensor,
@@ -70,12 +70,27 @@ def batch_normalization(
     )
     if not training_mode:
         return [(x - mean) * (scale / (variance + epsilon).sqrt()) + bias]
-    y, *current = _standardized(x, [0, *range(2, x.rank)], epsilon)
+    y, *current = _standardized(x, [0, *range(2, x.rank)] if spatial else [0], epsilon)
     running = [
         old * momentum + new * (1 - momentum)
         for old, new in zip((mean, variance), current, strict=True)
     ]
     return [y * scale + bias, *(each.reshape(parameters[0].shape) for each in running)]
+
+
+@rule("BatchNormalization", since=7, widen=True)
+def batch_normalization_by_results(
+    x: Tensor, *parameters: Tensor, site: Site, epsilon: float, momentum: float, spatial: int = 1
+) -> list[Tensor]:
+    """More than one result means training, read or not. ONNX does not define the last two."""
+    return batch_normalization(
+        x,
+        *parameters,
+        epsilon=epsilon,
+        momentum=momentum,
+        spatial=spatial,
+        training_mode=site.results > 1,
+    )
 
 
 @rule("InstanceNormalization", since=6, widen=True)

@@ -1,8 +1,19 @@
 import numpy as np
 import pytest
 
+import onnx_norm
+from onnx_norm.verification import programs
 from tests.lower.support import check, ints, scalar
-from tests.support import FLOATS, NUMBERS, bfloat16, edges, floats, values
+from tests.support import (
+    FLOATS,
+    NUMBERS,
+    assert_same,
+    bfloat16,
+    edges,
+    floats,
+    parse,
+    values,
+)
 
 REDUCTIONS = """ReduceSum ReduceProd ReduceMax ReduceMin ReduceMean ReduceL1 ReduceL2
     ReduceSumSquare""".split()  # noqa: SIM905
@@ -107,3 +118,27 @@ def test_integer_means_and_norms_at_the_limits():
     check("ReduceMean", x := np.int64([2**60 + 1]), noop_with_empty_axes=1, expected=[x])
     check("ReduceMean", np.zeros((2, 0), np.int32), ints(1))
     check("ReduceL2", np.int32([2**31 - 1] * 2))
+
+
+@pytest.mark.parametrize("dialect", ["linalg", "tosa"])
+@pytest.mark.parametrize(
+    ("opset", "spatial", "results"),
+    [(9, 1, "y, m, v, sm, sv"), (7, 0, "y, m, v, sm, sv"), (13, 1, 'y, "", "", "", ""')],
+)
+def test_old_batch_normalization_trains_if_it_has_more_results(opset, spatial, results, dialect):
+    trains, dims, axes = "sm" in results, (2,) if spatial else (2, 3), (0, 2) if spatial else 0
+    x, scale, bias, mean = floats(4, 2, 3), *(floats(*dims, seed=seed) for seed in range(3))
+    feeds = {"x": x, "s": scale, "b": bias, "mean": mean, "var": abs(scale)}
+    kind, attribute = f"float{list(dims)}", "" if spatial else ", spatial = 0"
+    model = parse(
+        f"""(float[4,2,3] x, {kind} s, {kind} b, {kind} mean, {kind} var)
+        => (float[4,2,3] y {f", {kind} v" * trains})
+        {{ {results} = BatchNormalization<momentum = 0.75{attribute}>(x, s, b, mean, var) }}""",
+        opset,
+    )
+    scale, bias, mean, var = (each.reshape(2, -1) for each in [*feeds.values()][1:])
+    if trains:
+        mean, var = x.mean(axes).reshape(2, -1), x.var(axes).reshape(2, -1)
+    y = (x - mean) / np.sqrt(var + 1e-5) * scale + bias
+    running = [feeds["var"] * 0.75 + x.var(axes) * 0.25] if trains else []
+    assert_same(programs.in_engine(onnx_norm.lower(model, dialect).module)(feeds), [y, *running])
