@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -44,12 +45,20 @@ def to_memref(
         report.refusals += [_refusal(a, error.plan) for a in error.plan.arenas if not a.fits]
         raise RefusedError(report) from None
     report.memory += map(_use, plan.arenas)
-    for name in (
-        name for name, space in memory.values.items() if space and name not in plan.pinned
-    ):
-        reason = f"'{name}' is pinned, but has no buffer: it is folded into its readers, or unused"
-        report.warnings.append(Warning(code=Code.MEMORY, reason=reason))
+    report.warnings += (
+        Warning(code=Code.MEMORY, reason=reason) for reason in _idle_pins(model, memory, plan)
+    )
     return module, plan
+
+
+def _idle_pins(model: ir.Model, memory: Memory, plan: Plan) -> Iterator[str]:
+    present = {node.op_type for graph in all_graphs(model) for node in graph}
+    for op_type in memory.operators:
+        if op_type not in present:
+            yield f"{op_type} is pinned, but the normalized model has no such node"
+    for name, space in memory.values.items():
+        if space and name not in plan.pinned:
+            yield f"'{name}' is pinned, but has no buffer: it is folded into its readers, or unused"
 
 
 def _use(arena: Arena) -> SpaceUse:

@@ -103,6 +103,17 @@ def test_a_pinned_value_with_no_buffer_gets_a_warning(tmp_path):
     assert "'k' is pinned, but has no buffer" in warning.reason
 
 
+def test_a_pinned_operator_that_the_model_lacks_gets_a_warning(tmp_path):
+    model = parse(
+        """(float[2] x, bool c) => (float[2] y) { y = If(c) <
+            then_branch = t() => (float[2] a) { a = Neg(x) },
+            else_branch = e() => (float[2] b) { b = Abs(x) }> }"""
+    )
+    path = memory_file(tmp_path, operators=["Neg", "MatMul"])
+    [warning] = check(model, {"x": floats(2), "c": np.array(True)}, memory=path).report.warnings
+    assert warning.reason == "MatMul is pinned, but the normalized model has no such node"
+
+
 def test_a_pinned_scatter_computes_in_its_space(tmp_path):
     model = parse(
         """(float[4, 6] x, float[4, 1] u) => (float[4, 6] y) <int64[4, 1] at = {0, 5, 2, 2}> {
