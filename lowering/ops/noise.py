@@ -90,3 +90,12 @@ def random_normal_like(
     return random_normal(
         site=site, shape=x.shape, dtype=dtype or x.dtype, mean=mean, scale=scale, seed=seed
     )
+
+
+@rule("Bernoulli")
+def bernoulli(
+    p: Tensor, *, site: Site, dtype: int | None = None, seed: float | None = None
+) -> Tensor:
+    """1 with probability `p`, as the operator's text says. ONNX's function body gives 1 - p."""
+    unit = _unit(site, p.shape, p.dtype, site.path if seed is None else seed)
+    return (unit < p.widened()).cast(DataType(dtype or p.dtype))

@@ -221,3 +221,19 @@ def test_random_operators_have_their_distributions_and_a_warning():
 
 def test_old_dropout_has_a_float_mask():
     check("Dropout", x := floats(2, 3), opset=7, results=2, expected=[x, np.ones_like(x)])
+
+
+@pytest.mark.parametrize(
+    ("given", "attribute", "result"),
+    [
+        ("float", "", "float"),
+        ("float16", "<dtype = 9>", "bool"),
+        ("double", "<dtype = 6>", "int32"),
+    ],
+)
+def test_bernoulli_gives_one_with_probability_p(given, attribute, result):
+    model = parse(f"({given}[4,n] p) => ({result}[4,n] y) {{ y = Bernoulli{attribute}(p) }}")
+    p = np.array([0, 0.25, 0.9, 1], "float32" if given == "float" else given)
+    [y] = run_jit(model, p=p[:, None].repeat(20_000, 1))
+    assert set(np.unique(y)) == {0, 1} and not y[0].any() and y[3].all()
+    np.testing.assert_allclose(y.mean(1), p, atol=0.01)
