@@ -131,6 +131,7 @@ def verify(
     engine: str | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    timeout: float | None = None,
 ) -> Verification:
     """Run `model` and `result`, which is by default `normalize(model)`, and compare them.
 
@@ -138,17 +139,18 @@ def verify(
     they are the test data beside the model, or are generated. Tolerances follow the types, unless
     `rtol` and `atol` are given.
     MLIR runs in `engine`: by default the JIT or, for a big model, IREE if it is installed.
+    `timeout` is the most seconds for one call of either side; the default grows with the weights.
     The outcome is true if the two agree, and its `str()` is a table of the errors.
     """
     from onnx_norm.verification.run import run  # Imports ONNX Runtime.
-    from onnx_norm.verification.verifier import Settings
+    from onnx_norm.verification.settings import Settings
 
     if engine is not None:
         require_choice("engine", engine, ENGINES)
-    for name, number in (("seed", seed), ("rtol", rtol), ("atol", atol)):
+    for name, number in (("seed", seed), ("rtol", rtol), ("atol", atol), ("timeout", timeout)):
         if number is not None and not number >= 0:
             raise InputError(f"{name} must be 0 or more, not {number!r}")
-    settings = Settings(seed, engine, rtol, atol)
+    settings = Settings(seed, engine, rtol, atol, timeout)
     return run(model, normalize(model) if result is None else result, inputs, settings)
 
 

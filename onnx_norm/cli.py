@@ -31,7 +31,7 @@ def entry_point() -> NoReturn:
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     given = parser.parse_args(arguments)
-    for flag in ("inputs", "seed", "rtol", "atol"):
+    for flag in ("inputs", "seed", "rtol", "atol", "timeout"):
         if getattr(given, flag) not in (None, []) and not given.verify:
             parser.error(f"--{flag} needs --verify")
     if (given.generic or given.weights != "embedded") and given.emit == "onnx":
@@ -187,4 +187,10 @@ def _verification_flags(add: Callable[..., object]) -> None:
     add("--seed", type=_at_least_zero(int), metavar="N", help="for generated inputs (default: 0)")
     for flag, kind in (("--rtol", "relative"), ("--atol", "absolute")):
         add(flag, type=_at_least_zero(float), metavar="X", help=f"{kind} tolerance for floats")
+    add(
+        "--timeout",
+        type=_at_least_zero(float),
+        metavar="SECONDS",
+        help="for one call of either side (default: 60, and 60 more for each 100 MB of weights)",
+    )
     add("--engine", choices=ENGINES, help="runs MLIR (default: jit; iree for a big model)")

@@ -52,6 +52,7 @@ def run(given: argparse.Namespace) -> int:
         engine=given.engine,
         rtol=given.rtol,
         atol=given.atol,
+        timeout=given.timeout,
     )
     terminal.say(outcome.renderable())
     return DONE if outcome else NOT_DONE

@@ -177,7 +177,7 @@ def _verified(
     result: Normalized[ir.Model], model: Any, traced: Any, args: Any, kwargs: Mapping[str, Any]
 ) -> Any:
     from onnx_norm.verification.run import run  # Imports ONNX Runtime.
-    from onnx_norm.verification.verifier import Settings
+    from onnx_norm.verification.settings import Settings
 
     given = traced.example_inputs  # In the order of the graph's inputs.
     if not (args or kwargs):

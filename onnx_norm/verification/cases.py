@@ -6,7 +6,7 @@ import itertools
 import os
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
@@ -32,6 +32,8 @@ class Case:
     feeds: Mapping[str, Array]
     answers: Mapping[str, Array] = field(default_factory=dict)
     is_given: bool = False
+    # Whether the values were made large, or small, on purpose.
+    is_extreme: bool = False
 
     def outside(self, ranges: Ranges) -> str | None:
         """An input that leaves its range."""
@@ -41,7 +43,7 @@ class Case:
         return None
 
 
-def given_cases(inputs: Inputs, graph: ir.Graph, ranges: Ranges) -> list[Case]:
+def given_cases(inputs: Inputs, graph: ir.Graph, ranges: Ranges, notes: list[str]) -> list[Case]:
     cases = []
     found: Mapping[str, Mapping[str, npt.ArrayLike]]
     for source in [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else inputs or ():
@@ -55,6 +57,7 @@ def given_cases(inputs: Inputs, graph: ir.Graph, ranges: Ranges) -> list[Case]:
             found = {os.fspath(source): _load(source)}
         for where, arrays in found.items():
             cases.append(_case(arrays, where, graph))
+            notes += _unused(arrays, where, graph)
             if name := cases[-1].outside(ranges):
                 raise InputError(f"{where}: '{name}' leaves the range that was stated for it")
     return cases
@@ -123,6 +126,17 @@ def _case(arrays: Mapping[str, npt.ArrayLike], where: str, graph: ir.Graph) -> C
         raise InputError(f"{where}: the model has no '{stray[0]}'")
     feeds = {str(v.name): _fitted(feeds[v.name], v, where) for v in graph.inputs if v.name in feeds}
     return Case(feeds, _by_name(arrays, ("out:",), graph.outputs, where), is_given=True)
+
+
+def _unused(keys: Collection[str], where: str, graph: ir.Graph) -> Iterator[str]:
+    inputs, outputs = ({v.name for v in ports} for ports in (graph.inputs, graph.outputs))
+    for key in keys:
+        if key in inputs and f"in:{key}" in keys:
+            yield f"warning: {where}: '{key}' is not used, because there is also 'in:{key}'."
+        elif key in outputs - inputs:
+            yield f"warning: {where}: '{key}' is not used. If it is an answer, name it 'out:{key}'."
+        elif key not in inputs and not key.startswith(("in:", "out:")):
+            yield f"warning: {where}: '{key}' is not used, because the model has no such input."
 
 
 def _load(path: str | os.PathLike[str]) -> Mapping[str, Array]:

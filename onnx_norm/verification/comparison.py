@@ -96,12 +96,15 @@ class Verification:
 def compare(
     output: str, baseline: str, actual: Any, expected: Any, tolerance: Tolerance
 ) -> Difference:
-    if isinstance(expected, list | dict) or expected is None:
+    if _is_container(expected):
         return _compare_containers(output, baseline, actual, expected, tolerance)
     actual, expected = np.asarray(actual), np.asarray(expected)
     kind = _kind(actual)
     if kind != _kind(expected):
-        return Difference(output, baseline, kind, math.inf, f"expected {_kind(expected)}")
+        # An infinite step says that rounding errors can change even the shape.
+        is_allowed = actual.dtype == expected.dtype and np.array_equal(tolerance.step, math.inf)
+        problem = "" if is_allowed else f"expected {_kind(expected)}"
+        return Difference(output, baseline, kind, math.inf, problem)
     errors, allowed = _errors(actual, expected, tolerance)
     largest = float(errors.max(initial=0))
     if not (wrong := errors > allowed).any():
@@ -109,6 +112,28 @@ def compare(
     worst = np.unravel_index(np.argmax(np.where(wrong, errors, -1)), errors.shape)
     problem = f"at {[int(i) for i in worst]}: {actual[worst]}, expected {expected[worst]}"
     return Difference(output, baseline, kind, largest, problem)
+
+
+def distances(actual: Any, expected: Any) -> Array | float:
+    """For each element of a tensor; for a container, the largest."""
+    if _is_container(expected) or _kind(np.asarray(actual)) != _kind(np.asarray(expected)):
+        return compare("", "", actual, expected, Tolerance(0)).error
+    return _errors(np.asarray(actual), np.asarray(expected), Tolerance(0))[0]
+
+
+def has_numbers(result: Any, slack: Array | float = 0) -> bool:
+    """Whether a wrong result could have differed: NaN, infinity and no elements hide anything."""
+    if _is_container(result):
+        return any(has_numbers(result[key], slack) for key in _keys(result))
+    array = np.asarray(result)
+    if array.dtype.kind in "OSU":
+        return array.size > 0
+    size = abs(array.astype(complex))
+    return bool((np.isfinite(size) & (slack <= size)).any())
+
+
+def _is_container(result: Any) -> bool:
+    return isinstance(result, list | dict) or result is None
 
 
 def _compare_containers(
@@ -140,12 +165,15 @@ def _errors(actual: Array, expected: Array, tolerance: Tolerance) -> tuple[Array
         errors[unequal] = abs(actual[unequal].astype(object) - expected[unequal].astype(object))
         return errors, tolerance.step
     if not dtype.is_floating_point() and expected.dtype.kind != "c":
-        return np.asarray(actual != expected, float), 0
+        return np.asarray(actual != expected, float), tolerance.step
     with np.errstate(all="ignore"):
         a, b = (x.astype(complex if x.dtype.kind == "c" else float) for x in (actual, expected))
         same = (a == b) | (np.isnan(a) & np.isnan(b))
         errors = np.where(same, 0, np.nan_to_num(abs(a - b), nan=math.inf, posinf=math.inf))
         size = np.where(np.isfinite(b), abs(b), 0)
-        usual = tolerance.relative * min(size.max(initial=0), 1)
-        absolute = usual if tolerance.absolute is None else tolerance.absolute
+        largest = size.max(initial=0)
+        if tolerance.absolute is None:
+            absolute = tolerance.relative * min(largest, 1)
+        else:
+            absolute = tolerance.absolute * (max(largest, 1) if tolerance.is_scaled else 1)
         return errors, tolerance.relative * size + absolute + tolerance.step

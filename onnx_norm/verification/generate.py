@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -12,51 +11,77 @@ import onnx_ir as ir
 from onnx_norm.errors import InputError
 from onnx_norm.limits import MAX_MADE_BYTES
 from onnx_norm.types.elements import BOOL, Array, bounds, convert, element_type
-from onnx_norm.verification.cases import Case, is_mask
-from onnx_norm.verification.edges import edge_values, safe_values
+from onnx_norm.verification.cases import is_mask
+from onnx_norm.verification.distributions import EXTREMES, TAME_INTERVALS, Distribution, Sampler
+from onnx_norm.verification.roles import roles, thresholds
+from onnx_norm.verification.subject import Subject
+
+Feeds = Mapping[str, Array]
 
 ATTEMPTS = 8
-# Small inputs take several runs to meet the pairs of edge values that matter.
-MAX_EDGE_RUNS, EDGE_ELEMENTS = 64, 1024
-# What indices pass through on their way to a table.
-_CARRIERS = frozenset(
-    {"Cast", "Concat", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
-)
+# For an input that decides a size, or that the user said is small.
+MAX_SMALL_VALUE = 9
 
 
-@dataclass(frozen=True)
 class Generator:
-    """For a typed graph. `dims` and `ranges` are what the user stated."""
+    """For a typed model without local functions."""
 
-    graph: ir.Graph
-    dims: Mapping[str, int]
-    ranges: Mapping[str, tuple[float, float]]
-    rng: np.random.Generator
+    def __init__(self, model: ir.Model, subject: Subject, rng: np.random.Generator) -> None:
+        self.rng, self.ranges, self._dims = rng, subject.input_ranges, subject.report.dims
+        self._inputs = {str(value.name): value for value in model.graph.inputs}
+        self._roles, self._thresholds = roles(model), thresholds(model)
+        self._has_small_integers = subject.assumes_small_integers
 
-    def cases(self) -> Iterator[Case]:
-        """Each has other values and other sizes. Later ones are tamer, for choosy graphs."""
-        inputs = [value for value in self.graph.inputs if not value.is_initializer()]
-        for attempt in range(ATTEMPTS if inputs else 2):
-            sizes = dict(self.dims)
-            shapes = {value: self._shape(value, sizes, attempt) for value in inputs}
-            arrays = {value: self._values(value, shapes[value], attempt) for value in inputs}
-            yield Case({str(v.name): self._within_range(v, x) for v, x in arrays.items()})
+    def ordinary(self) -> Iterator[Feeds]:
+        """Values of about 1. Dynamic dimensions have other sizes each time."""
+        needed = {name: x for name, x in self._inputs.items() if not x.is_initializer()}
+        for attempt in range(ATTEMPTS if needed else 2):
+            sizes = dict(self._dims)
+            shapes = {name: self._shape(x, sizes, attempt) for name, x in needed.items()}
+            yield {name: self._draw(name, shapes[name], Sampler.ordinary) for name in needed}
 
-    def edge_cases(self, like: Case, changed: Collection[ir.Node]) -> Iterator[Case]:
-        """A case that ran, with edge values in the inputs that reach these nodes."""
-        choices = {
-            value: found
-            for value in self.graph.inputs
-            if value.name in like.feeds and not is_mask(value.name) and _table_size(value) is None
-            if (found := edge_values(value, changed)) is not None
-        }
-        size = max((like.feeds[str(value.name)].size for value in choices), default=0)
-        for _ in range(min(math.ceil(EDGE_ELEMENTS / size), MAX_EDGE_RUNS) if size else 0):
-            feeds = dict(like.feeds)
-            for value, found in choices.items():
-                array = np.asarray(self.rng.choice(found, feeds[str(value.name)].shape))
-                feeds[str(value.name)] = self._within_range(value, array)
-            yield Case(feeds)
+    def extreme(self, like: Feeds, turn: int) -> Feeds:
+        """Each distribution in turn for all inputs, and then any for each."""
+        choices = (*EXTREMES, Sampler.ordinary)
+        feeds = {}
+        for name, array in like.items():
+            chosen = choices[turn if turn < len(EXTREMES) else self.rng.integers(len(choices))]
+            feeds[name] = (
+                array if self._stays_small(name) else self._draw(name, array.shape, chosen)
+            )
+        return feeds
+
+    def tame(self, name: str, shape: Sequence[int]) -> Array:
+        """From an interval that some operator needs."""
+        greatest = MAX_SMALL_VALUE if self._stays_small(name) else math.inf
+        intervals = [ends for ends in TAME_INTERVALS if ends[1] <= greatest]
+        low, high = intervals[self.rng.integers(len(intervals))]
+        return self._draw(name, shape, lambda sampler: sampler.between(low, high))
+
+    def _stays_small(self, name: str) -> bool:
+        value = self._inputs[name]
+        is_integer = value.dtype is not None and value.dtype.is_integer()
+        return self._roles[value].decides_size or (is_integer and self._has_small_integers)
+
+    def _draw(self, name: str, shape: Sequence[int], distribution: Distribution) -> Array:
+        value = self._inputs[name]
+        dtype, rows = element_type(value), self._roles[value].table_size
+        assert dtype is not None
+        sampler = Sampler(self.rng, dtype, shape, self._thresholds)
+        if dtype == ir.DataType.STRING:
+            return np.asarray(self.rng.integers(0, 9, shape)).astype(str).astype(object)
+        if dtype.numpy().kind == "c":
+            return convert(np.asarray(self.rng.standard_normal(shape)), dtype)
+        if is_mask(name) or dtype == BOOL:
+            mask = np.asarray(self.rng.random(shape) < self.rng.choice((0.4, 0.7, 0.95)))
+            if is_mask(name) and shape:
+                mask[..., :1] = True
+            array = convert(mask, dtype)
+        elif rows is not None and dtype.is_integer():
+            array = sampler.between(-rows if distribution is Sampler.edges else 0, rows - 1)
+        else:
+            array = distribution(sampler)
+        return self._within_range(value, array)
 
     def _shape(self, value: ir.Value, sizes: dict[str, int], attempt: int) -> list[int]:
         if value.shape is None or element_type(value) is None:
@@ -77,27 +102,6 @@ class Generator:
             raise InputError(f"'{value.name}' is too large to make up, with the shape {shape}")
         return shape
 
-    def _values(self, value: ir.Value, shape: list[int], attempt: int) -> Array:
-        dtype, rng = element_type(value), self.rng
-        assert dtype is not None
-        if dtype == ir.DataType.STRING:
-            return np.asarray(rng.integers(0, 9, shape)).astype(str).astype(object)
-        if is_mask(value.name) or dtype == BOOL:
-            mask = np.asarray(rng.random(shape) < (0.4, 0.7, 1.0)[attempt % 3])
-            if is_mask(value.name) and shape:
-                mask[..., :1] = True
-            return convert(mask, dtype)
-        if (limited := safe_values(value)) is not None:
-            return np.asarray(rng.choice(limited, shape))
-        if not dtype.is_integer():
-            return convert(np.asarray(rng.standard_normal(shape)), dtype)
-        low, high = (-4, 9) if attempt < 3 else (1, 3) if attempt < 6 else (0, 1)
-        if (rows := _table_size(value)) is not None:
-            low, high = 0, max(rows, 1)
-        least, greatest = map(int, bounds(dtype))
-        numbers = rng.integers(max(low, least), min(high, greatest + 1), shape)
-        return convert(np.asarray(numbers), dtype)
-
     def _within_range(self, value: ir.Value, array: Array) -> Array:
         """Elements outside the stated range are drawn anew from it, some from its very ends."""
         if (ends := self.ranges.get(str(value.name))) is None:
@@ -111,21 +115,3 @@ class Generator:
         )
         first, last = (np.asarray(end).astype(array.dtype) for end in (low, high))
         return np.where(inside, array, np.where(shares >= 1, last, np.clip(between, first, last)))
-
-
-def _table_size(value: ir.Value) -> int | None:
-    """The least size of an axis that this value indexes."""
-    found, pending, seen = [], [value], {value}
-    while pending:
-        for node, position in pending.pop().uses():
-            if node.op_type.startswith(("Gather", "Scatter")) and position == 1 and node.inputs[0]:
-                axis, dims = (
-                    node.attributes.get_int("axis", 0),
-                    list(node.inputs[0].shape or [None]),
-                )
-                indexed = dims if node.op_type.endswith("ND") else dims[axis:][:1]
-                found += [size if isinstance(size, int) else 1 for size in indexed]
-            elif node.op_type in _CARRIERS and node.outputs[0] not in seen:
-                seen.add(node.outputs[0])
-                pending.append(node.outputs[0])
-    return min(found, default=None)

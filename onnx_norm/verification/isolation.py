@@ -1,4 +1,4 @@
-"""Programs in processes of their own, so that a crash in compiled code is only an error here."""
+"""Programs in processes of their own, so that a crash or an endless loop is only an error here."""
 
 from __future__ import annotations
 
@@ -12,60 +12,68 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from onnx_norm.errors import root_cause
+from onnx_norm.verification.clock import Clock
 from onnx_norm.verification.programs import Program, ProgramError
 
 
 @contextlib.contextmanager
-def isolated(load: Callable[[], Program]) -> Iterator[Program]:
+def isolated(load: Callable[[], Program], role: str, clock: Clock) -> Iterator[Program]:
     """A fork has the model and the imports already, and does not run the user's script again."""
     if not hasattr(os, "fork"):
         yield load()
         return
-    child = _Child(load)
+    child = _Child(load, role, clock)
     try:
-        yield Program(child.receive(), child.call)
+        yield Program(child.start(), child.call)
     finally:
         child.stop()
 
 
 class _Child:
-    def __init__(self, load: Callable[[], Program]) -> None:
+    def __init__(self, load: Callable[[], Program], role: str, clock: Clock) -> None:
+        self._load, self._role, self._clock = load, role, clock
+        self._pid = 0
+
+    def start(self) -> Any:
+        """Returns the program's name."""
         self._pipe, theirs = multiprocessing.Pipe()
-        self._fate = ""
         # Python warns of other threads' locks. The child starts from scratch all that it uses.
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             self._pid = os.fork()
         if not self._pid:
             self._pipe.close()
-            _serve(load, theirs)
+            _serve(self._load, theirs)
         theirs.close()
+        return self._receive(f"loading {self._role}", self._clock.load_limit)
 
     def call(self, feeds: object) -> Any:
+        if not self._pid:  # It crashed on other inputs.
+            self.start()
         with contextlib.suppress(OSError):
             self._pipe.send(feeds)
-        return self.receive()
+        return self._receive(f"running {self._role}", self._clock.call_limit)
 
-    def receive(self) -> Any:
+    def stop(self) -> None:
+        if self._pid:
+            os.kill(self._pid, signal.SIGKILL)
+            self._reap()
+
+    def _receive(self, activity: str, limit: float) -> Any:
+        self._clock.wait(self._pipe.poll, activity, limit)
         try:
             error, answer = self._pipe.recv()
         except (EOFError, OSError):
-            self._wait()
-            raise ProgramError(self._fate) from None
+            raise ProgramError(f"it crashed ({self._reap()})") from None
         if error:
             raise ProgramError(error)
         return answer
 
-    def stop(self) -> None:
-        if not self._fate:
-            os.kill(self._pid, signal.SIGKILL)
-            self._wait()
+    def _reap(self) -> str | None:
+        """Returns how the process ended."""
+        status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        self._pid = 0
         self._pipe.close()
-
-    def _wait(self) -> None:
-        if not self._fate:
-            status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
-            cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-            self._fate = f"it crashed ({cause})"
+        return signal.strsignal(-status) if status < 0 else f"exit status {status}"
 
 
 def _serve(load: Callable[[], Program], pipe: Any) -> NoReturn:

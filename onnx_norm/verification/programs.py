@@ -18,7 +18,9 @@ from lowering.engines import compile_module
 from lowering.errors import LoweringError
 from onnx_norm.errors import root_cause
 from onnx_norm.types.elements import Array
+from onnx_norm.verification.clock import TimeLimitError
 
+ONNX_RUNTIME = "ONNX Runtime"
 _FATAL_ONLY = 4
 _ENGINE_NAMES = {"jit": "the MLIR JIT", "iree": "IREE"}
 
@@ -35,6 +37,8 @@ class Program:
     def __call__(self, feeds: Mapping[str, Array]) -> list[Any]:
         try:
             return self._run(feeds)
+        except TimeLimitError:
+            raise
         except Exception as error:  # Runtimes have no common base for their errors.
             raise ProgramError(root_cause(error)) from error
 
@@ -60,7 +64,7 @@ def in_onnx_runtime(model: Path | bytes) -> Program:
         values = {name: _to_ort(array) for name, array in arrays.items()}
         return [_from_ort(value) for value in loaded.run_with_ort_values(None, values)]
 
-    return Program("ONNX Runtime", run)
+    return Program(ONNX_RUNTIME, run)
 
 
 def lacks_a_kernel(error: ProgramError) -> bool:

@@ -16,13 +16,15 @@ from onnx_norm.report import Code, Report
 from onnx_norm.types.elements import INT64, UINT64
 from onnx_norm.verification.cases import Inputs, data_sets_in, given_cases
 from onnx_norm.verification.comparison import Verification
+from onnx_norm.verification.oracle import typed
 from onnx_norm.verification.pieces import Piece, describe, pieces
 from onnx_norm.verification.runtimes import weight_bytes
+from onnx_norm.verification.settings import Settings
 from onnx_norm.verification.subject import Result, Subject
-from onnx_norm.verification.verifier import Settings, typed, verify_whole
+from onnx_norm.verification.verifier import verify_whole
 
-# The original's weights, the result's, and those of whatever is being loaded.
-COPIES_IN_MEMORY = 3
+# The weights of the original, of its two instrumented copies, and of the result.
+COPIES_IN_MEMORY = 4
 # Small enough that a product of three stays within int32.
 NARROWED_RANGE = (-1000, 1000)
 # Sizes that are drawn apart must often agree, and ONNX Runtime does not check an empty operand's.
@@ -33,11 +35,11 @@ def run(source: ModelSource, result: Result, inputs: Inputs, settings: Settings)
     original, subject = working_copy(source), Subject.of(result)
     tidy(original, Report())
     beside = data_sets_in(Path(source).parent) if isinstance(source, str | os.PathLike) else []
-    given = given_cases(inputs, original.graph, subject.report.ranges)
-    notes = []
+    notes = list[str]()
+    given = given_cases(inputs, original.graph, subject.report.ranges, notes)
     if beside and not given:
         try:
-            given = given_cases(beside, original.graph, subject.report.ranges)
+            given = given_cases(beside, original.graph, subject.report.ranges, notes)
             notes.append("The inputs are from the test_data_set folders beside the model.")
         except InputError as error:  # They may be another model's.
             notes.append(f"The test data beside the model was not used: {error}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -15,34 +16,35 @@ from onnx_norm.files.write import write
 from onnx_norm.passes.check import checker_error
 from onnx_norm.results import Lowered
 from onnx_norm.verification import programs
+from onnx_norm.verification.clock import Clock
 from onnx_norm.verification.isolation import isolated
 from onnx_norm.verification.programs import Program, ProgramError
 from onnx_norm.verification.subject import Subject
 
 # From here on, IREE's faster code makes up for its slower compiler.
 BIG_MODEL_BYTES = 50_000_000
+ORIGINAL, RESULT = "the original", "the result"
 
 
 class Runtimes:
     """Programs and their files last as long as `stack`."""
 
-    def __init__(self, stack: contextlib.ExitStack, engine: str | None) -> None:
-        self._stack = stack
-        self._engine = engine
+    def __init__(self, stack: contextlib.ExitStack, engine: str | None, clock: Clock) -> None:
+        self._stack, self._engine, self._clock = stack, engine, clock
 
     def baselines(
-        self, original: ir.Model, notes: list[str], *, wants_numpy: bool
+        self, original: ir.Model, notes: list[str], *, wants_numpy: bool = False
     ) -> list[Program]:
         """The ways to run the original, best first."""
         path, found = self._written(skeleton := Skeleton(original)), []
         try:
-            found.append(self._started(programs.in_onnx_runtime, path))
+            found.append(self._started(ORIGINAL, programs.in_onnx_runtime, path))
         except ProgramError as error:
             notes.append(f"ONNX Runtime does not load the original: {error}")
         # The evaluator would compute something even for an invalid graph.
         if (wants_numpy or not found) and checker_error(skeleton) is None:
             try:
-                found.insert(0, programs.in_reference_evaluator(path))
+                found.insert(0, self._in_evaluator(ORIGINAL, path))
             except ProgramError as error:
                 notes.append(f"ONNX's reference evaluator does not load the original: {error}")
         return found
@@ -52,12 +54,19 @@ class Runtimes:
             return self._compiled(subject.lowered, weight_bytes(subject.model), notes)
         path = self._written(Skeleton(subject.model))
         try:
-            return self._started(programs.in_onnx_runtime, path)
+            return self._started(RESULT, programs.in_onnx_runtime, path)
         except ProgramError as error:
             if subject.report.target == "ort" or not programs.lacks_a_kernel(error):
                 raise
             notes.append(f"ONNX Runtime does not load the result: {error}")
-            return programs.in_reference_evaluator(path)
+            return self._in_evaluator(RESULT, path)
+
+    def evaluated(self, original: ir.Model) -> Program:
+        return self._in_evaluator(ORIGINAL, self._written(Skeleton(original)))
+
+    def _in_evaluator(self, role: str, path: Path) -> Program:
+        importlib.import_module("onnx.reference.ops")  # Once here, and not in each process.
+        return self._started(role, programs.in_reference_evaluator, path)
 
     def _compiled(self, lowered: Lowered, size: int, notes: list[str]) -> Program:
         from lowering.engines import iree
@@ -70,13 +79,13 @@ class Runtimes:
             and not lowered.plan
         ):
             try:
-                return self._started(programs.in_engine, module, "iree", weights)
+                return self._started(RESULT, programs.in_engine, module, "iree", weights)
             except ProgramError as error:
                 notes.append(f"{error}; using the JIT.")
-        return self._started(programs.in_engine, module, self._engine or "jit", weights)
+        return self._started(RESULT, programs.in_engine, module, self._engine or "jit", weights)
 
-    def _started(self, load: Callable[..., Program], *arguments: Any) -> Program:
-        return self._stack.enter_context(isolated(lambda: load(*arguments)))
+    def _started(self, role: str, load: Callable[..., Program], *arguments: Any) -> Program:
+        return self._stack.enter_context(isolated(lambda: load(*arguments), role, self._clock))
 
     def _written(self, skeleton: Skeleton) -> Path:
         folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="onnx_norm-"))

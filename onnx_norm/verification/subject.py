@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -11,6 +12,8 @@ from onnx_norm.analysis.scopes import label
 from onnx_norm.files.read import working_copy
 from onnx_norm.report import Code, Grade, Report
 from onnx_norm.results import Lowered, Normalized
+from onnx_norm.types.elements import Array, convert, element_type
+from onnx_norm.verification.programs import Program, input_bounds
 
 Result: TypeAlias = Normalized[Any] | Lowered
 
@@ -31,14 +34,39 @@ class Subject:
         """A part or a variant of the model, lowered as the whole was. That can be refused."""
         return Subject(model, self.report, self.lowered and self.lowered.origin.lower(model))
 
-    def changed_nodes(self, graph: ir.Graph, *, consented: bool = True) -> set[ir.Node]:
-        """The graph's nodes that the report says were changed, or changed inside.
-
-        Without `consented`, not those whose values the user said are small.
-        """
-        labels = {
-            change.node.split(" > ")[0]
-            for change in self.report.changes
-            if consented or change.grade != Grade.LOSSY or change.code == Code.POW
-        }
+    def changed_nodes(self, graph: ir.Graph) -> set[ir.Node]:
+        """The graph's nodes that the report says were changed, or changed inside."""
+        labels = {change.node.split(" > ")[0] for change in self.report.changes}
         return {node for node in graph if label(node) in labels}
+
+    def has_change(self, code: Code, grade: Grade | None = None) -> bool:
+        return any(c.code == code and grade in (None, c.grade) for c in self.report.changes)
+
+    @property
+    def assumes_small_integers(self) -> bool:
+        """Whether the user vouched for that, with `--allow`."""
+        return any(c.grade == Grade.LOSSY and c.code != Code.POW for c in self.report.changes)
+
+    @property
+    def input_ranges(self) -> dict[str, tuple[float, float]]:
+        """What the user stated, and what a TOSA module takes for granted."""
+        if self.lowered is None:
+            return self.report.ranges
+        return self.report.ranges | input_bounds(self.lowered.module)
+
+    def adapted(self, program: Program, original: ir.Graph) -> Program:
+        """With the original's types on the outside, if the user let them change."""
+        if not self.has_change(Code.INTERFACE):
+            return program
+        inputs = {value.name: value for value in self.model.graph.inputs}
+
+        def run(feeds: Mapping[str, Array]) -> list[Any]:
+            results = program({name: _like(x, inputs.get(name)) for name, x in feeds.items()})
+            return [_like(y, port) for y, port in zip(results, original.outputs, strict=True)]
+
+        return Program(program.name, run)
+
+
+def _like(array: Any, port: ir.Value | None) -> Any:
+    dtype = element_type(port)
+    return array if dtype is None else convert(array, dtype)

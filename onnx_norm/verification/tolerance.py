@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from onnx_norm.analysis.facts import stored_tensor
-from onnx_norm.analysis.scopes import nested_graphs, subgraphs
-from onnx_norm.types.elements import element_type
+from onnx_norm.types.elements import Array, element_type
 from onnx_norm.types.semantics import Semantics, semantics
+from onnx_norm.verification.dataflow import behind
 
 # By the width of the narrowest float that takes part.
 TOLERANCES = {16: 2e-2, 32: 1e-4, 64: 1e-9}
@@ -26,14 +25,17 @@ class Tolerance:
 
     relative: float
     absolute: float | None = None
-    step: float = 0
+    # For each element, if that is an array.
+    step: float | Array = 0
+    # Whether `absolute` is meant for values of about 1, and grows with larger ones.
+    is_scaled: bool = False
 
 
 def tolerance(
-    output: ir.Value, model: ir.Model, *, is_rescaled: bool = False, lost_precision: bool = False
+    output: ir.Value, *, is_rescaled: bool = False, lost_precision: bool = False
 ) -> Tolerance:
     """For a value of a typed model."""
-    types = {element_type(value) for value in _behind(output, model)}
+    types = {element_type(value) for value in behind([output])}
     widths = [dtype.bitwidth for dtype in types if dtype and dtype.is_floating_point()]
     widths += [32] * lost_precision  # Double was computed in float, with consent.
     relative = TOLERANCES[max(min(widths, default=32), min(TOLERANCES))]
@@ -50,21 +52,3 @@ def _quantization_step(value: ir.Value) -> float:
         scale = stored_tensor(node.inputs[1])
         return 0 if scale is None else float(abs(scale.numpy()).max(initial=0))
     return int(node is not None and node.op_type == "QuantizeLinear")
-
-
-def _behind(output: ir.Value, model: ir.Model) -> Iterator[ir.Value]:
-    pending, seen = [output], {output}
-    while pending:
-        yield (value := pending.pop())
-        if (node := value.producer()) is None:
-            continue
-        bodies = [graph for _, graph in subgraphs(node)]
-        if (function := model.functions.get(node.op_identifier())) is not None:
-            bodies.append(function.graph)
-        inner = (
-            result for body in bodies for graph in nested_graphs(body) for result in graph.outputs
-        )
-        for source in {*node.inputs, *inner} - seen:
-            if source is not None:
-                seen.add(source)
-                pending.append(source)

@@ -1,0 +1,136 @@
+"""The original, and what it can tell about some inputs."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+
+from onnx_norm import pipeline
+from onnx_norm.errors import RefusedError
+from onnx_norm.options import Options
+from onnx_norm.types.elements import INTEGERS, Array, element_type
+from onnx_norm.verification import domains, rounding
+from onnx_norm.verification.clock import Budget
+from onnx_norm.verification.comparison import distances
+from onnx_norm.verification.dataflow import behind
+from onnx_norm.verification.programs import Program, ProgramError
+from onnx_norm.verification.runtimes import BIG_MODEL_BYTES, Runtimes, weight_bytes
+
+MIN_NOISY_RUNS, MAX_NOISY_RUNS = 6, 32
+
+
+class Answer(NamedTuple):
+    baseline: str
+    outputs: Mapping[str, Any]
+
+
+def typed(model: ir.Model) -> ir.Model:
+    """With every value's true type, if the model can be repaired."""
+    try:
+        return pipeline.run(model.clone, Options.of(), passes=()).model
+    except RefusedError:
+        return model
+
+
+def flattened(model: ir.Model) -> ir.Model:
+    """Typed, and without local functions."""
+    return typed(InlinePass()(model.clone()).model if model.functions else model)
+
+
+class Oracle:
+    """`flat` is `flattened(original)`. Its instrumented copies are loaded on first use."""
+
+    def __init__(self, original: ir.Model, flat: ir.Model, runtimes: Runtimes) -> None:
+        self.original, self.flat, self._runtimes = original, flat, runtimes
+        self.baselines: list[Program] = []
+        # Why the last baseline that failed did.
+        self.error = ""
+        self._noisy: list[Program] | None = None
+        self._noise_budget = Budget()
+
+    def load(self, notes: list[str], *, is_lowered: bool) -> None:
+        # ONNX Runtime takes integer powers through double, and our lowering is exact.
+        wants_numpy = is_lowered and any(
+            node.op_type == "Pow" and element_type(node.outputs[0]) in INTEGERS
+            for node in self.flat.graph.all_nodes()
+        )
+        self.baselines = self._runtimes.baselines(self.original, notes, wants_numpy=wants_numpy)
+
+    def answer(self, feeds: Mapping[str, Array]) -> Answer | None:
+        return self._first_answer(self.baselines, feeds)
+
+    def second_opinion(self, feeds: Mapping[str, Array]) -> Answer | None:
+        return self._first_answer(self._evaluator, feeds)
+
+    def hazards(self, feeds: Mapping[str, Array]) -> dict[domains.Hazard, float] | None:
+        """Each hazard's count of elements, in the graph's order. None if the original fails."""
+        monitors, hazards = self._monitor
+        if not monitors:
+            return {} if self.answer(feeds) else None
+        try:
+            return dict(zip(hazards, map(float, monitors[0](feeds)), strict=True))
+        except ProgramError as error:
+            self.error = str(error)
+            return None
+
+    def undefined(self, feeds: Mapping[str, Array]) -> dict[str, str]:
+        """The outputs that depend on an undefined result, each with the first such."""
+        counts = self.hazards(feeds) or {}
+        happened = [hazard for hazard, count in counts.items() if count and hazard.is_undefined]
+        found: dict[str, str] = {}
+        for output in self.flat.graph.outputs if happened else ():
+            nodes = {value.producer() for value in behind([output])}
+            if hazard := next((each for each in happened if each.node in nodes), None):
+                found[str(output.name)] = str(hazard)
+        return found
+
+    def spread(
+        self, feeds: Mapping[str, Array], *, double_is_float: bool
+    ) -> dict[str, Array | float]:
+        """How far apart rounding errors alone can put each element of each output."""
+        if self._noisy is None:
+            noisy = rounding.disturbed(self.flat, double_is_float=double_is_float)
+            self._noisy = self._runtimes.baselines(noisy, [])
+        found: dict[str, Array | float] = {}
+        first = None
+        for turn in self._noise_budget.rounds(MIN_NOISY_RUNS, MAX_NOISY_RUNS):
+            phase = np.array(turn * math.e, np.float32)
+            if answer := self._first_answer(self._noisy, {**feeds, rounding.PHASE: phase}):
+                first = first or answer
+                for name, y in answer.outputs.items():
+                    found[name] = np.maximum(found.get(name, 0), distances(y, first.outputs[name]))
+        return found
+
+    def named(self, outputs: list[Any]) -> dict[str, Any]:
+        names = [str(value.name) for value in self.original.graph.outputs]
+        if len(outputs) != len(names):
+            raise ProgramError(f"it has {len(outputs)} outputs, not {len(names)}")
+        return dict(zip(names, outputs, strict=True))
+
+    def _first_answer(self, programs: list[Program], feeds: Mapping[str, Array]) -> Answer | None:
+        for program in programs:
+            try:
+                return Answer(program.name, self.named(program(feeds)))
+            except ProgramError as error:
+                self.error = str(error)
+        return None
+
+    @functools.cached_property
+    def _monitor(self) -> tuple[list[Program], list[domains.Hazard]]:
+        model, hazards = domains.monitored(self.flat)
+        return self._runtimes.baselines(model, []) if hazards else [], hazards
+
+    @functools.cached_property
+    def _evaluator(self) -> list[Program]:
+        if weight_bytes(self.original) >= BIG_MODEL_BYTES:  # It would take too long.
+            return []
+        try:
+            return [self._runtimes.evaluated(self.original)]
+        except ProgramError:
+            return []

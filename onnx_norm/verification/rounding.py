@@ -1,0 +1,90 @@
+"""A copy of the model with noise of the size of rounding errors.
+
+How far its results spread shows where no tolerance fits: in sums that cancel, and at steps such as
+Floor, a comparison or ArgMax.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import ml_dtypes
+import onnx_ir as ir
+
+from onnx_norm.analysis.scopes import nested_graphs, subgraphs
+from onnx_norm.types.elements import DOUBLE, FLOAT, FLOAT16, FLOATS, HALVES, element_type, holds
+from onnx_norm.types.semantics import Semantics, semantics
+from onnx_norm.verification.splice import Splice, replace_result
+
+# The copy's further input: a float that makes the noise differ from one call to the next.
+PHASE = "onnx_norm.verify.phase"
+# Math libraries are off by a few units in the last place. 16-bit floats are computed wider.
+ULPS = 8
+
+_EXACT = frozenset(
+    """Abs ConcatFromSequence Constant ConstantOfShape Mod Neg OptionalGetElement SequenceAt
+    """.split()  # noqa: SIM905
+)
+# Others round on the way, so their errors are relative to the operands and not to the result.
+_ONE_ROUNDING = frozenset({"Add", "Cast", "CastLike", "Div", "Mul", "Reciprocal", "Sqrt", "Sub"})
+# These are approximated to a number of decimals, however small the result.
+_ABSOLUTE = frozenset(
+    """Celu Cos Elu Erf GRU Gelu LSTM LogSoftmax Mish RNN Selu Sigmoid Sin Softplus Tanh
+    """.split()  # noqa: SIM905
+)
+
+
+def disturbed(typed: ir.Model, *, double_is_float: bool) -> ir.Model:
+    model = typed.clone()
+    phase = ir.val(PHASE, FLOAT, [])
+    model.graph.inputs.append(phase)
+    noise = _Noise(phase, double_is_float)
+    for node in [node for graph in nested_graphs(model.graph) for node in graph if _rounds(node)]:
+        assert node.graph is not None
+        # But for sums and products, later operands are parameters such as a scale or a size.
+        data = node.inputs[:1] if semantics(node) is not Semantics.WRAPS else node.inputs
+        for position, x in enumerate(() if node.op_type in _ONE_ROUNDING else data):
+            if x is not None and element_type(x) in FLOATS:
+                node.replace_input_with(position, noise.add(splice := Splice(), x))
+                node.graph.insert_before(node, splice.nodes)
+        for y in node.outputs:
+            if element_type(y) in FLOATS:
+                is_absolute = node.op_type in _ABSOLUTE
+                replace_result(y, functools.partial(noise.add, is_absolute=is_absolute))
+    return model
+
+
+def _rounds(node: ir.Node) -> bool:
+    if not node.inputs or not node.outputs or any(subgraphs(node)):
+        return False
+    if node.op_type in ("Cast", "CastLike"):  # ONNX Runtime may skip a rounding to 16 bits.
+        source, result = element_type(node.inputs[0]), element_type(node.outputs[0])
+        return source is not None and result in HALVES and not holds(result, source)
+    return node.op_type not in _EXACT and semantics(node) not in (Semantics.MOVES, Semantics.ORDERS)
+
+
+class _Noise:
+    def __init__(self, phase: ir.Value, double_is_float: bool) -> None:
+        self._phase, self._double_is_float = phase, double_is_float
+        self._seed = 0.0
+
+    def add(self, s: Splice, value: ir.Value, *, is_absolute: bool = False) -> ir.Value:
+        dtype, x = value.dtype, s.real(value)
+        assert dtype is not None and x.dtype is not None
+        limits = ml_dtypes.finfo(
+            (FLOAT if dtype == DOUBLE and self._double_is_float else dtype).numpy()
+        )
+        size = float(limits.eps) * (1 if dtype in HALVES else ULPS)
+        self._seed += 1
+        angle = s.op("RandomUniformLike", s.cast(x, FLOAT), high=math.tau, seed=self._seed)
+        noise = s.cast(s.op("Sin", s.op("Add", angle, self._phase)), x.dtype)
+        y = s.op("Mul", x, s.op("Add", s.op("Mul", noise, size), 1))
+        if is_absolute and dtype not in HALVES:
+            y = s.op("Add", y, s.op("Mul", noise, size))
+        if dtype == FLOAT16:  # It underflows, but not in ONNX Runtime. A true zero stays.
+            sign = s.op("Tanh", s.op("Mul", x, 1e30))
+            y = s.op(
+                "Add", y, s.op("Mul", s.op("Mul", noise, sign), float(limits.smallest_subnormal))
+            )
+        return s.cast(y, dtype)
