@@ -11,7 +11,7 @@ import numpy.typing as npt
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering import folding, sizes
+from lowering import folding, limits, sizes
 from lowering.dtypes import INT64, NARROW, ORDINARY, finite_range
 from lowering.errors import Unsupported
 from lowering.sizes import Dim, Shape
@@ -76,6 +76,7 @@ class Builder(abc.ABC):
         """0, 1, ... as int64."""
         if isinstance(count, int) and count <= folding.MAX_ELEMENTS:
             return self.constant(np.arange(count), INT64)
+        limits.check_size((count,))
         return Tensor(self, INT64, (count,), self.iota(count))
 
     def require(self, condition: Dim, message: str) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from onnx_ir import DataType
 
-from lowering import folding, narrow, sizes, sums
+from lowering import folding, limits, narrow, sizes, sums
 from lowering.dtypes import BOOL, FLOAT, HALVES, INT64, Array, neutral
 from lowering.errors import Unsupported
 from lowering.sizes import Dim, Shape, Size
@@ -61,6 +61,7 @@ class Tensor:
         self.builder = builder
         self.dtype = dtype
         self.shape: Shape = tuple(shape)
+        limits.check_size(self.shape)
         self.handle = handle
         self.known = None if known is None else folding.settled(np.asarray(known), dtype)
 
@@ -98,6 +99,10 @@ class Tensor:
             return list(folding.symbolic(flat.known))
         if not isinstance(self.size, int):
             raise Unsupported("the length of an operand that decides a rank is not static")
+        if self.size > limits.MAX_LISTED_SIZES:
+            raise Unsupported(
+                f"{self.size:,} sizes are over the limit of {limits.MAX_LISTED_SIZES:,}"
+            )
         return [self.builder.item(flat.at(0, i)) for i in range(self.size)]
 
     def item(self) -> Dim:
@@ -248,6 +253,7 @@ class Tensor:
         shape = tuple(shape)
         if shape == self.shape:
             return self
+        limits.check_size(shape)
         if len(shape) < self.rank:
             raise Unsupported(f"rank {self.rank} does not broadcast to rank {len(shape)}")
         for own, wanted in zip(reversed(self.shape), reversed(shape), strict=False):
@@ -330,6 +336,7 @@ class Tensor:
         shape = tuple(a + dim + b for a, dim, b in zip(low, self.shape, high, strict=True))
         if shape == self.shape:
             return self
+        limits.check_size(shape)
         return self._like(shape, self.builder.pad(self, low, high, self.lift(fill), shape))
 
     def gather(self, indices: Mapping[int, Tensor]) -> Tensor:
@@ -426,6 +433,7 @@ def broadcast_dims(builder: Builder, shapes: Sequence[Shape]) -> Shape:
         result.append(sizes.broadcast(dims))
         for dim in dims:
             _require_broadcast(builder, dim, result[-1])
+    limits.check_size(tuple(result))
     return tuple(result)
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from onnx_ir import DataType
 
-from lowering import sizes
+from lowering import limits, sizes
 from lowering.bindings import Operation, Type, Value
 from lowering.builder import Branch, Builder, Iteration, LoopBody
 from lowering.errors import Unsupported
@@ -39,6 +40,7 @@ class Control:
         self._builder = builder
         self._emitter = emitter
         self._values = values
+        self._rebuilds = Counter[str]()
 
     def branch(self, condition: Dim, then: Branch, otherwise: Branch) -> list[Tensor]:
         emitter = self._emitter
@@ -116,6 +118,9 @@ class Control:
                 return region, turn, iteration, slots
             region.scaffold.erase()
             slots = needed
+            self._rebuilds[self._emitter.place] += 1
+            if self._rebuilds[self._emitter.place] > limits.MAX_BODY_REBUILDS:
+                raise Unsupported("too many loops that change a shape are nested here")
 
     def _while(self, count: Dim, first: list[Value]) -> Operation:
         emitter, types = self._emitter, [value.type for value in first]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering import sizes
+from lowering import folding, limits, sizes
 from lowering.bindings import Module, Value, mlir
 from lowering.builder import Branch, Builder, Handle, LoopBody, Window
 from lowering.dtypes import BOOL, FLOAT, FLOATS, INT32, INT64, NARROW, SIGNED, UNSIGNED
@@ -35,7 +36,7 @@ from lowering.tosa.native import native, reduced
 from lowering.tosa.rounding import rough_nodes
 from lowering.tosa.terms import Note, Terms
 from lowering.tosa.validation import validate
-from lowering.tosa.views import View, array_of, held, static
+from lowering.tosa.views import View, array_of, can_fold, held, static
 from lowering.weights import Weights
 
 _INTEGERS = SIGNED | UNSIGNED
@@ -66,6 +67,7 @@ class TosaBuilder(Builder):
         return self.emitter.at(name)
 
     def enter(self, node: ir.Node) -> None:
+        self.emitter.budget.step()
         self.emitter.is_precise = node not in self._rough
 
     def begin(self, inputs: Sequence[ir.Value]) -> list[Tensor]:
@@ -95,7 +97,9 @@ class TosaBuilder(Builder):
         return Bounds(*self._terms.range_of(value) or held_in).cut(held_in)
 
     def bind(self, value: ir.Value, x: Tensor) -> Tensor:
-        static(x.shape)
+        is_vast = math.prod(static(x.shape)) > limits.MAX_FOLDED_ELEMENTS
+        if is_vast and views.compact(x).shape != x.shape:
+            x = views.at_run_time(x)  # A rule that read it would write out every repeat.
         if x.dtype in _INTEGERS and (proved := self._terms.range_of(value)):
             x = x.within(*proved)
         if value in self._outputs:
@@ -142,6 +146,7 @@ class TosaBuilder(Builder):
 
     def weight(self, tensor: ir.TensorProtocol) -> Handle:
         emitter = self.emitter
+        emitter.budget.add_weight(tensor)
         is_as_stored = tensor.dtype == storage(tensor.dtype) and tensor.dtype != BOOL
         if is_as_stored and emitter.weights.stays_outside(tensor):
             return View(
@@ -150,7 +155,12 @@ class TosaBuilder(Builder):
         return emitter.weights.elements(tensor)
 
     def iota(self, count: Dim) -> Handle:
-        return np.arange(*static([count]), dtype=np.int64)
+        [count], width = static([count]), folding.MAX_ELEMENTS
+        if self.emitter.budget.try_fold(count):
+            return np.arange(count, dtype=np.int64)
+        rows = views.at_run_time(self.arange(-(-count // width))).unsqueeze([1])
+        table = rows * width + self.arange(width)
+        return held(table.reshape([table.size]).slice(0, 0, count).within(0, count - 1))
 
     # Arithmetic
 
@@ -161,9 +171,13 @@ class TosaBuilder(Builder):
             return np.empty(static(shape), dtype.numpy())
         if dtype == BOOL and operands[0].dtype in NARROW:  # Compare the values, not the bytes.
             operands = [x.cast(FLOAT) for x in operands]
-        folded = constants.elementwise(name, operands, dtype, static(shape))
-        if folded is not None:
-            return folded
+        if (count := constants.distinct_results(operands, dtype)) is not None:
+            if not self.emitter.budget.try_fold(count):
+                operands = [x if x.size == 1 else views.at_run_time(x) for x in operands]
+            elif (
+                folded := constants.elementwise(name, operands, dtype, static(shape))
+            ) is not None:
+                return folded
         return held(_computed(name, operands, dtype).broadcast(shape))
 
     def reduce(self, combine: str, x: Tensor, axes: Sequence[int], shape: Shape) -> Handle:
@@ -187,7 +201,8 @@ class TosaBuilder(Builder):
     ) -> Tensor:
         spans = [n * d for n, d in zip(static(window.kernel), window.dilations, strict=True)]
         is_beyond_level = x.rank > 5 or max(*spans, *window.strides) > MAX_KERNEL
-        if is_beyond_level or 0 in (*x.shape, *weights.shape, *window.positions):
+        is_empty = 0 in (*x.shape, *weights.shape, *window.positions)
+        if is_beyond_level or is_empty or not contractions.can_convolve(weights, groups):
             return self.convolve_by_windows(x, weights, window, groups, bias)
         return contractions.convolve(x, weights, window, groups, bias)
 
@@ -202,7 +217,10 @@ class TosaBuilder(Builder):
 
     def reshape(self, x: Tensor, shape: Shape) -> Handle:
         if not isinstance(view := held(x), View):
-            return view.reshape(static(shape))
+            is_free = not view.size or views.restrided(view.shape, view.strides, static(shape))
+            if is_free or can_fold(x, view.size):
+                return view.reshape(static(shape))
+            return self.reshape(views.at_run_time(x), shape)
         strides = views.restrided(static(x.shape), view.strides, static(shape))
         if strides is None:
             return View(views.dense(x), views.contiguous(static(shape)), view.bounds)
@@ -281,7 +299,7 @@ def _require_port(port: str, shape: Sequence[int]) -> None:
 def _computed(name: str, operands: Sequence[Tensor], dtype: DataType) -> Tensor:
     x, *others = operands
     if name == "select":
-        if (mask := array_of(x)) is not None and (mask.all() or not mask.any()):
+        if (mask := array_of(views.compact(x))) is not None and (mask.all() or not mask.any()):
             return others[not mask.all()]
         return native("select", *operands, bounds=views.joint_bounds(*others))
     if name in ("cast", "bitcast"):

@@ -12,7 +12,7 @@ from lowering import folding
 from lowering.dtypes import BFLOAT16, BOOL, FLOATS, HALVES, Array, neutral
 from lowering.tensor import Tensor
 from lowering.tosa.emitter import storage
-from lowering.tosa.views import Static, array_of, without_repeats
+from lowering.tosa.views import Static, array_of, can_fold, without_repeats
 
 # A result up to this size is worth storing, however small its operands are.
 MAX_MADE_ELEMENTS = 1 << 14
@@ -34,11 +34,9 @@ _REDUCTIONS: dict[str, np.ufunc] = {
 }
 
 
-def elementwise(
-    name: str, operands: Sequence[Tensor], dtype: DataType, shape: Static
-) -> Array | None:
-    """The result, unless an operand is unknown or the module would grow by it."""
-    arrays = [without_repeats(a) for x in operands if (a := array_of(x)) is not None]
+def distinct_results(operands: Sequence[Tensor], dtype: DataType) -> int | None:
+    """Of an elementwise op, unless an operand is unknown or the module would grow by them."""
+    arrays = _distinct(operands)
     if len(arrays) < len(operands):
         return None
     size = math.prod(np.broadcast_shapes(*(array.shape for array in arrays)))
@@ -47,8 +45,19 @@ def elementwise(
         array.size * (4 if array.dtype in (BOOL.numpy(), BFLOAT16.numpy()) else array.itemsize)
         for array in arrays
     )
-    if size > MAX_MADE_ELEMENTS and size * storage(dtype).numpy().itemsize > stored:
-        return None
+    grows = size > MAX_MADE_ELEMENTS and size * storage(dtype).numpy().itemsize > stored
+    return None if grows else size
+
+
+def _distinct(operands: Sequence[Tensor]) -> list[Array]:
+    return [without_repeats(array) for x in operands if (array := array_of(x)) is not None]
+
+
+def elementwise(
+    name: str, operands: Sequence[Tensor], dtype: DataType, shape: Static
+) -> Array | None:
+    """Of operands that are all known. None if implementations may differ on it."""
+    arrays = _distinct(operands)
     if name in _FUNCTIONS and dtype in FLOATS:
         with np.errstate(all="ignore"):
             real = _FUNCTIONS[name](*(array.astype(float) for array in arrays))
@@ -59,7 +68,7 @@ def elementwise(
 
 
 def reduce(combine: str, x: Tensor, axes: Sequence[int]) -> Array | None:
-    if (array := array_of(x)) is None:
+    if (array := array_of(x)) is None or not can_fold(x, array.size):
         return None
     wide = array.astype(np.float32) if x.dtype in HALVES else array
     with np.errstate(all="ignore"):

@@ -23,6 +23,8 @@ from lowering.tosa.native import recall
 from lowering.tosa.views import Static, array_of, bounds_of
 
 _BYTE = Bounds.of_type(INT8)
+# Three slices and a convolution.
+_STEPS_FOR_A_GROUP = 4
 
 
 class _Factor(NamedTuple):
@@ -84,6 +86,17 @@ def _bytes(x: Tensor) -> list[tuple[_Factor, Bounds]]:
     return [(_Factor((x + zero).cast(INT8), zero), known)]
 
 
+def can_convolve(weights: Tensor, groups: int) -> bool:
+    """TOSA has no grouped convolution, so groups are unrolled."""
+    steps = views.emitter_of(weights).budget.steps
+    return not _is_by_group(weights, groups) or groups * _STEPS_FOR_A_GROUP <= steps
+
+
+def _is_by_group(weights: Tensor, groups: int) -> bool:
+    is_depthwise = weights.shape[1] == 1 and weights.rank < 5
+    return groups > 1 and not is_depthwise
+
+
 def convolve(
     x: Tensor, weights: Tensor, window: Window, groups: int, bias: Tensor | None
 ) -> Tensor:
@@ -139,10 +152,10 @@ def _convolve(
 ) -> Tensor:
     image, kernel = x.elements, weights.elements
     filters, depth, *extent = views.static(kernel.shape)
-    each, is_depthwise = filters // groups, groups > 1 and depth == 1 and len(extent) < 3
-    if groups > 1 and not is_depthwise:
-        return concat(
-            [
+    emitter, each = views.emitter_of(image), filters // groups
+    if _is_by_group(kernel, groups):
+        with emitter.budget.unrolling():
+            parts = [
                 _convolve(
                     _Factor(image.slice(1, group * depth, depth), x.zero),
                     _Factor(kernel.slice(0, group * each, each), weights.zero),
@@ -150,11 +163,10 @@ def _convolve(
                     *(window, padding, 1),
                 )
                 for group in range(groups)
-            ],
-            1,
-        )
-    emitter, dtype = views.emitter_of(image), image.dtype if image.dtype in FLOATS else INT32
-    if is_depthwise:
+            ]
+        return concat(parts, 1)
+    dtype = image.dtype if image.dtype in FLOATS else INT32
+    if groups > 1:
         name, kernel = "depthwise_conv2d", kernel.reshape([groups, each, *_planar(extent)])
         kernel = kernel.transpose([2, 3, 0, 1])
     else:

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from lowering import sizes
+from lowering import limits, sizes
 from lowering.bindings import Block, Operation, Value, mlir
-from lowering.builder import Branch, Builder, Iteration, LoopBody
+from lowering.builder import Branch, Builder, LoopBody
 from lowering.dtypes import BOOL, INT64
 from lowering.errors import Unsupported
 from lowering.module import Region, erase_dead_ops
@@ -18,7 +18,6 @@ from lowering.tosa import views
 from lowering.tosa.bounds import WORD, Bounds
 from lowering.tosa.integers import exact
 
-MAX_UNROLLED_TURNS = 1024
 _UNCOUNTED = "it stacks a result of each turn, and their number depends on data"
 _CONSTANTS = ("tosa.const", "tosa.const_shape")
 
@@ -46,49 +45,51 @@ def branch(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
 def loop(
     builder: Builder, count: Dim, initial: Sequence[Tensor], body: LoopBody, go_on: Tensor | None
 ) -> list[Tensor]:
-    carried, rows, turn = list(initial), list[Sequence[Tensor]](), 0
     go_on = builder.constant(True, BOOL) if go_on is None else go_on
-    while isinstance(count, int) and count <= MAX_UNROLLED_TURNS:
-        if turn < count and (is_on := views.array_of(go_on)) is None:
+    if not isinstance(count, int) or count > limits.MAX_UNROLLED_TURNS:
+        return _while(0, count, initial, body, go_on)
+    if (results := _unrolled(count, initial, body, go_on)) is not None:
+        return results
+    try:
+        return _while(0, count, initial, body, go_on)
+    except Unsupported as error:
+        limit = f"the model's limit of {limits.MAX_UNROLLED_STEPS:,} steps"
+        raise type(error)(f"unrolled, it is over {limit}; as a loop, {error}") from error
+
+
+def _unrolled(
+    count: int, initial: Sequence[Tensor], body: LoopBody, go_on: Tensor
+) -> list[Tensor] | None:
+    """None if the budget would not last. Nothing reads the ops of the turns until then."""
+    budget = views.emitter_of(go_on).budget
+    carried, rows, cost = list(initial), list[Sequence[Tensor]](), 1
+    for turn in range(count):
+        if (is_on := views.array_of(go_on)) is None:
+            return _while(turn, count, carried, body, go_on)
+        if not is_on:
             break
-        if turn == count or not is_on:
-            if rows:
-                return carried + [stack(each, 0) for each in zip(*rows, strict=True)]
-            return carried + [_no_rows(x) for x in body(0, carried).collected]
-        iteration = body(turn, carried)
-        carried, turn = list(iteration.carried), turn + 1
+        if (before := budget.steps) < cost * (count - turn):
+            return None
+        with budget.unrolling():
+            iteration = body(turn, carried)
+        carried, cost = list(iteration.carried), before - budget.steps
         rows.append(iteration.collected)
         go_on = go_on if iteration.go_on is None else iteration.go_on
-    first = builder.constant(turn, INT64)
-    trial = body(turn, carried)  # Only to see what it gives. Nothing reads its ops.
-    if not trial.collected:
-        return _while(first, count, carried, body, go_on)
-    if turn or not isinstance(count, int) or count > WORD.high or not _is_true(go_on):
-        raise Unsupported(_UNCOUNTED)
-    stacks = [x.lift(0).broadcast([count, *x.shape]) for x in trial.collected]
-    return _while(first, count, [*carried, *stacks], _stacking(body, len(carried)), go_on)
+    if rows:
+        return carried + [stack(each, 0) for each in zip(*rows, strict=True)]
+    return carried + [_no_rows(x) for x in body(0, carried).collected]
 
 
 def _is_true(condition: Tensor) -> bool:
     return bool(views.array_of(condition))
 
 
-def _stacking(body: LoopBody, own: int) -> LoopBody:
-    """The body with what it collects written into tensors that it carries after its own."""
-
-    def step(turn: Dim, state: Sequence[Tensor]) -> Iteration:
-        iteration = body(turn, state[:own])
-        if iteration.go_on is not None and not _is_true(iteration.go_on):
-            raise Unsupported(_UNCOUNTED)
-        stacks = [
-            whole.scatter(
-                [whole.builder.constant(turn, INT64), *map(x.positions, range(x.rank))], x
-            )
-            for whole, x in zip(state[own:], iteration.collected, strict=True)
-        ]
-        return Iteration([*iteration.carried, *stacks])
-
-    return step
+def _with_row(step: Region, count: int, turn: Dim, row: Tensor) -> Tensor:
+    """What a loop collects is one more tensor that it carries, with a row for each turn."""
+    emitter, shape = views.emitter_of(row), views.static((count, *row.shape))
+    argument = step.block.add_argument(emitter.tensor_type(row.dtype, shape), emitter.location)
+    places = [row.builder.constant(turn, INT64), *map(row.positions, range(row.rank))]
+    return views.result(row, argument, row.dtype, shape).scatter(places, row)
 
 
 def _no_rows(x: Tensor) -> Tensor:
@@ -96,34 +97,43 @@ def _no_rows(x: Tensor) -> Tensor:
 
 
 def _while(
-    first: Tensor, count: Dim, initial: Sequence[Tensor], body: LoopBody, go_on: Tensor
+    first: int, count: Dim, initial: Sequence[Tensor], body: LoopBody, go_on: Tensor
 ) -> list[Tensor]:
-    emitter, builder = views.emitter_of(first), first.builder
+    """From turn `first` on. The body is built once, or else nesting would double the work."""
+    emitter, builder = views.emitter_of(go_on), go_on.builder
     emitter.terms.use_extension("controlflow", emitter.place)
-    state = [*map(_passed, (first, go_on, *initial))]
-    types, starts = (
-        [emitter.tensor_type(x.dtype, x.shape) for x in state],
-        [*map(views.value, state)],
-    )
+    state = [*map(_passed, (builder.constant(first, INT64), go_on, *initial))]
     last_turn = min(sizes.bounds(count)[1], WORD.high) - 1
 
     def unpack(values: Sequence[Value]) -> list[Tensor]:
         pairs = zip(state, values, strict=False)
         return [views.result(x, value, x.dtype, views.static(x.shape)) for x, value in pairs]
 
-    test, step = regions = [emitter.region(types), emitter.region(types)]
+    starts = [*map(views.value, state)]
+    step = emitter.region([value.type for value in starts])
+    with emitter.inside(step.block, step.visible):
+        turn, again, *carried = unpack(step.block.arguments)
+        turn = views.relabelled(turn, INT64, Bounds(0, max(last_turn, 0)))
+        iteration = body(number := builder.item(turn), carried)
+        again = again if iteration.go_on is None else iteration.go_on
+        following = [*map(_passed, (turn + 1, again, *iteration.carried))]
+        _require_alike(state, following)
+        is_counted = not first and count == last_turn + 1 and _is_true(go_on)
+        may_stop = iteration.go_on is not None and not _is_true(iteration.go_on)
+        if iteration.collected and (may_stop or not is_counted):
+            raise Unsupported(_UNCOUNTED)
+        stacks = [_passed(_with_row(step, last_turn + 1, number, x)) for x in iteration.collected]
+        emitter.create("tosa.yield", operands=[*map(views.value, following + stacks)])
+    blanks = [x.lift(0).broadcast(x.shape) for x in stacks]
+    state += blanks
+    starts += map(views.value, blanks)
+    types = [value.type for value in starts]
+    test = emitter.region(types)
     with emitter.inside(test.block, test.visible):
         turn, again, *_ = unpack(test.block.arguments)
         is_left = turn.within(0, last_turn + 1) < builder.constant(count, INT64)
         emitter.create("tosa.yield", operands=[views.value(again & is_left)])
-    with emitter.inside(step.block, step.visible):
-        turn, again, *carried = unpack(step.block.arguments)
-        turn = views.relabelled(turn, INT64, Bounds(0, max(last_turn, 0)))
-        iteration = body(builder.item(turn), carried)
-        again = again if iteration.go_on is None else iteration.go_on
-        following = [*map(_passed, (turn + 1, again, *iteration.carried))]
-        _require_alike(state, following)
-        emitter.create("tosa.yield", operands=[*map(views.value, following)])
+    regions = [test, step]
     captured = _isolate(regions)
     # A loop's regions see only what it carries, so it carries these unchanged.
     end = [*step.block.operations][-1].operation

@@ -13,12 +13,15 @@ from lowering.dtypes import BFLOAT16, BOOL, DOUBLE, FLOAT, INT8, INT32, INT64, U
 from lowering.errors import NeedsDouble
 from lowering.module import ModuleBuilder
 from lowering.sizes import Dim
+from lowering.tosa.budget import Budget
 from lowering.tosa.terms import Note, Terms
 from lowering.weights import MIN_RESOURCE_BYTES, Weights
 
 # Of TOSA's level 8K.
 MAX_RANK, MAX_OPERANDS, MAX_KERNEL = 6, 64, 8192
 
+# About as many bytes as can be hashed in the time that it takes to build an op.
+_HASHED_IN_A_STEP = 1 << 17
 _STORAGE = {INT64: INT32, UINT64: INT32, DOUBLE: FLOAT}
 
 
@@ -33,6 +36,7 @@ class Emitter(ModuleBuilder):
     def __init__(self, weights: Weights, terms: Terms) -> None:
         super().__init__(weights)
         self.terms = terms
+        self.budget = Budget()
         # Whether the node at hand needs quotients and roots rounded correctly.
         self.is_precise = True
 
@@ -55,6 +59,7 @@ class Emitter(ModuleBuilder):
     def tosa(
         self, name: str, dtype: DataType, shape: Sequence[int], *operands: Value, **attributes: str
     ) -> Value:
+        self.budget.step()
         result = self.tensor_type(dtype, shape)
         if (key := (name, result, operands, *attributes.items())) not in self.visible:
             self.visible[key] = self.op(f"tosa.{name}", result, *operands, **attributes)
@@ -83,9 +88,11 @@ class Emitter(ModuleBuilder):
         if stored.nbytes >= MIN_RESOURCE_BYTES and self.weights.is_mapped(stored):
             content: object = stored.ctypes.data  # Hashing would read the file.
         else:
+            self.budget.step(stored.nbytes // _HASHED_IN_A_STEP)
             content = hashlib.blake2b(stored.reshape(-1).view(np.uint8).data).digest()
 
         def make() -> Attribute:
+            self.budget.store(stored.size)
             return self.elements(stored, dtype, "constant")
 
         return self.constant((self.tensor_type(dtype, stored.shape), content), make)

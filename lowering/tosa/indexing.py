@@ -73,11 +73,11 @@ def _as_slice(x: Tensor, axis: int, index: Tensor) -> Tensor | None:
 
 def _rows_of(table: Tensor, rows: Tensor) -> Tensor:
     elements, numbers = array_of(table), array_of(rows)
-    if elements is not None and numbers is not None:
+    shape = views.static((*rows.shape, table.shape[2]))
+    if elements is not None and numbers is not None and views.can_fold(table, math.prod(shape)):
         return views.constant(table, np.take_along_axis(elements, numbers[..., None], 1))
     if table.dtype == BOOL:
         return _rows_of(table.cast(INT8), rows).cast(BOOL)
-    shape = views.static((*rows.shape, table.shape[2]))
     source = views.emitter_of(table).tosa(
         "gather", table.dtype, shape, views.value(table), views.value(rows)
     )

@@ -48,7 +48,7 @@ def reverse(x: Tensor, axis: int) -> Tensor:
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     first = parts[0]
     arrays = [array for part in parts if (array := array_of(part)) is not None]
-    if len(arrays) == len(parts):
+    if len(arrays) == len(parts) and views.can_fold(first, sum(array.size for array in arrays)):
         return views.constant(first, np.concatenate(arrays, axis))
     if len(parts) > MAX_OPERANDS:
         starts = range(0, len(parts), MAX_OPERANDS)
@@ -73,7 +73,9 @@ def pad(x: Tensor, before: Static, after: Static, fill: Tensor) -> Tensor:
     array, element = array_of(x), array_of(fill)
     if 0 in x.shape:
         return fill.broadcast(shape)
-    if array is not None and element is not None and math.prod(shape) <= max(2 * array.size, 256):
+    size = math.prod(shape)
+    is_slight = size <= max(2 * math.prod(views.static(x.shape)), 256)
+    if array is not None and element is not None and is_slight and views.can_fold(x, size):
         padded = np.full(shape, element, array.dtype)
         padded[tuple(slice(a, a + n) for a, n in zip(before, array.shape, strict=True))] = array
         return views.constant(x, padded)

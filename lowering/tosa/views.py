@@ -80,6 +80,20 @@ def result(
     return Tensor(like.builder, dtype, shape, View(source, contiguous(shape), bounds))
 
 
+def can_fold(like: Tensor, elements: int) -> bool:
+    """Whether this many more may be computed ahead of time. If so, they count as done."""
+    return emitter_of(like).budget.try_fold(elements)
+
+
+def at_run_time(x: Tensor) -> Tensor:
+    """A constant as an op's result, so that nothing more is folded from it."""
+    if array_of(x) is None:
+        return x
+    distinct = compact(x)
+    strides = contiguous(static(distinct.shape))
+    return Tensor(x.builder, x.dtype, x.shape, View(dense(distinct), strides, joint_bounds(x)))
+
+
 def bounds_of(x: Tensor) -> Bounds:
     """For an integer or a bool."""
     view = held(x)

@@ -1,0 +1,28 @@
+"""What lowering one model may cost. A few bytes of ONNX can ask for any amount of work."""
+
+from __future__ import annotations
+
+import math
+
+from lowering.errors import Unsupported
+from lowering.sizes import Shape
+
+# Of any tensor. Its bytes and its strides then fit in an index.
+MAX_ELEMENTS = 2**48
+# Of an operand that is read as a list of sizes or axes.
+MAX_LISTED_SIZES = 2**14
+# Of one loop's body in linalg, until the shapes that it carries settle. Nesting doubles them.
+MAX_BODY_REBUILDS = 64
+
+# In TOSA, for the whole model: the elements that are computed ahead of time, and those that the
+# module stores. Each element of a weight adds to both, so large models are treated as small ones.
+MAX_FOLDED_ELEMENTS, FOLDED_PER_WEIGHT = 2**24, 16
+MAX_STORED_ELEMENTS, STORED_PER_WEIGHT = 2**25, 4
+# In TOSA: the turns of one loop, and the nodes and ops in all the unrolled turns of a model.
+MAX_UNROLLED_TURNS, MAX_UNROLLED_STEPS = 1024, 100_000
+
+
+def check_size(shape: Shape) -> None:
+    if math.prod([dim or 1 for dim in shape if isinstance(dim, int)]) > MAX_ELEMENTS:
+        dims = ", ".join(str(dim) if isinstance(dim, int) else "?" for dim in shape)
+        raise Unsupported(f"a tensor of shape [{dims}] is over the limit of 2^48 elements")
