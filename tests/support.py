@@ -32,6 +32,16 @@ def name_of(dtype):
     return onnx.TensorProto.DataType.Name(onnx_type(dtype)).lower()
 
 
+def pytorch_promotion(a, b):
+    """NumPy's, except that no integer widens a float."""
+    reals = [t for t in (a, b) if t in (np.float16, bfloat16, np.float32, np.float64)]
+    if len(set(reals)) == 1:
+        return reals[0]
+    if reals:
+        return np.float64 if np.float64 in reals else np.float32
+    return None if np.promote_types(a, b) == np.float64 else np.promote_types(a, b).type
+
+
 def parse(graph, opset=20, functions="", ir_version=10):
     """A model from the text of its graph, after the graph's name."""
     imports = (

@@ -18,6 +18,7 @@ from tests.support import (
     onnx_type,
     op_types,
     parse,
+    pytorch_promotion,
     refusals,
     run_jit,
     run_ort,
@@ -34,16 +35,6 @@ def check(model, expected, tolerance=None, **feeds):
 def type_of(model, name):
     found = {v.name: v.type.tensor_type.elem_type for v in normalized(model).model.graph.value_info}
     return onnx.TensorProto.DataType.Name(found[name]).lower()
-
-
-def pytorch_promotion(a, b):
-    """NumPy's, except that no integer widens a float."""
-    reals = [t for t in (a, b) if t in (np.float16, bfloat16, np.float32, np.float64)]
-    if len(set(reals)) == 1:
-        return reals[0]
-    if reals:
-        return np.float64 if np.float64 in reals else np.float32
-    return None if np.promote_types(a, b) == np.float64 else np.promote_types(a, b).type
 
 
 @pytest.mark.parametrize(("a", "b"), list(itertools.combinations(ORDINARY, 2)))

@@ -1,0 +1,83 @@
+"""Random graphs are right or refused, through every target and dialect.
+
+ONNX_NORM_RANDOM_GRAPHS sets how many the slow run takes.
+"""
+
+import functools
+import os
+
+import numpy as np
+import onnx
+import pytest
+
+import onnx_norm
+from onnx_norm.verification import programs
+from tests.pairs import assert_onnx_mlir_runs, run_anywhere
+from tests.random_graphs import RandomGraph
+from tests.support import codes, normalized, run_ort
+
+QUICK, SLOW = 12, int(os.environ.get("ONNX_NORM_RANDOM_GRAPHS", "200"))
+SEEDS = [*range(QUICK), *(pytest.param(n, marks=pytest.mark.slow) for n in range(QUICK, SLOW))]
+DIALECTS = ["linalg", "tosa", "memref"]
+# Why each may refuse a graph that has one meaning.
+LIMITS = {
+    "portable": set(),
+    "ort": set(),
+    "onnx-mlir": {"interface"},
+    "int32": {"int32"},
+    "linalg": set(),
+    "tosa": {"int32", "target-type"},
+    "memref": set(),
+}
+
+random_graph = functools.lru_cache(1)(RandomGraph)
+
+
+def settle(graph, consumer):
+    """Those that lack int64 are told the true ranges of the inputs."""
+    wide = {name: x for name, x in graph.feeds.items() if x.dtype in (np.int64, np.uint64)}
+    ranges = {name: (int(x.min()), int(x.max())) for name, x in wide.items()}
+    options = {"ranges": ranges} if consumer in ("int32", "tosa") else {}
+    if consumer in ("tosa", "memref"):
+        options["dims"] = graph.dims
+    if consumer in DIALECTS:
+        return onnx_norm.lower(graph.model, consumer, **options)
+    return normalized(graph.model, target=consumer, **options)
+
+
+def run(result, consumer, feeds):
+    if consumer in DIALECTS:
+        return programs.in_engine(result.module)(feeds)
+    if consumer == "onnx-mlir":
+        assert_onnx_mlir_runs(result.model)
+    return (
+        run_ort(result.model, **feeds) if consumer == "ort" else run_anywhere(result.model, feeds)
+    )
+
+
+def is_within(bounds, feeds):
+    return all(
+        low <= x <= high for n, (low, high) in bounds.items() for x in feeds[n].ravel().tolist()
+    )
+
+
+@pytest.mark.parametrize("consumer", LIMITS)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_right_or_refused(seed, consumer, record_property):
+    graph = random_graph(seed)
+    print(onnx.printer.to_text(graph.model), graph.feeds)  # Shown on a failure.
+    try:
+        result = settle(graph, consumer)
+    except onnx_norm.RefusedError as error:
+        found = set(codes(error.report.refusals)) - LIMITS[consumer]
+        assert found == ({"ambiguous"} if graph.expected is None else set())
+        record_property("refused", consumer)
+        return
+    assert graph.expected is not None
+    if consumer == "tosa" and not is_within(programs.input_bounds(result.module), graph.feeds):
+        with pytest.raises(programs.ProgramError, match="must be within"):
+            run(result, consumer, graph.feeds)
+        record_property("refused", consumer)
+        return
+    for actual, expected in zip(run(result, consumer, graph.feeds), graph.expected, strict=True):
+        expected.assert_matches(actual)
