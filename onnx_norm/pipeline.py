@@ -13,7 +13,7 @@ from onnx_norm.files.serialize import Skeleton
 from onnx_norm.options import Options
 from onnx_norm.passes.builder import NeedsOpset
 from onnx_norm.passes.casts import remove_redundant_casts
-from onnx_norm.passes.check import checker_error, malformation, refuse_invalid
+from onnx_norm.passes.check import checker_error, malformation, refuse_invalid, refuse_moved
 from onnx_norm.passes.clamps import compose_clamps
 from onnx_norm.passes.constants import fold_cumulative_sums
 from onnx_norm.passes.context import Context
@@ -127,5 +127,8 @@ def _normalize(
         error = checker_error(skeleton := Skeleton(model))
     if error is not None:
         require_true_pool_sizes(context)
-        refuse_invalid(error, report)
+        if context.opset == context.source_opset:
+            refuse_invalid(error, report)
+        else:
+            refuse_moved(error, context.source_opset, context.opset, report)
     return None if error else skeleton

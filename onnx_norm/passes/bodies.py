@@ -11,9 +11,10 @@ import onnx_ir as ir
 from onnx_norm.analysis.facts import stored_tensor
 from onnx_norm.analysis.inference import positional_proto
 from onnx_norm.analysis.scopes import subgraphs
-from onnx_norm.passes.builder import Builder, NeedsOpset
+from onnx_norm.passes.builder import Builder
 from onnx_norm.passes.context import Context
-from onnx_norm.passes.opsets import Call, Untranslatable, defaults, translate
+from onnx_norm.passes.crossings.call import Call, defaults
+from onnx_norm.passes.opsets import emit
 from onnx_norm.types.elements import element_type
 from onnx_norm.types.signature import Signature, signature
 
@@ -27,7 +28,7 @@ def expansion(
         return None
     if any(any(subgraphs(inner)) for inner in body):
         return None
-    attributes = defaults(known) | Call.of(node).attributes
+    attributes = {**defaults(known), **Call.of(node).attributes}
 
     def build(b: Builder) -> list[ir.Value | None]:
         values: dict[ir.Value | None, ir.Value | None] = dict(
@@ -53,14 +54,11 @@ def _emit(b: Builder, call: Call, source: int, context: Context) -> list[ir.Valu
         tensor = stored_tensor(ir.node("Constant", [], call.attributes).outputs[0])
         assert tensor is not None
         return [b.constant(tensor.numpy(), tensor.dtype)]
-    if call.op_type == "CastLike" and call.inputs[0] and (dtype := element_type(call.inputs[1])):
-        return [b.cast(call.inputs[0], dtype)]
-    if call.op_type == "Identity" and call.inputs[0]:
-        return [call.inputs[0]]
-    try:
-        return (translate(call, source, context.opset, context.facts) or call.emit)(b)
-    except Untranslatable:
-        raise NeedsOpset(source, call.op_type) from None
+    if call.op_type == "CastLike" and (dtype := element_type(call.value(1))):
+        return [b.cast(call.value(0), dtype)]
+    if call.op_type == "Identity":
+        return [call.value(0)]
+    return emit(b, call, source, context.opset, context.facts)
 
 
 def _resolved(node: ir.Node, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,10 +9,11 @@ from onnx_norm.analysis.scopes import all_graphs, subgraphs
 from onnx_norm.files.preserve import preserved
 from onnx_norm.passes.bodies import expansion
 from onnx_norm.passes.context import Context
+from onnx_norm.passes.crossings.call import Call, Untranslatable
 from onnx_norm.passes.decisions import Decision, Refuse, Rewrite
 from onnx_norm.passes.declared import is_from_torch
 from onnx_norm.passes.equivalents import equivalent
-from onnx_norm.passes.opsets import Call, Untranslatable, translate
+from onnx_norm.passes.opsets import translate
 from onnx_norm.report import Change, Code, Refusal
 from onnx_norm.targets.target import FIRST_OPSET
 from onnx_norm.types.signature import signature
@@ -26,6 +27,7 @@ def declare_opset(context: Context, reason: str) -> None:
             fault = f"it needs opset {context.opset}, and its training_info is not ours to convert"
             remedy = "Export it at that opset, or without training_info."
             context.report.refusals.append(Refusal(code=Code.OPSET, reason=fault, remedy=remedy))
+        _refuse_passed_graphs(context)
         model.opset_imports[""] = context.opset
         for function in model.functions.values():
             function.opset_imports[""] = context.opset
@@ -37,6 +39,14 @@ def declare_opset(context: Context, reason: str) -> None:
         reason = f"IR version {model.ir_version} became {newest}, the newest that the target reads"
         model.ir_version = newest
         changes.append(Change(code=Code.OPSET, reason=reason))
+
+
+def _refuse_passed_graphs(context: Context) -> None:
+    """Repair does not enter a function that is given a graph, so it would only be relabelled."""
+    for node in (node for graph in all_graphs(context.model) for node in graph):
+        if node.op_identifier() in context.model.functions and any(subgraphs(node)):
+            reason = f"a function that takes a graph cannot move to opset {context.opset}"
+            context.refuse(node, Code.OPSET, reason, "Inline it with onnx.inliner.")
 
 
 def refuse_ancient(context: Context) -> None:

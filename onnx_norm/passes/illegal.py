@@ -7,9 +7,9 @@ from onnx_ir import DataType
 
 from onnx_norm.analysis.facts import stored_tensor
 from onnx_norm.passes.context import Context
+from onnx_norm.passes.crossings.meanings import floored_mod
 from onnx_norm.passes.decisions import Decision, Refuse, Retype, Rewrite
 from onnx_norm.passes.operands import promote_operands
-from onnx_norm.passes.opsets import OPSET_WITH_FLOORED_MOD, floored_mod
 from onnx_norm.passes.routes import binding, is_valid, route
 from onnx_norm.report import Code, Grade
 from onnx_norm.types.elements import (
@@ -28,6 +28,7 @@ from onnx_norm.types.elements import (
 from onnx_norm.types.semantics import Semantics, semantics
 from onnx_norm.types.signature import Signature
 
+OPSET_WITH_FLOORED_MOD = 28
 # A length cannot be beyond its tensor's axis, so it may be narrowed.
 _LENGTHS = frozenset({"sequence_lens"})
 

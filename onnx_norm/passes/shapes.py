@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from onnx_norm.passes.context import Context
-from onnx_norm.passes.opsets import defaults
+from onnx_norm.passes.crossings.call import defaults
 from onnx_norm.report import Code
 from onnx_norm.types.elements import element_type
 
