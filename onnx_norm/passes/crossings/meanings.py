@@ -67,11 +67,9 @@ def batch_norm_with_channels(call: Call, at: Crossing) -> Call:
 
 def batch_norm_up(call: Call, at: Crossing) -> Call:
     """Before opset 14, more than one result means training, by statistics that are not defined."""
-    if call.results == 1:
-        return call
-    if call.results - call.unread > 1:
+    if call.results > 1:
         raise Untranslatable(f"opset {at.opset} gives other statistics of a batch")
-    return replace(call, results=3, unread=2).with_attributes(training_mode=1)
+    return call
 
 
 def batch_norm_down(call: Call, at: Crossing) -> Call | Plan:
