@@ -13,7 +13,16 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from tests.support import FLOATS, INTEGERS, ORDINARY, UNSIGNED, edges, onnx_type, pytorch_promotion
+from tests.support import (
+    FLOATS,
+    INTEGERS,
+    ORDINARY,
+    UNSIGNED,
+    edges,
+    name_of,
+    onnx_type,
+    pytorch_promotion,
+)
 
 ROUNDINGS, SIZE = 24, 4
 HALVES = FLOATS[:2]
@@ -269,7 +278,7 @@ class Reference:
         }
 
 
-BINARY = ["Add", "Div", "Equal", "Less", "MatMul", "Max", "Min", "Mod", "Mul", "Pow", "Sub"]
+BINARY = ["Add", "Div", "Equal", "Less", "MatMul", "Max", "Min", "Mod", "Mul", "Sub"]
 # The opset from which each takes its axes as an operand.
 REDUCTIONS = {"ReduceMax": 18, "ReduceMean": 18, "ReduceMin": 18, "ReduceSum": 13}
 # Runs of operators that mislead a comparison of results: each link is one choice.
@@ -291,7 +300,7 @@ class RandomGraph:
         self._opset = self._pick([11, 13, 14, 18, 21, 23])
         types = [dtype for dtype in ORDINARY if self._opset >= 13 or dtype != ml_dtypes.bfloat16]
         self._types = [np.float32, *(self._pick(types) for _ in range(2))]
-        self._promotes, self._may_be_ambiguous = rng.random(2) < [0.6, 0.1]
+        self.may_be_invalid, self._may_be_ambiguous = rng.random(2) < [0.5, 0.7]
         self._nodes, self._stored, self._is_ambiguous = [], [], False
         self.feeds = {f"x{i}": self._array(t, (1, SIZE, SIZE)) for i, t in enumerate(self._types)}
         self._values = {name: Value.of(array) for name, array in self.feeds.items()}
@@ -342,34 +351,36 @@ class RandomGraph:
         if self._rng.random() < 0.2:
             return self._constant(self._array(dtype, ()))
         if self._rng.random() < 0.15:
-            dtype = self._pick(self._types) if self._promotes else dtype
+            dtype = self._pick(self._types) if self.may_be_invalid else dtype
             return self._constant(self._array(dtype, (SIZE,)))
         return self._pick(
-            [n for n, v in self._values.items() if self._promotes or v.dtype == dtype]
+            [n for n, v in self._values.items() if self.may_be_invalid or v.dtype == dtype]
         )
 
     def _grow(self, count):
-        while len(self._nodes) < count:
+        while len(self._nodes) < count and not self._is_ambiguous:
             anything = [" ".join(self._operators)]
             chain = self._pick(CHAINS) if self._rng.random() < 0.4 else anything
             names = list(self._values)
             operand = self._pick(names[-2:] if self._rng.random() < 0.5 else names)
             try:
                 for link in chain[: count - len(self._nodes)]:
-                    is_last = len(self._nodes) == count - 1
-                    operand = self._add(self._pick(link.split()), operand, is_last)
+                    require(not self._is_ambiguous)
+                    operand = self._add(self._pick(link.split()), operand)
             except Unsettled:
                 continue
 
-    def _add(self, op, first, is_last):
+    def _add(self, op, first):
         operands, arguments = [first], {}
         dtype, axis = self._values[first].dtype, self._pick([1, 2])
-        if op in BINARY:
+        if op == "Pow":  # Its operands may differ in a valid graph too.
+            operands.append(self._partner(self._pick(self._types)))
+        elif op in BINARY:
             operands.append(self._partner(dtype))
             require(op != "MatMul" or self._constants.get(operands[1]) is None)
         elif op == "Where":
             conditions = [
-                n for n, v in self._values.items() if self._promotes or v.dtype == np.bool_
+                n for n, v in self._values.items() if self.may_be_invalid or v.dtype == np.bool_
             ]
             require(bool(conditions))
             operands = [self._pick(conditions), first, self._partner(dtype)]
@@ -387,12 +398,26 @@ class RandomGraph:
         try:
             value = self._operators[op](*map(self._value, operands), **arguments)
         except Ambiguous:
-            require(self._may_be_ambiguous and is_last)
+            require(self.may_be_invalid and self._may_be_ambiguous and len(self._nodes) >= 3)
             # A wider declared type would say what is meant.
             value, self._is_ambiguous = Value(np.bool_, self._values[first].runs), True
+        node = self._node(op, operands, name, arguments)
+        require(self.may_be_invalid or self._is_valid(node))
         self._values[name] = value
-        self._nodes.append(self._node(op, operands, name, arguments))
+        self._nodes.append(node)
+        stored = [operand for operand in node.input if operand in self._constants]
+        self._stored += [onnx.numpy_helper.from_array(self._constants[n], n) for n in stored]
         return name
+
+    def _is_valid(self, node):
+        schema = onnx.defs.get_schema(node.op_type, self._opset)
+        types = [self._value(name).dtype for name in node.input]
+        if node.op_type == "Mod" and types[0] in FLOATS and not node.attribute[0].i:
+            return False
+        return all(
+            f"tensor({name_of(dtype)})" in formal.types
+            for dtype, formal in zip(types, schema.inputs, strict=False)
+        )
 
     def _node(self, op, operands, name, attributes):
         if op == "CumSum":
@@ -407,8 +432,6 @@ class RandomGraph:
             attributes = {"kernel_shape": [SIZE], "strides": [SIZE]}
         elif op == "Transpose":
             attributes = {"perm": [0, 2, 1]}
-        stored = [operand for operand in operands if operand in self._constants]
-        self._stored += [onnx.numpy_helper.from_array(self._constants[n], n) for n in stored]
         return helper.make_node(op, operands, [name], **attributes)
 
     def _port(self, name):
