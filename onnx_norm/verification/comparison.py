@@ -128,8 +128,7 @@ def has_numbers(result: Any, slack: Array | float = 0) -> bool:
     array = np.asarray(result)
     if array.dtype.kind in "OSU":
         return array.size > 0
-    size = abs(array.astype(complex))
-    return bool((np.isfinite(size) & (slack <= size)).any())
+    return bool((np.isfinite(array.astype(complex)) & np.isfinite(slack)).any())
 
 
 def _is_container(result: Any) -> bool:

@@ -42,6 +42,11 @@ class Hazard:
     # Otherwise the result is defined, but as a NaN or an infinity, which hides what went into it.
     is_undefined: bool
 
+    @property
+    def is_harmless(self) -> bool:
+        """Whether the NaN or infinity goes straight to an output, where it can be compared."""
+        return not self.is_undefined and not any(y.uses() for y in self.node.outputs)
+
     def __str__(self) -> str:
         return f"{self.node.op_type} at {label(self.node)} {self.event}"
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -17,6 +18,7 @@ from onnx_norm.verification.roles import roles, thresholds
 from onnx_norm.verification.subject import Subject
 
 Feeds = Mapping[str, Array]
+T = TypeVar("T")
 
 ATTEMPTS = 8
 # For an input that decides a size, or that the user said is small.
@@ -29,7 +31,7 @@ class Generator:
     def __init__(self, model: ir.Model, subject: Subject, rng: np.random.Generator) -> None:
         self.rng, self.ranges, self._dims = rng, subject.input_ranges, subject.report.dims
         self._inputs = {str(value.name): value for value in model.graph.inputs}
-        self._roles, self._thresholds = roles(model), thresholds(model)
+        self._roles, self._thresholds = roles(model), thresholds(model, subject.model)
         self._has_small_integers = subject.assumes_small_integers
 
     def ordinary(self) -> Iterator[Feeds]:
@@ -41,22 +43,27 @@ class Generator:
             yield {name: self._draw(name, shapes[name], Sampler.ordinary) for name in needed}
 
     def extreme(self, like: Feeds, turn: int) -> Feeds:
-        """Each distribution in turn for all inputs, and then any for each."""
-        choices = (*EXTREMES, Sampler.ordinary)
-        feeds = {}
+        """First each distribution for all inputs, then mixtures."""
+        is_mixed = turn >= len(EXTREMES)
+        # Edge values matter in pairs, so they take the most draws.
+        choices = (*EXTREMES, Sampler.edges, Sampler.edges, Sampler.ordinary)
+        common = self._any(choices) if is_mixed else EXTREMES[turn]
+        feeds = dict(like)
         for name, array in like.items():
-            chosen = choices[turn if turn < len(EXTREMES) else self.rng.integers(len(choices))]
-            feeds[name] = (
-                array if self._stays_small(name) else self._draw(name, array.shape, chosen)
-            )
+            if not self._stays_small(name):
+                chosen = self._any(choices) if is_mixed and self.rng.random() < 0.3 else common
+                feeds[name] = self._draw(name, array.shape, chosen)
         return feeds
 
     def tame(self, name: str, shape: Sequence[int]) -> Array:
         """From an interval that some operator needs."""
         greatest = MAX_SMALL_VALUE if self._stays_small(name) else math.inf
         intervals = [ends for ends in TAME_INTERVALS if ends[1] <= greatest]
-        low, high = intervals[self.rng.integers(len(intervals))]
+        low, high = self._any(intervals)
         return self._draw(name, shape, lambda sampler: sampler.between(low, high))
+
+    def _any(self, choices: Sequence[T]) -> T:
+        return choices[int(self.rng.integers(len(choices)))]
 
     def _stays_small(self, name: str) -> bool:
         value = self._inputs[name]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -99,9 +98,10 @@ class Oracle:
             self._noisy = self._runtimes.baselines(noisy, [])
         found: dict[str, Array | float] = {}
         first = None
-        for turn in self._noise_budget.rounds(MIN_NOISY_RUNS, MAX_NOISY_RUNS):
-            phase = np.array(turn * math.e, np.float32)
-            if answer := self._first_answer(self._noisy, {**feeds, rounding.PHASE: phase}):
+        for sample in self._noise_budget.rounds(MIN_NOISY_RUNS, MAX_NOISY_RUNS):
+            number = {rounding.SAMPLE: np.array(sample, np.float32)}
+            if answer := self._first_answer(self._noisy, {**feeds, **number}):
+                # From the copy's own result, so that no fault in repairing it counts as noise.
                 first = first or answer
                 for name, y in answer.outputs.items():
                     found[name] = np.maximum(found.get(name, 0), distances(y, first.outputs[name]))

@@ -103,7 +103,7 @@ def pieces(
         if not (sources | more) <= shared:
             continue
         inputs = {
-            source: (kind, facts.dims(described[source]))
+            source: (kind, _dims(described[source], facts))
             for source in sorted(sources | more)
             if (kind := element_type(described[source]))
         }
@@ -114,6 +114,15 @@ def pieces(
 
 def describe(nodes: Collection[ir.Node]) -> str:
     return ", ".join(sorted(map(label, nodes))[:3]) + ", ..." * (len(nodes) > 3)
+
+
+def _dims(value: ir.Value, facts: Facts) -> list[int | None] | None:
+    """The annotation fills in, since a made-up size could leave a Slice empty."""
+    dims = facts.dims(value)
+    if dims is None or value.shape is None or len(value.shape) != len(dims):
+        return dims
+    declared = [size if isinstance(size, int) and size > 0 else None for size in value.shape]
+    return [other if size is None else size for size, other in zip(dims, declared, strict=True)]
 
 
 def _sizes(graph: ir.Graph, facts: Facts) -> set[str]:

@@ -59,10 +59,10 @@ def roles(typed: ir.Model) -> dict[ir.Value, Role]:
     return {x: Role(_table_size(x, facts), x in sizes) for x in typed.graph.inputs}
 
 
-def thresholds(typed: ir.Model) -> list[float]:
+def thresholds(*models: ir.Model) -> list[float]:
     """The small constants and numeric attributes. An operator may act otherwise past one."""
     found = set[float]()
-    for graph in nested_graphs(typed.graph):
+    for graph in (graph for model in models for graph in nested_graphs(model.graph)):
         for node in graph:
             found.update(_TESTED_VALUES.get(node.op_type, ()))
             found.update(a.value for a in node.attributes.values() if isinstance(a.value, float))

@@ -17,8 +17,8 @@ from onnx_norm.types.elements import DOUBLE, FLOAT, FLOAT16, FLOATS, HALVES, ele
 from onnx_norm.types.semantics import Semantics, semantics
 from onnx_norm.verification.splice import Splice, replace_result
 
-# The copy's further input: a float that makes the noise differ from one call to the next.
-PHASE = "onnx_norm.verify.phase"
+# The copy's further input: each whole number gives other noise, and 0 gives none.
+SAMPLE = "onnx_norm.verify.sample"
 # Math libraries are off by a few units in the last place. 16-bit floats are computed wider.
 ULPS = 8
 
@@ -37,9 +37,9 @@ _ABSOLUTE = frozenset(
 
 def disturbed(typed: ir.Model, *, double_is_float: bool) -> ir.Model:
     model = typed.clone()
-    phase = ir.val(PHASE, FLOAT, [])
-    model.graph.inputs.append(phase)
-    noise = _Noise(phase, double_is_float)
+    sample = ir.val(SAMPLE, FLOAT, [])
+    model.graph.inputs.append(sample)
+    noise = _Noise(sample, double_is_float)
     for node in [node for graph in nested_graphs(model.graph) for node in graph if _rounds(node)]:
         assert node.graph is not None
         # But for sums and products, later operands are parameters such as a scale or a size.
@@ -65,8 +65,8 @@ def _rounds(node: ir.Node) -> bool:
 
 
 class _Noise:
-    def __init__(self, phase: ir.Value, double_is_float: bool) -> None:
-        self._phase, self._double_is_float = phase, double_is_float
+    def __init__(self, sample: ir.Value, double_is_float: bool) -> None:
+        self._sample, self._double_is_float = sample, double_is_float
         self._seed = 0.0
 
     def add(self, s: Splice, value: ir.Value, *, is_absolute: bool = False) -> ir.Value:
@@ -78,7 +78,7 @@ class _Noise:
         size = float(limits.eps) * (1 if dtype in HALVES else ULPS)
         self._seed += 1
         angle = s.op("RandomUniformLike", s.cast(x, FLOAT), high=math.tau, seed=self._seed)
-        noise = s.cast(s.op("Sin", s.op("Add", angle, self._phase)), x.dtype)
+        noise = s.cast(s.op("Sin", s.op("Mul", angle, self._sample)), x.dtype)
         y = s.op("Mul", x, s.op("Add", s.op("Mul", noise, size), 1))
         if is_absolute and dtype not in HALVES:
             y = s.op("Add", y, s.op("Mul", noise, size))

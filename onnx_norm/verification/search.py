@@ -19,7 +19,9 @@ from onnx_norm.verification.oracle import Oracle
 # The most changes to try on an ordinary case, an extreme one, and one that the original rejects.
 ORDINARY_STEPS, EXTREME_STEPS, BLIND_STEPS = 200, 16, 40
 # Small inputs take many runs to meet the pairs of values that matter.
-EXTREME_ELEMENTS, MIN_EXTREME_RUNS, MAX_EXTREME_RUNS = 2048, 20, 128
+EXTREME_ELEMENTS, MIN_EXTREME_RUNS, MAX_EXTREME_RUNS = 4096, 20, 256
+
+Counts = Mapping[Hazard, float]
 
 
 class Search:
@@ -30,7 +32,7 @@ class Search:
 
     def ordinary_cases(self) -> Iterator[Case]:
         for feeds in self._generator.ordinary():
-            if case := self._climb(feeds, None):
+            if case := self._climb(feeds, self._oracle.hazards(feeds), None):
                 yield case
 
     def extreme_cases(self, bases: list[Case]) -> Iterator[Case]:
@@ -41,12 +43,15 @@ class Search:
         most = np.clip(EXTREME_ELEMENTS // min(sizes), MIN_EXTREME_RUNS, MAX_EXTREME_RUNS)
         for turn in Budget().rounds(len(EXTREMES), most):
             base = bases[0 if turn < len(EXTREMES) else turn % len(bases)].feeds
-            if case := self._climb(self._generator.extreme(base, turn), base):
+            counts = self._oracle.hazards(feeds := self._generator.extreme(base, turn))
+            happened = [hazard for hazard, count in (counts or {}).items() if count]
+            if happened and all(hazard.is_harmless for hazard in happened):
+                yield Case(feeds, is_extreme=True)
+            if case := self._climb(feeds, counts, base):
                 yield case
 
-    def _climb(self, feeds: Feeds, base: Feeds | None) -> Case | None:
+    def _climb(self, feeds: Feeds, counts: Counts | None, base: Feeds | None) -> Case | None:
         """None if no values were found that the original accepts."""
-        counts = self._oracle.hazards(feeds)
         for step in self._budget.rounds(2, EXTREME_STEPS if base else ORDINARY_STEPS):
             suspects = self._suspects(feeds, counts)
             if not suspects or (counts is None and step >= BLIND_STEPS):
@@ -58,7 +63,7 @@ class Search:
                 feeds, counts = changed, found
         return None if counts is None else Case(feeds, is_extreme=base is not None)
 
-    def _suspects(self, feeds: Feeds, counts: Mapping[Hazard, float] | None) -> list[str]:
+    def _suspects(self, feeds: Feeds, counts: Counts | None) -> list[str]:
         """The inputs behind one of the hazards that came about."""
         if counts is None:
             return list(feeds)
