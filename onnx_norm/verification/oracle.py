@@ -104,7 +104,7 @@ class Oracle:
                 # From the copy's own result, so that no fault in repairing it counts as noise.
                 first = first or answer
                 for name, y in answer.outputs.items():
-                    found[name] = np.maximum(found.get(name, 0), distances(y, first.outputs[name]))
+                    found[name] = _wider(found.get(name, 0), distances(y, first.outputs[name]))
         return found
 
     def named(self, outputs: list[Any]) -> dict[str, Any]:
@@ -134,3 +134,10 @@ class Oracle:
             return [self._runtimes.evaluated(self.original)]
         except ProgramError:
             return []
+
+
+def _wider(one: Array | float, other: Array | float) -> Array | float:
+    """A single infinity, for another shape, stays single."""
+    if any(np.array_equal(each, math.inf) for each in (one, other)):
+        return math.inf
+    return np.maximum(one, other)
