@@ -93,8 +93,8 @@ def shape_operands(name):
     return found & {port.name for port in cases()[name][0].graph.input}
 
 
-def run(name, *, constants, engine="jit", to="linalg"):
-    """Raises RefusedError for a refusal, and AssertionError for a wrong result."""
+def prepared(name, *, constants):
+    """The model, its feeds and its outputs. With `constants`, the shape operands are stored."""
     model, (inputs, expected) = cases()[name]
     model, feeds = (
         copy.deepcopy(model),
@@ -103,10 +103,20 @@ def run(name, *, constants, engine="jit", to="linalg"):
     for frozen in sorted(shape_operands(name)) if constants else ():
         model.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(frozen), frozen))
         model.graph.input.remove(next(port for port in model.graph.input if port.name == frozen))
+    return model, feeds, expected
+
+
+def run(name, *, constants, engine="jit", to="linalg"):
+    """Raises RefusedError for a refusal, and AssertionError for a wrong result."""
+    model, feeds, expected = prepared(name, constants=constants)
     if engine == "arm":
         actual = run_in_arm(onnx_norm.lower(model, to), feeds)
     else:
         actual = onnx_norm.backend.prepare(model, engine=engine, to=to).run(feeds)
+    compare(name, actual, expected)
+
+
+def compare(name, actual, expected):
     assert len(actual) == len(expected)
     for got, want in zip(actual, expected, strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape), (

@@ -96,6 +96,13 @@ def _interface(model):
     return [(port.name, port.type.tensor_type.elem_type) for port in ports]
 
 
+def at_opset(opset, folder):
+    """A target file that takes all that the schemas allow at this opset, and no other."""
+    path = folder / f"{opset}.toml"
+    path.write_text(f"version = 1\nopsets = [{opset}, {opset}]")
+    return path
+
+
 def refusals(model, **options):
     try:
         onnx_norm.normalize(model, **options)

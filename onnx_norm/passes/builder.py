@@ -50,7 +50,7 @@ class Builder:
         self._anchor = anchor
         self._after = after
         self._why = why
-        self._stem = label(anchor)
+        self.stem = label(anchor)
 
     def op(self, op_type: str, *inputs: ir.Value | None, **arguments: Any) -> ir.Value:
         """Insert a node with one result.
@@ -68,20 +68,20 @@ class Builder:
     ) -> Sequence[ir.Value]:
         editor = self._editor
         node = ir.Node("", op_type, inputs, num_outputs=results)
-        node.name = editor.node_names.fresh(f"{self._stem}/{op_type}")
+        node.name = editor.node_names.fresh(f"{self.stem}/{op_type}")
         if (
             (known := editor.signature(node))
             and op_type == "Cast"
             and known.schema.since_version == 1
         ):
-            raise NeedsOpset(FIRST_OPSET, f"the rewrite of '{self._stem}' needs a newer Cast")
+            raise NeedsOpset(FIRST_OPSET, f"the rewrite of '{self.stem}' needs a newer Cast")
         if known is None:
             first = min(
                 s.since_version
                 for s in onnx.defs.get_all_schemas_with_history()
                 if s.name == op_type
             )
-            raise NeedsOpset(first, f"the rewrite of '{self._stem}' needs {op_type}")
+            raise NeedsOpset(first, f"the rewrite of '{self.stem}' needs {op_type}")
         node.metadata_props[WHY] = self._why
         for value in node.outputs:
             value.name = editor.value_names.fresh(node.name)
@@ -112,7 +112,7 @@ class Builder:
 
     def constant(self, elements: npt.ArrayLike, dtype: DataType, stem: str = "") -> ir.Value:
         array = convert(np.asarray(elements), dtype)
-        stem = stem or f"{self._stem}/constant"
+        stem = stem or f"{self.stem}/constant"
         return self._editor.constant(array, self._graph, stem, self._why)
 
     def weight(self, tensor: ir.TensorProtocol, stem: str) -> ir.Value:

@@ -43,10 +43,12 @@ def translate(call: Call, source: int, opset: int, facts: Facts) -> Plan | None:
 
 def emit(b: Builder, call: Call, source: int, opset: int, facts: Facts) -> list[ir.Value]:
     """Build a call of the opset `source`, in the middle of a rewrite."""
+    if signature(call.op_type, opset) is None:
+        return call.emit(b)  # The builder asks for the first opset that has it.
     try:
         return (translate(call, source, opset, facts) or call.emit)(b)
     except Untranslatable as error:
-        raise NeedsOpset(source, f"{error}, so its rewrite needs {call.op_type} as it is") from None
+        raise NeedsOpset(source, f"{error}, and the rewrite of '{b.stem}' needs that") from None
 
 
 def _next_schema(known: Signature, opset: int) -> Signature | None:

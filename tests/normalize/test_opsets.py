@@ -8,8 +8,10 @@ from onnx_norm.probe.cells import cells
 from onnx_norm.probe.samples import RANDOM, SAMPLES
 from onnx_norm.targets.file import load_target
 from onnx_norm.types.elements import BOOL, FLOAT, INT64
+from tests import older
 from tests.support import (
     assert_same,
+    at_opset,
     codes,
     floats,
     normalized,
@@ -21,9 +23,7 @@ from tests.support import (
 
 
 def moved(model, opset, tmp_path):
-    path = tmp_path / f"{opset}.toml"
-    path.write_text(f"version = 1\nopsets = [{opset}, {opset}]")
-    result = normalized(model, target=path).model
+    result = normalized(model, target=at_opset(opset, tmp_path)).model
     assert result.opset_import[0].version == opset
     return result
 
@@ -129,3 +129,12 @@ def test_attributes_of_pytorchs_exporter_reach_old_opsets(tmp_path):
     assert result.model.opset_import[0].version == 11 and onnx_norm.verify(model, result)
     with pytest.raises(onnx_norm.RefusedError, match="allowzero"):
         onnx_norm.normalize(parse(text.replace("OPERAND", "y")), target)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("opset", older.OPSETS)
+def test_node_tests_are_right_or_refused_in_older_opsets(opset, tmp_path):
+    verdicts = {name: older.verdict(name, opset, tmp_path) for name in older.names(opset)}
+    assert {n: v for n, v in verdicts.items() if v[0] not in (older.RIGHT, older.REFUSED)} == {}
+    assert [name for name, (_, why) in verdicts.items() if "checker" in why] == []
+    assert sum(outcome == older.RIGHT for outcome, _ in verdicts.values()) > len(verdicts) / 3

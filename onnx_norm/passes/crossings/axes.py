@@ -65,7 +65,10 @@ def one_hot_indices(call: Call, at: Crossing) -> Call | Plan:
 
     def build(b: Builder) -> list[ir.Value]:
         depth = b.op("Reshape", b.cast(call.value(1), INT64), b.constant([], INT64))
-        return at.onward(b, call.with_operand(0, _wrapped(b, call.value(0), depth)))
+        # ONNX Runtime would wrap again an index that is still negative, so it goes past the end.
+        indices = _wrapped(b, call.value(0), depth)
+        indices = b.op("Where", _is_negative(b, indices), depth, indices)
+        return at.onward(b, call.with_operand(0, indices))
 
     return build
 
@@ -76,7 +79,11 @@ def _is_never_negative(call: Call, index: int, at: Crossing) -> bool:
 
 
 def _wrapped(b: Builder, indices: ir.Value, count: ir.Value) -> ir.Value:
-    """Before opset 9 there is no Where, and Less takes only floats."""
+    """Without Where, which came in opset 9."""
     indices = b.cast(indices, INT64)
-    is_negative = b.op("Less", b.cast(indices, FLOAT), b.constant(0, FLOAT))
-    return b.op("Add", indices, b.op("Mul", b.cast(is_negative, INT64), count))
+    return b.op("Add", indices, b.op("Mul", b.cast(_is_negative(b, indices), INT64), count))
+
+
+def _is_negative(b: Builder, indices: ir.Value) -> ir.Value:
+    """Less takes only floats before opset 9."""
+    return b.op("Less", b.cast(indices, FLOAT), b.constant(0, FLOAT))

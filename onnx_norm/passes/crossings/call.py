@@ -42,7 +42,7 @@ class Call:
     def of(cls, node: ir.Node) -> Call:
         attributes = {name: attribute.value for name, attribute in node.attributes.items()}
         results = list(node.outputs)
-        while len(results) > 1 and not results[-1].name and node.op_type != "Split":
+        while len(results) > 1 and not results[-1].name:
             results.pop()
         read = [i for i, value in enumerate(results) if value.uses() or value.is_graph_output()]
         unread = len(results) - 1 - max(read, default=0)
