@@ -13,11 +13,15 @@ MAX_ELEMENTS = 2**48
 MAX_LISTED_SIZES = 2**14
 # Of one loop's body in linalg, until the shapes that it carries settle. Nesting doubles them.
 MAX_BODY_REBUILDS = 64
+# In memref, the loops and branches that may hand a buffer on as it is. Later ones copy it.
+MAX_SHARING_REGIONS = 8
 
 # In TOSA, for the whole model: the elements that are computed ahead of time, and those that the
 # module stores. Each element of a weight adds to both, so large models are treated as small ones.
-MAX_FOLDED_ELEMENTS, FOLDED_PER_WEIGHT = 2**24, 16
+MAX_FOLDED_ELEMENTS, FOLDED_PER_WEIGHT = 2**24, 4
 MAX_STORED_ELEMENTS, STORED_PER_WEIGHT = 2**25, 4
+# A longer 0, 1, 2, ... is cheaper to count at run time than to store.
+MAX_FOLDED_RANGE = 2**20
 # In TOSA: the turns of one loop, and the nodes and ops in all the unrolled turns of a model.
 MAX_UNROLLED_TURNS, MAX_UNROLLED_STEPS = 1024, 100_000
 

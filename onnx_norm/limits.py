@@ -9,4 +9,5 @@ MAX_EXPANDED_NODES = 2_000_000
 MAX_DECLARED_ELEMENTS = 2**40
 # For a tensor that we make ourselves: a sparse one written out, or an input for --verify.
 MAX_MADE_BYTES = 2**31
-MAX_FOLDED_ELEMENTS = 2**20
+# Of one constant that we compute, and of all in a model.
+MAX_FOLDED_ELEMENTS, MAX_FOLDED_IN_ALL = 2**20, 2**24

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from lowering.bindings import mlir
-from lowering.builder import Handle
+from lowering import limits
+from lowering.bindings import Value, mlir
+from lowering.builder import Branch, Handle, LoopBody
 from lowering.errors import Unsupported
 from lowering.linalg.builder import LinalgBuilder
 from lowering.memory.description import Memory
 from lowering.module import NAME_ATTRIBUTE, element_name, integer_array
+from lowering.sizes import Dim
 from lowering.tensor import Tensor
 from lowering.weights import Weights
 
@@ -24,6 +26,7 @@ class MarkingBuilder(LinalgBuilder):
         super().__init__(weights)
         self._emitter.context.allow_unregistered_dialects = True
         self._memory = memory
+        self._loops_and_branches = 0
         # The space of each location whose ops are pinned.
         self.places: dict[str, int] = {}
 
@@ -58,6 +61,24 @@ class MarkingBuilder(LinalgBuilder):
         result = Tensor(self, x.dtype, x.shape, super().scatter(x, indices, updates, combine))
         return self._copied(result, 0).handle
 
+    def branch(self, condition: Dim, then: Branch, otherwise: Branch) -> list[Tensor]:
+        self._loops_and_branches += 1
+        return super().branch(
+            condition, lambda: self._untangled(then()), lambda: self._untangled(otherwise())
+        )
+
+    def loop(
+        self, count: Dim, initial: Sequence[Tensor], body: LoopBody, go_on: Tensor | None = None
+    ) -> list[Tensor]:
+        self._loops_and_branches += 1
+        return super().loop(count, self._untangled(initial), body, go_on)
+
+    def _untangled(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Bufferization's time can double with each loop or branch that one buffer passes."""
+        if self._loops_and_branches <= limits.MAX_SHARING_REGIONS:
+            return tensors
+        return [x if _is_fresh(self._values.value(x)) else self._copied(x, 0) for x in tensors]
+
     def _copied(self, x: Tensor, space: int) -> Tensor:
         value = self._values.value(x)
         attributes = {
@@ -78,3 +99,9 @@ class MarkingBuilder(LinalgBuilder):
             )
             emitter.create(MARK, [], [buffer], {NAME_ATTRIBUTE: emitter.string(name)})
         return x
+
+
+def _is_fresh(value: Value) -> bool:
+    """Whether a linalg op has just computed it."""
+    is_result = not isinstance(value.owner, mlir.Block)
+    return is_result and value.owner.operation.name.startswith("linalg.")

@@ -21,6 +21,7 @@ from lowering.module import (
     VALUES_ATTRIBUTE,
     main_function,
 )
+from lowering.sizes import INT64_MAX
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,13 @@ class Arena:
         return max(planner.live_bytes(self.buffers))
 
     @property
+    def capacity(self) -> int:
+        """An offset is an index, even in a space with no limit."""
+        return INT64_MAX if self.space.capacity is None else self.space.capacity
+
+    @property
     def fits(self) -> bool:
-        return self.space.capacity is None or self.peak <= self.space.capacity
+        return self.peak <= self.capacity
 
     def worst_step(self) -> int:
         """The fullest of those at which a buffer reaches the peak."""

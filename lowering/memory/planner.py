@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-# Of buffers placed, over all attempts, so a large model gets only a few.
-MAX_PLACEMENTS = 300_000
+# Of buffers placed, and of their neighbours looked at, over all attempts. So a large or a crowded
+# model gets only a few.
+MAX_PLACEMENTS, MAX_NEIGHBOURS = 300_000, 10_000_000
 MAX_ATTEMPTS = 1000
 
 
@@ -70,7 +71,8 @@ def offsets_for(buffers: Sequence[Buffer]) -> list[int]:
 
     ranks = ([*map(key, buffers, crowds)] for key in _ORDERS)
     best = min(attempt(sorted(numbers, key=each.__getitem__)) for each in ranks)
-    for _ in range(min(MAX_ATTEMPTS, MAX_PLACEMENTS // max(len(buffers), 1))):
+    placements, pairs = max(len(buffers), 1), max(sum(map(len, neighbours)), 1)
+    for _ in range(min(MAX_ATTEMPTS, MAX_PLACEMENTS // placements, MAX_NEIGHBOURS // pairs)):
         if not best.worst:
             break
         [culprit], order = chance.choices(numbers, best.excess), list(best.order)

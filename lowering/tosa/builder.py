@@ -156,7 +156,7 @@ class TosaBuilder(Builder):
 
     def iota(self, count: Dim) -> Handle:
         [count], width = static([count]), folding.MAX_ELEMENTS
-        if self.emitter.budget.try_fold(count):
+        if count <= limits.MAX_FOLDED_RANGE and self.emitter.budget.try_fold(count):
             return np.arange(count, dtype=np.int64)
         rows = views.at_run_time(self.arange(-(-count // width))).unsqueeze([1])
         table = rows * width + self.arange(width)

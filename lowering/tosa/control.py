@@ -48,7 +48,8 @@ def loop(
     go_on = builder.constant(True, BOOL) if go_on is None else go_on
     if not isinstance(count, int) or count > limits.MAX_UNROLLED_TURNS:
         return _while(0, count, initial, body, go_on)
-    if (results := _unrolled(count, initial, body, go_on)) is not None:
+    results = views.emitter_of(go_on).attempt(lambda: _unrolled(count, initial, body, go_on))
+    if results is not None:
         return results
     try:
         return _while(0, count, initial, body, go_on)
@@ -60,7 +61,7 @@ def loop(
 def _unrolled(
     count: int, initial: Sequence[Tensor], body: LoopBody, go_on: Tensor
 ) -> list[Tensor] | None:
-    """None if the budget would not last. Nothing reads the ops of the turns until then."""
+    """None if the budget would not last. Each turn is taken to cost what the one before did."""
     budget = views.emitter_of(go_on).budget
     carried, rows, cost = list(initial), list[Sequence[Tensor]](), 1
     for turn in range(count):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections import ChainMap
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 from onnx_ir import DataType
@@ -23,6 +25,7 @@ MAX_RANK, MAX_OPERANDS, MAX_KERNEL = 6, 64, 8192
 # About as many bytes as can be hashed in the time that it takes to build an op.
 _HASHED_IN_A_STEP = 1 << 17
 _STORAGE = {INT64: INT32, UINT64: INT32, DOUBLE: FLOAT}
+_T = TypeVar("_T")
 
 
 def storage(dtype: DataType) -> DataType:
@@ -42,6 +45,18 @@ class Emitter(ModuleBuilder):
 
     def note(self, kind: Note, text: str = "") -> None:
         self.terms.note(kind, self.place, text)
+
+    def attempt(self, build: Callable[[], _T | None]) -> _T | None:
+        """If `build` gives None, no later op reads what it has emitted."""
+        outer, own = self.visible, dict[object, Value]()
+        self.visible = ChainMap(own, outer)
+        try:
+            result = build()
+        finally:
+            self.visible = outer
+        if result is not None:
+            outer.update(own)
+        return result
 
     def admit(self, dtype: DataType) -> None:
         """Call this for the type of every value that exists at run time."""

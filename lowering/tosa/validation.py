@@ -25,7 +25,12 @@ def validate(module: Module, terms: Terms) -> None:
         )
     except mlir.MLIRError as error:
         first = error.error_diagnostics[0]
-        raise Unsupported(f"TOSA's validator rejects {first.location}: {first.message}") from None
+        place = getattr(first.location, "name_str", "main")
+        if "MAX_LOG2_SIZE" in first.message:
+            raise Unsupported(
+                f"'{place}' needs a tensor of 2 GiB or more, and TOSA has none"
+            ) from None
+        raise Unsupported(f"TOSA's validator rejects '{place}': {first.message}") from None
     module.operation.attributes[TOSA_ATTRIBUTE] = mlir.StringAttr.get(options, module.context)
     if not used:  # MLIR 22 and 24 print an empty list of extensions, but cannot read one.
         del module.operation.attributes["tosa.target_env"]

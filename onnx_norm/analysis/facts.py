@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from onnx_norm.analysis.inference import infer, positional_proto
 from onnx_norm.analysis.scopes import subgraphs
-from onnx_norm.limits import MAX_FOLDED_ELEMENTS
+from onnx_norm.limits import MAX_FOLDED_ELEMENTS, MAX_FOLDED_IN_ALL
 from onnx_norm.types.elements import DOUBLE, FLOAT, HALVES, INTEGERS, ORDINARY, Array, element_type
 from onnx_norm.types.signature import Signature, signature
 
@@ -78,6 +78,7 @@ class Facts:
         self._shapes: dict[ir.Value, ir.Shape | None] = {v: v.shape for v in graph.inputs}
         self._is_constant: dict[ir.Value, bool] = {}
         self._arrays: dict[ir.Value, Array | None] = {}
+        self._foldable: float = MAX_FOLDED_IN_ALL
 
     @classmethod
     def of(cls, model: ir.Model) -> Facts:
@@ -188,6 +189,10 @@ class Facts:
         feeds = {f"in{i}": self.constant(v) for i, v in enumerate(node.inputs) if v is not None}
         if any(array is None for array in feeds.values()):
             return unknown
+        if (size := sum(map(self._size, node.outputs))) > MAX_SHAPE_ELEMENTS:
+            if size > self._foldable:
+                return unknown
+            self._foldable -= size
         from onnx.reference import ReferenceEvaluator  # Slow to import, and seldom needed.
 
         try:

@@ -72,7 +72,7 @@ def _refusal(arena: Arena, plan: Plan) -> Refusal:
     listed += f" and {len(live) - BUFFERS_SHOWN} smaller" * (len(live) > BUFFERS_SHOWN)
     return Refusal(
         code=Code.MEMORY,
-        reason=f"space '{space.name}' needs {arena.peak:,} bytes, and has {space.capacity:,}. "
+        reason=f"space '{space.name}' needs {arena.peak:,} bytes, and has {arena.capacity:,}. "
         f"Live here: {listed}",
         remedy="Raise its capacity, change the pins, or pin smaller dimensions.",
         node=plan.steps[step],

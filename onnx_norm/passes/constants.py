@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from onnx_ir import DataType
 
-from onnx_norm.limits import MAX_FOLDED_ELEMENTS
+from onnx_norm.limits import MAX_FOLDED_ELEMENTS, MAX_FOLDED_IN_ALL
 from onnx_norm.passes.context import Context
 from onnx_norm.passes.decisions import Rewrite, apply
 from onnx_norm.report import Code
@@ -26,8 +26,8 @@ def fold_cumulative_sums(context: Context) -> None:
             context.warn(
                 node,
                 Code.CONSTANT_CUMSUM,
-                f"constant, but not folded: that would take over {MAX_FOLDED_ELEMENTS:,} elements, "
-                "expand a compressed weight, or fail",
+                f"constant, but not folded: that would take over {MAX_FOLDED_ELEMENTS:,} elements "
+                f"or {MAX_FOLDED_IN_ALL:,} in the whole model, expand a compressed weight, or fail",
                 "OpenVINO up to 2026.4 gets it wrong from the second inference on.",
             )
 

@@ -179,3 +179,18 @@ def test_a_mistake_in_the_file_is_named_by_its_key(text, words, tmp_path):
     with pytest.raises(onnx_norm.InputError) as caught:
         onnx_norm.lower(parse(PRODUCT), "memref", memory=path)
     assert words in str(caught.value)
+
+
+def test_one_buffer_passes_through_many_loops_and_branches():
+    """If they all shared it, bufferization would take exponential time."""
+    steps = (
+        f"""l{i} = Loop(n, "", u{i}) <body = b(int64 i, bool c, float[2] v) => (bool k, float[2] o)
+            {{ k = Identity(c) o = Add(v, x) }}>
+        u{i + 1} = If(p) <then_branch = t() => (float[2] a) {{ a = Identity(l{i}) }},
+            else_branch = e() => (float[2] z) {{ z = Identity(u{i}) }}>"""
+        for i in range(30)
+    )
+    model = parse(
+        f"(float[2] x, int64 n, bool p) => (float[2] u30) {{ u0 = Neg(x) {' '.join(steps)} }}"
+    )
+    check(model, *({"x": floats(2), "n": np.array(3), "p": np.array(p)} for p in (True, False)))
