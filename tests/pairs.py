@@ -103,7 +103,8 @@ def run_anywhere(model, feeds):
     try:
         return run_ort(model, **feeds)
     except ProgramError as error:
-        if "NOT_IMPLEMENTED" not in str(error):
+        # With no kernel it tries the function body, and Clip's has no bfloat16 before opset 16.
+        if "NOT_IMPLEMENTED" not in str(error) and "'tensor(bfloat16)'" not in str(error):
             raise
     with warnings.catch_warnings(action="ignore"):
         return [np.asarray(result) for result in evaluator(model).run(None, feeds)]

@@ -24,7 +24,8 @@ from tests.support import (
     pytorch_promotion,
 )
 
-ROUNDINGS, SIZE = 24, 4
+# The plain ones add no error, so that what may come out equal sometimes does.
+ROUNDINGS, PLAIN_ROUNDINGS, SIZE = 32, 8, 4
 HALVES = FLOATS[:2]
 
 
@@ -111,9 +112,12 @@ class Reference:
             )
         wide = np.float32 if dtype in HALVES else dtype
         noise = self.rng.uniform(-4, 4, x.shape) * float(np.finfo(wide).eps) * error
+        noise[:PLAIN_ROUNDINGS] = 0
         x = np.where(np.isfinite(x), x + noise, x).astype(wide)
         # A consumer may keep a 16-bit float in float, and give a zero either sign.
-        x = np.where(self.rng.random(x.shape) < 0.5, x.astype(dtype).astype(wide), x).astype(float)
+        rounds = self.rng.random(x.shape) < 0.5
+        rounds[0], rounds[1] = True, False
+        x = np.where(rounds, x.astype(dtype).astype(wide), x).astype(float)
         x = np.where((x == 0) & (self.rng.random(x.shape) < 0.5), -x, x)
         is_close = np.ptp(x, 0) <= 0.1 * np.maximum(abs(x).min(0), 1)
         require(np.isnan(x).all(0) | (x == x[0]).all(0) | (np.isfinite(x).all(0) & is_close))
