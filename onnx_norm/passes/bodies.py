@@ -54,10 +54,11 @@ def _emit(b: Builder, call: Call, source: int, context: Context) -> list[ir.Valu
         tensor = stored_tensor(ir.node("Constant", [], call.attributes).outputs[0])
         assert tensor is not None
         return [b.constant(tensor.numpy(), tensor.dtype)]
-    if call.op_type == "CastLike" and (dtype := element_type(call.value(1))):
-        return [b.cast(call.value(0), dtype)]
-    if call.op_type == "Identity":
-        return [call.value(0)]
+    if isinstance(x := call.operand(0), ir.Value):
+        if call.op_type == "CastLike" and (dtype := element_type(call.value(1))):
+            return [b.cast(x, dtype)]
+        if call.op_type == "Identity":
+            return [x]
     return emit(b, call, source, context.opset, context.facts)
 
 

@@ -20,7 +20,7 @@ def refuse_moved(error: str, source: int, opset: int, report: Report) -> None:
     """For a model that changed opset, where the fault need not be the original's."""
     reason = f"after our move from opset {source} to {opset}, ONNX's checker says: {error}"
     remedy = f"If the original passes onnx.checker, use a target that reads opset {source}."
-    report.refusals.append(Refusal(code=Code.OPSET, reason=reason, remedy=remedy))
+    report.refusals.append(Refusal(code=Code.INVALID_MODEL, reason=reason, remedy=remedy))
 
 
 def malformation(model: ir.Model) -> str | None:

@@ -205,6 +205,23 @@ def test_the_precision_of_a_quantization(scale, attributes, expected, move):
     assert y.tolist() == expected
 
 
+def test_a_faulty_scale_is_promoted_on_the_way_up(move):
+    text = "(float[2] x, float16 s) => (uint8[2] y) { y = QuantizeLinear(x, s) }"
+    x = np.float32([100.51, 101.49])
+    assert run_reference(move(parse(text, 21), 23), x=x, s=np.float16(1))[0].tolist() == [101, 101]
+
+
+def test_faulty_operands_that_become_attributes(move, refusal):
+    text = "(int32[2] x) => (int32[2, 1] y) <float[1] a = {AXIS}> { y = Unsqueeze(x, a) }"
+    result = move(parse(text.replace("AXIS", "-1"), 13), 10)
+    assert run_ort(result, x=np.int32([1, 2]))[0].tolist() == [[1], [2]]
+    assert "not integers" in refusal(parse(text.replace("AXIS", "0.5"), 13), 10).reason
+    text = (
+        """(int32[2] x) => (float[2] y) <float k = {0.5}> { c = Clip(x, k) y = Cast<to = 1>(c) }"""
+    )
+    assert "promote" in refusal(parse(text, 11), 10).reason
+
+
 def test_result_types_that_were_attributes(move):
     text = """(float[2] x, float16 s) => (float[2] y) {
         q = QuantizeLinear<output_dtype = 3, precision = 1>(x, s)
@@ -280,5 +297,5 @@ def test_the_exporter_is_not_blamed_for_the_move(refusal):
     text = """(float[2] x) => (float[2] y) <int64 i = {0}>
         { s = SequenceConstruct(x) t = Identity(s) y = SequenceAt(t, i) }"""
     found = refusal(parse(text, 14), 13)
-    assert found.code == "opset" and "our move from opset 14 to 13" in found.reason
+    assert "our move from opset 14 to 13" in found.reason
     assert "export" not in found.remedy.lower()

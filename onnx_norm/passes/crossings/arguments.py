@@ -57,7 +57,7 @@ def to_attributes(*names: str) -> Converter:
     def converter(call: Call, at: Crossing) -> Call:
         for index, name in enumerate(names, 1):
             if call.operand(index) is not None:
-                elements = at.required_constant(call, index).ravel().tolist()
+                elements = at.required_integers(call, index).ravel().tolist()
                 if not elements:  # Runtimes read an empty attribute as an absent one.
                     raise at.lacks(f"{call.op_type} with empty '{name}'")
                 call = call.with_operand(index, None).with_attributes(**{name: elements})
@@ -89,7 +89,7 @@ def slice_down(call: Call, at: Crossing) -> Call | Plan:
 
 
 def top_k_down(call: Call, at: Crossing) -> Call:
-    return call.with_attributes(k=at.required_constant(call, 1).item()).with_operand(1, None)
+    return call.with_attributes(k=at.required_integers(call, 1).item()).with_operand(1, None)
 
 
 def clip_up(call: Call, at: Crossing) -> Call:
@@ -108,7 +108,9 @@ def clip_down(call: Call, at: Crossing) -> Call:
             bound = np.array(sign * float(ml_dtypes.finfo(dtype.numpy()).max))
         else:
             continue
-        call = call.with_operand(index, None).with_attributes(**{name: _float(bound, name, at)})
+        call = call.with_operand(index, None).with_attributes(
+            **{name: _float(bound, name, call, at)}
+        )
     return call
 
 
@@ -120,7 +122,7 @@ def pad_up(call: Call, at: Crossing) -> Call | Plan:
 
 def pad_down(call: Call, at: Crossing) -> Call | Plan:
     if call.operand(2) is not None and at.attribute(call, "mode") == "constant":
-        call = call.with_attributes(value=_float(at.required_constant(call, 2), "value", at))
+        call = call.with_attributes(value=_float(at.required_constant(call, 2), "value", call, at))
     return to_attributes("pads")(call.with_operand(2, None), at)
 
 
@@ -128,7 +130,7 @@ def pad_every_axis(call: Call, at: Crossing) -> Call:
     if call.operand(3) is None:
         return call
     pads = np.zeros((2, at.rank(call)), np.int64)
-    pads[:, at.required_constant(call, 3)] = at.required_constant(call, 1).reshape(2, -1)
+    pads[:, at.required_integers(call, 3)] = at.required_integers(call, 1).reshape(2, -1)
     return call.with_operand(3, None).with_operand(1, pads.ravel())
 
 
@@ -140,7 +142,11 @@ def _like_data(number: float, call: Call, at: Crossing) -> Array:
     return np.array(number, dtype.numpy() if number == int(number) else np.float32)
 
 
-def _float(array: Array, name: str, at: Crossing) -> float:
+def _float(array: Array, name: str, call: Call, at: Crossing) -> float:
+    if not is_exact_in(array, at.dtype(call)) and at.dtype(call) not in FLOATS:
+        raise Untranslatable(
+            f"'{name}' does not fit the data, and opset {at.opset} cannot promote it"
+        )
     if not is_exact_in(array, FLOAT):
         raise Untranslatable(f"opset {at.opset} keeps '{name}' as a float, which would round it")
     return float(array.item())
@@ -195,7 +201,7 @@ def dft_up(call: Call, at: Crossing) -> Call:
 
 
 def dft_down(call: Call, at: Crossing) -> Call:
-    axis = -2 if call.operand(2) is None else at.required_constant(call, 2).item()
+    axis = -2 if call.operand(2) is None else at.required_integers(call, 2).item()
     return call.with_operand(2, None).with_attributes(axis=axis)
 
 

@@ -12,7 +12,7 @@ from onnx_ir import DataType
 
 from onnx_norm.analysis.facts import Facts
 from onnx_norm.passes.builder import Builder
-from onnx_norm.types.elements import Array, element_type
+from onnx_norm.types.elements import INT64, Array, element_type, is_exact_in
 from onnx_norm.types.signature import Signature
 
 # An array is a constant that is not in the graph yet.
@@ -100,6 +100,13 @@ class Crossing:
         if (array := self.constant(call.operand(index))) is None:
             raise self.lacks(f"{call.op_type} with '{self.left.input_name(index)}' set at run time")
         return array
+
+    def required_integers(self, call: Call, index: int) -> Array:
+        """The operand is not repaired yet, so it may have any type."""
+        array = self.required_constant(call, index)
+        if array.dtype == bool or not is_exact_in(array, INT64):
+            raise Untranslatable(f"its '{self.left.input_name(index)}' are not integers")
+        return array.astype(np.int64)
 
     def dims(self, operand: Operand) -> list[int | None] | None:
         if isinstance(operand, ir.Value):

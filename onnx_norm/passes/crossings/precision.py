@@ -17,6 +17,7 @@ from onnx_norm.types.elements import (
     INT64,
     UINT64,
     convert,
+    element_type,
     holds,
     is_exact_in,
 )
@@ -115,6 +116,12 @@ def quantize_in_precision(call: Call, at: Crossing) -> Call | Plan:
     """From opset 23, the division is in the scale's type or in `precision`."""
     dtype = DataType(at.attribute(call, "precision") or at.dtype(call, 1))
     return _with_operands_in(dtype, (0, 1), call.without("precision"), at)
+
+
+def quantize_as_promoted(call: Call, at: Crossing) -> Call:
+    """A narrower scale is a fault before opset 23, and must not come to set the precision."""
+    x, scale = element_type(call.value(0)), element_type(call.value(1))
+    return call.with_attributes(precision=FLOAT) if scale in HALVES and x != scale else call
 
 
 def dequantize_in_precision(call: Call, at: Crossing) -> Call | Plan:

@@ -154,7 +154,7 @@ _BY_OPSET: Mapping[int, Mapping[str, Change]] = {
     23: {
         f"{_MORE_MOVERS} Cast CastLike": TYPES,
         "DequantizeLinear": Change(precision.dequantize_in_precision),
-        "QuantizeLinear": Change(precision.quantize_in_precision),
+        "QuantizeLinear": Change(precision.quantize_in_precision, precision.quantize_as_promoted),
     },
     24: {
         f"{_MORE_MOVERS} DequantizeLinear QuantizeLinear SplitToSequence TopK": TYPES,
