@@ -10,6 +10,7 @@ import numpy.typing as npt
 from lowering.bindings import Module, mlir, run_passes
 from lowering.dtypes import Array
 from lowering.engines.interface import Compiled, Port, ports
+from lowering.engines.tosa_control import to_scf
 from lowering.errors import RunError
 from lowering.module import NAME_ATTRIBUTE, TOSA_ATTRIBUTE, TYPE_ATTRIBUTE, main_function
 from lowering.output import as_bytecode
@@ -34,6 +35,7 @@ class Tosa:
             attributes = main_function(lowered).attributes
             attributes["arg_attrs"] = _as_stored(self.inputs)
             attributes["res_attrs"] = _as_stored(self.outputs)
+            to_scf(main_function(lowered).regions[0].blocks[0])
             try:
                 run_passes(lowered, _TO_LINALG)
             except mlir.MLIRError as error:

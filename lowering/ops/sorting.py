@@ -47,7 +47,8 @@ def _sort(indices: Tensor, axis: int, before: Before) -> Tensor:
 
     def merge(level: Dim, runs: Sequence[Tensor]) -> Iteration:
         def exchange(turn: Dim, carried: Sequence[Tensor]) -> Iteration:
-            [own], distance = carried, one << (level - turn)
+            own = carried[0].within(0, count - 1)
+            distance = (one << (level - turn)).within(1, count)
             partners = places ^ one.lift(turn).eq(0).where(2 * distance - 1, distance)
             other = own.gather({axis: (partners < count).where(partners, places)})
             is_first = before(own, other) | (~before(other, own) & (own < other))
@@ -59,7 +60,9 @@ def _sort(indices: Tensor, axis: int, before: Before) -> Tensor:
         levels: Dim = max(count - 1, 0).bit_length() if indices.size != 0 else 0
     else:
         levels = ((one << builder.arange(63)) < count).cast(INT64).sum().item()
-    return indices if levels == 0 else builder.loop(levels, [indices], merge)[0]
+    return (
+        indices if levels == 0 else builder.loop(levels, [indices], merge)[0].within(0, count - 1)
+    )
 
 
 @rule("TopK")

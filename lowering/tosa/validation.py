@@ -25,7 +25,7 @@ def validate(module: Module, terms: Terms) -> None:
         )
     except mlir.MLIRError as error:
         first = error.error_diagnostics[0]
-        place = getattr(first.location, "name_str", "main")
+        place = str(first.location).removeprefix('loc("').removesuffix('")')
         if "MAX_LOG2_SIZE" in first.message:
             raise Unsupported(
                 f"'{place}' needs a tensor of 2 GiB or more, and TOSA has none"

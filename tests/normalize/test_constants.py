@@ -2,6 +2,7 @@ import numpy as np
 import onnx
 import pytest
 
+import onnx_norm
 from tests.support import assert_same, codes, normalized, op_types, parse, run_ort
 
 X = np.int64([10, 20, 30])
@@ -109,3 +110,17 @@ def test_folding_agrees_with_onnx_runtime_where_the_evaluator_may_not(source):
         int64[1] zero = {0}, int64[1] back = {-1}, float16[1] big = {26624}, float16[1] one = {15360}"""
     model = cumulative(source, stored=stored)
     assert_same(run_ort(normalized(model).model, x=X), run_ort(model, x=X))
+
+
+def test_folding_has_a_budget_for_the_whole_model(monkeypatch):
+    monkeypatch.setattr("onnx_norm.analysis.facts.MAX_FOLDED_IN_ALL", 2500)
+    sums = (
+        f"c{i} = ConstantOfShape<value = int64[1] {{{i}}}>(s) u{i} = CumSum(c{i}, axis)"
+        for i in (1, 2)
+    )
+    model = parse(f"""(int64[1] x) => (int64[1000] y) <int64 axis = {{0}}, int64[1] s = {{1000}}>
+        {{ {" ".join(sums)} t = Add(u1, x) y = Add(t, u2) }}""")
+    result = onnx_norm.normalize(model)
+    assert op_types(result.model).count("CumSum") == 1
+    assert codes(result.report.warnings) == ["constant-cumsum"]
+    assert_same(run_ort(result.model, x=X[:1]), [np.arange(1, 1001) * 3 + 10])
