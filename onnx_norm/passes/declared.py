@@ -70,7 +70,11 @@ def widen_operands(
     if len(distinct) == 1 and kind in (Semantics.MOVES, Semantics.ORDERS):
         return None  # A cast of the result is as good, and leaves a Gather's table alone.
     given = promoted_type(node, context, types)
-    if given is not None and not is_wider(wanted, given):
+    if given is None:  # Some are signed and some uint64. Low bits are the same in either.
+        keeps_low_bits = wanted in INTEGERS and kind in (Semantics.MOVES, Semantics.WRAPS)
+        if not keeps_low_bits and wanted not in FLOATS:
+            return None
+    elif not is_wider(wanted, given):
         return None
     if given in FLOATS and not context.target.runs(node.op_type, context.opset, {variable: wanted}):
         return None  # Only digits are at stake, and the target could not give them.

@@ -84,6 +84,24 @@ def test_a_scalar_that_does_not_fit_keeps_its_value():
 
 
 @pytest.mark.parametrize(
+    ("op", "declared", "expected"),
+    [
+        ("Div", np.int8, None),
+        ("Max", np.uint64, None),
+        ("Add", np.bool_, None),
+        ("Add", np.int16, [302, 0]),
+        ("Max", np.float64, [300, 1]),
+    ],
+)
+def test_a_declared_type_does_not_narrow_operands_with_no_common_type(op, declared, expected):
+    model = parse(f"(int32[2] a, uint64[2] b) => ({name_of(declared)}[2] y) {{ y = {op}(a, b) }}")
+    if expected is None:
+        assert codes(refusals(model)) == ["ambiguous"]
+    else:
+        check(model, [np.array(expected, declared)], a=np.int32([300, -1]), b=np.uint64([2, 1]))
+
+
+@pytest.mark.parametrize(
     ("node", "dtype", "opset", "raised", "reference"),
     [
         ("Add(x, x)", np.int8, 13, 13, lambda x: x + x),
