@@ -441,4 +441,6 @@ class RandomGraph:
     def _port(self, name):
         value = self._values[name]
         shape = ["M" if self.dims and size == SIZE else size for size in value.shape]
+        if name not in self.feeds and (self.dims or self._is_ambiguous):
+            shape = [None] * len(shape)
         return helper.make_tensor_value_info(name, onnx_type(value.dtype), shape)

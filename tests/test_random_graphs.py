@@ -1,9 +1,11 @@
-"""Random graphs are right or refused, through every target and dialect.
+"""Random graphs are right or refused, through every target and dialect, and verify when right.
 
 ONNX_NORM_RANDOM_GRAPHS sets how many the slow run takes.
 """
 
+import contextlib
 import functools
+import itertools
 import os
 
 import numpy as np
@@ -16,8 +18,7 @@ from tests.pairs import assert_onnx_mlir_runs, run_anywhere
 from tests.random_graphs import RandomGraph
 from tests.support import codes, normalized, run_ort
 
-QUICK, SLOW = 12, int(os.environ.get("ONNX_NORM_RANDOM_GRAPHS", "200"))
-SEEDS = [*range(QUICK), *(pytest.param(n, marks=pytest.mark.slow) for n in range(QUICK, SLOW))]
+COUNT = int(os.environ.get("ONNX_NORM_RANDOM_GRAPHS", "200"))
 DIALECTS = ["linalg", "tosa", "memref"]
 # Why each may refuse a graph that has one meaning.
 LIMITS = {
@@ -31,6 +32,10 @@ LIMITS = {
 }
 
 random_graph = functools.lru_cache(1)(RandomGraph)
+
+
+def seeds(quick):
+    return [*range(quick), *(pytest.param(n, marks=pytest.mark.slow) for n in range(quick, COUNT))]
 
 
 def settle(graph, consumer):
@@ -62,7 +67,7 @@ def is_within(bounds, feeds):
 
 
 @pytest.mark.parametrize("consumer", LIMITS)
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(quick=12))
 def test_right_or_refused(seed, consumer, record_property):
     graph = random_graph(seed)
     print(onnx.printer.to_text(graph.model), graph.feeds)  # Shown on a failure.
@@ -81,3 +86,24 @@ def test_right_or_refused(seed, consumer, record_property):
         return
     for actual, expected in zip(run(result, consumer, graph.feeds), graph.expected, strict=True):
         expected.assert_matches(actual)
+
+
+@pytest.mark.parametrize("seed", seeds(quick=len(LIMITS)))
+def test_verify_passes(seed):
+    """It takes seconds, so the consumers take turns. The next steps in for one that refuses."""
+    graph = next(g for n in itertools.count(seed, COUNT) if (g := random_graph(n)).expected)
+    print(onnx.printer.to_text(graph.model))
+    for consumer in np.roll(list(LIMITS), -seed).tolist():
+        with contextlib.suppress(onnx_norm.RefusedError):
+            result = settle(graph, consumer)
+            break
+    # No runtime loads an invalid graph, so its repair is the baseline.
+    baseline = onnx_norm.normalize(graph.model).model if graph.may_be_invalid else graph.model
+    outcome = onnx_norm.verify(baseline, result)
+    if "a wrong result would not show" in outcome.obstacle:
+        # That is true of a division by a constant 0, for one.
+        assert any(
+            value.is_float and not np.isfinite(value.runs).all() for value in graph.expected
+        ), outcome
+    else:
+        assert outcome, f"{consumer}: {outcome}"

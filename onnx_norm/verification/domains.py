@@ -7,8 +7,10 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import onnx_ir as ir
 
+from onnx_norm.analysis.inference import POOLS
 from onnx_norm.analysis.scopes import label, subgraphs
 from onnx_norm.types.elements import FLOAT, FLOAT16, FLOATS, INTEGERS, bounds, element_type
 from onnx_norm.types.semantics import Semantics, semantics
@@ -31,6 +33,7 @@ _SATURATING = frozenset(
     "Pow ReduceL1 ReduceL2 ReduceMean ReduceProd ReduceSum ReduceSumSquare".split()  # noqa: SIM905
 )
 _EXACT_IN_DOUBLE = 2**53
+_WINDOW_TOO_LARGE = "has a window larger than its input"
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,11 @@ class Hazard:
     def is_harmless(self) -> bool:
         """Whether the NaN or infinity goes straight to an output, where it can be compared."""
         return not self.is_undefined and not any(y.uses() for y in self.node.outputs)
+
+    @property
+    def is_from_sizes(self) -> bool:
+        """Whether only inputs of other shapes can avoid it."""
+        return self.event == _WINDOW_TOO_LARGE
 
     def __str__(self) -> str:
         return f"{self.node.op_type} at {label(self.node)} {self.event}"
@@ -90,6 +98,10 @@ def _undefined(s: Splice, node: ir.Node) -> Iterator[tuple[str, ir.Value]]:
     floats = [x for x in operands if element_type(x) in FLOATS]
     if op_type in _NEED_NUMBERS and floats:
         yield "reads a NaN", _total(s, [_count_nans(s, s.real(x)) for x in floats])
+    if op_type in POOLS and (least := _least_pooled_shape(node)):
+        limits = s.op("Constant", value=ir.tensor(np.array(least, np.float32)))
+        shape = s.cast(s.op("Shape", operands[0]), FLOAT)
+        yield _WINDOW_TOO_LARGE, _sum(s, s.op("Less", shape, limits))
     if dtype == FLOAT16 and operands and semantics(node) not in (Semantics.MOVES, Semantics.ORDERS):
         yield "overflows float16", _count_overflows(s, node.outputs[0], floats)
     if dtype is None or dtype not in INTEGERS:
@@ -110,6 +122,19 @@ def _undefined(s: Splice, node: ir.Node) -> Iterator[tuple[str, ir.Value]]:
             size = s.op(op_type, s.op("Abs", s.real(operands[0])), *operands[1:], **attributes)
         limit = min(high, _EXACT_IN_DOUBLE) * (1 - 1e-5)  # Less what float may have lost.
         yield "overflows", _count_outside(s, size, -limit, limit)
+
+
+def _least_pooled_shape(node: ir.Node) -> list[int] | None:
+    """What a dynamic operand needs for one whole window, if the pool takes only whole ones."""
+    x, attributes = node.inputs[0], node.attributes
+    if x is None or (x.shape is not None and x.shape.is_static()):
+        return None
+    if attributes.get_int("ceil_mode") or "SAME" in attributes.get_string("auto_pad", ""):
+        return None
+    kernel = np.array(attributes.get_ints("kernel_shape", ()))
+    reach = (kernel - 1) * (attributes.get_ints("dilations") or 1) + 1
+    padding = np.reshape(attributes.get_ints("pads") or [0, 0], (2, -1)).sum(0)
+    return [0, 0, *(reach - padding).tolist()]
 
 
 def _inner_counts(s: Splice, node: ir.Node) -> _Counts:

@@ -32,7 +32,10 @@ class Search:
 
     def ordinary_cases(self) -> Iterator[Case]:
         for feeds in self._generator.ordinary():
-            if case := self._climb(feeds, self._oracle.hazards(feeds), None):
+            counts = self._oracle.hazards(feeds)
+            if any(count and hazard.is_from_sizes for hazard, count in (counts or {}).items()):
+                continue
+            if case := self._climb(feeds, counts, None):
                 yield case
 
     def extreme_cases(self, bases: list[Case]) -> Iterator[Case]:

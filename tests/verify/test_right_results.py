@@ -16,6 +16,7 @@ RIGHT = {
     "divisor-in-a-branch": f"(bool c, int32[16] x, int32[16] z) => (int32[16] y) {{ y = If(c) <{BRANCH}> }}",
     "nan-before-max": "(float[4, 9] x) => (float[4, 1] y) <int64[1] a = {1}> { l = Log(x) y = ReduceMax(l, a) }",
     "nan-before-pool": "(float[1, 1, 6, 6] x) => (float[1, 1, 5, 5] y) { l = Sqrt(x) y = MaxPool<kernel_shape = [2, 2]>(l) }",
+    "size-under-a-window": "(float[1, 2, N] x) => (float[1, 2, M] y) { y = MaxPool<kernel_shape = [4], strides = [4]>(x) }",
     "nan-before-argmax": "(float[4, 9] x) => (int64[1, 9] y) { l = Asin(x) y = ArgMax(l) }",
     "rounding-before-floor": "(float[256] x) => (float[256] y) { l = Log(x) e = Exp(l) y = Floor(e) }",
     "rounding-before-cast": "(float[256] x) => (int32[256] y) { t = Tanh(x) y = Cast<to = 6>(t) }",
