@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import onnxruntime
-from onnx_ir import DataType, TensorProtocol
 
 from lowering.engines import compile_module
 from lowering.errors import LoweringError
@@ -60,8 +60,7 @@ def in_onnx_runtime(model: Path | bytes) -> Program:
     def run(feeds: Mapping[str, Array]) -> list[Any]:
         if any(not name.startswith("tensor(") or name == "tensor(string)" for name in types):
             return list(loaded.run(None, dict(feeds)))
-        arrays = {name: np.array(array, order="C") for name, array in feeds.items()}
-        values = {name: _to_ort(array) for name, array in arrays.items()}
+        values = {name: _to_ort(np.asarray(array)) for name, array in feeds.items()}
         return [_from_ort(value) for value in loaded.run_with_ort_values(None, values)]
 
     return Program(ONNX_RUNTIME, run)
@@ -73,12 +72,12 @@ def lacks_a_kernel(error: ProgramError) -> bool:
 
 
 def _to_ort(array: Array) -> Any:
-    """By address, since NumPy cannot pass bfloat16 or the 8-bit floats directly."""
-    dtype = DataType.from_numpy(array.dtype)
-    if dtype.bitwidth < 8:
-        raise ProgramError(f"{dtype.name.lower()} inputs cannot be passed to ONNX Runtime")
-    raw = array.view(f"u{array.itemsize}")
-    return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(raw, int(dtype))
+    """As bytes, since NumPy cannot pass bfloat16, 8-bit floats or packed integers."""
+    tensor = ir.tensor(array)
+    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(array.shape, int(tensor.dtype))
+    if array.size:
+        ctypes.memmove(value.data_ptr(), tensor.tobytes(), tensor.nbytes)
+    return value
 
 
 def _from_ort(value: Any) -> Array:
@@ -111,7 +110,7 @@ def input_bounds(module: Any) -> dict[str, tuple[float, float]]:
 
 
 def in_engine(
-    module: Any, engine: str = "jit", weights: Mapping[str, TensorProtocol] | None = None
+    module: Any, engine: str = "jit", weights: Mapping[str, ir.TensorProtocol] | None = None
 ) -> Program:
     try:
         compiled = compile_module(module, engine)
