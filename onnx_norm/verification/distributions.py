@@ -52,7 +52,7 @@ class Sampler:
     def scaled(self) -> Array:
         """All of one magnitude, so that none drowns the others in a sum."""
         if self.dtype.is_integer():
-            size = 2 ** self.rng.uniform(3, min(self.dtype.bitwidth - 1, 62))
+            size = 2 ** self.rng.uniform(1, min(self.dtype.bitwidth, 62))
             return self.between(-size, size)
         size = 10 ** self.rng.uniform(-DECADES, DECADES)
         return self._floats(size * self.rng.standard_normal(self.shape))

@@ -90,6 +90,16 @@ class Oracle:
                 found[str(output.name)] = str(hazard)
         return found
 
+    def contradicts_declaration(self, answer: Answer) -> bool:
+        """An output's size may depend on the inputs, and be declared for the intended ones."""
+        for port in self.original.graph.outputs:
+            sizes = getattr(answer.outputs.get(str(port.name)), "shape", ())
+            pairs = zip(port.shape or (), sizes, strict=False)
+            if any(isinstance(dim, int) and 0 <= dim != size for dim, size in pairs):
+                self.error = f"'{port.name}' does not get its declared shape"
+                return True
+        return False
+
     def spread(
         self, feeds: Mapping[str, Array], *, double_is_float: bool
     ) -> dict[str, Array | float]:

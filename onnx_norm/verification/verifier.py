@@ -162,7 +162,8 @@ class _Verifier:
         try:
             actual = oracle.named(program(case.feeds))
         except ProgramError:
-            if case.is_given or not oracle.undefined(case.feeds):
+            is_unfit = oracle.contradicts_declaration(expected[-1]) or oracle.undefined(case.feeds)
+            if case.is_given or not is_unfit:
                 raise
             return
         self._outcome.runs += 1

@@ -29,6 +29,8 @@ RIGHT = {
     "shift": '(uint32[64] x, uint32[64] z) => (uint32[64] y) { y = BitShift<direction = "LEFT">(x, z) }',
     "noise": "(float[64] x) => (float[64] y) { n = RandomNormalLike(x) y = Add(x, n) }",
     "draws": "(float[2, 5] x) => (float[2, 5] y) { p = Sigmoid(x) y = Bernoulli(p) }",
+    "declared-for-some-inputs": "(float[3] x, bool[3] c) => (float[2] y) { y = Compress(x, c) }",
+    "packed-input": "(int4[7] x) => (float[7] y) { y = Cast<to = 1>(x) }",
     "size-from-an-input": "(float[2] x, int64[1] n) => (float[N] y) { y = Tile(x, n) }",
 }  # fmt: skip
 
@@ -36,7 +38,7 @@ RIGHT = {
 @pytest.mark.parametrize("to", [None, "linalg"])
 @pytest.mark.parametrize("name", RIGHT)
 def test_a_right_result_passes(name, to):
-    model = parse(RIGHT[name])
+    model = parse(RIGHT[name], 21)
     result = onnx_norm.lower(model, to) if to else onnx_norm.normalize(model, "onnx-mlir")
     assert (found := onnx_norm.verify(model, result)), str(found)
 
