@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -45,6 +45,7 @@ class Builder:
     def __init__(self, editor: Editor, anchor: ir.Node, why: str, *, after: bool = False) -> None:
         assert anchor.graph is not None
         self.nodes: list[ir.Node] = []
+        self.facts = editor.facts
         self._editor = editor
         self._graph = anchor.graph
         self._anchor = anchor
@@ -167,6 +168,10 @@ class Builder:
             found = inference.infer(node, signature, shapes, constants)
             for value, result in zip(node.outputs, found, strict=True):
                 value.shape = result.shape
+
+
+# Inserts what replaces a node, and returns its results.
+Build: TypeAlias = Callable[[Builder], ir.Value | Sequence[ir.Value | None]]
 
 
 def _attribute(name: str, value: Any, signature: Signature | None) -> ir.Attr:

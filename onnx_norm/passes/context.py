@@ -49,7 +49,10 @@ class Context:
 
     @property
     def opset(self) -> int:
-        return self._opsets.get("", 0)
+        return self.opset_of("")
+
+    def opset_of(self, domain: str) -> int:
+        return self._opsets.get(domain, 0)
 
     def signature(self, node: ir.Node) -> Signature | None:
         return signature(node.op_type, self._opsets.get(node.domain, 0), node.domain)

@@ -6,13 +6,13 @@ import onnx
 import onnx_ir as ir
 
 from onnx_norm.analysis.scopes import all_graphs, subgraphs
+from onnx_norm.decompositions.search import decompose
 from onnx_norm.files.preserve import preserved
 from onnx_norm.passes.bodies import expansion
 from onnx_norm.passes.context import Context
 from onnx_norm.passes.crossings.call import Call, Untranslatable
 from onnx_norm.passes.decisions import Decision, Refuse, Rewrite
 from onnx_norm.passes.declared import is_from_torch
-from onnx_norm.passes.equivalents import equivalent
 from onnx_norm.passes.opsets import translate
 from onnx_norm.report import Change, Code, Refusal
 from onnx_norm.targets.target import FIRST_OPSET
@@ -77,9 +77,8 @@ def restate(node: ir.Node, context: Context) -> Decision | None:
     except Untranslatable as error:
         if opset < source and (body := expansion(node, context, source)) is not None:
             return Rewrite(Code.OPSET, f"replaced by its definition, as {error}", body)
-        if signature(node.op_type, opset) is None and (found := equivalent(node, context)):
-            return Rewrite(
-                Code.OPSET, f"{found.description}, as {error}", found.build, grade=found.grade
-            )
+        if signature(node.op_type, opset) is None:
+            if found := decompose(node, context, Code.OPSET, str(error)):
+                return found
         return Refuse(Code.OPSET, str(error), remedy)
     return plan and Rewrite(Code.OPSET, f"restated for opset {opset}", plan)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from onnx_norm.passes.builder import Builder
+from onnx_norm.decompositions.standard.integer_pow import signed_exponent
 from onnx_norm.passes.context import Context
 from onnx_norm.passes.decisions import Decision, Retype, Rewrite, settle
-from onnx_norm.passes.equivalents.integers import signed_exponent
 from onnx_norm.passes.repair import make_valid
 from onnx_norm.report import Code, Grade
+from onnx_norm.rewriter.expr import Expr, building, op
 from onnx_norm.types.elements import (
     DOUBLE,
     FLOAT,
@@ -57,7 +57,7 @@ def _one_type(node: ir.Node, context: Context) -> Decision | None:
         return None
     if kept.is_integer() and other == UINT64:
         reason = "computed in int64, with an exponent that gives the same low bits"
-        return Rewrite(Code.POW, reason, lambda b: _with_signed_exponent(b, base, exponent, kept))
+        return Rewrite(Code.POW, reason, building(_with_signed_exponent, base, exponent))
     wide = _holding_both(kept, other)
     reason = f"computed in {type_name(wide)}, as {name} does not hold the exponent"
     grade = Grade.EXACT if wide.is_integer() else Grade.ROUNDING
@@ -70,9 +70,7 @@ def _holding_both(base: DataType, exponent: DataType) -> DataType:
     return FLOAT if holds(FLOAT, base) and holds(FLOAT, exponent) else DOUBLE
 
 
-def _with_signed_exponent(
-    b: Builder, base: ir.Value, exponent: ir.Value, kept: DataType
-) -> ir.Value:
+def _with_signed_exponent(base: Expr, exponent: Expr) -> Expr:
     """No integer type holds both."""
-    positive = signed_exponent(b, exponent)
-    return b.cast(b.op("Pow", b.cast(base, INT64), positive), kept)
+    positive = signed_exponent(exponent)
+    return op.Pow(base.cast(INT64), positive).cast(base.dtype)

@@ -11,11 +11,11 @@ from typing import TypeAlias
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from onnx_norm.decompositions.search import decompose
 from onnx_norm.passes.bodies import expansion
 from onnx_norm.passes.carriers import Carrier, carried, exact_carriers, lossy_carriers
 from onnx_norm.passes.context import Context
 from onnx_norm.passes.decisions import Decision, Move, Refuse, Rewrite
-from onnx_norm.passes.equivalents import equivalent
 from onnx_norm.report import Code, Grade
 from onnx_norm.targets.target import Binding
 from onnx_norm.types.elements import DOUBLE, FLOAT, element_type
@@ -68,8 +68,8 @@ def route(node: ir.Node, context: Context, accepts: Accepts, code: Code, why: st
 
     if carrier := first(exact, opset):
         return carried(node, context, carrier, code, why)
-    if found := equivalent(node, context):
-        return Rewrite(code, f"{found.description}, as {why}", found.build, grade=found.grade)
+    if found := decompose(node, context, code, why):
+        return found
     # Bodies round and wrap in their own way, so only floats of full width go through them.
     is_wide_float = bool(node.inputs) and element_type(node.inputs[0]) in (FLOAT, DOUBLE)
     if is_wide_float and is_valid(binding(node, known), known):
@@ -85,7 +85,9 @@ def route(node: ir.Node, context: Context, accepts: Accepts, code: Code, why: st
     untried = (n for n in others if n not in context.tried_opsets)
     if at := next((n for n in untried if first([Carrier({}), *exact], n)), None):
         return Move(at, why)
-    if not is_wide_float and expansion(node, context, opset):
+    if not is_wide_float and (
+        expansion(node, context, opset) or decompose(node, context, code, why, FLOAT)
+    ):
         # The operator runs in no type, so widen first, and take the body from there.
         if carrier := next((c for c in exact if c.operands.get(0) == FLOAT), None):
             if is_valid(binding(node, known, carrier.operands), known):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -28,6 +29,11 @@ class Signature:
     allowed: Mapping[str, frozenset[DataType]]
     # Variables of lists whose members need not agree, such as a Loop's carried values.
     heterogeneous: frozenset[str]
+
+    @property
+    def has_function_body(self) -> bool:
+        schema: Any = self.schema  # Its type stubs lack these.
+        return bool(schema.has_function or schema.has_context_dependent_function)
 
     def input_variable(self, index: int) -> str:
         return self.inputs[min(index, len(self.inputs) - 1)]

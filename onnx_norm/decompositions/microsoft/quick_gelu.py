@@ -1,0 +1,15 @@
+"""x sigmoid(alpha x)."""
+
+from __future__ import annotations
+
+from onnx_norm.decompositions.registry import decomposition
+from onnx_norm.report import Grade
+from onnx_norm.rewriter.expr import Expr, op
+from onnx_norm.types.elements import FLOATS
+
+
+@decomposition(
+    "QuickGelu", domain="com.microsoft", types=FLOATS, uses="Mul Sigmoid", grade=Grade.ROUNDING
+)
+def quick_gelu(x: Expr, *, alpha: float = 1.702) -> Expr:
+    return x * op.Sigmoid(alpha * x)

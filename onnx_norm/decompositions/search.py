@@ -1,0 +1,71 @@
+"""Choosing a decomposition for a node."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from onnx_norm.decompositions.registry import Decomposition, decompositions_of
+from onnx_norm.passes.builder import Build, Builder
+from onnx_norm.passes.context import Context
+from onnx_norm.passes.decisions import Rewrite
+from onnx_norm.report import Code
+from onnx_norm.types.elements import element_type
+from onnx_norm.types.signature import signature
+
+# In `node.meta`: the decompositions that led to this node. None is applied twice.
+_CHAIN = "onnx_norm.decompositions"
+
+
+def decompose(
+    node: ir.Node, context: Context, code: Code, why: str, dtype: DataType | None = None
+) -> Rewrite | None:
+    """`why` completes the reason. With `dtype`, as if the first operand had that type."""
+    if not node.inputs or not all(element_type(x) for x in node.inputs if x is not None):
+        return None
+    dtype, chain = dtype or element_type(node.inputs[0]), node.meta.get(_CHAIN, frozenset())
+    for found in decompositions_of(node.domain, node.op_type):
+        if dtype not in found.types or found.since > context.opset_of(node.domain):
+            continue
+        if found in chain or not _can_finish(found, context, chain | {found}):
+            continue
+        if build := rewriting(found, node, context):
+            reason = f"decomposed by the rule '{found.name}', because {why}"
+            return Rewrite(code, reason, _marking(build, chain | {found}), grade=found.grade)
+    return None
+
+
+def rewriting(found: Decomposition, node: ir.Node, context: Context) -> Build | None:
+    # A node on its way to an opset that lacks its operator still has the old schema.
+    known = context.signature(node) or signature(node.op_type, context.source_opset, node.domain)
+    return found.bind(node, known, Builder(context.editor, node, ""))
+
+
+def _can_finish(found: Decomposition, context: Context, chain: frozenset[Decomposition]) -> bool:
+    """Whether the target has each operator that it uses, or can do without it in turn."""
+    target, opset = context.target, context.opset
+
+    def is_available(use: str) -> bool:
+        op_type, _, type_name = use.partition(":")
+        if type_name:
+            return target.runs(op_type, opset, {"T": DataType[type_name.upper()]})
+        if target.rows(op_type, opset) != []:
+            return True
+        if (known := signature(op_type, opset)) and known.has_function_body:
+            return True
+        others = (other for other in decompositions_of("", op_type) if other not in chain)
+        return any(_can_finish(other, context, chain | {other}) for other in others)
+
+    return all(map(is_available, found.uses))
+
+
+def _marking(build: Build, chain: frozenset[Decomposition]) -> Build:
+    def marked(b: Builder) -> ir.Value | Sequence[ir.Value | None]:
+        results = build(b)
+        for node in b.nodes:
+            node.meta[_CHAIN] = chain
+        return results
+
+    return marked

@@ -1,0 +1,1 @@
+"""Operators of the default domain. A file whose name starts with _ has shared formulas."""

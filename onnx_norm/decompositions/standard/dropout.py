@@ -1,0 +1,14 @@
+"""Without a `training_mode` operand, Dropout passes its operand on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onnx_norm.decompositions.registry import decomposition
+from onnx_norm.rewriter.expr import Expr
+from onnx_norm.types.elements import INTEGERS
+
+
+@decomposition("Dropout", types=INTEGERS, uses="")
+def dropout(x: Expr, ratio: Expr | None = None, /, **attributes: Any) -> Expr:
+    return x

@@ -1,0 +1,15 @@
+"""IsInf and IsNaN of an integer, which stays finite as a float."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onnx_norm.decompositions.registry import decomposition
+from onnx_norm.rewriter.expr import Expr, op
+from onnx_norm.types.elements import FLOAT, INTEGERS
+
+
+@decomposition("IsInf", types=INTEGERS, uses="IsInf")
+@decomposition("IsNaN", types=INTEGERS, uses="IsNaN")
+def float_test(x: Expr, *, op_type: str, **attributes: Any) -> Expr:
+    return op[op_type](x.cast(FLOAT), **attributes)

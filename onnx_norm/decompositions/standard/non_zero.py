@@ -1,0 +1,12 @@
+"""NonZero needs only a mask."""
+
+from __future__ import annotations
+
+from onnx_norm.decompositions.registry import decomposition
+from onnx_norm.rewriter.expr import Expr, op
+from onnx_norm.types.elements import BOOL, FLOATS, INTEGERS
+
+
+@decomposition("NonZero", types=[*INTEGERS, *FLOATS], uses="NonZero")
+def non_zero(x: Expr) -> Expr:
+    return op.NonZero(x.cast(BOOL))

@@ -1,0 +1,12 @@
+"""x, or x times the slope where x is negative."""
+
+from __future__ import annotations
+
+from onnx_norm.decompositions.registry import decomposition
+from onnx_norm.rewriter.expr import Expr, op
+from onnx_norm.types.elements import SIGNED
+
+
+@decomposition("PRelu", types=SIGNED, uses="Less Mul Where")
+def prelu(x: Expr, slope: Expr) -> Expr:
+    return op.Where(x < 0, x * slope, x)
