@@ -11,7 +11,7 @@ from typing import Any
 import onnx_ir as ir
 
 import lowering.ops  # noqa: F401  (registers the shared rules)
-from lowering import schemas
+from lowering import limits, schemas
 from lowering.builder import Builder
 from lowering.dtypes import FLOAT
 from lowering.errors import Failure, NotLowered, Unsupported
@@ -41,6 +41,7 @@ class _Frame:
 
 def lower(model: ir.Model, builder: Builder, own_rules: Registry | None = None) -> Any:
     """The model as an MLIR module, or `NotLowered` with every node that stands in the way."""
+    limits.check_calls(model)
     return _Driver(model, builder, [own_rules, SHARED] if own_rules else [SHARED]).run()
 
 

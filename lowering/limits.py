@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
-from lowering.errors import Unsupported
+import onnx_ir as ir
+
+from lowering.errors import Failure, NotLowered, Unsupported
 from lowering.sizes import Shape
 
 # Of any tensor. Its bytes and its strides then fit in an index.
 MAX_ELEMENTS = 2**48
 # Of an operand that is read as a list of sizes or axes.
 MAX_LISTED_SIZES = 2**14
+# That function calls add to those in the file, since each call is lowered anew.
+MAX_REPEATED_NODES = 100_000
 # Of one loop's body in linalg, until the shapes that it carries settle. Nesting doubles them.
 MAX_BODY_REBUILDS = 64
 # In memref, the loops and branches that may hand a buffer on as it is. Later ones copy it.
@@ -30,3 +35,19 @@ def check_size(shape: Shape) -> None:
     if math.prod([dim or 1 for dim in shape if isinstance(dim, int)]) > MAX_ELEMENTS:
         dims = ", ".join(str(dim) if isinstance(dim, int) else "?" for dim in shape)
         raise Unsupported(f"a tensor of shape [{dims}] is over the limit of 2^48 elements")
+
+
+def check_calls(model: ir.Model) -> None:
+    @functools.cache
+    def written_out(graph: ir.Graph) -> int:
+        called = (model.functions.get(node.op_identifier()) for node in graph.all_nodes())
+        return sum(1 if function is None else written_out(function.graph) for function in called)
+
+    if not model.functions:
+        return
+    graphs = [model.graph, *(function.graph for function in model.functions.values())]
+    repeated = written_out(model.graph) - sum(1 for graph in graphs for _ in graph.all_nodes())
+    if repeated > MAX_REPEATED_NODES:
+        limit = f"the limit of {MAX_REPEATED_NODES:,}"
+        reason = f"its function calls repeat {repeated:,} nodes, which is over {limit}"
+        raise NotLowered([Failure(None, "", reason)])

@@ -31,3 +31,13 @@ def test_deep_nests_of_loops_that_change_a_shape_are_refused():
             => (bool k{d}, float[?] o{d - 1}) {{ k{d} = Identity(c{d}) {body} }}>"""
     with pytest.raises(onnx_norm.RefusedError, match="too many loops that change a shape"):
         onnx_norm.lower(parse(f"(float[1] x, int64 n) => (float[?] o20) {{ {body} }}"), "linalg")
+
+
+def test_calls_that_repeat_too_many_nodes_are_refused():
+    header = '<domain: "local", opset_import: ["" : 20, "local" : 1]>'
+    functions = f"{header} f0(a) => (b) {{ b = Atan(a) }}" + "".join(
+        f"{header} f{i + 1}(a) => (b) {{ t = local.f{i}(a) b = local.f{i}(t) }}" for i in range(17)
+    )
+    model = parse("(float[1] x) => (float[1] y) { y = local.f17(x) }", functions=functions)
+    with pytest.raises(onnx_norm.RefusedError, match="repeat 131,036 nodes"):
+        onnx_norm.lower(model, "linalg")
