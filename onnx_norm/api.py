@@ -17,7 +17,7 @@ from onnx_norm.errors import InputError
 from onnx_norm.files.exporter import ExportedProgram, is_program, with_model
 from onnx_norm.files.read import ModelSource, working_copy
 from onnx_norm.options import Options, StatedRanges, require_choice
-from onnx_norm.passes.sequences import resolve_sequences
+from onnx_norm.passes.canonicalize.sequences import resolve_sequences
 from onnx_norm.results import Lowered, Normalized
 
 if TYPE_CHECKING:

@@ -11,25 +11,25 @@ from onnx_ir.passes.common import InlinePass
 from onnx_norm.errors import OnnxNormError, RefusedError
 from onnx_norm.files.serialize import Skeleton
 from onnx_norm.options import Options
-from onnx_norm.passes.builder import NeedsOpset
-from onnx_norm.passes.casts import remove_redundant_casts
+from onnx_norm.passes.canonicalize.casts import remove_redundant_casts
+from onnx_norm.passes.canonicalize.clamps import compose_clamps
+from onnx_norm.passes.canonicalize.fold_cumsum import fold_cumulative_sums
+from onnx_norm.passes.canonicalize.mixed_operands import unify_data_operands
+from onnx_norm.passes.canonicalize.power import unify_powers
 from onnx_norm.passes.check import checker_error, malformation, refuse_invalid, refuse_moved
-from onnx_norm.passes.clamps import compose_clamps
-from onnx_norm.passes.constants import fold_cumulative_sums
-from onnx_norm.passes.context import Context
-from onnx_norm.passes.convert import declare_opset, refuse_ancient
 from onnx_norm.passes.dims import pin_dims, record_ranges
-from onnx_norm.passes.functions import Instances
-from onnx_norm.passes.legalize import legalize, note_unmeasured
-from onnx_norm.passes.narrow import narrow_int64
-from onnx_norm.passes.pools import require_true_pool_sizes, restate_pools
-from onnx_norm.passes.power import unify_powers
-from onnx_norm.passes.repair import Repair
-from onnx_norm.passes.shapes import correct_shapes
+from onnx_norm.passes.legalize.legalize import legalize, note_unmeasured
+from onnx_norm.passes.legalize.narrow import narrow_int64
+from onnx_norm.passes.legalize.unusable import change_interface, refuse_leftovers
+from onnx_norm.passes.repair.convert_opset import declare_opset, refuse_ancient
+from onnx_norm.passes.repair.functions import Instances
+from onnx_norm.passes.repair.pools import require_true_pool_sizes, restate_pools
+from onnx_norm.passes.repair.shapes import correct_shapes
+from onnx_norm.passes.repair.walk import Repair
 from onnx_norm.passes.tidy import tidy
-from onnx_norm.passes.unify import unify_data_operands
-from onnx_norm.passes.unusable import change_interface, refuse_leftovers
 from onnx_norm.report import Change, Code, Refusal, Report
+from onnx_norm.rewriter.builder import NeedsOpset
+from onnx_norm.rewriter.context import Context
 from onnx_norm.targets.target import Form
 
 Passes: TypeAlias = tuple[Callable[[Context], None], ...]

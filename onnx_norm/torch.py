@@ -20,11 +20,11 @@ from onnx_norm.analysis.scopes import defined_values, nested_graphs
 from onnx_norm.errors import InputError, MismatchError
 from onnx_norm.files.read import working_copy
 from onnx_norm.options import Options, StatedRanges
-from onnx_norm.passes.edits import Names
-from onnx_norm.passes.sequences import resolve_sequences
-from onnx_norm.passes.simplify import simplify
+from onnx_norm.passes.canonicalize.sequences import resolve_sequences
+from onnx_norm.passes.canonicalize.simplify import simplify
 from onnx_norm.report import Change, Code, Grade, Report
 from onnx_norm.results import Normalized
+from onnx_norm.rewriter.editor import Names
 from onnx_norm.types.elements import Array
 
 try:

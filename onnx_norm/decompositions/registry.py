@@ -13,10 +13,10 @@ from typing import Any, TypeVar
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from onnx_norm.passes.builder import Build, Builder
-from onnx_norm.passes.crossings.call import defaults
 from onnx_norm.report import Grade
+from onnx_norm.rewriter.builder import Build, Builder
 from onnx_norm.rewriter.expr import Formula, building, expressions
+from onnx_norm.rewriter.opsets.call import defaults
 from onnx_norm.types.signature import Signature
 
 _F = TypeVar("_F", bound=Formula)

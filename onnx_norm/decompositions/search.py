@@ -8,10 +8,10 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from onnx_norm.decompositions.registry import Decomposition, decompositions_of
-from onnx_norm.passes.builder import Build, Builder
-from onnx_norm.passes.context import Context
-from onnx_norm.passes.decisions import Rewrite
 from onnx_norm.report import Code
+from onnx_norm.rewriter.builder import Build, Builder
+from onnx_norm.rewriter.context import Context
+from onnx_norm.rewriter.decisions import Rewrite
 from onnx_norm.types.elements import element_type
 from onnx_norm.types.signature import signature
 

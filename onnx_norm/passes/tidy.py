@@ -7,8 +7,8 @@ import onnx_ir as ir
 from onnx_norm.analysis.scopes import all_graphs, defined_values
 from onnx_norm.files.preserve import preserved
 from onnx_norm.files.structure import WAS_SORTED
-from onnx_norm.passes.edits import Names
 from onnx_norm.report import Change, Code, Report
+from onnx_norm.rewriter.editor import Names
 
 _VARIADIC = frozenset({"If", "Loop", "Scan", "SequenceMap", "Split"})
 

@@ -10,7 +10,7 @@ import numpy.typing as npt
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from onnx_norm.passes.builder import Build, Builder
+from onnx_norm.rewriter.builder import Build, Builder
 from onnx_norm.types.elements import Array, element_type
 
 Operand: TypeAlias = "Expr | float"

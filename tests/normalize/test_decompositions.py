@@ -13,9 +13,9 @@ import onnx_norm
 from onnx_norm.decompositions.registry import all_decompositions
 from onnx_norm.decompositions.search import rewriting
 from onnx_norm.options import Options
-from onnx_norm.passes.context import Context
 from onnx_norm.probe import cells
 from onnx_norm.report import Report
+from onnx_norm.rewriter.context import Context
 from onnx_norm.targets.target import LAST_OPSET
 from onnx_norm.types.elements import DOUBLE, INT8, ORDINARY
 from onnx_norm.types.signature import signature

@@ -106,7 +106,7 @@ def test_noise_in_double_has_all_its_digits(kind, call):
 
 
 def test_every_attribute_that_states_a_type_has_been_considered():
-    from onnx_norm.passes.default_types import ATTRIBUTES, FOLLOWERS
+    from onnx_norm.passes.repair.default_types import ATTRIBUTES, FOLLOWERS
 
     found = {
         schema.name

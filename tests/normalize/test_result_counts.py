@@ -6,7 +6,7 @@ import pytest
 from onnx_norm import pipeline
 from onnx_norm.files.read import working_copy
 from onnx_norm.options import Options
-from onnx_norm.passes.simplify import simplify
+from onnx_norm.passes.canonicalize.simplify import simplify
 from tests.support import assert_same, codes, floats, normalized, parse, refusals, run_ort
 
 X = floats(2, 2, 3)

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnx_norm.passes.crossings.table import ADDED, CHANGES, TYPES
+from onnx_norm.rewriter.opsets.table import ADDED, CHANGES, TYPES
 from onnx_norm.targets.target import FIRST_OPSET
 from tests.support import (
     assert_same,

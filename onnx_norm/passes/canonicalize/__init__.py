@@ -1,0 +1,1 @@
+"""Rewrites that do not depend on the target."""

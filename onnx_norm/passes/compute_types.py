@@ -1,0 +1,201 @@
+"""Computing a node in types that stand in for its own, and casting the results back."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from onnx_norm.report import Code, Grade
+from onnx_norm.rewriter.builder import Builder
+from onnx_norm.rewriter.context import Context
+from onnx_norm.rewriter.decisions import Decision, Retype, Rewrite
+from onnx_norm.types.elements import (
+    DOUBLE,
+    FLOAT,
+    INT32,
+    INT64,
+    ORDINARY,
+    UINT64,
+    bounds,
+    element_type,
+    holds,
+    type_name,
+)
+from onnx_norm.types.semantics import Semantics, carriers, semantics
+from onnx_norm.types.signature import Signature
+
+# The tiniest change of an operand can change these by a whole step, so operands must be rounded.
+_STEPWISE = frozenset(
+    {
+        "Ceil",
+        "Floor",
+        "Hardmax",
+        "Mod",
+        "Round",
+        "Shrink",
+        "Sign",
+        "ThresholdedRelu",
+        "TopK",
+        "Unique",
+    }
+)
+# These have the same result on integers that are all moved by one amount.
+_SHIFTABLE = frozenset(
+    """ArgMax ArgMin Clip Greater GreaterOrEqual Less LessOrEqual Max Min ReduceMax ReduceMin
+    ScatterElements ScatterND TopK Unique""".split()  # noqa: SIM905
+)
+_HALF_OF_UINT64 = -(2**63)
+
+
+@dataclass(frozen=True)
+class Carrier:
+    """New types for some operands, by position."""
+
+    operands: Mapping[int, DataType]
+    consent: str = ""
+    is_shifted: bool = False
+
+
+def exact_carriers(node: ir.Node, known: Signature) -> Iterator[Carrier]:
+    """The ways to retype the node's operands with the same results, least change first."""
+    groups = _groups(node, known)
+    options = [[dtype, *_stand_ins(node, known, group, dtype)] for group, dtype in groups]
+    choices = itertools.product(*(enumerate(each) for each in options))
+    for choice in sorted(choices, key=lambda picks: sum(rank for rank, _ in picks))[1:]:
+        pairs = zip(groups, choice, strict=True)
+        yield Carrier({i: new for (group, old), (_, new) in pairs if new != old for i in group})
+    if node.op_type in _SHIFTABLE and semantics(node) is Semantics.ORDERS and groups:
+        if (data := groups[0])[1] == UINT64:
+            yield Carrier(dict.fromkeys(data[0], INT64), is_shifted=True)
+
+
+def lossy_carriers(node: ir.Node, known: Signature) -> Iterator[Carrier]:
+    """The ways that need consent."""
+    is_real = semantics(node) is Semantics.REAL
+    for group, dtype in _groups(node, known):
+        if dtype == DOUBLE:
+            yield Carrier(dict.fromkeys(group, FLOAT), "precision")
+        elif dtype.is_integer() and _is_data(node, known, group[0]):
+            if not is_real:
+                narrower = (INT64, INT32) if dtype == UINT64 else (INT32,) * (dtype != INT32)
+                yield from (Carrier(dict.fromkeys(group, t), "overflow") for t in narrower)
+            if node.op_type not in ("Mod", "BitShift") and "Quantize" not in node.op_type:
+                yield from (Carrier(dict.fromkeys(group, t), "precision") for t in (DOUBLE, FLOAT))
+
+
+def carried(node: ir.Node, context: Context, carrier: Carrier, code: Code, why: str) -> Decision:
+    """Compute with `carrier`. `why` completes the reason."""
+    names = ", ".join(dict.fromkeys(map(type_name, carrier.operands.values())))
+    reason = f"computed in {names}, as {why}"
+    kept = {i: dtype for i, value in enumerate(node.outputs) if (dtype := element_type(value))}
+    if carrier.is_shifted:
+        return Rewrite(code, reason, lambda b: _shifted(b, node, carrier))
+    if (bounded := _bounded(node, context, carrier)) is not None:
+        return Rewrite(code, reason, bounded, consent=carrier.consent)
+    is_float = any(dtype.is_floating_point() for dtype in kept.values())
+    rounds = is_float and semantics(node) not in (Semantics.MOVES, Semantics.ORDERS)
+    return Retype(
+        code,
+        reason,
+        carrier.operands,
+        kept,
+        grade=Grade.ROUNDING if rounds else Grade.EXACT,
+        consent=carrier.consent,
+        continues=is_float and node.op_type not in _STEPWISE,
+    )
+
+
+def _groups(node: ir.Node, known: Signature) -> list[tuple[list[int], DataType]]:
+    """The operands that change type together: those of one variable, and all of one float type."""
+    groups: dict[object, tuple[list[int], DataType]] = {}
+    for variable, types in known.operands(node).items():
+        dtype = next(iter(types.values()))
+        if (
+            len(known.allowed[variable]) > 1
+            or dtype not in known.allowed[variable]
+            or _is_data(node, known, min(types))
+        ):
+            is_tied = dtype.is_floating_point() and node.op_type != "OneHot"
+            groups.setdefault(dtype if is_tied else variable, ([], dtype))[0].extend(types)
+    return list(groups.values())
+
+
+def _is_data(node: ir.Node, known: Signature, position: int) -> bool:
+    variable = known.input_variable(position)
+    is_first = variable == known.inputs[0] and node.op_type not in ("OneHot", "Where")
+    return is_first or variable in known.outputs
+
+
+def _stand_ins(
+    node: ir.Node, known: Signature, group: list[int], dtype: DataType
+) -> list[DataType]:
+    kind = semantics(node)
+    if not any(_is_data(node, known, position) for position in group):
+        if node.op_type == "OneHot":  # It truncates its indices and its depth to int64.
+            return [INT64] * (dtype != INT64)
+        if known.allowed[known.input_variable(group[0])] <= {INT32, INT64}:
+            return [INT64] * (dtype == INT32)
+        return carriers(Semantics.REAL, dtype) if dtype.is_floating_point() else []
+    if node.op_type == "BitCast" or (dtype not in ORDINARY and kind is not Semantics.MOVES):
+        return []
+    if node.op_type == "Pow" and dtype.is_integer():
+        return []  # Consumers take integer powers through double.
+    found = carriers(kind, dtype)
+    if kind is Semantics.REAL and not dtype.is_floating_point():
+        return []  # The type matters, as in quantization. `equivalents` has the exceptions.
+    if node.op_type.startswith("Reduce") and kind is not Semantics.ORDERS and INT64 in found:
+        found.insert(0, found.pop(found.index(INT64)))  # Some consumers saturate a sum.
+    return found
+
+
+def _shifted(b: Builder, node: ir.Node, carrier: Carrier) -> list[ir.Value]:
+    """Subtracting 2**63 maps uint64 onto int64, in order."""
+    half = b.constant(_HALF_OF_UINT64, INT64)
+    inputs = [
+        b.op("Add", b.cast(value, INT64), half) if value and index in carrier.operands else value
+        for index, value in enumerate(node.inputs)
+    ]
+    return [
+        b.cast(b.op("Add", new, half), UINT64) if element_type(old) == UINT64 else new
+        for old, new in zip(node.outputs, b.like(node, *inputs), strict=True)
+    ]
+
+
+def _bounded(
+    node: ir.Node, context: Context, carrier: Carrier
+) -> Callable[[Builder], ir.Value] | None:
+    """Some results are a type's last value, and must be that of the node's own type."""
+    x, wide = node.inputs[0], carrier.operands.get(0)
+    dtype = element_type(x)
+    if x is None or wide is None or dtype is None or not holds(wide, dtype):
+        return None
+    least, greatest = bounds(dtype)
+    if node.op_type in ("ReduceMax", "ReduceMin") and dtype.is_integer():
+        if (dims := context.facts.dims(x)) is not None and all(dims):  # It is never empty.
+            return None
+        clamp, limit = ("Max", least) if node.op_type == "ReduceMax" else ("Min", greatest)
+        return lambda b: b.cast(
+            b.op(clamp, *b.like(node, b.cast(x, wide), *node.inputs[1:]), b.constant(limit, wide)),
+            dtype,
+        )
+    given = [*node.inputs[1:], None, None][:2]
+    if (
+        node.op_type == "Clip"
+        and dtype.is_floating_point()
+        and None in given
+        and context.opset >= 11
+    ):
+        pairs = zip(given, (least, greatest), strict=True)
+        return lambda b: b.cast(
+            b.op(
+                "Clip",
+                b.cast(x, wide),
+                *(b.cast(v, wide) if v else b.constant(n, wide) for v, n in pairs),
+            ),
+            dtype,
+        )
+    return None

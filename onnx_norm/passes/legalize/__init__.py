@@ -1,0 +1,1 @@
+"""Rewrites into what one target runs."""

@@ -1,0 +1,76 @@
+"""Casts that the target does not run, as chains of those that it does."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from onnx_norm.analysis.facts import stored_tensor
+from onnx_norm.passes.legalize.unusable import skip_unusable
+from onnx_norm.report import Code
+from onnx_norm.rewriter.context import Context
+from onnx_norm.rewriter.decisions import Decision, Refuse, Rewrite
+from onnx_norm.targets.target import Target
+from onnx_norm.types.elements import FLOAT, ORDINARY, element_type, holds, type_name
+
+MAX_STOPS = 2
+
+
+def route_cast(node: ir.Node, context: Context) -> Decision | None:
+    x, target = node.inputs[0], context.target
+    source, result = element_type(x), element_type(node.outputs[0])
+    if (
+        x is None
+        or source is None
+        or result is None
+        or source == result
+        or target.can_cast(source, result)
+    ):
+        return None
+    if result in target.unusable_types:
+        return None  # Its readers will do without it, or else the last check refuses it.
+    stops: tuple[DataType, ...] | None
+    if source not in target.unusable_types:
+        stops = _stops(source, result, target)
+    elif stored_tensor(x) is None:
+        return skip_unusable(node, context)
+    elif result == FLOAT or not holds(FLOAT, source):
+        return None  # A weight stays in its stored type, and is read as float.
+    else:
+        stops = (FLOAT,)
+    why = f"{target.name} does not cast {type_name(source)} to {type_name(result)}"
+    if stops is None:
+        return Refuse(Code.TARGET_TYPE, f"{why}, by any exact route", "Export it in another type.")
+    return Rewrite(
+        Code.TARGET_TYPE,
+        f"cast by way of {', '.join(map(type_name, stops))}, as {why}",
+        lambda b: functools.reduce(
+            lambda value, to: b.op("Cast", value, to=to), (*stops, result), x
+        ),
+    )
+
+
+def _stops(source: DataType, result: DataType, target: Target) -> tuple[DataType, ...] | None:
+    for count in range(1, MAX_STOPS + 1):
+        for stops in itertools.permutations(ORDINARY, count):
+            steps = itertools.pairwise((source, *stops, result))
+            if all(target.can_cast(*step) for step in steps) and _is_same(source, stops, result):
+                return stops
+    return None
+
+
+def _is_same(source: DataType, stops: tuple[DataType, ...], result: DataType) -> bool:
+    """Each stop keeps the value or, on the way to an integer, the bits that the result keeps."""
+    if source.is_integer() and result.is_integer():
+        return all(
+            t.is_integer() and (holds(t, source) or t.bitwidth >= result.bitwidth) for t in stops
+        )
+    has_value = [holds(stop, source) for stop in stops]
+    is_truncated = source.is_floating_point() and result.is_integer()
+    return all(
+        kept or (is_truncated and stop.is_integer() and holds(stop, result))
+        for stop, kept in zip(stops, has_value, strict=True)
+    )

@@ -1,0 +1,178 @@
+"""Types that the target cannot hold at all, such as bfloat16 on onnx-mlir.
+
+Each operator on one is computed in another type, between casts. What is left is to remove those
+pairs of casts, and to keep the type off the edges of graphs.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import ml_dtypes
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from onnx_norm.analysis.facts import stored_tensor
+from onnx_norm.analysis.scopes import subgraphs
+from onnx_norm.report import Change, Code, Grade, Refusal
+from onnx_norm.rewriter.builder import Builder
+from onnx_norm.rewriter.context import Context
+from onnx_norm.rewriter.decisions import Decision, Retype, Rewrite, apply
+from onnx_norm.types.elements import (
+    DOUBLE,
+    FLOAT,
+    HALVES,
+    INT32,
+    bounds,
+    element_type,
+    holds,
+    type_name,
+)
+from onnx_norm.types.semantics import Semantics, carriers
+
+_DOUBLE_FRACTION_BITS = 52
+
+
+def replacement(dtype: DataType, context: Context) -> DataType:
+    """A type that holds this one if the target has any, or else the nearest."""
+    holders = [
+        t for t in carriers(Semantics.ORDERS, dtype) if t not in context.target.unusable_types
+    ]
+    return next(iter(holders), FLOAT if dtype.is_floating_point() else INT32)
+
+
+def change_interface(context: Context) -> None:
+    """Without consent this is refused, and done all the same so that other refusals show too."""
+    graph, report = context.model.graph, context.report
+    for side, values in (("input", graph.inputs), ("output", graph.outputs)):
+        for index, value in enumerate(list(values)):
+            if (dtype := element_type(value)) is None or dtype not in context.target.unusable_types:
+                continue
+            new = replacement(dtype, context)
+            fault = (
+                f"{side} '{value.name}' is {type_name(dtype)}, which {context.target.name} lacks"
+            )
+            if "interface" in context.options.allow:
+                reason = f"{fault}; it is now {type_name(new)}"
+                report.changes.append(Change(code=Code.INTERFACE, reason=reason, grade=Grade.LOSSY))
+            else:
+                remedy = f"Pass --allow interface to make it {type_name(new)}."
+                report.refusals.append(Refusal(code=Code.INTERFACE, reason=fault, remedy=remedy))
+            why = f"{Code.INTERFACE}: {fault}"
+            if side == "input":
+                context.editor.retype_input(value, new, why)
+            else:
+                context.editor.cast_output(graph, index, new, why)
+
+
+def cross_subgraphs(node: ir.Node, context: Context) -> None:
+    """Pass the values of If, Loop and Scan in a type that holds them."""
+    if not context.target.unusable_types or node.op_type not in ("If", "Loop", "Scan"):
+        return
+
+    def stand_in(value: ir.Value | None) -> DataType | None:
+        if (dtype := element_type(value)) is None or dtype not in context.target.unusable_types:
+            return None
+        return new if holds(new := replacement(dtype, context), dtype) else None
+
+    reason = f"its values are passed in a type that {context.target.name} has"
+    pass_as(node, context, stand_in, Code.TARGET_TYPE, reason)
+
+
+def pass_as(
+    node: ir.Node,
+    context: Context,
+    stand_in: Callable[[ir.Value | None], DataType | None],
+    code: Code,
+    reason: str,
+) -> None:
+    """Change the types in which a node and its subgraphs pass values to each other."""
+
+    def changes(values: Sequence[ir.Value | None]) -> dict[int, DataType]:
+        return {index: new for index, value in enumerate(values) if (new := stand_in(value))}
+
+    operands, results = changes(node.inputs), changes(node.outputs)
+    if node.op_type == "Loop":  # Its count and its turn are int64, whatever else they are.
+        operands.pop(0, None)
+    if not operands and not results:
+        return
+    why, editor = f"{code}: {reason}", context.editor
+    for _, graph in subgraphs(node):
+        inputs, outputs = changes(graph.inputs), changes(graph.outputs)
+        if node.op_type == "Loop":
+            inputs.pop(0, None)
+        for index, dtype in inputs.items():
+            editor.retype_input(graph.inputs[index], dtype, why)
+        for index, dtype in outputs.items():
+            if element_type(graph.outputs[index]) != dtype:
+                editor.cast_output(graph, index, dtype, why)
+    kept = {index: old for index in results if (old := element_type(node.outputs[index]))}
+    for index, dtype in results.items():
+        node.outputs[index].type = ir.TensorType(dtype)
+    apply(Retype(code, reason, operands, kept), node, context)
+
+
+def skip_unusable(cast: ir.Node, context: Context) -> Decision | None:
+    """For a Cast from an unusable type: read what was cast to it, and round that by arithmetic."""
+    middle, result = cast.inputs[0], element_type(cast.outputs[0])
+    producer = middle.producer() if middle else None
+    if producer is None or producer.op_type != "Cast" or producer.domain or result is None:
+        return None
+    x, via = producer.inputs[0], element_type(middle)
+    if x is None or via is None or (source := element_type(x)) is None:
+        return None
+    why = f"{context.target.name} has no {type_name(via)}"
+    if holds(via, source) or producer in context.editor.restores:
+        return Rewrite(Code.TARGET_TYPE, f"skipped, as {why}", lambda b: b.cast(x, result))
+    if via in HALVES:
+        reason = f"rounded by arithmetic, as {why}"
+        return Rewrite(Code.TARGET_TYPE, reason, lambda b: b.cast(_rounded(b, x, via), result))
+    consent = "overflow" if via.is_integer() else "precision"
+    return Rewrite(
+        Code.TARGET_TYPE, f"skipped, as {why}", lambda b: b.cast(x, result), consent=consent
+    )
+
+
+def _rounded(b: Builder, value: ir.Value, dtype: DataType) -> ir.Value:
+    """As a float, the nearest value of `dtype`, ties to even. In double, no step overflows."""
+    info, x = ml_dtypes.finfo(dtype.numpy()), b.cast(value, DOUBLE)
+
+    def number(n: float) -> ir.Value:
+        return b.constant(n, DOUBLE)
+
+    # Veltkamp's splitting keeps the leading bits.
+    scaled = b.op("Mul", x, number(2.0 ** (_DOUBLE_FRACTION_BITS - info.nmant) + 1))
+    normal = b.op("Sub", scaled, b.op("Sub", scaled, x))
+    # Subnormals have a fixed step, which is that of the doubles around this number.
+    size, offset = (
+        b.op("Abs", x),
+        number(float(info.smallest_subnormal) * 2.0**_DOUBLE_FRACTION_BITS),
+    )
+    steps = b.op("Sub", b.op("Add", size, offset), offset)
+    subnormal = b.op("Mul", steps, b.op("Sign", x))
+    finite = b.op(
+        "Where", b.op("Less", size, number(float(info.smallest_normal))), subnormal, normal
+    )
+    overflow = (bounds(dtype)[1] + 2.0**info.maxexp) / 2
+    return b.cast(
+        b.op(
+            "Where", b.op("Less", size, number(overflow)), finite, b.op("Mul", x, number(math.inf))
+        ),
+        FLOAT,
+    )
+
+
+def refuse_leftovers(context: Context) -> None:
+    """Only a stored weight may still have such a type."""
+    for node in context.nodes() if context.target.unusable_types and not context.refused else ():
+        for value in node.outputs:
+            if (
+                element_type(value) in context.target.unusable_types
+                and stored_tensor(value) is None
+            ):
+                reason = (
+                    f"its result is {type_name(value.dtype)}, which {context.target.name} lacks"
+                )
+                context.refuse(node, Code.TARGET_TYPE, reason, "Export it in another type.")
+                break

@@ -1,0 +1,84 @@
+"""Moving a model to another opset. Repair does it on its way, as it learns each node's types."""
+
+from __future__ import annotations
+
+import onnx
+import onnx_ir as ir
+
+from onnx_norm.analysis.scopes import all_graphs, subgraphs
+from onnx_norm.decompositions.function_body import expansion
+from onnx_norm.decompositions.search import decompose
+from onnx_norm.files.preserve import preserved
+from onnx_norm.passes.repair.declared import is_from_torch
+from onnx_norm.report import Change, Code, Refusal
+from onnx_norm.rewriter.context import Context
+from onnx_norm.rewriter.decisions import Decision, Refuse, Rewrite
+from onnx_norm.rewriter.opsets.call import Call, Untranslatable
+from onnx_norm.rewriter.opsets.translate import translate
+from onnx_norm.targets.target import FIRST_OPSET
+from onnx_norm.types.signature import signature
+
+
+def declare_opset(context: Context, reason: str) -> None:
+    """Relabel the model with the context's opset, and with an IR version that the target reads."""
+    model, changes = context.model, context.report.changes
+    if context.opset != context.source_opset:
+        if preserved(model).training_info:
+            fault = f"it needs opset {context.opset}, and its training_info is not ours to convert"
+            remedy = "Export it at that opset, or without training_info."
+            context.report.refusals.append(Refusal(code=Code.OPSET, reason=fault, remedy=remedy))
+        _refuse_passed_graphs(context)
+        model.opset_imports[""] = context.opset
+        for function in model.functions.values():
+            function.opset_imports[""] = context.opset
+        needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", context.opset)])
+        model.ir_version = max(model.ir_version, needed)
+        reason = f"opset {context.source_opset} became {context.opset}, as {reason}"
+        changes.append(Change(code=Code.OPSET, reason=reason))
+    if model.ir_version > (newest := context.target.max_ir_version):
+        reason = f"IR version {model.ir_version} became {newest}, the newest that the target reads"
+        model.ir_version = newest
+        changes.append(Change(code=Code.OPSET, reason=reason))
+
+
+def _refuse_passed_graphs(context: Context) -> None:
+    """Repair does not enter a function that is given a graph, so it would only be relabelled."""
+    for node in (node for graph in all_graphs(context.model) for node in graph):
+        if node.op_identifier() in context.model.functions and any(subgraphs(node)):
+            reason = f"a function that takes a graph cannot move to opset {context.opset}"
+            context.refuse(node, Code.OPSET, reason, "Inline it with onnx.inliner.")
+
+
+def refuse_ancient(context: Context) -> None:
+    """Before opset 7, operators broadcast in another way. Those that did not change are fine."""
+    graphs = all_graphs(context.model) if 0 < context.source_opset < FIRST_OPSET else ()
+    for node in (node for graph in graphs for node in graph if not node.domain):
+        known = signature(node.op_type, FIRST_OPSET)
+        if known is not None and known.schema.since_version > context.source_opset:
+            reason = (
+                f"opset {context.source_opset} is older than {FIRST_OPSET}, the first that we know"
+            )
+            context.refuse(
+                node, Code.OPSET, reason, "Upgrade the model with onnx.version_converter."
+            )
+
+
+def restate(node: ir.Node, context: Context) -> Decision | None:
+    """Say a node of the original in the new opset."""
+    source, opset = context.source_opset, context.opset
+    remedy = f"Export the model at opset {opset}."
+    if opset < source and is_from_torch(node):  # Its exporter writes no old opset itself.
+        remedy = f"Use an opset later than {opset}, if the target reads one."
+    if node.domain:
+        reason = "its subgraphs are not ours to bring to another opset"
+        return Refuse(Code.OPSET, reason, remedy) if any(subgraphs(node)) else None
+    try:
+        plan = translate(Call.of(node), source, opset, context.facts)
+    except Untranslatable as error:
+        if opset < source and (body := expansion(node, context, source)) is not None:
+            return Rewrite(Code.OPSET, f"replaced by its definition, as {error}", body)
+        if signature(node.op_type, opset) is None:
+            if found := decompose(node, context, Code.OPSET, str(error)):
+                return found
+        return Refuse(Code.OPSET, str(error), remedy)
+    return plan and Rewrite(Code.OPSET, f"restated for opset {opset}", plan)

@@ -1,0 +1,170 @@
+"""Local functions, which have no types of their own: each way of calling one gets its own body."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from onnx_norm.analysis.facts import Facts
+from onnx_norm.analysis.scopes import defined_values, nested_graphs, subgraphs
+from onnx_norm.rewriter.context import Context
+from onnx_norm.rewriter.editor import Names
+from onnx_norm.types.elements import Array, element_type, type_name
+
+# A larger constant is a weight, and no reason to give a call its own body.
+MAX_BOUND_ELEMENTS = 1024
+# Before this version a function had no place for annotations.
+_IR_WITH_FUNCTION_ANNOTATIONS = 10
+
+
+@dataclass
+class _Instance:
+    original: ir.Function
+    copy: ir.Function
+    calls: list[ir.Node] = field(default_factory=list)
+
+
+class Instances:
+    """Typed copies of local functions. A copy enters the model only if a pass changes it."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._functions = context.model.functions
+        self._instances: dict[object, _Instance] = {}
+
+    def is_call(self, node: ir.Node) -> bool:
+        return bool(self._functions) and node.op_identifier() in self._functions
+
+    def body_for(
+        self, call: ir.Node, meant: Mapping[int, DataType]
+    ) -> tuple[ir.Graph | None, bool]:
+        """The body for this call's types, attributes and small constants, and whether it is new.
+
+        `meant` has the types declared for its results.
+        There is none for a call that passes a graph, since a graph cannot be in two places.
+        """
+        if any(subgraphs(call)):
+            return None, False
+        attributes = sorted(call.attributes.values(), key=lambda attribute: attribute.name)
+        facts = self._context.facts
+        constants = [None if v is None else _small_constant(v, facts) for v in call.inputs]
+        key = (
+            tuple(None if array is None else (array.shape, array.tobytes()) for array in constants),
+            call.op_identifier(),
+            tuple(meant.items()),
+            tuple(value and repr(value.type) for value in call.inputs),
+            tuple(ir.serde.serialize_attribute(a).SerializeToString() for a in attributes),
+        )
+        is_new = key not in self._instances
+        if is_new:
+            original = self._functions[call.op_identifier()]
+            copy = _bound_copy(original, call)
+            for index, value in enumerate(copy.outputs):
+                if index in meant and value.producer() is not None:
+                    value.type = ir.TensorType(meant[index])
+            self._instances[key] = _Instance(original, copy)
+            for formal, array in zip(copy.inputs, constants, strict=False):
+                if array is not None:
+                    facts.bind(formal, array)
+            self._context.scopes.enter(copy.graph, call, original.name, function=True)
+        self._instances[key].calls.append(call)
+        return self._instances[key].copy.graph, is_new
+
+    def commit(self) -> None:
+        """Put the changed copies in the model, and drop the originals that they replace."""
+        changed = self._changed()
+        names = Names({function.name for function in self._functions.values()})
+        copies: dict[ir.Function, list[_Instance]] = defaultdict(list)
+        for instance in changed:
+            copies[instance.original].append(instance)
+            types = (type_name(element_type(value)) for value in instance.copy.inputs)
+            self._install(instance, names.fresh("_".join((instance.original.name, *types))))
+        replaced = (
+            {instance.original for instance in self._instances.values()} if changed else set()
+        )
+        for original in replaced - self._reachable(replaced):
+            del self._functions[original.identifier()]
+        for original, instances in copies.items():
+            if len(instances) == 1 and original.identifier() not in self._functions:
+                del self._functions[instances[0].copy.identifier()]
+                self._install(instances[0], original.name)
+
+    def _changed(self) -> list[_Instance]:
+        """The copies that were edited, and those that call them."""
+        context = self._context
+        by_body = {instance.copy.graph: instance for instance in self._instances.values()}
+        pending = [body for body in by_body if body in context.editor.edited]
+        changed = set(pending)
+        while pending:
+            for call in by_body[pending.pop()].calls:
+                caller = None if call.graph is None else context.scopes.root(call.graph)
+                if caller in by_body and caller not in changed:
+                    changed.add(caller)
+                    pending.append(caller)
+        return [instance for body, instance in by_body.items() if body in changed]
+
+    def _install(self, instance: _Instance, name: str) -> None:
+        model, copy = self._context.model, instance.copy
+        copy.name = name
+        if self._context.opset:
+            copy.opset_imports[""] = self._context.opset
+        # Other callers' shapes may differ, and onnx_ir would not read input annotations back.
+        is_annotated = model.ir_version >= _IR_WITH_FUNCTION_ANNOTATIONS
+        for value in copy.inputs if is_annotated else defined_values(copy.graph):
+            value.type = value.shape = None
+        self._functions[copy.identifier()] = copy
+        for call in instance.calls:
+            call.op_type = name
+
+    def _reachable(self, candidates: set[ir.Function]) -> set[ir.Function]:
+        """The functions that anything but `candidates` calls, directly or not."""
+        others = [f.graph for f in self._functions.values() if f not in candidates]
+        pending, found = [self._context.model.graph, *others], set()
+        while pending:
+            for function in self._callees(pending.pop()):
+                if function not in found:
+                    found.add(function)
+                    pending.append(function.graph)
+        return found
+
+    def _callees(self, root: ir.Graph) -> Iterator[ir.Function]:
+        for graph in nested_graphs(root):
+            yield from (self._functions[n.op_identifier()] for n in graph if self.is_call(n))
+
+
+def _small_constant(value: ir.Value, facts: Facts) -> Array | None:
+    dtype = element_type(value)
+    return facts.constant(value, 1 if dtype and dtype.is_floating_point() else MAX_BOUND_ELEMENTS)
+
+
+def _bound_copy(function: ir.Function, call: ir.Node) -> ir.Function:
+    """A copy with the call's operand types, and its attributes in place of references."""
+    copy = function.clone()
+    actuals = [*call.inputs, *[None] * len(copy.inputs)]
+    for formal, actual in zip(copy.inputs, actuals, strict=False):
+        if actual is None:
+            for node, index in formal.uses():
+                node.replace_input_with(index, None)
+        else:
+            formal.type = actual.type
+    for value in copy.outputs:
+        if value.producer() is not None:
+            value.type = None  # An annotation here can suit only one of the callers.
+    given = {**function.attributes, **call.attributes}
+    for graph in nested_graphs(copy.graph):
+        for node in graph:
+            for name, attribute in list(node.attributes.items()):
+                if attribute.ref_attr_name is None:
+                    continue
+                actual_attribute = given.get(attribute.ref_attr_name)
+                if actual_attribute is None or actual_attribute.value is None:
+                    del node.attributes[name]
+                else:
+                    node.attributes[name] = ir.Attr(
+                        name, actual_attribute.type, actual_attribute.value
+                    )
+    return copy

@@ -1,0 +1,132 @@
+"""Repair of operands whose type the operator does not take."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from onnx_norm.analysis.facts import stored_tensor
+from onnx_norm.passes.repair.promotion import promote_operands
+from onnx_norm.passes.strategies import binding, is_valid, route
+from onnx_norm.report import Code, Grade
+from onnx_norm.rewriter.context import Context
+from onnx_norm.rewriter.decisions import Decision, Refuse, Retype, Rewrite
+from onnx_norm.rewriter.opsets.meanings import floored_mod
+from onnx_norm.types.elements import (
+    BOOL,
+    FLOAT,
+    FLOATS,
+    INT32,
+    INT64,
+    INTEGERS,
+    ORDINARY,
+    element_type,
+    holds,
+    is_exact_in,
+    type_name,
+)
+from onnx_norm.types.semantics import Semantics, semantics
+from onnx_norm.types.signature import Signature
+
+OPSET_WITH_FLOORED_MOD = 28
+# A length cannot be beyond its tensor's axis, so it may be narrowed.
+_LENGTHS = frozenset({"sequence_lens"})
+
+
+def auxiliary_operands(node: ir.Node, context: Context) -> Decision | None:
+    """Indices, shapes, axes, scales and conditions, which steer an operator."""
+    known = context.signature(node)
+    assert known is not None
+    for variable, types in known.operands(node).items():
+        allowed = known.allowed[variable]
+        # The schema allows Pad int32 axes, but the checker fails on stored ones.
+        if (
+            node.op_type == "Pad"
+            and types == {3: INT32}
+            and (axes := node.inputs[3])
+            and stored_tensor(axes)
+        ):
+            return _index(node, context, known, types, INT64)
+        if len(distinct := set(types.values())) == 1 and distinct <= allowed:
+            continue
+        if allowed == {BOOL}:
+            return Retype(
+                Code.OPERAND_TYPE,
+                "a condition is true where it is not 0",
+                dict.fromkeys(types, BOOL),
+            )
+        if allowed in ({INT64}, {INT32}, {INT32, INT64}):
+            return _index(node, context, known, types, INT64 if INT64 in allowed else INT32)
+        if allowed == {FLOAT} and variable not in known.outputs and distinct <= {*ORDINARY}:
+            name = known.input_name(min(types))
+            is_exact = all(holds(FLOAT, dtype) for dtype in distinct)
+            if is_exact or "scale" in name or "threshold" in name:
+                grade = Grade.EXACT if is_exact else Grade.ROUNDING
+                reason = f"'{name}' is cast to float"
+                return Retype(Code.OPERAND_TYPE, reason, dict.fromkeys(types, FLOAT), grade=grade)
+    return None
+
+
+def _index(
+    node: ir.Node, context: Context, known: Signature, types: dict[int, DataType], wanted: DataType
+) -> Decision:
+    for index, dtype in types.items():
+        name, value = known.input_name(index), node.inputs[index]
+        assert value is not None
+        if dtype == BOOL:
+            remedy = "To select by a mask, use Compress or NonZero. For 0 and 1, Cast it to int64."
+            return Refuse(
+                Code.AMBIGUOUS, f"'{name}' is bool, and could be a mask or numbers", remedy
+            )
+        array = None if holds(wanted, dtype) else context.facts.constant(value)
+        is_taken_to_fit = dtype in INTEGERS and (
+            wanted == INT64 or holds(wanted, dtype) or name in _LENGTHS
+        )
+        if not (is_taken_to_fit if array is None else is_exact_in(array, wanted)):
+            reason = f"'{name}' is {type_name(dtype)}, and may not fit in {type_name(wanted)}"
+            remedy = f"Round it as you mean, and Cast it to {type_name(wanted)}."
+            return Refuse(Code.AMBIGUOUS, reason, remedy)
+    names = ", ".join(
+        dict.fromkeys(f"'{known.input_name(i)}'" for i, t in types.items() if t != wanted)
+    )
+    return Retype(
+        Code.OPERAND_TYPE, f"{names} cast to {type_name(wanted)}", dict.fromkeys(types, wanted)
+    )
+
+
+def floored_remainder(node: ir.Node, context: Context) -> Decision | None:
+    """The checker passes a float Mod without `fmod`, and runtimes reject it before opset 28."""
+    if node.op_type != "Mod" or context.opset >= OPSET_WITH_FLOORED_MOD or len(node.inputs) != 2:
+        return None
+    if node.attributes.get_int("fmod") or (dtype := element_type(node.inputs[0])) not in FLOATS:
+        return None
+    reason = f"opset {context.opset} has no floored Mod of {type_name(dtype)}"
+    return Rewrite(Code.ILLEGAL_TYPE, reason, lambda b: floored_mod(b, *node.inputs))
+
+
+def illegal_type(node: ir.Node, context: Context) -> Decision | None:
+    """Compute in a type that the operator takes at this opset."""
+    known = context.signature(node)
+    assert known is not None
+    if is_valid(types := binding(node, known), known):
+        return None
+    variable, dtype = next((v, t) for v, t in types.items() if t not in known.allowed[v])
+    operands = known.operands(node)
+    if (
+        node.op_type == "Pow"
+        and len(both := {i: t for g in operands.values() for i, t in g.items()}) == 2
+    ):
+        if len(set(both.values())) > 1 and not dtype.is_floating_point():
+            return promote_operands(node, context, both, [0])
+    is_whole = dtype == BOOL or dtype in INTEGERS
+    if is_whole and semantics(node) is Semantics.REAL and variable in operands:
+        if FLOAT in known.allowed[variable]:
+            reason = f"{node.op_type} of {type_name(dtype)} is a float, as in PyTorch"
+            return Retype(
+                Code.PROMOTION,
+                reason,
+                dict.fromkeys(operands[variable], FLOAT),
+                grade=Grade.ROUNDING,
+            )
+    why = f"opset {context.opset} has no {node.op_type} of {type_name(dtype)}"
+    return route(node, context, lambda *_: True, Code.ILLEGAL_TYPE, why)

@@ -1,0 +1,221 @@
+"""Give every value its true type, and make every node valid on the way.
+
+One walk does both, since a repair changes the types that later nodes see.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from onnx_norm.analysis.scopes import subgraphs
+from onnx_norm.passes.canonicalize.casts import cast_like
+from onnx_norm.passes.repair import declared
+from onnx_norm.passes.repair.booleans import bool_arithmetic
+from onnx_norm.passes.repair.control_flow import ControlFlow
+from onnx_norm.passes.repair.convert_opset import restate
+from onnx_norm.passes.repair.default_types import state_result_type
+from onnx_norm.passes.repair.functions import Instances
+from onnx_norm.passes.repair.inserts import sequence_element
+from onnx_norm.passes.repair.operand_types import (
+    auxiliary_operands,
+    floored_remainder,
+    illegal_type,
+)
+from onnx_norm.passes.repair.promotion import promotion
+from onnx_norm.report import Change, Code
+from onnx_norm.rewriter.context import Context
+from onnx_norm.rewriter.decisions import Decision, Rule, apply, decide, settle
+from onnx_norm.types.elements import element_type, type_name
+
+_RULES: tuple[Rule, ...] = (
+    cast_like,
+    bool_arithmetic,
+    auxiliary_operands,
+    promotion,
+    sequence_element,
+    illegal_type,
+    floored_remainder,
+)
+
+
+def make_valid(node: ir.Node, context: Context) -> Decision | None:
+    """The repair rules as one. Later passes use it on the nodes that they make."""
+    return None if context.signature(node) is None else decide(node, context, _RULES)
+
+
+class Repair:
+    """The walk over the main graph, its subgraphs, and the local functions that it calls."""
+
+    def __init__(self, context: Context, instances: Instances) -> None:
+        self.context = context
+        self._instances = instances
+        # The results' types, for each operator and operand types that needed nothing.
+        self._sound: dict[object, list[ir.TypeProtocol | None]] = {}
+
+    def graph(self, graph: ir.Graph) -> None:
+        """Repair a graph.
+
+        An output that is declared wider than its node gives is computed wider. Only the main
+        graph's, and PyTorch's annotations, can force a narrower type: others are more likely stale.
+        """
+        context = self.context
+        context.graphs[graph] = None
+        for value in graph.initializers.values():
+            self._stored_type(graph, value)
+        types = declared.stated_types(graph)
+        meant = {declared.origin(value): dtype for value, dtype in types.items()} | types
+        # An edit can put another value in an output's place, or in an operand's.
+        places = {
+            v: i for i, v in enumerate(graph.outputs) if v in types and graph is context.model.graph
+        }
+        for node in list(graph):
+            results = node.outputs
+            is_as_meant = all(meant.get(v) in (None, element_type(v)) for v in results)
+            if is_as_meant and self._is_like_a_sound_node(node):
+                continue
+            readers = {
+                v: next(iter(v.uses()))
+                for v in results
+                if v in types and declared.is_from_torch(node) and v.uses()
+            }
+            self._node(node, {i: meant[v] for i, v in enumerate(results) if v in meant})
+            for value in results:
+                if value in places:
+                    self._conform(graph.outputs[places[value]], types[value])
+                elif (use := readers.get(value)) and (successor := use.node.inputs[use.idx]):
+                    self._conform(successor, types[value])
+
+    def _is_like_a_sound_node(self, node: ir.Node) -> bool:
+        """Most nodes repeat an earlier one's types. Those only need their results typed."""
+        types = self._sound.get(_kind(node))
+        if types is None:
+            return False
+        pairs = list(zip(node.outputs, types, strict=True))
+        if any(value.type is not None and value.type != kind for value, kind in pairs):
+            return False
+        for value, kind in pairs:
+            value.type = value.type or kind
+        return True
+
+    def _node(self, node: ir.Node, meant: Mapping[int, DataType]) -> None:
+        context = self.context
+        annotated = [(value, value.type) for value in node.outputs]
+        changes = len(context.report.changes)
+        state_result_type(node, context, meant)
+        if self._instances.is_call(node):
+            self._call(node, meant)
+        elif (successors := self._in_new_opset(node)) is not None:
+            for successor in successors:
+                self._operator(successor, meant if successor is successors[-1] else {})
+        elif node.domain:
+            context.editor.infer(node)
+        elif node.attributes and any(subgraphs(node)):
+            ControlFlow(node, context, self._binding(node, meant), self.graph, make_valid).repair()
+        elif context.signature(node) is not None:
+            self._operator(node, meant)
+        is_repaired = len(context.report.changes) > changes or node in context.refused
+        for value, before in annotated:
+            if before is not None and before != value.type and not is_repaired:
+                self._note_stale(node, value, before)
+        if node.domain and any(value.type is None and value.uses() for value in node.outputs):
+            reason = "its result has no declared type, so the nodes that read it are not checked"
+            context.warn(node, Code.UNKNOWN_TYPE, reason, "Add the result's type to value_info.")
+
+    def _in_new_opset(self, node: ir.Node) -> list[ir.Node] | None:
+        """The nodes that take this one's place, if the opset changes and it cannot stay."""
+        context = self.context
+        if context.opset == context.source_opset or node in context.editor.inserted:
+            return None
+        context.editor.touch(node.graph)
+        decision = restate(node, context)
+        return None if decision is None else apply(decision, node, context)
+
+    def _operator(self, node: ir.Node, meant: Mapping[int, DataType]) -> None:
+        context = self.context
+        context.editor.infer(node)
+        for index, dtype in meant.items():
+            if decision := declared.widen_operands(node, context, index, dtype):
+                apply(decision, node, context)
+                break
+        edits = context.editor.count
+        settle(node, context, (make_valid,))
+        if (
+            context.editor.count == edits
+            and node not in context.refused
+            and _types_decide(node, context)
+        ):
+            self._sound[_kind(node)] = [value.type for value in node.outputs]
+
+    def _binding(self, node: ir.Node, meant: Mapping[int, DataType]) -> Mapping[int, DataType]:
+        """The declared types that may also narrow: those of the main graph's outputs."""
+        return meant if node.graph is self.context.model.graph else {}
+
+    def _call(self, node: ir.Node, meant: Mapping[int, DataType]) -> None:
+        body, is_new = self._instances.body_for(node, meant)
+        if body is None:
+            return
+        if is_new:
+            self.graph(body)
+        for value, result in zip(node.outputs, body.outputs, strict=False):
+            value.type = result.type or value.type
+
+    def _conform(self, value: ir.Value, dtype: DataType) -> None:
+        node = value.producer()
+        given = element_type(value)
+        if node is not None and given not in (None, dtype) and node not in self.context.refused:
+            reason = f"its {type_name(given)} result is cast to the declared {type_name(dtype)}"
+            self.context.changed(node, Code.DECLARED_OUTPUT, reason)
+            cast = self.context.editor.cast_result(
+                value, dtype, f"{Code.DECLARED_OUTPUT}: {reason}"
+            )
+            settle(cast, self.context, (make_valid,))
+
+    def _stored_type(self, graph: ir.Graph, value: ir.Value) -> None:
+        """An initializer has its tensor's type, unless callers know it by another."""
+        tensor, annotated = value.const_value, element_type(value)
+        if tensor is None or annotated == tensor.dtype:
+            return
+        editor, stored = self.context.editor, type_name(tensor.dtype)
+        if annotated and (value.is_graph_input() or value.is_graph_output()):
+            editor.convert_stored(value, annotated)
+            reason = f"'{value.name}' was stored as {stored}, and is now as declared"
+        else:
+            value.type = ir.TensorType(tensor.dtype)
+            reason = f"'{value.name}' is stored as {stored}, not as annotated"
+        if annotated:
+            self.context.report.changes.append(Change(code=Code.STALE_ANNOTATION, reason=reason))
+            editor.touch(graph)
+
+    def _note_stale(self, node: ir.Node, value: ir.Value, before: ir.TypeProtocol) -> None:
+        # A function's outputs have the caller's declared types, and the main graph's are cast.
+        graph = node.graph
+        is_root = graph is not None and self.context.scopes.root(graph) is graph
+        if not (value.is_graph_output() and is_root) and not declared.is_from_torch(node):
+            now = type_name(value.dtype)
+            reason = f"its result is {now}, and was annotated as {type_name(before.dtype)}"
+            self.context.changed(node, Code.STALE_ANNOTATION, reason)
+            self.context.editor.touch(node.graph)
+
+
+def _kind(node: ir.Node) -> object:
+    return (
+        node.op_type,
+        node.domain,
+        len(node.outputs),
+        *[v and (element_type(v) or 0) for v in node.inputs],
+    )
+
+
+def _types_decide(node: ir.Node, context: Context) -> bool:
+    """Whether the operands' types alone decide the results', and whether the node is valid."""
+    known = context.signature(node)
+    if known is None or node.op_type in ("Mod", "Pad") or context.opset != context.source_opset:
+        return False
+    if not all(map(element_type, (*filter(None, node.inputs), *node.outputs))):
+        return False
+    bound = known.operands(node)
+    variables = map(known.output_variable, range(len(node.outputs)))
+    return all(variable in bound or len(known.allowed[variable]) == 1 for variable in variables)

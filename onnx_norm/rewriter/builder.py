@@ -1,0 +1,183 @@
+"""How rewrites insert nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import onnx
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from onnx_norm.analysis import inference
+from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS, stored_tensor
+from onnx_norm.analysis.scopes import label
+from onnx_norm.targets.target import FIRST_OPSET
+from onnx_norm.types.elements import (
+    INTEGERS,
+    ORDINARY,
+    convert,
+    element_type,
+    is_exact_in,
+    type_name,
+)
+from onnx_norm.types.signature import Signature
+
+if TYPE_CHECKING:
+    from onnx_norm.rewriter.editor import Editor
+
+WHY = "onnx_norm.why"
+
+
+class NeedsOpset(Exception):
+    """An edit needs another opset than the model has."""
+
+    def __init__(self, opset: int, reason: str) -> None:
+        super().__init__(opset, reason)
+        self.opset, self.reason = opset, reason
+
+
+class Builder:
+    """Inserts nodes beside one node. Each has its type and shape at once, and says why."""
+
+    def __init__(self, editor: Editor, anchor: ir.Node, why: str, *, after: bool = False) -> None:
+        assert anchor.graph is not None
+        self.nodes: list[ir.Node] = []
+        self.facts = editor.facts
+        self._editor = editor
+        self._graph = anchor.graph
+        self._anchor = anchor
+        self._after = after
+        self._why = why
+        self.stem = label(anchor)
+
+    def op(self, op_type: str, *inputs: ir.Value | None, **arguments: Any) -> ir.Value:
+        """Insert a node with one result.
+
+        A keyword is an attribute or an operand, whichever the model's opset makes it.
+        """
+        return self.ops(op_type, inputs, arguments, 1)[0]
+
+    def ops(
+        self,
+        op_type: str,
+        inputs: Sequence[ir.Value | None],
+        arguments: Mapping[str, Any],
+        results: int,
+    ) -> Sequence[ir.Value]:
+        editor = self._editor
+        node = ir.Node("", op_type, inputs, num_outputs=results)
+        node.name = editor.node_names.fresh(f"{self.stem}/{op_type}")
+        if (
+            (known := editor.signature(node))
+            and op_type == "Cast"
+            and known.schema.since_version == 1
+        ):
+            raise NeedsOpset(FIRST_OPSET, f"the rewrite of '{self.stem}' needs a newer Cast")
+        if known is None:
+            first = min(
+                s.since_version
+                for s in onnx.defs.get_all_schemas_with_history()
+                if s.name == op_type
+            )
+            raise NeedsOpset(first, f"the rewrite of '{self.stem}' needs {op_type}")
+        node.metadata_props[WHY] = self._why
+        for value in node.outputs:
+            value.name = editor.value_names.fresh(node.name)
+        self._bind(node, {name: given for name, given in arguments.items() if given is not None})
+        if self._after:
+            self._graph.insert_after(self.nodes[-1] if self.nodes else self._anchor, node)
+        else:
+            self._graph.insert_before(self._anchor, node)
+        self.nodes.append(node)
+        editor.inserted.add(node)
+        editor.touch(self._graph)
+        editor.infer(node)
+        self._infer_shapes(node)
+        return node.outputs
+
+    def like(self, node: ir.Node, *inputs: ir.Value | None) -> Sequence[ir.Value]:
+        """Insert the same operator, with the same attributes, on other operands."""
+        return self.ops(node.op_type, inputs, node.attributes, len(node.outputs))
+
+    def reshape_like(self, value: ir.Value, model: ir.Value) -> ir.Value:
+        """Reshape to another tensor's shape. Before opset 14, that fails for some empty ones."""
+        reshape = ir.Node("", "Reshape", [])
+        signature, dims = self._editor.signature(reshape), self._editor.facts.dims(model)
+        may_be_empty = dims is None or not all(dims)
+        can_say = signature is not None and "allowzero" in signature.schema.attributes
+        allowzero = 1 if may_be_empty and can_say else None
+        return self.op("Reshape", value, self.op("Shape", model), allowzero=allowzero)
+
+    def constant(self, elements: npt.ArrayLike, dtype: DataType, stem: str = "") -> ir.Value:
+        array = convert(np.asarray(elements), dtype)
+        stem = stem or f"{self.stem}/constant"
+        return self._editor.constant(array, self._graph, stem, self._why)
+
+    def weight(self, tensor: ir.TensorProtocol, stem: str) -> ir.Value:
+        """Store a tensor without reading it."""
+        return self._editor.store(tensor, self._graph, stem, self._why)
+
+    def cast(self, value: ir.Value, dtype: DataType, *, stores: bool = False) -> ir.Value:
+        """The value in another type.
+
+        A scalar or a short list of integers is stored in it, and with `stores` any constant. Other
+        constants are weights, which keep their stored type.
+        """
+        source, facts = element_type(value), self._editor.facts
+        if source == dtype:
+            return value
+        limit = MAX_SHAPE_ELEMENTS if source in INTEGERS and dtype in INTEGERS else 1
+        array = facts.constant(value) if stores else facts.constant(value, limit)
+        if array is not None and dtype in ORDINARY and (stores or array.ndim <= 1):
+            if dtype.is_floating_point() or is_exact_in(array, dtype):
+                return self.constant(array, dtype, f"{value.name}_{type_name(dtype)}")
+        return self.op("Cast", value, to=dtype)
+
+    def _bind(self, node: ir.Node, arguments: Mapping[str, Any]) -> None:
+        signature = self._editor.signature(node)
+        formals = [] if signature is None else [p.name for p in signature.schema.inputs]
+        for name, given in arguments.items():
+            if name not in formals:
+                plain = given.item() if isinstance(given, np.ndarray) else given
+                node.attributes[name] = _attribute(name, plain, signature)
+                continue
+            if not isinstance(given, ir.Value):
+                array = np.asarray(given, None if isinstance(given, np.ndarray) else np.int64)
+                given = self.constant(array, DataType.from_numpy(array.dtype))
+            index = formals.index(name)
+            node.resize_inputs(max(len(node.inputs), index + 1))
+            node.replace_input_with(index, given)
+
+    def _infer_shapes(self, node: ir.Node) -> None:
+        facts = self._editor.facts
+        shapes = [
+            None if value is None else facts.shape(value) if value.shape is None else value.shape
+            for value in node.inputs
+        ]
+        if node.op_type == "Cast":
+            node.outputs[0].shape = shapes[0]
+        elif (signature := self._editor.signature(node)) is not None:
+            constants = {
+                index: tensor.numpy()
+                for index, value in enumerate(node.inputs)
+                if value and (tensor := stored_tensor(value)) and tensor.size <= MAX_SHAPE_ELEMENTS
+            }
+            found = inference.infer(node, signature, shapes, constants)
+            for value, result in zip(node.outputs, found, strict=True):
+                value.shape = result.shape
+
+
+# Inserts what replaces a node, and returns its results.
+Build: TypeAlias = Callable[[Builder], ir.Value | Sequence[ir.Value | None]]
+
+
+def _attribute(name: str, value: Any, signature: Signature | None) -> ir.Attr:
+    if isinstance(value, ir.Attr):
+        return value
+    # An empty list does not show what it is a list of.
+    formal: Any = signature.schema.attributes.get(name) if signature else None
+    kind = None if formal is None else ir.AttributeType(formal.type.value)
+    return ir.convenience.convert_attribute(name, value, kind)

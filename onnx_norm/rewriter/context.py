@@ -1,0 +1,88 @@
+"""What every pass shares: the working model, what is known of it, and the report."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from onnx_norm.analysis.facts import Facts
+from onnx_norm.analysis.scopes import Scopes, source_line
+from onnx_norm.options import Options
+from onnx_norm.report import Change, Code, Grade, Refusal, Report, Warning
+from onnx_norm.rewriter.editor import Editor
+from onnx_norm.types.elements import element_type, type_name
+from onnx_norm.types.signature import Signature, signature
+
+TYPES_SHOWN = 4
+
+
+class Context:
+    """One run over a model that is ours to edit."""
+
+    def __init__(
+        self, model: ir.Model, options: Options, report: Report, opsets: Sequence[int] = ()
+    ) -> None:
+        """`opsets` are those that earlier attempts asked for. The model moves to the last."""
+        self.model = model
+        self.options = options
+        self.target = options.target
+        self.report = report
+        self.scopes = Scopes()
+        self.facts = Facts(model.graph, self.signature)
+        self.editor = Editor(model, self.scopes, self.facts, self.signature)
+        # The graphs whose types are settled, outermost first: the main graph, its subgraphs, and
+        # one body for each way in which a local function is called.
+        self.graphs: dict[ir.Graph, None] = {}
+        self.refused: set[ir.Node] = set()
+        self._warned: set[tuple[ir.Node, Code]] = set()
+        self._opsets: dict[str, int] = {}
+        for function in model.functions.values():
+            self._opsets |= function.opset_imports
+        self._opsets |= model.opset_imports
+        self.source_opset = self.opset
+        nearest = min(max(self.opset, self.target.opsets[0]), self.target.opsets[1])
+        self.tried_opsets = [nearest, *opsets]
+        if self.source_opset:
+            self._opsets[""] = self.tried_opsets[-1]
+
+    @property
+    def opset(self) -> int:
+        return self.opset_of("")
+
+    def opset_of(self, domain: str) -> int:
+        return self._opsets.get(domain, 0)
+
+    def signature(self, node: ir.Node) -> Signature | None:
+        return signature(node.op_type, self._opsets.get(node.domain, 0), node.domain)
+
+    def nodes(self, *op_types: str) -> Iterator[ir.Node]:
+        """The standard nodes of these types, or of any. They may be edited on the way."""
+        for graph in self.graphs:
+            for node in [n for n in graph if not op_types or n.op_type in op_types]:
+                if node.graph is graph and not node.domain and node not in self.refused:
+                    yield node
+
+    def changed(self, node: ir.Node, code: Code, reason: str, grade: Grade = Grade.EXACT) -> None:
+        self.report.changes.append(Change(code=code, reason=reason, grade=grade, **self._at(node)))
+
+    def warn(self, node: ir.Node, code: Code, reason: str, remedy: str = "") -> None:
+        if (node, code) not in self._warned:
+            self._warned.add((node, code))
+            warning = Warning(code=code, reason=reason, remedy=remedy, **self._at(node))
+            self.report.warnings.append(warning)
+
+    def refuse(self, node: ir.Node, code: Code, reason: str, remedy: str = "") -> None:
+        self.refused.add(node)
+        refusal = Refusal(code=code, reason=reason, remedy=remedy, **self._at(node))
+        self.report.refusals.append(refusal)
+
+    def _at(self, node: ir.Node) -> dict[str, Any]:
+        types = [type_name(element_type(value)) for value in node.inputs if value is not None]
+        return {
+            "node": self.scopes.path(node),
+            "op_type": node.op_type,
+            "types": tuple(types if len(types) <= TYPES_SHOWN else dict.fromkeys(types)),
+            "source": source_line(node),
+        }

@@ -1,0 +1,313 @@
+"""The graph edits that all passes share. Nodes are inserted through `builder`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from onnx_norm.analysis import inference
+from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS, Facts
+from onnx_norm.analysis.scopes import Scopes, all_graphs, defined_values, subgraphs
+from onnx_norm.files.preserve import preserved
+from onnx_norm.rewriter.builder import WHY, Builder
+from onnx_norm.types.elements import (
+    FLOAT,
+    HALVES,
+    INTEGERS,
+    Array,
+    convert,
+    element_type,
+    type_name,
+)
+from onnx_norm.types.signature import Signature
+
+# In `node.meta`: the integer type whose results a node computes in another.
+STANDS_FOR = "onnx_norm.stands_for"
+# Before this version, an initializer also had to be a graph input.
+_IR_WITH_PLAIN_INITIALIZERS = 4
+_OPSET_WITH_ANY_CONSTANT = 9
+
+
+class Names:
+    """Hands out names that are not taken."""
+
+    def __init__(self, taken: set[str | None]) -> None:
+        self._taken = taken
+        self._tries: Counter[str] = Counter()
+
+    def fresh(self, stem: str) -> str:
+        name = stem
+        while name in self._taken:
+            self._tries[stem] += 1
+            name = f"{stem}_{self._tries[stem]}"
+        self._taken.add(name)
+        return name
+
+
+class Editor:
+    """Edits that keep names, annotations and the graph's interface in order."""
+
+    def __init__(
+        self,
+        model: ir.Model,
+        scopes: Scopes,
+        facts: Facts,
+        signature: Callable[[ir.Node], Signature | None],
+    ) -> None:
+        self.facts = facts
+        self.signature = signature
+        self.count = 0
+        self.edited: set[ir.Graph] = set()
+        graphs = list(all_graphs(model))
+        self._pinned = preserved(model).pinned
+        self.value_names = Names({v.name for g in graphs for v in defined_values(g)} | self._pinned)
+        self.node_names = Names({node.name for graph in graphs for node in graph})
+        self.inserted: set[ir.Node] = set()
+        # For a 16-bit result that was computed in float, that float.
+        self.unrounded: dict[ir.Value, ir.Value] = {}
+        # The Casts that only give a value its type back, and so change nothing.
+        self.restores: set[ir.Node] = set()
+        self._model = model
+        self._scopes = scopes
+        self._constants: dict[object, ir.Value] = {}
+        self._released: list[ir.Value] = []
+
+    def infer(self, node: ir.Node) -> None:
+        """Give the node's results the types that follow from its operands, where those do."""
+        if (signature := self.signature(node)) is not None and signature.outputs:
+            for value, found in zip(
+                node.outputs, inference.result_types(node, signature), strict=True
+            ):
+                if found is not None and found != value.type:
+                    value.type = found
+                    self.facts.forget(value)
+
+    def retype(
+        self,
+        node: ir.Node,
+        operands: Mapping[int, DataType],
+        results: Mapping[int, DataType],
+        why: str,
+        *,
+        continues: bool = False,
+        stores: bool = False,
+    ) -> list[ir.Node]:
+        """Cast some operands, then some results. Returns the node among its new neighbours."""
+        builder = Builder(self, node, why)
+        for index, dtype in operands.items():
+            operand = node.inputs[index]
+            assert operand is not None
+            if index == 0 and element_type(operand) in INTEGERS:
+                node.meta.setdefault(STANDS_FOR, element_type(operand))
+            if continues:
+                operand = self.unrounded.get(operand, operand)
+            self.set_operand(node, index, builder.cast(operand, dtype, stores=stores))
+        self.infer(node)
+        after = [
+            self.cast_result(value, dtype, why)
+            for index, dtype in results.items()
+            if element_type(value := node.outputs[index]) != dtype and value.name
+        ]
+        for cast in after:
+            wide, narrow = cast.inputs[0], cast.outputs[0]
+            if wide and element_type(narrow) in HALVES and element_type(wide) == FLOAT:
+                self.unrounded[narrow] = wide
+        return [*builder.nodes, node, *after]
+
+    def cast_result(self, value: ir.Value, dtype: DataType, why: str) -> ir.Node:
+        """Put a Cast, which takes over its name, between a node's result and all its readers."""
+        producer = value.producer()
+        assert producer is not None
+        builder = Builder(self, producer, why, after=True)
+        cast = builder.op("Cast", value, to=dtype)
+        self._succeed(value, cast)
+        builder.nodes[0].replace_input_with(0, value)
+        value.name = self.value_names.fresh(f"{cast.name}_{type_name(element_type(value))}")
+        return builder.nodes[0]
+
+    def rewrite(
+        self,
+        node: ir.Node,
+        build: Callable[[Builder], ir.Value | Sequence[ir.Value | None]],
+        why: str,
+    ) -> list[ir.Node]:
+        """Replace a node with what `build` makes. Returns the new nodes."""
+        builder = Builder(self, node, why)
+        built = build(builder)
+        unnamed = dict.fromkeys(value for new in builder.nodes for value in new.outputs)
+        results = [built] if isinstance(built, ir.Value) else built
+        for old, new in zip(node.outputs, results, strict=False):
+            if new is None or not old.name:
+                continue
+            if new not in unnamed and not self._is_known_outside(old):
+                old.replace_all_uses_with(new)
+                continue
+            if new not in unnamed and not self._can_be_renamed(new, node.graph):
+                new = builder.op("Identity", new)
+            unnamed.pop(new, None)
+            self._succeed(old, new)
+        if builder.nodes:
+            heir = builder.nodes[-1]
+            heir.name, heir.doc_string = node.name or heir.name, node.doc_string
+            heir.metadata_props.update({**node.metadata_props, WHY: why})
+        self._remove(node)
+        self._released += unnamed  # An operator's body computes more than each use of it needs.
+        return builder.nodes
+
+    def retype_input(self, value: ir.Value, dtype: DataType, why: str) -> None:
+        """Give a graph's input another type. Its readers get a Cast back to the old one."""
+        graph, old = value.graph, element_type(value)
+        assert graph is not None and old is not None
+        readers = value.uses()
+        value.type = ir.TensorType(dtype)
+        if value.const_value is not None:
+            self.convert_stored(value, dtype)
+        if readers:
+            cast = self._edge_cast(value, old, why)
+            graph.insert_before(graph[0], cast)
+            self.restores.add(cast)
+            for node, index in readers:
+                node.replace_input_with(index, cast.outputs[0])
+        self.touch(graph)
+
+    def cast_output(self, graph: ir.Graph, index: int, dtype: DataType, why: str) -> None:
+        """Give a graph's output another type, under the same name. Other readers keep the old."""
+        value = graph.outputs[index]
+        cast = self._edge_cast(value, dtype, why)
+        graph.append(cast)
+        [result] = cast.outputs
+        for place in [i for i, output in enumerate(graph.outputs) if output is value]:
+            if place == index or graph is self._model.graph:
+                graph.outputs[place] = result
+        if graph is self._model.graph:
+            if value.const_value is not None:  # Renaming renames the tensor, which is the caller's.
+                self.convert_stored(value, value.const_value.dtype)
+            value.name, result.name = result.name, value.name
+        self.touch(graph)
+
+    def convert_stored(self, value: ir.Value, dtype: DataType) -> None:
+        """Replace an initializer's tensor with a copy in this type."""
+        assert value.const_value is not None
+        value.const_value = ir.tensor(convert(value.const_value.numpy(), dtype), name=value.name)
+
+    def _edge_cast(self, value: ir.Value, dtype: DataType, why: str) -> ir.Node:
+        """A Cast for an end of a graph, which may have no node to insert it beside."""
+        name = self.node_names.fresh(f"{value.name}/Cast")
+        node = ir.node("Cast", [value], {"to": dtype}, name=name, metadata_props={WHY: why})
+        [result] = node.outputs
+        result.name, result.shape = self.value_names.fresh(name), value.shape
+        result.type = ir.TensorType(dtype)
+        self.inserted.add(node)
+        return node
+
+    def set_operand(self, node: ir.Node, index: int, value: ir.Value) -> None:
+        if (old := node.inputs[index]) is not None:
+            self._released.append(old)
+        node.replace_input_with(index, value)
+        self.touch(node.graph)
+
+    def constant(self, array: Array, graph: ir.Graph, stem: str, why: str) -> ir.Value:
+        """A stored tensor that all of `graph` can read. Small ones are stored once."""
+        root = self._scopes.root(graph)
+        key = (root, array.dtype, array.shape, array.size <= MAX_SHAPE_ELEMENTS and array.tobytes())
+        if (known := self._constants.get(key)) is not None and _is_attached(known):
+            return known
+        value = self.store(ir.tensor(array), graph, stem, why)
+        if array.size <= MAX_SHAPE_ELEMENTS:
+            self._constants[key] = value
+        return value
+
+    def store(self, tensor: ir.TensorProtocol, graph: ir.Graph, stem: str, why: str) -> ir.Value:
+        root = self._scopes.root(graph)
+        tensor.name = name = self.value_names.fresh(stem)
+        shape = ir.Shape(tensor.shape.numpy())
+        value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=shape)
+        if self._scopes.is_function_body(root) or self._wants_constant_nodes():
+            node = ir.node(
+                "Constant", [], {"value": tensor}, outputs=[value], name=self.node_names.fresh(name)
+            )
+            node.metadata_props[WHY] = why
+            root.insert_before(root[0], node)
+        else:
+            value.const_value = tensor
+            value.metadata_props[WHY] = why
+            root.register_initializer(value)
+            self._model.ir_version = max(self._model.ir_version, _IR_WITH_PLAIN_INITIALIZERS)
+        self._released.append(value)
+        return value
+
+    def _wants_constant_nodes(self) -> bool:
+        """In an old model an initializer would be an input too. Older Constants are floats."""
+        is_old = self._model.ir_version < _IR_WITH_PLAIN_INITIALIZERS
+        return is_old and self._model.opset_imports.get("", 0) >= _OPSET_WITH_ANY_CONSTANT
+
+    def release(self, value: ir.Value) -> None:
+        """Let the next sweep remove this value, if nothing reads it."""
+        self._released.append(value)
+
+    def sweep(self) -> None:
+        """Remove what our edits left without a reader. What was dead before stays."""
+        while self._released:
+            for value in dict.fromkeys(self._take_released()):
+                node = value.producer()
+                if node is None:
+                    if (
+                        value.is_initializer()
+                        and not value.is_graph_input()
+                        and self._is_dead(value)
+                    ):
+                        assert value.graph is not None and value.name is not None
+                        del value.graph.initializers[value.name]
+                elif node.graph is not None and all(map(self._is_dead, node.outputs)):
+                    if not node.domain and not any(subgraphs(node)):
+                        self._remove(node)
+
+    def touch(self, graph: ir.Graph | None) -> None:
+        """Record an edit in this graph."""
+        assert graph is not None
+        self.count += 1
+        self.edited.add(self._scopes.root(graph))
+
+    def _is_known_outside(self, value: ir.Value) -> bool:
+        return value.is_graph_output() or value.name in self._pinned
+
+    def _is_dead(self, value: ir.Value) -> bool:
+        return not self._is_known_outside(value) and not value.uses()
+
+    def _can_be_renamed(self, value: ir.Value, graph: ir.Graph | None) -> bool:
+        producer = value.producer()
+        return (
+            producer is not None and producer.graph is graph and not self._is_known_outside(value)
+        )
+
+    def _take_released(self) -> list[ir.Value]:
+        released, self._released = self._released, []
+        return released
+
+    def _remove(self, node: ir.Node) -> None:
+        assert node.graph is not None
+        self.touch(node.graph)
+        for index, value in enumerate(node.inputs):
+            if value is not None:
+                self._released.append(value)
+                node.replace_input_with(index, None)
+        node.graph.remove(node)
+
+    def _succeed(self, old: ir.Value, new: ir.Value) -> None:
+        """Make `new` the value that everyone, callers included, knew `old` as."""
+        new.name, new.doc_string, old.doc_string = old.name, old.doc_string, None
+        if old.shape is not None:
+            new.shape = old.shape
+        if old.type is not None and old.type.denotation and (dtype := element_type(new)):
+            new.type = ir.TensorType(dtype, denotation=old.type.denotation)
+        for ours, theirs in ((new.metadata_props, old.metadata_props), (new.meta, old.meta)):
+            ours.update(theirs)
+            theirs.clear()
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
+
+
+def _is_attached(value: ir.Value) -> bool:
+    return value.graph is not None
