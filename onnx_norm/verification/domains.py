@@ -120,6 +120,11 @@ def _undefined(s: Splice, node: ir.Node) -> Iterator[tuple[str, ir.Value]]:
         else:
             attributes = {name: attribute.value for name, attribute in node.attributes.items()}
             size = s.op(op_type, s.op("Abs", s.real(operands[0])), *operands[1:], **attributes)
+        if op_type == "ReduceMean":  # The evaluator's sum wraps.
+            terms, means = (
+                _sum(s, s.op("Greater", s.real(x), -math.inf)) for x in (operands[0], size)
+            )
+            size = s.op("Mul", size, s.op("Div", terms, means))
         limit = min(high, _EXACT_IN_DOUBLE) * (1 - 1e-5)  # Less what float may have lost.
         yield "overflows", _count_outside(s, size, -limit, limit)
 

@@ -26,6 +26,7 @@ RIGHT = {
     "half-overflows": "(float16[64] x) => (float16[64] y) { t = Mul(x, x) y = Div(t, x) }",
     "cast-out-of-range": "(float[64] x) => (uint8[64] y) { y = Cast<to = 2>(x) }",
     "integer-sum-overflows": "(int32[64] x) => (int32[1] y) { y = ReduceSum(x) }",
+    "sum-in-a-mean-overflows": "(uint32[4, 4] x) => (uint32[1, 1] y) { y = ReduceMean(x) }",
     "shift": '(uint32[64] x, uint32[64] z) => (uint32[64] y) { y = BitShift<direction = "LEFT">(x, z) }',
     "noise": "(float[64] x) => (float[64] y) { n = RandomNormalLike(x) y = Add(x, n) }",
     "draws": "(float[2, 5] x) => (float[2, 5] y) { p = Sigmoid(x) y = Bernoulli(p) }",
