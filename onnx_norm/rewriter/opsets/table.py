@@ -143,7 +143,7 @@ _BY_OPSET: Mapping[int, Mapping[str, Change]] = {
         "QuantizeLinear": Change(precision.quantize_by_zero_point),
     },
     22: {
-        # The pools' windows are the same. What changed is their inference: see `passes/repair/pools.py`.
+        # The pools' windows are the same. Only their inference changed: see `repair/pools.py`.
         """Acos Acosh Asin Asinh Atan Atanh AveragePool Bernoulli Conv ConvTranspose Cos Cosh
         DeformConv Det Dropout Elu EyeLike GRU GlobalAveragePool GlobalLpPool GlobalMaxPool
         GridSample HardSigmoid HardSwish InstanceNormalization LSTM LpNormalization LpPool MaxPool
