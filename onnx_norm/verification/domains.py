@@ -112,6 +112,10 @@ def _undefined(s: Splice, node: ir.Node) -> Iterator[tuple[str, ir.Value]]:
         yield "divides by zero or overflows", _count_outside(s, quotient, low - 1, high + 1)
     elif op_type in ("Cast", "CastLike") and operands[0] in floats:
         yield "is out of range", _count_outside(s, s.real(operands[0]), low - 1, high + 1)
+    elif op_type == "QuantizeLinear":  # Before it saturates, the evaluator goes through int32.
+        scales = s.op("ReduceMin", s.op("Abs", s.cast(operands[1], FLOAT)), keepdims=0)
+        steps = s.op("Div", s.cast(operands[0], FLOAT), scales)
+        yield "divides by zero or overflows", _count_outside(s, steps, -(2**30), 2**30)
     elif op_type == "BitShift":
         yield "shifts too far", _count_outside(s, s.real(operands[1]), -1, dtype.bitwidth)
     elif op_type in _SATURATING:

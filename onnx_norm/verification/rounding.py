@@ -33,6 +33,8 @@ _ABSOLUTE = frozenset(
     """Celu Cos Elu Erf GRU Gelu LSTM LogSoftmax Mish RNN Selu Sigmoid Sin Softplus Tanh
     """.split()  # noqa: SIM905
 )
+# These round their weights, so any result can be off by a part of the largest operand.
+_WEIGHTED = frozenset({"DFT", "GridSample", "Resize", "RoiAlign", "STFT", "Upsample"})
 
 
 def disturbed(typed: ir.Model, *, double_is_float: bool) -> ir.Model:
@@ -50,8 +52,7 @@ def disturbed(typed: ir.Model, *, double_is_float: bool) -> ir.Model:
                 node.graph.insert_before(node, splice.nodes)
         for y in node.outputs:
             if element_type(y) in FLOATS:
-                is_absolute = node.op_type in _ABSOLUTE
-                replace_result(y, functools.partial(noise.add, is_absolute=is_absolute))
+                replace_result(y, functools.partial(noise.add_to_result, node))
     return model
 
 
@@ -69,7 +70,16 @@ class _Noise:
         self._sample, self._double_is_float = sample, double_is_float
         self._seed = 0.0
 
-    def add(self, s: Splice, value: ir.Value, *, is_absolute: bool = False) -> ir.Value:
+    def add_to_result(self, node: ir.Node, s: Splice, value: ir.Value) -> ir.Value:
+        if node.op_type in _WEIGHTED and (data := node.inputs[0]) is not None:
+            largest = s.op("ReduceMax", s.op("Abs", s.real(data)), keepdims=0)
+            return self.add(s, value, largest)
+        if node.op_type in _ABSOLUTE and value.dtype not in HALVES:
+            return self.add(s, value, 1.0)
+        return self.add(s, value)
+
+    def add(self, s: Splice, value: ir.Value, scale: ir.Value | float | None = None) -> ir.Value:
+        """Adds noise relative to `value`, and noise relative to `scale` if there is one."""
         dtype, x = value.dtype, s.real(value)
         assert dtype is not None and x.dtype is not None
         limits = ml_dtypes.finfo(
@@ -80,8 +90,8 @@ class _Noise:
         angle = s.op("RandomUniformLike", s.cast(x, FLOAT), high=math.tau, seed=self._seed)
         noise = s.cast(s.op("Sin", s.op("Mul", angle, self._sample)), x.dtype)
         y = s.op("Mul", x, s.op("Add", s.op("Mul", noise, size), 1))
-        if is_absolute and dtype not in HALVES:
-            y = s.op("Add", y, s.op("Mul", noise, size))
+        if scale is not None:
+            y = s.op("Add", y, s.op("Mul", s.op("Mul", noise, size), scale))
         if dtype == FLOAT16:  # It underflows, but not in ONNX Runtime. A true zero stays.
             sign = s.op("Tanh", s.op("Mul", x, 1e30))
             y = s.op(

@@ -27,6 +27,10 @@ RIGHT = {
     "cast-out-of-range": "(float[64] x) => (uint8[64] y) { y = Cast<to = 2>(x) }",
     "integer-sum-overflows": "(int32[64] x) => (int32[1] y) { y = ReduceSum(x) }",
     "sum-in-a-mean-overflows": "(uint32[4, 4] x) => (uint32[1, 1] y) { y = ReduceMean(x) }",
+    "tiny-scale": "(float[64] x, float s, int8 z) => (int8[64] y) { y = QuantizeLinear(x, s, z) }",
+    "twiddles": "(float[1, 10, 1] x) => (float[1, 10, 2] y) { y = DFT(x) }",
+    "cubic-weights": """(float[1, 1, 4, 4] x) => (float[1, 1, 9, 10] y)
+        <int64[4] n = {1, 1, 9, 10}> { y = Resize<mode = "cubic">(x, "", "", n) }""",
     "shift": '(uint32[64] x, uint32[64] z) => (uint32[64] y) { y = BitShift<direction = "LEFT">(x, z) }',
     "noise": "(float[64] x) => (float[64] y) { n = RandomNormalLike(x) y = Add(x, n) }",
     "draws": "(float[2, 5] x) => (float[2, 5] y) { p = Sigmoid(x) y = Bernoulli(p) }",
