@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering import folding, limits, sizes
-from lowering.dtypes import INT64, NARROW, ORDINARY, finite_range
+from lowering.common.dtypes import INT64, LOW_PRECISION, STANDARD, finite_range
 from lowering.errors import Unsupported
 from lowering.sizes import Dim, Shape
 from lowering.tensor import Tensor
@@ -87,7 +87,7 @@ class Builder(abc.ABC):
             self.assertion(condition, message)
 
     def check_type(self, dtype: DataType) -> None:
-        if dtype not in ORDINARY and dtype not in NARROW:
+        if dtype not in STANDARD and dtype not in LOW_PRECISION:
             raise Unsupported(f"the element type {dtype.name.lower()} is not supported")
 
     def declared(self, value: ir.Value) -> tuple[DataType, list[int | None]]:

@@ -10,12 +10,14 @@ from typing import Any
 
 import onnx_ir as ir
 
-import lowering.ops  # noqa: F401  (registers the shared rules)
-from lowering import limits, schemas
+from lowering import limits
 from lowering.builder import Builder
-from lowering.dtypes import FLOAT
+from lowering.common import schemas
+from lowering.common.dtypes import FLOAT
+from lowering.common.graphs import label, resolved_attributes, subgraphs
 from lowering.errors import Failure, NotLowered, Unsupported
-from lowering.registry import SHARED, Registry, Rule, Site
+from lowering.ops import SHARED
+from lowering.registry import Registry, Rule, Site
 from lowering.tensor import Tensor
 
 
@@ -39,18 +41,17 @@ class _Frame:
         return dataclasses.replace(self, **{"path": path, **changes})
 
 
-def lower(model: ir.Model, builder: Builder, own_rules: Registry | None = None) -> Any:
+def lower(model: ir.Model, builder: Builder, rules: Registry = SHARED) -> Any:
     """The model as an MLIR module, or `NotLowered` with every node that stands in the way."""
     limits.check_calls(model)
-    return _Driver(model, builder, [own_rules, SHARED] if own_rules else [SHARED]).run()
+    return _Driver(model, builder, rules).run()
 
 
 class _Driver:
-    def __init__(self, model: ir.Model, builder: Builder, registries: list[Registry]) -> None:
+    def __init__(self, model: ir.Model, builder: Builder, rules: Registry) -> None:
         self._model = model
         self._builder = builder
-        self._registries = registries
-        self._rules: dict[tuple[str, int], Rule | None] = {}
+        self._rules = rules
         self._failures: dict[tuple[str, str], Failure] = {}
 
     def run(self) -> Any:
@@ -72,7 +73,7 @@ class _Driver:
 
     def _graph(self, graph: ir.Graph, frame: _Frame) -> list[Tensor | None]:
         for node in _live_nodes(graph):
-            path = frame.path if frame.is_expansion else frame.path + _label(node)
+            path = frame.path if frame.is_expansion else frame.path + label(node)
             outer = self._builder.at(path)
             if not frame.is_expansion:
                 self._builder.enter(node)
@@ -94,11 +95,11 @@ class _Driver:
         if not self._is_known(node, frame):
             raise Unsupported(_no_rule(node))
         operands = [self._operand(value, frame) for value in node.inputs]
-        attributes = _resolved(node, frame)
+        attributes = resolved_attributes(node, frame.attributes)
         if (function := self._model.functions.get(node.op_identifier())) is not None:
-            inner = frame.inside(f"{_label(node)} > {function.name}")
+            inner = frame.inside(f"{label(node)} > {function.name}")
             results = self._call(function, operands, {**function.attributes, **attributes}, inner)
-        elif (rule := self._rule(node, frame)) is not None:
+        elif (rule := self._rules.find(node.op_type, frame.opset)) is not None:
             results = self._apply(rule, node, operands, attributes, frame)
         else:
             results = self._expand(node, operands, attributes, frame)
@@ -128,7 +129,7 @@ class _Driver:
             given,
             plain(attributes),
             defaults,
-            Site(self._builder, _result_count(node), frame.path + _label(node)),
+            Site(self._builder, _result_count(node), frame.path + label(node)),
         )
         results = [returned] if isinstance(returned, Tensor) else list(returned)
         for index, result in enumerate(results if rule.widen else ()):
@@ -152,7 +153,7 @@ class _Driver:
         function = schemas.body(node, frame.opset, attributes, types)
         if function is None:
             raise Unsupported("ONNX has no definition for these attributes and types")
-        path = frame.path if frame.is_expansion else frame.path + _label(node)
+        path = frame.path if frame.is_expansion else frame.path + label(node)
         inner = dataclasses.replace(frame, path=path, is_expansion=True)
         return self._call(function, operands, attributes, inner)
 
@@ -179,11 +180,11 @@ class _Driver:
             for value in node.outputs:
                 frame.values.pop(value, None)
         frame.values.update(zip(graph.inputs, arguments, strict=True))
-        # As in ONNX Runtime, a body gets its turn and its condition as vectors if it declares so.
-        for value, scalar in zip(
-            graph.inputs, arguments[: 2 * (owner.op_type == "Loop")], strict=False
-        ):
-            frame.values[value] = scalar.reshape([1] * bool(value.shape and len(value.shape)))
+        if owner.op_type == "Loop":
+            # As in ONNX Runtime, the iteration number and the condition may be declared as vectors.
+            for value, scalar in zip(graph.inputs[:2], arguments[:2], strict=True):
+                is_vector = value.shape is not None and len(value.shape) > 0
+                frame.values[value] = scalar.reshape([1] if is_vector else [])
         return _present(self._graph(graph, frame))
 
     def _operand(self, value: ir.Value | None, frame: _Frame) -> Tensor | None:
@@ -197,35 +198,31 @@ class _Driver:
 
     def _attribute(self, node: ir.Node, attribute: ir.Attr, frame: _Frame) -> Any:
         if attribute.type == ir.AttributeType.GRAPH:
-            inner = frame.inside(f"{_label(node)} > {attribute.name}")
+            inner = frame.inside(f"{label(node)} > {attribute.name}")
             return functools.partial(self._subgraph, node, attribute.value, inner)
         if attribute.type == ir.AttributeType.TENSOR:
             return self._builder.stored(attribute.value)
         return attribute.value
-
-    def _rule(self, node: ir.Node, frame: _Frame) -> Rule | None:
-        if (key := (node.op_type, frame.opset)) not in self._rules:
-            found = (registry.find(*key) for registry in self._registries)
-            self._rules[key] = next(filter(None, found), None)
-        return self._rules[key]
 
     def _is_known(self, node: ir.Node, frame: _Frame) -> bool:
         if node.op_identifier() in self._model.functions:
             return True
         if node.domain:
             return False
-        return self._rule(node, frame) is not None or schemas.has_body(node.op_type, frame.opset)
+        return self._rules.find(node.op_type, frame.opset) is not None or schemas.has_body(
+            node.op_type, frame.opset
+        )
 
     def _find_missing_rules(self, node: ir.Node, frame: _Frame) -> None:
         """Look at a node that cannot be tried, so that one run names every unsupported operator."""
         if not self._is_known(node, frame):
-            self._fail(Failure(node, frame.path + _label(node), _no_rule(node), has_rule=False))
-        inner = dict(_subgraphs(node))
+            self._fail(Failure(node, frame.path + label(node), _no_rule(node), has_rule=False))
+        inner = dict(subgraphs(node))
         if (function := self._model.functions.get(node.op_identifier())) is not None:
             inner[function.name] = function.graph
         for step, graph in inner.items():
             for nested in _live_nodes(graph):
-                self._find_missing_rules(nested, frame.inside(f"{_label(node)} > {step}"))
+                self._find_missing_rules(nested, frame.inside(f"{label(node)} > {step}"))
 
     def _fail(self, failure: Failure) -> None:
         self._failures.setdefault((failure.path, failure.reason), failure)
@@ -243,27 +240,10 @@ def _live_nodes(graph: ir.Graph) -> list[ir.Node]:
 
 def _read_by(node: ir.Node) -> Iterator[ir.Value]:
     yield from (value for value in node.inputs if value is not None)
-    for _, graph in _subgraphs(node):
+    for _, graph in subgraphs(node):
         yield from graph.outputs
         for nested in graph:
             yield from _read_by(nested)
-
-
-def _subgraphs(node: ir.Node) -> Iterator[tuple[str, ir.Graph]]:
-    for name, attribute in node.attributes.items():
-        if attribute.type == ir.AttributeType.GRAPH and attribute.value is not None:
-            yield name, attribute.value
-
-
-def _resolved(node: ir.Node, frame: _Frame) -> dict[str, ir.Attr]:
-    """The node's attributes, with references to the enclosing function's looked up."""
-    resolved = {}
-    for name, attribute in node.attributes.items():
-        if attribute.ref_attr_name is None:
-            resolved[name] = attribute
-        elif (given := frame.attributes.get(attribute.ref_attr_name)) and given.value is not None:
-            resolved[name] = ir.Attr(name, given.type, given.value)
-    return resolved
 
 
 def _result_count(node: ir.Node) -> int:
@@ -286,7 +266,3 @@ def _present(tensors: Sequence[Tensor | None]) -> list[Tensor]:
 def _no_rule(node: ir.Node) -> str:
     name = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
     return f"there is no lowering for {name}"
-
-
-def _label(node: ir.Node) -> str:
-    return node.name or next((value.name for value in node.outputs if value.name), node.op_type)

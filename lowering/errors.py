@@ -27,10 +27,6 @@ class NeedsDouble(Unsupported):
     """The dialect has no double, and float was not allowed in its place."""
 
 
-class DescriptionError(LoweringError):
-    """A mistake in a memory file. The message starts with its key."""
-
-
 class RunError(LoweringError):
     """A module cannot be compiled, or does not accept these inputs."""
 

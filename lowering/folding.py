@@ -13,7 +13,7 @@ import numpy as np
 from onnx_ir import DataType
 
 from lowering import sizes
-from lowering.dtypes import BOOL, FLOATS, INT64, ORDINARY, Array
+from lowering.common.dtypes import BOOL, FLOATS, INT64, STANDARD, Array
 from lowering.sizes import Dim
 
 MAX_ELEMENTS = 256
@@ -92,7 +92,7 @@ def elementwise(name: str, operands: Sequence[Array], dtype: DataType) -> Array 
     if all(operand.dtype != object for operand in operands):
         if name == "bitcast":
             return operands[0].view(dtype.numpy())
-        if dtype not in ORDINARY or (name != "cast" and name not in _ON_NUMBERS):
+        if dtype not in STANDARD or (name != "cast" and name not in _ON_NUMBERS):
             return None
         with np.errstate(all="ignore"):
             result = operands[0] if name == "cast" else _ON_NUMBERS[name](*operands)

@@ -17,15 +17,14 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering.bindings import Attribute, Block, Module, Operation, Type, Value, mlir, run_passes
-from lowering.dtypes import BFLOAT16, BOOL, DOUBLE, FLOAT, FLOAT16, Array
+from lowering.common.dtypes import BFLOAT16, BOOL, DOUBLE, FLOAT, FLOAT16, Array
 from lowering.sizes import Dim, Shape
 from lowering.weights import MIN_RESOURCE_BYTES, Weights
 
 NAME_ATTRIBUTE, TYPE_ATTRIBUTE = "onnx.name", "onnx.type"
 FILE_ATTRIBUTE, OFFSET_ATTRIBUTE = "onnx.weight_file", "onnx.weight_offset"
-RANGE_ATTRIBUTE, TOSA_ATTRIBUTE = "onnx.range", "onnx.tosa_target"
+RANGE_ATTRIBUTE = "onnx.range"
 ROLE_ATTRIBUTE, ALIGNMENT_ATTRIBUTE, VALUES_ATTRIBUTE = "onnx.role", "onnx.alignment", "onnx.values"
-PLACED_ATTRIBUTE = "onnx.placed"
 DYNAMIC = -(2**63)
 
 _FLOAT_NAMES = {FLOAT16: "f16", BFLOAT16: "bf16", FLOAT: "f32", DOUBLE: "f64"}

@@ -78,9 +78,10 @@ class Rule:
 
 
 class Registry:
-    """Rules by operator and since-version."""
+    """Rules by operator and since-version. What it lacks, `parent` may have."""
 
-    def __init__(self) -> None:
+    def __init__(self, parent: Registry | None = None) -> None:
+        self.parent = parent
         self.rules: dict[str, list[Rule]] = {}
 
     def instead_of(self, shared: Callable[..., Results]) -> Callable[[_Function], _Function]:
@@ -91,7 +92,8 @@ class Registry:
             def lower(*operands: Any, **attributes: Any) -> Results:
                 return function(*operands, **attributes)
 
-            for op_type, versions in SHARED.rules.items():
+            assert self.parent is not None
+            for op_type, versions in self.parent.rules.items():
                 for each in versions:
                     if each.function is shared:
                         self.rule(op_type, since=each.since, widen=each.widen)(lower)
@@ -115,7 +117,8 @@ class Registry:
         return register
 
     def find(self, op_type: str, opset: int) -> Rule | None:
-        return next((rule for rule in self.rules.get(op_type, ()) if rule.since <= opset), None)
+        own = next((rule for rule in self.rules.get(op_type, ()) if rule.since <= opset), None)
+        return own or (self.parent.find(op_type, opset) if self.parent else None)
 
 
 def _conversion(hint: Any) -> Callable[[Tensor], Any] | None:

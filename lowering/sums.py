@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from lowering import sizes
-from lowering.dtypes import FLOATS
+from lowering.common.dtypes import FLOATS
 from lowering.sizes import Dim
 
 if TYPE_CHECKING:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from pkgutil import resolve_name
+
 import onnx
 
-import lowering.ops  # noqa: F401  (registers the shared rules)
-from lowering import schemas
-from lowering.registry import SHARED
-from lowering.tosa.quantized import RULES
-from lowering.tosa.rules import DATA_SHAPED
+from lowering.common import schemas
+from lowering.common.backends import BACKENDS, Backend
+from lowering.common.traits import Trait, operators_with
+from lowering.ops import SHARED
 
 FIRST_OPSET = 7
 _HEADER = """\
@@ -21,24 +22,24 @@ is linalg's lowering, and "own" is one that knows TOSA's ops; [its limits](tosa.
 
 This page is the output of `python -m lowering.table`.
 
-| Operator | linalg | TOSA |
-| --- | --- | --- |
 """
 
 
 def table() -> str:
-    names = sorted({schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain})
-    return _HEADER + "".join(
-        f"| {name} | {_support(name)} | {_in_tosa(name)} |\n" for name in names
-    )
+    backends = [backend for backend in BACKENDS.values() if backend.rules]
+    rows = [["Operator", *(backend.name for backend in backends)], ["---"] * (len(backends) + 1)]
+    for op_type in sorted(schemas.standard_operators()):
+        rows.append([op_type, *(_cell(op_type, backend) for backend in backends)])
+    return _HEADER + "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
-def _in_tosa(op_type: str) -> str:
-    if op_type in DATA_SHAPED:
+def _cell(op_type: str, backend: Backend) -> str:
+    rules, shared = resolve_name(backend.rules), _support(op_type)
+    if backend.static_shapes and op_type in operators_with(Trait.DATA_DEPENDENT_SHAPE):
         return "only of constants"
-    if _support(op_type) == "no":
-        return "no"
-    return "own" if op_type in RULES.rules else "same"
+    if rules is SHARED or shared == "no":
+        return shared
+    return "own" if op_type in rules.rules else "same"
 
 
 def _support(op_type: str) -> str:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from onnx_ir import DataType
 
-from lowering import folding, limits, narrow, sizes, sums
-from lowering.dtypes import BOOL, FLOAT, HALVES, INT64, Array, neutral
+from lowering import folding, limits, low_precision, sizes, sums
+from lowering.common.dtypes import BOOL, FLOAT, FLOATS_16, INT64, Array, neutral
 from lowering.errors import Unsupported
 from lowering.sizes import Dim, Shape, Size
 
@@ -169,8 +169,8 @@ class Tensor:
 
     def cast(self, dtype: DataType) -> Tensor:
         self.builder.check_type(dtype)
-        if narrow.converts(self.dtype, dtype):
-            return narrow.cast(self, dtype)
+        if low_precision.converts(self.dtype, dtype):
+            return low_precision.cast(self, dtype)
         return self if dtype == self.dtype else self._elementwise("cast", [self], dtype)
 
     def bitcast(self, dtype: DataType) -> Tensor:
@@ -182,7 +182,7 @@ class Tensor:
 
     def widened(self) -> Tensor:
         """A 16-bit float as float, so that a chain of operations rounds only once."""
-        return self.cast(FLOAT) if self.dtype in HALVES else self
+        return self.cast(FLOAT) if self.dtype in FLOATS_16 else self
 
     def reduce(self, combine: str, axes: Axes = None, keepdims: bool = False) -> Tensor:
         """Combine along `axes` with add, mul, max or min."""

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from lowering.dtypes import Array
+from lowering.common.dtypes import Array
 
 # From here on a weight is a resource, which MLIR neither copies nor hashes.
 MIN_RESOURCE_BYTES = 1 << 15

@@ -5,12 +5,13 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
-from onnx_norm.errors import InputError, MismatchError, OnnxNormError, RefusedError
+from onnx_norm.errors import InputError, OnnxNormError, RefusedError
 
 if TYPE_CHECKING:
     from onnx_norm import backend
     from onnx_norm.api import lower, normalize, verify
     from onnx_norm.plugin import NormalizeTypesPass
+    from onnx_norm.verification.comparison import MismatchError
 
 __all__ = [
     "InputError",
@@ -25,7 +26,13 @@ __all__ = [
 ]
 
 # Imported on first use, so that `--help` does not wait for onnx.
-_LAZY = {"NormalizeTypesPass": "plugin", "lower": "api", "normalize": "api", "verify": "api"}
+_LAZY = {
+    "MismatchError": "verification.comparison",
+    "NormalizeTypesPass": "plugin",
+    "lower": "api",
+    "normalize": "api",
+    "verify": "api",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 import onnx
 import onnx_ir as ir
 
+from lowering.common.backends import BACKENDS, ENGINES, FLAG_OWNERS
 from onnx_norm import pipeline
-from onnx_norm.choices import DIALECTS, ENGINES, TOSA_EXTENSIONS, WEIGHT_MODES
+from onnx_norm.choices import TOSA_EXTENSIONS, WEIGHT_MODES
+from onnx_norm.emit import emit
+from onnx_norm.emit.request import Request
 from onnx_norm.errors import InputError
 from onnx_norm.files.exporter import ExportedProgram, is_program, with_model
 from onnx_norm.files.read import ModelSource, working_copy
 from onnx_norm.options import Options, StatedRanges, require_choice
-from onnx_norm.passes.canonicalize.sequences import resolve_sequences
 from onnx_norm.results import Lowered, Normalized
 
 if TYPE_CHECKING:
@@ -101,25 +103,19 @@ def lower(
     `forbid` names TOSA extensions that the module must do without. `memory` is the file that
     describes the spaces for `to="memref"`.
     """
-    from onnx_norm.emit import Request, emit  # The only way to `lowering`.
-
-    require_choice("to", to, DIALECTS)
+    require_choice("to", to, BACKENDS)
     require_choice("weights", weights, WEIGHT_MODES)
-    if memory is not None and to != "memref":
-        raise InputError('memory needs to="memref"')
+    backend = BACKENDS[to]
+    if memory is not None and "memory" not in backend.flags:
+        raise InputError(f'memory needs to="{FLAG_OWNERS["memory"]}"')
     forbidden = [forbid] if isinstance(forbid, str) else list(forbid)
     for extension in forbidden:
         require_choice("forbid", extension, TOSA_EXTENSIONS)
-    options = Options.of(target, pow, allow, dims, ranges)
-    options = dataclasses.replace(options, keeps_integer_exponents=to == "tosa")
-    normalized, report, _ = _run(model, options, (resolve_sequences, *pipeline.PASSES))
-    return emit(
-        Request(
-            to, options, weights == "arguments", forbidden, None if memory is None else Path(memory)
-        ),
-        normalized,
-        report,
-    )
+    options = dataclasses.replace(Options.of(target, pow, allow, dims, ranges), backend=backend)
+    normalized, report, _ = _run(model, options, pipeline.LOWER)
+    memory_file = None if memory is None else Path(memory)
+    request = Request(backend, options, weights == "arguments", forbidden, memory_file)
+    return emit(request, normalized, report)
 
 
 def verify(
@@ -155,6 +151,6 @@ def verify(
 
 
 def _run(
-    source: ModelSource, options: Options, passes: pipeline.Passes = pipeline.PASSES
+    source: ModelSource, options: Options, passes: Sequence[str] = pipeline.NORMALIZE
 ) -> pipeline.Outcome:
     return pipeline.run(lambda: working_copy(source), options, passes)

@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
+from lowering.common.backends import ENGINES
 from onnx_norm.api import lower
-from onnx_norm.choices import ENGINES
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.files.read import ModelSource, working_copy
 from onnx_norm.options import require_choice

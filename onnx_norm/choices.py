@@ -1,8 +1,7 @@
-"""The values that flags can take. Apart from `options`, so that `--help` need not import onnx."""
+"""Exit codes, and the values of flags. Apart from `options`, so that `--help` imports no onnx."""
 
+BAD_INPUT, INTERRUPTED = 2, 130
 POW_MODES = ("ort", "cast-exponent")
 CONSENTS = ("precision", "overflow", "interface")
 WEIGHT_MODES = ("embedded", "arguments")
-DIALECTS = ("linalg", "tosa", "memref")
 TOSA_EXTENSIONS = ("bf16", "controlflow")
-ENGINES = ("jit", "iree")

@@ -12,10 +12,16 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from onnx_norm.choices import CONSENTS, DIALECTS, ENGINES, POW_MODES, TOSA_EXTENSIONS, WEIGHT_MODES
+from lowering.common.backends import BACKENDS, ENGINES, FLAG_OWNERS
+from onnx_norm.choices import (
+    BAD_INPUT,
+    CONSENTS,
+    INTERRUPTED,
+    POW_MODES,
+    TOSA_EXTENSIONS,
+    WEIGHT_MODES,
+)
 from onnx_norm.errors import OnnxNormError, root_cause
-
-BAD_INPUT, INTERRUPTED = 2, 130
 
 
 def entry_point() -> NoReturn:
@@ -38,14 +44,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error("--generic and --weights need --emit with an MLIR dialect")
     if given.engine and not (given.verify and given.emit != "onnx"):
         parser.error("--engine needs --verify, and --emit with an MLIR dialect")
-    if given.forbid and given.emit != "tosa":
-        parser.error("--forbid needs --emit tosa")
-    if (given.memory or given.plot) and given.emit != "memref":
-        parser.error("--memory and --plot need --emit memref")
+    for flag, owner in FLAG_OWNERS.items():
+        if getattr(given, flag) and given.emit != owner:
+            parser.error(f"--{flag} needs --emit {owner}")
     if given.plot and given.plot.suffix.lower() != ".svg":
         parser.error("--plot draws SVG, so its name must end in .svg")
-    if given.engine == "iree" and given.emit == "memref":
-        parser.error("only the JIT runs --emit memref")
+    if given.engine and given.engine not in (engines := BACKENDS[given.emit].engines):
+        parser.error(f"--emit {given.emit} runs only in --engine {' or '.join(engines)}")
     if given.check and (given.verify or given.output or given.plot):
         parser.error("--check writes no model, so it goes with neither -o, --plot nor --verify")
     try:
@@ -116,16 +121,16 @@ def _parser() -> argparse.ArgumentParser:
         metavar="OUT",
         help="default: MODEL.norm.onnx or MODEL.linalg.mlir; '-' prints text; .mlirbc is bytecode",
     )
-    add("--emit", choices=("onnx", *DIALECTS), default="onnx", help="what to write (default: onnx)")
+    add("--emit", choices=("onnx", *BACKENDS), default="onnx", help="what to write (default: onnx)")
     add("--check", action="store_true", help="list what would change or be refused; write no model")
     add("--report", type=Path, metavar="FILE.json", help="also write the report as JSON")
-    _type_flags(parser.add_argument_group("types").add_argument)
+    type_flags(parser.add_argument_group("types").add_argument)
     _mlir_flags(parser.add_argument_group("MLIR").add_argument)
     _verification_flags(parser.add_argument_group("verification").add_argument)
     return parser
 
 
-def _type_flags(add: Callable[..., object]) -> None:
+def type_flags(add: Callable[..., object]) -> None:
     add(
         "--target",
         default="portable",

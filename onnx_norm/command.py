@@ -58,9 +58,14 @@ def run(given: argparse.Namespace) -> int:
     return DONE if outcome else NOT_DONE
 
 
+def type_keywords(given: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of `normalize`, from the flags."""
+    keywords = {"target": given.target, "pow": given.pow, "allow": given.allow}
+    return keywords | {"dims": dict(given.dim), "ranges": dict(given.range)}
+
+
 def _convert(given: argparse.Namespace) -> Normalized[ir.Model] | Lowered:
-    options: dict[str, Any] = {"target": given.target, "pow": given.pow, "allow": given.allow}
-    options |= {"dims": dict(given.dim), "ranges": dict(given.range)}
+    options = type_keywords(given)
     if given.emit == "onnx":
         return api.normalize(Path(given.model), **options)
     return api.lower(
@@ -138,7 +143,7 @@ def _print(text: str) -> None:
 def _tell(report: Report, given: argparse.Namespace) -> None:
     if given.report:
         names.warn_if_misnamed(given.report, names.REPORT, report)
-    terminal.say(terminal.report_table(report))
+    terminal.say(report.renderable())
     if given.report:
         with replacing(given.report) as file:
             file.write(report.to_json().encode())

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from onnx_norm.report import Report
-    from onnx_norm.verification.comparison import Verification
 
 MAX_CAUSE_LENGTH = 400
 
@@ -25,14 +24,6 @@ class RefusedError(OnnxNormError):
     def __init__(self, report: Report) -> None:
         super().__init__(report)
         self.report = report
-
-
-class MismatchError(OnnxNormError):
-    """An export was to be verified, and did not pass. `verification` says why."""
-
-    def __init__(self, verification: Verification) -> None:
-        super().__init__(verification)
-        self.verification = verification
 
 
 def root_cause(error: BaseException) -> str:

@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from onnx_norm.analysis.intervals import Interval
+from lowering.common.backends import Backend
+from lowering.common.intervals import Interval
 from onnx_norm.choices import CONSENTS, POW_MODES
 from onnx_norm.errors import InputError
 from onnx_norm.targets.file import load_target
@@ -26,8 +27,14 @@ class Options:
     allow: frozenset[str]
     dims: Mapping[str, int]
     ranges: Mapping[str, Interval]
-    # For TOSA, which takes a float to an integer power as it is, and has no double to do it in.
-    keeps_integer_exponents: bool = False
+    # What will lower the result, if anything.
+    backend: Backend | None = None
+
+    def keeps_domain(self, domain: str) -> bool:
+        """Whether nodes of this domain can stay as they are."""
+        if self.backend is not None:
+            return domain in self.backend.domains
+        return self.target.domains is None or domain in self.target.domains
 
     @classmethod
     def of(

@@ -1,12 +1,11 @@
-"""The one ordered list of passes."""
+"""The passes, by name, and the order in which they run."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
 from onnx_norm.errors import OnnxNormError, RefusedError
 from onnx_norm.files.serialize import Skeleton
@@ -16,37 +15,61 @@ from onnx_norm.passes.canonicalize.clamps import compose_clamps
 from onnx_norm.passes.canonicalize.fold_cumsum import fold_cumulative_sums
 from onnx_norm.passes.canonicalize.mixed_operands import unify_data_operands
 from onnx_norm.passes.canonicalize.power import unify_powers
+from onnx_norm.passes.canonicalize.sequences import resolve_sequences
+from onnx_norm.passes.canonicalize.simplify import simplify
 from onnx_norm.passes.check import checker_error, malformation, refuse_invalid, refuse_moved
 from onnx_norm.passes.dims import pin_dims, record_ranges
 from onnx_norm.passes.legalize.legalize import legalize, note_unmeasured
 from onnx_norm.passes.legalize.narrow import narrow_int64
 from onnx_norm.passes.legalize.unusable import change_interface, refuse_leftovers
 from onnx_norm.passes.repair.convert_opset import declare_opset, refuse_ancient
-from onnx_norm.passes.repair.functions import Instances
+from onnx_norm.passes.repair.functions import Instances, inline_functions
 from onnx_norm.passes.repair.pools import require_true_pool_sizes, restate_pools
 from onnx_norm.passes.repair.shapes import correct_shapes
 from onnx_norm.passes.repair.walk import Repair
 from onnx_norm.passes.tidy import tidy
-from onnx_norm.report import Change, Code, Refusal, Report
+from onnx_norm.report import Code, Refusal, Report
 from onnx_norm.rewriter.builder import NeedsOpset
 from onnx_norm.rewriter.context import Context
-from onnx_norm.targets.target import Form
 
-Passes: TypeAlias = tuple[Callable[[Context], None], ...]
+Pass: TypeAlias = Callable[[Context], None]
+# Called with the name of each step that has run, and the model as it is then.
+Observer: TypeAlias = Callable[[str, ir.Model], None]
 
-# These follow repair. One can make work for another, so they repeat until none finds any;
-# that is also why a second run changes nothing.
-PASSES: Passes = (
-    remove_redundant_casts,
-    fold_cumulative_sums,
-    compose_clamps,
-    unify_powers,
-    unify_data_operands,
-    change_interface,
-    legalize,
-    narrow_int64,
+# Every run starts with these, which need no types, and then repairs the model.
+PREPARE: Mapping[str, Callable[[ir.Model, Options, Report], None]] = {
+    "tidy": lambda model, _, report: tidy(model, report),
+    "record-ranges": lambda model, given, report: record_ranges(model.graph, given.ranges, report),
+    "pin-dims": lambda model, given, report: pin_dims(model, given.dims, report),
+    "inline-functions": inline_functions,
+}
+# A pipeline names some of these. One can make work for another, so they repeat until none finds
+# any; that is also why a second run changes nothing.
+PASSES: Mapping[str, Pass] = {
+    "resolve-sequences": resolve_sequences,
+    "simplify": simplify,
+    "remove-casts": remove_redundant_casts,
+    "fold-cumsum": fold_cumulative_sums,
+    "compose-clamps": compose_clamps,
+    "unify-powers": unify_powers,
+    "unify-operands": unify_data_operands,
+    "change-interface": change_interface,
+    "legalize": legalize,
+    "narrow-int64": narrow_int64,
+}
+NORMALIZE = (
+    "remove-casts",
+    "fold-cumsum",
+    "compose-clamps",
+    "unify-powers",
+    "unify-operands",
+    "change-interface",
+    "legalize",
+    "narrow-int64",
 )
-# Real models settle in three.
+LOWER = ("resolve-sequences", *NORMALIZE)
+EXPORT = ("resolve-sequences", "simplify", *NORMALIZE)
+# Real models need three.
 MAX_ROUNDS = 50
 
 
@@ -56,15 +79,21 @@ class Outcome(NamedTuple):
     skeleton: Skeleton
 
 
-def run(load: Callable[[], ir.Model], options: Options, passes: Passes = PASSES) -> Outcome:
+def run(
+    load: Callable[[], ir.Model],
+    options: Options,
+    passes: Sequence[str] = NORMALIZE,
+    observe: Observer = lambda name, model: None,
+) -> Outcome:
     """Normalize the working copy that `load` gives, or raise `RefusedError`."""
     first, last = options.target.opsets
     opsets = list[int]()
-    reason = "only that will do" if first == last else f"{options.target.name} reads no other"
+    reason = "it was asked for" if first == last else f"{options.target.name} reads no other"
     while True:
         model, report = load(), Report(options.target.name)
         try:
-            if skeleton := _normalize(model, options, passes, report, opsets, reason):
+            context = _prepared(model, options, report, opsets, observe)
+            if skeleton := _normalize(context, passes, reason, observe):
                 return Outcome(model, report, skeleton)
         except NeedsOpset as needed:
             if needed.opset not in opsets and needed.opset <= options.target.opsets[1]:
@@ -83,45 +112,53 @@ def run(load: Callable[[], ir.Model], options: Options, passes: Passes = PASSES)
         raise RefusedError(report)
 
 
+def _prepared(
+    model: ir.Model, options: Options, report: Report, opsets: list[int], observe: Observer
+) -> Context:
+    for name, step in PREPARE.items():
+        step(model, options, report)
+        observe(name, model)
+    return Context(model, options, report, opsets)
+
+
 def _normalize(
-    model: ir.Model,
-    options: Options,
-    passes: Passes,
-    report: Report,
-    opsets: list[int],
-    reason: str,
+    context: Context, passes: Sequence[str], opset_reason: str, observe: Observer
 ) -> Skeleton | None:
     """Returns None if anything is refused."""
-    tidy(model, report)
-    record_ranges(model.graph, options.ranges, report)
-    pin_dims(model, options.dims, report)
-    if Form.LOCAL_FUNCTIONS in options.target.avoid and InlinePass()(model).modified:
-        report.changes.append(Change(code=Code.TARGET_FORM, reason="local functions were inlined"))
-    context = Context(model, options, report, opsets)
+    model, report = context.model, context.report
     refuse_ancient(context)
     if report.refusals:
         return None
-    declare_opset(context, reason)
+    declare_opset(context, opset_reason)
     instances = Instances(context)
     Repair(context, instances).graph(model.graph)
     restate_pools(context)
-
-    for _ in range(MAX_ROUNDS):
-        edits = context.editor.count
-        for step in passes:
-            context.editor.sweep()
-            step(context)
-        context.editor.sweep()
-        if edits == context.editor.count:
-            break
-    else:
-        raise RuntimeError("the passes keep undoing each other")
+    context.editor.sweep()
+    observe("repair", model)
+    _run_to_fixed_point(context, passes, observe)
     refuse_leftovers(context)
     note_unmeasured(context)
     if report.refusals:
         return None
 
     instances.commit()
+    return _checked(context)
+
+
+def _run_to_fixed_point(context: Context, passes: Sequence[str], observe: Observer) -> None:
+    for _ in range(MAX_ROUNDS):
+        edits = context.editor.count
+        for name in passes:
+            PASSES[name](context)
+            context.editor.sweep()
+            observe(name, context.model)
+        if edits == context.editor.count:
+            return
+    raise RuntimeError("the passes keep undoing each other")
+
+
+def _checked(context: Context) -> Skeleton | None:
+    model, report = context.model, context.report
     error = checker_error(skeleton := Skeleton(model))
     if error is not None and correct_shapes(context):
         error = checker_error(skeleton := Skeleton(model))

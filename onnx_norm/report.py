@@ -5,9 +5,16 @@ from __future__ import annotations
 import dataclasses
 import enum
 import json
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
 
 REPORT_VERSION = 1
+NODES_SHOWN = 2
 
 
 class Code(enum.StrEnum):
@@ -121,6 +128,65 @@ class Report:
         return json.dumps({"version": REPORT_VERSION, **dataclasses.asdict(self)}, indent=2) + "\n"
 
     def __str__(self) -> str:
-        from onnx_norm import terminal  # rich is slow to import, and scripts seldom print.
+        from onnx_norm import terminal
 
-        return terminal.as_text(terminal.report_table(self))
+        return terminal.as_text(self.renderable())
+
+    def renderable(self) -> RenderableType:
+        """Changes as a table, then warnings and refusals as lines. Repeats are grouped."""
+        from rich.console import Group  # rich is slow to import, and scripts seldom print.
+
+        from onnx_norm import terminal
+
+        parts: list[RenderableType] = []
+        if self.changes:
+            rows = [(_what(g), _why(g[0]), _where(g), g[0].code) for g in _grouped(self.changes)]
+            parts.append(terminal.table(("Changed", "Why", "Where", "Code"), rows))
+        elif not self.refusals:
+            parts.append("Nothing to change.")
+        if self.memory:
+            headers = ("Space", "Peak bytes", "Lower bound", "Capacity")
+            parts.append(terminal.table(headers, map(_sizes, self.memory)))
+        for label, style, entries in (
+            ("warning", "yellow", self.warnings),
+            ("refused", "red", self.refusals),
+        ):
+            parts += (
+                terminal.diagnostic(f"{label}[{g[0].code}]", style, _message(g), g[0].remedy)
+                for g in _grouped(entries)
+            )
+        return Group(*parts)
+
+
+def _sizes(use: SpaceUse) -> list[str]:
+    numbers = (use.peak, use.lower_bound, use.capacity)
+    return [use.space, *("" if n is None else f"{n:,}" for n in numbers)]
+
+
+def _grouped(entries: Iterable[Entry]) -> list[list[Entry]]:
+    groups: dict[object, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        groups[entry.code, entry.op_type, entry.types, entry.reason].append(entry)
+    return list(groups.values())
+
+
+def _message(group: list[Entry]) -> str:
+    first = group[0]
+    what = f"{_what(group)} " if first.op_type else ""
+    return f"{what}at {_where(group)}: {first.reason}" if first.node else first.reason
+
+
+def _what(group: list[Entry]) -> str:
+    count = f"{len(group)} \N{MULTIPLICATION SIGN} " if len(group) > 1 else ""
+    return f"{count}{group[0].op_type or 'model'} {', '.join(group[0].types)}".rstrip()
+
+
+def _why(entry: Entry) -> str:
+    if isinstance(entry, Change) and entry.grade != Grade.EXACT:
+        return f"{entry.reason} ({entry.grade})"
+    return entry.reason
+
+
+def _where(group: list[Entry]) -> str:
+    places = [f"{e.node} ({e.source})" if e.source else e.node for e in group[:NODES_SHOWN]]
+    return ", ".join(places) + (", ..." if len(group) > NODES_SHOWN else "")

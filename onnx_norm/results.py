@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 import onnx
 import onnx_ir as ir
 
-from onnx_norm.analysis.scopes import all_graphs, defined_values
+from lowering.common.graphs import all_graphs, defined_values
 from onnx_norm.errors import InputError
 from onnx_norm.files import atomic, names
 from onnx_norm.files.exporter import ExportedProgram, is_program

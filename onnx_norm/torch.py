@@ -14,18 +14,17 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from lowering.common.dtypes import Array
+from lowering.common.graphs import defined_values, nested_graphs
 from onnx_norm import pipeline
 from onnx_norm.analysis.facts import TRAINED
-from onnx_norm.analysis.scopes import defined_values, nested_graphs
-from onnx_norm.errors import InputError, MismatchError
+from onnx_norm.errors import InputError
 from onnx_norm.files.read import working_copy
 from onnx_norm.options import Options, StatedRanges
-from onnx_norm.passes.canonicalize.sequences import resolve_sequences
-from onnx_norm.passes.canonicalize.simplify import simplify
 from onnx_norm.report import Change, Code, Grade, Report
 from onnx_norm.results import Normalized
-from onnx_norm.rewriter.editor import Names
-from onnx_norm.types.elements import Array
+from onnx_norm.rewriter.workspace import Names
+from onnx_norm.verification.comparison import MismatchError
 
 try:
     import onnxscript  # noqa: F401  (the exporter needs it, and would say so only later)
@@ -165,7 +164,7 @@ def _normalized(
             value.meta[TRAINED] = True  # The caller will supply it, so it must not be folded.
         return model
 
-    passes = (resolve_sequences, simplify, *pipeline.PASSES) if optimize else pipeline.PASSES
+    passes = pipeline.EXPORT if optimize else pipeline.NORMALIZE
     model, report, skeleton = pipeline.run(load, options, passes)
     if optimize:
         reason = f"{exported.model.graph.num_nodes()} nodes became {model.graph.num_nodes()}"

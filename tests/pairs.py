@@ -13,8 +13,8 @@ import numpy as np
 import onnx
 
 import onnx_norm
+from lowering.common.dtypes import FLOAT, FLOATS_16, STANDARD, type_name
 from onnx_norm.probe import cells, samples
-from onnx_norm.types.elements import FLOAT, HALVES, ORDINARY, type_name
 from onnx_norm.types.signature import signature
 from onnx_norm.verification.evaluator import evaluator
 from onnx_norm.verification.programs import ProgramError
@@ -22,7 +22,7 @@ from tests.support import DATA, assert_same, edges, run_ort
 
 OPSET = 21
 ALLOW_ALL = {"precision", "overflow", "interface"}
-TYPES = {type_name(dtype): dtype for dtype in ORDINARY}
+TYPES = {type_name(dtype): dtype for dtype in STANDARD}
 with (DATA / "onnx-mlir-types.tsv").open() as table:
     WORKS = {
         (r["op"], r["types"]): r["works"] == "yes" for r in csv.DictReader(table, delimiter="\t")
@@ -82,7 +82,7 @@ def positive(fill):
 
 def reference(cell, feeds):
     """ONNX's evaluator, with 16-bit floats computed in float and rounded once."""
-    binding = {v: FLOAT if t in HALVES else t for v, t in cell.binding.items()}
+    binding = {v: FLOAT if t in FLOATS_16 else t for v, t in cell.binding.items()}
     model, typed = dataclasses.replace(cell, binding=binding).build()
     with warnings.catch_warnings(action="ignore"):
         wide = {name: feeds[name].astype(array.dtype) for name, array in typed.items()}

@@ -16,7 +16,7 @@ from onnx import helper
 from tests.support import (
     FLOATS,
     INTEGERS,
-    ORDINARY,
+    STANDARD,
     UNSIGNED,
     edges,
     name_of,
@@ -26,7 +26,7 @@ from tests.support import (
 
 # The plain ones add no error, so that what may come out equal sometimes does.
 ROUNDINGS, PLAIN_ROUNDINGS, SIZE = 32, 8, 4
-HALVES = FLOATS[:2]
+FLOATS_16 = FLOATS[:2]
 
 
 class Ambiguous(Exception):
@@ -110,7 +110,7 @@ class Reference:
             return Value(
                 dtype, (x.astype(object) % 2**64).astype("u8").astype(dtype).astype(object)
             )
-        wide = np.float32 if dtype in HALVES else dtype
+        wide = np.float32 if dtype in FLOATS_16 else dtype
         noise = self.rng.uniform(-4, 4, x.shape) * float(np.finfo(wide).eps) * error
         noise[:PLAIN_ROUNDINGS] = 0
         x = np.where(np.isfinite(x), x + noise, x).astype(wide)
@@ -213,7 +213,9 @@ class Reference:
             return self.result(dtype, x)
         require(~(np.isfinite(reach) & (reach > float(ml_dtypes.finfo(dtype).max))))
         is_exact = all((array * 2 % 1 == 0).all() for array in arrays) and (reach <= 64).all()
-        coarseness = ml_dtypes.finfo(dtype).eps / np.finfo("f4").eps / 4 if dtype in HALVES else 1
+        coarseness = (
+            ml_dtypes.finfo(dtype).eps / np.finfo("f4").eps / 4 if dtype in FLOATS_16 else 1
+        )
         return self.result(dtype, x, 0 if is_exact else reach * float(coarseness))
 
     def reduce_sum(self, a, axis):
@@ -302,7 +304,7 @@ class RandomGraph:
         self._rng = rng = np.random.default_rng(seed)
         self._operators = Reference(rng).operators()
         self._opset = self._pick([11, 13, 14, 18, 21, 23])
-        types = [dtype for dtype in ORDINARY if self._opset >= 13 or dtype != ml_dtypes.bfloat16]
+        types = [dtype for dtype in STANDARD if self._opset >= 13 or dtype != ml_dtypes.bfloat16]
         self._types = [np.float32, *(self._pick(types) for _ in range(2))]
         self.may_be_invalid, self._may_be_ambiguous = rng.random(2) < [0.5, 0.7]
         self._nodes, self._stored, self._is_ambiguous = [], [], False

@@ -21,7 +21,7 @@ SIGNED = [np.int8, np.int16, np.int32, np.int64]
 UNSIGNED = [np.uint8, np.uint16, np.uint32, np.uint64]
 INTEGERS = SIGNED + UNSIGNED
 NUMBERS = FLOATS + INTEGERS
-ORDINARY = [np.bool_, *NUMBERS]
+STANDARD = [np.bool_, *NUMBERS]
 
 
 def onnx_type(dtype):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
+from lowering.common.backends import BACKENDS, ENGINES
 from lowering.errors import RunError
 
 if TYPE_CHECKING:
@@ -12,24 +14,12 @@ if TYPE_CHECKING:
 
 
 def compile_module(module: Module, engine: str) -> Compiled:
-    from lowering.module import PLACED_ATTRIBUTE, TOSA_ATTRIBUTE
-
-    if PLACED_ATTRIBUTE in module.operation.attributes:
-        from lowering.engines.placed import Placed
-
-        if engine != "jit":
-            raise RunError("only the JIT runs a placed module")
-        return Placed(module)
-    if TOSA_ATTRIBUTE in module.operation.attributes:
-        from lowering.engines.tosa import Tosa
-
-        return Tosa(module, lambda lowered: compile_module(lowered, engine))
-    if engine == "jit":
-        from lowering.engines.jit import Jit
-
-        return Jit(module)
-    if engine == "iree":
-        from lowering.engines.iree import Iree
-
-        return Iree(module)
-    raise RunError(f"the engine must be jit or iree, not '{engine}'")
+    attributes = module.operation.attributes
+    backend = next((b for b in BACKENDS.values() if b.marker and b.marker in attributes), None)
+    if engine not in (engines := backend.engines if backend else ENGINES):
+        raise RunError(f"this module runs only in {' or '.join(engines)}, not in '{engine}'")
+    compiler = resolve_name(ENGINES[engine])
+    compiled: Compiled = (
+        resolve_name(backend.runner)(module, compiler) if backend else compiler(module)
+    )
+    return compiled

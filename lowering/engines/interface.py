@@ -11,7 +11,7 @@ import numpy.typing as npt
 from onnx_ir import DataType
 
 from lowering.bindings import Attribute, Module, Type
-from lowering.dtypes import Array
+from lowering.common.dtypes import Array
 from lowering.errors import RunError
 from lowering.module import (
     NAME_ATTRIBUTE,

@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from lowering.bindings import Module
-from lowering.dtypes import BOOL, DOUBLE, FLOATS, Array
+from lowering.common.dtypes import BOOL, DOUBLE, FLOATS, Array
 from lowering.engines.interface import Port, ports
 from lowering.errors import RunError
 from lowering.module import element_name

@@ -13,7 +13,7 @@ import numpy as np
 import numpy.typing as npt
 
 from lowering.bindings import Module, load, mlir
-from lowering.dtypes import Array
+from lowering.common.dtypes import Array
 from lowering.engines.interface import Port, ports
 from lowering.engines.to_llvm import REPORT_FAILURE, to_llvm
 from lowering.errors import RunError

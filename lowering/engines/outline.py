@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from lowering.bindings import Attribute, Module, Operation, Type, Value, mlir
+from lowering.walk import with_bodies
 
 _HEAVY = ("linalg.matmul", "linalg.batch_matmul", "linalg.conv", "linalg.depthwise_conv")
 
@@ -39,15 +40,11 @@ def outline(module: Module, ops: Iterable[Operation]) -> tuple[Module, list[str]
     return kernels, heavy
 
 
-def _with_body(op: Operation) -> list[Operation]:
-    return [op, *(inner.operation for inner in op.regions[0].blocks[0].operations)]
-
-
 def _describe(op: Operation) -> tuple[list[Value], object]:
     """The values that the op takes from outside, and a key that ops doing the same share."""
     numbers = {argument: i for i, argument in enumerate(op.regions[0].blocks[0].arguments)}
     arguments, steps = [], []
-    for each in _with_body(op):
+    for each in with_bodies(op):
         for operand in each.operands:
             if operand not in numbers:
                 numbers[operand] = len(numbers)
@@ -66,7 +63,7 @@ def _define(
     block = _function(module, name, signature).regions[0].blocks.append(*signature.inputs)
     passed = dict(zip(arguments, block.arguments, strict=True))
     with mlir.InsertionPoint(block):
-        for each in _with_body(op.clone().operation):
+        for each in with_bodies(op.clone().operation):
             for index, operand in enumerate(each.operands):
                 each.operands[index] = passed.get(operand, operand)
         mlir.Operation.create("func.return")

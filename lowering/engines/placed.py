@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import numpy.typing as npt
 
+from lowering import walk
 from lowering.bindings import Module, Value, mlir
-from lowering.dtypes import Array
+from lowering.common.dtypes import Array
 from lowering.engines.interface import ports
 from lowering.engines.jit import Jit
 from lowering.errors import RunError
@@ -24,7 +25,7 @@ class Placed:
     another, and the two must agree.
     """
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, engine: Callable[[Module], Jit]) -> None:
         self.inputs, self.outputs = ports(module)
         function = main_function(module)
         block = function.regions[0].blocks[0]
@@ -35,8 +36,9 @@ class Placed:
             )
             if ALIGNMENT_ATTRIBUTE in port
         ]
-        has_dma = any(op.name == "memref.dma_start" for op in memrefs.nested(block))
-        self._programs = [Jit(_with_copies(module, at)) for at in ("start", "wait")[: 1 + has_dma]]
+        has_dma = any(op.name == "memref.dma_start" for op in walk.nested(block))
+        moments = ("start", "wait") if has_dma else ("start",)
+        self._programs = [engine(_with_copies(module, at)) for at in moments]
         self._garbage = np.random.default_rng(0)
 
     def __call__(self, feeds: Mapping[str, npt.ArrayLike]) -> list[Array]:
@@ -66,7 +68,7 @@ def _with_copies(source: Module, at: str) -> Module:
     with mlir.Context(), mlir.Location.unknown():
         module = mlir.Module.parse(as_bytecode(source))
         ends: dict[Value, list[Value]] = {}
-        for op in list(memrefs.nested(main_function(module).regions[0].blocks[0])):
+        for op in list(walk.nested(main_function(module).regions[0].blocks[0])):
             if op.name.startswith("memref.dma_"):
                 *buffers, tag = filter(memrefs.is_buffer, op.operands)
                 ends[tag] = buffers or ends[tag]

@@ -8,6 +8,7 @@ from lowering.bindings import Module, Operation, mlir, run_passes
 from lowering.engines.outline import outline
 from lowering.module import main_function
 from lowering.output import as_bytecode
+from lowering.walk import blocks, nested
 
 # The engine provides this function. It receives the text of an assertion that failed.
 REPORT_FAILURE = "onnx_norm_report_failure"
@@ -57,7 +58,7 @@ def to_llvm(source: Module) -> tuple[Module, Module, list[str]]:
         main_function(module).attributes["llvm.emit_c_interface"] = mlir.UnitAttr.get()
         run_passes(module, _BUFFERIZE)
         _expand_copies(module)
-        kernels, names = outline(module, _nested(main_function(module)))
+        kernels, names = outline(module, _main_ops(module))
         for function in _RUNTIME:
             module.body.append(mlir.Operation.parse(function))
         run_passes(kernels, _TO_LLVM)
@@ -66,18 +67,13 @@ def to_llvm(source: Module) -> tuple[Module, Module, list[str]]:
     return module, kernels, names
 
 
-def _nested(op: Operation) -> Iterator[Operation]:
-    for region in op.regions:
-        for block in region.blocks:
-            for inner in block.operations:
-                yield inner.operation
-                if inner.operation.name.startswith("scf."):
-                    yield from _nested(inner.operation)
+def _main_ops(module: Module) -> Iterator[Operation]:
+    return (op for block in blocks(main_function(module)) for op in nested(block))
 
 
 def _expand_copies(module: Module) -> None:
     """A strided `memref.copy` would call `memrefCopy`, from a library that users do not have."""
-    for copy in [op for op in _nested(main_function(module)) if op.name == "memref.copy"]:
+    for copy in [op for op in _main_ops(module) if op.name == "memref.copy"]:
         loop = mlir.Operation.create(
             "linalg.copy",
             operands=list(copy.operands),
@@ -99,10 +95,10 @@ def _return_on_failure(module: Module) -> None:
         return
     puts[0].attributes["sym_name"] = mlir.StringAttr.get(REPORT_FAILURE)
     main = main_function(module)
-    blocks = [list(block.operations) for block in main.regions[0].blocks]
-    returned = next(ops[-1] for ops in blocks if ops[-1].operation.name == "llvm.return").operands
+    bodies = [list(block.operations) for block in main.regions[0].blocks]
+    returned = next(ops[-1] for ops in bodies if ops[-1].operation.name == "llvm.return").operands
     for *_, report, abort, end in (
-        ops for ops in blocks if ops[-1].operation.name == "llvm.unreachable"
+        ops for ops in bodies if ops[-1].operation.name == "llvm.unreachable"
     ):
         report.attributes["callee"] = mlir.FlatSymbolRefAttr.get(REPORT_FAILURE)
         with mlir.InsertionPoint(end):

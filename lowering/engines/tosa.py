@@ -8,11 +8,12 @@ import numpy as np
 import numpy.typing as npt
 
 from lowering.bindings import Module, mlir, run_passes
-from lowering.dtypes import Array
+from lowering.common.backends import TOSA_ATTRIBUTE
+from lowering.common.dtypes import Array
 from lowering.engines.interface import Compiled, Port, ports
 from lowering.engines.tosa_control import to_scf
 from lowering.errors import RunError
-from lowering.module import NAME_ATTRIBUTE, TOSA_ATTRIBUTE, TYPE_ATTRIBUTE, main_function
+from lowering.module import NAME_ATTRIBUTE, TYPE_ATTRIBUTE, main_function
 from lowering.output import as_bytecode
 from lowering.tosa.emitter import storage
 

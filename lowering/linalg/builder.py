@@ -10,7 +10,7 @@ from onnx_ir import DataType
 from lowering import sizes
 from lowering.bindings import Module, Value
 from lowering.builder import Branch, Builder, Handle, LoopBody, Window
-from lowering.dtypes import BOOL, FLOAT, NARROW, neutral
+from lowering.common.dtypes import BOOL, FLOAT, LOW_PRECISION, neutral
 from lowering.linalg import scalar
 from lowering.linalg.body import Body, Scalar
 from lowering.linalg.contractions import Contractions
@@ -108,7 +108,9 @@ class LinalgBuilder(Builder):
     def elementwise(
         self, name: str, operands: Sequence[Tensor], dtype: DataType, shape: Shape
     ) -> Handle:
-        if dtype == BOOL and operands[0].dtype in NARROW:  # Compare the values, not the bytes.
+        if (
+            dtype == BOOL and operands[0].dtype in LOW_PRECISION
+        ):  # Compare the values, not the bytes.
             operands = [x.cast(FLOAT) for x in operands]
 
         def element(body: Body, at: Sequence[Scalar]) -> Scalar:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from lowering import sizes
 from lowering.bindings import IS_BEFORE_21, Value
 from lowering.builder import Window
-from lowering.dtypes import FLOATS, ORDINARY
+from lowering.common.dtypes import FLOATS, STANDARD
 from lowering.errors import Unsupported
 from lowering.linalg.emitter import Emitter
 from lowering.linalg.values import Values
@@ -67,7 +67,7 @@ class Contractions:
 
     def _named(self, name: str, a: Tensor, b: Tensor, shape: Shape, **attributes: str) -> Tensor:
         emitter, dtype = self._emitter, a.dtype
-        if dtype not in ORDINARY:
+        if dtype not in STANDARD:
             raise Unsupported(f"there is no product of {dtype.name.lower()}")
         suffix = "f" if dtype in FLOATS else "i"
 

@@ -11,7 +11,7 @@ from onnx_ir import DataType
 
 from lowering import sizes
 from lowering.bindings import Block, Type, Value
-from lowering.dtypes import BOOL, FLOATS, Array
+from lowering.common.dtypes import BOOL, FLOATS, Array
 from lowering.module import DYNAMIC, ModuleBuilder, element_name, integer_array
 from lowering.sizes import Atom, Dim, Shape, Size
 from lowering.weights import Weights

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 
 from onnx_ir import DataType
 
-from lowering.dtypes import (
+from lowering.common.dtypes import (
     BFLOAT16,
     BOOL,
     DOUBLE,
     FLOAT,
     FLOAT16,
     FLOATS,
-    HALVES,
+    FLOATS_16,
     INT32,
     INT64,
-    NARROW,
+    LOW_PRECISION,
     SIGNED,
 )
 from lowering.errors import Unsupported
@@ -46,12 +46,12 @@ _MATH_NAMES = {"abs": "absf", "pow": "powf", "round": "roundeven"}
 
 def apply(body: Body, name: str, dtype: DataType, operands: Sequence[Scalar]) -> Scalar:
     """One of `Tensor.apply`'s operations, on operands of type `dtype`."""
-    if dtype in NARROW:
+    if dtype in LOW_PRECISION:
         raise Unsupported(f"{name} is not defined for {dtype.name.lower()}")
     column = 0 if dtype in FLOATS else 1 if dtype in SIGNED else 2
     is_basic = name in _ARITHMETIC or name in _PREDICATES
     # Few back ends have bfloat16 arithmetic, or 16-bit versions of the math library.
-    if dtype == BFLOAT16 or (dtype in HALVES and (not is_basic or name == "rem")):
+    if dtype == BFLOAT16 or (dtype in FLOATS_16 and (not is_basic or name == "rem")):
         wide = apply(body, name, FLOAT, [cast(body, x, dtype, FLOAT) for x in operands])
         return wide if name in _PREDICATES else cast(body, wide, FLOAT, dtype)
     if name in _PREDICATES:

@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from lowering import sizes
 from lowering.bindings import Value
-from lowering.dtypes import BOOL, INT64, UINT8, Array
+from lowering.common.dtypes import BOOL, INT64, UINT8, Array
 from lowering.linalg import scalar
 from lowering.linalg.body import Body, Scalar
 from lowering.linalg.emitter import Emitter

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lowering import walk
 from lowering.bindings import Block, Module, Operation, Type, Value, mlir, run_passes
 from lowering.errors import Failure, NotLowered
 from lowering.memory import memrefs
-from lowering.memory.memrefs import allocate, create, operations, root_of
+from lowering.memory.memrefs import allocate, create, root_of
 from lowering.module import ROLE_ATTRIBUTE
+from lowering.walk import operations
 
 _WRITABLE = "bufferization.writable"
 _ONE_SHOT = (
@@ -24,7 +26,7 @@ def bufferize(module: Module, function: Operation) -> None:
     function.attributes["arg_attrs"] = mlir.ArrayAttr.get(untouched)
     run_passes(module, [_ONE_SHOT])
     function.attributes["arg_attrs"] = ports
-    ops = list(memrefs.nested(function.regions[0].blocks[0]))
+    ops = list(walk.nested(function.regions[0].blocks[0]))
     _require_static(ops)
     for op in reversed(ops):
         if op.name in ("scf.for", "scf.if", "scf.while"):
@@ -52,7 +54,7 @@ def _require_static(ops: Sequence[Operation]) -> None:
 
 def _pass_by_copy(op: Operation) -> None:
     """What one turn makes would be overwritten by the next, so it is copied to a buffer outside."""
-    blocks = memrefs.blocks(op)
+    blocks = walk.blocks(op)
     ends = [operations(block)[-1] for block in blocks]
     yields = [end for end in ends if end.name == "scf.yield"]
     count, copies = len(op.results), []

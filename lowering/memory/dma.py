@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from lowering import walk
 from lowering.bindings import Block, Operation, Value, mlir
 from lowering.memory import memrefs
 from lowering.memory.memrefs import accessed, allocate, create, index, root_of, space_of
@@ -11,12 +12,12 @@ from lowering.memory.memrefs import accessed, allocate, create, index, root_of, 
 
 def use_dma(block: Block) -> None:
     """Neighbouring transfers that go the same way are all started before the first is awaited."""
-    for copy in [op for op in memrefs.operations(block) if _direction(op)]:
+    for copy in [op for op in walk.operations(block) if _direction(op)]:
         with copy.location:
             _make_contiguous(copy)
     flying: list[tuple[list[Value], Operation]] = []
-    for op in (ops := memrefs.operations(block)):
-        for inner in memrefs.blocks(op) if op.name.startswith("scf.") else ():
+    for op in (ops := walk.operations(block)):
+        for inner in walk.blocks(op) if op.name.startswith("scf.") else ():
             use_dma(inner)
         is_last = op is ops[-1]
         if flying and (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from lowering import walk
 from lowering.bindings import Block, Operation, Value
 from lowering.memory import memrefs
 from lowering.memory.memrefs import accessed, root_of
@@ -28,9 +29,9 @@ def lifetimes(block: Block) -> tuple[dict[Value, tuple[int, int]], list[str]]:
 
 def _steps(block: Block) -> Iterator[Operation]:
     """A loop is one step, so that a buffer used in it lives for all of it."""
-    for op in memrefs.operations(block):
+    for op in walk.operations(block):
         if op.name == "scf.if":
-            for branch in memrefs.blocks(op):
+            for branch in walk.blocks(op):
                 yield from _steps(branch)
         elif accessed(op):
             yield op

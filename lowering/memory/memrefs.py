@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from lowering.bindings import Block, Operation, Type, Value, mlir
+from lowering.bindings import Operation, Type, Value, mlir
 from lowering.memory.marks import MARK
 from lowering.module import NAME_ATTRIBUTE
+from lowering.walk import with_bodies
 
 # Their result is another view of their first operand.
 VIEWS = frozenset(
@@ -64,27 +65,6 @@ def name_of(buffer: Value) -> str:
         return "a weight" if op.name == "memref.get_global" else place_of(op)
     port = root.owner.owner.attributes["arg_attrs"][mlir.BlockArgument(root).arg_number]
     return str(port[NAME_ATTRIBUTE].value)
-
-
-def operations(block: Block) -> list[Operation]:
-    return [view.operation for view in block.operations]
-
-
-def blocks(op: Operation) -> list[Block]:
-    return [block for region in op.regions for block in region.blocks]
-
-
-def nested(block: Block) -> Iterator[Operation]:
-    """In order, with what branches and loops hold, but not the bodies of linalg ops."""
-    for op in operations(block):
-        yield op
-        for inner in blocks(op) if op.name.startswith("scf.") else ():
-            yield from nested(inner)
-
-
-def with_bodies(op: Operation) -> list[Operation]:
-    inner = (each for block in blocks(op) for each in operations(block))
-    return [op, *(each for outer in inner for each in with_bodies(outer))]
 
 
 def accessed(op: Operation) -> list[Value]:

@@ -6,18 +6,20 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from lowering import walk
 from lowering.bindings import Block, Operation, Value, mlir
-from lowering.errors import DescriptionError
+from lowering.common.config import ConfigError
 from lowering.memory import memrefs
 from lowering.memory.marks import MARK
-from lowering.memory.memrefs import accessed, allocate, create, operations, root_of, space_of
+from lowering.memory.memrefs import accessed, allocate, create, root_of, space_of
 from lowering.module import NAME_ATTRIBUTE, VALUES_ATTRIBUTE
+from lowering.walk import operations
 
 
 def pin_values(block: Block, spaces: Mapping[str, int]) -> dict[str, int]:
     """Returns the pins that hold of a buffer in an arena. A value may have been folded away."""
     names: dict[Value, list[str]] = {}
-    for mark in [op for op in memrefs.nested(block) if op.name == MARK]:
+    for mark in [op for op in walk.nested(block) if op.name == MARK]:
         names.setdefault(root_of(mark.operands[0]), []).append(
             mark.attributes[NAME_ATTRIBUTE].value
         )
@@ -29,7 +31,7 @@ def pin_values(block: Block, spaces: Mapping[str, int]) -> dict[str, int]:
     pinned: dict[str, int] = {}
     for root, (first, *others) in names.items():
         if clash := next((name for name in others if spaces[name] != spaces[first]), None):
-            raise DescriptionError(f"pins.values.{clash}: it shares its buffer with '{first}'")
+            raise ConfigError(f"pins.values.{clash}: it shares its buffer with '{first}'")
         if spaces[first] and root in first_uses and memrefs.size_in_bytes(root.type):
             with first_uses[root].location:
                 buffer = _moved(root, spaces[first], first_uses[root], operations(block)[0])
@@ -60,7 +62,7 @@ def pin_operators(block: Block, places: Mapping[str, int]) -> None:
     following = dict(itertools.pairwise(operations(block)))
     last_uses = {root_of(value): op for op in steps for value in accessed(op)}
     for op in steps:
-        for inner in memrefs.blocks(op) if op.name.startswith("scf.") else ():
+        for inner in walk.blocks(op) if op.name.startswith("scf.") else ():
             pin_operators(inner, places)
 
     def pinned_place(op: Operation) -> str | None:
@@ -99,7 +101,7 @@ class _Stage:
             stand_ins = {
                 v: self._copy(v, op, is_read=v != written or _reads_output(op)) for v in foreign
             }
-            for each in memrefs.with_bodies(op):
+            for each in walk.with_bodies(op):
                 for index, value in enumerate(each.operands):
                     each.operands[index] = stand_ins[value].buffer if value in stand_ins else value
             if written in stand_ins:
@@ -137,5 +139,5 @@ class _Stage:
 def _reads_output(op: Operation) -> bool:
     arguments = op.regions[0].blocks[0].arguments
     accumulates = len(arguments) == len(op.operands) and any(True for _ in arguments[-1].uses)
-    others = [value for each in memrefs.with_bodies(op) for value in each.operands]
+    others = [value for each in walk.with_bodies(op) for value in each.operands]
     return accumulates or others.count(op.operands[-1]) > 1

@@ -6,7 +6,9 @@ import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from lowering import walk
 from lowering.bindings import Block, Module, Operation, Value, mlir, run_passes
+from lowering.common.backends import PLACED_ATTRIBUTE
 from lowering.errors import LoweringError
 from lowering.memory import bufferize, memrefs, pins, planner
 from lowering.memory.checker import check
@@ -14,13 +16,7 @@ from lowering.memory.description import Memory, Space
 from lowering.memory.dma import use_dma
 from lowering.memory.lifetimes import lifetimes
 from lowering.memory.planner import Buffer
-from lowering.module import (
-    ALIGNMENT_ATTRIBUTE,
-    NAME_ATTRIBUTE,
-    PLACED_ATTRIBUTE,
-    VALUES_ATTRIBUTE,
-    main_function,
-)
+from lowering.module import ALIGNMENT_ATTRIBUTE, NAME_ATTRIBUTE, VALUES_ATTRIBUTE, main_function
 from lowering.sizes import INT64_MAX
 
 
@@ -88,7 +84,7 @@ def place(module: Module, memory: Memory, places: Mapping[str, int]) -> Plan:
         # also fold a view of bytes that fills its arena into the arena.
         run_passes(module, ["canonicalize", "symbol-dce"])
         spans, steps = lifetimes(block)
-        made = [op for op in memrefs.nested(block) if op.name == "memref.alloc"]
+        made = [op for op in walk.nested(block) if op.name == "memref.alloc"]
         # A value that only its own pinned node reads is never stored, and so has no buffer left.
         kept = {name.value for op in made for name in op.attributes.get(VALUES_ATTRIBUTE) or ()}
         pinned = {name: space for name, space in pinned.items() if name in kept}
@@ -131,7 +127,7 @@ def _arena_argument(function: Operation, arena: Arena, number: int) -> Value:
 
 def _indices(block: Block, numbers: Collection[int]) -> dict[int, Value]:
     """One constant for each number, at the top of the function."""
-    ops = memrefs.operations(block)
+    ops = walk.operations(block)
     leading = itertools.takewhile(lambda op: op.name == "arith.constant", ops)
     indices = (op for op in leading if isinstance(op.result.type, mlir.IndexType))
     found = {op.attributes["value"].value: op.result for op in indices}

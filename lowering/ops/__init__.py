@@ -28,3 +28,6 @@ from lowering.ops import (  # noqa: F401
     sources,
     text,
 )
+from lowering.registry import SHARED
+
+__all__ = ["SHARED"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from lowering.dtypes import BOOL, DOUBLE, FLOATS, finite_range
+from lowering.common.dtypes import BOOL, DOUBLE, FLOATS, finite_range
 from lowering.errors import Unsupported
 from lowering.ops.layout import flatten
 from lowering.ops.reductions import position_of

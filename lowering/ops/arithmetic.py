@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 
-from lowering.dtypes import FLOATS, SIGNED
+from lowering.common.dtypes import FLOATS, SIGNED
 from lowering.registry import rule
 from lowering.tensor import Tensor, broadcast_shape
 

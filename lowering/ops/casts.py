@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from onnx_ir import DataType
 
-from lowering import narrow
-from lowering.dtypes import BOOL, UINT8
+from lowering import low_precision
+from lowering.common.dtypes import BOOL, UINT8
 from lowering.errors import Unsupported
 from lowering.registry import rule
 from lowering.tensor import Tensor
@@ -13,7 +13,7 @@ from lowering.tensor import Tensor
 
 @rule("Cast", since=6)
 def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return narrow.cast(x, DataType(to), bool(saturate), round_mode)
+    return low_precision.cast(x, DataType(to), bool(saturate), round_mode)
 
 
 @rule("CastLike")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from lowering import sizes
 from lowering.builder import Iteration
-from lowering.dtypes import BOOL, INT64
+from lowering.common.dtypes import BOOL, INT64
 from lowering.errors import Unsupported
 from lowering.ops.recurrent import require_lengths
 from lowering.registry import Site, Subgraph, rule

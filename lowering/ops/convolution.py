@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from lowering import sizes, sums
 from lowering.builder import Window
-from lowering.dtypes import BOOL
+from lowering.common.dtypes import BOOL
 from lowering.errors import Unsupported
 from lowering.ops.layout import checked_shape
 from lowering.ops.taps import interpolate, linear_taps, padded

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from lowering import sizes
 from lowering.builder import Iteration
-from lowering.dtypes import BOOL, INT64
+from lowering.common.dtypes import BOOL, INT64
 from lowering.errors import Unsupported
 from lowering.ops import taps
 from lowering.ops.indexing import true_positions

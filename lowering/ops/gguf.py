@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 from onnx_ir import DataType
 
-from lowering.dtypes import FLOAT, FLOAT16, INT32, INT64, UINT8
+from lowering.common.dtypes import FLOAT, FLOAT16, INT32, INT64, UINT8
 from lowering.errors import Unsupported
 from lowering.registry import rule
 from lowering.tensor import Tensor, concat

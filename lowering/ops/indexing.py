@@ -5,7 +5,7 @@ from __future__ import annotations
 from onnx_ir import DataType
 
 from lowering import sizes
-from lowering.dtypes import BOOL, DOUBLE, FLOATS, INT64, UNSIGNED
+from lowering.common.dtypes import BOOL, DOUBLE, FLOATS, INT64, UNSIGNED
 from lowering.errors import Unsupported
 from lowering.ops.arithmetic import mod
 from lowering.ops.reductions import cumulative

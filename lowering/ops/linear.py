@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from lowering import sizes
 from lowering.builder import Iteration
-from lowering.dtypes import FLOATS
+from lowering.common.dtypes import FLOATS
 from lowering.errors import Unsupported
 from lowering.ops.reductions import arg_max
 from lowering.registry import rule

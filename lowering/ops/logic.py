@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from lowering.dtypes import BOOL
+from lowering.common.dtypes import BOOL
 from lowering.ops.arithmetic import primitives
 from lowering.registry import rule
 from lowering.tensor import Tensor

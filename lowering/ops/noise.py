@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from onnx_ir import DataType
 
 from lowering import sizes
-from lowering.dtypes import DOUBLE, FLOAT
+from lowering.common.dtypes import DOUBLE, FLOAT
 from lowering.registry import Site, rule
 from lowering.sizes import Dim
 from lowering.tensor import Tensor

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from onnx_ir import DataType
 
-from lowering.dtypes import DOUBLE
+from lowering.common.dtypes import DOUBLE
 from lowering.errors import Unsupported
 from lowering.registry import Site, rule
 from lowering.tensor import Tensor

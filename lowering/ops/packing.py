@@ -7,7 +7,7 @@ import math
 from onnx_ir import DataType
 
 from lowering import sizes
-from lowering.dtypes import INT64, SIGNED, UINT8
+from lowering.common.dtypes import INT64, SIGNED, UINT8
 from lowering.errors import Unsupported
 from lowering.registry import rule
 from lowering.sizes import Dim

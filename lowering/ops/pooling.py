@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from lowering import sizes
-from lowering.dtypes import FLOATS, extremes
+from lowering.common.dtypes import FLOATS, extremes
 from lowering.errors import Unsupported
 from lowering.ops.convolution import Sliding, geometry, sliding
 from lowering.ops.layout import checked_shape

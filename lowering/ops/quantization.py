@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from onnx_ir import DataType
 
-from lowering import narrow, sizes
-from lowering.dtypes import DOUBLE, FLOAT, FLOATS, INT32, UINT8, finite_range
+from lowering import low_precision, sizes
+from lowering.common.dtypes import DOUBLE, FLOAT, FLOATS, INT32, UINT8, finite_range
 from lowering.errors import Unsupported
 from lowering.ops.convolution import conv
 from lowering.registry import rule
@@ -180,7 +180,7 @@ def _quantized(y: Tensor, zero: Tensor | None, dtype: DataType, saturate: bool =
     y = y.apply("round") if dtype.is_integer() else y
     y = y if zero is None else y + zero.cast(y.dtype)
     if not dtype.is_integer():
-        return narrow.cast(y, dtype, saturate)
+        return low_precision.cast(y, dtype, saturate)
     least, greatest = finite_range(dtype)
     # NaN becomes the least value, as in ONNX Runtime.
     return (

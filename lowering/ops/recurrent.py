@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from lowering import sizes
 from lowering.builder import Iteration
-from lowering.dtypes import INT64
+from lowering.common.dtypes import INT64
 from lowering.errors import Unsupported
 from lowering.ops.activations import relu, sigmoid, softplus
 from lowering.registry import rule

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from lowering import sizes
 from lowering.builder import Iteration
-from lowering.dtypes import DOUBLE, FLOATS, neutral
+from lowering.common.dtypes import DOUBLE, FLOATS, neutral
 from lowering.ops.axes import from_front, marks, static, without
 from lowering.ops.taps import saturated
 from lowering.registry import Sizes, rule

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from onnx_ir import DataType
 
 from lowering import sizes as dims
-from lowering.dtypes import BOOL, DOUBLE, FLOAT, FLOATS, INT32, INT64
+from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, FLOATS, INT32, INT64
 from lowering.errors import Unsupported
 from lowering.ops import taps
 from lowering.ops.layout import checked_shape

@@ -8,7 +8,7 @@ from onnx_ir import DataType
 
 from lowering import sizes
 from lowering.builder import Iteration
-from lowering.dtypes import DOUBLE, FLOAT, INT64
+from lowering.common.dtypes import DOUBLE, FLOAT, INT64
 from lowering.errors import Unsupported
 from lowering.ops.layout import checked_shape
 from lowering.registry import rule

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from lowering import sizes
 from lowering.builder import Iteration
-from lowering.dtypes import FLOATS, INT64
+from lowering.common.dtypes import FLOATS, INT64
 from lowering.errors import Unsupported
 from lowering.ops.indexing import true_positions
 from lowering.ops.layout import checked_shape

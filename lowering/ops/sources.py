@@ -8,7 +8,7 @@ from onnx_ir import DataType
 
 from lowering import sizes
 from lowering.builder import Builder
-from lowering.dtypes import BOOL, DOUBLE, FLOAT, FLOATS, INT64
+from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, FLOATS, INT64
 from lowering.ops.layout import checked_shape
 from lowering.ops.taps import to_index
 from lowering.registry import Site, Sizes, rule

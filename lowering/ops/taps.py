@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from lowering import sizes
-from lowering.dtypes import DOUBLE, FLOAT, FLOATS, INT64, finite_range
+from lowering.common.dtypes import DOUBLE, FLOAT, FLOATS, INT64, finite_range
 from lowering.errors import Unsupported
 from lowering.sizes import Dim
 from lowering.tensor import Tensor

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lowering import sizes
-from lowering.dtypes import FLOAT, INT64, Array
+from lowering.common.dtypes import FLOAT, INT64, Array
 from lowering.errors import Unsupported
 from lowering.registry import rule
 from lowering.tensor import Tensor

@@ -14,8 +14,18 @@ from onnx_ir import DataType
 from lowering import folding, limits, sizes
 from lowering.bindings import Module, Value, mlir
 from lowering.builder import Branch, Builder, Handle, LoopBody, Window
-from lowering.dtypes import BOOL, FLOAT, FLOATS, INT32, INT64, NARROW, SIGNED, UNSIGNED
+from lowering.common.dtypes import (
+    BOOL,
+    FLOAT,
+    FLOATS,
+    INT32,
+    INT64,
+    INTEGERS,
+    LOW_PRECISION,
+)
+from lowering.common.intervals import INT32_RANGE, Interval
 from lowering.errors import Unsupported
+from lowering.fallbacks.windows import windows
 from lowering.module import RANGE_ATTRIBUTE, integer_array
 from lowering.sizes import Dim, Shape
 from lowering.tensor import Tensor
@@ -30,16 +40,14 @@ from lowering.tosa import (
     layout,
     views,
 )
-from lowering.tosa.bounds import WORD, Bounds
 from lowering.tosa.emitter import MAX_KERNEL, MAX_RANK, Emitter, storage
 from lowering.tosa.native import native, reduced
-from lowering.tosa.rounding import rough_nodes
+from lowering.tosa.rounding import approximate_nodes
 from lowering.tosa.terms import Note, Terms
 from lowering.tosa.validation import validate
 from lowering.tosa.views import View, array_of, can_fold, held, static
 from lowering.weights import Weights
 
-_INTEGERS = SIGNED | UNSIGNED
 _LOGIC = {
     "and": "and",
     "min": "and",
@@ -58,7 +66,7 @@ class TosaBuilder(Builder):
         self.emitter = Emitter(weights, terms)
         self._terms = terms
         self._outputs = set(graph.outputs)
-        self._rough = rough_nodes(graph)
+        self._rough = approximate_nodes(graph)
         self._symbols = itertools.count()
 
     # The function
@@ -83,29 +91,33 @@ class TosaBuilder(Builder):
         for index, argument in enumerate(emitter.open_function(inputs, types)):
             dtype, shape = declared[index][0], shapes[index]
             bounds = self._contract(inputs[index], dtype)
-            if bounds and bounds != Bounds.of_type(dtype):
-                emitter.annotate(index, RANGE_ATTRIBUTE, integer_array(bounds))
+            if bounds and bounds != Interval.of_type(dtype):
+                emitter.annotate(index, RANGE_ATTRIBUTE, integer_array([*bounds]))
             view = View(argument, views.contiguous(shape), bounds)
             tensors.append(Tensor(self, dtype, shape, view))
         return tensors
 
-    def _contract(self, value: ir.Value, dtype: DataType) -> Bounds | None:
+    def _contract(self, value: ir.Value, dtype: DataType) -> Interval | None:
         """The range that the caller must keep an input within."""
-        if dtype not in _INTEGERS:
+        if dtype not in INTEGERS:
             return None
-        held_in = Bounds.of_type(dtype).cut(WORD) if dtype.bitwidth == 64 else Bounds.of_type(dtype)
-        return Bounds(*self._terms.range_of(value) or held_in).cut(held_in)
+        held_in = (
+            INT32_RANGE & Interval.of_type(dtype)
+            if dtype.bitwidth == 64
+            else Interval.of_type(dtype)
+        )
+        return held_in & Interval(*self._terms.range_of(value) or held_in)
 
     def bind(self, value: ir.Value, x: Tensor) -> Tensor:
         is_vast = math.prod(static(x.shape)) > limits.MAX_FOLDED_ELEMENTS
         if is_vast and views.compact(x).shape != x.shape:
             x = views.at_run_time(x)  # A rule that read it would write out every repeat.
-        if x.dtype in _INTEGERS and (proved := self._terms.range_of(value)):
+        if x.dtype in INTEGERS and (proved := self._terms.range_of(value)):
             x = x.within(*proved)
         if value in self._outputs:
             _require_port(f"output '{value.name}'", static(x.shape))
             self.emitter.admit(x.dtype)
-            return integers.exact(x) if x.dtype in _INTEGERS else x
+            return integers.exact(x) if x.dtype in INTEGERS else x
         return x
 
     def finish(self, outputs: Sequence[ir.Value], results: Sequence[Tensor]) -> Module:
@@ -130,17 +142,18 @@ class TosaBuilder(Builder):
     def assume(self, x: Tensor, low: Dim, high: Dim, unchecked: str = "") -> Tensor:
         if not isinstance(x.handle, View):
             return x
-        own, claimed = views.bounds_of(x), Bounds(sizes.bounds(low)[0], sizes.bounds(high)[1])
-        if own.within(claimed) or claimed.low > claimed.high:
+        own, claimed = views.bounds_of(x), Interval(sizes.bounds(low)[0], sizes.bounds(high)[1])
+        if own <= claimed or claimed.low > claimed.high:
             return x
         if unchecked:
             self.emitter.note(Note.UNCHECKED, unchecked)
-        if not (narrowed := own.cut(claimed)).within(WORD) and own.magnitude > 2**63:
+        if not (narrowed := claimed & own) <= INT32_RANGE and own.magnitude > 2**63:
             return x  # It may have saturated, and that must not be forgotten.
         return views.relabelled(x, x.dtype, narrowed)
 
     def bounds(self, x: Tensor) -> tuple[int, int]:
-        return views.bounds_of(x)
+        known = views.bounds_of(x)
+        return known.low, known.high
 
     # Sources
 
@@ -169,7 +182,9 @@ class TosaBuilder(Builder):
     ) -> Handle:
         if 0 in static(shape):
             return np.empty(static(shape), dtype.numpy())
-        if dtype == BOOL and operands[0].dtype in NARROW:  # Compare the values, not the bytes.
+        if (
+            dtype == BOOL and operands[0].dtype in LOW_PRECISION
+        ):  # Compare the values, not the bytes.
             operands = [x.cast(FLOAT) for x in operands]
         if (count := constants.distinct_results(operands, dtype)) is not None:
             if not self.emitter.budget.try_fold(count):
@@ -185,7 +200,7 @@ class TosaBuilder(Builder):
             return folded
         if x.dtype == BOOL:
             y = reduced("all" if combine in ("min", "mul") else "any", x, axes)
-        elif x.dtype in NARROW:
+        elif x.dtype in LOW_PRECISION:
             raise Unsupported(f"{combine} is not defined for {x.dtype.name.lower()}")
         else:
             y = (floats if x.dtype in FLOATS else integers).reduce(combine, x, axes)
@@ -253,7 +268,7 @@ class TosaBuilder(Builder):
         return padded
 
     def windows(self, x: Tensor, window: Window) -> Tensor:
-        return indexing.windows(x, window)
+        return windows(x, window)
 
     def gather(self, x: Tensor, indices: Mapping[int, Tensor], shape: Shape) -> Handle:
         if 0 in static(shape):
@@ -271,7 +286,7 @@ class TosaBuilder(Builder):
     def item(self, x: Tensor) -> Dim:
         if (array := array_of(x)) is not None:
             return int(array.item())
-        size = sizes.symbol(next(self._symbols), *views.bounds_of(x).cut(Bounds.of_type(x.dtype)))
+        size = sizes.symbol(next(self._symbols), *Interval.of_type(x.dtype) & views.bounds_of(x))
         self.emitter.visible[size] = x.cast(INT64)
         self.emitter.visible["condition", size] = x
         return size
@@ -306,7 +321,7 @@ def _computed(name: str, operands: Sequence[Tensor], dtype: DataType) -> Tensor:
         return casts.cast(x, dtype) if name == "cast" else casts.bitcast(x, dtype)
     if x.dtype in FLOATS:
         return floats.apply(name, operands)
-    if x.dtype in _INTEGERS:
+    if x.dtype in INTEGERS:
         return integers.apply(name, operands)
     if x.dtype != BOOL:
         raise Unsupported(f"{name} is not defined for {x.dtype.name.lower()}")

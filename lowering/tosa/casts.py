@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from onnx_ir import DataType
 
-from lowering.dtypes import BOOL, DOUBLE, FLOAT, FLOAT16, FLOATS, INT32, UINT32, finite_range
+from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, FLOAT16, FLOATS, INT32, UINT32, finite_range
+from lowering.common.intervals import INT32_RANGE, Interval
 from lowering.errors import Unsupported
 from lowering.tensor import Tensor
 from lowering.tosa import bits, views
-from lowering.tosa.bounds import SATURATED, WORD, Bounds
+from lowering.tosa.bounds import SATURATED
 from lowering.tosa.emitter import storage
 from lowering.tosa.integers import SIGN, exact, from_words, words
 from lowering.tosa.native import native
@@ -24,7 +25,7 @@ def cast(x: Tensor, dtype: DataType) -> Tensor:
     if source == BOOL:
         if dtype in FLOATS:
             return x.cast(INT32).cast(dtype)
-        return native("cast", x, dtype=dtype, bounds=Bounds(0, 1))
+        return native("cast", x, dtype=dtype, bounds=Interval(0, 1))
     if source not in FLOATS and dtype not in FLOATS:
         return _between_integers(x, dtype)
     if source in FLOATS and storage(source) == storage(dtype):
@@ -39,13 +40,13 @@ def cast(x: Tensor, dtype: DataType) -> Tensor:
 def _between_integers(x: Tensor, dtype: DataType) -> Tensor:
     known = bounds_of(x)
     if x.dtype.bitwidth == dtype.bitwidth < 32:
-        return relabelled(x, dtype, known if known.within(Bounds.of_type(dtype)) else None)
+        return relabelled(x, dtype, known if known <= Interval.of_type(dtype) else None)
     return from_words(words(x), dtype, known)
 
 
 def _to_float(x: Tensor) -> Tensor:
     x = exact(x)
-    if x.dtype == UINT32 and not bounds_of(x).within(WORD):  # Only the sum rounds.
+    if x.dtype == UINT32 and not bounds_of(x) <= INT32_RANGE:  # Only the sum rounds.
         return (x >> 16).cast(FLOAT) * 2**16 + (x & 2**16 - 1).cast(FLOAT)
     return native("cast", words(x), dtype=FLOAT)
 
@@ -60,9 +61,9 @@ def _truncated(x: Tensor, dtype: DataType) -> Tensor:
         return relabelled(is_large.where(low ^ SIGN, low), dtype)
     y = native("cast", whole, dtype=INT32)
     if dtype.bitwidth < 64:
-        return from_words(y, dtype, WORD)
+        return from_words(y, dtype, INT32_RANGE)
     if x.dtype == FLOAT16:
-        return relabelled(y, dtype, Bounds(*map(int, finite_range(FLOAT16))))
+        return relabelled(y, dtype, Interval(*map(int, finite_range(FLOAT16))))
     return relabelled(y, dtype, SATURATED)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from onnx_ir import DataType
 
 from lowering import folding
-from lowering.dtypes import BFLOAT16, BOOL, FLOATS, HALVES, Array, neutral
+from lowering.common.dtypes import BFLOAT16, BOOL, FLOATS, FLOATS_16, Array, neutral
 from lowering.tensor import Tensor
 from lowering.tosa.emitter import storage
 from lowering.tosa.views import Static, array_of, can_fold, without_repeats
@@ -70,7 +70,7 @@ def elementwise(
 def reduce(combine: str, x: Tensor, axes: Sequence[int]) -> Array | None:
     if (array := array_of(x)) is None or not can_fold(x, array.size):
         return None
-    wide = array.astype(np.float32) if x.dtype in HALVES else array
+    wide = array.astype(np.float32) if x.dtype in FLOATS_16 else array
     with np.errstate(all="ignore"):
         total = _REDUCTIONS[combine].reduce(wide, tuple(axes), initial=neutral(combine, x.dtype))
     return np.asarray(total).astype(array.dtype)

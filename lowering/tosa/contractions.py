@@ -11,18 +11,18 @@ from onnx_ir import DataType
 
 from lowering.bindings import Value
 from lowering.builder import Window
-from lowering.dtypes import FLOATS, INT8, INT32
+from lowering.common.dtypes import FLOATS, INT8, INT32
+from lowering.common.intervals import INT32_RANGE, Interval
 from lowering.errors import Unsupported
 from lowering.module import element_name, integer_array
 from lowering.tensor import Tensor, concat
 from lowering.tosa import bounds, views
-from lowering.tosa.bounds import WORD, Bounds
 from lowering.tosa.emitter import MAX_KERNEL, storage
 from lowering.tosa.integers import from_words, words
 from lowering.tosa.native import recall
 from lowering.tosa.views import Static, array_of, bounds_of
 
-_BYTE = Bounds.of_type(INT8)
+_BYTE = Interval.of_type(INT8)
 # Three slices and a convolution.
 _STEPS_FOR_A_GROUP = 4
 
@@ -64,25 +64,25 @@ def _in_bytes(
     total = a.builder.constant(0, INT32)
     for i, (x, x_bounds) in enumerate(_bytes(words(a))):
         for j, (y, y_bounds) in enumerate(_bytes(words(b))[: 4 - i]):
-            if not (known := _sum_bounds(x_bounds, y_bounds, depth)).within(WORD):
+            if not (known := _sum_bounds(x_bounds, y_bounds, depth)) <= INT32_RANGE:
                 raise Unsupported(f"a sum of {depth} products of bytes can overflow in TOSA")
             part = views.relabelled(product(x, y), INT32, known)
             total += part << 8 * (i + j) if i + j else part
     return from_words(total, a.dtype, _sum_bounds(bounds_of(a), bounds_of(b), depth))
 
 
-def _sum_bounds(a: Bounds, b: Bounds, depth: int) -> Bounds:
-    return Bounds.around([0, *(depth * end for end in bounds.after("mul", 64, a, b))])
+def _sum_bounds(a: Interval, b: Interval, depth: int) -> Interval:
+    return Interval.around([0, *(depth * end for end in bounds.after("mul", 64, a, b))])
 
 
-def _bytes(x: Tensor) -> list[tuple[_Factor, Bounds]]:
+def _bytes(x: Tensor) -> list[tuple[_Factor, Interval]]:
     """The digits of an int32 in base 256, lowest first, each with its bounds."""
-    known = Bounds.around([0, *bounds_of(x)])
+    known = Interval.around([0, *bounds_of(x)])
     if (found := recall(x, "bytes")) is not None and _BYTE.low <= found[1] <= _BYTE.high:
         return [(_Factor(*found), known)]
     if known.high - known.low > 255:
         return _bytes(x & 255) + _bytes(x >> 8)
-    zero = 0 if known.within(_BYTE) else _BYTE.low - known.low
+    zero = 0 if known <= _BYTE else _BYTE.low - known.low
     return [(_Factor((x + zero).cast(INT8), zero), known)]
 
 
@@ -110,7 +110,7 @@ def convolve(
         return y
     total = bounds.after("add", 64, bounds_of(y), bounds_of(bias))
     factors = [*_bytes(words(x)), *_bytes(words(weights))]
-    if len(factors) > 2 or not total.within(WORD):
+    if len(factors) > 2 or not total <= INT32_RANGE:
         return y + bias.along(1, y.rank)
     y = _convolve(factors[0][0], factors[1][0], words(bias), window, padding, groups)
     return from_words(y, x.dtype, total)

@@ -9,13 +9,14 @@ import numpy as np
 from lowering import limits, sizes
 from lowering.bindings import Block, Operation, Value, mlir
 from lowering.builder import Branch, Builder, LoopBody
-from lowering.dtypes import BOOL, INT64
+from lowering.common.dtypes import BOOL, INT64
+from lowering.common.intervals import INT32_RANGE, Interval
 from lowering.errors import Unsupported
 from lowering.module import Region, erase_dead_ops
 from lowering.sizes import Dim
 from lowering.tensor import Tensor, stack
 from lowering.tosa import views
-from lowering.tosa.bounds import WORD, Bounds
+from lowering.tosa.bounds import may_be_saturated
 from lowering.tosa.integers import exact
 
 _UNCOUNTED = "it stacks a result of each turn, and their number depends on data"
@@ -104,7 +105,7 @@ def _while(
     emitter, builder = views.emitter_of(go_on), go_on.builder
     emitter.terms.use_extension("controlflow", emitter.place)
     state = [*map(_passed, (builder.constant(first, INT64), go_on, *initial))]
-    last_turn = min(sizes.bounds(count)[1], WORD.high) - 1
+    last_turn = min(sizes.bounds(count)[1], INT32_RANGE.high) - 1
 
     def unpack(values: Sequence[Value]) -> list[Tensor]:
         pairs = zip(state, values, strict=False)
@@ -114,7 +115,7 @@ def _while(
     step = emitter.region([value.type for value in starts])
     with emitter.inside(step.block, step.visible):
         turn, again, *carried = unpack(step.block.arguments)
-        turn = views.relabelled(turn, INT64, Bounds(0, max(last_turn, 0)))
+        turn = views.relabelled(turn, INT64, Interval(0, max(last_turn, 0)))
         iteration = body(number := builder.item(turn), carried)
         again = again if iteration.go_on is None else iteration.go_on
         following = [*map(_passed, (turn + 1, again, *iteration.carried))]
@@ -154,7 +155,7 @@ def _passed(x: Tensor) -> Tensor:
     if 0 in views.static(x.shape):
         raise Unsupported("TOSA has no empty tensors to pass through a branch or a loop")
     known = views.joint_bounds(x)
-    return exact(x) if known and known.may_be_saturated else x
+    return exact(x) if known and may_be_saturated(known) else x
 
 
 def _require_alike(some: Sequence[Tensor], others: Sequence[Tensor]) -> None:

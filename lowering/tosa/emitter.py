@@ -11,7 +11,7 @@ import numpy as np
 from onnx_ir import DataType
 
 from lowering.bindings import Attribute, Type, Value
-from lowering.dtypes import BFLOAT16, BOOL, DOUBLE, FLOAT, INT8, INT32, INT64, UINT64, Array
+from lowering.common.dtypes import BFLOAT16, BOOL, DOUBLE, FLOAT, INT8, INT32, INT64, UINT64, Array
 from lowering.errors import NeedsDouble
 from lowering.module import ModuleBuilder
 from lowering.sizes import Dim

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from lowering.dtypes import BOOL, DOUBLE, FLOAT, FLOAT16
+from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, FLOAT16
 from lowering.errors import Unsupported
+from lowering.fallbacks import functions
 from lowering.tensor import COMPARISONS, Tensor
 from lowering.tosa import bits, views
 from lowering.tosa.integers import compare
@@ -19,8 +20,6 @@ _EXACT_OPS = {
     "neg": "negate",
 }
 _FUNCTION_OPS = frozenset({"cos", "erf", "exp", "log", "sin", "tanh"})
-# Above this, 1 is lost beside a square.
-_LARGE = 2.0**14
 
 
 def apply(name: str, operands: Sequence[Tensor]) -> Tensor:
@@ -94,12 +93,6 @@ def _halves(x: Tensor) -> tuple[Tensor, Tensor]:
     return high, x - high
 
 
-def _round(x: Tensor) -> Tensor:
-    low = x.floor()
-    is_odd = (low * 0.5).floor().ne(low * 0.5)
-    return ((x - low > 0.5) | ((x - low).eq(0.5) & is_odd)).where(x.ceil(), low)
-
-
 def _pow(x: Tensor, y: Tensor) -> Tensor:
     """POW is undefined for zero, infinity and NaN."""
     is_ordinary = (x > 0) & (x < math.inf) & (y.abs() < math.inf)
@@ -107,83 +100,10 @@ def _pow(x: Tensor, y: Tensor) -> Tensor:
     return is_ordinary.where(ordinary, (y * x.log()).exp())
 
 
-def _log1p(x: Tensor) -> Tensor:
-    """The quotient cancels the rounding of the sum."""
-    total = 1 + x
-    return (total.eq(1) | x.eq(math.inf)).where(x, total.log() * (x / (total - 1)))
-
-
-def _expm1(x: Tensor) -> Tensor:
-    series = _polynomial(x, [1 / math.factorial(n) for n in range(1, 9)]) * x
-    return (x.abs() < 0.5).where(series, x.exp() - 1)
-
-
-def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
-    """The constant term comes first."""
-    total = x.lift(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
-    return total
-
-
-def _odd(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    """Extend a function of positive numbers by f(-x) = -f(x)."""
-
-    def extended(x: Tensor) -> Tensor:
-        y = function(x.abs())
-        return x.eq(0).where(x, (x < 0).where(-y, y))
-
-    return extended
-
-
-@_odd
-def _atan(x: Tensor) -> Tensor:
-    """Brought within tan(π / 8) of zero, where eight terms of the series are enough."""
-    is_small, is_large = x < math.sqrt(2) - 1, x > math.sqrt(2) + 1
-    t = is_small.where(x, is_large.where(-1 / x, (x - 1) / (x + 1)))
-    start = is_small.where(0, is_large.where(x.lift(math.pi / 2), math.pi / 4))
-    return start + t * _polynomial(t * t, [(-1) ** n / (2 * n + 1) for n in range(8)])
-
-
-def _half_exp(x: Tensor) -> Tensor:
-    """exp(x) / 2, which is finite for longer than exp(x)."""
-    root = (x * 0.5).exp()
-    return root * 0.5 * root
-
-
-@_odd
-def _sinh(x: Tensor) -> Tensor:
-    series = _polynomial(x * x, [1 / math.factorial(n) for n in range(1, 12, 2)]) * x
-    return (x < 1).where(series, _half_exp(x) - _half_exp(-x))
-
-
-@_odd
-def _asinh(x: Tensor) -> Tensor:
-    moderate = _log1p(x + x * x / (1 + (1 + x * x).sqrt()))
-    return (x > _LARGE).where(x.log() + math.log(2), moderate)
-
-
-def _acosh(x: Tensor) -> Tensor:
-    moderate = _log1p(x - 1 + (x - 1).sqrt() * (x + 1).sqrt())
-    return (x > _LARGE).where(x.log() + math.log(2), moderate)
-
-
 _BUILT: dict[str, Callable[..., Tensor]] = {
-    "acos": lambda x: 2 * _atan(((1 - x) / (1 + x)).sqrt()),
-    "acosh": _acosh,
-    "asin": lambda x: _atan(x / ((1 - x) * (1 + x)).sqrt()),
-    "asinh": _asinh,
-    "atan": _atan,
-    "atanh": _odd(lambda x: 0.5 * _log1p(2 * x / (1 - x))),
-    "cosh": lambda x: _half_exp(x) + _half_exp(-x),
+    **functions.BY_NAME,
     "div": _divide,
-    "expm1": _expm1,
-    "log10": lambda x: x.log() * (1 / math.log(10)),
-    "log1p": _log1p,
     "pow": _pow,
     "rem": bits.remainder,
-    "round": _round,
-    "sinh": _sinh,
     "sqrt": _sqrt,
-    "tan": lambda x: x.apply("sin") / x.apply("cos"),
 }

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from lowering.builder import Window
-from lowering.dtypes import BOOL, INT8, INT64, neutral
+from lowering.common.dtypes import BOOL, INT8, INT64, neutral
 from lowering.errors import Unsupported
 from lowering.tensor import Tensor
 from lowering.tosa import layout, views
@@ -82,16 +81,6 @@ def _rows_of(table: Tensor, rows: Tensor) -> Tensor:
         "gather", table.dtype, shape, views.value(table), views.value(rows)
     )
     return views.result(table, source, table.dtype, shape, joint_bounds(table))
-
-
-def windows(x: Tensor, window: Window) -> Tensor:
-    rank = len(window.kernel)
-    for axis, (kernel, stride, dilation, count) in reversed(
-        [*enumerate(zip(*window, strict=True))]
-    ):
-        starts = x.builder.arange(count).unsqueeze([1]) * stride
-        x = x.take(2 + axis, starts + x.builder.arange(kernel) * dilation)
-    return x.transpose([0, 1, *range(2, 2 + 2 * rank, 2), *range(3, 2 + 2 * rank, 2)])
 
 
 def scatter(x: Tensor, indices: Sequence[Tensor], updates: Tensor, combine: str) -> Tensor:

@@ -12,16 +12,16 @@ from collections.abc import Sequence
 
 from onnx_ir import DataType
 
-from lowering.dtypes import BOOL, INT8, INT32, UINT8, UINT32, UNSIGNED
+from lowering.common.dtypes import BOOL, INT8, INT32, UINT8, UINT32, UNSIGNED
+from lowering.common.intervals import INT32_RANGE, Interval
 from lowering.errors import Overflow, Unsupported
 from lowering.tensor import COMPARISONS, Tensor
 from lowering.tosa import bounds, views
-from lowering.tosa.bounds import WORD, Bounds
 from lowering.tosa.native import native, recall, reduced, remember
 from lowering.tosa.terms import Note
 from lowering.tosa.views import bounds_of, relabelled
 
-SIGN = WORD.low
+SIGN: int = INT32_RANGE.low
 
 # The low half of these results follows from the low halves of the operands.
 _MODULAR = frozenset({"add", "and", "mul", "neg", "not", "or", "shl", "sub", "xor"})
@@ -41,23 +41,23 @@ _OPS = {
 def exact(x: Tensor) -> Tensor:
     """Refuse a 64-bit integer that may not fit in the 32 bits that hold it."""
     known = bounds_of(x)
-    if x.dtype.bitwidth < 64 or known.within(WORD):
+    if x.dtype.bitwidth < 64 or known <= INT32_RANGE:
         return x
     emitter = views.emitter_of(x)
     if not emitter.terms.allows_overflow:
-        low, high = known.cut(Bounds.of_type(x.dtype))
+        low, high = Interval.of_type(x.dtype) & known
         raise Overflow(f"a value in it ranges from {low} to {high}, which int32 does not hold")
     emitter.note(Note.IN_INT32)
-    return relabelled(x, x.dtype, known.cut(WORD.cut(Bounds.of_type(x.dtype))))
+    return relabelled(x, x.dtype, Interval.of_type(x.dtype) & INT32_RANGE & known)
 
 
 def words(x: Tensor) -> Tensor:
     """As int32, modulo 2**32."""
-    if bounds_of(x).may_be_saturated:
+    if bounds.may_be_saturated(bounds_of(x)):
         x = exact(x)
     known = bounds_of(x)
     if x.dtype.bitwidth >= 32 or views.array_of(x) is not None:
-        return relabelled(x, INT32, known if known.within(WORD) else WORD)
+        return relabelled(x, INT32, known if known <= INT32_RANGE else INT32_RANGE)
     if (found := recall(x, f"words of {x.dtype}")) is not None:
         return relabelled(found[0], INT32, known)
     y = native("cast", x, dtype=INT32, bounds=known)
@@ -68,10 +68,10 @@ def words(x: Tensor) -> Tensor:
     return remember(y, "bytes", x, 0) if x.dtype == INT8 else y
 
 
-def from_words(y: Tensor, dtype: DataType, known: Bounds) -> Tensor:
+def from_words(y: Tensor, dtype: DataType, known: Interval) -> Tensor:
     """The inverse of `words`, for a result that has these bounds unless it wraps."""
-    fits = known.within(Bounds.of_type(dtype))
-    known = known if fits else Bounds.of_type(dtype)
+    fits = known <= Interval.of_type(dtype)
+    known = known if fits else Interval.of_type(dtype)
     if dtype.bitwidth >= 32 or views.array_of(y) is not None:
         return relabelled(y, dtype, known)
     x = native("cast", y, dtype=dtype, bounds=known)
@@ -82,7 +82,7 @@ def flipped(x: Tensor, dtype: DataType) -> Tensor:
     """With the top bit inverted. That maps unsigned onto signed and back, in order."""
     if (found := recall(x, "flipped")) is not None:
         return relabelled(found[0], dtype)
-    top = x.lift(min(Bounds.of_type(x.dtype).low, 0) or 2 ** (x.dtype.bitwidth - 1))
+    top = x.lift(min(Interval.of_type(x.dtype).low, 0) or 2 ** (x.dtype.bitwidth - 1))
     return remember(native("bitwise_xor", x, top, dtype=dtype), "flipped", x)
 
 
@@ -91,8 +91,8 @@ def apply(name: str, operands: Sequence[Tensor]) -> Tensor:
     if (decided := _decided(name, operands)) is not None:
         return decided
     if name not in _MODULAR and dtype.bitwidth == 64:
-        joint = Bounds.around(end for x in operands for end in bounds_of(x))
-        if joint.within(Bounds.of_type(UINT32)) and not joint.within(WORD):
+        joint = Interval.around(end for x in operands for end in bounds_of(x))
+        if joint <= Interval.of_type(UINT32) and not joint <= INT32_RANGE:
             first, *rest = (x.cast(UINT32) for x in operands)
             y = (
                 first.apply(name, *rest)
@@ -102,7 +102,7 @@ def apply(name: str, operands: Sequence[Tensor]) -> Tensor:
             return y if y.dtype == BOOL else y.cast(dtype)
         operands = [*map(exact, operands)]
     ranges = [*map(bounds_of, operands)]
-    if name not in _MODULAR and not all(each.within(WORD) for each in ranges) and dtype == UINT32:
+    if name not in _MODULAR and not all(each <= INT32_RANGE for each in ranges) and dtype == UINT32:
         return _of_uint32(name, *operands)
     if name in COMPARISONS:
         return compare(name, *map(words, operands))
@@ -113,8 +113,8 @@ def apply(name: str, operands: Sequence[Tensor]) -> Tensor:
     is_assumed = dtype.bitwidth == 64 and emitter.terms.allows_overflow
     if name == "shl" and dtype.bitwidth == 64 and bounds_of(amount := exact(operands[1])).high > 31:
         shifted = (amount < 32).where(operands[0] << amount.minimum(31), 0)
-        return relabelled(shifted, dtype, known.cut(Bounds.of_type(dtype)))
-    fits = all(each.within(WORD) for each in (known, *ranges))
+        return relabelled(shifted, dtype, Interval.of_type(dtype) & known)
+    fits = all(each <= INT32_RANGE for each in (known, *ranges))
     y = _of_words(name, [*map(words, operands)], cannot_overflow=fits or is_assumed)
     y = from_words(y, dtype, known)
     if name == "sub" and fits and ranges[1].low == ranges[1].high:
@@ -170,8 +170,8 @@ def _of_uint32(name: str, a: Tensor, b: Tensor) -> Tensor:
         y = flipped(a, INT32).apply(name, flipped(b, INT32))
         return y if known is None else relabelled(flipped(y, UINT32), UINT32, known)
     # Halving the dividend makes it fit. That loses at most one from the quotient.
-    is_huge = b > WORD.high
-    guess = is_huge.where(0, (a >> 1) / is_huge.where(1, b).within(0, WORD.high) << 1)
+    is_huge = b > INT32_RANGE.high
+    guess = is_huge.where(0, (a >> 1) / is_huge.where(1, b).within(0, INT32_RANGE.high) << 1)
     quotient = guess + (a - guess * b >= b).cast(UINT32)
     return relabelled(quotient if name == "div" else a - quotient * b, UINT32, known)
 
@@ -184,20 +184,20 @@ def reduce(combine: str, x: Tensor, axes: Sequence[int]) -> Tensor:
         return x
     if combine != "add":
         known = bounds_of(x := exact(x))
-        if x.dtype == UINT32 and not known.within(WORD):
+        if x.dtype == UINT32 and not known <= INT32_RANGE:
             return flipped(reduced(combine, flipped(x, INT32), axes), UINT32)
         return from_words(reduced(combine, words(x), axes), x.dtype, known)
     count, each = math.prod(views.static(x.shape[axis] for axis in axes)), bounds_of(x)
-    known = Bounds(count * each.low, count * each.high)
+    known = Interval(count * each.low, count * each.high)
     is_assumed = x.dtype.bitwidth == 64 and views.emitter_of(x).terms.allows_overflow
-    if known.within(WORD) or is_assumed:
+    if known <= INT32_RANGE or is_assumed:
         y = from_words(reduced("sum", words(x), axes), x.dtype, known)
         return exact(y)
     # A few bits at a time, so that no sum overflows.
     width, total = max(31 - count.bit_length(), 1), x.builder.constant(0, INT32)
     for shift in range(0, 32, width):
         piece = words(x) >> shift & 2**width - 1
-        total += reduced("sum", piece, axes, Bounds(0, WORD.high)) << shift
+        total += reduced("sum", piece, axes, Interval(0, INT32_RANGE.high)) << shift
     return from_words(total, x.dtype, known)
 
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from onnx_ir import DataType
 
-from lowering.dtypes import INT8
+from lowering.common.dtypes import INT8
+from lowering.common.intervals import Interval
 from lowering.tensor import Tensor, broadcast_shape
 from lowering.tosa import views
-from lowering.tosa.bounds import Bounds
 from lowering.tosa.emitter import MAX_RANK
 from lowering.tosa.views import Static, View
 
@@ -21,7 +21,7 @@ def native(
     name: str,
     *operands: Tensor,
     dtype: DataType | None = None,
-    bounds: Bounds | None = None,
+    bounds: Interval | None = None,
     **attributes: str,
 ) -> Tensor:
     """Computed once for each distinct element, in the order in which the operands are stored."""
@@ -51,7 +51,7 @@ def _within_rank(shapes: list[Static]) -> list[Static]:
     return [tuple(math.prod(c[i] for c in run) for run in runs) for i in range(len(shapes))]
 
 
-def reduced(name: str, x: Tensor, axes: Sequence[int], bounds: Bounds | None = None) -> Tensor:
+def reduced(name: str, x: Tensor, axes: Sequence[int], bounds: Interval | None = None) -> Tensor:
     """The axes stay, with size 1."""
     emitter, order = views.emitter_of(x), views.stored_order(x)
     y = x.transpose(order)

@@ -13,17 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from lowering.dtypes import FLOAT, INT8, INT32, UINT8, Array
+from lowering.common.dtypes import FLOAT, INT8, INT32, UINT8, Array
+from lowering.common.intervals import INT32_RANGE, Interval
 from lowering.ops import activations, convolution, layout, linear, quantization
 from lowering.registry import SHARED
 from lowering.tensor import Tensor
 from lowering.tosa import integers, rules, views
-from lowering.tosa.bounds import WORD, Bounds
-from lowering.tosa.rules import OWN, instead_of
+from lowering.tosa.rules import RULES as RULES  # With those of this file, it is complete.
 from lowering.tosa.terms import Note
 from lowering.tosa.views import array_of
-
-RULES = OWN
 
 _MULTIPLIER_BITS, _MAX_SHIFT = 31, 62
 # Room that a bias may take in the accumulator, beside the products.
@@ -48,7 +46,7 @@ class _Scaled:
     def with_steps(self, *steps: Tensor) -> _Scaled | None:
         """Once these rounded constants have gone into it, unless it could overflow."""
         magnitude = self.magnitude + max(views.bounds_of(each).magnitude for each in steps)
-        fits = magnitude <= WORD.high
+        fits = magnitude <= INT32_RANGE.high
         return replace(self, magnitude=magnitude, is_rounded=True) if fits else None
 
 
@@ -84,7 +82,7 @@ def _plus(product: _Scaled | None, bias: Tensor | None) -> _Scaled | None:
     return None if steps is None else product.then(lambda total: total + steps).with_steps(steps)
 
 
-@instead_of(quantization.dequantize_linear)
+@RULES.instead_of(quantization.dequantize_linear)
 def dequantize_linear(
     x: Tensor, scale: Tensor, zero: Tensor | None = None, **attributes: int
 ) -> Tensor:
@@ -104,7 +102,7 @@ def dequantize_linear(
             return quantization.centered(x, None if offset is None else _uniform(offset))
         return views.constant(x, array.astype(np.int32) - zeros)
 
-    low, high = Bounds.of_type(x.dtype)
+    low, high = Interval.of_type(x.dtype)
     magnitude = max(high - int(np.min(zeros)), int(np.max(zeros)) - low)
     return _noted(y, _Scaled(centered, np.array(steps, float, ndmin=x.rank), magnitude))
 
@@ -120,19 +118,19 @@ def _product(a: _Scaled | None, b: _Scaled | None, depth: int) -> _Scaled | None
         return None
     if a.is_product or b.is_product or (a.scale.shape[-1], b.scale.shape[-2]) != (1, 1):
         return None
-    if (magnitude := a.magnitude * b.magnitude * depth) > WORD.high:
+    if (magnitude := a.magnitude * b.magnitude * depth) > INT32_RANGE.high:
         return None
     return _Scaled(
         lambda: a.integers() @ b.integers(), a.scale * b.scale, magnitude, is_product=True
     )
 
 
-@instead_of(linear.mat_mul)
+@RULES.instead_of(linear.mat_mul)
 def mat_mul(a: Tensor, b: Tensor) -> Tensor:
     return _noted(a @ b, _product(_scaled(a), _scaled(b), views.static(a.shape)[-1]))
 
 
-@instead_of(linear.gemm)
+@RULES.instead_of(linear.gemm)
 def gemm(a: Tensor, b: Tensor, c: Tensor | None = None, **attributes: Any) -> Tensor:
     y, alpha, beta = linear.gemm(a, b, c, **attributes), attributes["alpha"], attributes["beta"]
     left, right = (
@@ -146,7 +144,7 @@ def gemm(a: Tensor, b: Tensor, c: Tensor | None = None, **attributes: Any) -> Te
     return _noted(y, _plus(product, c if c is None or beta == 1 else c * beta))
 
 
-@instead_of(convolution.conv)
+@RULES.instead_of(convolution.conv)
 def conv(x: Tensor, weights: Tensor, bias: Tensor | None = None, **attributes: Any) -> Tensor:
     y, image, kernel = (
         convolution.conv(x, weights, bias, **attributes),
@@ -160,7 +158,7 @@ def conv(x: Tensor, weights: Tensor, bias: Tensor | None = None, **attributes: A
     scale = image.scale.item() * kernel.scale.ravel()
     steps = None if bias is None else _in_units(bias, scale)
     magnitude = image.magnitude * kernel.magnitude * math.prod(views.static(weights.shape[1:]))
-    if (bias is not None and steps is None) or magnitude > WORD.high:
+    if (bias is not None and steps is None) or magnitude > INT32_RANGE.high:
         return y
     product = _Scaled(
         lambda: convolution.conv(image.integers(), kernel.integers(), steps, **attributes),
@@ -171,20 +169,20 @@ def conv(x: Tensor, weights: Tensor, bias: Tensor | None = None, **attributes: A
     return _noted(y, product if steps is None else product.with_steps(steps))
 
 
-@instead_of(SHARED.rules["Add"][0].function)
+@RULES.instead_of(SHARED.rules["Add"][0].function)
 def add(a: Tensor, b: Tensor) -> Tensor:
     y = a + b
     sums = (_plus(_scaled(p), q) for p, q in ((a, b), (b, a)) if p.shape == y.shape)
     return _noted(y, next(filter(None, sums), None))
 
 
-@instead_of(activations.relu)
+@RULES.instead_of(activations.relu)
 def relu(x: Tensor) -> Tensor:
     scaled = _scaled(x)
     return _noted(rules.relu(x), scaled and scaled.then(lambda total: total.maximum(0)))
 
 
-@instead_of(activations.clip)
+@RULES.instead_of(activations.clip)
 def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
     y, scaled = rules.clip(x, min, max), _scaled(x)
     if scaled is None or not scaled.is_product or min is None or max is None:
@@ -197,7 +195,7 @@ def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | Non
     )
 
 
-@instead_of(layout.transpose)
+@RULES.instead_of(layout.transpose)
 def transpose(x: Tensor, *, perm: list[int] | None = None) -> Tensor:
     y, scaled = layout.transpose(x, perm=perm), _scaled(x)
     if scaled is None:
@@ -208,7 +206,7 @@ def transpose(x: Tensor, *, perm: list[int] | None = None) -> Tensor:
 
 
 def _keeping_a_single_scale(shared: Callable[..., Tensor]) -> None:
-    @instead_of(shared)
+    @RULES.instead_of(shared)
     def lower(x: Tensor, *operands: Any, **attributes: Any) -> Tensor:
         y, scaled = shared(x, *operands, **attributes), _scaled(x)
         if scaled is None or scaled.scale.size > 1:
@@ -222,7 +220,7 @@ for _shared in (layout.flatten, layout.reshape, layout.squeeze, layout.unsqueeze
     _keeping_a_single_scale(_shared)
 
 
-@instead_of(quantization.quantize_linear)
+@RULES.instead_of(quantization.quantize_linear)
 def quantize_linear(
     x: Tensor, scale: Tensor, zero: Tensor | None = None, **attributes: int
 ) -> Tensor:
@@ -259,11 +257,11 @@ def _rescale(scaled: _Scaled, factor: Array, zero: int) -> Tensor | None:
         return None
     total = scaled.integers()
     limit = 2 ** (int(shifts.min()) - 1)
-    if not views.bounds_of(total).within(WORD.cut(Bounds(-limit, limit - 1))):
+    if not views.bounds_of(total) <= Interval(-limit, limit - 1) & INT32_RANGE:
         total = total.maximum(-limit).minimum(limit - 1)  # Beyond that, RESCALE is undefined.
     order = [axis for axis in views.stored_order(total) if axis not in varying] + varying
     stored, emitter = total.transpose(order), views.emitter_of(total)
-    multipliers = np.minimum(np.rint(np.ldexp(fractions, _MULTIPLIER_BITS)), WORD.high)
+    multipliers = np.minimum(np.rint(np.ldexp(fractions, _MULTIPLIER_BITS)), INT32_RANGE.high)
     shape = views.static(stored.shape)
     source = emitter.tosa(
         "rescale",

@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 from onnx_ir import DataType
 
-from lowering.dtypes import FLOAT, FLOAT16, FLOATS, INT32, INT64, finite_range
+from lowering.common.dtypes import FLOAT, FLOAT16, FLOATS, INT32, INT64, finite_range
+from lowering.common.intervals import INT32_RANGE, Interval
+from lowering.common.traits import Trait, operators_with
 from lowering.errors import Unsupported
+from lowering.fallbacks.scan import cumulative
 from lowering.module import element_name
 from lowering.ops import activations, arithmetic, casts, pooling, reductions
 from lowering.ops.convolution import Sliding, sliding
@@ -19,23 +22,19 @@ from lowering.sizes import Dim
 from lowering.sums import SHORT_SUM
 from lowering.tensor import Tensor
 from lowering.tosa import bits, contractions, views
-from lowering.tosa.bounds import WORD, Bounds
 from lowering.tosa.emitter import MAX_KERNEL
 from lowering.tosa.native import native, recall, reduced, remember
 from lowering.tosa.views import array_of
 
-OWN = Registry()
-instead_of = OWN.instead_of
+RULES = Registry(parent=SHARED)
 
-# Refused by name, since the reason is the same for every use of them.
-DATA_SHAPED = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
 _NATIVE = (FLOAT16, FLOAT)
 
 
 def _refuse_data_shaped(op_type: str) -> None:
     shared = SHARED.rules[op_type][0].function
 
-    @instead_of(shared)
+    @RULES.instead_of(shared)
     def lower(*operands: Tensor | None, **attributes: Any) -> Any:
         deciding = operands[1:] if op_type == "Compress" else operands
         if any(x is not None and array_of(x) is None for x in deciding):
@@ -43,7 +42,7 @@ def _refuse_data_shaped(op_type: str) -> None:
         return shared(*operands, **attributes)
 
 
-for _op_type in DATA_SHAPED:
+for _op_type in operators_with(Trait.DATA_DEPENDENT_SHAPE):
     _refuse_data_shaped(_op_type)
 
 
@@ -75,12 +74,12 @@ def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | Non
     return activations.clip(x, min, max)
 
 
-@instead_of(activations.sigmoid)
+@RULES.instead_of(activations.sigmoid)
 def sigmoid(x: Tensor) -> Tensor:
     return native("sigmoid", x) if _is_native(x) else activations.sigmoid(x)
 
 
-@instead_of(activations.softmax)
+@RULES.instead_of(activations.softmax)
 def softmax(x: Tensor, *, axis: int) -> Tensor:
     """A row of -inf gives NaN whatever is taken for its maximum, so the plain op will do."""
     if not _is_native(x):
@@ -89,7 +88,7 @@ def softmax(x: Tensor, *, axis: int) -> Tensor:
     return e / e.sum(axis, keepdims=True)
 
 
-@instead_of(arithmetic.power)
+@RULES.instead_of(arithmetic.power)
 def power(x: Tensor, exponent: Tensor) -> Tensor:
     """A float may not hold an integer exponent, but all that is lost is the sign it gives."""
     if x.dtype not in FLOATS or exponent.dtype in FLOATS:
@@ -98,14 +97,14 @@ def power(x: Tensor, exponent: Tensor) -> Tensor:
     return ((exponent & 1).ne(0) & bits.is_negative(x)).where(-magnitude, magnitude)
 
 
-@instead_of(casts.bit_cast)
+@RULES.instead_of(casts.bit_cast)
 def bit_cast(x: Tensor, *, to: int) -> Tensor:
     if x.dtype in FLOATS and DataType(to) != x.dtype and array_of(x) is None:
         raise Unsupported("TOSA cannot show the bits of a NaN")
     return casts.bit_cast(x, to=to)
 
 
-@instead_of(reductions.arg_max)
+@RULES.instead_of(reductions.arg_max)
 def arg_max(x: Tensor, *, axis: int, keepdims: int, select_last_index: int = 0) -> Tensor:
     if not _is_native(x) or x.shape[x.axis(axis)] == 1:
         return reductions.arg_max(
@@ -120,16 +119,18 @@ def arg_max(x: Tensor, *, axis: int, keepdims: int, select_last_index: int = 0) 
     source = views.emitter_of(x).tosa(
         "argmax", INT32, fitted[:at] + fitted[at + 1 :], views.value(x, fitted), axis=f"{at} : i32"
     )
-    y = views.result(x, source, INT64, shape[:axis] + shape[axis + 1 :], Bounds(0, shape[axis] - 1))
+    y = views.result(
+        x, source, INT64, shape[:axis] + shape[axis + 1 :], Interval(0, shape[axis] - 1)
+    )
     return (shape[axis] - 1 - y if select_last_index else y).unsqueeze([axis] * keepdims)
 
 
-@instead_of(reductions.arg_min)
+@RULES.instead_of(reductions.arg_min)
 def arg_min(x: Tensor, **attributes: int) -> Tensor:
     return arg_max(-x, **attributes) if _is_native(x) else reductions.arg_min(x, **attributes)
 
 
-@OWN.rule("ReduceMean", widen=True)
+@RULES.rule("ReduceMean", widen=True)
 def reduce_mean(
     x: Tensor, axes: Sizes | None = None, *, keepdims: int, noop_with_empty_axes: int = 0
 ) -> Tensor:
@@ -145,7 +146,10 @@ def reduce_mean(
 def _whole_mean(x: Tensor, axes: Sequence[int]) -> Tensor:
     """If the sum may not fit, quotients and remainders are summed apart."""
     count, known = math.prod(views.static(x.shape[axis] for axis in axes)), views.bounds_of(x)
-    if min(count, known.magnitude) * count > WORD.high or known.magnitude * count <= WORD.high:
+    if (
+        min(count, known.magnitude) * count > INT32_RANGE.high
+        or known.magnitude * count <= INT32_RANGE.high
+    ):
         return x.mean(axes, keepdims=True)
     rest = x.apply("rem", count).sum(axes, keepdims=True)
     near = ((x / count).sum(axes, keepdims=True) + rest / count).within(*known)
@@ -154,32 +158,14 @@ def _whole_mean(x: Tensor, axes: Sequence[int]) -> Tensor:
     return (near + to_zero).within(*known)
 
 
-def _cumulative(combine: str, x: Tensor, axis: Dim, exclusive: int, reverse: int) -> Tensor:
-    """Hillis and Steele's scan: each step doubles the number of terms in every total."""
-    if not isinstance(axis, int):
-        raise Unsupported("the axis is not constant")
-    axis, nothing = x.axis(axis), 0 if combine == "add" else 1
-    count = views.static(x.shape)[axis]
-
-    def shifted(y: Tensor, distance: int) -> Tensor:
-        amounts = [distance * (each == axis) for each in range(x.rank)]
-        sides = ([0] * x.rank, amounts) if reverse else (amounts, [0] * x.rank)
-        return y.slice(axis, distance * reverse, count - distance).pad(*sides, nothing)
-
-    y = shifted(x, 1) if exclusive and count else x
-    for step in range(max(count - 1, 0).bit_length()):
-        y = y.apply(combine, shifted(y, 2**step))
-    return y
-
-
-@instead_of(reductions.cum_sum)
+@RULES.instead_of(reductions.cum_sum)
 def cum_sum(x: Tensor, axis: Sequence[Dim], *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    return _cumulative("add", x, axis[0], exclusive, reverse)
+    return cumulative("add", x, axis[0], exclusive, reverse)
 
 
-@instead_of(reductions.cum_prod)
+@RULES.instead_of(reductions.cum_prod)
 def cum_prod(x: Tensor, axis: Sequence[Dim], *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    return _cumulative("mul", x, axis[0], exclusive, reverse)
+    return cumulative("mul", x, axis[0], exclusive, reverse)
 
 
 def _pool_way(x: Tensor, attributes: dict[str, Any]) -> Sliding | None:
@@ -208,7 +194,7 @@ def _pool(name: str, x: Tensor, way: Sliding, before: Sequence[Dim], **attribute
     )
 
 
-@instead_of(pooling.max_pool)
+@RULES.instead_of(pooling.max_pool)
 def max_pool(x: Tensor, *, site: Site, **attributes: Any) -> list[Tensor]:
     if site.results > 1 or (way := _pool_way(x, attributes)) is None:
         return pooling.max_pool(x, site=site, **attributes)
@@ -220,7 +206,7 @@ def max_pool(x: Tensor, *, site: Site, **attributes: Any) -> list[Tensor]:
     return [has_more.where(y, -math.inf)]
 
 
-@instead_of(pooling.average_pool)
+@RULES.instead_of(pooling.average_pool)
 def average_pool(x: Tensor, **attributes: Any) -> Tensor:
     is_long = math.prod(attributes["kernel_shape"]) > SHORT_SUM
     if is_long or (way := _pool_way(x, attributes)) is None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from lowering import sizes
-from lowering.dtypes import INT64
+from lowering.common.dtypes import INT64
 from lowering.sizes import Atom, Dim
 from lowering.tensor import Tensor, stack
 

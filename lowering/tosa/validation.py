@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from lowering.bindings import Module, Operation, mlir, run_passes
+from lowering.common.backends import TOSA_ATTRIBUTE
 from lowering.errors import Unsupported
-from lowering.module import TOSA_ATTRIBUTE
 from lowering.tosa.terms import Note, Terms
 
 

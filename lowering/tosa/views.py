@@ -16,12 +16,12 @@ import numpy as np
 from onnx_ir import DataType
 
 from lowering.bindings import Value
-from lowering.dtypes import Array
+from lowering.common.dtypes import Array
+from lowering.common.intervals import Interval
 from lowering.errors import Unsupported
 from lowering.module import integer_array
 from lowering.sizes import Dim
 from lowering.tensor import Tensor
-from lowering.tosa.bounds import Bounds
 from lowering.tosa.emitter import MAX_RANK, Emitter
 from lowering.tosa.scalars import evaluated
 
@@ -37,7 +37,7 @@ class View:
 
     source: Value
     strides: Static
-    bounds: Bounds | None = None
+    bounds: Interval | None = None
 
 
 Held: TypeAlias = View | Array
@@ -74,7 +74,7 @@ def constant(like: Tensor, array: Array) -> Tensor:
 
 
 def result(
-    like: Tensor, source: Value, dtype: DataType, shape: Static, bounds: Bounds | None = None
+    like: Tensor, source: Value, dtype: DataType, shape: Static, bounds: Interval | None = None
 ) -> Tensor:
     """What an op gives."""
     return Tensor(like.builder, dtype, shape, View(source, contiguous(shape), bounds))
@@ -94,23 +94,23 @@ def at_run_time(x: Tensor) -> Tensor:
     return Tensor(x.builder, x.dtype, x.shape, View(dense(distinct), strides, joint_bounds(x)))
 
 
-def bounds_of(x: Tensor) -> Bounds:
+def bounds_of(x: Tensor) -> Interval:
     """For an integer or a bool."""
     view = held(x)
     if isinstance(view, View):
-        return view.bounds or Bounds.of_type(x.dtype)
+        return view.bounds or Interval.of_type(x.dtype)
     distinct = without_repeats(view)
-    return Bounds(int(distinct.min()), int(distinct.max())) if view.size else Bounds(0, 0)
+    return Interval(int(distinct.min()), int(distinct.max())) if view.size else Interval(0, 0)
 
 
-def joint_bounds(*tensors: Tensor) -> Bounds | None:
+def joint_bounds(*tensors: Tensor) -> Interval | None:
     """For a result whose elements are taken from these."""
     if not tensors[0].dtype.is_integer() or tensors[0].dtype.bitwidth < 8:
         return None
-    return Bounds.around(end for x in tensors for end in bounds_of(x))
+    return Interval.around(end for x in tensors for end in bounds_of(x))
 
 
-def relabelled(x: Tensor, dtype: DataType, bounds: Bounds | None = None) -> Tensor:
+def relabelled(x: Tensor, dtype: DataType, bounds: Interval | None = None) -> Tensor:
     """The same stored bits, as another type or with other bounds."""
     view = held(x)
     if isinstance(view, View):

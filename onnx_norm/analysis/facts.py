@@ -8,10 +8,10 @@ from collections.abc import Callable, Container, Iterator
 import numpy as np
 import onnx_ir as ir
 
+from lowering.common.dtypes import DOUBLE, FLOAT, FLOATS_16, INTEGERS, STANDARD, Array, element_type
+from lowering.common.graphs import subgraphs
 from onnx_norm.analysis.inference import infer, positional_proto
-from onnx_norm.analysis.scopes import subgraphs
 from onnx_norm.limits import MAX_FOLDED_ELEMENTS, MAX_FOLDED_IN_ALL
-from onnx_norm.types.elements import DOUBLE, FLOAT, HALVES, INTEGERS, ORDINARY, Array, element_type
 from onnx_norm.types.signature import Signature, signature
 
 # In an initializer's `meta`: training overwrites it.
@@ -101,6 +101,12 @@ class Facts:
             None if shape is None else [d if isinstance(d, int) and d >= 0 else None for d in shape]
         )
 
+    def annotated_shape(self, value: ir.Value | None) -> ir.Shape | None:
+        """The annotation, which knows which dynamic dimensions are equal, or else `shape`."""
+        if value is None:
+            return None
+        return self.shape(value) if value.shape is None else value.shape
+
     def rank(self, value: ir.Value) -> int | None:
         dims = self.dims(value)
         return None if dims is None else len(dims)
@@ -115,7 +121,7 @@ class Facts:
 
     def constant(self, value: ir.Value, limit: int = MAX_FOLDED_ELEMENTS) -> Array | None:
         """The value's elements, if it is constant and has at most `limit` of them."""
-        if not self.is_constant(value) or element_type(value) not in ORDINARY:
+        if not self.is_constant(value) or element_type(value) not in STANDARD:
             return None
         if (tensor := stored_tensor(value)) is not None:
             return np.array(tensor.numpy()) if tensor.size <= limit else None
@@ -221,14 +227,14 @@ def _is_foldable(node: ir.Node) -> bool:
     if node.op_type == "Pow":
         return all(element_type(value) in INTEGERS for value in node.inputs)
     # Runtimes differ on whether 16-bit floats are rounded between operators.
-    return node.op_type in _FOLDABLE and not (dtype in HALVES and node.op_type in _ROUNDING)
+    return node.op_type in _FOLDABLE and not (dtype in FLOATS_16 and node.op_type in _ROUNDING)
 
 
 def _expands_weight(node: ir.Node) -> bool:
     if node.op_type != "Cast" or node.inputs[0] is None:
         return False
     tensor, result = stored_tensor(node.inputs[0]), element_type(node.outputs[0])
-    if tensor is None or result is None or result not in ORDINARY:
+    if tensor is None or result is None or result not in STANDARD:
         return False
     return tensor.size > MAX_WIDENED_ELEMENTS and result.bitwidth > tensor.dtype.bitwidth
 

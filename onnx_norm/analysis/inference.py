@@ -8,7 +8,8 @@ import onnx
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from onnx_norm.types.elements import Array, has_map
+from lowering.common.dtypes import Array
+from onnx_norm.types.elements import has_map
 from onnx_norm.types.signature import Signature
 from onnx_norm.types.signature import signature as signature_at
 

@@ -8,16 +8,12 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnx_norm.analysis.intervals import ANY, WORD, Interval
+from lowering.common.dtypes import BOOL, INT64, STANDARD, UINT64, element_type
+from lowering.common.graphs import defined_values, nested_graphs, subgraphs
+from lowering.common.intervals import ANY, INT32_RANGE, Interval
+from lowering.common.traits import Trait, has_trait
 from onnx_norm.analysis.ranges import Ranges
-from onnx_norm.analysis.scopes import defined_values, nested_graphs, subgraphs
 from onnx_norm.analysis.transfer import TRANSFERS
-from onnx_norm.types.elements import BOOL, INT64, ORDINARY, UINT64, element_type
-
-MOVING = frozenset(
-    "Expand Flatten Gather GatherND Identity Reshape Slice Squeeze Transpose Unsqueeze".split()  # noqa: SIM905
-)
-_MEASURING = frozenset({"ArgMax", "ArgMin", "NonZero", "Shape", "Size"})
 
 
 class Overflows:
@@ -32,7 +28,7 @@ class Overflows:
         """The first value, on the way to this one, that is not proved to fit."""
         while (node := value.producer()) is not None:
             earlier = [v for v in node.inputs if v and v.producer() and self.is_unproved(v)]
-            if not earlier or node.op_type in _MEASURING:
+            if not earlier or has_trait(node, Trait.MEASURES):
                 break
             value = earlier[0]
         return value
@@ -101,7 +97,7 @@ def _is_unproved(value: ir.Value, ranges: Ranges) -> bool:
         return False
     node = value.producer()
     inside = ranges.inside(node) if node and not ranges.inputs_fit else None
-    return not (ranges.of(value) | (inside or ranges.of(value))) <= WORD
+    return not (ranges.of(value) | (inside or ranges.of(value))) <= INT32_RANGE
 
 
 def is_only_cast(value: ir.Value) -> bool:
@@ -111,8 +107,8 @@ def is_only_cast(value: ir.Value) -> bool:
         if node.op_type in ("Shape", "Size") and value.producer() is None:
             return True
         if node.op_type == "Cast":
-            return element_type(node.outputs[0]) in ORDINARY and node.outputs[0].dtype != INT64
-        return node.op_type in MOVING and position == 0 and is_only_cast(node.outputs[0])
+            return element_type(node.outputs[0]) in STANDARD and node.outputs[0].dtype != INT64
+        return has_trait(node, Trait.SELECTS) and position == 0 and is_only_cast(node.outputs[0])
 
     uses = value.uses()
     return not value.is_graph_output() and all(not n.domain and ends_well(n, i) for n, i in uses)
@@ -120,7 +116,7 @@ def is_only_cast(value: ir.Value) -> bool:
 
 def _is_left_wide(value: ir.Value) -> bool:
     node = value.producer()
-    return (node is None or node.op_type in MOVING) and is_only_cast(value)
+    return (node is None or has_trait(node, Trait.SELECTS)) and is_only_cast(value)
 
 
 def _named_dims(values: list[ir.Value]) -> list[str]:
@@ -135,7 +131,7 @@ def _behind(values: list[ir.Value], *, only_ranges: bool) -> Iterator[ir.Value]:
         if (node := value.producer()) is None:
             continue
         inner = [result for _, graph in subgraphs(node) for result in graph.outputs]
-        is_cut = node.op_type in _MEASURING or element_type(value) == BOOL
+        is_cut = has_trait(node, Trait.MEASURES) or element_type(value) == BOOL
         if only_ranges and (is_cut or (node.op_type not in TRANSFERS and not inner)):
             continue
         fresh = [v for v in dict.fromkeys([*node.inputs, *inner]) if v and v not in seen]

@@ -8,14 +8,16 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
+from lowering.common.dtypes import INT64, INTEGERS, STANDARD, UINT64, element_type
+from lowering.common.graphs import subgraphs
+from lowering.common.intervals import ANY, INT32_RANGE, Interval
+from lowering.common.traits import Trait, has_trait
 from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS, Facts, stored_tensor
-from onnx_norm.analysis.intervals import ANY, WORD, Interval
-from onnx_norm.analysis.scopes import subgraphs
 from onnx_norm.analysis.transfer import INTERMEDIATES, TRANSFERS, Operands
-from onnx_norm.types.elements import INT64, INTEGERS, ORDINARY, UINT64, element_type, holds
+from onnx_norm.types.elements import holds
 
 # A consumer with 32-bit indices has no tensor with more elements.
-ANY_SIZE = Interval(0, WORD.high)
+ANY_SIZE = Interval(0, INT32_RANGE.high)
 # A loop that runs longer, and whose carried values still grow, is given up on.
 MAX_FOLLOWED_TURNS = 64
 
@@ -24,8 +26,6 @@ _INDEXING = frozenset(
 )
 # The operand that lists sizes.
 _SIZED = {"ConstantOfShape": 0, "Expand": 1, "Reshape": 1, "Resize": 3, "Split": 1, "TopK": 1}
-# Every element of the first operand is in the result.
-_KEEPING = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"})
 
 
 class Ranges:
@@ -56,7 +56,7 @@ class Ranges:
             if is_narrowed and value.const_value is not None:
                 found = Interval.of_array(value.const_value.numpy())
             elif is_narrowed:
-                found &= WORD
+                found &= INT32_RANGE
             elif value.name in stated and value.const_value is not None:
                 found |= Interval.of_array(value.const_value.numpy())  # The default may be used.
             self._set(value, found)
@@ -69,7 +69,7 @@ class Ranges:
             # Weights are not read, but an int64 one must be.
             if (
                 tensor
-                and dtype in ORDINARY
+                and dtype in STANDARD
                 and (dtype == INT64 or tensor.size <= MAX_SHAPE_ELEMENTS)
             ):
                 found = Interval.of_array(tensor.numpy())
@@ -120,7 +120,7 @@ class Ranges:
             return [*map(operator.or_, *(self._walk(body, turns) for body in bodies.values()))]
         if node.op_type in ("Loop", "Scan"):
             return self._iterate(operands, bodies["body"], turns)
-        is_typed = all(element_type(value) in ORDINARY for value in node.inputs if value)
+        is_typed = all(element_type(value) in STANDARD for value in node.inputs if value)
         found = TRANSFERS[node.op_type](operands) if node.op_type in TRANSFERS and is_typed else ANY
         return [found] * len(node.outputs) if isinstance(found, Interval) else found
 
@@ -177,7 +177,7 @@ class Ranges:
             is_widening = node.op_type == "Cast" and source and result and holds(result, source)
             if node.op_type == "Concat":
                 yield from ((value, (limit, origin)) for value in inputs)
-            elif node.op_type in _KEEPING or is_widening:
+            elif has_trait(node, Trait.PERMUTES) or is_widening:
                 yield inputs[0], (limit, origin)
             elif node.op_type in ("Add", "Sub") and (amount := operands.constant(1)) is not None:
                 shift = Interval.of_array(amount)

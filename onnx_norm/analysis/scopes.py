@@ -1,53 +1,16 @@
-"""Nested graphs: walking them, and saying where a node is."""
+"""Saying where a node is: in which nested graph, and in which line of the user's Python."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 
 import onnx_ir as ir
 
-_GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
+from lowering.common.graphs import label
+
 _STACK_TRACE = "pkg.torch.onnx.stack_trace"
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _LIBRARY_FRAME = re.compile(r"(^|[/\\])torch[/\\]|^<")
-
-
-def subgraphs(node: ir.Node) -> Iterator[tuple[str, ir.Graph]]:
-    """The graphs in a node's attributes, each with the attribute's name."""
-    for name, attribute in node.attributes.items():
-        if attribute.type == _GRAPH and attribute.value is not None:
-            yield name, attribute.value
-        elif attribute.type == _GRAPHS and attribute.value is not None:
-            yield from ((name, graph) for graph in attribute.value)
-
-
-def nested_graphs(graph: ir.Graph) -> Iterator[ir.Graph]:
-    """The graph and every graph inside it, outermost first."""
-    yield graph
-    for node in graph:
-        if node.attributes:
-            for _, inner in subgraphs(node):
-                yield from nested_graphs(inner)
-
-
-def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
-    """The main graph, the bodies of local functions, and the graphs inside them."""
-    for root in (model.graph, *(function.graph for function in model.functions.values())):
-        yield from nested_graphs(root)
-
-
-def defined_values(graph: ir.Graph) -> Iterator[ir.Value]:
-    """The values that the graph itself defines."""
-    yield from graph.inputs
-    yield from (value for value in graph.initializers.values() if not value.is_graph_input())
-    for node in graph:
-        yield from node.outputs
-
-
-def label(node: ir.Node) -> str:
-    """The node's name or, as names are optional, that of its first result."""
-    return node.name or next((value.name for value in node.outputs if value.name), node.op_type)
 
 
 def source_line(node: ir.Node) -> str:

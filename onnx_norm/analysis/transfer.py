@@ -7,16 +7,22 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Protocol, TypeAlias
 
 import onnx_ir as ir
 
-from onnx_norm.analysis import intervals
-from onnx_norm.analysis.intervals import ANY, ONE, ZERO, Interval
-from onnx_norm.types.elements import BOOL, Array, element_type
+from lowering.common import intervals
+from lowering.common.dtypes import BOOL, Array, element_type
+from lowering.common.intervals import ANY, ONE, ZERO, Interval
+from onnx_norm.analysis.facts import Facts
 
-if TYPE_CHECKING:
-    from onnx_norm.analysis.ranges import Ranges
+
+class KnownRanges(Protocol):
+    facts: Facts
+
+    def of(self, value: ir.Value) -> Interval: ...
+    def dims(self, value: ir.Value) -> list[Interval] | None: ...
+    def any_size(self) -> Interval: ...
 
 
 @dataclass(frozen=True)
@@ -24,7 +30,7 @@ class Operands:
     """What is known of a node's operands. Indexing gives one's range."""
 
     node: ir.Node
-    ranges: Ranges
+    ranges: KnownRanges
 
     def __getitem__(self, index: int) -> Interval:
         return self.get(index, ANY)

@@ -16,7 +16,7 @@ from onnx_ir import DataType
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.builder import Build, Builder
 from onnx_norm.rewriter.expr import Formula, building, expressions
-from onnx_norm.rewriter.opsets.call import defaults
+from onnx_norm.targets.target import Pattern
 from onnx_norm.types.signature import Signature
 
 _F = TypeVar("_F", bound=Formula)
@@ -33,6 +33,7 @@ class Decomposition:
     uses: Sequence[str]
     grade: Grade
     when: Callable[..., bool]
+    pattern: Pattern | None
 
     @property
     def name(self) -> str:
@@ -41,7 +42,7 @@ class Decomposition:
     def bind(self, node: ir.Node, signature: Signature | None, b: Builder) -> Build | None:
         """None if the node has operands, attributes or results that the formula does not cover."""
         given = {name: attribute.value for name, attribute in node.attributes.items()}
-        implied = {**(defaults(signature) if signature else {}), "op_type": node.op_type}
+        implied = {**(signature.defaults if signature else {}), "op_type": node.op_type}
         keywords = _keywords(self.formula, implied, given)
         if any(name not in keywords and given[name] != implied.get(name) for name in given):
             return None
@@ -69,19 +70,23 @@ def decomposition(
     since: int = 1,
     grade: Grade = Grade.EXACT,
     when: Callable[..., bool] = lambda: True,
+    pattern: Pattern | None = None,
 ) -> Callable[[_F], _F]:
     """Register a formula for these operators, where the first operand has one of these `types`.
 
     Operands are positional. An attribute that the formula names as a keyword has the schema's
     default; `**attributes` takes the others that the node sets, and `op_type` the operator.
     `when` takes as many of the same as it names. `uses` lists the operators that the formula
-    inserts, but for Cast; `ReduceSum:int64` needs a kernel for that very type.
+    inserts, but for Cast; `ReduceSum:int64` needs a kernel for that very type. With
+    `pattern`, it serves only a target that avoids that.
     """
 
     def register(formula: _F) -> _F:
         for op_type in op_types.split():
             _declared.append(
-                Decomposition(formula, domain, op_type, since, types, uses.split(), grade, when)
+                Decomposition(
+                    formula, domain, op_type, since, types, uses.split(), grade, when, pattern
+                )
             )
         return formula
 

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from lowering.common import schemas
+from lowering.common.dtypes import element_type
 from onnx_norm.decompositions.registry import Decomposition, decompositions_of
 from onnx_norm.report import Code
 from onnx_norm.rewriter.builder import Build, Builder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Rewrite
-from onnx_norm.types.elements import element_type
+from onnx_norm.targets.target import Pattern
 from onnx_norm.types.signature import signature
 
 # In `node.meta`: the decompositions that led to this node. None is applied twice.
@@ -20,7 +22,13 @@ _CHAIN = "onnx_norm.decompositions"
 
 
 def decompose(
-    node: ir.Node, context: Context, code: Code, why: str, dtype: DataType | None = None
+    node: ir.Node,
+    context: Context,
+    code: Code,
+    why: str,
+    dtype: DataType | None = None,
+    *,
+    pattern: Pattern | None = None,
 ) -> Rewrite | None:
     """`why` completes the reason. With `dtype`, as if the first operand had that type."""
     if not node.inputs or not all(element_type(x) for x in node.inputs if x is not None):
@@ -29,7 +37,11 @@ def decompose(
     for found in decompositions_of(node.domain, node.op_type):
         if dtype not in found.types or found.since > context.opset_of(node.domain):
             continue
-        if found in chain or not _can_finish(found, context, chain | {found}):
+        if (
+            found.pattern != pattern
+            or found in chain
+            or not _can_finish(found, context, chain | {found})
+        ):
             continue
         if build := rewriting(found, node, context):
             reason = f"decomposed by the rule '{found.name}', because {why}"
@@ -50,12 +62,16 @@ def _can_finish(found: Decomposition, context: Context, chain: frozenset[Decompo
     def is_available(use: str) -> bool:
         op_type, _, type_name = use.partition(":")
         if type_name:
-            return target.runs(op_type, opset, {"T": DataType[type_name.upper()]})
+            return target.has_kernel(op_type, opset, {"T": DataType[type_name.upper()]})
         if target.rows(op_type, opset) != []:
             return True
-        if (known := signature(op_type, opset)) and known.has_function_body:
+        if schemas.has_body(op_type, opset):
             return True
-        others = (other for other in decompositions_of("", op_type) if other not in chain)
+        others = (
+            other
+            for other in decompositions_of("", op_type)
+            if other not in chain and not other.pattern
+        )
         return any(_can_finish(other, context, chain | {other}) for other in others)
 
     return all(map(is_available, found.uses))

@@ -2,39 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
+from pkgutil import resolve_name
 
 import onnx_ir as ir
 
+from lowering.common.graphs import all_graphs, label
+from lowering.common.traits import Trait, has_trait
 from lowering.errors import BindingsError, Failure, NotLowered
 from lowering.weights import Weights
-from onnx_norm.analysis.scopes import all_graphs, label, source_line
+from onnx_norm.analysis.scopes import source_line
+from onnx_norm.emit.request import Emitted, Request
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.files.preserve import preserved
 from onnx_norm.files.serialize import tensors
 from onnx_norm.files.weights import check_files
-from onnx_norm.options import Options
 from onnx_norm.passes.dims import dynamic_dims
 from onnx_norm.report import Code, Refusal, Report, Warning
 from onnx_norm.results import Lowered, Origin
-
-_RANDOM = frozenset(
-    {"Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-)
-
-
-@dataclass(frozen=True)
-class Request:
-    """The keywords of `lower`."""
-
-    dialect: str
-    options: Options
-    weights_as_arguments: bool
-    forbid: Collection[str]
-    memory: Path | None
 
 
 def emit(request: Request, model: ir.Model, report: Report) -> Lowered:
@@ -54,24 +39,22 @@ def emit(request: Request, model: ir.Model, report: Report) -> Lowered:
     return Lowered(module, report, weights, origin, plan)
 
 
-def _module(request: Request, model: ir.Model, report: Report, weights: Weights) -> tuple[Any, Any]:
-    """The module and, for memref, its plan."""
+def _module(request: Request, model: ir.Model, report: Report, weights: Weights) -> Emitted:
     from lowering.bindings import IS_BEFORE_21
     from lowering.driver import lower
-    from lowering.linalg.builder import LinalgBuilder
 
-    if request.dialect == "linalg":
-        return lower(model, LinalgBuilder(weights)), None
-    if IS_BEFORE_21:
-        raise InputError(f"{request.dialect} needs newer MLIR bindings. Unset ONNX_NORM_MLIR.")
-    _refuse_dynamic(model.graph, report, request.dialect)
-    if request.dialect == "tosa":
-        from onnx_norm.emit.tosa import to_tosa
-
-        return to_tosa(model, report, request.options, weights, request.forbid), None
-    from onnx_norm.emit.memory import to_memref
-
-    return to_memref(model, report, weights, request.memory)
+    backend = request.backend
+    if backend.needs_mlir_21 and IS_BEFORE_21:
+        raise InputError(f"{backend.name} needs newer MLIR bindings. Unset ONNX_NORM_MLIR.")
+    if backend.static_shapes:
+        _refuse_dynamic(model.graph, report, backend.name)
+    if backend.builder:
+        builder = resolve_name(backend.builder)(weights)
+        return Emitted(lower(model, builder, resolve_name(backend.rules)))
+    emitted: Emitted = resolve_name(f"{__name__}.{backend.name}:emit_module")(
+        request, model, report, weights
+    )
+    return emitted
 
 
 def _refuse_dynamic(graph: ir.Graph, report: Report, dialect: str) -> None:
@@ -87,9 +70,7 @@ def _warn(model: ir.Model, report: Report) -> None:
         shown = ", ".join(frozen[:3]) + (f" and {len(frozen) - 3} more" if frozen[3:] else "")
         reason = f"inputs with a default are frozen at it: {shown}"
         report.warnings.append(Warning(code=Code.FROZEN_INPUT, reason=reason))
-    for node in (
-        n for graph in all_graphs(model) for n in graph if n.op_type in _RANDOM and not n.domain
-    ):
+    for node in (n for graph in all_graphs(model) for n in graph if has_trait(n, Trait.RANDOM)):
         reason = "in MLIR it gives the same numbers on every run, and in every turn of a loop"
         remedy = "For fresh noise, make it an input of the model."
         where = {"node": label(node), "op_type": node.op_type, "source": source_line(node)}

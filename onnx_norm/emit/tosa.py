@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from typing import Any
 
 import onnx_ir as ir
 
+from lowering.common.dtypes import INTEGERS, element_type, type_name
+from lowering.common.graphs import label
 from lowering.driver import lower
 from lowering.engines.interface import ports
 from lowering.errors import Failure, NeedsDouble, NotLowered, Overflow
@@ -18,10 +19,9 @@ from lowering.weights import Weights
 from onnx_norm.analysis.facts import Facts
 from onnx_norm.analysis.overflow import Overflows
 from onnx_norm.analysis.ranges import Ranges
-from onnx_norm.analysis.scopes import label, source_line
-from onnx_norm.options import Options
+from onnx_norm.analysis.scopes import source_line
+from onnx_norm.emit.request import Emitted, Request
 from onnx_norm.report import Change, Code, Grade, Refusal, Report, Warning
-from onnx_norm.types.elements import INTEGERS, element_type, type_name
 
 _CHANGES = {
     Note.IN_FLOAT: (Code.TARGET_TYPE, "computed in float, as TOSA has no double", Grade.LOSSY),
@@ -30,10 +30,9 @@ _CHANGES = {
 }
 
 
-def to_tosa(
-    model: ir.Model, report: Report, options: Options, weights: Weights, forbid: Collection[str]
-) -> Any:
-    """The module. Failures that only this knows how to explain go into the report."""
+def emit_module(request: Request, model: ir.Model, report: Report, weights: Weights) -> Emitted:
+    """Failures that only this knows how to explain go into the report."""
+    options, forbid = request.options, request.forbid
     ranges = Ranges(model.graph, Facts.of(model), options.ranges, inputs_fit=True)
 
     def range_of(value: ir.Value) -> tuple[int, int] | None:
@@ -52,7 +51,7 @@ def to_tosa(
         terms.note(Note.UNCHECKED, label(node), "an index is out of range")
     _report_boundary(module, report)
     _report_notes(terms, model.graph, report)
-    return module
+    return Emitted(module)
 
 
 def _refusal(failure: Failure, overflows: Overflows) -> Refusal | None:
@@ -83,7 +82,8 @@ def _report_boundary(module: Any, report: Report) -> None:
         for port in listed:
             if (held_in := storage(port.dtype)) != port.dtype or port.bounds:
                 reason = f"{side} '{port.name}' is {type_name(port.dtype)}"
-                reason += f", passed as {type_name(held_in)}" * (held_in != port.dtype)
+                if held_in != port.dtype:
+                    reason += f", passed as {type_name(held_in)}"
                 if port.bounds:
                     reason += "; the caller must keep it within {}:{}".format(*port.bounds)
                 report.warnings.append(Warning(code=Code.BOUNDARY, reason=reason))

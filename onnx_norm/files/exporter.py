@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeGuard
 
 import onnx_ir as ir
 
-from onnx_norm.analysis.scopes import nested_graphs
+from lowering.common.graphs import nested_graphs
 
 # In `node.meta`: the node of PyTorch's graph that this one was translated from.
 _FX_NODE = "node"

@@ -18,11 +18,12 @@ import onnx
 import onnx_ir as ir
 from onnx import AttributeProto
 
+from lowering.common.dtypes import Array
 from onnx_norm.analysis.facts import TRAINED
 from onnx_norm.errors import InputError
 from onnx_norm.files.protos import Parts, training_weight_files
 from onnx_norm.limits import MAX_MADE_BYTES
-from onnx_norm.types.elements import Array, has_map
+from onnx_norm.types.elements import has_map
 
 _KEY = "onnx_norm.preserved"
 _MAP_DOMAIN = "onnx_norm.map"

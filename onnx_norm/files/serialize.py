@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import onnx
 import onnx_ir as ir
 
+from lowering.common.graphs import all_graphs
 from onnx_norm.analysis.facts import MAX_SCALES
-from onnx_norm.analysis.scopes import all_graphs
 from onnx_norm.files import preserve
 from onnx_norm.files.protos import Parts
 from onnx_norm.files.weights import FileTensor

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import onnx
 import onnx_ir as ir
 
-from onnx_norm.analysis.scopes import label, subgraphs
+from lowering.common.graphs import label, subgraphs
 from onnx_norm.errors import InputError
 from onnx_norm.limits import MAX_DECLARED_ELEMENTS, MAX_EXPANDED_NODES, MAX_SCOPE_DEPTH
 

@@ -14,8 +14,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from lowering.common.dtypes import Array
 from onnx_norm.errors import InputError
-from onnx_norm.types.elements import Array
 
 CHUNK_BYTES = 1 << 23
 

@@ -9,40 +9,26 @@ from dataclasses import dataclass
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from onnx_norm.report import Code, Grade
-from onnx_norm.rewriter.builder import Builder
-from onnx_norm.rewriter.context import Context
-from onnx_norm.rewriter.decisions import Decision, Retype, Rewrite
-from onnx_norm.types.elements import (
+from lowering.common.dtypes import (
     DOUBLE,
     FLOAT,
     INT32,
     INT64,
-    ORDINARY,
+    STANDARD,
     UINT64,
-    bounds,
     element_type,
-    holds,
+    finite_range,
     type_name,
 )
+from lowering.common.traits import Trait, has_trait
+from onnx_norm.report import Code, Grade
+from onnx_norm.rewriter.builder import Builder
+from onnx_norm.rewriter.context import Context
+from onnx_norm.rewriter.decisions import Decision, Retype, Rewrite
+from onnx_norm.types.elements import holds
 from onnx_norm.types.semantics import Semantics, carriers, semantics
 from onnx_norm.types.signature import Signature
 
-# The tiniest change of an operand can change these by a whole step, so operands must be rounded.
-_STEPWISE = frozenset(
-    {
-        "Ceil",
-        "Floor",
-        "Hardmax",
-        "Mod",
-        "Round",
-        "Shrink",
-        "Sign",
-        "ThresholdedRelu",
-        "TopK",
-        "Unique",
-    }
-)
 # These have the same result on integers that are all moved by one amount.
 _SHIFTABLE = frozenset(
     """ArgMax ArgMin Clip Greater GreaterOrEqual Less LessOrEqual Max Min ReduceMax ReduceMin
@@ -68,7 +54,7 @@ def exact_carriers(node: ir.Node, known: Signature) -> Iterator[Carrier]:
     for choice in sorted(choices, key=lambda picks: sum(rank for rank, _ in picks))[1:]:
         pairs = zip(groups, choice, strict=True)
         yield Carrier({i: new for (group, old), (_, new) in pairs if new != old for i in group})
-    if node.op_type in _SHIFTABLE and semantics(node) is Semantics.ORDERS and groups:
+    if node.op_type in _SHIFTABLE and semantics(node) is Semantics.COMPARISON and groups:
         if (data := groups[0])[1] == UINT64:
             yield Carrier(dict.fromkeys(data[0], INT64), is_shifted=True)
 
@@ -97,7 +83,7 @@ def carried(node: ir.Node, context: Context, carrier: Carrier, code: Code, why: 
     if (bounded := _bounded(node, context, carrier)) is not None:
         return Rewrite(code, reason, bounded, consent=carrier.consent)
     is_float = any(dtype.is_floating_point() for dtype in kept.values())
-    rounds = is_float and semantics(node) not in (Semantics.MOVES, Semantics.ORDERS)
+    rounds = is_float and semantics(node) not in (Semantics.DATA_MOVEMENT, Semantics.COMPARISON)
     return Retype(
         code,
         reason,
@@ -105,7 +91,7 @@ def carried(node: ir.Node, context: Context, carrier: Carrier, code: Code, why: 
         kept,
         grade=Grade.ROUNDING if rounds else Grade.EXACT,
         consent=carrier.consent,
-        continues=is_float and node.op_type not in _STEPWISE,
+        continues=is_float and not has_trait(node, Trait.DISCONTINUOUS),
     )
 
 
@@ -140,14 +126,14 @@ def _stand_ins(
         if known.allowed[known.input_variable(group[0])] <= {INT32, INT64}:
             return [INT64] * (dtype == INT32)
         return carriers(Semantics.REAL, dtype) if dtype.is_floating_point() else []
-    if node.op_type == "BitCast" or (dtype not in ORDINARY and kind is not Semantics.MOVES):
+    if node.op_type == "BitCast" or (dtype not in STANDARD and kind is not Semantics.DATA_MOVEMENT):
         return []
     if node.op_type == "Pow" and dtype.is_integer():
         return []  # Consumers take integer powers through double.
     found = carriers(kind, dtype)
     if kind is Semantics.REAL and not dtype.is_floating_point():
         return []  # The type matters, as in quantization. `equivalents` has the exceptions.
-    if node.op_type.startswith("Reduce") and kind is not Semantics.ORDERS and INT64 in found:
+    if node.op_type.startswith("Reduce") and kind is not Semantics.COMPARISON and INT64 in found:
         found.insert(0, found.pop(found.index(INT64)))  # Some consumers saturate a sum.
     return found
 
@@ -173,7 +159,7 @@ def _bounded(
     dtype = element_type(x)
     if x is None or wide is None or dtype is None or not holds(wide, dtype):
         return None
-    least, greatest = bounds(dtype)
+    least, greatest = finite_range(dtype)
     if node.op_type in ("ReduceMax", "ReduceMin") and dtype.is_integer():
         if (dims := context.facts.dims(x)) is not None and all(dims):  # It is never empty.
             return None

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from onnx_norm.analysis.intervals import Interval
-from onnx_norm.analysis.scopes import defined_values, nested_graphs
+from lowering.common.dtypes import STANDARD, element_type, type_name
+from lowering.common.graphs import defined_values, nested_graphs
+from lowering.common.intervals import Interval
 from onnx_norm.errors import InputError
 from onnx_norm.report import Change, Code, Report
-from onnx_norm.types.elements import ORDINARY, element_type, type_name
 
 
 def pin_dims(model: ir.Model, sizes: Mapping[str, int], report: Report) -> None:
@@ -50,7 +50,7 @@ def _names(value: ir.Value) -> dict[int, str]:
 
 def record_ranges(graph: ir.Graph, ranges: Mapping[str, Interval], report: Report) -> None:
     """Check that each range is of an input or a dimension, and holds one of its values."""
-    types = {str(v.name): dtype for v in graph.inputs if (dtype := element_type(v)) in ORDINARY}
+    types = {str(v.name): dtype for v in graph.inputs if (dtype := element_type(v)) in STANDARD}
     dims = [
         str(dim) for v in graph.inputs for dim in v.shape or () if str(dim) in _names(v).values()
     ]

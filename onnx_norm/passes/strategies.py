@@ -5,20 +5,22 @@ Repair asks it about the schema's types, and legalization about a target's.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from lowering.common.dtypes import FLOAT, WIDE_FLOATS, element_type
 from onnx_norm.decompositions.function_body import expansion
 from onnx_norm.decompositions.search import decompose
 from onnx_norm.passes.compute_types import Carrier, carried, exact_carriers, lossy_carriers
 from onnx_norm.report import Code, Grade
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Move, Refuse, Rewrite
-from onnx_norm.targets.target import Binding
-from onnx_norm.types.elements import DOUBLE, FLOAT, element_type
+from onnx_norm.targets.target import Binding, Use
 from onnx_norm.types.signature import Signature, signature
 
 # A consumer can lag behind an operator's newest schema. Further down, too much else changes.
@@ -47,61 +49,119 @@ def is_valid(types: Binding, known: Signature) -> bool:
     return all(dtype in known.allowed[variable] for variable, dtype in types.items())
 
 
-def route(node: ir.Node, context: Context, accepts: Accepts, code: Code, why: str) -> Decision:
-    """The best of: other types, an equivalent, the operator's body, another opset, a lossy type."""
-    known = context.signature(node)
-    assert known is not None
-    # A Cast by way of another type would still need the Cast that it replaces.
-    opset, exact = (
-        context.opset,
-        [] if node.op_type == "Cast" else list(exact_carriers(node, known)),
-    )
+def use_of(node: ir.Node, known: Signature, context: Context) -> Use:
+    rows = context.target.rows(node.op_type, context.opset) or ()
+    attributes = known.defaults | {name: given.value for name, given in node.attributes.items()}
+    # Shapes are slow to derive, and few rows ask.
+    asks_rank = any(row.max_rank is not None for row in rows)
+    ranks = [context.facts.rank(x) for x in node.inputs if x] if asks_rank else []
+    rank = None if None in ranks else max(filter(None, ranks), default=0)
+    return Use(node.op_type, context.opset, binding(node, known), attributes, rank)
 
-    def first(carriers: list[Carrier], at: int) -> Carrier | None:
-        there = signature(node.op_type, at)
-        for carrier in carriers if there and not there.schema.deprecated else ():
-            assert there is not None
-            types = binding(node, there, carrier.operands)
-            if is_valid(types, there) and accepts(types, at, not carrier.consent):
-                return carrier
+
+@dataclass(frozen=True)
+class Problem:
+    """A node that is not accepted as it is. `why` completes the reason of any decision on it."""
+
+    node: ir.Node
+    context: Context
+    accepts: Accepts
+    code: Code
+    why: str
+
+    @functools.cached_property
+    def signature(self) -> Signature:
+        found = self.context.signature(self.node)
+        assert found is not None
+        return found
+
+    @functools.cached_property
+    def exact_types(self) -> list[Carrier]:
+        if self.node.op_type == "Cast":  # It would still need the Cast that it replaces.
+            return []
+        return list(exact_carriers(self.node, self.signature))
+
+    @property
+    def is_wide_float(self) -> bool:
+        return bool(self.node.inputs) and element_type(self.node.inputs[0]) in WIDE_FLOATS
+
+    def first_accepted(self, candidates: Iterable[Carrier], opset: int) -> Carrier | None:
+        there = signature(self.node.op_type, opset)
+        if there is None or there.schema.deprecated:
+            return None
+        for candidate in candidates:
+            types = binding(self.node, there, candidate.operands)
+            if is_valid(types, there) and self.accepts(types, opset, not candidate.consent):
+                return candidate
         return None
 
-    if carrier := first(exact, opset):
-        return carried(node, context, carrier, code, why)
-    if found := decompose(node, context, code, why):
-        return found
-    # Bodies round and wrap in their own way, so only floats of full width go through them.
-    is_wide_float = bool(node.inputs) and element_type(node.inputs[0]) in (FLOAT, DOUBLE)
-    if is_wide_float and is_valid(binding(node, known), known):
-        if body := expansion(node, context, opset):
-            return Rewrite(
-                code, f"replaced by its definition, as {why}", body, grade=Grade.ROUNDING
-            )
-    oldest, newest = context.target.opsets
-    others = [
-        *range(opset + 1, newest + 1),
-        *range(opset - 1, max(oldest, _OLDEST_TO_MOVE_DOWN) - 1, -1),
-    ]
-    untried = (n for n in others if n not in context.tried_opsets)
-    if at := next((n for n in untried if first([Carrier({}), *exact], n)), None):
-        return Move(at, why)
-    if not is_wide_float and (
-        expansion(node, context, opset) or decompose(node, context, code, why, FLOAT)
-    ):
-        # The operator runs in no type, so widen first, and take the body from there.
-        if carrier := next((c for c in exact if c.operands.get(0) == FLOAT), None):
-            if is_valid(binding(node, known, carrier.operands), known):
-                return carried(node, context, carrier, code, why)
+    def computed_in(self, types: Carrier | None) -> Decision | None:
+        if types is None:
+            return None
+        return carried(self.node, self.context, types, self.code, self.why)
+
+
+def _exact_type(p: Problem) -> Decision | None:
+    return p.computed_in(p.first_accepted(p.exact_types, p.context.opset))
+
+
+def _decomposition(p: Problem) -> Decision | None:
+    return decompose(p.node, p.context, p.code, p.why)
+
+
+def _function_body(p: Problem) -> Decision | None:
+    """Bodies round and wrap in their own way, so only floats of full width go through them."""
+    if p.is_wide_float and is_valid(binding(p.node, p.signature), p.signature):
+        if body := expansion(p.node, p.context, p.context.opset):
+            reason = f"replaced by its ONNX function body, because {p.why}"
+            return Rewrite(p.code, reason, body, grade=Grade.ROUNDING)
+    return None
+
+
+def _other_opset(p: Problem) -> Decision | None:
+    opset, (oldest, newest) = p.context.opset, p.context.target.opsets
+    newer = range(opset + 1, newest + 1)
+    older = range(opset - 1, max(oldest, _OLDEST_TO_MOVE_DOWN) - 1, -1)
+    for other in (n for n in (*newer, *older) if n not in p.context.tried_opsets):
+        if p.first_accepted([Carrier({}), *p.exact_types], other):
+            return Move(other, p.why)
+    return None
+
+
+def _widen_then_expand(p: Problem) -> Decision | None:
+    """For an operator that runs in no type, but can be replaced once it is in float."""
+    node, context = p.node, p.context
+    widened = next((types for types in p.exact_types if types.operands.get(0) == FLOAT), None)
+    if p.is_wide_float or widened is None:
+        return None
+    if not is_valid(binding(node, p.signature, widened.operands), p.signature):
+        return None
+    if expansion(node, context, context.opset) or decompose(node, context, p.code, p.why, FLOAT):
+        return p.computed_in(widened)
+    return None
+
+
+def _lossy_type(p: Problem) -> Decision | None:
     # A kernel that is exact only for small integers will do, if the user says that they are.
-    unproved = [
-        Carrier(carrier.operands, "overflow") for carrier in exact if not carrier.is_shifted
-    ]
-    lossy = sorted(
-        [*unproved, *lossy_carriers(node, known)],
-        key=lambda c: c.consent not in context.options.allow,
-    )
-    if carrier := first(lossy, opset):
-        return carried(node, context, carrier, code, why)
-    return Refuse(
-        code, f"{why}, and nothing else gives the same results", "Export it in another type."
-    )
+    unproved = [Carrier(each.operands, "overflow") for each in p.exact_types if not each.is_shifted]
+    lossy = [*unproved, *lossy_carriers(p.node, p.signature)]
+    lossy.sort(key=lambda types: types.consent not in p.context.options.allow)
+    return p.computed_in(p.first_accepted(lossy, p.context.opset))
+
+
+# Best first.
+STRATEGIES = (
+    _exact_type,
+    _decomposition,
+    _function_body,
+    _other_opset,
+    _widen_then_expand,
+    _lossy_type,
+)
+
+
+def choose_strategy(problem: Problem, remedy: str = "Export it in another type.") -> Decision:
+    for strategy in STRATEGIES:
+        if (decision := strategy(problem)) is not None:
+            return decision
+    return Refuse(problem.code, f"{problem.why}, and nothing else gives the same results", remedy)

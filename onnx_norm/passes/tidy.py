@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx_norm.analysis.scopes import all_graphs, defined_values
+from lowering.common.graphs import all_graphs, defined_values
 from onnx_norm.files.preserve import preserved
 from onnx_norm.files.structure import WAS_SORTED
 from onnx_norm.report import Change, Code, Report
-from onnx_norm.rewriter.editor import Names
+from onnx_norm.rewriter.workspace import Names
 
 _VARIADIC = frozenset({"If", "Loop", "Scan", "SequenceMap", "Split"})
 

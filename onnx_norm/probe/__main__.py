@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import track
 
 from onnx_norm import terminal
-from onnx_norm.cli import BAD_INPUT, INTERRUPTED
+from onnx_norm.choices import BAD_INPUT, INTERRUPTED
 from onnx_norm.errors import InputError, OnnxNormError
 from onnx_norm.files.atomic import refuse_overwriting, replacing
 from onnx_norm.probe import consumers

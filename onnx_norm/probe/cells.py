@@ -13,9 +13,10 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx_ir import DataType
 
+from lowering.common.dtypes import BOOL, FLOAT, INT64, STANDARD, Array, finite_range
 from onnx_norm.probe.samples import SAMPLES, Sample
 from onnx_norm.targets.target import Binding
-from onnx_norm.types.elements import BOOL, FLOAT, INT64, ORDINARY, Array, bounds, convert
+from onnx_norm.types.elements import convert
 from onnx_norm.types.signature import Signature, signature
 
 # With more combinations than this, one variable changes at a time.
@@ -41,7 +42,7 @@ def large_values(dtype: DataType, shape: tuple[int, ...], position: int) -> Arra
     """Integers that a detour through a float, or through the other signedness, gets wrong."""
     if not dtype.is_integer():
         return plain_values(dtype, shape, position)
-    low, high = map(int, bounds(dtype))
+    low, high = map(int, finite_range(dtype))
     pool = [high - 2, 3, high // 2 + 3, low + 5, high - 1, high // 3, high // 2 + 2]
     return _cycled(pool, dtype, shape, position)
 
@@ -106,7 +107,7 @@ def cells(op_type: str, opset: int) -> Iterator[Cell]:
     sample = SAMPLES[op_type]
     used = [known.input_variable(position) for position in _arguments(sample, known)[0]]
     used += known.outputs[:1] * (op_type in _TYPED_BY_ATTRIBUTE)
-    options = {v: [t for t in ORDINARY if t in known.allowed[v]] for v in used if "(" not in v}
+    options = {v: [t for t in STANDARD if t in known.allowed[v]] for v in used if "(" not in v}
     usual = {variable: _default(known, variable) for variable in options}
     if op_type in ("Cast", "Pow") or math.prod(map(len, options.values())) <= MAX_COMBINATIONS:
         bindings = [
@@ -117,7 +118,7 @@ def cells(op_type: str, opset: int) -> Iterator[Cell]:
         # Data operands come to one type before any target sees them.
         bindings += [
             {v: t if t in options[v] and usual[v] == FLOAT else usual[v] for v in options}
-            for t in ORDINARY
+            for t in STANDARD
             if t.is_floating_point()
         ]
     for binding in {tuple(binding.items()): binding for binding in bindings}.values():
@@ -133,7 +134,7 @@ def _signature(op_type: str, opset: int) -> Signature:
 def _default(known: Signature, variable: str) -> DataType:
     allowed = known.allowed[variable]
     is_index = variable not in known.outputs and known.schema.name == "OneHot"
-    preferred = (INT64,) if is_index else (FLOAT, INT64, *ORDINARY)
+    preferred = (INT64,) if is_index else (FLOAT, INT64, *STANDARD)
     return next(dtype for dtype in preferred if dtype in allowed)
 
 

@@ -14,7 +14,7 @@ from typing import Protocol
 import numpy as np
 import onnx
 
-from onnx_norm.types.elements import Array
+from lowering.common.dtypes import Array
 
 
 class Consumer(Protocol):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import platform
 import warnings
 from collections import defaultdict
@@ -15,13 +16,16 @@ import onnx_ir as ir
 from onnx.reference import ReferenceEvaluator
 from onnx_ir import DataType
 
+from lowering.common.dtypes import FLOAT, FLOATS_16, STANDARD, Array
+from lowering.common.traits import Trait, operators_with
 from onnx_norm.errors import InputError
 from onnx_norm.probe import samples
 from onnx_norm.probe.cells import Cell, Fill, cells, large_values, plain_values
 from onnx_norm.probe.consumers import OnnxRuntime
 from onnx_norm.probe.worker import Failed, Worker
-from onnx_norm.targets.target import FIRST_OPSET, LAST_OPSET, Binding, Form, Row, Target
-from onnx_norm.types.elements import FLOAT, HALVES, ORDINARY, Array, convert
+from onnx_norm.targets.limits import DOUBLE_BITS, limited
+from onnx_norm.targets.target import FIRST_OPSET, LAST_OPSET, Binding, Pattern, Row, Target
+from onnx_norm.types.elements import convert
 from onnx_norm.types.semantics import Semantics, semantics
 from onnx_norm.types.signature import signature
 from onnx_norm.verification.comparison import compare
@@ -31,9 +35,11 @@ Progress: TypeAlias = Callable[[Sequence[Cell]], Iterable[Cell]]
 # The bindings that work, by operator and opset.
 Working: TypeAlias = dict[tuple[str, int], list[Binding]]
 
-_FORMS = {
-    Form.NONZERO_ABOVE_RANK_1: ("NonZero", samples.GENERAL_NONZERO),
-    Form.GENERAL_SCATTER_ND: ("ScatterND", samples.GENERAL_SCATTER_ND),
+# With the opset that brought each.
+_REDUCTIONS = {"add": 16, "mul": 16, "max": 18, "min": 18}
+_PATTERNS = {
+    Pattern.NONZERO_ABOVE_RANK_1: ("NonZero", samples.GENERAL_NONZERO),
+    Pattern.GENERAL_SCATTER_ND: ("ScatterND", samples.GENERAL_SCATTER_ND),
 }
 
 
@@ -60,10 +66,15 @@ def measure(
             and kind is not Semantics.REAL
             and not _works(worker, cell, large_values)
         ):
-            if kind in (Semantics.MOVES, Semantics.ORDERS):
+            if kind in (Semantics.DATA_MOVEMENT, Semantics.COMPARISON):
                 continue
             inexact[cell.op_type] |= {dtype}
         working[cell.op_type, cell.opset].append(cell.binding)
+    operators = _operators(working, has_history=opset is None)
+    for op_type, types in inexact.items():
+        operators[op_type] = limited(operators[op_type], types, exact_bits=DOUBLE_BITS)
+    for op_type, types in _without_reductions(worker, working).items():
+        operators[op_type] = limited(operators[op_type], types, attributes={"reduction": ("none",)})
     at = f", at opset {opset}" if opset else ""
     return Target(
         name=name,
@@ -71,10 +82,9 @@ def measure(
         opsets=(loads[0], loads[-1]),
         max_ir_version=_newest_ir_version(worker, loads[0]),
         unusable_types=_unusable(working),
-        avoid=frozenset(_wrong_forms(worker, working)),
+        avoid=frozenset(_wrong_patterns(worker, working)),
         casts=_casts(working),
-        operators=_operators(working, has_history=opset is None),
-        inexact=dict(inexact),
+        operators=operators,
     )
 
 
@@ -123,9 +133,9 @@ def _works(worker: Worker, cell: Cell, fill: Fill = plain_values) -> bool:
     types = [DataType(output.type.tensor_type.elem_type) for output in model.graph.output]
     if [result.dtype for result in results] != [dtype.numpy() for dtype in types]:
         return False
-    if cell.op_type in samples.RANDOM:
+    if cell.op_type in operators_with(Trait.RANDOM):
         return True
-    tolerance = Tolerance(1e-4 if set(HALVES).isdisjoint(cell.binding.values()) else 2e-2)
+    tolerance = Tolerance(1e-4 if set(FLOATS_16).isdisjoint(cell.binding.values()) else 2e-2)
     verdicts = (
         len(results) == len(expected)
         and not any(
@@ -155,7 +165,7 @@ def _references(cell: Cell, fill: Fill, feeds: Mapping[str, Array]) -> Iterator[
         return model, {name: feeds[name].astype(array.dtype) for name, array in typed.items()}
 
     def evaluated() -> list[Any]:
-        model, inputs = in_float(lambda dtype: dtype in HALVES)
+        model, inputs = in_float(lambda dtype: dtype in FLOATS_16)
         with warnings.catch_warnings(action="ignore"):
             return list(ReferenceEvaluator(model).run(None, inputs))
 
@@ -171,14 +181,29 @@ def _references(cell: Cell, fill: Fill, feeds: Mapping[str, Array]) -> Iterator[
         yield results
 
 
-def _wrong_forms(worker: Worker, working: Working) -> Iterator[Form]:
-    for form, (op_type, sample) in _FORMS.items():
+def _wrong_patterns(worker: Worker, working: Working) -> Iterator[Pattern]:
+    for pattern, (op_type, sample) in _PATTERNS.items():
         for (op, opset), bindings in working.items():
             general = (
                 Cell(op, opset, b, sample) for b in bindings if op == op_type and b["T"] == FLOAT
             )
             if not all(_works(worker, cell) for cell in general):
-                yield form
+                yield pattern
+
+
+def _without_reductions(worker: Worker, working: Working) -> dict[str, frozenset[DataType]]:
+    """The types in which a scatter runs, but not with each of its reductions."""
+    found: dict[str, frozenset[DataType]] = defaultdict(frozenset)
+    for (op_type, opset), bindings in working.items():
+        if op_type not in ("ScatterElements", "ScatterND"):
+            continue
+        sample = samples.SAMPLES[op_type]
+        reductions = [name for name, since in _REDUCTIONS.items() if since <= opset]
+        for binding, reduction in itertools.product(bindings, reductions):
+            reducing = dataclasses.replace(sample, keywords={"reduction": reduction})
+            if not _works(worker, Cell(op_type, opset, binding, reducing)):
+                found[op_type] |= {binding["T"]}
+    return found
 
 
 def _unusable(working: Working) -> frozenset[DataType]:
@@ -186,7 +211,7 @@ def _unusable(working: Working) -> frozenset[DataType]:
     identities = [signature(op, opset) for op, opset in working if op == "Identity"]
     tried = {t for known in identities if known for t in known.allowed[known.inputs[0]]}
     ran = {t for bindings in working.values() for binding in bindings for t in binding.values()}
-    return frozenset(tried.intersection(ORDINARY) - ran)
+    return frozenset(tried.intersection(STANDARD) - ran)
 
 
 def _casts(working: Working) -> dict[DataType, frozenset[DataType]]:
@@ -194,7 +219,7 @@ def _casts(working: Working) -> dict[DataType, frozenset[DataType]]:
         source: frozenset(binding["T2"] for binding in bindings if binding["T1"] == source)
         for (op_type, _), bindings in working.items()
         if op_type == "Cast"
-        for source in ORDINARY
+        for source in STANDARD
     }
 
 

@@ -121,7 +121,6 @@ SAMPLES: dict[str, Sample] = {
     "Where": sample(MATRIX, MATRIX, MATRIX),
 }
 
-RANDOM = frozenset({"Bernoulli", "RandomNormalLike", "RandomUniformLike"})
 
 # The general forms of the operators whose samples above are the simple ones.
 GENERAL_NONZERO = sample(MATRIX)

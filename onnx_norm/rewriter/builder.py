@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -11,24 +11,14 @@ import onnx
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from lowering.common.dtypes import INTEGERS, STANDARD, element_type, type_name
+from lowering.common.graphs import label
 from onnx_norm.analysis import inference
 from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS, stored_tensor
-from onnx_norm.analysis.scopes import label
+from onnx_norm.rewriter.workspace import WHY, Workspace
 from onnx_norm.targets.target import FIRST_OPSET
-from onnx_norm.types.elements import (
-    INTEGERS,
-    ORDINARY,
-    convert,
-    element_type,
-    is_exact_in,
-    type_name,
-)
+from onnx_norm.types.elements import convert, is_exact_in
 from onnx_norm.types.signature import Signature
-
-if TYPE_CHECKING:
-    from onnx_norm.rewriter.editor import Editor
-
-WHY = "onnx_norm.why"
 
 
 class NeedsOpset(Exception):
@@ -42,11 +32,13 @@ class NeedsOpset(Exception):
 class Builder:
     """Inserts nodes beside one node. Each has its type and shape at once, and says why."""
 
-    def __init__(self, editor: Editor, anchor: ir.Node, why: str, *, after: bool = False) -> None:
+    def __init__(
+        self, workspace: Workspace, anchor: ir.Node, why: str, *, after: bool = False
+    ) -> None:
         assert anchor.graph is not None
         self.nodes: list[ir.Node] = []
-        self.facts = editor.facts
-        self._editor = editor
+        self.facts = workspace.facts
+        self._workspace = workspace
         self._graph = anchor.graph
         self._anchor = anchor
         self._after = after
@@ -67,11 +59,11 @@ class Builder:
         arguments: Mapping[str, Any],
         results: int,
     ) -> Sequence[ir.Value]:
-        editor = self._editor
+        workspace = self._workspace
         node = ir.Node("", op_type, inputs, num_outputs=results)
-        node.name = editor.node_names.fresh(f"{self.stem}/{op_type}")
+        node.name = workspace.node_names.fresh(f"{self.stem}/{op_type}")
         if (
-            (known := editor.signature(node))
+            (known := workspace.signature(node))
             and op_type == "Cast"
             and known.schema.since_version == 1
         ):
@@ -85,16 +77,16 @@ class Builder:
             raise NeedsOpset(first, f"the rewrite of '{self.stem}' needs {op_type}")
         node.metadata_props[WHY] = self._why
         for value in node.outputs:
-            value.name = editor.value_names.fresh(node.name)
+            value.name = workspace.value_names.fresh(node.name)
         self._bind(node, {name: given for name, given in arguments.items() if given is not None})
         if self._after:
             self._graph.insert_after(self.nodes[-1] if self.nodes else self._anchor, node)
         else:
             self._graph.insert_before(self._anchor, node)
         self.nodes.append(node)
-        editor.inserted.add(node)
-        editor.touch(self._graph)
-        editor.infer(node)
+        workspace.inserted.add(node)
+        workspace.touch(self._graph)
+        workspace.infer(node)
         self._infer_shapes(node)
         return node.outputs
 
@@ -105,7 +97,7 @@ class Builder:
     def reshape_like(self, value: ir.Value, model: ir.Value) -> ir.Value:
         """Reshape to another tensor's shape. Before opset 14, that fails for some empty ones."""
         reshape = ir.Node("", "Reshape", [])
-        signature, dims = self._editor.signature(reshape), self._editor.facts.dims(model)
+        signature, dims = self._workspace.signature(reshape), self._workspace.facts.dims(model)
         may_be_empty = dims is None or not all(dims)
         can_say = signature is not None and "allowzero" in signature.schema.attributes
         allowzero = 1 if may_be_empty and can_say else None
@@ -114,11 +106,11 @@ class Builder:
     def constant(self, elements: npt.ArrayLike, dtype: DataType, stem: str = "") -> ir.Value:
         array = convert(np.asarray(elements), dtype)
         stem = stem or f"{self.stem}/constant"
-        return self._editor.constant(array, self._graph, stem, self._why)
+        return self._workspace.constant(array, self._graph, stem, self._why)
 
     def weight(self, tensor: ir.TensorProtocol, stem: str) -> ir.Value:
         """Store a tensor without reading it."""
-        return self._editor.store(tensor, self._graph, stem, self._why)
+        return self._workspace.store(tensor, self._graph, stem, self._why)
 
     def cast(self, value: ir.Value, dtype: DataType, *, stores: bool = False) -> ir.Value:
         """The value in another type.
@@ -126,18 +118,18 @@ class Builder:
         A scalar or a short list of integers is stored in it, and with `stores` any constant. Other
         constants are weights, which keep their stored type.
         """
-        source, facts = element_type(value), self._editor.facts
+        source, facts = element_type(value), self._workspace.facts
         if source == dtype:
             return value
         limit = MAX_SHAPE_ELEMENTS if source in INTEGERS and dtype in INTEGERS else 1
         array = facts.constant(value) if stores else facts.constant(value, limit)
-        if array is not None and dtype in ORDINARY and (stores or array.ndim <= 1):
+        if array is not None and dtype in STANDARD and (stores or array.ndim <= 1):
             if dtype.is_floating_point() or is_exact_in(array, dtype):
                 return self.constant(array, dtype, f"{value.name}_{type_name(dtype)}")
         return self.op("Cast", value, to=dtype)
 
     def _bind(self, node: ir.Node, arguments: Mapping[str, Any]) -> None:
-        signature = self._editor.signature(node)
+        signature = self._workspace.signature(node)
         formals = [] if signature is None else [p.name for p in signature.schema.inputs]
         for name, given in arguments.items():
             if name not in formals:
@@ -152,14 +144,11 @@ class Builder:
             node.replace_input_with(index, given)
 
     def _infer_shapes(self, node: ir.Node) -> None:
-        facts = self._editor.facts
-        shapes = [
-            None if value is None else facts.shape(value) if value.shape is None else value.shape
-            for value in node.inputs
-        ]
+        facts = self._workspace.facts
+        shapes = [facts.annotated_shape(value) for value in node.inputs]
         if node.op_type == "Cast":
             node.outputs[0].shape = shapes[0]
-        elif (signature := self._editor.signature(node)) is not None:
+        elif (signature := self._workspace.signature(node)) is not None:
             constants = {
                 index: tensor.numpy()
                 for index, value in enumerate(node.inputs)

@@ -7,12 +7,12 @@ from typing import Any
 
 import onnx_ir as ir
 
+from lowering.common.dtypes import element_type, type_name
 from onnx_norm.analysis.facts import Facts
 from onnx_norm.analysis.scopes import Scopes, source_line
 from onnx_norm.options import Options
 from onnx_norm.report import Change, Code, Grade, Refusal, Report, Warning
 from onnx_norm.rewriter.editor import Editor
-from onnx_norm.types.elements import element_type, type_name
 from onnx_norm.types.signature import Signature, signature
 
 TYPES_SHOWN = 4

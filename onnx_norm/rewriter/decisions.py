@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -9,14 +10,16 @@ from typing import TypeAlias
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from lowering.common.graphs import label
 from onnx_norm.report import Code, Grade
-from onnx_norm.rewriter.builder import Builder, NeedsOpset
+from onnx_norm.rewriter.builder import Build, NeedsOpset
 from onnx_norm.rewriter.context import Context
 
 # In `node.meta`: the user has accepted that this node is not exact.
 CONSENTED = "onnx_norm.consented"
 # No chain of rules is nearly this long; a longer one is going in circles.
 MAX_STEPS = 32
+TRACE = logging.getLogger("onnx_norm.trace")
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Retype(Edit):
 class Rewrite(Edit):
     """Replace the node's results with what `build` returns."""
 
-    build: Callable[[Builder], ir.Value | Sequence[ir.Value | None]]
+    build: Build
 
 
 @dataclass(frozen=True)
@@ -74,14 +77,18 @@ Rule: TypeAlias = Callable[[ir.Node, Context], Decision | None]
 
 def decide(node: ir.Node, context: Context, rules: Sequence[Rule]) -> Decision | None:
     """The decision of the first rule that has one."""
-    for rule in rules:
+    for rule in rules if context.signature(node) else ():
         if (decision := rule(node, context)) is not None:
+            TRACE.debug("%s: rule %s", label(node), rule.__name__.lstrip("_"))
             return decision
     return None
 
 
 def apply(decision: Decision, node: ir.Node, context: Context) -> list[ir.Node]:
     """Report the decision and make its edit. Returns the nodes now in the node's place."""
+    TRACE.debug(
+        "%s: %s %s: %s", label(node), type(decision).__name__, node.op_type, decision.reason
+    )
     if isinstance(decision, Move):
         raise NeedsOpset(decision.opset, decision.reason)
     if isinstance(decision, Refuse):

@@ -10,8 +10,8 @@ import numpy.typing as npt
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from lowering.common.dtypes import INT64, Array, element_type
 from onnx_norm.rewriter.builder import Build, Builder
-from onnx_norm.types.elements import Array, element_type
 
 Operand: TypeAlias = "Expr | float"
 Formula: TypeAlias = Callable[..., "Expr | Sequence[Expr]"]
@@ -90,6 +90,14 @@ class Expr:
     def elements(self) -> Array | None:
         """If they are constant."""
         return self.builder.facts.constant(self.value)
+
+    def sizes(self, axes: Sequence[int]) -> list[Expr]:
+        """Some of its dimensions, as scalars."""
+        dims = self.dims
+        if dims is not None and all(dims[axis] is not None for axis in axes):
+            return [self.constant(dims[axis] or 0, INT64) for axis in axes]
+        shape = op.Shape(self)
+        return [op.Gather(shape, axis) for axis in axes]
 
     def constant(self, elements: npt.ArrayLike, dtype: DataType | None = None) -> Expr:
         """By default in this value's type."""

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import difflib
 import functools
 import json
 import os
-import tomllib
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,23 +12,23 @@ from typing import Any, TypeVar
 import onnx
 from onnx_ir import DataType
 
+from lowering.common import config
+from lowering.common.config import ConfigError, one_of, table_of, typed
+from lowering.common.dtypes import BOOL, FLOATS_16, STANDARD, type_name
 from onnx_norm.errors import InputError
-from onnx_norm.targets.target import LAST_OPSET, Form, Row, Target
-from onnx_norm.types.elements import ORDINARY, type_name
+from onnx_norm.targets.limits import DOUBLE_BITS, limited
+from onnx_norm.targets.target import LAST_OPSET, Pattern, Row, Target
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FOLDER = Path(__file__).parent
-_TYPES = {type_name(dtype): dtype for dtype in ORDINARY}
+_TYPES = {type_name(dtype): dtype for dtype in STANDARD}
 _KEYS = (
     *("version", "name", "measured_on", "opsets", "max_ir_version", "unusable_types", "avoid"),
-    *("casts", "operators", "inexact"),
+    *("casts", "operators"),
 )
-_KINDS = {dict: "a table", list: "a list", str: "a string", int: "an integer"}
+_KEYS_OF_VERSION = {1: (*_KEYS, "inexact"), 2: (*_KEYS, "domains")}
+_NUMBERS = ("max_rank", "exact_bits")
 _T = TypeVar("_T")
-
-
-class _Mistake(Exception):
-    pass
 
 
 def load_target(target: str | os.PathLike[str]) -> Target:
@@ -52,28 +50,24 @@ def _built_in(name: str) -> Target:
 
 def _read(path: Path) -> Target:
     try:
-        return _parse(tomllib.loads(path.read_text(encoding="utf-8-sig")), path.stem)
-    except UnicodeDecodeError as error:
-        raise InputError(f"target file {path} is not UTF-8 text. Save it as that.") from error
-    except (OSError, tomllib.TOMLDecodeError, RecursionError, _Mistake) as error:
+        return _parse(config.read(path, FORMAT_VERSION), path.stem)
+    except ConfigError as error:
         raise InputError(f"target file {path}: {error}") from error
 
 
 def _parse(table: dict[str, Any], name: str) -> Target:
-    for key in table:
-        _choice(key, _KEYS, "key")
-    version = table.get("version")
-    if version != FORMAT_VERSION:
-        newer = isinstance(version, int) and version > FORMAT_VERSION
-        raise _Mistake(
-            f"its version is {version}; upgrade onnx_norm"
-            if newer
-            else f"it must start with 'version = {FORMAT_VERSION}'"
-        )
-    opsets = [_typed(n, int, "opsets") for n in _field(table, "opsets", [1, LAST_OPSET])]
+    table_of(table, _KEYS_OF_VERSION[table["version"]])
+    opsets = [typed(n, int, "opsets") for n in _field(table, "opsets", [1, LAST_OPSET])]
     if len(opsets) != 2 or not 1 <= opsets[0] <= opsets[1]:
-        raise _Mistake("opsets must be [first, last]")
-    forms = [form.value for form in Form]
+        raise ConfigError("opsets must be [first, last]")
+    operators = {
+        op_type: [_row(row, op_type) for row in typed(rows, list, f"operators.{op_type}")]
+        for op_type, rows in _by_operator(table, "operators")
+    }
+    if table["version"] == 1:
+        _add_limits_of_version_1(table, operators)
+    patterns = [pattern.value for pattern in Pattern]
+    domains = (typed(each, str, "each of domains") for each in _field(table, "domains", [""]))
     return Target(
         name=_field(table, "name", name),
         measured_on=_field(table, "measured_on", ""),
@@ -81,68 +75,74 @@ def _parse(table: dict[str, Any], name: str) -> Target:
         max_ir_version=_field(table, "max_ir_version", onnx.IR_VERSION),
         unusable_types=_types(table.get("unusable_types", []), "unusable_types"),
         avoid=frozenset(
-            Form(_choice(f, forms, "form in avoid")) for f in _field(table, "avoid", list[Any]())
+            Pattern(one_of(each, patterns, "avoid", "pattern"))
+            for each in _field(table, "avoid", list[Any]())
         ),
         casts={
-            _TYPES[_choice(source, _TYPES, "type in casts")]: _types(results, f"casts.{source}")
+            _TYPES[one_of(source, _TYPES, "casts", "type")]: _types(results, f"casts.{source}")
             for source, results in _field(table, "casts", dict[str, Any]()).items()
         },
-        operators={
-            op_type: [_row(row, op_type) for row in _typed(rows, list, f"operators.{op_type}")]
-            for op_type, rows in _by_operator(table, "operators")
-        },
-        inexact={
-            op: _types(types, f"inexact.{op}") for op, types in _by_operator(table, "inexact")
-        },
+        operators=operators,
+        domains=frozenset(domains) if "domains" in table else None,
     )
+
+
+def _add_limits_of_version_1(table: dict[str, Any], operators: dict[str, list[Row]]) -> None:
+    """It had a table of inexact kernels, and implied that a scatter reduces in few types."""
+    for op_type in operators.keys() & {"ScatterElements", "ScatterND"}:
+        plain = {"reduction": ("none",)}
+        operators[op_type] = limited(operators[op_type], (BOOL, *FLOATS_16), attributes=plain)
+    for op_type, names in _by_operator(table, "inexact"):
+        types = _types(names, f"inexact.{op_type}")
+        operators[op_type] = limited(operators.get(op_type), types, exact_bits=DOUBLE_BITS)
 
 
 def _by_operator(table: dict[str, Any], key: str) -> Iterable[tuple[str, Any]]:
     for op_type, entry in _field(table, key, dict[str, Any]()).items():
-        yield _choice(op_type, _variables(), f"operator in {key}"), entry
+        yield one_of(op_type, _schemas(), key, "operator"), entry
 
 
-def _row(row: Any, op_type: str) -> Row:
-    where = f"operators.{op_type}"
-    lists = dict(_typed(row, dict, f"each row of {where}"))
-    since = _typed(lists.pop("since", 1), int, f"{where}.since")
-    for name in lists:
-        _choice(name, _variables()[op_type], f"type variable in {where}")
-    return Row(since, {name: _types(types, f"{where}.{name}") for name, types in lists.items()})
+def _row(given: Any, op_type: str) -> Row:
+    where, schemas = f"operators.{op_type}", _schemas()[op_type]
+    row = dict(typed(given, dict, f"each row of {where}"))
+    since = typed(row.pop("since", 1), int, f"{where}.since")
+    numbers = {key: typed(row.pop(key), int, f"{where}.{key}") for key in _NUMBERS if key in row}
+    names = {name for schema in schemas for name in schema.attributes}
+    attributes = table_of(row.pop("attributes", {}), names, f"{where}.attributes")
+    variables = {each.type_param_str for schema in schemas for each in schema.type_constraints}
+    for name in row:
+        one_of(name, {*variables, *_NUMBERS, "attributes", "since"}, where, "type variable or key")
+    return Row(
+        since,
+        {name: _types(types, f"{where}.{name}") for name, types in row.items()},
+        {name: _values(x, f"{where}.attributes.{name}") for name, x in attributes.items()},
+        max_rank=numbers.get("max_rank"),
+        exact_bits=numbers.get("exact_bits"),
+    )
 
 
 @functools.cache
-def _variables() -> Mapping[str, set[str]]:
-    """Each operator's type variables, in any opset."""
-    found: dict[str, set[str]] = {}
+def _schemas() -> Mapping[str, list[onnx.defs.OpSchema]]:
+    """Each standard operator's, of every opset."""
+    found: dict[str, list[onnx.defs.OpSchema]] = {}
     for schema in onnx.defs.get_all_schemas_with_history():
         if not schema.domain:
-            names = (constraint.type_param_str for constraint in schema.type_constraints)
-            found.setdefault(schema.name, set()).update(names)
+            found.setdefault(schema.name, []).append(schema)
     return found
 
 
-def _types(names: Any, where: str) -> frozenset[DataType]:
-    listed = _typed(names, list, where)
-    return frozenset(_TYPES[_choice(name, _TYPES, f"type in {where}")] for name in listed)
+def _types(names: Any, key: str) -> frozenset[DataType]:
+    return frozenset(_TYPES[one_of(name, _TYPES, key, "type")] for name in typed(names, list, key))
+
+
+def _values(given: Any, key: str) -> tuple[int | str, ...]:
+    if not typed(given, list, key) or any(type(value) not in (int, str) for value in given):
+        raise ConfigError(f"{key} must list integers or strings, and is {given!r}")
+    return tuple(given)
 
 
 def _field(table: dict[str, Any], key: str, default: _T) -> _T:
-    return _typed(table.get(key, default), type(default), key)
-
-
-def _typed(given: Any, kind: type[_T], where: str) -> _T:
-    if type(given) is not kind:
-        raise _Mistake(f"{where} must be {_KINDS[kind]}, not {given!r}")
-    return given
-
-
-def _choice(given: Any, choices: Collection[str], what: str) -> str:
-    if isinstance(given, str) and given in choices:
-        return given
-    close = difflib.get_close_matches(str(given), choices, n=1)
-    hint = f"did you mean '{close[0]}'?" if close else f"expected {', '.join(sorted(choices)[:13])}"
-    raise _Mistake(f"unknown {what}: {given!r}; {hint}")
+    return typed(table.get(key, default), type(default), key)
 
 
 def as_toml(target: Target) -> str:
@@ -155,10 +155,12 @@ def as_toml(target: Target) -> str:
         f"max_ir_version = {target.max_ir_version}",
         f"unusable_types = {_list(target.unusable_types)}",
         f"avoid = {json.dumps(sorted(target.avoid))}",
+    ]
+    if target.domains is not None:
+        lines.append(f"domains = {json.dumps(sorted(target.domains))}")
+    lines += [
         "\n[casts]",
-        *(f"{type_name(t)} = {_list(target.casts[t])}" for t in ORDINARY if t in target.casts),
-        "\n[inexact]",
-        *(f"{op_type} = {_list(types)}" for op_type, types in sorted(target.inexact.items())),
+        *(f"{type_name(t)} = {_list(target.casts[t])}" for t in STANDARD if t in target.casts),
         "\n[operators]",
     ]
     for op_type, rows in sorted(target.operators.items()):
@@ -169,10 +171,14 @@ def as_toml(target: Target) -> str:
 
 
 def _row_text(row: Row) -> str:
-    fields = [f"since = {row.since}"] * (row.since > 1)
+    fields = [f"since = {row.since}"] if row.since > 1 else []
     fields += (f"{name} = {_list(types)}" for name, types in row.types.items())
+    if row.attributes:
+        listed = (f"{name} = {json.dumps(values)}" for name, values in row.attributes.items())
+        fields.append(f"attributes = {{ {', '.join(listed)} }}")
+    fields += (f"{key} = {n}" for key in _NUMBERS if (n := getattr(row, key)) is not None)
     return f"{{ {', '.join(fields)} }}"
 
 
 def _list(types: Collection[DataType]) -> str:
-    return json.dumps([type_name(dtype) for dtype in ORDINARY if dtype in types])
+    return json.dumps([type_name(dtype) for dtype in STANDARD if dtype in types])

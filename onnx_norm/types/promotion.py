@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from onnx_ir import DataType
 
-from onnx_norm.types.elements import (
+from lowering.common.dtypes import (
     BFLOAT16,
     BOOL,
     DOUBLE,

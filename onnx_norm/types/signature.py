@@ -11,7 +11,8 @@ import onnx
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from onnx_norm.types.elements import element_type, type_name
+from lowering.common import schemas
+from lowering.common.dtypes import element_type, type_name
 
 _TENSOR_TYPES = {f"tensor({type_name(dtype)})": dtype for dtype in DataType}
 
@@ -31,9 +32,9 @@ class Signature:
     heterogeneous: frozenset[str]
 
     @property
-    def has_function_body(self) -> bool:
-        schema: Any = self.schema  # Its type stubs lack these.
-        return bool(schema.has_function or schema.has_context_dependent_function)
+    def defaults(self) -> dict[str, Any]:
+        found = schemas.defaults(self.schema.name, self.schema.since_version, self.schema.domain)
+        return {name: attribute.value for name, attribute in found.items()}
 
     def input_variable(self, index: int) -> str:
         return self.inputs[min(index, len(self.inputs) - 1)]
@@ -61,9 +62,7 @@ class Signature:
 @functools.cache
 def signature(op_type: str, opset: int, domain: str = "") -> Signature | None:
     """The signature in force at `opset`; None if ONNX has no such operator there."""
-    try:
-        schema = onnx.defs.get_schema(op_type, opset, domain)
-    except onnx.defs.SchemaError:
+    if (schema := schemas.schema(op_type, opset, domain)) is None:
         return None
     constraints = {c.type_param_str: c.allowed_type_strs for c in schema.type_constraints}
     parameters = [*schema.inputs, *schema.outputs]

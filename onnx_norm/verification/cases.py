@@ -17,8 +17,9 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
+from lowering.common.dtypes import Array, element_type, type_name
 from onnx_norm.errors import InputError
-from onnx_norm.types.elements import Array, convert, element_type, is_exact_in, type_name
+from onnx_norm.types.elements import convert, is_exact_in
 
 Source: TypeAlias = str | os.PathLike[str] | Mapping[str, npt.ArrayLike]
 Inputs: TypeAlias = Source | Iterable[Source]

@@ -11,8 +11,9 @@ from onnx_ir import DataType
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from lowering.common.dtypes import Array, type_name
 from onnx_norm import terminal
-from onnx_norm.types.elements import Array, type_name
+from onnx_norm.errors import OnnxNormError
 from onnx_norm.verification.tolerance import Tolerance
 
 
@@ -88,9 +89,17 @@ class Verification:
             what = "the changed nodes alone" if self.is_by_node else "one loaded program"
             verdict = f"{word}: {self.runs} runs of {what} in {self.engine}."
         headers = ("Output", "Type", "Baseline", "Largest error", "Result")
-        said = [*self.notes, *[str(self.fault)] * bool(self.fault), verdict]
-        lines = [Text(terminal.printable(line)) for line in said]
-        return Group(*[terminal.table(headers, rows)] * bool(rows), *lines)
+        said = [*self.notes, str(self.fault or ""), verdict]
+        lines = [Text(terminal.printable(line)) for line in said if line]
+        return Group(terminal.table(headers, rows), *lines) if rows else Group(*lines)
+
+
+class MismatchError(OnnxNormError):
+    """An export was to be verified, and did not pass. `verification` says why."""
+
+    def __init__(self, verification: Verification) -> None:
+        super().__init__(verification)
+        self.verification = verification
 
 
 def compare(

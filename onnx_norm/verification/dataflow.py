@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import onnx_ir as ir
 
-from onnx_norm.analysis.scopes import subgraphs
+from lowering.common.graphs import subgraphs
 
 
 def reads_elements(node: ir.Node) -> bool:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from onnx_norm.types.elements import Array, bounds, convert
+from lowering.common.dtypes import Array, finite_range
+from onnx_norm.types.elements import convert
 
 # Among these is one for each operator's domain, and for most differences of two operands.
 TAME_INTERVALS = (
@@ -44,7 +45,7 @@ class Sampler:
     def between(self, low: float, high: float) -> Array:
         if not self.dtype.is_integer():
             return self._floats(self.rng.uniform(low, high, self.shape))
-        least, greatest = bounds(self.dtype)
+        least, greatest = finite_range(self.dtype)
         first = int(np.clip(math.ceil(low), least, greatest))
         last = int(max(first, min(math.floor(high), greatest)))
         return convert(np.asarray(self.rng.integers(first, last + 1, self.shape)), self.dtype)
@@ -74,7 +75,7 @@ class Sampler:
         """Zeros, ties and the ends of the type."""
         if not self.dtype.is_integer():
             return self._floats(self.rng.choice(_EDGE_FLOATS, self.shape))
-        return self._integers((*_EDGE_INTEGERS * 2, *_LARGE_INTEGERS, *bounds(self.dtype)))
+        return self._integers((*_EDGE_INTEGERS * 2, *_LARGE_INTEGERS, *finite_range(self.dtype)))
 
     def near_thresholds(self) -> Array:
         """At the model's constants, and on both sides of them."""
@@ -86,11 +87,11 @@ class Sampler:
         return self._floats(self.rng.choice([1, *usable], self.shape) * factors)
 
     def _floats(self, numbers: Array | float) -> Array:
-        clipped = np.where(np.isinf(numbers), numbers, np.clip(numbers, *bounds(self.dtype)))
+        clipped = np.where(np.isinf(numbers), numbers, np.clip(numbers, *finite_range(self.dtype)))
         return convert(clipped, self.dtype)
 
     def _integers(self, choices: Sequence[float]) -> Array:
-        low, high = bounds(self.dtype)
+        low, high = finite_range(self.dtype)
         fitting = np.array([n for n in choices if low <= n <= high], self.dtype.numpy())
         return np.asarray(self.rng.choice(fitting, self.shape), self.dtype.numpy())
 

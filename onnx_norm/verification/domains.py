@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from lowering.common.dtypes import FLOAT, FLOAT16, FLOATS, INTEGERS, element_type, finite_range
+from lowering.common.graphs import label, subgraphs
 from onnx_norm.analysis.inference import POOLS
-from onnx_norm.analysis.scopes import label, subgraphs
-from onnx_norm.types.elements import FLOAT, FLOAT16, FLOATS, INTEGERS, bounds, element_type
 from onnx_norm.types.semantics import Semantics, semantics
 from onnx_norm.verification.splice import Splice, fresh_name
 
@@ -102,11 +102,15 @@ def _undefined(s: Splice, node: ir.Node) -> Iterator[tuple[str, ir.Value]]:
         limits = s.op("Constant", value=ir.tensor(np.array(least, np.float32)))
         shape = s.cast(s.op("Shape", operands[0]), FLOAT)
         yield _WINDOW_TOO_LARGE, _sum(s, s.op("Less", shape, limits))
-    if dtype == FLOAT16 and operands and semantics(node) not in (Semantics.MOVES, Semantics.ORDERS):
+    if (
+        dtype == FLOAT16
+        and operands
+        and semantics(node) not in (Semantics.DATA_MOVEMENT, Semantics.COMPARISON)
+    ):
         yield "overflows float16", _count_overflows(s, node.outputs[0], floats)
     if dtype is None or dtype not in INTEGERS:
         return
-    low, high = bounds(dtype)
+    low, high = finite_range(dtype)
     if op_type in ("Div", "Mod"):
         quotient = s.op("Div", *(s.cast(x, FLOAT) for x in operands))
         yield "divides by zero or overflows", _count_outside(s, quotient, low - 1, high + 1)
@@ -175,7 +179,7 @@ def _count_overflows(s: Splice, result: ir.Value, operands: list[ir.Value]) -> i
     """ONNX Runtime keeps float16 intermediates in float, so there these stay finite."""
     inherited = [_count_outside(s, s.real(x), -math.inf, math.inf) for x in operands]
     is_new = s.cast(s.op("Less", _total(s, inherited), 1), FLOAT)
-    overflows = s.op("Greater", s.op("Abs", s.real(result)), bounds(FLOAT16)[1])
+    overflows = s.op("Greater", s.op("Abs", s.real(result)), finite_range(FLOAT16)[1])
     return _sum(s, s.op("Mul", s.cast(overflows, FLOAT), is_new))
 
 

@@ -9,7 +9,7 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
-from onnx_norm.types.elements import Array
+from lowering.common.dtypes import Array
 
 
 class Pow(OpRun):

@@ -9,9 +9,10 @@ from typing import TypeVar
 import numpy as np
 import onnx_ir as ir
 
+from lowering.common.dtypes import BOOL, Array, element_type, finite_range
 from onnx_norm.errors import InputError
 from onnx_norm.limits import MAX_MADE_BYTES
-from onnx_norm.types.elements import BOOL, Array, bounds, convert, element_type
+from onnx_norm.types.elements import convert
 from onnx_norm.verification.cases import is_mask
 from onnx_norm.verification.distributions import EXTREMES, TAME_INTERVALS, Distribution, Sampler
 from onnx_norm.verification.roles import roles, thresholds
@@ -114,7 +115,7 @@ class Generator:
         if (ends := self.ranges.get(str(value.name))) is None:
             return array
         dtype = ir.DataType.from_numpy(array.dtype)
-        low, high = max(ends[0], bounds(dtype)[0]), min(ends[1], bounds(dtype)[1])
+        low, high = max(ends[0], finite_range(dtype)[0]), min(ends[1], finite_range(dtype)[1])
         inside = (low <= array) & (array <= high)
         shares = self.rng.uniform(-0.1, 1.1, array.shape)
         between = convert(

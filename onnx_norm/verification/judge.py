@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from lowering.common.dtypes import Array
 from onnx_norm.report import Code, Grade
-from onnx_norm.types.elements import Array
 from onnx_norm.verification.cases import Case
 from onnx_norm.verification.comparison import Difference, Verification, compare, has_numbers
 from onnx_norm.verification.dataflow import inputs_behind

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
+from lowering.common.dtypes import element_type
+from lowering.common.graphs import defined_values, label, subgraphs
 from onnx_norm.analysis.facts import Facts
-from onnx_norm.analysis.scopes import defined_values, label, source_line, subgraphs
-from onnx_norm.types.elements import element_type
+from onnx_norm.analysis.scopes import source_line
 from onnx_norm.verification.comparison import Fault
 
 

@@ -11,10 +11,10 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
+from lowering.common.dtypes import INTEGERS, Array, element_type
 from onnx_norm import pipeline
 from onnx_norm.errors import RefusedError
 from onnx_norm.options import Options
-from onnx_norm.types.elements import INTEGERS, Array, element_type
 from onnx_norm.verification import domains, rounding
 from onnx_norm.verification.clock import Budget
 from onnx_norm.verification.comparison import distances

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from lowering.common.dtypes import INT64, element_type
+from lowering.common.graphs import label
 from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS, Facts
-from onnx_norm.analysis.scopes import label
-from onnx_norm.types.elements import INT64, element_type
 from onnx_norm.verification.locate import by_name, operands, shared_names, with_inferred_shapes
 
 MAX_SMALL_SIZE = 8

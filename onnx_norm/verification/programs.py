@@ -14,10 +14,10 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 
+from lowering.common.dtypes import Array
 from lowering.engines import compile_module
 from lowering.errors import LoweringError
 from onnx_norm.errors import root_cause
-from onnx_norm.types.elements import Array
 from onnx_norm.verification.clock import TimeLimitError
 
 ONNX_RUNTIME = "ONNX Runtime"

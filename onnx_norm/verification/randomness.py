@@ -6,9 +6,10 @@ import functools
 
 import onnx_ir as ir
 
+from lowering.common.dtypes import element_type
+from lowering.common.graphs import nested_graphs
+from lowering.common.traits import Trait, has_trait
 from onnx_norm.analysis.facts import stored_tensor
-from onnx_norm.analysis.scopes import nested_graphs
-from onnx_norm.types.elements import element_type
 from onnx_norm.verification import locate
 from onnx_norm.verification.splice import Splice, replace_result
 
@@ -26,7 +27,7 @@ _READ_PROBABILITIES = ("Bernoulli", "Multinomial")
 
 def random_nodes(model: ir.Model) -> list[ir.Node]:
     nodes = (node for graph in nested_graphs(model.graph) for node in graph if not node.domain)
-    return [node for node in nodes if node.op_type in _STAND_INS or _drops(node)]
+    return [node for node in nodes if has_trait(node, Trait.RANDOM) or _drops(node)]
 
 
 def without_randomness(typed: ir.Model, result: ir.Model) -> tuple[ir.Model, ir.Model]:
@@ -34,7 +35,7 @@ def without_randomness(typed: ir.Model, result: ir.Model) -> tuple[ir.Model, ir.
 
     Draws go by their names, as the result may compute one with several nodes.
     """
-    draws = [node for node in random_nodes(typed) if node.op_type in _STAND_INS]
+    draws = [node for node in random_nodes(typed) if has_trait(node, Trait.RANDOM)]
     numbers = {node.outputs[0].name: _STAND_INS[node.op_type] for node in draws}
     # Nothing else shows whether these are right.
     operands = (node.inputs[0] for node in draws if node.op_type in _READ_PROBABILITIES)

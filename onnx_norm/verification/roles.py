@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from lowering.common.dtypes import FLOATS, INTEGERS
+from lowering.common.graphs import nested_graphs, subgraphs
 from onnx_norm.analysis.facts import Facts, stored_tensor
-from onnx_norm.analysis.scopes import nested_graphs, subgraphs
-from onnx_norm.types.elements import FLOATS, INTEGERS
 from onnx_norm.types.semantics import Semantics, semantics
 from onnx_norm.verification.dataflow import behind, reads_elements
 
@@ -106,7 +106,7 @@ def _table_size(value: ir.Value, facts: Facts) -> int | None:
 def _passes_on(node: ir.Node, position: int) -> bool:
     if node.op_type in ("Cast", "Concat"):
         return True
-    moves = semantics(node) is Semantics.MOVES and node.op_type not in (
+    moves = semantics(node) is Semantics.DATA_MOVEMENT and node.op_type not in (
         "Equal",
         "NonZero",
         "OneHot",

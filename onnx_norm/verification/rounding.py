@@ -12,8 +12,9 @@ import math
 import ml_dtypes
 import onnx_ir as ir
 
-from onnx_norm.analysis.scopes import nested_graphs, subgraphs
-from onnx_norm.types.elements import DOUBLE, FLOAT, FLOAT16, FLOATS, HALVES, element_type, holds
+from lowering.common.dtypes import DOUBLE, FLOAT, FLOAT16, FLOATS, FLOATS_16, element_type
+from lowering.common.graphs import nested_graphs, subgraphs
+from onnx_norm.types.elements import holds
 from onnx_norm.types.semantics import Semantics, semantics
 from onnx_norm.verification.splice import Splice, replace_result
 
@@ -45,7 +46,7 @@ def disturbed(typed: ir.Model, *, double_is_float: bool) -> ir.Model:
     for node in [node for graph in nested_graphs(model.graph) for node in graph if _rounds(node)]:
         assert node.graph is not None
         # But for sums and products, later operands are parameters such as a scale or a size.
-        data = node.inputs[:1] if semantics(node) is not Semantics.WRAPS else node.inputs
+        data = node.inputs[:1] if semantics(node) is not Semantics.MODULAR else node.inputs
         for position, x in enumerate(() if node.op_type in _ONE_ROUNDING else data):
             if x is not None and element_type(x) in FLOATS:
                 node.replace_input_with(position, noise.add(splice := Splice(), x))
@@ -61,8 +62,11 @@ def _rounds(node: ir.Node) -> bool:
         return False
     if node.op_type in ("Cast", "CastLike"):  # ONNX Runtime may skip a rounding to 16 bits.
         source, result = element_type(node.inputs[0]), element_type(node.outputs[0])
-        return source is not None and result in HALVES and not holds(result, source)
-    return node.op_type not in _EXACT and semantics(node) not in (Semantics.MOVES, Semantics.ORDERS)
+        return source is not None and result in FLOATS_16 and not holds(result, source)
+    return node.op_type not in _EXACT and semantics(node) not in (
+        Semantics.DATA_MOVEMENT,
+        Semantics.COMPARISON,
+    )
 
 
 class _Noise:
@@ -74,7 +78,7 @@ class _Noise:
         if node.op_type in _WEIGHTED and (data := node.inputs[0]) is not None:
             largest = s.op("ReduceMax", s.op("Abs", s.real(data)), keepdims=0)
             return self.add(s, value, largest)
-        if node.op_type in _ABSOLUTE and value.dtype not in HALVES:
+        if node.op_type in _ABSOLUTE and value.dtype not in FLOATS_16:
             return self.add(s, value, 1.0)
         return self.add(s, value)
 
@@ -85,7 +89,7 @@ class _Noise:
         limits = ml_dtypes.finfo(
             (FLOAT if dtype == DOUBLE and self._double_is_float else dtype).numpy()
         )
-        size = float(limits.eps) * (1 if dtype in HALVES else ULPS)
+        size = float(limits.eps) * (1 if dtype in FLOATS_16 else ULPS)
         self._seed += 1
         angle = s.op("RandomUniformLike", s.cast(x, FLOAT), high=math.tau, seed=self._seed)
         noise = s.cast(s.op("Sin", s.op("Mul", angle, self._sample)), x.dtype)

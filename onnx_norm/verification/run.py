@@ -9,11 +9,11 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from lowering.common.dtypes import INT64, UINT64
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.files.read import ModelSource, working_copy
 from onnx_norm.passes.tidy import tidy
 from onnx_norm.report import Code, Report
-from onnx_norm.types.elements import INT64, UINT64
 from onnx_norm.verification.cases import Inputs, data_sets_in, given_cases
 from onnx_norm.verification.comparison import Verification
 from onnx_norm.verification.oracle import typed

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from onnx_norm.types.elements import Array
+from lowering.common.dtypes import Array
 from onnx_norm.verification.cases import Case
 from onnx_norm.verification.clock import Budget
 from onnx_norm.verification.dataflow import inputs_behind

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnx_norm.types.elements import DOUBLE, FLOAT, element_type
+from lowering.common.dtypes import DOUBLE, FLOAT, element_type
 
 _numbers = itertools.count()
 

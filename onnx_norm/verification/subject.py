@@ -8,11 +8,12 @@ from typing import Any, TypeAlias
 
 import onnx_ir as ir
 
-from onnx_norm.analysis.scopes import label
+from lowering.common.dtypes import Array, element_type
+from lowering.common.graphs import label
 from onnx_norm.files.read import working_copy
 from onnx_norm.report import Code, Grade, Report
 from onnx_norm.results import Lowered, Normalized
-from onnx_norm.types.elements import Array, convert, element_type
+from onnx_norm.types.elements import convert
 from onnx_norm.verification.programs import Program, input_bounds
 
 Result: TypeAlias = Normalized[Any] | Lowered

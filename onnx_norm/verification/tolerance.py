@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from lowering.common.dtypes import Array, element_type
 from onnx_norm.analysis.facts import stored_tensor
-from onnx_norm.types.elements import Array, element_type
 from onnx_norm.types.semantics import Semantics, semantics
 from onnx_norm.verification.dataflow import behind
 
@@ -44,7 +44,10 @@ def tolerance(
 
 def _quantization_step(value: ir.Value) -> float:
     """TOSA's RESCALE rounds a tie upwards, and ONNX to even."""
-    while (node := value.producer()) and semantics(node) in (Semantics.MOVES, Semantics.ORDERS):
+    while (node := value.producer()) and semantics(node) in (
+        Semantics.DATA_MOVEMENT,
+        Semantics.COMPARISON,
+    ):
         if not node.inputs or node.inputs[0] is None or node.inputs[0].type != value.type:
             break
         value = node.inputs[0]

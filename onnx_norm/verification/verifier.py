@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from lowering.common.dtypes import INT64, UINT64
 from onnx_norm.errors import InputError, RefusedError
-from onnx_norm.types.elements import INT64, UINT64
 from onnx_norm.verification import locate
 from onnx_norm.verification.cases import Case, variations
 from onnx_norm.verification.clock import Clock, TimeLimitError

@@ -6,7 +6,15 @@ import onnx
 import pytest
 from onnx_ir import DataType
 
-from lowering.dtypes import BOOL, FLOAT, FLOAT16, NARROW, NARROW_FLOATS, NARROW_INTEGERS, UINT8
+from lowering.common.dtypes import (
+    BOOL,
+    FLOAT,
+    FLOAT16,
+    LOW_PRECISION,
+    LOW_PRECISION_FLOATS,
+    LOW_PRECISION_INTEGERS,
+    UINT8,
+)
 from lowering.errors import Unsupported
 from lowering.linalg.builder import LinalgBuilder
 from lowering.weights import Weights
@@ -14,7 +22,7 @@ from tests.lower.support import Stored, ints, one_node
 from tests.support import run_jit
 
 E8M0, E4M3 = DataType.FLOAT8E8M0, DataType.FLOAT8E4M3FN
-SIGNED_FLOATS = sorted(NARROW_FLOATS - {E8M0})
+SIGNED_FLOATS = sorted(set(LOW_PRECISION_FLOATS) - {E8M0})
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -53,7 +61,7 @@ def magnitudes_and_ties(dtype):
     return levels, (levels[1:] + levels[:-1]) / 2
 
 
-@each(NARROW)
+@each(LOW_PRECISION)
 def test_every_value_is_decoded(dtype):
     x = every_value(dtype)
     assert_gives(x.astype(np.float32), "Cast", x, to=FLOAT)
@@ -100,7 +108,7 @@ def test_large_integers_round_once_to_powers_of_two():
         assert_gives(expected, "Cast", x, to=E8M0, round_mode=mode)
 
 
-@each(NARROW_INTEGERS)
+@each(LOW_PRECISION_INTEGERS)
 def test_integers_wrap_and_floats_truncate(dtype):
     x = np.arange(-300, 300)
     assert_gives(x.astype(dtype.numpy()), "Cast", x, to=dtype)

@@ -8,7 +8,7 @@ from tests.support import (
     FLOATS,
     INTEGERS,
     NUMBERS,
-    ORDINARY,
+    STANDARD,
     assert_same,
     bfloat16,
     codes,
@@ -153,13 +153,13 @@ def test_clip(bounds):
     check("Clip", edges(np.float32), *(b if b is None else np.float32(b) for b in bounds))
 
 
-@pytest.mark.parametrize("source", ORDINARY)
+@pytest.mark.parametrize("source", STANDARD)
 def test_casts(source):
     """A float that an integer type cannot hold has no defined result, so those are left out."""
     x, fitting = edges(source), np.array([0, 0.9, 1.5, 2.5, 100.7, -0.9] * 2).astype(source)
-    operands = ["f" if source in FLOATS and dtype in INTEGERS else "x" for dtype in ORDINARY]
-    pairs = list(zip(ORDINARY, operands, strict=True))
-    outputs = ", ".join(f"{name_of(t)}[12] to_{name_of(t)}" for t in ORDINARY)
+    operands = ["f" if source in FLOATS and dtype in INTEGERS else "x" for dtype in STANDARD]
+    pairs = list(zip(STANDARD, operands, strict=True))
+    outputs = ", ".join(f"{name_of(t)}[12] to_{name_of(t)}" for t in STANDARD)
     nodes = " ".join(f"to_{name_of(t)} = Cast<to = {onnx_type(t)}>({name})" for t, name in pairs)
     model = parse(
         f"({name_of(source)}[12] x, {name_of(source)}[12] f) => ({outputs}) {{ {nodes} }}"

@@ -5,7 +5,7 @@ import pytest
 import onnx_norm
 from onnx_norm.verification.programs import ProgramError
 from tests.lower.support import Stored, check, ints, scalar
-from tests.support import ORDINARY, assert_same, floats, parse, run_jit, run_ort, values
+from tests.support import STANDARD, assert_same, floats, parse, run_jit, run_ort, values
 
 X = floats(2, 3, 4)
 BIG = np.iinfo(np.int64)
@@ -38,7 +38,7 @@ def test_squeeze_and_unsqueeze():
     check("Unsqueeze", X, axes=[0], opset=11)
 
 
-@pytest.mark.parametrize("dtype", ORDINARY)
+@pytest.mark.parametrize("dtype", STANDARD)
 def test_every_type_moves(dtype):
     x = values(dtype, 2, 3, 4)
     check("Transpose", x, perm=[2, 0, 1], expected=[x.transpose(2, 0, 1)])

@@ -8,7 +8,7 @@ from onnx_norm.types.elements import holds, is_exact_in
 from tests.support import (
     FLOATS,
     INTEGERS,
-    ORDINARY,
+    STANDARD,
     assert_same,
     edges,
     name_of,
@@ -45,7 +45,7 @@ def exactly(array):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize(("first", "middle"), list(itertools.permutations(ORDINARY, 2)))
+@pytest.mark.parametrize(("first", "middle"), list(itertools.permutations(STANDARD, 2)))
 def test_a_round_trip_goes_just_where_the_middle_holds_every_value(first, middle):
     x = witnesses(first)
     is_held = exactly(x.astype(middle)) == exactly(x)

@@ -10,6 +10,7 @@ import onnx_ir as ir
 import pytest
 
 import onnx_norm
+from lowering.common.dtypes import DOUBLE, INT8, STANDARD
 from onnx_norm.decompositions.registry import all_decompositions
 from onnx_norm.decompositions.search import rewriting
 from onnx_norm.options import Options
@@ -17,7 +18,6 @@ from onnx_norm.probe import cells
 from onnx_norm.report import Report
 from onnx_norm.rewriter.context import Context
 from onnx_norm.targets.target import LAST_OPSET
-from onnx_norm.types.elements import DOUBLE, INT8, ORDINARY
 from onnx_norm.types.signature import signature
 from onnx_norm.verification.evaluator import evaluator
 from tests import pairs
@@ -78,7 +78,7 @@ NUMPY = {
 
 @pytest.mark.parametrize("found", all_decompositions(), ids=lambda d: f"{d.name}-{d.op_type}")
 def test_it_gives_the_results_of_its_operator(found):
-    for dtype in (dtype for dtype in ORDINARY if dtype in found.types):
+    for dtype in (dtype for dtype in STANDARD if dtype in found.types):
         proto, cases = model_for(found, dtype)
         context = Context(model := ir.from_proto(proto), Options.of(), Report())
         for value in model.graph.initializers.values():

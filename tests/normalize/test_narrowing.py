@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import onnx_norm
+from lowering.common.intervals import Interval
 from onnx_norm.analysis.facts import Facts
-from onnx_norm.analysis.intervals import Interval
 from onnx_norm.analysis.ranges import Ranges
 from onnx_norm.types.signature import signature
 from tests.support import MODELS, assert_same, normalized, parse, refusals, run_ort, run_reference

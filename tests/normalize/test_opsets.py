@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import onnx_norm
+from lowering.common.dtypes import BOOL, FLOAT, INT64
+from lowering.common.traits import Trait, operators_with
 from onnx_norm.probe.cells import cells
-from onnx_norm.probe.samples import RANDOM, SAMPLES
+from onnx_norm.probe.samples import SAMPLES
 from onnx_norm.targets.file import load_target
-from onnx_norm.types.elements import BOOL, FLOAT, INT64
 from tests import older
 from tests.support import (
     assert_same,
@@ -29,7 +30,7 @@ def moved(model, opset, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "op", sorted(set(SAMPLES) - RANDOM - {"SwiGLU", "Swish"})
+    "op", sorted(set(SAMPLES) - {*operators_with(Trait.RANDOM)} - {"SwiGLU", "Swish"})
 )  # Neither of these runs at two opsets.
 def test_every_sample_up_and_down(op, tmp_path):
     ort, tried = load_target("ort"), 0
@@ -48,7 +49,7 @@ def test_every_sample_up_and_down(op, tmp_path):
         ] or list(cells(op, source))
         for cell in usual[-1:]:
             model, feeds = cell.build()
-            if not all(ort.runs(op, n, cell.binding) for n in (source, opset)):
+            if not all(ort.has_kernel(op, n, cell.binding) for n in (source, opset)):
                 continue
             try:
                 result = moved(model, opset, tmp_path)

@@ -7,7 +7,7 @@ from onnx_ir import DataType
 
 from onnx_norm.types.promotion import join
 from tests.support import (
-    ORDINARY,
+    STANDARD,
     assert_same,
     bfloat16,
     codes,
@@ -37,7 +37,7 @@ def type_of(model, name):
     return onnx.TensorProto.DataType.Name(found[name]).lower()
 
 
-@pytest.mark.parametrize(("a", "b"), list(itertools.combinations(ORDINARY, 2)))
+@pytest.mark.parametrize(("a", "b"), list(itertools.combinations(STANDARD, 2)))
 def test_promotion_of_every_pair(a, b):
     common = pytorch_promotion(a, b)
     assert join([DataType(onnx_type(t)) for t in (a, b)]) == (common and onnx_type(common))

@@ -6,7 +6,6 @@ import pytest
 from onnx_norm import pipeline
 from onnx_norm.files.read import working_copy
 from onnx_norm.options import Options
-from onnx_norm.passes.canonicalize.simplify import simplify
 from tests.support import assert_same, codes, floats, normalized, parse, refusals, run_ort
 
 X = floats(2, 2, 3)
@@ -44,7 +43,7 @@ def test_training_mode_is_kept(opset, normalization, target):
 def test_training_mode_is_not_fused_into_a_convolution(opset, normalization):
     model = after_a_convolution(opset, normalization)
     options = Options.of("portable", "ort", (), None, None)
-    outcome = pipeline.run(lambda: working_copy(model), options, (simplify,))
+    outcome = pipeline.run(lambda: working_copy(model), options, ["simplify"])
     assert_same(run_ort(outcome.skeleton.filled(), x=X), by_the_batch())
 
 

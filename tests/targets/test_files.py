@@ -24,7 +24,7 @@ def test_the_onnx_mlir_file_allows_just_what_was_measured_to_work():
         if op == "Cast":
             assert target.can_cast(*dtypes) == works
         elif op not in ("NonZero", "ScatterND"):
-            assert target.runs(op, OPSET, cell_of(op, types).binding) == (
+            assert target.has_kernel(op, OPSET, cell_of(op, types).binding) == (
                 works and len(set(dtypes)) == 1
             )
 

@@ -3,10 +3,10 @@ import sys
 
 import pytest
 
+from lowering.common.dtypes import type_name
 from onnx_norm.probe.__main__ import main
 from onnx_norm.targets.file import load_target
-from onnx_norm.targets.target import Form
-from onnx_norm.types.elements import type_name
+from onnx_norm.targets.target import Pattern
 
 # Crashes on int8, hangs on int16, and is wrong on int32 and for NonZero above rank 1.
 FAULTY = """
@@ -60,7 +60,7 @@ def test_a_crash_a_hang_and_a_wrong_result_each_cost_one_cell(tmp_path, monkeypa
     )
     assert types_of(target, "Neg") == {"int64", "float16", "bfloat16", "float", "double"}
     assert (target.opsets, target.max_ir_version) == ((7, 21), 10)
-    assert target.avoid == {Form.NONZERO_ABOVE_RANK_1}
+    assert target.avoid == {Pattern.NONZERO_ABOVE_RANK_1}
     assert "] NonZero" in capfd.readouterr().err
 
 
@@ -88,10 +88,11 @@ def test_onnx_mlir_through_its_compiler_and_its_runtime(tmp_path, monkeypatch):
 
 def test_our_ort_file_is_the_probes_output(tmp_path):
     shipped = load_target("ort")
-    measured = probe(tmp_path, "ort", "--operators", "Where", "ReduceSum", "LeakyRelu", "Pow")
+    measured = probe(
+        tmp_path, "ort", "--operators", "Where", "ReduceSum", "LeakyRelu", "Pow", "ScatterND"
+    )
     assert "double" in types_of(measured, "Where")
     if measured.measured_on == shipped.measured_on:  # Another build may have other kernels.
-        assert measured.inexact == {op: shipped.inexact[op] for op in ("Pow", "ReduceSum")}
         assert measured.operators == {op: shipped.operators[op] for op in measured.operators}
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from lowering.dtypes import BFLOAT16, NARROW, UNSIGNED
+from lowering.common.backends import TOSA_ATTRIBUTE
+from lowering.common.dtypes import BFLOAT16, LOW_PRECISION, UNSIGNED
 from lowering.engines.interface import ports
 from lowering.engines.tosa import narrowed
-from lowering.module import TOSA_ATTRIBUTE
 from lowering.tosa.emitter import storage
 from tests.tools import needs
 
@@ -24,7 +24,9 @@ def _call(program, *arguments):
 def _signless(dtype):
     """The NumPy type of the files."""
     held = storage(dtype)
-    return np.dtype(f"i{held.numpy().itemsize}") if held in UNSIGNED | NARROW else held.numpy()
+    return (
+        np.dtype(f"i{held.numpy().itemsize}") if held in UNSIGNED + LOW_PRECISION else held.numpy()
+    )
 
 
 def run_in_arm(lowered, feeds):

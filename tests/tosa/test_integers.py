@@ -6,13 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import onnx_norm
+from lowering.common.intervals import Interval
 from lowering.tosa import bounds
 from onnx_norm.verification.programs import ProgramError, in_engine
 from tests.lower.support import ints
 from tests.support import edges, name_of, onnx_type, parse
 from tests.tosa.support import check, check_model, ops, refusals
 
-NARROW = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32]
+LOW_PRECISION = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32]
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +36,7 @@ def check_all(dtype, feeds, answers, opset=22):
     check_model(model, feeds, list(answers.values()))
 
 
-@pytest.mark.parametrize("dtype", NARROW)
+@pytest.mark.parametrize("dtype", LOW_PRECISION)
 def test_arithmetic_wraps_and_unsigned_values_keep_their_order(dtype):
     a, b = edges(dtype)[:, None], edges(dtype)[None, :]
     d = np.where(b == 0, 3, b).astype(dtype)
@@ -95,17 +96,17 @@ def test_an_integer_power_is_exact():
     check("Pow", x, y, expected=[np.uint32(expected).astype(np.int32)])
 
 
-@pytest.mark.parametrize("source", [np.bool_, *NARROW])
+@pytest.mark.parametrize("source", [np.bool_, *LOW_PRECISION])
 def test_casts_from_integers(source):
-    a, types = edges(source), [np.bool_, *NARROW, np.float16, np.float32]
+    a, types = edges(source), [np.bool_, *LOW_PRECISION, np.float16, np.float32]
     types += [np.int64] * (source != np.uint32)
     check_all(source, {"a": a}, {f"Cast<to = {onnx_type(t)}>(a)": a.astype(t) for t in types})
 
 
 def test_a_cast_of_a_float_truncates():
     a, big = np.float32([0.5, 0.99, 1.5, 2.5, 126.9, -0.0, 7]), np.float32([2**31, 4e9, 3.7])
-    answers = {f"Cast<to = {onnx_type(t)}>(a)": a.astype(t) for t in NARROW}
-    answers |= {f"Cast<to = {onnx_type(t)}>(n)": (-a).astype(t) for t in NARROW[::2]}
+    answers = {f"Cast<to = {onnx_type(t)}>(a)": a.astype(t) for t in LOW_PRECISION}
+    answers |= {f"Cast<to = {onnx_type(t)}>(n)": (-a).astype(t) for t in LOW_PRECISION[::2]}
     answers |= {
         "Cast<to = 12>(big)": big.astype(np.uint32),
         "Cast<to = 9>(s)": edges(np.float32) != 0,
@@ -214,7 +215,7 @@ PRIMITIVES = {
     "shr": lambda a, b: a >> b if 0 <= b < 8 else None,
 }  # fmt: skip
 COMPARISONS = {"eq": int.__eq__, "ne": int.__ne__, "lt": int.__lt__, "le": int.__le__}
-small_bounds = st.lists(st.integers(-18, 18), min_size=2, max_size=2).map(bounds.Bounds.around)
+small_bounds = st.lists(st.integers(-18, 18), min_size=2, max_size=2).map(Interval.around)
 
 
 @given(small_bounds, small_bounds)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from lowering.common.dtypes import WIDE_FLOATS
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.decompositions.standard._channels import along_channels
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.expr import Expr, op
-from onnx_norm.types.elements import WIDE_FLOATS
 
 
 @decomposition(

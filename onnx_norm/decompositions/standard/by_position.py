@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from lowering.common.dtypes import INT32, STANDARD
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.rewriter.expr import Expr, op
-from onnx_norm.types.elements import INT32, ORDINARY
 
-_TYPES = [dtype for dtype in ORDINARY if dtype != INT32]
+_TYPES = [dtype for dtype in STANDARD if dtype != INT32]
 _USES = "Gather Range Reshape Shape Size"
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from lowering.common.dtypes import FLOAT, INT64
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.rewriter.expr import Expr, op
-from onnx_norm.types.elements import FLOAT, INT64, holds
+from onnx_norm.types.elements import holds
 
 
 def _is_narrower(*, value: ir.TensorProtocol | None = None) -> bool:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from lowering.common.dtypes import FLOAT, INTEGERS
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.rewriter.expr import Expr, op
-from onnx_norm.types.elements import FLOAT, INTEGERS
 
 
 @decomposition("IsInf", types=INTEGERS, uses="IsInf")

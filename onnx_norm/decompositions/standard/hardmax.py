@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from lowering.common.dtypes import INT64, WIDE_FLOATS
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.rewriter.expr import Expr, op
-from onnx_norm.types.elements import INT64, WIDE_FLOATS
 
 
 @decomposition("Hardmax", since=13, types=WIDE_FLOATS, uses="ArgMax CumSum Equal Expand Shape")

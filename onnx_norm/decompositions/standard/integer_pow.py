@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from lowering.common.dtypes import INT32, INT64, INTEGERS, UINT64, finite_range
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.rewriter.expr import Expr, op
-from onnx_norm.types.elements import INT32, INT64, INTEGERS, UINT64, bounds, holds
+from onnx_norm.types.elements import holds
 
 # Modulo 2**64, powers repeat with this period once the exponent is past 64.
 _PERIOD = 2**62
@@ -42,7 +43,7 @@ def _any_power(x: Expr, exponent: Expr) -> Expr:
     dtype = exponent.dtype
     signed = signed_exponent(exponent) if dtype == UINT64 else exponent.cast(x.dtype)
     rest, square, result = signed, x, one
-    for bit in range(min(int(bounds(dtype)[1]).bit_length(), 63)):
+    for bit in range(min(int(finite_range(dtype)[1]).bit_length(), 63)):
         square = square * square if bit else x
         half = rest / two
         result = op.Where(op.Equal(half + half, rest), result, result * square if bit else x)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from lowering.common.dtypes import BOOL, FLOATS, INTEGERS
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.rewriter.expr import Expr, op
-from onnx_norm.types.elements import BOOL, FLOATS, INTEGERS
 
 
 @decomposition("NonZero", types=[*INTEGERS, *FLOATS], uses="NonZero")

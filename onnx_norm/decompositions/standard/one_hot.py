@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from lowering.common.dtypes import INT64, STANDARD
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.rewriter.expr import Expr, op
-from onnx_norm.types.elements import INT64, ORDINARY
 
 
 @decomposition(
     "OneHot",
-    types=ORDINARY,
+    types=STANDARD,
     uses="Gather OneHot",
     when=lambda indices, depth, values: values.dtype != INT64,
 )

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from lowering.common.dtypes import WIDE_FLOATS
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.rewriter.expr import Expr
-from onnx_norm.types.elements import WIDE_FLOATS
 
 
 @decomposition("Reciprocal", types=WIDE_FLOATS, uses="Div")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from lowering.common.dtypes import INTEGERS
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.decompositions.standard.reduce_sum import reduce_sum
 from onnx_norm.rewriter.expr import Expr
-from onnx_norm.types.elements import INTEGERS
 
 
 @decomposition("ReduceL1", types=INTEGERS, uses="Abs Add Div Mul ReduceSum Sub")

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from lowering.common.dtypes import FLOAT, INTEGERS
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.rewriter.expr import Expr, op
-from onnx_norm.types.elements import FLOAT, INTEGERS
 
 
 def _sizes(x: Expr, listed: Expr | None, attributes: dict[str, Any]) -> dict[int, int] | None:

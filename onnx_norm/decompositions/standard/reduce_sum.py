@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from lowering.common.dtypes import INT64, INTEGERS
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.rewriter.expr import Expr, op
-from onnx_norm.types.elements import INT64, INTEGERS
 
 # Three digits of this base cover 64 bits, and double holds a sum of 2**31 of them.
 _DIGIT_BITS = 22

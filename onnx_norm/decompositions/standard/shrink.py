@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from lowering.common.dtypes import INTEGERS, finite_range
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.rewriter.expr import Expr, op
-from onnx_norm.types.elements import INTEGERS, bounds
 
 
 def _is_whole(x: Expr, *, bias: float, lambd: float) -> bool:
-    return bias.is_integer() and 0 <= lambd <= bounds(x.dtype)[1]
+    return bias.is_integer() and 0 <= lambd <= finite_range(x.dtype)[1]
 
 
 @decomposition("Shrink", types=INTEGERS, uses="Add Greater Less Sub Where", when=_is_whole)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from lowering.common.dtypes import BOOL, UNSIGNED
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.rewriter.expr import Expr
-from onnx_norm.types.elements import BOOL, UNSIGNED
 
 
 @decomposition("Sign", types=UNSIGNED, uses="")

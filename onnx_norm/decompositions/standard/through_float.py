@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from lowering.common.dtypes import DOUBLE, FLOAT, INTEGERS
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.expr import Expr, op
-from onnx_norm.types.elements import DOUBLE, FLOAT, INTEGERS, holds
+from onnx_norm.types.elements import holds
 
 _EXACT_IN_DOUBLE = [dtype for dtype in INTEGERS if holds(DOUBLE, dtype)]
 

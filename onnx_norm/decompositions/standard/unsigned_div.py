@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from lowering.common.dtypes import INT64, UINT64
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.rewriter.expr import Expr, op
-from onnx_norm.types.elements import INT64, UINT64
 
 
 @decomposition("Div", types=[UINT64], uses="Add BitShift Div Less Mul Not Sub Where")

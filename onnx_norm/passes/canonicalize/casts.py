@@ -1,4 +1,4 @@
-"""CastLike becomes Cast, and Casts that change nothing go."""
+"""Removing Casts that change nothing."""
 
 from __future__ import annotations
 
@@ -6,27 +6,12 @@ from collections import ChainMap
 
 import onnx_ir as ir
 
-from onnx_norm.analysis.scopes import subgraphs
+from lowering.common.dtypes import STANDARD, element_type, type_name
+from lowering.common.graphs import subgraphs
 from onnx_norm.report import Code
 from onnx_norm.rewriter.context import Context
-from onnx_norm.rewriter.decisions import Decision, Rewrite, apply
-from onnx_norm.types.elements import ORDINARY, element_type, holds, type_name
-
-
-def cast_like(node: ir.Node, context: Context) -> Decision | None:
-    """Name the type, which CastLike takes from a tensor that it otherwise ignores."""
-    if node.op_type != "CastLike" or len(node.inputs) != 2:
-        return None
-    value, dtype = node.inputs[0], element_type(node.inputs[1])
-    if value is None or dtype is None:
-        return None
-    if element_type(value) == dtype:
-        return Rewrite(Code.CAST_LIKE, "removed, as the types are the same", lambda _: value)
-    return Rewrite(
-        Code.CAST_LIKE,
-        f"became a Cast to {type_name(dtype)}",
-        lambda b: b.op("Cast", value, to=dtype, **node.attributes),
-    )
+from onnx_norm.rewriter.decisions import Rewrite, apply
+from onnx_norm.types.elements import holds
 
 
 def remove_redundant_casts(context: Context) -> None:
@@ -60,10 +45,10 @@ def _simplify(node: ir.Node, earlier: ChainMap[object, ir.Value], context: Conte
     if dtype is None or node.attributes.get_int("to") != dtype:
         return
     # The other attributes matter only for small floats.
-    options = [] if dtype in ORDINARY else sorted((n, a.value) for n, a in node.attributes.items())
+    options = [] if dtype in STANDARD else sorted((n, a.value) for n, a in node.attributes.items())
     key = (source, dtype, *options)
     # A cast to a small float saturates, so even one from the same type can change values.
-    if dtype in ORDINARY and element_type(source) == dtype:
+    if dtype in STANDARD and element_type(source) == dtype:
         reason = "removed, as it changes no value"
         decision = Rewrite(Code.REDUNDANT_CAST, reason, lambda _: source)
     elif key in earlier:
@@ -87,7 +72,7 @@ def _before_detour(middle: ir.Value, result: ir.Value) -> ir.Value | None:
     if producer is None or producer.op_type != "Cast" or producer.domain or not producer.inputs:
         return None
     first, via, last = map(element_type, (producer.inputs[0], middle, result))
-    if not (first and via and last) or not {first, last} <= {*ORDINARY} or not holds(via, first):
+    if not (first and via and last) or not {first, last} <= {*STANDARD} or not holds(via, first):
         return None
     # Out of range, a cast from an integer wraps and one from a float need not.
     if (

@@ -9,11 +9,11 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from onnx_norm.passes.repair.walk import make_valid
+from lowering.common.dtypes import DOUBLE, FLOAT, STANDARD, Array, element_type, finite_range
+from onnx_norm.passes.repair.walk import REPAIR_RULES
 from onnx_norm.report import Code
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Rewrite, settle
-from onnx_norm.types.elements import DOUBLE, FLOAT, ORDINARY, Array, bounds, element_type
 
 _OPSET_WITH_BOUND_OPERANDS = 11
 # Before this, ONNX Runtime has a Relu for double but no Clip.
@@ -31,7 +31,7 @@ class _Clamp(NamedTuple):
 
 def compose_clamps(context: Context) -> None:
     for node in context.nodes("Clip", "Relu"):
-        settle(node, context, (make_valid, _compose))
+        settle(node, context, (*REPAIR_RULES, _compose))
 
 
 def _compose(node: ir.Node, context: Context) -> Decision | None:
@@ -39,7 +39,7 @@ def _compose(node: ir.Node, context: Context) -> Decision | None:
     if not _is_clamp(node) or not node.inputs[0]:
         return None
     producer, dtype = node.inputs[0].producer(), element_type(node.inputs[0])
-    if producer is None or not _is_clamp(producer) or dtype is None or dtype not in ORDINARY:
+    if producer is None or not _is_clamp(producer) or dtype is None or dtype not in STANDARD:
         return None
     if dtype == DOUBLE and context.opset < _OPSET_WITH_DOUBLE_KERNEL:
         return None
@@ -49,7 +49,7 @@ def _compose(node: ir.Node, context: Context) -> Decision | None:
     if inner is None or outer is None:
         return None
     low, high = outer(min(inner)), outer(inner.high)
-    least, greatest = bounds(bound_type)
+    least, greatest = finite_range(bound_type)
 
     def operand(bound: float, default: float) -> Array | None:
         return None if bound == default else np.array(bound, bound_type.numpy())
@@ -71,7 +71,7 @@ def _clamp(node: ir.Node, dtype: DataType, context: Context) -> _Clamp | None:
 
     A bound that Clip lacks is the type's last finite value, whereas Relu lets infinity through.
     """
-    limits = list(bounds(dtype))
+    limits = list(finite_range(dtype))
     if node.op_type == "Relu":
         return _Clamp(0, math.inf if dtype.is_floating_point() else limits[1])
     for index, name in enumerate(("min", "max")):

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from onnx_ir import DataType
 
+from lowering.common.dtypes import INTEGERS, Array, element_type
 from onnx_norm.limits import MAX_FOLDED_ELEMENTS, MAX_FOLDED_IN_ALL
 from onnx_norm.report import Code
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Rewrite, apply
-from onnx_norm.types.elements import INTEGERS, Array, element_type
 
 
 def fold_cumulative_sums(context: Context) -> None:

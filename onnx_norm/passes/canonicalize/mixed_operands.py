@@ -6,11 +6,11 @@ import functools
 
 import onnx_ir as ir
 
-from onnx_norm.passes.repair.walk import make_valid
+from lowering.common.dtypes import FLOATS, element_type, type_name
+from onnx_norm.passes.repair.walk import REPAIR_RULES
 from onnx_norm.report import Code, Grade
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Retype, settle
-from onnx_norm.types.elements import FLOATS, element_type, type_name
 from onnx_norm.types.promotion import join
 from onnx_norm.types.signature import Signature, signature
 
@@ -25,7 +25,7 @@ def unify_data_operands(context: Context) -> None:
     signatures = (signature(op_type, context.opset) for op_type in sorted(present))
     mixing = [known.schema.name for known in signatures if known and len(data_variables(known)) > 1]
     for node in context.nodes(*mixing) if mixing else ():
-        settle(node, context, (make_valid, _one_type))
+        settle(node, context, (*REPAIR_RULES, _one_type))
 
 
 @functools.cache

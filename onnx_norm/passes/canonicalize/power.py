@@ -5,22 +5,14 @@ from __future__ import annotations
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from lowering.common.dtypes import DOUBLE, FLOAT, INT64, UINT64, element_type, type_name
 from onnx_norm.decompositions.standard.integer_pow import signed_exponent
-from onnx_norm.passes.repair.walk import make_valid
+from onnx_norm.passes.repair.walk import REPAIR_RULES
 from onnx_norm.report import Code, Grade
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Retype, Rewrite, settle
 from onnx_norm.rewriter.expr import Expr, building, op
-from onnx_norm.types.elements import (
-    DOUBLE,
-    FLOAT,
-    INT64,
-    UINT64,
-    element_type,
-    holds,
-    is_exact_in,
-    type_name,
-)
+from onnx_norm.types.elements import holds, is_exact_in
 
 
 def unify_powers(context: Context) -> None:
@@ -33,7 +25,7 @@ def unify_powers(context: Context) -> None:
             base, exponent = (type_name(element_type(value)) for value in node.inputs)
             reason = f"{base} does not hold every {exponent} exponent, so results can change"
             context.warn(node, Code.POW, reason, "Leave out --pow cast-exponent to keep them.")
-        settle(node, context, (make_valid, _one_type))
+        settle(node, context, (*REPAIR_RULES, _one_type))
 
 
 def _one_type(node: ir.Node, context: Context) -> Decision | None:
@@ -53,8 +45,9 @@ def _one_type(node: ir.Node, context: Context) -> Decision | None:
     if context.options.pow == "cast-exponent":
         reason = f"the exponent is cast to {name}, as asked"
         return Retype(Code.POW, reason, {1: kept}, grade=Grade.LOSSY)
-    if context.options.keeps_integer_exponents and kept.is_floating_point() and other.is_integer():
-        return None
+    if (backend := context.options.backend) and backend.keeps_integer_exponents:
+        if kept.is_floating_point() and other.is_integer():
+            return None
     if kept.is_integer() and other == UINT64:
         reason = "computed in int64, with an exponent that gives the same low bits"
         return Rewrite(Code.POW, reason, building(_with_signed_exponent, base, exponent))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from lowering.common.dtypes import INT64
 from onnx_norm.report import Code
 from onnx_norm.rewriter.builder import Builder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Rewrite, apply
-from onnx_norm.types.elements import INT64
 
 _REASON = "reads its tensor directly, with no sequence between"
 

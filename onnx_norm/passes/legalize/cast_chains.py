@@ -8,13 +8,14 @@ import itertools
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from lowering.common.dtypes import FLOAT, STANDARD, element_type, type_name
 from onnx_norm.analysis.facts import stored_tensor
 from onnx_norm.passes.legalize.unusable import skip_unusable
 from onnx_norm.report import Code
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Refuse, Rewrite
 from onnx_norm.targets.target import Target
-from onnx_norm.types.elements import FLOAT, ORDINARY, element_type, holds, type_name
+from onnx_norm.types.elements import holds
 
 MAX_STOPS = 2
 
@@ -55,7 +56,7 @@ def route_cast(node: ir.Node, context: Context) -> Decision | None:
 
 def _stops(source: DataType, result: DataType, target: Target) -> tuple[DataType, ...] | None:
     for count in range(1, MAX_STOPS + 1):
-        for stops in itertools.permutations(ORDINARY, count):
+        for stops in itertools.permutations(STANDARD, count):
             steps = itertools.pairwise((source, *stops, result))
             if all(target.can_cast(*step) for step in steps) and _is_same(source, stops, result):
                 return stops

@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from lowering.common.dtypes import FLOAT, FLOATS_16, INT64, element_type, type_name
 from onnx_norm.passes.compute_types import Carrier, carried
 from onnx_norm.passes.legalize.cast_chains import route_cast
-from onnx_norm.passes.legalize.forms import avoid_forms
+from onnx_norm.passes.legalize.patterns import avoid_patterns
 from onnx_norm.passes.legalize.unusable import cross_subgraphs
-from onnx_norm.passes.repair.walk import make_valid
-from onnx_norm.passes.strategies import binding, route
+from onnx_norm.passes.repair.walk import REPAIR_RULES
+from onnx_norm.passes.strategies import Problem, choose_strategy, use_of
 from onnx_norm.report import Code
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import CONSENTED, Decision, settle
 from onnx_norm.rewriter.editor import STANDS_FOR
-from onnx_norm.targets.target import Binding
-from onnx_norm.types.elements import BOOL, FLOAT, HALVES, INT64, element_type, type_name
+from onnx_norm.targets.target import LAST_OPSET, Binding, Use
 from onnx_norm.types.semantics import Semantics, semantics
 
-# An inexact kernel is taken to go through double, which holds integers of this many bits.
-_DOUBLE_BITS = 53
 # No tensor in memory has more elements than this.
 _SIZE_BITS = 37
 _SUMS = frozenset({"ReduceL1", "ReduceMean", "ReduceSum"})
@@ -33,7 +32,7 @@ def legalize(context: Context) -> None:
     if target.operators or target.casts or target.unusable_types or target.avoid:
         for node in context.nodes():
             cross_subgraphs(node, context)
-            settle(node, context, (make_valid, _legal_types, avoid_forms))
+            settle(node, context, (*REPAIR_RULES, _legal_types, avoid_patterns))
         for cast in context.nodes("Cast"):
             if element_type(cast.outputs[0]) in target.unusable_types:
                 context.editor.release(cast.outputs[0])
@@ -42,8 +41,10 @@ def legalize(context: Context) -> None:
 def note_unmeasured(context: Context) -> None:
     """Say, once for each, which operators the target's file is silent on."""
     target, seen = context.target, {"Cast"} if context.target.casts else set()
-    for node in context.nodes() if target.operators else ():
-        if node.op_type not in seen and target.rows(node.op_type, context.opset) is None:
+    if not any(target.is_measured(op_type, LAST_OPSET) for op_type in target.operators):
+        return
+    for node in context.nodes():
+        if node.op_type not in seen and not target.is_measured(node.op_type, context.opset):
             seen.add(node.op_type)
             reason = f"unmeasured on {target.name}, so it may not run"
             context.warn(node, Code.UNMEASURED, reason)
@@ -55,33 +56,31 @@ def _legal_types(node: ir.Node, context: Context) -> Decision | None:
         return None
     if node.op_type == "Cast":
         return route_cast(node, context)
-    types = binding(node, known)
-    # Rows are measured without a reduction, and ONNX Runtime has few in these types.
-    is_scatter = node.op_type.startswith("Scatter") and node.op_type in target.operators
-    combines = is_scatter and semantics(node) is not Semantics.MOVES
+    use = use_of(node, known, context)
 
-    def accepts(candidate: Binding, opset: int, exactly: bool) -> bool:
-        runs = target.runs(node.op_type, opset, candidate)
-        if combines and candidate.get("T") in (BOOL, *HALVES):
-            return False
-        return runs and (not exactly or _is_exact_enough(node, context, candidate.get("T")))
+    def accepts(types: Binding, opset: int, exactly: bool) -> bool:
+        verdict = target.check(dataclasses.replace(use, opset=opset, types=types))
+        if not verdict.runs or not exactly or verdict.exact_bits is None:
+            return verdict.runs
+        return _is_exact_enough(node, context, types.get("T"), verdict.exact_bits)
 
-    if accepts(types, context.opset, not node.meta.get(CONSENTED)):
-        return _within_a_run(node, context, types)
-    names = ", ".join(
-        dict.fromkeys(type_name(t) for v, t in types.items() if len(known.allowed[v]) > 1)
-    )
-    if target.runs(node.op_type, context.opset, types):
-        why = f"{target.name} does not compute {node.op_type} of {names} exactly"
+    if accepts(use.types, context.opset, not node.meta.get(CONSENTED)):
+        return _within_a_run(node, context, use)
+    varying = (type_name(t) for v, t in use.types.items() if len(known.allowed[v]) > 1)
+    what = f"{node.op_type} of {', '.join(dict.fromkeys(varying)) or 'this type'}"
+    verdict = target.check(use)
+    if verdict.runs:
+        why = f"{target.name} does not compute {what} exactly"
+    elif verdict.limit:
+        why = f"{target.name} runs {what} only {verdict.limit}"
     else:
-        why = f"{target.name} does not run {node.op_type} of {names or 'this type'}"
-    return route(node, context, accepts, Code.TARGET_TYPE, why)
+        why = f"{target.name} does not run {what}"
+    remedy = "Export it within that limit." if verdict.limit else "Export it in another type."
+    return choose_strategy(Problem(node, context, accepts, Code.TARGET_TYPE, why), remedy)
 
 
-def _is_exact_enough(node: ir.Node, context: Context, dtype: DataType | None) -> bool:
+def _is_exact_enough(node: ir.Node, context: Context, dtype: DataType | None, bits: int) -> bool:
     """A kernel that rounds or saturates large integers may serve its own type, but not another."""
-    if dtype not in context.target.inexact.get(node.op_type, ()):
-        return True
     x = node.inputs[0]
     original = node.meta.get(STANDS_FOR) or element_type(x)
     if original == dtype:
@@ -93,21 +92,26 @@ def _is_exact_enough(node: ir.Node, context: Context, dtype: DataType | None) ->
     dims = context.facts.dims(x)
     is_static = dims is not None and None not in dims
     size_bits = math.prod(dim or 0 for dim in dims or ()).bit_length() if is_static else _SIZE_BITS
-    return original.bitwidth + size_bits <= _DOUBLE_BITS
+    return original.bitwidth + size_bits <= bits
 
 
-def _within_a_run(node: ir.Node, context: Context, types: Binding) -> Decision | None:
+def _within_a_run(node: ir.Node, context: Context, use: Use) -> Decision | None:
     """Keep a run of 16-bit operators in float across one that only moves values and could stay."""
     known = context.signature(node)
-    if known is None or not context.editor.unrounded or semantics(node) is not Semantics.MOVES:
+    if (
+        known is None
+        or not context.editor.unrounded
+        or semantics(node) is not Semantics.DATA_MOVEMENT
+    ):
         return None
     variable = known.outputs[0]
     data = known.operands(node).get(variable, {})
-    if not data or types[variable] not in HALVES:
+    if not data or use.types[variable] not in FLOATS_16:
         return None
     if not all(node.inputs[index] in context.editor.unrounded for index in data):
         return None
-    if not context.target.runs(node.op_type, context.opset, {**types, variable: FLOAT}):
+    in_float = dataclasses.replace(use, types={**use.types, variable: FLOAT})
+    if not context.target.check(in_float).runs:
         return None
     carrier = Carrier(dict.fromkeys(data, FLOAT))
     return carried(node, context, carrier, Code.TARGET_TYPE, "its operands are")

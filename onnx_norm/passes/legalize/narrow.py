@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from lowering.common.dtypes import INT32, INT64, UINT64, Array, element_type
+from lowering.common.graphs import subgraphs
+from lowering.common.intervals import INT32_RANGE
+from lowering.common.traits import Trait, has_trait
 from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS
-from onnx_norm.analysis.intervals import WORD
-from onnx_norm.analysis.overflow import MOVING, Overflows, is_only_cast
+from onnx_norm.analysis.overflow import Overflows, is_only_cast
 from onnx_norm.analysis.ranges import Ranges
-from onnx_norm.analysis.scopes import subgraphs
 from onnx_norm.passes.legalize.unusable import pass_as
-from onnx_norm.passes.strategies import binding
+from onnx_norm.passes.strategies import use_of
 from onnx_norm.report import Code, Warning
 from onnx_norm.rewriter.builder import Builder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Refuse, Retype, Rewrite, apply
-from onnx_norm.targets.target import Form
-from onnx_norm.types.elements import INT32, INT64, UINT64, Array, element_type
+from onnx_norm.targets.target import Pattern
 
 _PROVED = "computed in int32, which holds its values"
 _ASSUMED = "computed in int32"
@@ -36,7 +38,7 @@ _CHOOSING = frozenset({"Clip", "Max", "Min"})
 
 
 def narrow_int64(context: Context) -> None:
-    if Form.INT64 not in context.target.avoid:
+    if Pattern.INT64 not in context.target.avoid:
         return
     nodes = [n for n in context.nodes() if INT64 in map(element_type, (*n.inputs, *n.outputs))]
     if not nodes:
@@ -126,8 +128,9 @@ class _Narrowing:
             for variable, types in known.operands(node).items()
             if INT64 in types.values() and INT32 in known.allowed[variable]
         }
-        narrowed = {**binding(node, known), **dict.fromkeys(groups, INT32)}
-        if not self._context.target.runs(node.op_type, self._context.opset, narrowed):
+        use = use_of(node, known, self._context)
+        narrowed = dataclasses.replace(use, types={**use.types, **dict.fromkeys(groups, INT32)})
+        if not self._context.target.check(narrowed).runs:
             return [], []
         results = [i for variable in groups for i in known.results(node, variable)]
         return [i for positions in groups.values() for i in positions], results
@@ -177,7 +180,7 @@ class _Narrowing:
     def _only_awaits_casts(self, value: ir.Value | None) -> bool:
         """Whether this is an unproved value, moved on its way to nothing but narrower types."""
         node = value.producer() if value else None
-        if value is None or node is None or node.op_type not in MOVING or node.domain:
+        if value is None or node is None or not has_trait(node, Trait.SELECTS):
             return False
         return self._overflows.is_unproved(value) and is_only_cast(value)
 
@@ -209,7 +212,9 @@ class _Narrowing:
             if (array := self._context.facts.constant(value)) is None:
                 inputs[position] = b.cast(value, INT32)
             elif node.op_type in _CHOOSING:
-                inputs[position] = b.constant(np.clip(array, WORD.low, WORD.high), INT32)
+                inputs[position] = b.constant(
+                    np.clip(array, INT32_RANGE.low, INT32_RANGE.high), INT32
+                )
             else:
                 inputs[position] = b.constant(_as_bounds(array), INT32)
         pairs = zip(b.like(node, *inputs), node.outputs, strict=True)
@@ -237,8 +242,10 @@ def _as_bounds(array: Array) -> Array:
     ONNX Runtime takes either type's greatest for the end of the axis even if the step is negative,
     so no other number may become it.
     """
-    is_large = (array > WORD.high) & (array < np.iinfo(np.int64).max)
-    return np.where(is_large, WORD.high - 1, np.clip(array, -WORD.high, WORD.high))
+    is_large = (array > INT32_RANGE.high) & (array < np.iinfo(np.int64).max)
+    return np.where(
+        is_large, INT32_RANGE.high - 1, np.clip(array, -INT32_RANGE.high, INT32_RANGE.high)
+    )
 
 
 def _only_bounds_a_slice(node: ir.Node, position: int) -> bool:

@@ -13,22 +13,22 @@ import ml_dtypes
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from lowering.common.dtypes import (
+    DOUBLE,
+    FLOAT,
+    FLOATS_16,
+    INT32,
+    element_type,
+    finite_range,
+    type_name,
+)
+from lowering.common.graphs import subgraphs
 from onnx_norm.analysis.facts import stored_tensor
-from onnx_norm.analysis.scopes import subgraphs
 from onnx_norm.report import Change, Code, Grade, Refusal
 from onnx_norm.rewriter.builder import Builder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Retype, Rewrite, apply
-from onnx_norm.types.elements import (
-    DOUBLE,
-    FLOAT,
-    HALVES,
-    INT32,
-    bounds,
-    element_type,
-    holds,
-    type_name,
-)
+from onnx_norm.types.elements import holds
 from onnx_norm.types.semantics import Semantics, carriers
 
 _DOUBLE_FRACTION_BITS = 52
@@ -37,7 +37,7 @@ _DOUBLE_FRACTION_BITS = 52
 def replacement(dtype: DataType, context: Context) -> DataType:
     """A type that holds this one if the target has any, or else the nearest."""
     holders = [
-        t for t in carriers(Semantics.ORDERS, dtype) if t not in context.target.unusable_types
+        t for t in carriers(Semantics.COMPARISON, dtype) if t not in context.target.unusable_types
     ]
     return next(iter(holders), FLOAT if dtype.is_floating_point() else INT32)
 
@@ -125,7 +125,7 @@ def skip_unusable(cast: ir.Node, context: Context) -> Decision | None:
     why = f"{context.target.name} has no {type_name(via)}"
     if holds(via, source) or producer in context.editor.restores:
         return Rewrite(Code.TARGET_TYPE, f"skipped, as {why}", lambda b: b.cast(x, result))
-    if via in HALVES:
+    if via in FLOATS_16:
         reason = f"rounded by arithmetic, as {why}"
         return Rewrite(Code.TARGET_TYPE, reason, lambda b: b.cast(_rounded(b, x, via), result))
     consent = "overflow" if via.is_integer() else "precision"
@@ -154,7 +154,7 @@ def _rounded(b: Builder, value: ir.Value, dtype: DataType) -> ir.Value:
     finite = b.op(
         "Where", b.op("Less", size, number(float(info.smallest_normal))), subnormal, normal
     )
-    overflow = (bounds(dtype)[1] + 2.0**info.maxexp) / 2
+    overflow = (finite_range(dtype)[1] + 2.0**info.maxexp) / 2
     return b.cast(
         b.op(
             "Where", b.op("Less", size, number(overflow)), finite, b.op("Mul", x, number(math.inf))

@@ -6,11 +6,11 @@ import functools
 
 import onnx_ir as ir
 
+from lowering.common.dtypes import BOOL, FLOAT, INT32, INT64, element_type
 from onnx_norm.report import Code
 from onnx_norm.rewriter.builder import Builder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Refuse, Retype, Rewrite
-from onnx_norm.types.elements import BOOL, FLOAT, INT32, INT64, element_type
 
 _LOGIC = {
     "Add": "Or",

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from onnx_norm.analysis.scopes import subgraphs
+from lowering.common.dtypes import BOOL, INT64, element_type, type_name
+from lowering.common.graphs import subgraphs
 from onnx_norm.report import Code
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Retype, Rule, apply, settle
-from onnx_norm.types.elements import BOOL, INT64, element_type, type_name
 from onnx_norm.types.promotion import is_wider, join, promote
 
 
@@ -24,7 +24,7 @@ class ControlFlow:
     context: Context
     meant: Mapping[int, DataType]
     repair_graph: Callable[[ir.Graph], None]
-    make_valid: Rule
+    rules: Sequence[Rule]
 
     def repair(self) -> None:
         """Repair the subgraphs, make them agree, and type the node's results."""
@@ -122,7 +122,7 @@ class ControlFlow:
             reason = f"{subject} {type_name(dtype)}"
             self.context.changed(self.node, Code.CONTROL_FLOW, reason)
             self.context.editor.cast_output(graph, index, dtype, f"{Code.CONTROL_FLOW}: {reason}")
-            settle(graph[-1], self.context, (self.make_valid,))
+            settle(graph[-1], self.context, self.rules)
 
     def _retype_formal(self, value: ir.Value, given: ir.TypeProtocol) -> None:
         if value.type is None or (element_type(value) and isinstance(given, ir.TensorType)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx
 import onnx_ir as ir
 
-from onnx_norm.analysis.scopes import all_graphs, subgraphs
+from lowering.common.graphs import all_graphs, subgraphs
 from onnx_norm.decompositions.function_body import expansion
 from onnx_norm.decompositions.search import decompose
 from onnx_norm.files.preserve import preserved

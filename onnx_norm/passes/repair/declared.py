@@ -5,19 +5,16 @@ from __future__ import annotations
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from lowering.common.dtypes import BOOL, DOUBLE, FLOATS, INTEGERS, element_type, type_name
+from lowering.common.traits import Trait, has_trait
 from onnx_norm.passes.repair.booleans import COUNTS
 from onnx_norm.passes.repair.promotion import promoted_type
 from onnx_norm.report import Code, Grade
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Retype
-from onnx_norm.types.elements import BOOL, DOUBLE, FLOATS, INTEGERS, element_type, type_name
 from onnx_norm.types.promotion import is_wider
 from onnx_norm.types.semantics import Semantics, semantics
 
-# A declared type reaches back through these to the node that does the computing.
-_LAYOUT = frozenset(
-    {"Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
-)
 # In a wider type these are another operation.
 _TYPE_BOUND = frozenset(
     """BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CastLike Mod QLinearConv
@@ -36,7 +33,7 @@ def stated_types(graph: ir.Graph) -> dict[ir.Value, DataType]:
 
 def origin(value: ir.Value) -> ir.Value:
     """The value that this one only lays out anew, as far back as nothing else reads it."""
-    while (node := value.producer()) and node.op_type in _LAYOUT and not node.domain:
+    while (node := value.producer()) and has_trait(node, Trait.LAYOUT):
         source = node.inputs[0] if node.inputs else None
         if source is None or source.graph is not node.graph or source.is_graph_output():
             break
@@ -67,16 +64,18 @@ def widen_operands(
         )
     if distinct == {BOOL} and node.op_type in COUNTS:
         return None  # Bools are counted in int64: a count in float16 would stall at 2048.
-    if len(distinct) == 1 and kind in (Semantics.MOVES, Semantics.ORDERS):
+    if len(distinct) == 1 and kind in (Semantics.DATA_MOVEMENT, Semantics.COMPARISON):
         return None  # A cast of the result is as good, and leaves a Gather's table alone.
     given = promoted_type(node, context, types)
     if given is None:  # Some are signed and some uint64. Low bits are the same in either.
-        keeps_low_bits = wanted in INTEGERS and kind in (Semantics.MOVES, Semantics.WRAPS)
+        keeps_low_bits = wanted in INTEGERS and kind in (Semantics.DATA_MOVEMENT, Semantics.MODULAR)
         if not keeps_low_bits and wanted not in FLOATS:
             return None
     elif not is_wider(wanted, given):
         return None
-    if given in FLOATS and not context.target.runs(node.op_type, context.opset, {variable: wanted}):
+    if given in FLOATS and not context.target.has_kernel(
+        node.op_type, context.opset, {variable: wanted}
+    ):
         return None  # Only digits are at stake, and the target could not give them.
     reason = f"computed in {type_name(wanted)}, the type declared for its result"
     return Retype(Code.DECLARED_OUTPUT, reason, dict.fromkeys(types, wanted))

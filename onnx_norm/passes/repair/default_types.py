@@ -12,12 +12,13 @@ import onnx
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from lowering.common.dtypes import FLOAT, FLOATS, FLOATS_16, UINT8, element_type, type_name
 from onnx_norm.analysis.flow import heirs
 from onnx_norm.report import Code
 from onnx_norm.rewriter.builder import Builder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Refuse, Retype, apply
-from onnx_norm.types.elements import FLOAT, FLOATS, HALVES, UINT8, element_type, holds, type_name
+from onnx_norm.types.elements import holds
 from onnx_norm.types.semantics import Semantics, semantics
 from onnx_norm.types.signature import Signature, signature
 
@@ -112,7 +113,7 @@ def _widen_operands(
     # A result that shares a variable with an operand is widened as any other operator's is.
     wanted = [dtype for i, dtype in meant.items() if known.output_variable(i) not in operands]
     default = types[min(types)]
-    if default in HALVES and not all(holds(default, dtype) for dtype in wanted):
+    if default in FLOATS_16 and not all(holds(default, dtype) for dtype in wanted):
         reason = f"computed in float, as its default of {type_name(default)} is too narrow"
         kept = {i: default for i in known.results(node, variable) if i not in meant}
         apply(Retype(Code.DEFAULT_TYPE, reason, dict.fromkeys(types, FLOAT), kept), node, context)
@@ -151,7 +152,7 @@ def _annotations(value: ir.Value, context: Context) -> list[DataType]:
 
 def _only_moves(node: ir.Node) -> bool:
     is_container = "Sequence" in node.op_type or node.op_type.startswith(("Optional", "Loop"))
-    return is_container or semantics(node) in (Semantics.MOVES, Semantics.ORDERS)
+    return is_container or semantics(node) in (Semantics.DATA_MOVEMENT, Semantics.COMPARISON)
 
 
 def _types_among_readers(value: ir.Value, context: Context) -> Iterator[DataType]:

@@ -8,17 +8,26 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 from onnx_ir import DataType
+from onnx_ir.passes.common import InlinePass
 
+from lowering.common.dtypes import Array, element_type, type_name
+from lowering.common.graphs import defined_values, nested_graphs, resolved_attributes, subgraphs
 from onnx_norm.analysis.facts import Facts
-from onnx_norm.analysis.scopes import defined_values, nested_graphs, subgraphs
+from onnx_norm.options import Options
+from onnx_norm.report import Change, Code, Report
 from onnx_norm.rewriter.context import Context
-from onnx_norm.rewriter.editor import Names
-from onnx_norm.types.elements import Array, element_type, type_name
+from onnx_norm.rewriter.workspace import Names
+from onnx_norm.targets.target import Pattern
 
 # A larger constant is a weight, and no reason to give a call its own body.
 MAX_BOUND_ELEMENTS = 1024
 # Before this version a function had no place for annotations.
 _IR_WITH_FUNCTION_ANNOTATIONS = 10
+
+
+def inline_functions(model: ir.Model, options: Options, report: Report) -> None:
+    if Pattern.LOCAL_FUNCTIONS in options.target.avoid and InlinePass()(model).modified:
+        report.changes.append(Change(code=Code.TARGET_FORM, reason="local functions were inlined"))
 
 
 @dataclass
@@ -157,14 +166,7 @@ def _bound_copy(function: ir.Function, call: ir.Node) -> ir.Function:
     given = {**function.attributes, **call.attributes}
     for graph in nested_graphs(copy.graph):
         for node in graph:
-            for name, attribute in list(node.attributes.items()):
-                if attribute.ref_attr_name is None:
-                    continue
-                actual_attribute = given.get(attribute.ref_attr_name)
-                if actual_attribute is None or actual_attribute.value is None:
-                    del node.attributes[name]
-                else:
-                    node.attributes[name] = ir.Attr(
-                        name, actual_attribute.type, actual_attribute.value
-                    )
+            attributes = resolved_attributes(node, given)
+            node.attributes.clear()
+            node.attributes.update(attributes)
     return copy

@@ -5,13 +5,15 @@ from __future__ import annotations
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from lowering.common.dtypes import FLOAT, FLOATS_16, element_type, type_name
 from onnx_norm.analysis.flow import heirs
 from onnx_norm.passes.repair.default_types import keeps_sequence
 from onnx_norm.report import Code
-from onnx_norm.rewriter.builder import WHY, Builder
+from onnx_norm.rewriter.builder import Builder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Refuse, Retype, Rewrite
-from onnx_norm.types.elements import FLOAT, HALVES, element_type, holds, type_name
+from onnx_norm.rewriter.workspace import WHY
+from onnx_norm.types.elements import holds
 from onnx_norm.types.promotion import is_wider, join
 
 
@@ -23,7 +25,7 @@ def sequence_element(node: ir.Node, context: Context) -> Decision | None:
     if held is None or given is None or held == given:
         return None
     promoted = Retype(Code.PROMOTION, f"promoted to the sequence's {type_name(held)}", {1: held})
-    if is_wider(held, given) and given in HALVES:
+    if is_wider(held, given) and given in FLOATS_16:
         return promoted
     steps = _steps(node)
     is_first = [step.op_type for step in steps].count("SequenceInsert") == 1

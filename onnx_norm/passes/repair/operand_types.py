@@ -5,26 +5,25 @@ from __future__ import annotations
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from onnx_norm.analysis.facts import stored_tensor
-from onnx_norm.passes.repair.promotion import promote_operands
-from onnx_norm.passes.strategies import binding, is_valid, route
-from onnx_norm.report import Code, Grade
-from onnx_norm.rewriter.context import Context
-from onnx_norm.rewriter.decisions import Decision, Refuse, Retype, Rewrite
-from onnx_norm.rewriter.opsets.meanings import floored_mod
-from onnx_norm.types.elements import (
+from lowering.common.dtypes import (
     BOOL,
     FLOAT,
     FLOATS,
     INT32,
     INT64,
     INTEGERS,
-    ORDINARY,
+    STANDARD,
     element_type,
-    holds,
-    is_exact_in,
     type_name,
 )
+from onnx_norm.analysis.facts import stored_tensor
+from onnx_norm.passes.repair.promotion import promote_operands
+from onnx_norm.passes.strategies import Problem, binding, choose_strategy, is_valid
+from onnx_norm.report import Code, Grade
+from onnx_norm.rewriter.context import Context
+from onnx_norm.rewriter.decisions import Decision, Refuse, Retype, Rewrite
+from onnx_norm.rewriter.opsets.meanings import floored_mod
+from onnx_norm.types.elements import holds, is_exact_in
 from onnx_norm.types.semantics import Semantics, semantics
 from onnx_norm.types.signature import Signature
 
@@ -57,7 +56,7 @@ def auxiliary_operands(node: ir.Node, context: Context) -> Decision | None:
             )
         if allowed in ({INT64}, {INT32}, {INT32, INT64}):
             return _index(node, context, known, types, INT64 if INT64 in allowed else INT32)
-        if allowed == {FLOAT} and variable not in known.outputs and distinct <= {*ORDINARY}:
+        if allowed == {FLOAT} and variable not in known.outputs and distinct <= {*STANDARD}:
             name = known.input_name(min(types))
             is_exact = all(holds(FLOAT, dtype) for dtype in distinct)
             if is_exact or "scale" in name or "threshold" in name:
@@ -129,4 +128,4 @@ def illegal_type(node: ir.Node, context: Context) -> Decision | None:
                 grade=Grade.ROUNDING,
             )
     why = f"opset {context.opset} has no {node.op_type} of {type_name(dtype)}"
-    return route(node, context, lambda *_: True, Code.ILLEGAL_TYPE, why)
+    return choose_strategy(Problem(node, context, lambda *_: True, Code.ILLEGAL_TYPE, why))

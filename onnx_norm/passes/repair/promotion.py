@@ -7,10 +7,11 @@ from collections.abc import Mapping
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from lowering.common.dtypes import FLOAT, FLOATS_16, INT64, type_name
 from onnx_norm.report import Code, Grade
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Refuse, Retype
-from onnx_norm.types.elements import FLOAT, HALVES, INT64, is_exact_in, type_name
+from onnx_norm.types.elements import is_exact_in
 from onnx_norm.types.promotion import join, promote
 from onnx_norm.types.semantics import Semantics, semantics
 
@@ -50,17 +51,21 @@ def promote_operands(
         and not is_exact_in(scalar, common)
     ]
     kind = semantics(node)
-    if misfits and common in HALVES and kind not in (Semantics.MOVES, Semantics.ORDERS):
+    if (
+        misfits
+        and common in FLOATS_16
+        and kind not in (Semantics.DATA_MOVEMENT, Semantics.COMPARISON)
+    ):
         # PyTorch does not round the scalar first: float16 0.001 * 1e5 is 100, not infinity.
         reason += ", and computed in float to keep the scalar"
         operands, kept = dict.fromkeys(types, FLOAT), dict.fromkeys(results, common)
         return Retype(Code.PROMOTION, reason, operands, kept, grade=Grade.ROUNDING)
     if misfits and common.is_integer():
-        wide = join(list(types.values())) or (INT64 if kind is Semantics.WRAPS else None)
+        wide = join(list(types.values())) or (INT64 if kind is Semantics.MODULAR else None)
         if wide is None:
             return _no_common_type(types)
         if results and (
-            kind is Semantics.MOVES or any(_can_win(node, context, i) for i in misfits)
+            kind is Semantics.DATA_MOVEMENT or any(_can_win(node, context, i) for i in misfits)
         ):
             reason = f"a scalar operand does not fit in {type_name(common)}"
             return Refuse(Code.AMBIGUOUS, reason, f"Cast the other operands to {type_name(wide)}.")

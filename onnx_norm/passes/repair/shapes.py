@@ -6,10 +6,9 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
+from lowering.common.dtypes import element_type
 from onnx_norm.report import Code
 from onnx_norm.rewriter.context import Context
-from onnx_norm.rewriter.opsets.call import defaults
-from onnx_norm.types.elements import element_type
 
 
 def correct_shapes(context: Context) -> bool:
@@ -52,7 +51,7 @@ def _spell_out_defaults(node: ir.Node, context: Context) -> None:
     """The checker infers some operators through their bodies, and forgets their defaults there."""
     known = context.signature(node)
     if known is not None and not known.schema.has_type_and_shape_inference_function:
-        for name, value in defaults(known).items():
+        for name, value in known.defaults.items():
             if name not in node.attributes:
                 node.attributes[name] = ir.convenience.convert_attribute(name, value)
                 context.changed(

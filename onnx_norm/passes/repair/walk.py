@@ -10,13 +10,15 @@ from collections.abc import Mapping
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from onnx_norm.analysis.scopes import subgraphs
-from onnx_norm.passes.canonicalize.casts import cast_like
+from lowering.common.dtypes import element_type, type_name
+from lowering.common.graphs import subgraphs
 from onnx_norm.passes.repair import declared
 from onnx_norm.passes.repair.booleans import bool_arithmetic
+from onnx_norm.passes.repair.cast_like import cast_like
 from onnx_norm.passes.repair.control_flow import ControlFlow
 from onnx_norm.passes.repair.convert_opset import restate
 from onnx_norm.passes.repair.default_types import state_result_type
+from onnx_norm.passes.repair.domains import expand_domain
 from onnx_norm.passes.repair.functions import Instances
 from onnx_norm.passes.repair.inserts import sequence_element
 from onnx_norm.passes.repair.operand_types import (
@@ -27,10 +29,10 @@ from onnx_norm.passes.repair.operand_types import (
 from onnx_norm.passes.repair.promotion import promotion
 from onnx_norm.report import Change, Code
 from onnx_norm.rewriter.context import Context
-from onnx_norm.rewriter.decisions import Decision, Rule, apply, decide, settle
-from onnx_norm.types.elements import element_type, type_name
+from onnx_norm.rewriter.decisions import Rule, apply, settle
 
-_RULES: tuple[Rule, ...] = (
+# Later passes apply these too, to the nodes that they make.
+REPAIR_RULES: tuple[Rule, ...] = (
     cast_like,
     bool_arithmetic,
     auxiliary_operands,
@@ -39,11 +41,6 @@ _RULES: tuple[Rule, ...] = (
     illegal_type,
     floored_remainder,
 )
-
-
-def make_valid(node: ir.Node, context: Context) -> Decision | None:
-    """The repair rules as one. Later passes use it on the nodes that they make."""
-    return None if context.signature(node) is None else decide(node, context, _RULES)
 
 
 class Repair:
@@ -107,13 +104,15 @@ class Repair:
         state_result_type(node, context, meant)
         if self._instances.is_call(node):
             self._call(node, meant)
-        elif (successors := self._in_new_opset(node)) is not None:
+        elif (successors := self._replaced(node)) is not None:
             for successor in successors:
                 self._operator(successor, meant if successor is successors[-1] else {})
         elif node.domain:
             context.editor.infer(node)
         elif node.attributes and any(subgraphs(node)):
-            ControlFlow(node, context, self._binding(node, meant), self.graph, make_valid).repair()
+            ControlFlow(
+                node, context, self._binding(node, meant), self.graph, REPAIR_RULES
+            ).repair()
         elif context.signature(node) is not None:
             self._operator(node, meant)
         is_repaired = len(context.report.changes) > changes or node in context.refused
@@ -124,9 +123,11 @@ class Repair:
             reason = "its result has no declared type, so the nodes that read it are not checked"
             context.warn(node, Code.UNKNOWN_TYPE, reason, "Add the result's type to value_info.")
 
-    def _in_new_opset(self, node: ir.Node) -> list[ir.Node] | None:
-        """The nodes that take this one's place, if the opset changes and it cannot stay."""
+    def _replaced(self, node: ir.Node) -> list[ir.Node] | None:
+        """The nodes that take this one's place, if its domain or its opset cannot stay."""
         context = self.context
+        if node.domain and (decision := expand_domain(node, context)):
+            return apply(decision, node, context)
         if context.opset == context.source_opset or node in context.editor.inserted:
             return None
         context.editor.touch(node.graph)
@@ -141,7 +142,7 @@ class Repair:
                 apply(decision, node, context)
                 break
         edits = context.editor.count
-        settle(node, context, (make_valid,))
+        settle(node, context, REPAIR_RULES)
         if (
             context.editor.count == edits
             and node not in context.refused
@@ -171,7 +172,7 @@ class Repair:
             cast = self.context.editor.cast_result(
                 value, dtype, f"{Code.DECLARED_OUTPUT}: {reason}"
             )
-            settle(cast, self.context, (make_valid,))
+            settle(cast, self.context, REPAIR_RULES)
 
     def _stored_type(self, graph: ir.Graph, value: ir.Value) -> None:
         """An initializer has its tensor's type, unless callers know it by another."""

@@ -9,10 +9,11 @@ import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
+from lowering.common.dtypes import BOOL, FLOAT, FLOATS, Array, finite_range
 from onnx_norm.analysis.facts import PLAIN_CONSTANTS
 from onnx_norm.rewriter.builder import Builder
 from onnx_norm.rewriter.opsets.call import Call, Converter, Crossing, Plan, Untranslatable
-from onnx_norm.types.elements import BOOL, FLOAT, FLOATS, Array, bounds, convert, is_exact_in
+from onnx_norm.types.elements import convert, is_exact_in
 
 
 def unchanged(call: Call, at: Crossing) -> Call:
@@ -138,7 +139,7 @@ def _like_data(number: float, call: Call, at: Crossing) -> Array:
     dtype = at.dtype(call)
     if not dtype.is_integer():
         return convert(np.array(number), dtype)
-    number = min(max(number, bounds(dtype)[0]), bounds(dtype)[1])
+    number = min(max(number, finite_range(dtype)[0]), finite_range(dtype)[1])
     return np.array(number, dtype.numpy() if number == int(number) else np.float32)
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
+from lowering.common.dtypes import FLOAT, INT64
 from onnx_norm.rewriter.builder import Builder
 from onnx_norm.rewriter.opsets.call import Call, Crossing, Plan
-from onnx_norm.types.elements import FLOAT, INT64
 
 
 def from_the_front(call: Call, at: Crossing) -> Call:

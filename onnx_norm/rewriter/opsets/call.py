@@ -10,9 +10,10 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from lowering.common.dtypes import INT64, Array, element_type
 from onnx_norm.analysis.facts import Facts
 from onnx_norm.rewriter.builder import Builder
-from onnx_norm.types.elements import INT64, Array, element_type, is_exact_in
+from onnx_norm.types.elements import is_exact_in
 from onnx_norm.types.signature import Signature
 
 # An array is a constant that is not in the graph yet.
@@ -91,7 +92,7 @@ class Crossing:
     onward: Callable[[Builder, Call], list[ir.Value]]
 
     def attribute(self, call: Call, name: str) -> Any:
-        return call.attributes.get(name, defaults(self.left).get(name))
+        return call.attributes.get(name, self.left.defaults.get(name))
 
     def constant(self, operand: Operand) -> Array | None:
         return self.facts.constant(operand) if isinstance(operand, ir.Value) else operand
@@ -138,11 +139,3 @@ def _as_value(b: Builder, operand: ir.Value | Array) -> ir.Value:
     if isinstance(operand, np.ndarray):
         return b.constant(operand, DataType.from_numpy(operand.dtype))
     return operand
-
-
-def defaults(known: Signature) -> dict[str, Any]:
-    return {
-        name: ir.serde.deserialize_attribute(attribute.default_value).value
-        for name, attribute in known.schema.attributes.items()
-        if attribute.default_value.name
-    }

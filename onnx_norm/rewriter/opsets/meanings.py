@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
+from lowering.common.dtypes import FLOAT, FLOATS, element_type
 from onnx_norm.rewriter.builder import Builder
 from onnx_norm.rewriter.opsets.call import Call, Crossing, Plan, Untranslatable
 from onnx_norm.rewriter.opsets.precision import in_one_type
-from onnx_norm.types.elements import FLOAT, FLOATS, element_type
 
 _OLD_HAMMING = {"alpha": float(np.float32(25 / 46)), "beta": float(np.float32(21 / 46))}
 

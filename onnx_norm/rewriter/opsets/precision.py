@@ -7,20 +7,10 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from lowering.common.dtypes import DOUBLE, FLOAT, FLOATS, FLOATS_16, INT64, UINT64, element_type
 from onnx_norm.rewriter.builder import Builder
 from onnx_norm.rewriter.opsets.call import Call, Crossing, Plan
-from onnx_norm.types.elements import (
-    DOUBLE,
-    FLOAT,
-    FLOATS,
-    HALVES,
-    INT64,
-    UINT64,
-    convert,
-    element_type,
-    holds,
-    is_exact_in,
-)
+from onnx_norm.types.elements import convert, holds, is_exact_in
 
 _WITHOUT_INFINITY = (DataType.FLOAT8E4M3FNUZ, DataType.FLOAT8E5M2FNUZ)
 _WITH_INFINITY = (*FLOATS, DataType.FLOAT8E5M2, DataType.STRING)
@@ -121,7 +111,7 @@ def quantize_in_precision(call: Call, at: Crossing) -> Call | Plan:
 def quantize_as_promoted(call: Call, at: Crossing) -> Call:
     """A narrower scale is a fault before opset 23, and must not come to set the precision."""
     x, scale = element_type(call.value(0)), element_type(call.value(1))
-    return call.with_attributes(precision=FLOAT) if scale in HALVES and x != scale else call
+    return call.with_attributes(precision=FLOAT) if scale in FLOATS_16 and x != scale else call
 
 
 def dequantize_in_precision(call: Call, at: Crossing) -> Call | Plan:
@@ -135,7 +125,7 @@ def _with_operands_in(
 ) -> Call | Plan:
     if all(at.dtype(call, index) == dtype for index in indices):
         return call
-    if dtype not in (FLOAT, *HALVES):
+    if dtype not in (FLOAT, *FLOATS_16):
         raise at.lacks(f"{call.op_type} in that precision")
 
     def build(b: Builder) -> list[ir.Value]:

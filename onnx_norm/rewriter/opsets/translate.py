@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from onnx_norm.analysis.facts import Facts
 from onnx_norm.rewriter.builder import Builder, NeedsOpset
-from onnx_norm.rewriter.opsets.call import Call, Crossing, Plan, Untranslatable, defaults
+from onnx_norm.rewriter.opsets.call import Call, Crossing, Plan, Untranslatable
 from onnx_norm.rewriter.opsets.table import CHANGES
 from onnx_norm.types.signature import Signature, signature
 
@@ -72,7 +72,7 @@ def _fitted(call: Call, at: Crossing) -> Call:
     """Drop the defaults that the entered schema has no place for, and refuse anything else."""
     schema = at.entered.schema
     for name in sorted(at.left.schema.attributes.keys() - schema.attributes.keys()):
-        if name in call.attributes and call.attributes[name] != defaults(at.left).get(name):
+        if name in call.attributes and call.attributes[name] != at.left.defaults.get(name):
             raise at.lacks(f"attribute '{name}'")
         call = call.without(name)
     if schema.inputs and schema.inputs[-1].option != _VARIADIC:

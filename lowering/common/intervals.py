@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
 from onnx_ir import DataType
 
-from onnx_norm.types.elements import BOOL, INT32, Array, bounds
+from lowering.common.dtypes import BOOL, INT32, Array, finite_range
+
+# A Python integer if the values are integers, and otherwise a float that may be infinite.
+End: TypeAlias = Any
 
 # How many units in the last place a runtime's float function may be off.
 _SLACK = 8
@@ -20,14 +24,14 @@ _MAX_EXPONENT = 65
 
 @dataclass(frozen=True)
 class Interval:
-    """Both ends belong to it. They are Python integers, or floats that may be infinite."""
+    """Both ends belong to it."""
 
-    low: float
-    high: float
+    low: End
+    high: End
 
     @classmethod
     def of_type(cls, dtype: DataType | None) -> Interval:
-        return cls(*bounds(dtype)) if dtype and (dtype == BOOL or dtype.is_integer()) else ANY
+        return cls(*finite_range(dtype)) if dtype and (dtype == BOOL or dtype.is_integer()) else ANY
 
     @classmethod
     def around(cls, numbers: Iterable[float]) -> Interval:
@@ -41,6 +45,13 @@ class Interval:
         with np.errstate(invalid="ignore"):
             return cls.around([wide.min().item(), wide.max().item()] if array.size else [0])
 
+    @property
+    def magnitude(self) -> End:
+        return max(-self.low, self.high)
+
+    def __iter__(self) -> Iterator[End]:
+        return iter((self.low, self.high))
+
     def __str__(self) -> str:
         return f"{self.low}:{self.high}"
 
@@ -53,13 +64,13 @@ class Interval:
         return Interval(low, high) if low <= high else self
 
     def __le__(self, other: Interval) -> bool:
-        return other.low <= self.low and self.high <= other.high
+        return bool(other.low <= self.low and self.high <= other.high)
 
     def __neg__(self) -> Interval:
         return Interval(-self.high, -self.low)
 
     def __abs__(self) -> Interval:
-        return Interval(max(self.low, -self.high, 0), max(-self.low, self.high))
+        return Interval(max(self.low, -self.high, 0), self.magnitude)
 
     def __add__(self, other: Interval) -> Interval:
         return self.corners(other, lambda a, b: a + b)
@@ -70,15 +81,13 @@ class Interval:
     def __mul__(self, other: Interval) -> Interval:
         return self.corners(other, lambda a, b: a * b)
 
-    def corners(self, other: Interval, function: Callable[[float, float], float]) -> Interval:
+    def corners(self, other: Interval, function: Callable[[End, End], End]) -> Interval:
         """For a function that is monotonic in each operand."""
-        ends = (self.low, self.high)
-        return Interval.around(function(a, b) for a in ends for b in (other.low, other.high))
+        return Interval.around(function(a, b) for a in self for b in other)
 
     def map(self, function: Callable[[float], float]) -> Interval:
         """For a monotonic function that leaves infinities as they are."""
-        ends = (self.low, self.high)
-        return Interval.around(end if abs(end) == math.inf else function(end) for end in ends)
+        return Interval.around(end if abs(end) == math.inf else function(end) for end in self)
 
     def as_type(self, dtype: DataType | None) -> Interval:
         """What is left of an exact result once it is rounded, truncated or wrapped."""
@@ -95,7 +104,7 @@ class Interval:
 
 ANY = Interval(-math.inf, math.inf)
 ZERO, ONE = Interval(0, 0), Interval(1, 1)
-WORD = Interval(*bounds(INT32))
+INT32_RANGE = Interval(*finite_range(INT32))
 
 
 def quotient(a: Interval, b: Interval) -> Interval:

@@ -12,18 +12,18 @@ from onnx_ir import DataType
 
 
 @functools.cache
-def schema(op_type: str, opset: int) -> Any:
+def schema(op_type: str, opset: int, domain: str = "") -> Any:
     """An `OpSchema`, whose type stubs lack the function bodies; None for an unknown operator."""
     try:
-        return onnx.defs.get_schema(op_type, opset)
+        return onnx.defs.get_schema(op_type, opset, domain)
     except onnx.defs.SchemaError:
         return None
 
 
 @functools.cache
-def defaults(op_type: str, opset: int) -> Mapping[str, ir.Attr]:
+def defaults(op_type: str, opset: int, domain: str = "") -> Mapping[str, ir.Attr]:
     """The attributes that have a default."""
-    found = schema(op_type, opset)
+    found = schema(op_type, opset, domain)
     return {
         name: ir.serde.deserialize_attribute(attribute.default_value)
         for name, attribute in (found.attributes if found else {}).items()
@@ -40,6 +40,11 @@ def operand_typing_result(op_type: str, opset: int, result: int) -> int | None:
     return next((i for i, formal in enumerate(found.inputs) if formal.type_str == variable), None)
 
 
+@functools.cache
+def standard_operators() -> frozenset[str]:
+    return frozenset(each.name for each in onnx.defs.get_all_schemas() if not each.domain)
+
+
 def has_body(op_type: str, opset: int) -> bool:
     found = schema(op_type, opset)
     return found is not None and bool(_body_versions(found))
@@ -49,9 +54,11 @@ def body(
     node: ir.Node,
     opset: int,
     attributes: Mapping[str, ir.Attr],
-    operands: Sequence[tuple[DataType, Sequence[int | None]] | None],
+    operands: Sequence[tuple[DataType, Sequence[int | None] | None] | None],
 ) -> ir.Function | None:
     """The operator as a function of simpler ones, for operands of these types and shapes."""
+    if not has_body(node.op_type, opset):
+        return None
     call = onnx.NodeProto(
         op_type=node.op_type,
         input=["" if operand is None else f"in{i}" for i, operand in enumerate(operands)],
@@ -73,7 +80,10 @@ def _body(op_type: str, opset: int, call: bytes, types: tuple[bytes, ...]) -> ir
     versions = _body_versions(found)
     version = max((v for v in versions if v <= opset), default=min(versions))
     if version in found.context_dependent_function_opset_versions:
-        data = found.get_context_dependent_function_with_opset_version(version, call, list(types))
+        try:
+            data = found.get_context_dependent_function_with_opset_version(version, call, [*types])
+        except onnx.shape_inference.InferenceError:
+            return None
     else:
         data = found.get_function_with_opset_version(version)
     if not data:

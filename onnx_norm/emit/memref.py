@@ -3,42 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
 
 import onnx_ir as ir
 
+from lowering.common.config import ConfigError
+from lowering.common.graphs import all_graphs, defined_values
 from lowering.driver import lower
-from lowering.errors import DescriptionError
 from lowering.memory import description
 from lowering.memory.description import Memory
 from lowering.memory.marks import MarkingBuilder
 from lowering.memory.plan import Arena, DoesNotFit, Plan, place
 from lowering.weights import Weights
-from onnx_norm.analysis.scopes import all_graphs, defined_values
+from onnx_norm.emit.request import Emitted, Request
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.report import Code, Refusal, Report, SpaceUse, Warning
 
 BUFFERS_SHOWN = 12
 
 
-def to_memref(
-    model: ir.Model, report: Report, weights: Weights, file: Path | None
-) -> tuple[Any, Plan]:
-    own = [function.name for function in model.functions.values()]
+def emit_module(request: Request, model: ir.Model, report: Report, weights: Weights) -> Emitted:
+    file, own = request.memory, [function.name for function in model.functions.values()]
+    names = {str(value.name) for graph in all_graphs(model) for value in defined_values(graph)}
     try:
-        memory = Memory() if file is None else description.parse(file.read_text("utf-8-sig"), own)
-    except UnicodeDecodeError as error:
-        raise InputError(f"memory file {file} is not UTF-8 text. Save it as that.") from error
-    except (OSError, DescriptionError) as error:
-        raise InputError(f"memory file {file}: {error}") from error
-    try:
-        names = {str(value.name) for graph in all_graphs(model) for value in defined_values(graph)}
-        for name in memory.values:
-            description.require_one_of(name, names, f"pins.values.{name}", "value")
+        memory = Memory() if file is None else description.read(file, own, names)
         builder = MarkingBuilder(weights, memory)
         plan = place(module := lower(model, builder), memory, builder.places)
-    except DescriptionError as error:
+    except ConfigError as error:
         raise InputError(f"memory file {file}: {error}") from error
     except DoesNotFit as error:
         report.memory += map(_use, error.plan.arenas)
@@ -48,7 +38,7 @@ def to_memref(
     report.warnings += (
         Warning(code=Code.MEMORY, reason=reason) for reason in _idle_pins(model, memory, plan)
     )
-    return module, plan
+    return Emitted(module, plan)
 
 
 def _idle_pins(model: ir.Model, memory: Memory, plan: Plan) -> Iterator[str]:
@@ -69,7 +59,8 @@ def _refusal(arena: Arena, plan: Plan) -> Refusal:
     step, space = arena.worst_step(), arena.space
     live = sorted((b for b in arena.buffers if b.first <= step <= b.last), key=lambda b: -b.size)
     listed = ", ".join(f"{b.name} ({b.size:,})" for b in live[:BUFFERS_SHOWN])
-    listed += f" and {len(live) - BUFFERS_SHOWN} smaller" * (len(live) > BUFFERS_SHOWN)
+    if len(live) > BUFFERS_SHOWN:
+        listed += f" and {len(live) - BUFFERS_SHOWN} smaller"
     return Refusal(
         code=Code.MEMORY,
         reason=f"space '{space.name}' needs {arena.peak:,} bytes, and has {arena.capacity:,}. "

@@ -13,7 +13,16 @@ import ml_dtypes
 import numpy as np
 from onnx_ir import DataType
 
-from lowering.dtypes import DOUBLE, FLOAT, INT32, INT64, NARROW, NARROW_FLOATS, UINT8, finite_range
+from lowering.common.dtypes import (
+    DOUBLE,
+    FLOAT,
+    INT32,
+    INT64,
+    LOW_PRECISION,
+    LOW_PRECISION_FLOATS,
+    UINT8,
+    finite_range,
+)
 from lowering.errors import Unsupported
 
 if TYPE_CHECKING:
@@ -26,18 +35,18 @@ _FLOAT_MANTISSA, _FLOAT_BIAS = 23, 127
 
 def converts(source: DataType, dtype: DataType) -> bool:
     """Whether this cast is one for this module."""
-    return source != dtype and (source in NARROW or dtype in NARROW)
+    return source != dtype and (source in LOW_PRECISION or dtype in LOW_PRECISION)
 
 
 def cast(x: Tensor, dtype: DataType, saturate: bool = True, round_mode: str = "up") -> Tensor:
     """As ONNX's Cast, between any two types."""
     if not converts(x.dtype, dtype):
         return x.cast(dtype)
-    if x.dtype in NARROW:
+    if x.dtype in LOW_PRECISION:
         return cast(_decoded(x), dtype, saturate, round_mode)
     if dtype == _POWER_OF_TWO:
         code = _power_code(_as_float_for_power(x), saturate, round_mode)
-    elif dtype in NARROW_FLOATS:
+    elif dtype in LOW_PRECISION_FLOATS:
         # Float holds every integer that does not overflow these types, so this rounds only once.
         code = _float_code(x if x.dtype == DOUBLE else x.cast(FLOAT), dtype, saturate)
     else:
@@ -47,7 +56,7 @@ def cast(x: Tensor, dtype: DataType, saturate: bool = True, round_mode: str = "u
 
 def _decoded(x: Tensor) -> Tensor:
     """The same values as float, int8 or uint8."""
-    if x.dtype not in NARROW_FLOATS:
+    if x.dtype not in LOW_PRECISION_FLOATS:
         spare = 8 - x.dtype.bitwidth
         return x.bitcast(DataType.INT8 if x.dtype.is_signed() else UINT8) << spare >> spare
     code = x.bitcast(UINT8).cast(INT32)

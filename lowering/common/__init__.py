@@ -1,0 +1,1 @@
+"""What the normalizer and the lowering both need. Nothing here imports MLIR."""

@@ -1,0 +1,1 @@
+"""Primitives written in other primitives, for any dialect that lacks them."""
