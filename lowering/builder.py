@@ -31,11 +31,11 @@ class Window(NamedTuple):
 
 
 class Iteration(NamedTuple):
-    """What one turn of a loop gives. `collected` are stacked along a new first axis."""
+    """What one iteration of a loop gives. `scan_outputs` are stacked along a new first axis."""
 
     carried: Sequence[Tensor]
-    collected: Sequence[Tensor] = ()
-    go_on: Tensor | None = None
+    scan_outputs: Sequence[Tensor] = ()
+    loop_condition: Tensor | None = None
 
 
 LoopBody: TypeAlias = Callable[[Dim, Sequence[Tensor]], Iteration]
@@ -242,14 +242,20 @@ class Builder(abc.ABC):
 
     @abc.abstractmethod
     def loop(
-        self, count: Dim, initial: Sequence[Tensor], body: LoopBody, go_on: Tensor | None = None
+        self,
+        count: Dim,
+        initial: Sequence[Tensor],
+        body: LoopBody,
+        loop_condition: Tensor | None = None,
     ) -> list[Tensor]:
-        """Run `body` `count` times or, with `go_on`, until that or an iteration's is false.
+        """Run `body` `count` times, or until a loop condition is false.
 
-        An iteration has a `go_on` just if the loop has.
-        Returns the carried tensors, then the collected ones.
+        An iteration has a `loop_condition` just if the loop has.
+        Returns the carried tensors, then the scan outputs.
         """
 
     def accumulate(self, first: Tensor, count: Dim, term: Callable[[Dim], Tensor]) -> Tensor:
         """`first + term(0) + term(1) + ...`, with `count` terms after the first."""
-        return self.loop(count, [first], lambda turn, own: Iteration([own[0] + term(turn)]))[0]
+        return self.loop(
+            count, [first], lambda iteration, own: Iteration([own[0] + term(iteration)])
+        )[0]

@@ -27,8 +27,8 @@ MAX_FOLDED_ELEMENTS, FOLDED_PER_WEIGHT = 2**24, 4
 MAX_STORED_ELEMENTS, STORED_PER_WEIGHT = 2**25, 4
 # A longer 0, 1, 2, ... is cheaper to count at run time than to store.
 MAX_FOLDED_RANGE = 2**20
-# In TOSA: the turns of one loop, and the nodes and ops in all the unrolled turns of a model.
-MAX_UNROLLED_TURNS, MAX_UNROLLED_STEPS = 1024, 100_000
+# In TOSA: the iterations of one loop, and the nodes and ops that a model's loops unroll to.
+MAX_UNROLLED_ITERATIONS, MAX_UNROLLED_STEPS = 1024, 100_000
 
 
 def check_size(shape: Shape) -> None:

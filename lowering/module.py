@@ -190,7 +190,8 @@ class ModuleBuilder:
     def _weight_argument(self, tensor: ir.TensorProtocol, dtype: DataType) -> Value:
         assert isinstance(tensor, ir.ExternalTensor)
         name = tensor.name or "weight"
-        name += f"#{len(self._arguments)}" * (name in self._taken)  # Subgraphs can reuse a name.
+        if name in self._taken:  # Subgraphs can reuse a name.
+            name += f"#{len(self._arguments)}"
         self._taken.add(name)
         self.weights.arguments[name] = tensor
         place = {

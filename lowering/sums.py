@@ -134,8 +134,10 @@ def _sum_of_parts(
     builder = operands[0].builder
     if isinstance(length, int):
         size = max(size, -(-length // MAX_BLOCKS))
-    turns = sizes.maximum(length - 1, 0) // size
-    first = length - turns * size
+    iterations = sizes.maximum(length - 1, 0) // size
+    first = length - iterations * size
     for x in operands:
         builder.commit(x)
-    return builder.accumulate(part(0, first), turns, lambda turn: part(first + turn * size, size))
+    return builder.accumulate(
+        part(0, first), iterations, lambda iteration: part(first + iteration * size, size)
+    )

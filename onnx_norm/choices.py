@@ -2,6 +2,6 @@
 
 BAD_INPUT, INTERRUPTED = 2, 130
 POW_MODES = ("ort", "cast-exponent")
-CONSENTS = ("precision", "overflow", "interface")
+OPT_INS = ("precision", "overflow", "interface")
 WEIGHT_MODES = ("embedded", "arguments")
 TOSA_EXTENSIONS = ("bf16", "controlflow")

@@ -15,8 +15,8 @@ from typing import NoReturn
 from lowering.common.backends import BACKENDS, ENGINES, FLAG_OWNERS
 from onnx_norm.choices import (
     BAD_INPUT,
-    CONSENTS,
     INTERRUPTED,
+    OPT_INS,
     POW_MODES,
     TOSA_EXTENSIONS,
     WEIGHT_MODES,
@@ -67,7 +67,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             if os.environ.get("ONNX_NORM_DEBUG"):
                 raise
             terminal.say(f"internal error: {type(error).__name__}: {root_cause(error)}")
-            terminal.say("This is a fault in onnx_norm. ONNX_NORM_DEBUG=1 shows where.")
+            terminal.say("This is a bug in onnx_norm. ONNX_NORM_DEBUG=1 shows where.")
             return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
@@ -145,7 +145,7 @@ def type_flags(add: Callable[..., object]) -> None:
         metavar="INPUT=LO:HI",
         help="state the range of an input's values, or of a dimension; repeatable",
     )
-    add("--allow", choices=CONSENTS, help="accept a change that can alter results; repeatable")
+    add("--allow", choices=OPT_INS, help="accept a change that can alter results; repeatable")
     add(
         "--pow",
         action="store",

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from lowering.common.backends import Backend
 from lowering.common.intervals import Interval
-from onnx_norm.choices import CONSENTS, POW_MODES
+from onnx_norm.choices import OPT_INS, POW_MODES
 from onnx_norm.errors import InputError
 from onnx_norm.targets.file import load_target
 from onnx_norm.targets.target import Target
@@ -45,14 +45,14 @@ class Options:
         dims: Mapping[str, int] | None = None,
         ranges: StatedRanges | None = None,
     ) -> Options:
-        consents = frozenset([allow] if isinstance(allow, str) else allow)
+        opt_ins = frozenset([allow] if isinstance(allow, str) else allow)
         stated = {name: _interval(name, ends) for name, ends in (ranges or {}).items()}
-        return cls(load_target(target), pow, consents, dict(dims or {}), stated)
+        return cls(load_target(target), pow, opt_ins, dict(dims or {}), stated)
 
     def __post_init__(self) -> None:
         require_choice("pow", self.pow, POW_MODES)
-        for consent in sorted(self.allow):
-            require_choice("allow", consent, CONSENTS)
+        for opt_in in sorted(self.allow):
+            require_choice("allow", opt_in, OPT_INS)
         for name, size in self.dims.items():
             if not hasattr(size, "__index__") or not 0 <= size < 2**63:
                 raise InputError(f"dimension '{name}' needs a size of 0 or more, not {size!r}")

@@ -17,14 +17,14 @@ from onnx_norm.passes.canonicalize.mixed_operands import unify_data_operands
 from onnx_norm.passes.canonicalize.power import unify_powers
 from onnx_norm.passes.canonicalize.sequences import resolve_sequences
 from onnx_norm.passes.canonicalize.simplify import simplify
-from onnx_norm.passes.check import checker_error, malformation, refuse_invalid, refuse_moved
+from onnx_norm.passes.check import checker_error, malformation, refuse_converted, refuse_invalid
 from onnx_norm.passes.dims import pin_dims, record_ranges
 from onnx_norm.passes.legalize.legalize import legalize, note_unmeasured
 from onnx_norm.passes.legalize.narrow import narrow_int64
 from onnx_norm.passes.legalize.unusable import change_interface, refuse_leftovers
 from onnx_norm.passes.repair.convert_opset import declare_opset, refuse_ancient
 from onnx_norm.passes.repair.functions import Instances, inline_functions
-from onnx_norm.passes.repair.pools import require_true_pool_sizes, restate_pools
+from onnx_norm.passes.repair.pools import correct_pool_sizes, require_true_pool_sizes
 from onnx_norm.passes.repair.shapes import correct_shapes
 from onnx_norm.passes.repair.walk import Repair
 from onnx_norm.passes.tidy import tidy
@@ -99,8 +99,8 @@ def run(
             if needed.opset not in opsets and needed.opset <= options.target.opsets[1]:
                 opsets, reason = [*opsets, needed.opset], needed.reason
                 continue
-            fault = f"{needed.reason}, which takes opset {needed.opset}"
-            report.refusals.append(Refusal(code=Code.OPSET, reason=fault))
+            problem = f"{needed.reason}, which takes opset {needed.opset}"
+            report.refusals.append(Refusal(code=Code.OPSET, reason=problem))
         except OnnxNormError:
             raise
         except Exception:
@@ -132,7 +132,7 @@ def _normalize(
     declare_opset(context, opset_reason)
     instances = Instances(context)
     Repair(context, instances).graph(model.graph)
-    restate_pools(context)
+    correct_pool_sizes(context)
     context.editor.sweep()
     observe("repair", model)
     _run_to_fixed_point(context, passes, observe)
@@ -167,5 +167,5 @@ def _checked(context: Context) -> Skeleton | None:
         if context.opset == context.source_opset:
             refuse_invalid(error, report)
         else:
-            refuse_moved(error, context.source_opset, context.opset, report)
+            refuse_converted(error, context.source_opset, context.opset, report)
     return None if error else skeleton

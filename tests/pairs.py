@@ -15,7 +15,7 @@ import onnx
 import onnx_norm
 from lowering.common.dtypes import FLOAT, FLOATS_16, STANDARD, type_name
 from onnx_norm.probe import cells, samples
-from onnx_norm.types.signature import signature
+from onnx_norm.types.signature import signature_at
 from onnx_norm.verification.evaluator import evaluator
 from onnx_norm.verification.programs import ProgramError
 from tests.support import DATA, assert_same, edges, run_ort
@@ -53,7 +53,7 @@ NO_LARGE_INTEGERS = {"Gemm", "ReduceL2", "ReduceMean", "Shrink", "Resize"}
 
 
 def cell_of(op, types):
-    dtypes, known = [TYPES[name] for name in types.split(",")], signature(op, OPSET)
+    dtypes, known = [TYPES[name] for name in types.split(",")], signature_at(op, OPSET)
     usual = next(cells.cells(op, OPSET)).binding
     first = "T" if op == "Where" else next(iter(usual))
     binding = {v: t for v, t in usual.items() if v == first}

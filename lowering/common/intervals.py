@@ -97,8 +97,8 @@ class Interval:
         info = ml_dtypes.finfo(dtype.numpy())
         slack, tiny, most = _SLACK * float(info.eps), float(info.smallest_normal), float(info.max)
         low, high = (float(min(max(end, -most), most)) for end in (self.low, self.high))
-        low -= abs(low) * slack + tiny * (low != 0)
-        high += abs(high) * slack + tiny * (high != 0)
+        low -= abs(low) * slack + (tiny if low else 0)
+        high += abs(high) * slack + (tiny if high else 0)
         return Interval(-math.inf if low < -most else low, math.inf if high > most else high)
 
 

@@ -45,7 +45,7 @@ class Iree:
         has_doubles = element_name(DOUBLE) in module.operation.get_asm(
             large_elements_limit=0, large_resource_limit=0
         )
-        flags = [*FLAGS, *[_WITH_SYSTEM_LIBRARIES] * has_doubles]
+        flags = [*FLAGS, _WITH_SYSTEM_LIBRARIES] if has_doubles else [*FLAGS]
         try:
             program = compiler.compile_str(as_bytecode(module), extra_args=flags)
         except compiler.CompilerToolError as error:

@@ -17,7 +17,7 @@ from lowering.linalg.contractions import Contractions
 from lowering.linalg.control import Control
 from lowering.linalg.emitter import Emitter
 from lowering.linalg.reshape import reshape
-from lowering.linalg.values import Recipe, Values, Weight, broadcast_index
+from lowering.linalg.values import Fused, Values, Weight, broadcast_index
 from lowering.module import element_name, integer_array
 from lowering.sizes import Dim, Shape
 from lowering.tensor import Tensor
@@ -81,7 +81,7 @@ class LinalgBuilder(Builder):
     def _contiguous(self, x: Tensor) -> Value:
         """Bufferization takes a view of dynamic size for contiguous, and returns it as such."""
         value = self._values.value(x)
-        is_computed = isinstance(x.handle, Recipe) and not x.handle.whole
+        is_computed = isinstance(x.handle, Fused) and not x.handle.whole
         if is_computed or all(isinstance(dim, int) for dim in x.shape):
             return value
         # Asked last, as the answer imports the dialect's Python classes.
@@ -92,7 +92,7 @@ class LinalgBuilder(Builder):
         return body.generic(element, x.shape, self._emitter.empty(x.dtype, x.shape))
 
     def commit(self, x: Tensor) -> None:
-        if isinstance(x.handle, Recipe):
+        if isinstance(x.handle, Fused):
             self._values.value(x)
 
     # Sources
@@ -101,7 +101,7 @@ class LinalgBuilder(Builder):
         return Weight(tensor)
 
     def iota(self, count: Dim) -> Handle:
-        return self._values.recipe(lambda body, at: body.op("arith.index_cast", "i64", at[0]), [])
+        return self._values.fuse(lambda body, at: body.op("arith.index_cast", "i64", at[0]), [])
 
     # Arithmetic
 
@@ -126,7 +126,7 @@ class LinalgBuilder(Builder):
         for x in operands:
             if sizes.product(x.shape) != sizes.product(shape):
                 self._values.emit_if_costly(x)
-        return self._values.recipe(element, operands, is_costly=name not in _CHEAP)
+        return self._values.fuse(element, operands, is_costly=name not in _CHEAP)
 
     def reduce(self, combine: str, x: Tensor, axes: Sequence[int], shape: Shape) -> Handle:
         emitter, body = self._emitter, Body(self._emitter)
@@ -153,7 +153,7 @@ class LinalgBuilder(Builder):
 
     def broadcast(self, x: Tensor, shape: Shape) -> Handle:
         self._values.emit_if_costly(x)
-        return self._values.recipe(
+        return self._values.fuse(
             lambda body, at: self._values.read_broadcast(body, x, at, shape), [x]
         )
 
@@ -171,7 +171,7 @@ class LinalgBuilder(Builder):
 
         if [dim for dim in x.shape if dim != 1] != [dim for dim in shape if dim != 1]:
             return whole()
-        return self._values.recipe(element, [x], None if self._values.pending(x) else whole)
+        return self._values.fuse(element, [x], None if self._values.pending(x) else whole)
 
     def transpose(self, x: Tensor, order: Sequence[int], shape: Shape) -> Handle:
         def whole() -> Value:
@@ -186,7 +186,7 @@ class LinalgBuilder(Builder):
         def element(body: Body, at: Sequence[Scalar]) -> Scalar:
             return self._values.read(body, x, [at[order.index(axis)] for axis in range(x.rank)])
 
-        return self._values.recipe(element, [x], None if self._values.pending(x) else whole)
+        return self._values.fuse(element, [x], None if self._values.pending(x) else whole)
 
     def slice(self, x: Tensor, starts: Sequence[Dim], steps: Sequence[int], shape: Shape) -> Handle:
         emitter = self._emitter
@@ -224,7 +224,7 @@ class LinalgBuilder(Builder):
         return op.result
 
     def blocks(self, x: Tensor, axis: int, size: Dim) -> Tensor:
-        """Nothing is copied: not `x` to pad it, nor a recipe to reshape it."""
+        """Nothing is copied: not `x` to pad it, nor a fused expression to reshape it."""
         length = x.shape[axis]
         count = sizes.ceil_divide(length, size)
         if not isinstance(size, int) or count * size != length:
@@ -240,7 +240,7 @@ class LinalgBuilder(Builder):
             return self._values.read(body, x, [*at[:axis], place, *at[axis + 2 :]])
 
         shape = (*x.shape[:axis], count, size, *x.shape[axis + 1 :])
-        return Tensor(self, x.dtype, shape, self._values.recipe(element, [x]))
+        return Tensor(self, x.dtype, shape, self._values.fuse(element, [x]))
 
     def windows(self, x: Tensor, window: Window) -> Tensor:
         rank, source = len(window.kernel), self._values.value(x)
@@ -253,7 +253,7 @@ class LinalgBuilder(Builder):
             return body.load(source, x.dtype, [*at[:2], *spatial])
 
         shape = (*x.shape[:2], *window.positions, *window.kernel)
-        return Tensor(self, x.dtype, shape, self._values.recipe(element, []))
+        return Tensor(self, x.dtype, shape, self._values.fuse(element, []))
 
     def gather(self, x: Tensor, indices: Mapping[int, Tensor], shape: Shape) -> Handle:
         def element(body: Body, at: Sequence[Scalar]) -> Scalar:
@@ -266,7 +266,7 @@ class LinalgBuilder(Builder):
             return self._values.read(body, x, place)
 
         self._values.emit_if_costly(x)
-        return self._values.recipe(element, [x, *indices.values()])
+        return self._values.fuse(element, [x, *indices.values()])
 
     def scatter(
         self, x: Tensor, indices: Sequence[Tensor], updates: Tensor, combine: str
@@ -321,9 +321,13 @@ class LinalgBuilder(Builder):
         return self._control.branch(condition, then, otherwise)
 
     def loop(
-        self, count: Dim, initial: Sequence[Tensor], body: LoopBody, go_on: Tensor | None = None
+        self,
+        count: Dim,
+        initial: Sequence[Tensor],
+        body: LoopBody,
+        loop_condition: Tensor | None = None,
     ) -> list[Tensor]:
-        return self._control.loop(count, initial, body, go_on)
+        return self._control.loop(count, initial, body, loop_condition)
 
 
 def _as_index(body: Body, integer: Scalar) -> Scalar:

@@ -58,22 +58,26 @@ class Control:
         return self._unpack(list(op.results), slots)
 
     def loop(
-        self, count: Dim, initial: Sequence[Tensor], body: LoopBody, go_on: Tensor | None
+        self, count: Dim, initial: Sequence[Tensor], body: LoopBody, loop_condition: Tensor | None
     ) -> list[Tensor]:
         emitter = self._emitter
-        region, turn, iteration, slots = self._body(initial, body)
-        conditions = [x for x in (go_on, iteration.go_on) if x is not None]
+        region, iteration, outcome, slots = self._body(initial, body)
+        conditions = [x for x in (loop_condition, outcome.loop_condition) if x is not None]
         is_counted = all(x.constant is not None and x.constant.all() for x in conditions)
-        stacks = [self._stack(x, count if is_counted else None) for x in iteration.collected]
+        stacks = [self._stack(x, count if is_counted else None) for x in outcome.scan_outputs]
         with emitter.inside(region.block, region.visible):
-            results = list(iteration.carried)
-            for x, slot in zip(iteration.collected, stacks, strict=True):
+            results = list(outcome.carried)
+            for x, slot in zip(outcome.scan_outputs, stacks, strict=True):
                 argument = region.block.add_argument(self._types([slot])[0], emitter.location)
-                results.append(self._push(self._unpack([argument], [slot])[0], x, turn, slot))
+                results.append(self._push(self._unpack([argument], [slot])[0], x, iteration, slot))
             yielded = self._pack(results, slots + stacks)
             if not is_counted:
                 region.block.add_argument(emitter.type("i1"), emitter.location)
-                yielded = [emitter.index(turn + 1), *yielded, self._values.element(conditions[-1])]
+                yielded = [
+                    emitter.index(iteration + 1),
+                    *yielded,
+                    self._values.element(conditions[-1]),
+                ]
             emitter.create("scf.yield", operands=yielded)
         first = self._pack(initial, slots) + [self._empty(slot) for slot in stacks]
         if is_counted:
@@ -111,11 +115,11 @@ class Control:
             region = self._emitter.region([self._emitter.index_type, *self._types(slots)])
             arguments = list(region.block.arguments)
             with self._emitter.inside(region.block, region.visible):
-                turn = self._emitter.symbol(arguments[0], high=sizes.INT64_MAX - 1)
-                iteration = body(turn, self._unpack(arguments[1:], slots))
-            needed = [slot.admitting(x) for slot, x in zip(slots, iteration.carried, strict=True)]
+                iteration = self._emitter.symbol(arguments[0], high=sizes.INT64_MAX - 1)
+                outcome = body(iteration, self._unpack(arguments[1:], slots))
+            needed = [slot.admitting(x) for slot, x in zip(slots, outcome.carried, strict=True)]
             if needed == slots:
-                return region, turn, iteration, slots
+                return region, iteration, outcome, slots
             region.scaffold.erase()
             slots = needed
             self._rebuilds[self._emitter.place] += 1
@@ -127,22 +131,22 @@ class Control:
         op = emitter.create("scf.while", types, first, regions=2)
         block = emitter.block(op, types)
         with emitter.inside(block):
-            turn, *_, go_on = arguments = list(block.arguments)
-            in_range = emitter.condition(sizes.less(emitter.symbol(turn), count))
-            both = emitter.op("arith.andi", go_on.type, go_on, in_range)
+            iteration, *_, loop_condition = arguments = list(block.arguments)
+            in_range = emitter.condition(sizes.less(emitter.symbol(iteration), count))
+            both = emitter.op("arith.andi", loop_condition.type, loop_condition, in_range)
             emitter.create("scf.condition", operands=[both, *arguments])
         return op
 
     def _stack(self, x: Tensor, count: Dim | None) -> _Slot:
-        """Allocated whole if its shape is known before the loop, or else grown turn by turn."""
+        """Allocated whole if its shape is known before the loop, or else grown as it goes."""
         dims = tuple(dim if self._emitter.can_see(dim) else None for dim in x.shape)
         return _Slot(x.dtype, (None if None in dims else count, *dims))
 
-    def _push(self, stack: Tensor, x: Tensor, turn: Dim, slot: _Slot) -> Tensor:
+    def _push(self, stack: Tensor, x: Tensor, iteration: Dim, slot: _Slot) -> Tensor:
         row = x.unsqueeze([0])
         if slot.dims[0] is None:
-            return concat([stack.reshape([turn, *x.shape]), row], 0)
-        starts = [turn, *[0] * x.rank]
+            return concat([stack.reshape([iteration, *x.shape]), row], 0)
+        starts = [iteration, *[0] * x.rank]
         value = self._emitter.insert(self._values.value(row), stack.handle, starts, row.shape)
         return Tensor(self._builder, x.dtype, stack.shape, value)
 

@@ -1,7 +1,7 @@
-"""How a `Tensor` exists in linalg: as an MLIR value, or as a recipe for each of its elements.
+"""How a `Tensor` exists in linalg: as an MLIR value, or as a fused elementwise expression.
 
-Elementwise primitives, broadcasts and gathers only extend a recipe. So a rule of many steps comes
-out as one `linalg.generic`, with its broadcasts in the indexing maps.
+Elementwise primitives, broadcasts and gathers only extend the expression. So a rule of many steps
+comes out as one `linalg.generic`, with its broadcasts in the indexing maps.
 """
 
 from __future__ import annotations
@@ -22,12 +22,12 @@ from lowering.module import element_name
 from lowering.sizes import Shape
 from lowering.tensor import Tensor
 
-# Reading a recipe recurses, and a longer one would be unpleasant to read besides.
+# Reading a fused expression recurses, and a longer one would be unpleasant to read besides.
 MAX_DEPTH = 64
 
 
 @dataclass(eq=False, slots=True)
-class Recipe:
+class Fused:
     """`element` gives the scalar at some indices. `whole` may know a better op than a generic."""
 
     element: Callable[[Body, Sequence[Scalar]], Scalar]
@@ -44,39 +44,39 @@ class Weight:
 
 
 class Values:
-    """Makes recipes, reads elements, and turns tensors into MLIR values."""
+    """Makes fused expressions, reads elements, and emits tensors as MLIR values."""
 
     def __init__(self, emitter: Emitter) -> None:
         self._emitter = emitter
 
-    def recipe(
+    def fuse(
         self,
         element: Callable[[Body, Sequence[Scalar]], Scalar],
         sources: Sequence[Tensor],
         whole: Callable[[], Value] | None = None,
         *,
         is_costly: bool = False,
-    ) -> Recipe:
+    ) -> Fused:
         for source in sources:
-            if (recipe := self.pending(source)) and recipe.depth >= MAX_DEPTH:
+            if (fused := self.pending(source)) and fused.depth >= MAX_DEPTH:
                 self.value(source)
-        pending = [recipe for source in sources if (recipe := self.pending(source))]
-        depth = 1 + max((recipe.depth for recipe in pending), default=0)
-        return Recipe(element, whole, depth, is_costly or any(r.is_costly for r in pending))
+        pending = [fused for source in sources if (fused := self.pending(source))]
+        depth = 1 + max((fused.depth for fused in pending), default=0)
+        return Fused(element, whole, depth, is_costly or any(r.is_costly for r in pending))
 
-    def pending(self, x: Tensor) -> Recipe | None:
-        """The tensor's recipe, unless it has been emitted."""
-        is_pending = isinstance(x.handle, Recipe) and x.handle not in self._emitter.visible
+    def pending(self, x: Tensor) -> Fused | None:
+        """The tensor's fused expression, unless it has been emitted."""
+        is_pending = isinstance(x.handle, Fused) and x.handle not in self._emitter.visible
         return x.handle if is_pending else None
 
     def emit_if_costly(self, x: Tensor) -> None:
         """Call this before reading elements more than once."""
-        if (recipe := self.pending(x)) and recipe.is_costly:
+        if (fused := self.pending(x)) and fused.is_costly:
             self.value(x)
 
     def value(self, x: Tensor) -> Value:
         """The tensor as an MLIR value that can be read from here."""
-        if x.handle is not None and not isinstance(x.handle, Recipe | Weight):
+        if x.handle is not None and not isinstance(x.handle, Fused | Weight):
             return x.handle
         key = x if x.handle is None else x.handle
         if key not in self._emitter.visible:
@@ -103,8 +103,8 @@ class Values:
         return body.inline(self.read(body, x, [body.index(0)] * x.rank))
 
     def _read(self, body: Body, x: Tensor, indices: Sequence[Scalar]) -> Scalar:
-        if recipe := self.pending(x):
-            return recipe.element(body, indices)
+        if fused := self.pending(x):
+            return fused.element(body, indices)
         if x.known is not None and x.known.size:
             if x.constant is None and x.known.size == 1:
                 return self._size(body, x.known.item(), x)
@@ -126,14 +126,14 @@ class Values:
         emitter, body = self._emitter, Body(self._emitter)
         if 0 in x.shape:
             return emitter.empty(x.dtype, x.shape)
-        if isinstance(x.handle, Recipe) and x.handle.whole:
+        if isinstance(x.handle, Fused) and x.handle.whole:
             return x.handle.whole()
         if x.known is not None and x.constant is None:
             elements = [body.inline(self._size(body, dim, x)) for dim in x.known.flat]
             return emitter.op(
                 "tensor.from_elements", emitter.tensor_type(x.dtype, x.shape), *elements
             )
-        if not isinstance(x.handle, Recipe) and x.dtype != BOOL:
+        if not isinstance(x.handle, Fused) and x.dtype != BOOL:
             return self._stored(x)
         result = self.read(body, x, body.loops(x.rank))
         if result.value is not None:

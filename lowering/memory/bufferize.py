@@ -53,7 +53,7 @@ def _require_static(ops: Sequence[Operation]) -> None:
 
 
 def _pass_by_copy(op: Operation) -> None:
-    """What one turn makes would be overwritten by the next, so it is copied to a buffer outside."""
+    """The next iteration would overwrite what one makes, so that is copied to an outer buffer."""
     blocks = walk.blocks(op)
     ends = [operations(block)[-1] for block in blocks]
     yields = [end for end in ends if end.name == "scf.yield"]

@@ -1,4 +1,4 @@
-"""Proving a placed module right from its ops alone, as MLIR accepts even a view past its buffer.
+"""Proving a placed module correct from its ops alone, as MLIR accepts even a view past its buffer.
 
 This shares no reasoning with the planner: it finds aliases, sizes and lifetimes in its own way.
 """
@@ -17,7 +17,7 @@ from lowering.module import ALIGNMENT_ATTRIBUTE, ROLE_ATTRIBUTE, VALUES_ATTRIBUT
 
 
 class BadPlan(LoweringError):
-    """A fault of ours, if it is about a module that we placed."""
+    """A bug, if it is about a module that we placed."""
 
 
 @dataclass(eq=False)

@@ -68,10 +68,14 @@ class MarkingBuilder(LinalgBuilder):
         )
 
     def loop(
-        self, count: Dim, initial: Sequence[Tensor], body: LoopBody, go_on: Tensor | None = None
+        self,
+        count: Dim,
+        initial: Sequence[Tensor],
+        body: LoopBody,
+        loop_condition: Tensor | None = None,
     ) -> list[Tensor]:
         self._loops_and_branches += 1
-        return super().loop(count, self._untangled(initial), body, go_on)
+        return super().loop(count, self._untangled(initial), body, loop_condition)
 
     def _untangled(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
         """Bufferization's time can double with each loop or branch that one buffer passes."""

@@ -24,7 +24,7 @@ def conditional(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgra
 @rule("Loop")
 def loop(
     count: Tensor | None = None,
-    go_on: Tensor | None = None,
+    loop_condition: Tensor | None = None,
     *initial: Tensor,
     body: Subgraph,
     site: Site,
@@ -32,13 +32,15 @@ def loop(
     builder = site.builder
     true = builder.constant(True, BOOL)
 
-    def step(turn: Dim, carried: Sequence[Tensor]) -> Iteration:
-        again, *results = body(builder.constant(turn, INT64), true, *carried)
+    def step(iteration: Dim, carried: Sequence[Tensor]) -> Iteration:
+        again, *results = body(builder.constant(iteration, INT64), true, *carried)
         return Iteration(results[: len(initial)], results[len(initial) :], again.reshape([]))
 
-    turns = sizes.INT64_MAX if count is None else sizes.maximum(count.item(), 0)
+    iterations = sizes.INT64_MAX if count is None else sizes.maximum(count.item(), 0)
     # With no condition operand the spec ignores the body's, but ONNX Runtime obeys it.
-    return builder.loop(turns, initial, step, true if go_on is None else go_on.reshape([]))
+    return builder.loop(
+        iterations, initial, step, true if loop_condition is None else loop_condition.reshape([])
+    )
 
 
 @rule("Scan", since=9)
@@ -60,9 +62,10 @@ def scan(
         builder.require(sizes.equal(x.shape[0], count), "the scanned axes differ in length")
         builder.commit(x)
 
-    def step(turn: Dim, carried: Sequence[Tensor]) -> Iteration:
+    def step(iteration: Dim, carried: Sequence[Tensor]) -> Iteration:
         places = [
-            count - 1 - turn if _nth(scan_input_directions, i) else turn for i in range(len(rows))
+            count - 1 - iteration if _nth(scan_input_directions, i) else iteration
+            for i in range(len(rows))
         ]
         results = body(*carried, *(x.at(0, place) for x, place in zip(rows, places, strict=True)))
         return Iteration(results[:states], results[states:])
@@ -94,9 +97,9 @@ def scan_of_batches(
     if lengths is not None:
         require_lengths(lengths, batch, steps)
 
-    def one_sequence(turn: Dim, _: Sequence[Tensor]) -> Iteration:
-        count = steps if lengths is None else sizes.maximum(lengths.at(0, turn).item(), 0)
-        own = [x.at(0, turn) for x in operands]
+    def one_sequence(iteration: Dim, _: Sequence[Tensor]) -> Iteration:
+        count = steps if lengths is None else sizes.maximum(lengths.at(0, iteration).item(), 0)
+        own = [x.at(0, iteration) for x in operands]
         own[states:] = [x.slice(0, 0, count) for x in own[states:]]
         results = scan(
             *own, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions

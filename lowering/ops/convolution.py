@@ -216,7 +216,7 @@ def _overlap_add(
         return blocks.lift(0).broadcast([*blocks.shape[:2], *counts])
     for axis, (kernel, stride, dilation, positions) in enumerate(zip(*window, strict=True)):
         blocks.builder.require(sizes.less(0, kernel * positions), "a spatial axis is empty")
-        # Each turn sums the first kernel axis away.
+        # Each iteration sums the first kernel axis away.
         image_axis, arange = 2 + rank, blocks.builder.arange
         place = (arange(counts[axis]) + starts[axis]).along(image_axis, blocks.rank)
         if dilation == 1:  # Only every stride-th element of the kernel can land on a place.

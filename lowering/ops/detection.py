@@ -68,7 +68,7 @@ def _greedy_picks(
     (top, bottom), (left, right) = spans
     areas = (bottom - top) * (right - left)
 
-    def pick(turn: Dim, carried: Sequence[Tensor]) -> Iteration:
+    def pick(iteration: Dim, carried: Sequence[Tensor]) -> Iteration:
         alive, picks = carried
         is_best = alive & scores.eq(alive.where(scores, -math.inf).max())
         best = is_best.where(index, scores.shape[0] - 1).min(keepdims=True)
@@ -80,7 +80,9 @@ def _greedy_picks(
         is_covered = shared / (areas + areas.take(0, best) - shared) > overlap
         alive = alive & ~is_covered & index.ne(best)
         builder.commit(alive)
-        return Iteration([alive, picks.scatter([best.lift(turn)], best)], go_on=alive.max())
+        return Iteration(
+            [alive, picks.scatter([best.lift(iteration)], best)], loop_condition=alive.max()
+        )
 
     unfilled = index.lift(-1).broadcast([limit])
     return builder.loop(limit, [eligible, unfilled], pick, eligible.max())[1]

@@ -50,16 +50,16 @@ def det(x: Tensor) -> Tensor:
     x.builder.require(sizes.equal(count, width), "the matrices are not square")
     rows, down = x.positions(-2), x.rank - 2
 
-    def eliminate(turn: Dim, carried: Sequence[Tensor]) -> Iteration:
+    def eliminate(iteration: Dim, carried: Sequence[Tensor]) -> Iteration:
         matrix, product = carried
-        candidates = (rows >= turn).where(matrix.slice(-1, turn, 1).abs(), -1)
+        candidates = (rows >= iteration).where(matrix.slice(-1, iteration, 1).abs(), -1)
         best = arg_max(candidates, axis=down, keepdims=1)
         top = matrix.gather({down: best})
-        pivot = top.slice(-1, turn, 1)
-        # Rows up to this turn's are not read again, so half of the swap is enough.
-        rest = matrix.gather({down: rows.eq(best).where(rows.lift(turn), rows)})
-        factors = rest.slice(-1, turn, 1) / pivot.eq(0).where(1, pivot)
-        return Iteration([rest - factors * top, product * best.eq(turn).where(pivot, -pivot)])
+        pivot = top.slice(-1, iteration, 1)
+        # Rows up to this iteration's are not read again, so half of the swap is enough.
+        rest = matrix.gather({down: rows.eq(best).where(rows.lift(iteration), rows)})
+        factors = rest.slice(-1, iteration, 1) / pivot.eq(0).where(1, pivot)
+        return Iteration([rest - factors * top, product * best.eq(iteration).where(pivot, -pivot)])
 
     one = x.lift(1).broadcast([*batch, 1, 1])
     product = one if count == 0 else x.builder.loop(count, [x, one], eliminate)[1]

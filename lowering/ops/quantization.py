@@ -81,7 +81,7 @@ def q_linear_mat_mul(
 ) -> Tensor:
     # With vectors as matrices, the scales line up with the product.
     added = [axis for axis, x in ((-2, a), (-1, b)) if x.rank == 1]
-    a, b = a.unsqueeze([0] * (a.rank == 1)), b.unsqueeze([1] * (b.rank == 1))
+    a, b = a.unsqueeze([0] if a.rank == 1 else []), b.unsqueeze([1] if b.rank == 1 else [])
     a, b = centered(a, _per_row(a_zero, a)), centered(b, b_zero)
     product = a @ b if a.dtype == b.dtype else a.cast(FLOAT) @ b.cast(FLOAT)
     scale = _per_row(a_scale, a).widened() * b_scale.widened()

@@ -97,8 +97,8 @@ class _Layer(NamedTuple):
         builder.commit(inputs)
         lengths = None if self.lengths is None else self.lengths.cast(INT64).reshape([batch, 1])
 
-        def step(turn: Dim, states: Sequence[Tensor]) -> Iteration:
-            time = steps - 1 - turn if backwards else turn
+        def step(iteration: Dim, states: Sequence[Tensor]) -> Iteration:
+            time = steps - 1 - iteration if backwards else iteration
             new = [state.reshape(shape) for state in cell(inputs.at(0, time), states)]
             builder.commit(new[0])
             if lengths is None:

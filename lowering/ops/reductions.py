@@ -158,8 +158,10 @@ def cumulative(combine: str, x: Tensor, axis: Dim, exclusive: int = 0, reverse: 
     count = rows.shape[0]
     x.builder.commit(rows)
 
-    def step(turn: Dim, carried: Sequence[Tensor]) -> Iteration:
-        total = carried[0].apply(combine, rows.at(0, count - 1 - turn if reverse else turn))
+    def step(iteration: Dim, carried: Sequence[Tensor]) -> Iteration:
+        total = carried[0].apply(
+            combine, rows.at(0, count - 1 - iteration if reverse else iteration)
+        )
         x.builder.commit(total)
         return Iteration([total], [carried[0] if exclusive else total])
 

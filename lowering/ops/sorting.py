@@ -46,10 +46,10 @@ def _sort(indices: Tensor, axis: int, before: Before) -> Tensor:
     one, places = indices.lift(1), indices.positions(axis)
 
     def merge(level: Dim, runs: Sequence[Tensor]) -> Iteration:
-        def exchange(turn: Dim, carried: Sequence[Tensor]) -> Iteration:
+        def exchange(iteration: Dim, carried: Sequence[Tensor]) -> Iteration:
             own = carried[0].within(0, count - 1)
-            distance = (one << (level - turn)).within(1, count)
-            partners = places ^ one.lift(turn).eq(0).where(2 * distance - 1, distance)
+            distance = (one << (level - iteration)).within(1, count)
+            partners = places ^ one.lift(iteration).eq(0).where(2 * distance - 1, distance)
             other = own.gather({axis: (partners < count).where(partners, places)})
             is_first = before(own, other) | (~before(other, own) & (own < other))
             return Iteration([(is_first ^ (places < partners)).where(other, own)])

@@ -299,9 +299,13 @@ class TosaBuilder(Builder):
         return control.branch(test.cast(BOOL), then, otherwise)
 
     def loop(
-        self, count: Dim, initial: Sequence[Tensor], body: LoopBody, go_on: Tensor | None = None
+        self,
+        count: Dim,
+        initial: Sequence[Tensor],
+        body: LoopBody,
+        loop_condition: Tensor | None = None,
     ) -> list[Tensor]:
-        return control.loop(self, count, initial, body, go_on)
+        return control.loop(self, count, initial, body, loop_condition)
 
 
 def _require_port(port: str, shape: Sequence[int]) -> None:

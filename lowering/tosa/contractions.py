@@ -216,7 +216,7 @@ def kernel_attribute(window: Window) -> str:
 
 
 def _channels_last(x: Tensor) -> Tensor:
-    return x.unsqueeze([2] * (x.rank == 3)).moveaxis(1, -1)
+    return x.unsqueeze([2] if x.rank == 3 else []).moveaxis(1, -1)
 
 
 def _planar(numbers: Sequence[int], filler: int = 1) -> list[int]:

@@ -1,4 +1,4 @@
-"""Branches and loops. A loop is unrolled where its turns are known, which needs no extension."""
+"""Branches and loops. A loop with a known trip count is unrolled, which needs no extension."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from lowering.tosa import views
 from lowering.tosa.bounds import may_be_saturated
 from lowering.tosa.integers import exact
 
-_UNCOUNTED = "it stacks a result of each turn, and their number depends on data"
+_UNCOUNTED = "it stacks a result of each iteration, and their number depends on data"
 _CONSTANTS = ("tosa.const", "tosa.const_shape")
 
 
@@ -44,53 +44,61 @@ def branch(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
 
 
 def loop(
-    builder: Builder, count: Dim, initial: Sequence[Tensor], body: LoopBody, go_on: Tensor | None
+    builder: Builder,
+    count: Dim,
+    initial: Sequence[Tensor],
+    body: LoopBody,
+    loop_condition: Tensor | None,
 ) -> list[Tensor]:
-    go_on = builder.constant(True, BOOL) if go_on is None else go_on
-    if not isinstance(count, int) or count > limits.MAX_UNROLLED_TURNS:
-        return _while(0, count, initial, body, go_on)
-    results = views.emitter_of(go_on).attempt(lambda: _unrolled(count, initial, body, go_on))
+    loop_condition = builder.constant(True, BOOL) if loop_condition is None else loop_condition
+    if not isinstance(count, int) or count > limits.MAX_UNROLLED_ITERATIONS:
+        return _while(0, count, initial, body, loop_condition)
+    results = views.emitter_of(loop_condition).attempt(
+        lambda: _unrolled(count, initial, body, loop_condition)
+    )
     if results is not None:
         return results
     try:
-        return _while(0, count, initial, body, go_on)
+        return _while(0, count, initial, body, loop_condition)
     except Unsupported as error:
         limit = f"the model's limit of {limits.MAX_UNROLLED_STEPS:,} steps"
         raise type(error)(f"unrolled, it is over {limit}; as a loop, {error}") from error
 
 
 def _unrolled(
-    count: int, initial: Sequence[Tensor], body: LoopBody, go_on: Tensor
+    count: int, initial: Sequence[Tensor], body: LoopBody, loop_condition: Tensor
 ) -> list[Tensor] | None:
-    """None if the budget would not last. Each turn is taken to cost what the one before did."""
-    budget = views.emitter_of(go_on).budget
+    """None if the budget would not last. Each iteration is taken to cost what the last did."""
+    budget = views.emitter_of(loop_condition).budget
     carried, rows, cost = list(initial), list[Sequence[Tensor]](), 1
-    for turn in range(count):
-        if (is_on := views.array_of(go_on)) is None:
-            return _while(turn, count, carried, body, go_on)
+    for iteration in range(count):
+        if (is_on := views.array_of(loop_condition)) is None:
+            return _while(iteration, count, carried, body, loop_condition)
         if not is_on:
             break
-        if (before := budget.steps) < cost * (count - turn):
+        if (before := budget.steps) < cost * (count - iteration):
             return None
         with budget.unrolling():
-            iteration = body(turn, carried)
-        carried, cost = list(iteration.carried), before - budget.steps
-        rows.append(iteration.collected)
-        go_on = go_on if iteration.go_on is None else iteration.go_on
+            outcome = body(iteration, carried)
+        carried, cost = list(outcome.carried), before - budget.steps
+        rows.append(outcome.scan_outputs)
+        loop_condition = (
+            loop_condition if outcome.loop_condition is None else outcome.loop_condition
+        )
     if rows:
         return carried + [stack(each, 0) for each in zip(*rows, strict=True)]
-    return carried + [_no_rows(x) for x in body(0, carried).collected]
+    return carried + [_no_rows(x) for x in body(0, carried).scan_outputs]
 
 
 def _is_true(condition: Tensor) -> bool:
     return bool(views.array_of(condition))
 
 
-def _with_row(step: Region, count: int, turn: Dim, row: Tensor) -> Tensor:
-    """What a loop collects is one more tensor that it carries, with a row for each turn."""
+def _with_row(step: Region, count: int, iteration: Dim, row: Tensor) -> Tensor:
+    """What a loop collects is one more tensor that it carries, with a row for each iteration."""
     emitter, shape = views.emitter_of(row), views.static((count, *row.shape))
     argument = step.block.add_argument(emitter.tensor_type(row.dtype, shape), emitter.location)
-    places = [row.builder.constant(turn, INT64), *map(row.positions, range(row.rank))]
+    places = [row.builder.constant(iteration, INT64), *map(row.positions, range(row.rank))]
     return views.result(row, argument, row.dtype, shape).scatter(places, row)
 
 
@@ -99,13 +107,13 @@ def _no_rows(x: Tensor) -> Tensor:
 
 
 def _while(
-    first: int, count: Dim, initial: Sequence[Tensor], body: LoopBody, go_on: Tensor
+    first: int, count: Dim, initial: Sequence[Tensor], body: LoopBody, loop_condition: Tensor
 ) -> list[Tensor]:
-    """From turn `first` on. The body is built once, or else nesting would double the work."""
-    emitter, builder = views.emitter_of(go_on), go_on.builder
+    """From iteration `first` on. The body is built once, or else nesting would double the work."""
+    emitter, builder = views.emitter_of(loop_condition), loop_condition.builder
     emitter.terms.use_extension("controlflow", emitter.place)
-    state = [*map(_passed, (builder.constant(first, INT64), go_on, *initial))]
-    last_turn = min(sizes.bounds(count)[1], INT32_RANGE.high) - 1
+    state = [*map(_passed, (builder.constant(first, INT64), loop_condition, *initial))]
+    last_iteration = min(sizes.bounds(count)[1], INT32_RANGE.high) - 1
 
     def unpack(values: Sequence[Value]) -> list[Tensor]:
         pairs = zip(state, values, strict=False)
@@ -114,17 +122,19 @@ def _while(
     starts = [*map(views.value, state)]
     step = emitter.region([value.type for value in starts])
     with emitter.inside(step.block, step.visible):
-        turn, again, *carried = unpack(step.block.arguments)
-        turn = views.relabelled(turn, INT64, Interval(0, max(last_turn, 0)))
-        iteration = body(number := builder.item(turn), carried)
-        again = again if iteration.go_on is None else iteration.go_on
-        following = [*map(_passed, (turn + 1, again, *iteration.carried))]
+        iteration, again, *carried = unpack(step.block.arguments)
+        iteration = views.relabelled(iteration, INT64, Interval(0, max(last_iteration, 0)))
+        outcome = body(number := builder.item(iteration), carried)
+        again = again if outcome.loop_condition is None else outcome.loop_condition
+        following = [*map(_passed, (iteration + 1, again, *outcome.carried))]
         _require_alike(state, following)
-        is_counted = not first and count == last_turn + 1 and _is_true(go_on)
-        may_stop = iteration.go_on is not None and not _is_true(iteration.go_on)
-        if iteration.collected and (may_stop or not is_counted):
+        is_counted = not first and count == last_iteration + 1 and _is_true(loop_condition)
+        may_stop = outcome.loop_condition is not None and not _is_true(outcome.loop_condition)
+        if outcome.scan_outputs and (may_stop or not is_counted):
             raise Unsupported(_UNCOUNTED)
-        stacks = [_passed(_with_row(step, last_turn + 1, number, x)) for x in iteration.collected]
+        stacks = [
+            _passed(_with_row(step, last_iteration + 1, number, x)) for x in outcome.scan_outputs
+        ]
         emitter.create("tosa.yield", operands=[*map(views.value, following + stacks)])
     blanks = [x.lift(0).broadcast(x.shape) for x in stacks]
     state += blanks
@@ -132,8 +142,8 @@ def _while(
     types = [value.type for value in starts]
     test = emitter.region(types)
     with emitter.inside(test.block, test.visible):
-        turn, again, *_ = unpack(test.block.arguments)
-        is_left = turn.within(0, last_turn + 1) < builder.constant(count, INT64)
+        iteration, again, *_ = unpack(test.block.arguments)
+        is_left = iteration.within(0, last_iteration + 1) < builder.constant(count, INT64)
         emitter.create("tosa.yield", operands=[views.value(again & is_left)])
     regions = [test, step]
     captured = _isolate(regions)

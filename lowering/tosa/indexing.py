@@ -144,7 +144,7 @@ def _scatter_rows(table: Tensor, rows: Tensor, updates: Tensor, combine: str) ->
             updates = terms.reduce(combine, 2)
     if combine != "none":
         updates = _rows_of(table, rows).apply(combine, updates)
-    spare = table.pad([0, 0, 0], [0, w * may_repeat, 0])
+    spare = table.pad([0, 0, 0], [0, w if may_repeat else 0, 0])
     shape = views.static(spare.shape)
     operands = map(views.value, (spare, targets, updates))
     source = views.emitter_of(table).tosa("scatter", table.dtype, shape, *operands)

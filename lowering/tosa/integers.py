@@ -205,6 +205,6 @@ def _product(x: Tensor, axis: int) -> Tensor:
     """TOSA's REDUCE_PRODUCT is for floats."""
     while (count := views.static(x.shape)[axis]) > 1:
         half = (count + 1) // 2
-        odd = [count % 2 * (each == axis) for each in range(x.rank)]
+        odd = [count % 2 if each == axis else 0 for each in range(x.rank)]
         x = x.slice(axis, 0, half) * x.slice(axis, half, count - half).pad([0] * x.rank, odd, 1)
     return x

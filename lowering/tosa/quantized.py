@@ -239,7 +239,7 @@ def quantize_linear(
         return y
     if step is None or offset is None or (step.size, offset.size) != (1, 1) or not step.item() > 0:
         return y
-    shift = 128 * (y.dtype == UINT8)
+    shift = 128 if y.dtype == UINT8 else 0
     rescaled = _rescale(scaled, scaled.scale / float(step.item()), int(offset.item()) - shift)
     if rescaled is None:
         return y

@@ -122,7 +122,7 @@ def arg_max(x: Tensor, *, axis: int, keepdims: int, select_last_index: int = 0) 
     y = views.result(
         x, source, INT64, shape[:axis] + shape[axis + 1 :], Interval(0, shape[axis] - 1)
     )
-    return (shape[axis] - 1 - y if select_last_index else y).unsqueeze([axis] * keepdims)
+    return (shape[axis] - 1 - y if select_last_index else y).unsqueeze([axis] if keepdims else [])
 
 
 @RULES.instead_of(reductions.arg_min)
@@ -184,7 +184,7 @@ def _pool_way(x: Tensor, attributes: dict[str, Any]) -> Sliding | None:
 
 def _pool(name: str, x: Tensor, way: Sliding, before: Sequence[Dim], **attributes: str) -> Tensor:
     x, padding = contractions.fitted(x, views.static(before), way.window)
-    zeros = [views.emitter_of(x).zero_point(x.dtype)] * (2 * (name == "avg_pool2d"))
+    zeros = [views.emitter_of(x).zero_point(x.dtype)] * 2 if name == "avg_pool2d" else []
     channels, kernel = (
         (views.static(x.shape)[1], x.dtype),
         contractions.kernel_attribute(way.window),

@@ -1,4 +1,4 @@
-"""Run-time scalars, such as a loop's turn, as tensors of rank 0."""
+"""Run-time scalars, such as a loop's iteration, as tensors of rank 0."""
 
 from __future__ import annotations
 

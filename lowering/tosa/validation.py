@@ -18,7 +18,8 @@ def validate(module: Module, terms: Terms) -> None:
         if key[1] not in used:  # Only by ops that turned out to be dead.
             del terms.notes[key]
     options = "specification_version=1.0 level=8k profiles=pro_int,pro_fp"
-    options += f" extensions={','.join(sorted(used))}" * bool(used)
+    if used:
+        options += f" extensions={','.join(sorted(used))}"
     try:
         run_passes(
             module, [f"tosa-attach-target{{{options}}}", "tosa-validate{strict-op-spec-alignment}"]

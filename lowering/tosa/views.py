@@ -122,7 +122,7 @@ def relabelled(x: Tensor, dtype: DataType, bounds: Interval | None = None) -> Te
 
 
 def contiguous(shape: Static) -> Static:
-    return tuple(math.prod(shape[axis + 1 :]) * (size > 1) for axis, size in enumerate(shape))
+    return tuple(math.prod(shape[axis + 1 :]) if size > 1 else 0 for axis, size in enumerate(shape))
 
 
 def restrided(shape: Static, strides: Static, new_shape: Static) -> Static | None:
@@ -133,7 +133,8 @@ def restrided(shape: Static, strides: Static, new_shape: Static) -> Static | Non
         if left % size:
             return None
         found.append(stride)
-        runs += [(left // size, stride * size)] * (left > size)
+        if left > size:
+            runs.append((left // size, stride * size))
     return tuple(reversed(found))
 
 

@@ -12,7 +12,7 @@ from lowering.common.dtypes import DOUBLE, FLOAT, FLOATS_16, INTEGERS, STANDARD,
 from lowering.common.graphs import subgraphs
 from onnx_norm.analysis.inference import infer, positional_proto
 from onnx_norm.limits import MAX_FOLDED_ELEMENTS, MAX_FOLDED_IN_ALL
-from onnx_norm.types.signature import Signature, signature
+from onnx_norm.types.signature import Signature, signature_at
 
 # In an initializer's `meta`: training overwrites it.
 TRAINED = "onnx_norm.trained"
@@ -83,7 +83,9 @@ class Facts:
     @classmethod
     def of(cls, model: ir.Model) -> Facts:
         opsets = model.opset_imports
-        return cls(model.graph, lambda n: signature(n.op_type, opsets.get(n.domain, 0), n.domain))
+        return cls(
+            model.graph, lambda n: signature_at(n.op_type, opsets.get(n.domain, 0), n.domain)
+        )
 
     def shape(self, value: ir.Value) -> ir.Shape | None:
         for node in _ancestors(value, self._shapes):

@@ -18,7 +18,7 @@ _CONTAINERS = frozenset(
 
 def heirs(
     value: ir.Value,
-    signature: Callable[[ir.Node], Signature | None],
+    signature_of: Callable[[ir.Node], Signature | None],
     scopes: Scopes,
     through: Callable[[ir.Node], bool] = lambda _: True,
 ) -> list[ir.Value]:
@@ -27,8 +27,8 @@ def heirs(
     for current in found:
         following = list(_outside(current, scopes))
         for node, index in current.uses():
-            if (known := signature(node)) is not None and known.inputs and through(node):
-                following += _results(node, index, known)
+            if (signature := signature_of(node)) and signature.inputs and through(node):
+                following += _results(node, index, signature)
         for heir in following:
             if heir not in seen:
                 seen.add(heir)
@@ -36,15 +36,15 @@ def heirs(
     return found
 
 
-def _results(node: ir.Node, index: int, known: Signature) -> list[ir.Value]:
+def _results(node: ir.Node, index: int, signature: Signature) -> list[ir.Value]:
     if node.op_type == "Loop":
         body = node.attributes.get_graph("body")
         return [body.inputs[index]] if body and 2 <= index < len(body.inputs) else []
     if node.op_type in _CONTAINERS and (index == 0 or node.op_type == "SequenceConstruct"):
         return list(node.outputs)
-    if (variable := known.input_variable(index)) in known.heterogeneous:
+    if (variable := signature.input_variable(index)) in signature.heterogeneous:
         return []
-    return [node.outputs[place] for place in known.results(node, variable)]
+    return [node.outputs[place] for place in signature.results(node, variable)]
 
 
 def _outside(value: ir.Value, scopes: Scopes) -> Iterator[ir.Value]:

@@ -10,8 +10,7 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import Array
 from onnx_norm.types.elements import has_map
-from onnx_norm.types.signature import Signature
-from onnx_norm.types.signature import signature as signature_at
+from onnx_norm.types.signature import Signature, signature_at
 
 POOLS = ("AveragePool", "LpPool", "MaxPool")
 # Before this, inference in ceil mode counts a window that starts past the end. No runtime does.

@@ -38,10 +38,10 @@ class Overflows:
         return f"'{value.name}' ranges from {found.low} to {found.high}, which int32 does not hold"
 
     def remedy(self, value: ir.Value) -> str:
-        """The widest ranges that settle this value, and every other that ranges can settle."""
-        consent = "--allow overflow to take it that the values fit."
+        """The widest ranges that prove this value to fit, and every other for which ranges can."""
+        opt_in = "--allow overflow to take it that the values fit."
         if _is_unproved(value, self._trial(1)):
-            return f"Pass {consent}"
+            return f"Pass {opt_in}"
         inputs, dimensions = self._sources
         # Sizes are named only if it takes them.
         needs_sizes = any(
@@ -49,7 +49,7 @@ class Overflows:
         )
         stated = self._statements(self._best_bits, inputs, dimensions if needs_sizes else [])
         flags = " ".join(f"--range {name}={interval}" for name, interval in stated.items())
-        return f"If it is true of your inputs, pass {flags}, or less. Or pass {consent}"
+        return f"If it is true of your inputs, pass {flags}, or less. Or pass {opt_in}"
 
     @functools.cached_property
     def _curable(self) -> list[ir.Value]:

@@ -19,7 +19,7 @@ from onnx_norm.types.elements import holds
 # A consumer with 32-bit indices has no tensor with more elements.
 ANY_SIZE = Interval(0, INT32_RANGE.high)
 # A loop that runs longer, and whose carried values still grow, is given up on.
-MAX_FOLLOWED_TURNS = 64
+MAX_FOLLOWED_ITERATIONS = 64
 
 _INDEXING = frozenset(
     {"Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND"}
@@ -60,7 +60,7 @@ class Ranges:
             elif value.name in stated and value.const_value is not None:
                 found |= Interval.of_array(value.const_value.numpy())  # The default may be used.
             self._set(value, found)
-        self._walk(graph, MAX_FOLLOWED_TURNS)
+        self._walk(graph, MAX_FOLLOWED_ITERATIONS)
 
     def of(self, value: ir.Value) -> Interval:
         if value not in self._ranges:
@@ -102,9 +102,9 @@ class Ranges:
                 self.assumes_sizes |= node.op_type in _SIZED
         self._ranges[value] = found
 
-    def _walk(self, graph: ir.Graph, turns: int) -> list[Interval]:
+    def _walk(self, graph: ir.Graph, iterations: int) -> list[Interval]:
         for node in graph:
-            for value, found in zip(node.outputs, self._results(node, turns), strict=False):
+            for value, found in zip(node.outputs, self._results(node, iterations), strict=False):
                 self._set(value, self._exact(value) or found.as_type(element_type(value)))
         return [*map(self.of, graph.outputs)]
 
@@ -112,20 +112,20 @@ class Ranges:
         array = self.facts.constant(value) if element_type(value) in INTEGERS else None
         return None if array is None else Interval.of_array(array)
 
-    def _results(self, node: ir.Node, turns: int) -> Sequence[Interval]:
+    def _results(self, node: ir.Node, iterations: int) -> Sequence[Interval]:
         bodies, operands = dict(subgraphs(node)), Operands(node, self)
         if node.domain or node.op_type == "Constant":
             return []
         if node.op_type == "If":
-            return [*map(operator.or_, *(self._walk(body, turns) for body in bodies.values()))]
+            return [*map(operator.or_, *(self._walk(body, iterations) for body in bodies.values()))]
         if node.op_type in ("Loop", "Scan"):
-            return self._iterate(operands, bodies["body"], turns)
+            return self._iterate(operands, bodies["body"], iterations)
         is_typed = all(element_type(value) in STANDARD for value in node.inputs if value)
         found = TRANSFERS[node.op_type](operands) if node.op_type in TRANSFERS and is_typed else ANY
         return [found] * len(node.outputs) if isinstance(found, Interval) else found
 
-    def _iterate(self, operands: Operands, body: ir.Graph, turns: int) -> Sequence[Interval]:
-        """Widen what is carried, turn by turn, until it stays or the loop must have ended."""
+    def _iterate(self, operands: Operands, body: ir.Graph, iterations: int) -> Sequence[Interval]:
+        """Widen the carried ranges until they stay as they are, or the loop must have ended."""
         given, is_loop = operands.every()[-len(body.inputs) :], operands.node.op_type == "Loop"
         count = (
             operands.get(0, Interval.of_type(INT64)) if is_loop else _length(operands, body)
@@ -133,17 +133,17 @@ class Ranges:
         before = [Interval(0, max(count - 1, 0)), Interval(0, 1)] if is_loop else []
         end = len(given) - operands.number("num_scan_inputs", 0)
         carried, scanned = given[len(before) : end], given[end:]
-        turn = 0
+        iteration = 0
         while True:
             for value, found in zip(body.inputs, [*before, *carried, *scanned], strict=False):
                 self._ranges[value] = found & Interval.of_type(element_type(value))
             # A loop inside is followed less far, or the work would multiply.
-            results = self._walk(body, max(turns // 16, 1))[is_loop:]
-            grown, turn = [*map(operator.or_, carried, results)], turn + 1
-            if grown == carried or turn >= count:
+            results = self._walk(body, max(iterations // 16, 1))[is_loop:]
+            grown, iteration = [*map(operator.or_, carried, results)], iteration + 1
+            if grown == carried or iteration >= count:
                 return grown + results[len(carried) :]
             carried = [
-                new if new == old or turn < turns else ANY
+                new if new == old or iteration < iterations else ANY
                 for old, new in zip(carried, grown, strict=True)
             ]
 

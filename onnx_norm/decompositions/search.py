@@ -15,7 +15,7 @@ from onnx_norm.rewriter.builder import Build, Builder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Rewrite
 from onnx_norm.targets.target import Pattern
-from onnx_norm.types.signature import signature
+from onnx_norm.types.signature import signature_at
 
 # In `node.meta`: the decompositions that led to this node. None is applied twice.
 _CHAIN = "onnx_norm.decompositions"
@@ -51,12 +51,14 @@ def decompose(
 
 def rewriting(found: Decomposition, node: ir.Node, context: Context) -> Build | None:
     # A node on its way to an opset that lacks its operator still has the old schema.
-    known = context.signature(node) or signature(node.op_type, context.source_opset, node.domain)
-    return found.bind(node, known, Builder(context.editor, node, ""))
+    signature = context.signature(node) or signature_at(
+        node.op_type, context.source_opset, node.domain
+    )
+    return found.bind(node, signature, Builder(context.editor, node, ""))
 
 
 def _can_finish(found: Decomposition, context: Context, chain: frozenset[Decomposition]) -> bool:
-    """Whether the target has each operator that it uses, or can do without it in turn."""
+    """Whether the target has each operator that it uses, or can do without it as well."""
     target, opset = context.target, context.opset
 
     def is_available(use: str) -> bool:

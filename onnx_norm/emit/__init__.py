@@ -71,7 +71,7 @@ def _warn(model: ir.Model, report: Report) -> None:
         reason = f"inputs with a default are frozen at it: {shown}"
         report.warnings.append(Warning(code=Code.FROZEN_INPUT, reason=reason))
     for node in (n for graph in all_graphs(model) for n in graph if has_trait(n, Trait.RANDOM)):
-        reason = "in MLIR it gives the same numbers on every run, and in every turn of a loop"
+        reason = "in MLIR it gives the same numbers on every run, and in every iteration of a loop"
         remedy = "For fresh noise, make it an input of the model."
         where = {"node": label(node), "op_type": node.op_type, "source": source_line(node)}
         report.warnings.append(

@@ -24,7 +24,7 @@ from onnx_norm.emit.request import Emitted, Request
 from onnx_norm.report import Change, Code, Grade, Refusal, Report, Warning
 
 _CHANGES = {
-    Note.IN_FLOAT: (Code.TARGET_TYPE, "computed in float, as TOSA has no double", Grade.LOSSY),
+    Note.IN_FLOAT: (Code.TARGET_TYPE, "computed in float, because TOSA has no double", Grade.LOSSY),
     Note.IN_INT32: (Code.INT32, "computed in int32", Grade.LOSSY),
     Note.RESCALED: (Code.RESCALE, "computed in int8, to within one step", Grade.ROUNDING),
 }

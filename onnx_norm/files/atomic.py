@@ -63,10 +63,10 @@ def require_space(path: Path, needed: int, remedy: str) -> None:
     with writing(path):
         free = shutil.disk_usage(path.absolute().parent).free
     if needed > free:
-        fault = (
+        problem = (
             f"the weights need {needed / 1e6:,.0f} MB of space and {free / 1e6:,.0f} MB are free"
         )
-        raise InputError(f"cannot write {path}: {fault}. {remedy}")
+        raise InputError(f"cannot write {path}: {problem}. {remedy}")
 
 
 def refuse_overwriting(path: Path, files: Collection[Path]) -> None:

@@ -121,15 +121,15 @@ def _check_tensors(parts: Parts) -> dict[str, str | None]:
     for tensor in parts.tensors():
         dims, dtype = tensor.dims[:], ir.DataType(tensor.data_type)
         if min(dims, default=0) < 0 or math.prod(d or 1 for d in dims) > MAX_DECLARED_ELEMENTS:
-            fault = f"tensor '{tensor.name}' declares the shape {dims[:8]}"
-            raise InputError(f"{fault}; the limit is {MAX_DECLARED_ELEMENTS:,} elements.")
+            problem = f"tensor '{tensor.name}' declares the shape {dims[:8]}"
+            raise InputError(f"{problem}; the limit is {MAX_DECLARED_ELEMENTS:,} elements.")
         if tensor.data_location == tensor.EXTERNAL:
             entries = {entry.key: entry.value for entry in tensor.external_data}
             location = entries.get("location", "")
             checksums[location] = checksums.get(location) or entries.get("checksum")
         elif not _is_complete(tensor, dtype, math.prod(dims)):
-            fault = f"tensor '{tensor.name}' does not have the data for its shape {dims}"
-            raise InputError(f"{fault}. Export the model again.")
+            problem = f"tensor '{tensor.name}' does not have the data for its shape {dims}"
+            raise InputError(f"{problem}. Export the model again.")
     return checksums
 
 

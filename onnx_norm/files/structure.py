@@ -39,8 +39,8 @@ def check_structure(model: ir.Model) -> None:
             math.prod(d or 1 for d in value.shape or () if isinstance(d, int))
             > MAX_DECLARED_ELEMENTS
         ):
-            fault = f"'{value.name}' declares the shape {value.shape}"
-            raise InputError(f"{fault}; the limit is {MAX_DECLARED_ELEMENTS:,} elements.")
+            problem = f"'{value.name}' declares the shape {value.shape}"
+            raise InputError(f"{problem}; the limit is {MAX_DECLARED_ELEMENTS:,} elements.")
 
 
 def _check_versions(model: ir.Model) -> None:
@@ -49,13 +49,13 @@ def _check_versions(model: ir.Model) -> None:
     newest = onnx.defs.onnx_opset_version()
     for imports in (model.opset_imports, *(f.opset_imports for f in model.functions.values())):
         if not 1 <= (opset := imports.get("", 1)) <= newest:
-            fault = f"its opset is {opset}, and onnx {onnx.__version__} knows 1 to {newest}"
-            raise InputError(f"{fault}. Upgrade onnx and onnx_norm, or export at an older opset.")
+            problem = f"its opset is {opset}, and onnx {onnx.__version__} knows 1 to {newest}"
+            raise InputError(f"{problem}. Upgrade onnx and onnx_norm, or export at an older opset.")
         if not all(0 <= version < 2**31 for version in imports.values()):
             raise InputError(f"an opset's version is out of range. {_AGAIN}")
     if not 1 <= model.ir_version <= onnx.IR_VERSION:
-        fault = f"its IR version is {model.ir_version}, and onnx knows 1 to {onnx.IR_VERSION}"
-        raise InputError(f"{fault}. Upgrade onnx, or export the model again.")
+        problem = f"its IR version is {model.ir_version}, and onnx knows 1 to {onnx.IR_VERSION}"
+        raise InputError(f"{problem}. Upgrade onnx, or export the model again.")
 
 
 def _used_too_early(graph: ir.Graph, defined: set[ir.Value]) -> Iterator[tuple[str, ir.Value]]:

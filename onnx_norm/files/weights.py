@@ -109,8 +109,8 @@ def check_files(tensors: Iterable[ir.TensorProtocol]) -> set[Path]:
     for tensor in listed:
         start, size = tensor.offset or 0, tensor.nbytes
         if start < 0 or tensor.length not in (None, 0, size):
-            fault = f"weight '{tensor.name}' needs {size:,} bytes, not {tensor.length} at {start}"
-            raise InputError(f"{fault}. Export the model again.")
+            problem = f"weight '{tensor.name}' needs {size:,} bytes, not {tensor.length} at {start}"
+            raise InputError(f"{problem}. Export the model again.")
         file = _File.of(tensor)
         ends[file] = max(ends.get(file, 0), start + size)
     paths = {file: _checked(file, end) for file, end in ends.items()}
@@ -141,8 +141,8 @@ def _checked(file: _File, end: int) -> Path:
     if not stat.S_ISREG(status.st_mode):
         raise InputError(f"weight file '{location}' is not a file. Export the model again.")
     if status.st_size < end:
-        fault = f"weight file '{location}' is too short: {status.st_size:,} bytes of {end:,}"
-        raise InputError(f"{fault}. Download it again; with Git LFS, run 'git lfs pull'.")
+        problem = f"weight file '{location}' is too short: {status.st_size:,} bytes of {end:,}"
+        raise InputError(f"{problem}. Download it again; with Git LFS, run 'git lfs pull'.")
     return path
 
 

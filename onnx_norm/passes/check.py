@@ -12,13 +12,13 @@ from onnx_norm.report import Code, Refusal, Report
 
 def refuse_invalid(error: str, report: Report) -> None:
     reason = f"ONNX's checker rejects the model: {error}"
-    remedy = "Mend this where the model is exported."
+    remedy = "Correct this where the model is exported."
     report.refusals.append(Refusal(code=Code.INVALID_MODEL, reason=reason, remedy=remedy))
 
 
-def refuse_moved(error: str, source: int, opset: int, report: Report) -> None:
+def refuse_converted(error: str, source: int, opset: int, report: Report) -> None:
     """For a model that changed opset, where the fault need not be the original's."""
-    reason = f"after our move from opset {source} to {opset}, ONNX's checker says: {error}"
+    reason = f"after conversion from opset {source} to {opset}, ONNX's checker says: {error}"
     remedy = f"If the original passes onnx.checker, use a target that reads opset {source}."
     report.refusals.append(Refusal(code=Code.INVALID_MODEL, reason=reason, remedy=remedy))
 

@@ -1,4 +1,4 @@
-"""Computing a node in types that stand in for its own, and casting the results back."""
+"""Computing a node in other types than its own, and casting the results back."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from onnx_norm.rewriter.builder import Builder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Retype, Rewrite
 from onnx_norm.types.elements import holds
-from onnx_norm.types.semantics import Semantics, carriers, semantics
+from onnx_norm.types.semantics import Semantics, compute_types, semantics
 from onnx_norm.types.signature import Signature
 
 # These have the same result on integers that are all moved by one amount.
@@ -38,111 +38,117 @@ _HALF_OF_UINT64 = -(2**63)
 
 
 @dataclass(frozen=True)
-class Carrier:
+class ComputeTypes:
     """New types for some operands, by position."""
 
     operands: Mapping[int, DataType]
-    consent: str = ""
+    opt_in: str = ""
     is_shifted: bool = False
 
 
-def exact_carriers(node: ir.Node, known: Signature) -> Iterator[Carrier]:
+def exact_compute_types(node: ir.Node, signature: Signature) -> Iterator[ComputeTypes]:
     """The ways to retype the node's operands with the same results, least change first."""
-    groups = _groups(node, known)
-    options = [[dtype, *_stand_ins(node, known, group, dtype)] for group, dtype in groups]
+    groups = _groups(node, signature)
+    options = [[dtype, *_alternatives(node, signature, group, dtype)] for group, dtype in groups]
     choices = itertools.product(*(enumerate(each) for each in options))
     for choice in sorted(choices, key=lambda picks: sum(rank for rank, _ in picks))[1:]:
         pairs = zip(groups, choice, strict=True)
-        yield Carrier({i: new for (group, old), (_, new) in pairs if new != old for i in group})
+        yield ComputeTypes(
+            {i: new for (group, old), (_, new) in pairs if new != old for i in group}
+        )
     if node.op_type in _SHIFTABLE and semantics(node) is Semantics.COMPARISON and groups:
         if (data := groups[0])[1] == UINT64:
-            yield Carrier(dict.fromkeys(data[0], INT64), is_shifted=True)
+            yield ComputeTypes(dict.fromkeys(data[0], INT64), is_shifted=True)
 
 
-def lossy_carriers(node: ir.Node, known: Signature) -> Iterator[Carrier]:
-    """The ways that need consent."""
+def lossy_compute_types(node: ir.Node, signature: Signature) -> Iterator[ComputeTypes]:
+    """The ways that need an opt-in with `--allow`."""
     is_real = semantics(node) is Semantics.REAL
-    for group, dtype in _groups(node, known):
+    for group, dtype in _groups(node, signature):
         if dtype == DOUBLE:
-            yield Carrier(dict.fromkeys(group, FLOAT), "precision")
-        elif dtype.is_integer() and _is_data(node, known, group[0]):
+            yield ComputeTypes(dict.fromkeys(group, FLOAT), "precision")
+        elif dtype.is_integer() and _is_data(node, signature, group[0]):
             if not is_real:
-                narrower = (INT64, INT32) if dtype == UINT64 else (INT32,) * (dtype != INT32)
-                yield from (Carrier(dict.fromkeys(group, t), "overflow") for t in narrower)
+                narrower = {UINT64: [INT64, INT32], INT32: []}.get(dtype, [INT32])
+                yield from (ComputeTypes(dict.fromkeys(group, t), "overflow") for t in narrower)
             if node.op_type not in ("Mod", "BitShift") and "Quantize" not in node.op_type:
-                yield from (Carrier(dict.fromkeys(group, t), "precision") for t in (DOUBLE, FLOAT))
+                yield from (
+                    ComputeTypes(dict.fromkeys(group, t), "precision") for t in (DOUBLE, FLOAT)
+                )
 
 
-def carried(node: ir.Node, context: Context, carrier: Carrier, code: Code, why: str) -> Decision:
-    """Compute with `carrier`. `why` completes the reason."""
-    names = ", ".join(dict.fromkeys(map(type_name, carrier.operands.values())))
-    reason = f"computed in {names}, as {why}"
+def computed_in(
+    node: ir.Node, context: Context, types: ComputeTypes, code: Code, why: str
+) -> Decision:
+    """Compute with `types`. `why` completes the reason."""
+    names = ", ".join(dict.fromkeys(map(type_name, types.operands.values())))
+    reason = f"computed in {names}, because {why}"
     kept = {i: dtype for i, value in enumerate(node.outputs) if (dtype := element_type(value))}
-    if carrier.is_shifted:
-        return Rewrite(code, reason, lambda b: _shifted(b, node, carrier))
-    if (bounded := _bounded(node, context, carrier)) is not None:
-        return Rewrite(code, reason, bounded, consent=carrier.consent)
+    if types.is_shifted:
+        return Rewrite(code, reason, lambda b: _shifted(b, node, types))
+    if (bounded := _bounded(node, context, types)) is not None:
+        return Rewrite(code, reason, bounded, opt_in=types.opt_in)
     is_float = any(dtype.is_floating_point() for dtype in kept.values())
     rounds = is_float and semantics(node) not in (Semantics.DATA_MOVEMENT, Semantics.COMPARISON)
     return Retype(
         code,
         reason,
-        carrier.operands,
+        types.operands,
         kept,
         grade=Grade.ROUNDING if rounds else Grade.EXACT,
-        consent=carrier.consent,
+        opt_in=types.opt_in,
         continues=is_float and not has_trait(node, Trait.DISCONTINUOUS),
     )
 
 
-def _groups(node: ir.Node, known: Signature) -> list[tuple[list[int], DataType]]:
+def _groups(node: ir.Node, signature: Signature) -> list[tuple[list[int], DataType]]:
     """The operands that change type together: those of one variable, and all of one float type."""
     groups: dict[object, tuple[list[int], DataType]] = {}
-    for variable, types in known.operands(node).items():
+    for variable, types in signature.operands(node).items():
         dtype = next(iter(types.values()))
         if (
-            len(known.allowed[variable]) > 1
-            or dtype not in known.allowed[variable]
-            or _is_data(node, known, min(types))
+            len(signature.allowed[variable]) > 1
+            or dtype not in signature.allowed[variable]
+            or _is_data(node, signature, min(types))
         ):
             is_tied = dtype.is_floating_point() and node.op_type != "OneHot"
             groups.setdefault(dtype if is_tied else variable, ([], dtype))[0].extend(types)
     return list(groups.values())
 
 
-def _is_data(node: ir.Node, known: Signature, position: int) -> bool:
-    variable = known.input_variable(position)
-    is_first = variable == known.inputs[0] and node.op_type not in ("OneHot", "Where")
-    return is_first or variable in known.outputs
+def _is_data(node: ir.Node, signature: Signature, position: int) -> bool:
+    variable = signature.input_variable(position)
+    is_first = variable == signature.inputs[0] and node.op_type not in ("OneHot", "Where")
+    return is_first or variable in signature.outputs
 
 
-def _stand_ins(
-    node: ir.Node, known: Signature, group: list[int], dtype: DataType
+def _alternatives(
+    node: ir.Node, signature: Signature, group: list[int], dtype: DataType
 ) -> list[DataType]:
     kind = semantics(node)
-    if not any(_is_data(node, known, position) for position in group):
+    if not any(_is_data(node, signature, position) for position in group):
         if node.op_type == "OneHot":  # It truncates its indices and its depth to int64.
-            return [INT64] * (dtype != INT64)
-        if known.allowed[known.input_variable(group[0])] <= {INT32, INT64}:
-            return [INT64] * (dtype == INT32)
-        return carriers(Semantics.REAL, dtype) if dtype.is_floating_point() else []
+            return [] if dtype == INT64 else [INT64]
+        if signature.allowed[signature.input_variable(group[0])] <= {INT32, INT64}:
+            return [INT64] if dtype == INT32 else []
+        return compute_types(Semantics.REAL, dtype) if dtype.is_floating_point() else []
     if node.op_type == "BitCast" or (dtype not in STANDARD and kind is not Semantics.DATA_MOVEMENT):
         return []
     if node.op_type == "Pow" and dtype.is_integer():
         return []  # Consumers take integer powers through double.
-    found = carriers(kind, dtype)
+    found = compute_types(kind, dtype)
     if kind is Semantics.REAL and not dtype.is_floating_point():
-        return []  # The type matters, as in quantization. `equivalents` has the exceptions.
+        return []  # The type matters, as in quantization. Exceptions are decomposed.
     if node.op_type.startswith("Reduce") and kind is not Semantics.COMPARISON and INT64 in found:
         found.insert(0, found.pop(found.index(INT64)))  # Some consumers saturate a sum.
     return found
 
 
-def _shifted(b: Builder, node: ir.Node, carrier: Carrier) -> list[ir.Value]:
+def _shifted(b: Builder, node: ir.Node, types: ComputeTypes) -> list[ir.Value]:
     """Subtracting 2**63 maps uint64 onto int64, in order."""
     half = b.constant(_HALF_OF_UINT64, INT64)
     inputs = [
-        b.op("Add", b.cast(value, INT64), half) if value and index in carrier.operands else value
+        b.op("Add", b.cast(value, INT64), half) if value and index in types.operands else value
         for index, value in enumerate(node.inputs)
     ]
     return [
@@ -152,10 +158,10 @@ def _shifted(b: Builder, node: ir.Node, carrier: Carrier) -> list[ir.Value]:
 
 
 def _bounded(
-    node: ir.Node, context: Context, carrier: Carrier
+    node: ir.Node, context: Context, types: ComputeTypes
 ) -> Callable[[Builder], ir.Value] | None:
     """Some results are a type's last value, and must be that of the node's own type."""
-    x, wide = node.inputs[0], carrier.operands.get(0)
+    x, wide = node.inputs[0], types.operands.get(0)
     dtype = element_type(x)
     if x is None or wide is None or dtype is None or not holds(wide, dtype):
         return None

@@ -16,12 +16,17 @@ from onnx_ir import DataType
 from lowering.common.dtypes import FLOAT, WIDE_FLOATS, element_type
 from onnx_norm.decompositions.function_body import expansion
 from onnx_norm.decompositions.search import decompose
-from onnx_norm.passes.compute_types import Carrier, carried, exact_carriers, lossy_carriers
+from onnx_norm.passes.compute_types import (
+    ComputeTypes,
+    computed_in,
+    exact_compute_types,
+    lossy_compute_types,
+)
 from onnx_norm.report import Code, Grade
 from onnx_norm.rewriter.context import Context
-from onnx_norm.rewriter.decisions import Decision, Move, Refuse, Rewrite
+from onnx_norm.rewriter.decisions import ConvertOpset, Decision, Refuse, Rewrite
 from onnx_norm.targets.target import Binding, Use
-from onnx_norm.types.signature import Signature, signature
+from onnx_norm.types.signature import Signature, signature_at
 
 # A consumer can lag behind an operator's newest schema. Further down, too much else changes.
 _OLDEST_TO_MOVE_DOWN = 19
@@ -31,32 +36,32 @@ Accepts: TypeAlias = Callable[[Binding, int, bool], bool]
 
 
 def binding(
-    node: ir.Node, known: Signature, changes: Mapping[int, DataType] | None = None
+    node: ir.Node, signature: Signature, changes: Mapping[int, DataType] | None = None
 ) -> Binding:
     """The type of each variable, were these operands to change."""
     found = {
-        known.output_variable(index): dtype
+        signature.output_variable(index): dtype
         for index, value in enumerate(node.outputs)
         if (dtype := element_type(value)) and value.name
     }
-    for variable, types in known.operands(node).items():
+    for variable, types in signature.operands(node).items():
         index, dtype = next(iter(types.items()))
         found[variable] = (changes or {}).get(index, dtype)
-    return {name: dtype for name, dtype in found.items() if name not in known.heterogeneous}
+    return {name: dtype for name, dtype in found.items() if name not in signature.heterogeneous}
 
 
-def is_valid(types: Binding, known: Signature) -> bool:
-    return all(dtype in known.allowed[variable] for variable, dtype in types.items())
+def is_valid(types: Binding, signature: Signature) -> bool:
+    return all(dtype in signature.allowed[variable] for variable, dtype in types.items())
 
 
-def use_of(node: ir.Node, known: Signature, context: Context) -> Use:
+def use_of(node: ir.Node, signature: Signature, context: Context) -> Use:
     rows = context.target.rows(node.op_type, context.opset) or ()
-    attributes = known.defaults | {name: given.value for name, given in node.attributes.items()}
+    attributes = signature.defaults | {name: given.value for name, given in node.attributes.items()}
     # Shapes are slow to derive, and few rows ask.
     asks_rank = any(row.max_rank is not None for row in rows)
     ranks = [context.facts.rank(x) for x in node.inputs if x] if asks_rank else []
     rank = None if None in ranks else max(filter(None, ranks), default=0)
-    return Use(node.op_type, context.opset, binding(node, known), attributes, rank)
+    return Use(node.op_type, context.opset, binding(node, signature), attributes, rank)
 
 
 @dataclass(frozen=True)
@@ -76,29 +81,29 @@ class Problem:
         return found
 
     @functools.cached_property
-    def exact_types(self) -> list[Carrier]:
+    def exact_types(self) -> list[ComputeTypes]:
         if self.node.op_type == "Cast":  # It would still need the Cast that it replaces.
             return []
-        return list(exact_carriers(self.node, self.signature))
+        return list(exact_compute_types(self.node, self.signature))
 
     @property
     def is_wide_float(self) -> bool:
         return bool(self.node.inputs) and element_type(self.node.inputs[0]) in WIDE_FLOATS
 
-    def first_accepted(self, candidates: Iterable[Carrier], opset: int) -> Carrier | None:
-        there = signature(self.node.op_type, opset)
+    def first_accepted(self, candidates: Iterable[ComputeTypes], opset: int) -> ComputeTypes | None:
+        there = signature_at(self.node.op_type, opset)
         if there is None or there.schema.deprecated:
             return None
         for candidate in candidates:
             types = binding(self.node, there, candidate.operands)
-            if is_valid(types, there) and self.accepts(types, opset, not candidate.consent):
+            if is_valid(types, there) and self.accepts(types, opset, not candidate.opt_in):
                 return candidate
         return None
 
-    def computed_in(self, types: Carrier | None) -> Decision | None:
+    def computed_in(self, types: ComputeTypes | None) -> Decision | None:
         if types is None:
             return None
-        return carried(self.node, self.context, types, self.code, self.why)
+        return computed_in(self.node, self.context, types, self.code, self.why)
 
 
 def _exact_type(p: Problem) -> Decision | None:
@@ -123,8 +128,8 @@ def _other_opset(p: Problem) -> Decision | None:
     newer = range(opset + 1, newest + 1)
     older = range(opset - 1, max(oldest, _OLDEST_TO_MOVE_DOWN) - 1, -1)
     for other in (n for n in (*newer, *older) if n not in p.context.tried_opsets):
-        if p.first_accepted([Carrier({}), *p.exact_types], other):
-            return Move(other, p.why)
+        if p.first_accepted([ComputeTypes({}), *p.exact_types], other):
+            return ConvertOpset(other, p.why)
     return None
 
 
@@ -143,9 +148,11 @@ def _widen_then_expand(p: Problem) -> Decision | None:
 
 def _lossy_type(p: Problem) -> Decision | None:
     # A kernel that is exact only for small integers will do, if the user says that they are.
-    unproved = [Carrier(each.operands, "overflow") for each in p.exact_types if not each.is_shifted]
-    lossy = [*unproved, *lossy_carriers(p.node, p.signature)]
-    lossy.sort(key=lambda types: types.consent not in p.context.options.allow)
+    unproved = [
+        ComputeTypes(each.operands, "overflow") for each in p.exact_types if not each.is_shifted
+    ]
+    lossy = [*unproved, *lossy_compute_types(p.node, p.signature)]
+    lossy.sort(key=lambda types: types.opt_in not in p.context.options.allow)
     return p.computed_in(p.first_accepted(lossy, p.context.opset))
 
 

@@ -24,9 +24,13 @@ def tidy(model: ir.Model, report: Report) -> None:
             reasons.append("a graph had no name, and got one")
         renamed += _rename_repeats(graph)
     if renamed:
-        reasons.append(f"{renamed} repeated node names got a suffix, as ONNX Runtime rejects them")
+        reasons.append(
+            f"{renamed} repeated node names got a suffix, because ONNX Runtime rejects them"
+        )
     if named := _name_counted_results(model):
-        reasons.append(f"{named} results got a name, as their nodes depend on how many they have")
+        reasons.append(
+            f"{named} results got a name, because their nodes depend on how many they have"
+        )
     report.changes += [Change(code=Code.STRUCTURE, reason=reason) for reason in reasons]
 
 

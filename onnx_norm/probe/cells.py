@@ -17,7 +17,7 @@ from lowering.common.dtypes import BOOL, FLOAT, INT64, STANDARD, Array, finite_r
 from onnx_norm.probe.samples import SAMPLES, Sample
 from onnx_norm.targets.target import Binding
 from onnx_norm.types.elements import convert
-from onnx_norm.types.signature import Signature, signature
+from onnx_norm.types.signature import Signature, signature_at
 
 # With more combinations than this, one variable changes at a time.
 MAX_COMBINATIONS = 64
@@ -61,12 +61,12 @@ class Cell:
 
     def build(self, fill: Fill = plain_values) -> tuple[onnx.ModelProto, dict[str, Array]]:
         """The model, with its outputs declared, and its inputs."""
-        known = _signature(self.op_type, self.opset)
-        operands, attributes = _arguments(self.sample, known)
+        signature = _signature(self.op_type, self.opset)
+        operands, attributes = _arguments(self.sample, signature)
         feeds, stored = {}, []
         for position, given in operands.items():
-            variable = known.input_variable(position)
-            dtype = self.binding.get(variable) or _default(known, variable)
+            variable = signature.input_variable(position)
+            dtype = self.binding.get(variable) or _default(signature, variable)
             if isinstance(given, tuple):
                 feeds[f"x{position}"] = fill(dtype, given, position)
             else:
@@ -87,7 +87,7 @@ class Cell:
             opset_imports=opsets,
             ir_version=max(helper.find_min_ir_version_for(opsets), 4),
         )
-        return _with_declared_outputs(model, known, self.binding, feeds), feeds
+        return _with_declared_outputs(model, signature, self.binding, feeds), feeds
 
     def _typing(self) -> dict[str, Any]:
         """The attributes that must follow the types."""
@@ -101,14 +101,15 @@ class Cell:
 
 def cells(op_type: str, opset: int) -> Iterator[Cell]:
     """The cells of one operator; none if it does not exist at this opset."""
-    known = signature(op_type, opset)
-    if known is None or known.schema.deprecated:
+    signature = signature_at(op_type, opset)
+    if signature is None or signature.schema.deprecated:
         return
     sample = SAMPLES[op_type]
-    used = [known.input_variable(position) for position in _arguments(sample, known)[0]]
-    used += known.outputs[:1] * (op_type in _TYPED_BY_ATTRIBUTE)
-    options = {v: [t for t in STANDARD if t in known.allowed[v]] for v in used if "(" not in v}
-    usual = {variable: _default(known, variable) for variable in options}
+    used = [signature.input_variable(position) for position in _arguments(sample, signature)[0]]
+    if op_type in _TYPED_BY_ATTRIBUTE:
+        used += signature.outputs[:1]
+    options = {v: [t for t in STANDARD if t in signature.allowed[v]] for v in used if "(" not in v}
+    usual = {variable: _default(signature, variable) for variable in options}
     if op_type in ("Cast", "Pow") or math.prod(map(len, options.values())) <= MAX_COMBINATIONS:
         bindings = [
             dict(zip(options, t, strict=True)) for t in itertools.product(*options.values())
@@ -126,29 +127,29 @@ def cells(op_type: str, opset: int) -> Iterator[Cell]:
 
 
 def _signature(op_type: str, opset: int) -> Signature:
-    known = signature(op_type, opset)
-    assert known is not None
-    return known
+    signature = signature_at(op_type, opset)
+    assert signature is not None
+    return signature
 
 
-def _default(known: Signature, variable: str) -> DataType:
-    allowed = known.allowed[variable]
-    is_index = variable not in known.outputs and known.schema.name == "OneHot"
+def _default(signature: Signature, variable: str) -> DataType:
+    allowed = signature.allowed[variable]
+    is_index = variable not in signature.outputs and signature.schema.name == "OneHot"
     preferred = (INT64,) if is_index else (FLOAT, INT64, *STANDARD)
     return next(dtype for dtype in preferred if dtype in allowed)
 
 
-def _arguments(sample: Sample, known: Signature) -> tuple[dict[int, Any], dict[str, Any]]:
-    formals = [formal.name for formal in known.schema.inputs]
+def _arguments(sample: Sample, signature: Signature) -> tuple[dict[int, Any], dict[str, Any]]:
+    formals = [formal.name for formal in signature.schema.inputs]
     operands = dict(enumerate(sample.operands))
     operands |= {formals.index(n): given for n, given in sample.keywords.items() if n in formals}
     return operands, {
-        n: given for n, given in sample.keywords.items() if n in known.schema.attributes
+        n: given for n, given in sample.keywords.items() if n in signature.schema.attributes
     }
 
 
 def _with_declared_outputs(
-    model: onnx.ModelProto, known: Signature, binding: Binding, feeds: dict[str, Array]
+    model: onnx.ModelProto, signature: Signature, binding: Binding, feeds: dict[str, Array]
 ) -> onnx.ModelProto:
     """Where ONNX infers no rank or type, they are those of the first input."""
     inferred = onnx.shape_inference.infer_shapes(model).graph
@@ -159,6 +160,6 @@ def _with_declared_outputs(
             dims = [d.dim_value if d.HasField("dim_value") else None for d in tensor.shape.dim]
         else:
             dims = [None] * next(iter(feeds.values())).ndim
-        dtype = tensor.elem_type or binding[known.output_variable(index)]
+        dtype = tensor.elem_type or binding[signature.output_variable(index)]
         output.type.CopyFrom(helper.make_tensor_type_proto(dtype, dims))
     return model

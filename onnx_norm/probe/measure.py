@@ -27,7 +27,7 @@ from onnx_norm.targets.limits import DOUBLE_BITS, limited
 from onnx_norm.targets.target import FIRST_OPSET, LAST_OPSET, Binding, Pattern, Row, Target
 from onnx_norm.types.elements import convert
 from onnx_norm.types.semantics import Semantics, semantics
-from onnx_norm.types.signature import signature
+from onnx_norm.types.signature import signature_at
 from onnx_norm.verification.comparison import compare
 from onnx_norm.verification.tolerance import Tolerance
 
@@ -110,8 +110,8 @@ def _opsets(op_type: str, loads: list[int], only: int | None) -> list[int]:
     # ONNX Runtime falls back on an operator's body only at the opsets that the body is written for.
     firsts = {}
     for opset in reversed(loads):
-        if (known := signature(op_type, opset)) is not None:
-            schema: Any = known.schema  # Its type stubs lack the function bodies.
+        if (signature := signature_at(op_type, opset)) is not None:
+            schema: Any = signature.schema  # Its type stubs lack the function bodies.
             has_body = schema.has_function or schema.has_context_dependent_function
             firsts[opset if has_body else schema.since_version] = opset
     return sorted(firsts.values())
@@ -208,8 +208,10 @@ def _without_reductions(worker: Worker, working: Working) -> dict[str, frozenset
 
 def _unusable(working: Working) -> frozenset[DataType]:
     """The types with which nothing runs, not even Identity."""
-    identities = [signature(op, opset) for op, opset in working if op == "Identity"]
-    tried = {t for known in identities if known for t in known.allowed[known.inputs[0]]}
+    identities = [signature_at(op, opset) for op, opset in working if op == "Identity"]
+    tried = {
+        t for signature in identities if signature for t in signature.allowed[signature.inputs[0]]
+    }
     ran = {t for bindings in working.values() for binding in bindings for t in binding.values()}
     return frozenset(tried.intersection(STANDARD) - ran)
 

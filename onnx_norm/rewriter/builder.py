@@ -63,12 +63,12 @@ class Builder:
         node = ir.Node("", op_type, inputs, num_outputs=results)
         node.name = workspace.node_names.fresh(f"{self.stem}/{op_type}")
         if (
-            (known := workspace.signature(node))
+            (signature := workspace.signature(node))
             and op_type == "Cast"
-            and known.schema.since_version == 1
+            and signature.schema.since_version == 1
         ):
             raise NeedsOpset(FIRST_OPSET, f"the rewrite of '{self.stem}' needs a newer Cast")
-        if known is None:
+        if signature is None:
             first = min(
                 s.since_version
                 for s in onnx.defs.get_all_schemas_with_history()

@@ -13,7 +13,7 @@ from onnx_norm.analysis.scopes import Scopes, source_line
 from onnx_norm.options import Options
 from onnx_norm.report import Change, Code, Grade, Refusal, Report, Warning
 from onnx_norm.rewriter.editor import Editor
-from onnx_norm.types.signature import Signature, signature
+from onnx_norm.types.signature import Signature, signature_at
 
 TYPES_SHOWN = 4
 
@@ -55,7 +55,7 @@ class Context:
         return self._opsets.get(domain, 0)
 
     def signature(self, node: ir.Node) -> Signature | None:
-        return signature(node.op_type, self._opsets.get(node.domain, 0), node.domain)
+        return signature_at(node.op_type, self._opsets.get(node.domain, 0), node.domain)
 
     def nodes(self, *op_types: str) -> Iterator[ir.Node]:
         """The standard nodes of these types, or of any. They may be edited on the way."""

@@ -16,7 +16,7 @@ from onnx_norm.rewriter.builder import Build, NeedsOpset
 from onnx_norm.rewriter.context import Context
 
 # In `node.meta`: the user has accepted that this node is not exact.
-CONSENTED = "onnx_norm.consented"
+OPTED_IN = "onnx_norm.opted_in"
 # No chain of rules is nearly this long; a longer one is going in circles.
 MAX_STEPS = 32
 TRACE = logging.getLogger("onnx_norm.trace")
@@ -24,12 +24,12 @@ TRACE = logging.getLogger("onnx_norm.trace")
 
 @dataclass(frozen=True)
 class Edit:
-    """A change to one node. With `consent`, it is lossy and needs that value of `--allow`."""
+    """A change to one node. With `opt_in`, it is lossy and needs that value of `--allow`."""
 
     code: Code
     reason: str
     grade: Grade = field(default=Grade.EXACT, kw_only=True)
-    consent: str = field(default="", kw_only=True)
+    opt_in: str = field(default="", kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -63,14 +63,14 @@ class Refuse:
 
 
 @dataclass(frozen=True)
-class Move:
+class ConvertOpset:
     """Only another opset will do. The whole run starts again with it."""
 
     opset: int
     reason: str
 
 
-Decision: TypeAlias = Retype | Rewrite | Refuse | Move
+Decision: TypeAlias = Retype | Rewrite | Refuse | ConvertOpset
 # A rule changes nothing. It returns None for a node that it has no objection to.
 Rule: TypeAlias = Callable[[ir.Node, Context], Decision | None]
 
@@ -89,20 +89,20 @@ def apply(decision: Decision, node: ir.Node, context: Context) -> list[ir.Node]:
     TRACE.debug(
         "%s: %s %s: %s", label(node), type(decision).__name__, node.op_type, decision.reason
     )
-    if isinstance(decision, Move):
+    if isinstance(decision, ConvertOpset):
         raise NeedsOpset(decision.opset, decision.reason)
     if isinstance(decision, Refuse):
         context.refuse(node, decision.code, decision.reason, decision.remedy)
         return []
-    if decision.consent and decision.consent not in context.options.allow:
-        remedy = f"Pass --allow {decision.consent} to accept that."
+    if decision.opt_in and decision.opt_in not in context.options.allow:
+        remedy = f"Pass --allow {decision.opt_in} to accept that."
         context.refuse(
             node, decision.code, f"results can change if it is {decision.reason}", remedy
         )
         return []
-    if decision.consent:
-        node.meta[CONSENTED] = True
-    grade = Grade.LOSSY if decision.consent else decision.grade
+    if decision.opt_in:
+        node.meta[OPTED_IN] = True
+    grade = Grade.LOSSY if decision.opt_in else decision.grade
     context.changed(node, decision.code, decision.reason, grade)
     why = f"{decision.code}: {decision.reason}"
     if isinstance(decision, Retype):
@@ -117,7 +117,9 @@ def apply(decision: Decision, node: ir.Node, context: Context) -> list[ir.Node]:
     return context.editor.rewrite(node, decision.build, why)
 
 
-def settle(node: ir.Node, context: Context, rules: Sequence[Rule], steps: int = 0) -> None:
+def rewrite_to_fixed_point(
+    node: ir.Node, context: Context, rules: Sequence[Rule], steps: int = 0
+) -> None:
     """Apply rules to the node, and to the nodes that they make, until none objects."""
     if (decision := decide(node, context, rules)) is None:
         return
@@ -125,4 +127,4 @@ def settle(node: ir.Node, context: Context, rules: Sequence[Rule], steps: int = 
         decision = Refuse(decision.code, "no rewrite leads to types that can be used", "")
     for successor in apply(decision, node, context):
         context.editor.infer(successor)
-        settle(successor, context, rules, steps + 1)
+        rewrite_to_fixed_point(successor, context, rules, steps + 1)

@@ -1,4 +1,4 @@
-"""What an operator does with its values, which decides the types that can stand in for its own."""
+"""What an operator does with its values, which decides the types in which it can be computed."""
 
 from __future__ import annotations
 
@@ -56,8 +56,8 @@ _SCATTERS = {
 }
 
 # The types that consumers handle best come first.
-_INTEGER_CARRIERS = (INT32, INT64, INT16, INT8, UINT8, UINT16, UINT32, UINT64)
-_FLOAT_CARRIERS = (FLOAT, DOUBLE, FLOAT16)
+_INTEGER_COMPUTE_TYPES = (INT32, INT64, INT16, INT8, UINT8, UINT16, UINT32, UINT64)
+_FLOAT_COMPUTE_TYPES = (FLOAT, DOUBLE, FLOAT16)
 
 
 def semantics(node: ir.Node) -> Semantics:
@@ -70,15 +70,17 @@ def semantics(node: ir.Node) -> Semantics:
     return _SEMANTICS.get(node.op_type, Semantics.REAL)
 
 
-def carriers(kind: Semantics, dtype: DataType) -> list[DataType]:
+def compute_types(kind: Semantics, dtype: DataType) -> list[DataType]:
     """The types in which an operator of this kind gives the result that it would in `dtype`.
 
     Best first. For floats, the result is that of computing wider and rounding once.
     """
-    floats = [other for other in _FLOAT_CARRIERS if holds(other, dtype)]
-    found = [other for other in _INTEGER_CARRIERS if holds(other, dtype)]
+    floats = [other for other in _FLOAT_COMPUTE_TYPES if holds(other, dtype)]
+    found = [other for other in _INTEGER_COMPUTE_TYPES if holds(other, dtype)]
     if dtype.is_integer() and kind in (Semantics.DATA_MOVEMENT, Semantics.MODULAR):
-        found += [t for t in _INTEGER_CARRIERS if t.bitwidth >= dtype.bitwidth and t not in found]
+        found += [
+            t for t in _INTEGER_COMPUTE_TYPES if t.bitwidth >= dtype.bitwidth and t not in found
+        ]
     if dtype.is_floating_point() or kind in (Semantics.DATA_MOVEMENT, Semantics.COMPARISON):
         found += floats
     return [other for other in found if other != dtype]

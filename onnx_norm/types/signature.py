@@ -60,7 +60,7 @@ class Signature:
 
 
 @functools.cache
-def signature(op_type: str, opset: int, domain: str = "") -> Signature | None:
+def signature_at(op_type: str, opset: int, domain: str = "") -> Signature | None:
     """The signature in force at `opset`; None if ONNX has no such operator there."""
     if (schema := schemas.schema(op_type, opset, domain)) is None:
         return None

@@ -28,7 +28,7 @@ Ranges: TypeAlias = Mapping[str, tuple[float, float]]
 
 @dataclass(frozen=True)
 class Case:
-    """One call: arrays by input name and, perhaps, the right ones by output name."""
+    """One call: arrays by input name and, perhaps, the expected ones by output name."""
 
     feeds: Mapping[str, Array]
     answers: Mapping[str, Array] = field(default_factory=dict)

@@ -41,8 +41,8 @@ class Fault:
     is_first: bool
 
     def __str__(self) -> str:
-        where = f"{self.op_type} at {self.node}" + f" ({self.source})" * bool(self.source)
-        lead = "The first node that differs is" if self.is_first else "The fault is in or before"
+        where = f"{self.op_type} at {self.node}" + (f" ({self.source})" if self.source else "")
+        lead = "The first node that differs is" if self.is_first else "The mismatch is in or before"
         return f"{lead} {where}: '{self.value}' {self.problem}"
 
 

@@ -1,4 +1,4 @@
-"""Whether the outputs of one call are right, and whether that showed anything."""
+"""Whether the outputs of one call are correct, and whether that showed anything."""
 
 from __future__ import annotations
 
@@ -92,7 +92,7 @@ class Judge:
         return ""
 
     def _difference(self, call: _Call, name: str, expected: Answer) -> Difference | None:
-        """None if the output has no single right value on inputs that we made up."""
+        """None if the output has no single correct value on inputs that we made up."""
         found = self._compare(call, name, expected)
         if not found.problem or not self._oracle.baselines:
             return found
@@ -123,12 +123,12 @@ class Judge:
     def _compare(
         self, call: _Call, name: str, expected: Answer, slack: Array | float = 0
     ) -> Difference:
-        right, allowed = expected.outputs[name], self.tolerance(self._outputs[name], call.case)
-        if np.ndim(slack) and np.shape(slack) != np.shape(right):  # A given answer may have any.
+        wanted, allowed = expected.outputs[name], self.tolerance(self._outputs[name], call.case)
+        if np.ndim(slack) and np.shape(slack) != np.shape(wanted):  # A given answer may have any.
             slack = 0
         allowed = dataclasses.replace(allowed, step=allowed.step + slack)
-        found = compare(name, expected.baseline, call.actual[name], right, allowed)
-        if not found.problem and has_numbers(right, slack):
+        found = compare(name, expected.baseline, call.actual[name], wanted, allowed)
+        if not found.problem and has_numbers(wanted, slack):
             self._seen.add(name)
         return found
 

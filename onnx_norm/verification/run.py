@@ -50,7 +50,8 @@ def run(source: ModelSource, result: Result, inputs: Inputs, settings: Settings)
         if settings.answers_from:  # It has answers only for the whole.
             return Verification(obstacle="the weights are too many to run on this machine.")
         outcome = _piece_by_piece(original, subject, settings)
-        outcome.notes += ["The given inputs and answers were not used."] * bool(given)
+        if given:
+            outcome.notes.append("The given inputs and answers were not used.")
         return outcome
     outcome = verify_whole(original, subject, given, settings)
     outcome.notes[:0] = notes

@@ -37,7 +37,7 @@ def tolerance(
     """For a value of a typed model."""
     types = {element_type(value) for value in behind([output])}
     widths = [dtype.bitwidth for dtype in types if dtype and dtype.is_floating_point()]
-    widths += [32] * lost_precision  # Double was computed in float, with consent.
+    widths += [32] * lost_precision  # Double was computed in float, with --allow.
     relative = TOLERANCES[max(min(widths, default=32), min(TOLERANCES))]
     return Tolerance(relative, step=_quantization_step(output) if is_rescaled else 0)
 

@@ -265,7 +265,7 @@ def test_fuzz(name, mutate, tmp_path):
         (DATA / "cases" / f"{name}.onnxtxt").read_text()
     ).SerializeToString()
     rng, path, rejected = random.Random(name), tmp_path / "m.onnx", 0
-    for turn in range(int(os.environ.get("FUZZ_TURNS", 60))):
+    for turn in range(int(os.environ.get("FUZZ_ITERATIONS", 60))):
         path.write_bytes(mutate(data, rng))
         try:
             if turn % 3 == 0:

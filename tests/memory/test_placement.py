@@ -154,13 +154,13 @@ SPACE = 'version = 1\n[[spaces]]\nname = "main"\n'
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("", "version must be 1"),
+        ("", "it must start with 'version = 1'"),
         ("version = 2", "upgrade"),
-        ("version = 1", "spaces must be a list of tables, and is missing"),
+        ("version = 1", "spaces must be a list, and is missing"),
         ("version = 1.0", "version must be an integer"),
         pytest.param(SPACE + "capacity = " + "9" * 5000, "5000 digits", id="long"),
         pytest.param(SPACE + "capacity = 0x" + "f" * 5000, "spaces[0].capacity is too large", id="long hex"),
-        (SPACE + '[pins.operators]\nF = "main"', "ArgMin or one of"),
+        (SPACE + '[pins.operators]\nF = "main"', " or one of"),
         ("version = ", "Invalid value"),
         (SPACE + "capacty = 1", "spaces[0].capacty: there is no key 'capacty'; did you mean 'capacity'?"),
         (SPACE + 'capacity = "64K"', "spaces[0].capacity must be an integer"),

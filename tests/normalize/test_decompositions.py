@@ -18,7 +18,7 @@ from onnx_norm.probe import cells
 from onnx_norm.report import Report
 from onnx_norm.rewriter.context import Context
 from onnx_norm.targets.target import LAST_OPSET
-from onnx_norm.types.signature import signature
+from onnx_norm.types.signature import signature_at
 from onnx_norm.verification.evaluator import evaluator
 from tests import pairs
 from tests.support import assert_same, floats, normalized, op_types, parse, refusals, run_ort
@@ -33,7 +33,7 @@ def model_for(found, dtype):
         return onnx.parser.parse_model(text), [{"x": cells.plain_values(dtype, (3, 4), 0)}]
     usable = (n for n in (21, LAST_OPSET, 9) if next(cells.cells(found.op_type, n), None))
     usual = next(cells.cells(found.op_type, next(usable)))
-    first = signature(found.op_type, usual.opset).inputs[0]
+    first = signature_at(found.op_type, usual.opset).inputs[0]
     tied = usual.binding if found.op_type in ("BatchNormalization", "Pow") else [first]
     binding = {**usual.binding, **dict.fromkeys(tied, dtype)}
     if found.op_type == "ConstantOfShape":

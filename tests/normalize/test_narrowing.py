@@ -13,7 +13,7 @@ import onnx_norm
 from lowering.common.intervals import Interval
 from onnx_norm.analysis.facts import Facts
 from onnx_norm.analysis.ranges import Ranges
-from onnx_norm.types.signature import signature
+from onnx_norm.types.signature import signature_at
 from tests.support import MODELS, assert_same, normalized, parse, refusals, run_ort, run_reference
 from tests.test_models import check_recorded, path_of
 
@@ -82,7 +82,7 @@ def run_exactly(model, feeds):
 def test_no_value_leaves_its_range(program, p, q, seed):
     model, stated = build(program), {"p": p, "q": q}
     typed = onnx_norm.normalize(ir.from_proto(model)).model
-    facts = Facts(typed.graph, lambda node: signature(node.op_type, 20))
+    facts = Facts(typed.graph, lambda node: signature_at(node.op_type, 20))
     ranges = Ranges(typed.graph, facts, {name: Interval(*each) for name, each in stated.items()})
     for value, array in zip(
         typed.graph.outputs, run_exactly(model, feeds_within(stated, seed)), strict=True
@@ -107,7 +107,7 @@ def test_narrowing_keeps_the_results_or_refuses(program, p, q, seed):
 def assert_int64_only_where_pinned(model):
     typed = ir.from_proto(onnx.shape_inference.infer_shapes(model))
     for node in typed.graph.all_nodes():
-        known = signature(node.op_type, typed.opset_imports[""])
+        known = signature_at(node.op_type, typed.opset_imports[""])
         for variable, types in known.operands(node).items():
             is_needless = (
                 ir.DataType.INT64 in types.values() and ir.DataType.INT32 in known.allowed[variable]
@@ -178,7 +178,7 @@ def test_what_a_kernel_holds_on_the_way_must_fit_too():
     narrowed(text, {"x": np.full(4, 2**28)}, ranges={"x": (0, 2**28)})
 
 
-LOOP = """(bool c) => (int64 y, int64[?] z) <int64 n = {TURNS}, int64 one = {1}> {
+LOOP = """(bool c) => (int64 y, int64[?] z) <int64 n = {ITERATIONS}, int64 one = {1}> {
     y, z = Loop(n, c, one) <body = b(int64 i, bool go, int64 x) => (bool again, int64 twice, int64 seen) {
         again = Identity(go)
         twice = Add(x, x)
@@ -186,9 +186,9 @@ LOOP = """(bool c) => (int64 y, int64[?] z) <int64 n = {TURNS}, int64 one = {1}>
 
 
 def test_a_loop_is_followed_turn_by_turn():
-    narrowed(LOOP.replace("TURNS", "30"), {"c": np.array(True)})
+    narrowed(LOOP.replace("ITERATIONS", "30"), {"c": np.array(True)})
     for turns in ("31", "1000"):
-        assert refusals(parse(LOOP.replace("TURNS", turns)), target="int32")
+        assert refusals(parse(LOOP.replace("ITERATIONS", turns)), target="int32")
 
 
 @pytest.mark.parametrize(

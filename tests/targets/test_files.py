@@ -45,14 +45,14 @@ def test_a_new_consumer_is_a_new_file(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "version = 1"),
-        ("version = 2", "upgrade"),
+        ("", "version = 2"),
+        ("version = 3", "upgrade"),
         ("version = 1\nname =", "line 2|end of document"),
         ("version = 1\nopset = [7, 9]", "did you mean 'opsets'"),
         ("version = 1\nopsets = [9, 7]", "first, last"),
         ("version = 1\n[operators]\nMatmul = []", "did you mean 'MatMul'"),
         ('version = 1\n[operators]\nAdd = ["float"]', "each row of operators.Add must be a table"),
-        ('version = 1\n[operators]\nAdd = [{ V = ["float"] }]', "type variable in operators.Add"),
+        ('version = 1\n[operators]\nAdd = [{ V = ["float"] }]', "operators.Add: there is no type variable"),
         ('version = 1\n[casts]\nfloat = ["float32"]', "did you mean 'float'"),
     ],
 )

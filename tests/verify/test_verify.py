@@ -43,7 +43,7 @@ def test_an_invalid_original_is_no_baseline():
     assert not onnx_norm.verify(model) and "no baseline" in str(onnx_norm.verify(model))
     assert onnx_norm.verify(model, inputs={"in:a": [True, False], "out:y": [True, False]})
     found = onnx_norm.verify(model, inputs={"in:a": [True, False], "out:y": [True, True]})
-    assert not found and "The fault is in or before Mul at y" in str(found)
+    assert not found and "The mismatch is in or before Mul at y" in str(found)
 
 
 def test_one_given_case_is_followed_by_a_different_one():

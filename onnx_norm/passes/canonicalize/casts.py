@@ -49,11 +49,13 @@ def _simplify(node: ir.Node, earlier: ChainMap[object, ir.Value], context: Conte
     key = (source, dtype, *options)
     # A cast to a small float saturates, so even one from the same type can change values.
     if dtype in STANDARD and element_type(source) == dtype:
-        reason = "removed, as it changes no value"
+        reason = "removed, because it changes no value"
         decision = Rewrite(Code.REDUNDANT_CAST, reason, lambda _: source)
     elif key in earlier:
         same = earlier[key]
-        decision = Rewrite(Code.REDUNDANT_CAST, "removed, as it repeats a Cast", lambda _: same)
+        decision = Rewrite(
+            Code.REDUNDANT_CAST, "removed, because it repeats a Cast", lambda _: same
+        )
     else:
         earlier[key] = result
         if source is not value:

@@ -13,7 +13,7 @@ from lowering.common.dtypes import DOUBLE, FLOAT, STANDARD, Array, element_type,
 from onnx_norm.passes.repair.walk import REPAIR_RULES
 from onnx_norm.report import Code
 from onnx_norm.rewriter.context import Context
-from onnx_norm.rewriter.decisions import Decision, Rewrite, settle
+from onnx_norm.rewriter.decisions import Decision, Rewrite, rewrite_to_fixed_point
 
 _OPSET_WITH_BOUND_OPERANDS = 11
 # Before this, ONNX Runtime has a Relu for double but no Clip.
@@ -31,7 +31,7 @@ class _Clamp(NamedTuple):
 
 def compose_clamps(context: Context) -> None:
     for node in context.nodes("Clip", "Relu"):
-        settle(node, context, (*REPAIR_RULES, _compose))
+        rewrite_to_fixed_point(node, context, (*REPAIR_RULES, _compose))
 
 
 def _compose(node: ir.Node, context: Context) -> Decision | None:

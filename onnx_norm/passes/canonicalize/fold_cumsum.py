@@ -33,5 +33,5 @@ def fold_cumulative_sums(context: Context) -> None:
 
 
 def _fold(array: Array, dtype: DataType, name: str) -> Rewrite:
-    reason = "folded, as OpenVINO gets a constant one wrong"
+    reason = "folded, because OpenVINO gets a constant one wrong"
     return Rewrite(Code.CONSTANT_CUMSUM, reason, lambda b: b.constant(array, dtype, name))

@@ -10,7 +10,7 @@ from onnx_norm.decompositions.standard.integer_pow import signed_exponent
 from onnx_norm.passes.repair.walk import REPAIR_RULES
 from onnx_norm.report import Code, Grade
 from onnx_norm.rewriter.context import Context
-from onnx_norm.rewriter.decisions import Decision, Retype, Rewrite, settle
+from onnx_norm.rewriter.decisions import Decision, Retype, Rewrite, rewrite_to_fixed_point
 from onnx_norm.rewriter.expr import Expr, building, op
 from onnx_norm.types.elements import holds, is_exact_in
 
@@ -25,7 +25,7 @@ def unify_powers(context: Context) -> None:
             base, exponent = (type_name(element_type(value)) for value in node.inputs)
             reason = f"{base} does not hold every {exponent} exponent, so results can change"
             context.warn(node, Code.POW, reason, "Leave out --pow cast-exponent to keep them.")
-        settle(node, context, (*REPAIR_RULES, _one_type))
+        rewrite_to_fixed_point(node, context, (*REPAIR_RULES, _one_type))
 
 
 def _one_type(node: ir.Node, context: Context) -> Decision | None:
@@ -52,7 +52,7 @@ def _one_type(node: ir.Node, context: Context) -> Decision | None:
         reason = "computed in int64, with an exponent that gives the same low bits"
         return Rewrite(Code.POW, reason, building(_with_signed_exponent, base, exponent))
     wide = _holding_both(kept, other)
-    reason = f"computed in {type_name(wide)}, as {name} does not hold the exponent"
+    reason = f"computed in {type_name(wide)}, because {name} does not hold the exponent"
     grade = Grade.EXACT if wide.is_integer() else Grade.ROUNDING
     return Retype(Code.POW, reason, {0: wide, 1: wide}, {0: kept}, grade=grade)
 

@@ -20,7 +20,7 @@ from onnx_norm.types.elements import holds
 MAX_STOPS = 2
 
 
-def route_cast(node: ir.Node, context: Context) -> Decision | None:
+def legalize_cast(node: ir.Node, context: Context) -> Decision | None:
     x, target = node.inputs[0], context.target
     source, result = element_type(x), element_type(node.outputs[0])
     if (
@@ -44,10 +44,12 @@ def route_cast(node: ir.Node, context: Context) -> Decision | None:
         stops = (FLOAT,)
     why = f"{target.name} does not cast {type_name(source)} to {type_name(result)}"
     if stops is None:
-        return Refuse(Code.TARGET_TYPE, f"{why}, by any exact route", "Export it in another type.")
+        return Refuse(
+            Code.TARGET_TYPE, f"{why}, even by way of other types", "Export it in another type."
+        )
     return Rewrite(
         Code.TARGET_TYPE,
-        f"cast by way of {', '.join(map(type_name, stops))}, as {why}",
+        f"cast by way of {', '.join(map(type_name, stops))}, because {why}",
         lambda b: functools.reduce(
             lambda value, to: b.op("Cast", value, to=to), (*stops, result), x
         ),

@@ -9,15 +9,15 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering.common.dtypes import FLOAT, FLOATS_16, INT64, element_type, type_name
-from onnx_norm.passes.compute_types import Carrier, carried
-from onnx_norm.passes.legalize.cast_chains import route_cast
+from onnx_norm.passes.compute_types import ComputeTypes, computed_in
+from onnx_norm.passes.legalize.cast_chains import legalize_cast
 from onnx_norm.passes.legalize.patterns import avoid_patterns
 from onnx_norm.passes.legalize.unusable import cross_subgraphs
 from onnx_norm.passes.repair.walk import REPAIR_RULES
 from onnx_norm.passes.strategies import Problem, choose_strategy, use_of
 from onnx_norm.report import Code
 from onnx_norm.rewriter.context import Context
-from onnx_norm.rewriter.decisions import CONSENTED, Decision, settle
+from onnx_norm.rewriter.decisions import OPTED_IN, Decision, rewrite_to_fixed_point
 from onnx_norm.rewriter.editor import STANDS_FOR
 from onnx_norm.targets.target import LAST_OPSET, Binding, Use
 from onnx_norm.types.semantics import Semantics, semantics
@@ -32,7 +32,7 @@ def legalize(context: Context) -> None:
     if target.operators or target.casts or target.unusable_types or target.avoid:
         for node in context.nodes():
             cross_subgraphs(node, context)
-            settle(node, context, (*REPAIR_RULES, _legal_types, avoid_patterns))
+            rewrite_to_fixed_point(node, context, (*REPAIR_RULES, _legal_types, avoid_patterns))
         for cast in context.nodes("Cast"):
             if element_type(cast.outputs[0]) in target.unusable_types:
                 context.editor.release(cast.outputs[0])
@@ -51,12 +51,12 @@ def note_unmeasured(context: Context) -> None:
 
 
 def _legal_types(node: ir.Node, context: Context) -> Decision | None:
-    known, target = context.signature(node), context.target
-    if known is None or node.op_type == "Constant":
+    signature, target = context.signature(node), context.target
+    if signature is None or node.op_type == "Constant":
         return None
     if node.op_type == "Cast":
-        return route_cast(node, context)
-    use = use_of(node, known, context)
+        return legalize_cast(node, context)
+    use = use_of(node, signature, context)
 
     def accepts(types: Binding, opset: int, exactly: bool) -> bool:
         verdict = target.check(dataclasses.replace(use, opset=opset, types=types))
@@ -64,9 +64,9 @@ def _legal_types(node: ir.Node, context: Context) -> Decision | None:
             return verdict.runs
         return _is_exact_enough(node, context, types.get("T"), verdict.exact_bits)
 
-    if accepts(use.types, context.opset, not node.meta.get(CONSENTED)):
+    if accepts(use.types, context.opset, not node.meta.get(OPTED_IN)):
         return _within_a_run(node, context, use)
-    varying = (type_name(t) for v, t in use.types.items() if len(known.allowed[v]) > 1)
+    varying = (type_name(t) for v, t in use.types.items() if len(signature.allowed[v]) > 1)
     what = f"{node.op_type} of {', '.join(dict.fromkeys(varying)) or 'this type'}"
     verdict = target.check(use)
     if verdict.runs:
@@ -97,15 +97,15 @@ def _is_exact_enough(node: ir.Node, context: Context, dtype: DataType | None, bi
 
 def _within_a_run(node: ir.Node, context: Context, use: Use) -> Decision | None:
     """Keep a run of 16-bit operators in float across one that only moves values and could stay."""
-    known = context.signature(node)
+    signature = context.signature(node)
     if (
-        known is None
+        signature is None
         or not context.editor.unrounded
         or semantics(node) is not Semantics.DATA_MOVEMENT
     ):
         return None
-    variable = known.outputs[0]
-    data = known.operands(node).get(variable, {})
+    variable = signature.outputs[0]
+    data = signature.operands(node).get(variable, {})
     if not data or use.types[variable] not in FLOATS_16:
         return None
     if not all(node.inputs[index] in context.editor.unrounded for index in data):
@@ -113,5 +113,5 @@ def _within_a_run(node: ir.Node, context: Context, use: Use) -> Decision | None:
     in_float = dataclasses.replace(use, types={**use.types, variable: FLOAT})
     if not context.target.check(in_float).runs:
         return None
-    carrier = Carrier(dict.fromkeys(data, FLOAT))
-    return carried(node, context, carrier, Code.TARGET_TYPE, "its operands are")
+    types = ComputeTypes(dict.fromkeys(data, FLOAT))
+    return computed_in(node, context, types, Code.TARGET_TYPE, "its operands are in float")

@@ -54,7 +54,8 @@ def narrow_int64(context: Context) -> None:
         pass_as(node, context, _narrowed, Code.INT32, "its values are passed in int32")
     warning = Warning(code=Code.INT32, reason=_SIZES_ASSUMED)
     if narrowing.ranges.assumes_sizes and any(decision for _, decision in decisions):
-        context.report.warnings += [warning] * (warning not in context.report.warnings)
+        if warning not in context.report.warnings:
+            context.report.warnings.append(warning)
 
 
 def _narrowed(value: ir.Value | None) -> DataType | None:
@@ -95,10 +96,10 @@ class _Narrowing:
         if unproved and "overflow" not in self._context.options.allow:
             # No range would help with a constant, so that is named first.
             return self._refusal(node, max(unproved, key=self._context.facts.is_constant))
-        reason, consent = (_ASSUMED, "overflow") if unproved else (_PROVED, "")
+        reason, opt_in = (_ASSUMED, "overflow") if unproved else (_PROVED, "")
         if any(self._context.facts.is_constant(v) for i in cut if (v := node.inputs[i])):
             return Rewrite(
-                Code.INT32, reason, lambda b: self._cut(b, node, operands), consent=consent
+                Code.INT32, reason, lambda b: self._cut(b, node, operands), opt_in=opt_in
             )
         return Retype(
             Code.INT32,
@@ -106,7 +107,7 @@ class _Narrowing:
             dict.fromkeys(operands, INT32),
             dict.fromkeys(results, INT64),
             stores=True,
-            consent=consent,
+            opt_in=opt_in,
         )
 
     def passes_only_what_fits(self, node: ir.Node) -> bool:
@@ -121,18 +122,18 @@ class _Narrowing:
 
     def _narrowable(self, node: ir.Node) -> tuple[list[int], list[int]]:
         """The positions of the int64 operands and results that the schema lets be int32."""
-        if (known := self._context.signature(node)) is None or _depends_on_width(node):
+        if (signature := self._context.signature(node)) is None or _depends_on_width(node):
             return [], []
         groups = {
             variable: list(types)
-            for variable, types in known.operands(node).items()
-            if INT64 in types.values() and INT32 in known.allowed[variable]
+            for variable, types in signature.operands(node).items()
+            if INT64 in types.values() and INT32 in signature.allowed[variable]
         }
-        use = use_of(node, known, self._context)
+        use = use_of(node, signature, self._context)
         narrowed = dataclasses.replace(use, types={**use.types, **dict.fromkeys(groups, INT32)})
         if not self._context.target.check(narrowed).runs:
             return [], []
-        results = [i for variable in groups for i in known.results(node, variable)]
+        results = [i for variable in groups for i in signature.results(node, variable)]
         return [i for positions in groups.values() for i in positions], results
 
     def _measures_narrowed(self, node: ir.Node) -> bool:
@@ -149,7 +150,7 @@ class _Narrowing:
             return None
         return Rewrite(
             Code.INT32,
-            "folded, as it is constant",
+            "folded, because it is constant",
             lambda b: [b.constant(array, DataType.from_numpy(array.dtype)) for array in known],
         )
 

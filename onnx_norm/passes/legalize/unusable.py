@@ -29,7 +29,7 @@ from onnx_norm.rewriter.builder import Builder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Retype, Rewrite, apply
 from onnx_norm.types.elements import holds
-from onnx_norm.types.semantics import Semantics, carriers
+from onnx_norm.types.semantics import Semantics, compute_types
 
 _DOUBLE_FRACTION_BITS = 52
 
@@ -37,29 +37,31 @@ _DOUBLE_FRACTION_BITS = 52
 def replacement(dtype: DataType, context: Context) -> DataType:
     """A type that holds this one if the target has any, or else the nearest."""
     holders = [
-        t for t in carriers(Semantics.COMPARISON, dtype) if t not in context.target.unusable_types
+        t
+        for t in compute_types(Semantics.COMPARISON, dtype)
+        if t not in context.target.unusable_types
     ]
     return next(iter(holders), FLOAT if dtype.is_floating_point() else INT32)
 
 
 def change_interface(context: Context) -> None:
-    """Without consent this is refused, and done all the same so that other refusals show too."""
+    """Without --allow this is refused, and done all the same so that other refusals show too."""
     graph, report = context.model.graph, context.report
     for side, values in (("input", graph.inputs), ("output", graph.outputs)):
         for index, value in enumerate(list(values)):
             if (dtype := element_type(value)) is None or dtype not in context.target.unusable_types:
                 continue
             new = replacement(dtype, context)
-            fault = (
+            problem = (
                 f"{side} '{value.name}' is {type_name(dtype)}, which {context.target.name} lacks"
             )
             if "interface" in context.options.allow:
-                reason = f"{fault}; it is now {type_name(new)}"
+                reason = f"{problem}; it is now {type_name(new)}"
                 report.changes.append(Change(code=Code.INTERFACE, reason=reason, grade=Grade.LOSSY))
             else:
                 remedy = f"Pass --allow interface to make it {type_name(new)}."
-                report.refusals.append(Refusal(code=Code.INTERFACE, reason=fault, remedy=remedy))
-            why = f"{Code.INTERFACE}: {fault}"
+                report.refusals.append(Refusal(code=Code.INTERFACE, reason=problem, remedy=remedy))
+            why = f"{Code.INTERFACE}: {problem}"
             if side == "input":
                 context.editor.retype_input(value, new, why)
             else:
@@ -124,13 +126,13 @@ def skip_unusable(cast: ir.Node, context: Context) -> Decision | None:
         return None
     why = f"{context.target.name} has no {type_name(via)}"
     if holds(via, source) or producer in context.editor.restores:
-        return Rewrite(Code.TARGET_TYPE, f"skipped, as {why}", lambda b: b.cast(x, result))
+        return Rewrite(Code.TARGET_TYPE, f"skipped, because {why}", lambda b: b.cast(x, result))
     if via in FLOATS_16:
-        reason = f"rounded by arithmetic, as {why}"
+        reason = f"rounded by arithmetic, because {why}"
         return Rewrite(Code.TARGET_TYPE, reason, lambda b: b.cast(_rounded(b, x, via), result))
-    consent = "overflow" if via.is_integer() else "precision"
+    opt_in = "overflow" if via.is_integer() else "precision"
     return Rewrite(
-        Code.TARGET_TYPE, f"skipped, as {why}", lambda b: b.cast(x, result), consent=consent
+        Code.TARGET_TYPE, f"skipped, because {why}", lambda b: b.cast(x, result), opt_in=opt_in
     )
 
 

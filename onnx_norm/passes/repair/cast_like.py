@@ -18,7 +18,7 @@ def cast_like(node: ir.Node, context: Context) -> Decision | None:
     if value is None or dtype is None:
         return None
     if element_type(value) == dtype:
-        return Rewrite(Code.CAST_LIKE, "removed, as the types are the same", lambda _: value)
+        return Rewrite(Code.CAST_LIKE, "removed, because the types are the same", lambda _: value)
     return Rewrite(
         Code.CAST_LIKE,
         f"became a Cast to {type_name(dtype)}",

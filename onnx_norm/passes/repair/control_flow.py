@@ -12,7 +12,7 @@ from lowering.common.dtypes import BOOL, INT64, element_type, type_name
 from lowering.common.graphs import subgraphs
 from onnx_norm.report import Code
 from onnx_norm.rewriter.context import Context
-from onnx_norm.rewriter.decisions import Retype, Rule, apply, settle
+from onnx_norm.rewriter.decisions import Retype, Rule, apply, rewrite_to_fixed_point
 from onnx_norm.types.promotion import is_wider, join, promote
 
 
@@ -122,7 +122,7 @@ class ControlFlow:
             reason = f"{subject} {type_name(dtype)}"
             self.context.changed(self.node, Code.CONTROL_FLOW, reason)
             self.context.editor.cast_output(graph, index, dtype, f"{Code.CONTROL_FLOW}: {reason}")
-            settle(graph[-1], self.context, self.rules)
+            rewrite_to_fixed_point(graph[-1], self.context, self.rules)
 
     def _retype_formal(self, value: ir.Value, given: ir.TypeProtocol) -> None:
         if value.type is None or (element_type(value) and isinstance(given, ir.TensorType)):

@@ -16,7 +16,7 @@ from onnx_norm.rewriter.decisions import Decision, Refuse, Rewrite
 from onnx_norm.rewriter.opsets.call import Call, Untranslatable
 from onnx_norm.rewriter.opsets.translate import translate
 from onnx_norm.targets.target import FIRST_OPSET
-from onnx_norm.types.signature import signature
+from onnx_norm.types.signature import signature_at
 
 
 def declare_opset(context: Context, reason: str) -> None:
@@ -24,16 +24,16 @@ def declare_opset(context: Context, reason: str) -> None:
     model, changes = context.model, context.report.changes
     if context.opset != context.source_opset:
         if preserved(model).training_info:
-            fault = f"it needs opset {context.opset}, and its training_info is not ours to convert"
+            problem = f"it needs opset {context.opset}, and its training_info cannot be converted"
             remedy = "Export it at that opset, or without training_info."
-            context.report.refusals.append(Refusal(code=Code.OPSET, reason=fault, remedy=remedy))
+            context.report.refusals.append(Refusal(code=Code.OPSET, reason=problem, remedy=remedy))
         _refuse_passed_graphs(context)
         model.opset_imports[""] = context.opset
         for function in model.functions.values():
             function.opset_imports[""] = context.opset
         needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", context.opset)])
         model.ir_version = max(model.ir_version, needed)
-        reason = f"opset {context.source_opset} became {context.opset}, as {reason}"
+        reason = f"opset {context.source_opset} became {context.opset}, because {reason}"
         changes.append(Change(code=Code.OPSET, reason=reason))
     if model.ir_version > (newest := context.target.max_ir_version):
         reason = f"IR version {model.ir_version} became {newest}, the newest that the target reads"
@@ -45,7 +45,7 @@ def _refuse_passed_graphs(context: Context) -> None:
     """Repair does not enter a function that is given a graph, so it would only be relabelled."""
     for node in (node for graph in all_graphs(context.model) for node in graph):
         if node.op_identifier() in context.model.functions and any(subgraphs(node)):
-            reason = f"a function that takes a graph cannot move to opset {context.opset}"
+            reason = f"a function that takes a graph cannot be converted to opset {context.opset}"
             context.refuse(node, Code.OPSET, reason, "Inline it with onnx.inliner.")
 
 
@@ -53,8 +53,8 @@ def refuse_ancient(context: Context) -> None:
     """Before opset 7, operators broadcast in another way. Those that did not change are fine."""
     graphs = all_graphs(context.model) if 0 < context.source_opset < FIRST_OPSET else ()
     for node in (node for graph in graphs for node in graph if not node.domain):
-        known = signature(node.op_type, FIRST_OPSET)
-        if known is not None and known.schema.since_version > context.source_opset:
+        signature = signature_at(node.op_type, FIRST_OPSET)
+        if signature is not None and signature.schema.since_version > context.source_opset:
             reason = (
                 f"opset {context.source_opset} is older than {FIRST_OPSET}, the first that we know"
             )
@@ -63,22 +63,22 @@ def refuse_ancient(context: Context) -> None:
             )
 
 
-def restate(node: ir.Node, context: Context) -> Decision | None:
-    """Say a node of the original in the new opset."""
+def convert_node(node: ir.Node, context: Context) -> Decision | None:
+    """A node of the original, converted to the new opset."""
     source, opset = context.source_opset, context.opset
     remedy = f"Export the model at opset {opset}."
     if opset < source and is_from_torch(node):  # Its exporter writes no old opset itself.
         remedy = f"Use an opset later than {opset}, if the target reads one."
     if node.domain:
-        reason = "its subgraphs are not ours to bring to another opset"
+        reason = "its subgraphs cannot be converted to another opset"
         return Refuse(Code.OPSET, reason, remedy) if any(subgraphs(node)) else None
     try:
         plan = translate(Call.of(node), source, opset, context.facts)
     except Untranslatable as error:
         if opset < source and (body := expansion(node, context, source)) is not None:
-            return Rewrite(Code.OPSET, f"replaced by its definition, as {error}", body)
-        if signature(node.op_type, opset) is None:
+            return Rewrite(Code.OPSET, f"replaced by its ONNX function body, because {error}", body)
+        if signature_at(node.op_type, opset) is None:
             if found := decompose(node, context, Code.OPSET, str(error)):
                 return found
         return Refuse(Code.OPSET, str(error), remedy)
-    return plan and Rewrite(Code.OPSET, f"restated for opset {opset}", plan)
+    return plan and Rewrite(Code.OPSET, f"converted to opset {opset}", plan)

@@ -20,7 +20,7 @@ from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Refuse, Retype, apply
 from onnx_norm.types.elements import holds
 from onnx_norm.types.semantics import Semantics, semantics
-from onnx_norm.types.signature import Signature, signature
+from onnx_norm.types.signature import Signature, signature_at
 
 # The attribute that states the type. Those that are left out lose nothing to their default, as
 # EyeLike, Bernoulli, Multinomial and ConstantOfShape, or define it, as LayerNormalization.
@@ -46,34 +46,34 @@ def state_result_type(node: ir.Node, context: Context, meant: Mapping[int, DataT
     """Runs before the node is typed or changes opset, while its results have their annotations."""
     if node.op_type not in ATTRIBUTES and node.op_type not in FOLLOWERS:
         return
-    known = signature(node.op_type, context.source_opset, node.domain)
-    if known is None or not node.outputs:
+    signature = signature_at(node.op_type, context.source_opset, node.domain)
+    if signature is None or not node.outputs:
         return
     if node.op_type in FOLLOWERS:
-        _widen_operands(node, known, context, meant)
+        _widen_operands(node, signature, context, meant)
     elif node.attributes.get_int(ATTRIBUTES[node.op_type]):
         return
     elif node.op_type in ("Pack", "QuantizeLinear"):
-        _state_encoding(node, known, context, meant)
+        _state_encoding(node, signature, context, meant)
     elif node.op_type == "SequenceEmpty":
-        _state_elements(node, known, context)
+        _state_elements(node, signature, context)
     else:
-        _state_precision(node, known, context)
+        _state_precision(node, signature, context)
 
 
-def _state_precision(node: ir.Node, known: Signature, context: Context) -> None:
+def _state_precision(node: ir.Node, signature: Signature, context: Context) -> None:
     default = element_type(node.inputs[0]) if node.op_type.endswith("Like") else FLOAT
     annotated = _annotations(node.outputs[0], context)
-    wanted = next((t for t in annotated if t in FLOATS and t in _allowed(known)), None)
+    wanted = next((t for t in annotated if t in FLOATS and t in _allowed(signature)), None)
     if default and wanted and not holds(default, wanted):
-        _state(node, known, context, wanted)
+        _state(node, signature, context, wanted)
 
 
-def _state_elements(node: ir.Node, known: Signature, context: Context) -> None:
+def _state_elements(node: ir.Node, signature: Signature, context: Context) -> None:
     sequences = heirs(node.outputs[0], context.signature, context.scopes, keeps_sequence)
     wanted = next((value.dtype for value in sequences if value.dtype), FLOAT)
     if wanted != FLOAT:
-        _state(node, known, context, wanted)
+        _state(node, signature, context, wanted)
 
 
 def keeps_sequence(node: ir.Node) -> bool:
@@ -81,12 +81,12 @@ def keeps_sequence(node: ir.Node) -> bool:
 
 
 def _state_encoding(
-    node: ir.Node, known: Signature, context: Context, meant: Mapping[int, DataType]
+    node: ir.Node, signature: Signature, context: Context, meant: Mapping[int, DataType]
 ) -> None:
     """Each type is another operation here, so all that the model says of it must agree."""
     if any(node.inputs[2:]):  # A zero point states it.
         return
-    newest = signature(node.op_type, onnx.defs.onnx_opset_version())
+    newest = signature_at(node.op_type, onnx.defs.onnx_opset_version())
     assert newest is not None
     result, encodings = node.outputs[0], _allowed(newest)
     stated = {*meant.values(), *encodings.intersection(_annotations(result, context))}
@@ -94,7 +94,7 @@ def _state_encoding(
     if (types := stated | read_as) <= {UINT8}:
         return
     if len(types) == 1 and types == stated and types <= encodings:
-        _state(node, known, context, *types)
+        _state(node, signature, context, *types)
         return
     others = " and ".join(sorted(map(type_name, types - {UINT8})))
     reason = f"it gives uint8 by default, and its result is taken for {others}"
@@ -103,29 +103,29 @@ def _state_encoding(
 
 
 def _widen_operands(
-    node: ir.Node, known: Signature, context: Context, meant: Mapping[int, DataType]
+    node: ir.Node, signature: Signature, context: Context, meant: Mapping[int, DataType]
 ) -> None:
-    variable = known.input_variable(FOLLOWERS[node.op_type])
-    operands = known.operands(node)
+    variable = signature.input_variable(FOLLOWERS[node.op_type])
+    operands = signature.operands(node)
     if node.attributes.get_int("output_dtype") or variable not in operands:
         return
     types = operands[variable]
     # A result that shares a variable with an operand is widened as any other operator's is.
-    wanted = [dtype for i, dtype in meant.items() if known.output_variable(i) not in operands]
+    wanted = [dtype for i, dtype in meant.items() if signature.output_variable(i) not in operands]
     default = types[min(types)]
     if default in FLOATS_16 and not all(holds(default, dtype) for dtype in wanted):
-        reason = f"computed in float, as its default of {type_name(default)} is too narrow"
-        kept = {i: default for i in known.results(node, variable) if i not in meant}
+        reason = f"computed in float, because its default of {type_name(default)} is too narrow"
+        kept = {i: default for i in signature.results(node, variable) if i not in meant}
         apply(Retype(Code.DEFAULT_TYPE, reason, dict.fromkeys(types, FLOAT), kept), node, context)
 
 
-def _state(node: ir.Node, known: Signature, context: Context, dtype: DataType) -> None:
+def _state(node: ir.Node, signature: Signature, context: Context, dtype: DataType) -> None:
     reason = f"it gives {type_name(dtype)}, as the model says, and not its default type"
     context.changed(node, Code.DEFAULT_TYPE, reason)
     context.editor.touch(node.graph)
     name = ATTRIBUTES[node.op_type]
-    is_kept = name in known.schema.attributes and context.opset >= context.source_opset
-    if node.op_type != "QuantizeLinear" or (is_kept and dtype in _allowed(known)):
+    is_kept = name in signature.schema.attributes and context.opset >= context.source_opset
+    if node.op_type != "QuantizeLinear" or (is_kept and dtype in _allowed(signature)):
         node.attributes[name] = ir.AttrInt64(name, dtype)
         return
     builder = Builder(context.editor, node, f"{Code.DEFAULT_TYPE}: {reason}")
@@ -140,8 +140,8 @@ def _zero_point(b: Builder, scale: ir.Value | None, dtype: DataType, context: Co
     return b.cast(b.op("ConstantOfShape", b.op("Shape", scale)), dtype)
 
 
-def _allowed(known: Signature) -> frozenset[DataType]:
-    return known.allowed[known.output_variable(0)]
+def _allowed(signature: Signature) -> frozenset[DataType]:
+    return signature.allowed[signature.output_variable(0)]
 
 
 def _annotations(value: ir.Value, context: Context) -> list[DataType]:
@@ -161,5 +161,7 @@ def _types_among_readers(value: ir.Value, context: Context) -> Iterator[DataType
         if heir.dtype:
             yield heir.dtype
         for node, index in heir.uses():
-            if (known := context.signature(node)) is not None and known.inputs:
-                yield from known.operands(node).get(known.input_variable(index), {}).values()
+            if (signature := context.signature(node)) is not None and signature.inputs:
+                yield from (
+                    signature.operands(node).get(signature.input_variable(index), {}).values()
+                )

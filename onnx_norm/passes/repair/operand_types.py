@@ -34,10 +34,10 @@ _LENGTHS = frozenset({"sequence_lens"})
 
 def auxiliary_operands(node: ir.Node, context: Context) -> Decision | None:
     """Indices, shapes, axes, scales and conditions, which steer an operator."""
-    known = context.signature(node)
-    assert known is not None
-    for variable, types in known.operands(node).items():
-        allowed = known.allowed[variable]
+    signature = context.signature(node)
+    assert signature is not None
+    for variable, types in signature.operands(node).items():
+        allowed = signature.allowed[variable]
         # The schema allows Pad int32 axes, but the checker fails on stored ones.
         if (
             node.op_type == "Pad"
@@ -45,7 +45,7 @@ def auxiliary_operands(node: ir.Node, context: Context) -> Decision | None:
             and (axes := node.inputs[3])
             and stored_tensor(axes)
         ):
-            return _index(node, context, known, types, INT64)
+            return _index(node, context, signature, types, INT64)
         if len(distinct := set(types.values())) == 1 and distinct <= allowed:
             continue
         if allowed == {BOOL}:
@@ -55,9 +55,9 @@ def auxiliary_operands(node: ir.Node, context: Context) -> Decision | None:
                 dict.fromkeys(types, BOOL),
             )
         if allowed in ({INT64}, {INT32}, {INT32, INT64}):
-            return _index(node, context, known, types, INT64 if INT64 in allowed else INT32)
-        if allowed == {FLOAT} and variable not in known.outputs and distinct <= {*STANDARD}:
-            name = known.input_name(min(types))
+            return _index(node, context, signature, types, INT64 if INT64 in allowed else INT32)
+        if allowed == {FLOAT} and variable not in signature.outputs and distinct <= {*STANDARD}:
+            name = signature.input_name(min(types))
             is_exact = all(holds(FLOAT, dtype) for dtype in distinct)
             if is_exact or "scale" in name or "threshold" in name:
                 grade = Grade.EXACT if is_exact else Grade.ROUNDING
@@ -67,10 +67,14 @@ def auxiliary_operands(node: ir.Node, context: Context) -> Decision | None:
 
 
 def _index(
-    node: ir.Node, context: Context, known: Signature, types: dict[int, DataType], wanted: DataType
+    node: ir.Node,
+    context: Context,
+    signature: Signature,
+    types: dict[int, DataType],
+    wanted: DataType,
 ) -> Decision:
     for index, dtype in types.items():
-        name, value = known.input_name(index), node.inputs[index]
+        name, value = signature.input_name(index), node.inputs[index]
         assert value is not None
         if dtype == BOOL:
             remedy = "To select by a mask, use Compress or NonZero. For 0 and 1, Cast it to int64."
@@ -86,7 +90,7 @@ def _index(
             remedy = f"Round it as you mean, and Cast it to {type_name(wanted)}."
             return Refuse(Code.AMBIGUOUS, reason, remedy)
     names = ", ".join(
-        dict.fromkeys(f"'{known.input_name(i)}'" for i, t in types.items() if t != wanted)
+        dict.fromkeys(f"'{signature.input_name(i)}'" for i, t in types.items() if t != wanted)
     )
     return Retype(
         Code.OPERAND_TYPE, f"{names} cast to {type_name(wanted)}", dict.fromkeys(types, wanted)
@@ -105,12 +109,12 @@ def floored_remainder(node: ir.Node, context: Context) -> Decision | None:
 
 def illegal_type(node: ir.Node, context: Context) -> Decision | None:
     """Compute in a type that the operator takes at this opset."""
-    known = context.signature(node)
-    assert known is not None
-    if is_valid(types := binding(node, known), known):
+    signature = context.signature(node)
+    assert signature is not None
+    if is_valid(types := binding(node, signature), signature):
         return None
-    variable, dtype = next((v, t) for v, t in types.items() if t not in known.allowed[v])
-    operands = known.operands(node)
+    variable, dtype = next((v, t) for v, t in types.items() if t not in signature.allowed[v])
+    operands = signature.operands(node)
     if (
         node.op_type == "Pow"
         and len(both := {i: t for g in operands.values() for i, t in g.items()}) == 2
@@ -119,7 +123,7 @@ def illegal_type(node: ir.Node, context: Context) -> Decision | None:
             return promote_operands(node, context, both, [0])
     is_whole = dtype == BOOL or dtype in INTEGERS
     if is_whole and semantics(node) is Semantics.REAL and variable in operands:
-        if FLOAT in known.allowed[variable]:
+        if FLOAT in signature.allowed[variable]:
             reason = f"{node.op_type} of {type_name(dtype)} is a float, as in PyTorch"
             return Retype(
                 Code.PROMOTION,

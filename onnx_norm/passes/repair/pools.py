@@ -16,12 +16,12 @@ from onnx_norm.report import Code
 from onnx_norm.rewriter.builder import NeedsOpset
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Rewrite, apply
-from onnx_norm.types.signature import signature
+from onnx_norm.types.signature import signature_at
 
 _WHY = f"ONNX infers a window too many in ceil mode before opset {OPSET_WITH_TRUE_POOL_SIZES}"
 
 
-def restate_pools(context: Context) -> None:
+def correct_pool_sizes(context: Context) -> None:
     if min(context.opset, context.source_opset) >= OPSET_WITH_TRUE_POOL_SIZES:
         return
     miscounted = [node for node in _ceil_pools(context) if _is_miscounted(node, context)]
@@ -67,7 +67,7 @@ def _with(node: ir.Node, what: str, **changed: Any) -> Rewrite:
     attributes = {**node.attributes, **changed}
     return Rewrite(
         Code.POOL_SIZE,
-        f"{what}, as {_WHY}",
+        f"{what}, because {_WHY}",
         lambda b: b.ops(node.op_type, node.inputs, attributes, len(node.outputs)),
     )
 
@@ -91,7 +91,7 @@ def _true_sizes(node: ir.Node, context: Context) -> list[int] | None:
 
 def _inferred_sizes(node: ir.Node, context: Context, **changed: Any) -> list[int] | None:
     """What ONNX makes of the pool before opset 22, with these attributes changed."""
-    [x], known = node.inputs, signature(node.op_type, OPSET_WITH_TRUE_POOL_SIZES - 1)
+    [x], known = node.inputs, signature_at(node.op_type, OPSET_WITH_TRUE_POOL_SIZES - 1)
     assert x is not None and known is not None
     form = ir.node(node.op_type, [ir.Value(type=x.type)], {**node.attributes, **changed})
     return _sizes(infer_as_onnx(form, known, [context.facts.shape(x)])[0].shape)

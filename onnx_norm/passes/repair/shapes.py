@@ -49,9 +49,9 @@ def _correct(node: ir.Node, value: ir.Value, shape: ir.Shape, context: Context) 
 
 def _spell_out_defaults(node: ir.Node, context: Context) -> None:
     """The checker infers some operators through their bodies, and forgets their defaults there."""
-    known = context.signature(node)
-    if known is not None and not known.schema.has_type_and_shape_inference_function:
-        for name, value in known.defaults.items():
+    signature = context.signature(node)
+    if signature is not None and not signature.schema.has_type_and_shape_inference_function:
+        for name, value in signature.defaults.items():
             if name not in node.attributes:
                 node.attributes[name] = ir.convenience.convert_attribute(name, value)
                 context.changed(

@@ -16,7 +16,7 @@ from onnx_norm.passes.repair import declared
 from onnx_norm.passes.repair.booleans import bool_arithmetic
 from onnx_norm.passes.repair.cast_like import cast_like
 from onnx_norm.passes.repair.control_flow import ControlFlow
-from onnx_norm.passes.repair.convert_opset import restate
+from onnx_norm.passes.repair.convert_opset import convert_node
 from onnx_norm.passes.repair.default_types import state_result_type
 from onnx_norm.passes.repair.domains import expand_domain
 from onnx_norm.passes.repair.functions import Instances
@@ -29,7 +29,7 @@ from onnx_norm.passes.repair.operand_types import (
 from onnx_norm.passes.repair.promotion import promotion
 from onnx_norm.report import Change, Code
 from onnx_norm.rewriter.context import Context
-from onnx_norm.rewriter.decisions import Rule, apply, settle
+from onnx_norm.rewriter.decisions import Rule, apply, rewrite_to_fixed_point
 
 # Later passes apply these too, to the nodes that they make.
 REPAIR_RULES: tuple[Rule, ...] = (
@@ -131,7 +131,7 @@ class Repair:
         if context.opset == context.source_opset or node in context.editor.inserted:
             return None
         context.editor.touch(node.graph)
-        decision = restate(node, context)
+        decision = convert_node(node, context)
         return None if decision is None else apply(decision, node, context)
 
     def _operator(self, node: ir.Node, meant: Mapping[int, DataType]) -> None:
@@ -142,7 +142,7 @@ class Repair:
                 apply(decision, node, context)
                 break
         edits = context.editor.count
-        settle(node, context, REPAIR_RULES)
+        rewrite_to_fixed_point(node, context, REPAIR_RULES)
         if (
             context.editor.count == edits
             and node not in context.refused
@@ -172,7 +172,7 @@ class Repair:
             cast = self.context.editor.cast_result(
                 value, dtype, f"{Code.DECLARED_OUTPUT}: {reason}"
             )
-            settle(cast, self.context, REPAIR_RULES)
+            rewrite_to_fixed_point(cast, self.context, REPAIR_RULES)
 
     def _stored_type(self, graph: ir.Graph, value: ir.Value) -> None:
         """An initializer has its tensor's type, unless callers know it by another."""
@@ -212,11 +212,11 @@ def _kind(node: ir.Node) -> object:
 
 def _types_decide(node: ir.Node, context: Context) -> bool:
     """Whether the operands' types alone decide the results', and whether the node is valid."""
-    known = context.signature(node)
-    if known is None or node.op_type in ("Mod", "Pad") or context.opset != context.source_opset:
+    signature = context.signature(node)
+    if signature is None or node.op_type in ("Mod", "Pad") or context.opset != context.source_opset:
         return False
     if not all(map(element_type, (*filter(None, node.inputs), *node.outputs))):
         return False
-    bound = known.operands(node)
-    variables = map(known.output_variable, range(len(node.outputs)))
-    return all(variable in bound or len(known.allowed[variable]) == 1 for variable in variables)
+    bound = signature.operands(node)
+    variables = map(signature.output_variable, range(len(node.outputs)))
+    return all(variable in bound or len(signature.allowed[variable]) == 1 for variable in variables)

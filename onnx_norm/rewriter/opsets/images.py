@@ -97,9 +97,9 @@ def evenly_cropped(call: Call, at: Crossing) -> Call:
     if wanted is None or at.attribute(call, "auto_pad").startswith("SAME"):
         return call
     x, kernel = at.dims(call.operand(0)), at.dims(call.operand(1))
-    fault = Untranslatable(f"opset {at.opset} may crop to 'output_shape' at the other end")
+    problem = Untranslatable(f"opset {at.opset} may crop to 'output_shape' at the other end")
     if x is None or kernel is None:
-        raise fault
+        raise problem
     for axis in range(2 - len(x), 0):
         size, width = x[axis], kernel[axis]
         stride, dilation, extra = (
@@ -107,7 +107,7 @@ def evenly_cropped(call: Call, at: Crossing) -> Call:
             for name, default in (("strides", 1), ("dilations", 1), ("output_padding", 0))
         )
         if size is None or width is None:
-            raise fault
+            raise problem
         if (stride * (size - 1) + extra + (width - 1) * dilation + 1 - wanted[axis]) % 2:
-            raise fault
+            raise problem
     return call

@@ -27,7 +27,7 @@ class Change:
     up: Converter = arguments.unchanged
 
 
-# Other types or clearer words, with the same arguments. Repair finds a route for a missing type.
+# Other types or clearer words, with the same arguments. Repair works around a missing type.
 TYPES = Change()
 # New arguments whose defaults give the old meaning.
 ADDED = Change()

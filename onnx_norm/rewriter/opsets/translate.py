@@ -15,7 +15,7 @@ from onnx_norm.analysis.facts import Facts
 from onnx_norm.rewriter.builder import Builder, NeedsOpset
 from onnx_norm.rewriter.opsets.call import Call, Crossing, Plan, Untranslatable
 from onnx_norm.rewriter.opsets.table import CHANGES
-from onnx_norm.types.signature import Signature, signature
+from onnx_norm.types.signature import Signature, signature_at
 
 _VARIADIC = onnx.defs.OpSchema.FormalParameterOption.Variadic
 
@@ -23,7 +23,7 @@ _VARIADIC = onnx.defs.OpSchema.FormalParameterOption.Variadic
 def translate(call: Call, source: int, opset: int, facts: Facts) -> Plan | None:
     """How to build, at `opset`, what `call` means at `source`. None if it is said the same way."""
     said = call
-    while (left := signature(said.op_type, source)) is not None:
+    while (left := signature_at(said.op_type, source)) is not None:
         if (entered := _next_schema(left, opset)) is None:
             break
         version = max(left.schema.since_version, entered.schema.since_version)
@@ -43,7 +43,7 @@ def translate(call: Call, source: int, opset: int, facts: Facts) -> Plan | None:
 
 def emit(b: Builder, call: Call, source: int, opset: int, facts: Facts) -> list[ir.Value]:
     """Build a call of the opset `source`, in the middle of a rewrite."""
-    if signature(call.op_type, opset) is None:
+    if signature_at(call.op_type, opset) is None:
         return call.emit(b)  # The builder asks for the first opset that has it.
     try:
         return (translate(call, source, opset, facts) or call.emit)(b)
@@ -51,16 +51,16 @@ def emit(b: Builder, call: Call, source: int, opset: int, facts: Facts) -> list[
         raise NeedsOpset(source, f"{error}, and the rewrite of '{b.stem}' needs that") from None
 
 
-def _next_schema(known: Signature, opset: int) -> Signature | None:
+def _next_schema(signature: Signature, opset: int) -> Signature | None:
     """The operator's schema one change nearer to `opset`. None if it is there."""
-    name, since = known.schema.name, known.schema.since_version
-    if (final := signature(name, opset)) is None:
+    name, since = signature.schema.name, signature.schema.since_version
+    if (final := signature_at(name, opset)) is None:
         raise Untranslatable(f"opset {opset} has no {name}")
     if final.schema.since_version == since:
         return None
     if opset < since:
-        return signature(name, since - 1)
-    later = (signature(name, version) for version in range(since + 1, opset + 1))
+        return signature_at(name, since - 1)
+    later = (signature_at(name, version) for version in range(since + 1, opset + 1))
     return next(found for found in later if found and found.schema.since_version > since)
 
 
