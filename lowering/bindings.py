@@ -22,7 +22,8 @@ def load(name: str) -> Any:
         return importlib.import_module(f"{PACKAGE}.{name}")
     except (ImportError, TypeError) as error:
         remedy = (
-            "Run: pip install torch-mlir"
+            "Lowering needs them; normalizing does not. Run: pip install torch-mlir. It has no "
+            "wheel for Windows on Arm or free-threaded Python, so use another Python there."
             if PACKAGE == "torch_mlir"
             else "Install that package, or unset ONNX_NORM_MLIR"
         )

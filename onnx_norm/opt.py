@@ -36,6 +36,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         for index, source in enumerate(_models(given.model, given.split_input_file)):
             if index:
                 print(SEPARATOR)
+            if isinstance(source, onnx.ModelProto):
+                _comment(f"@{source.graph.name}:")  # For CHECK-LABEL.
             try:
                 report, text = _convert(source, given)
             except RefusedError as error:
@@ -88,7 +90,8 @@ def _print_report(report: Report) -> None:
     for kind, entries in kinds.items():
         for entry in entries:
             where = f"{entry.op_type} at {entry.node}: " if entry.node else ""
-            _comment(f"{kind}[{entry.code}]: {where}{entry.reason} {entry.remedy}".rstrip())
+            remedy = f". {entry.remedy}" if entry.remedy else ""
+            _comment(f"{kind}[{entry.code}]: {where}{entry.reason}{remedy}")
 
 
 def _comment(text: str) -> None:

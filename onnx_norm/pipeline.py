@@ -12,6 +12,7 @@ from onnx_norm.files.serialize import Skeleton
 from onnx_norm.options import Options
 from onnx_norm.passes.canonicalize.casts import remove_redundant_casts
 from onnx_norm.passes.canonicalize.clamps import compose_clamps
+from onnx_norm.passes.canonicalize.decompose_all import decompose_all
 from onnx_norm.passes.canonicalize.fold_cumsum import fold_cumulative_sums
 from onnx_norm.passes.canonicalize.mixed_operands import unify_data_operands
 from onnx_norm.passes.canonicalize.power import unify_powers
@@ -56,6 +57,7 @@ PASSES: Mapping[str, Pass] = {
     "change-interface": change_interface,
     "legalize": legalize,
     "narrow-int64": narrow_int64,
+    "decompose": decompose_all,
 }
 NORMALIZE = (
     "remove-casts",

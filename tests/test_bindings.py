@@ -24,3 +24,11 @@ def test_bindings_that_cannot_be_used(package, message, tmp_path):
     ]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1) and message in done.stderr
+
+
+def test_without_bindings_it_normalizes_and_says_what_lowering_lacks(tmp_path):
+    hidden = "import sys; sys.modules['torch_mlir'] = None; from onnx_norm.cli import main; sys.exit(main())"
+    command = [sys.executable, "-c", hidden, ROOT / "examples" / "llama.onnx"]
+    subprocess.run([*command, "--verify", "-o", tmp_path / "m.onnx"], check=True)
+    done = subprocess.run([*command, "--emit", "tosa", "-o", "-"], capture_output=True, text=True)
+    assert done.returncode == 2 and "pip install torch-mlir" in done.stderr

@@ -12,6 +12,7 @@ from tests import standard
 from tests.support import ROOT, floats, parse
 
 REFUSALS = tomllib.loads((ROOT / "tests" / "standard_refusals.toml").read_text())
+IN_TOSA = {name: words for words, names in REFUSALS["tosa"].items() for name in names.split()}
 # The cases are dealt into hands, since listing them takes seconds that every other run would pay.
 HANDS = 64
 
@@ -44,15 +45,16 @@ def test_node_tests_in_tosa(hand):
     """All in Arm's reference model; the JIT is slower, and gets every eighth."""
     faults = []
     for number, name in enumerate(sorted(standard.cases())[hand::HANDS]):
+        expected = IN_TOSA.get(name)
+        engines = ("arm", "jit") if number % 8 == 0 and "logcumsum" not in name else ("arm",)
         try:
-            for engine in (
-                ("arm", "jit") if number % 8 == 0 and "logcumsum" not in name else ("arm",)
-            ):
+            for engine in engines:
                 standard.run(name, constants=True, engine=engine, to="tosa")
+            if expected:
+                faults.append(f"{name}: passed, so take it off the list")
         except onnx_norm.RefusedError as error:
             reason = error.report.refusals[0].reason
-            allowed = (words for words, names in REFUSALS["tosa"].items() if re.search(names, name))
-            if not any(words in reason for words in allowed):
+            if not expected or expected not in reason:
                 faults.append(f"{name}: refused: {reason}")
         except (AssertionError, onnx_norm.InputError) as error:
             faults.append(f"{name}: wrong: {error}")
@@ -61,7 +63,7 @@ def test_node_tests_in_tosa(hand):
 
 @pytest.mark.slow
 def test_the_listed_refusals_exist():
-    assert {*REFUSALS["always"], *REFUSALS["at_run_time"]} <= set(standard.cases())
+    assert {*REFUSALS["always"], *REFUSALS["at_run_time"], *IN_TOSA} <= set(standard.cases())
 
 
 def test_the_backend_interface():

@@ -297,5 +297,5 @@ def test_the_exporter_is_not_blamed_for_the_move(refusal):
     text = """(float[2] x) => (float[2] y) <int64 i = {0}>
         { s = SequenceConstruct(x) t = Identity(s) y = SequenceAt(t, i) }"""
     found = refusal(parse(text, 14), 13)
-    assert "our move from opset 14 to 13" in found.reason
+    assert "conversion from opset 14 to 13" in found.reason
     assert "export" not in found.remedy.lower()
