@@ -15,6 +15,8 @@ dependencies = [
 # Only --emit needs this, for its copy of upstream MLIR's Python bindings. It does not need torch.
 # It has no wheel for free-threaded Python, or for Windows on Arm.
 if not sysconfig.get_config_var("Py_GIL_DISABLED"):
-    dependencies.append('torch-mlir>=20261001; sys_platform != "win32" or platform_machine != "ARM64"')
+    dependencies.append(
+        'torch-mlir>=20261001; sys_platform != "win32" or platform_machine != "ARM64"'
+    )
 
 setup(install_requires=dependencies)

@@ -1,5 +1,6 @@
 """The manual says what the code does."""
 
+import os
 import re
 import shlex
 import shutil
@@ -10,6 +11,7 @@ import pytest
 
 from lowering.table import table
 from onnx_norm.report import Code
+from onnx_norm.targets.file import load_target
 from tests.support import ROOT
 
 
@@ -26,15 +28,51 @@ def test_every_code_is_explained():
     assert sorted(explained) == sorted(Code)
 
 
+def blocks(page, language):
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
+
+
+def run(command, folder):
+    """In a folder that has a clone's examples. Returns the finished process."""
+    shutil.copytree(ROOT / "examples", folder / "examples", dirs_exist_ok=True)
+    return subprocess.run(
+        [sys.executable, *shlex.split(command)[1:]],
+        cwd=folder,
+        env={**os.environ, "COLUMNS": "120"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+    )
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["command-line.md", "memory.md", "onnx-mlir.md", "tosa.md"])
+@pytest.mark.parametrize("page", ["architecture.md", "mlir.md", "targets.md"])
 def test_the_commands_work(page, tmp_path):
-    """Those of export.md are a test of their own."""
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
-    assert blocks
-    for line in "".join(blocks).splitlines():
-        subprocess.run([sys.executable, *shlex.split(line)[1:]], cwd=tmp_path, check=True)
+    """Those of interface.md are a test of their own."""
+    commands = "".join(blocks(f"docs/{page}", "sh")).splitlines()
+    assert commands
+    for command in commands:
+        assert (done := run(command, tmp_path)).returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+def test_the_commands_print_what_is_shown(page, tmp_path):
+    steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", "".join(blocks(page, "console")), re.M)
+    assert steps
+    for command, shown in steps:
+        # Compared word by word, as a library's message may wrap in another place.
+        assert run(command, tmp_path).stdout.split() == shown.split()
+
+
+def test_the_tutorial_shows_its_model():
+    model = (ROOT / "examples" / "pooling.onnxtxt").read_text()
+    assert model in (ROOT / "docs" / "tutorial.md").read_text()
+
+
+def test_the_example_target_file_is_read(tmp_path):
+    [text] = blocks("docs/targets.md", "toml")
+    (tmp_path / "dsp.toml").write_text(text)
+    assert load_target(tmp_path / "dsp.toml").operators["Softmax"][0].max_rank == 4
 
 
 def test_links_lead_somewhere():

@@ -1,6 +1,5 @@
 """ONNX's own node tests. Each passes, or is refused as `standard_refusals.toml` says."""
 
-import re
 import tomllib
 
 import numpy as np

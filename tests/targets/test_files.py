@@ -52,8 +52,22 @@ def test_a_new_consumer_is_a_new_file(tmp_path):
         ("version = 1\nopsets = [9, 7]", "first, last"),
         ("version = 1\n[operators]\nMatmul = []", "did you mean 'MatMul'"),
         ('version = 1\n[operators]\nAdd = ["float"]', "each row of operators.Add must be a table"),
-        ('version = 1\n[operators]\nAdd = [{ V = ["float"] }]', "operators.Add: there is no type variable"),
+        (
+            'version = 1\n[operators]\nAdd = [{ V = ["float"] }]',
+            "operators.Add: there is no type variable",
+        ),
         ('version = 1\n[casts]\nfloat = ["float32"]', "did you mean 'float'"),
+        ("version = 1\ndomains = []", "domains"),
+        ("version = 2\n[inexact]", "inexact"),
+        ("version = 2\n[operators]\nAdd = [{ maxrank = 4 }]", "did you mean 'max_rank'"),
+        (
+            "version = 2\n[operators]\nGemm = [{ attributes = { transb = [0] } }]",
+            "did you mean 'transB'",
+        ),
+        (
+            "version = 2\n[operators]\nGemm = [{ attributes = { alpha = [1.0] } }]",
+            "integers or strings",
+        ),
     ],
 )
 def test_a_mistake_is_named(text, message, tmp_path):

@@ -1,4 +1,4 @@
-"""Routes on inputs that the sweep of all pairs does not reach: empty, dynamic, nested, in runs."""
+"""Legalization of inputs that the sweep of all pairs does not reach: empty, dynamic, nested, in runs."""
 
 import numpy as np
 import onnx
