@@ -18,7 +18,8 @@ _HEADER = """\
 What `--emit linalg` and `--emit tosa` lower, for each operator of ONNX's default domain from opset
 7 on. "Rule" is a lowering of our own; "body" goes through ONNX's definition of the operator as a
 function. An attribute or a type that a lowering cannot honour is refused by name. For TOSA, "same"
-is linalg's lowering, and "own" is one that knows TOSA's ops; [its limits](mlir.md#what-tosa-refuses) apply.
+is linalg's lowering, and "own" is one that knows TOSA's ops;
+[its limits](mlir.md#what-tosa-refuses) apply.
 
 This page is the output of `python -m lowering.table`.
 
