@@ -1,1 +1,1 @@
-"""A typed onnx_ir graph in, MLIR out. Types were settled before: nothing here promotes."""
+"""A typed onnx_ir graph in, MLIR out. Types were resolved before: nothing here promotes."""

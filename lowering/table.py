@@ -11,7 +11,6 @@ from lowering.common.backends import BACKENDS, Backend
 from lowering.common.traits import Trait, operators_with
 from lowering.ops import SHARED
 
-FIRST_OPSET = 7
 _HEADER = """\
 # Operators
 
@@ -46,7 +45,7 @@ def _cell(op_type: str, backend: Backend) -> str:
 def _support(op_type: str) -> str:
     """Each way of lowering, with the opset from which it applies."""
     starts: list[tuple[str, int]] = []
-    for opset in range(FIRST_OPSET, onnx.defs.onnx_opset_version() + 1):
+    for opset in range(schemas.FIRST_OPSET, onnx.defs.onnx_opset_version() + 1):
         if schemas.schema(op_type, opset) is not None:
             has_body = schemas.has_body(op_type, opset)
             way = "rule" if SHARED.find(op_type, opset) else "body" if has_body else "no"

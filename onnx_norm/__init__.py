@@ -1,4 +1,4 @@
-"""Settle element types in ONNX graphs, and lower them to upstream MLIR."""
+"""Resolve element types in ONNX graphs, and lower them to upstream MLIR."""
 
 from __future__ import annotations
 

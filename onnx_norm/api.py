@@ -72,7 +72,7 @@ def normalize(
     dims: Mapping[str, int] | None = None,
     ranges: StatedRanges | None = None,
 ) -> Normalized[Any]:
-    """Settle the model's element types for `target`. The given model is left as it is.
+    """Resolve the model's element types for `target`. The given model is left as it is.
 
     Raises `RefusedError`, with every reason, if that cannot be done with the same results.
     """

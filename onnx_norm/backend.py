@@ -72,9 +72,10 @@ class Prepared(base.BackendRep):
         model = working_copy(self._model)
         for name in overridden:
             model.graph.initializers.pop(name).const_value = None
-        module = _lowered(model, self._keywords).module
+        lowered = _lowered(model, self._keywords)
+        engine = self._keywords.get("engine", lowered.origin.backend.engines[0])
         try:
-            return compile_module(module, self._keywords.get("engine", "jit"))
+            return compile_module(lowered.module, engine)
         except LoweringError as error:
             raise InputError(str(error)) from error
 
@@ -128,7 +129,8 @@ class Backend(base.Backend):
 
 def _lowered(model: ModelSource, keywords: Mapping[str, Any]) -> Lowered:
     """ONNX's test runner passes keywords of its own, so unknown ones are no error."""
-    require_choice("engine", keywords.get("engine", "jit"), ENGINES)
+    if "engine" in keywords:
+        require_choice("engine", keywords["engine"], ENGINES)
     return lower(model, **{name: keywords[name] for name in _KEYWORDS if name in keywords})
 
 

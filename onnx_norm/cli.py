@@ -109,7 +109,7 @@ def _range(text: str) -> tuple[str, tuple[float, float]]:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="onnx-norm",
-        description="Settle the element types of an ONNX model, or lower it to upstream MLIR.",
+        description="Resolve the element types of an ONNX model, or lower it to upstream MLIR.",
         epilog="Exit status: 0 done; 1 refused, --check found work, or --verify found a "
         "difference; 2 bad usage or unreadable input.",
     )

@@ -33,7 +33,7 @@ class Options:
     def keeps_domain(self, domain: str) -> bool:
         """Whether nodes of this domain can stay as they are."""
         if self.backend is not None:
-            return domain in self.backend.domains
+            return False
         return self.target.domains is None or domain in self.target.domains
 
     @classmethod

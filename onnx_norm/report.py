@@ -66,7 +66,7 @@ class Grade(enum.StrEnum):
     """How far a change can move a result."""
 
     EXACT = "exact"
-    ROUNDING = "rounding"  # Computed in a wider type and rounded once.
+    ROUNDING = "rounding"  # Only by floating-point rounding.
     LOSSY = "lossy"
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 import onnx
 import onnx_ir as ir
 
+from lowering.common.backends import Backend
 from lowering.common.graphs import all_graphs, defined_values
 from onnx_norm.errors import InputError
 from onnx_norm.files import atomic, names
@@ -77,6 +78,7 @@ class Origin(NamedTuple):
     """The normalized model behind a module, and the way to lower another just so."""
 
     model: ir.Model
+    backend: Backend
     lower: Callable[[ir.Model], Lowered]
 
 

@@ -65,7 +65,7 @@ def export(
 ) -> Program:
     """Takes the arguments of `torch.onnx.export`, and those of `onnx_norm.normalize`.
 
-    Raises `RefusedError` if the types cannot be settled for `target`, and with `verify`,
+    Raises `RefusedError` if the types cannot be resolved for `target`, and with `verify`,
     `MismatchError` if the result is not shown to agree with eager. Then no file is written.
     """
     options = Options.of(target, pow, allow, None, ranges)

@@ -22,6 +22,7 @@ class Backend:
     # Its modules have the attribute `marker`. `runner` takes such a module and an engine's class.
     marker: str = ""
     runner: str = ""
+    # The first is the default.
     engines: tuple[str, ...] = tuple(ENGINES)
     # The flags that only it takes.
     flags: tuple[str, ...] = ()
@@ -29,8 +30,6 @@ class Backend:
     needs_mlir_21: bool = False
     # It raises a float to an integer power as it is, so the normalizer need not go through double.
     keeps_integer_exponents: bool = False
-    # The operator domains that it lowers itself. The normalizer expands the others.
-    domains: tuple[str, ...] = ()
 
 
 _ALL = (

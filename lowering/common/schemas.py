@@ -10,6 +10,19 @@ import onnx
 import onnx_ir as ir
 from onnx_ir import DataType
 
+# Before it, operators broadcast in another way.
+FIRST_OPSET = 7
+
+
+@functools.cache
+def history() -> Mapping[str, Sequence[onnx.defs.OpSchema]]:
+    """Each standard operator's schemas, oldest first."""
+    found: dict[str, list[onnx.defs.OpSchema]] = {}
+    for each in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda s: s.since_version):
+        if not each.domain:
+            found.setdefault(each.name, []).append(each)
+    return found
+
 
 @functools.cache
 def schema(op_type: str, opset: int, domain: str = "") -> Any:
@@ -42,7 +55,7 @@ def operand_typing_result(op_type: str, opset: int, result: int) -> int | None:
 
 @functools.cache
 def standard_operators() -> frozenset[str]:
-    return frozenset(each.name for each in onnx.defs.get_all_schemas() if not each.domain)
+    return frozenset(history())
 
 
 def has_body(op_type: str, opset: int) -> bool:

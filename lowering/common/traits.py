@@ -23,7 +23,7 @@ class Trait(enum.Flag):
     # The same, of a parameter: a coordinate, an exponent or a condition.
     DISCONTINUOUS_PARAMETER = enum.auto()
     # The last bit of an operand is lost: in the kernel's own errors, or as it is not looked at.
-    APPROXIMATE = enum.auto()
+    IGNORES_LAST_BIT = enum.auto()
     # The result's shape depends on an operand's elements.
     DATA_DEPENDENT_SHAPE = enum.auto()
 
@@ -43,7 +43,7 @@ _STANDARD = {
         Shrink Sign ThresholdedRelu TopK Unique""",
     Trait.DISCONTINUOUS_PARAMETER: """
         GridSample If Loop MaxRoiPool OneHot Pow Resize RoiAlign Scan Upsample""",
-    Trait.APPROXIMATE: """
+    Trait.IGNORES_LAST_BIT: """
         Attention BatchNormalization Conv ConvTranspose Cos Einsum Erf Exp GRU Gelu Gemm
         GroupNormalization InstanceNormalization IsInf IsNaN LSTM LayerNormalization Log LogSoftmax
         MatMul RMSNormalization RNN Shape Sigmoid Sin Size Softmax Tanh""",

@@ -20,7 +20,7 @@ def approximate_nodes(graph: ir.Graph) -> set[ir.Node]:
         is_passed_on = (
             not node.domain and not _is_discontinuous(node) and approximate.issuperset(readers)
         )
-        if is_passed_on or has_trait(node, Trait.APPROXIMATE):
+        if is_passed_on or has_trait(node, Trait.IGNORES_LAST_BIT):
             approximate.add(node)
     return approximate
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import functools
-from collections.abc import Iterator
 
 import onnx_ir as ir
 
@@ -12,6 +11,7 @@ from lowering.common.dtypes import BOOL, INT64, STANDARD, UINT64, element_type
 from lowering.common.graphs import defined_values, nested_graphs, subgraphs
 from lowering.common.intervals import ANY, INT32_RANGE, Interval
 from lowering.common.traits import Trait, has_trait
+from onnx_norm.analysis.dataflow import behind
 from onnx_norm.analysis.ranges import Ranges
 from onnx_norm.analysis.transfer import TRANSFERS
 
@@ -39,7 +39,7 @@ class Overflows:
 
     def remedy(self, value: ir.Value) -> str:
         """The widest ranges that prove this value to fit, and every other for which ranges can."""
-        opt_in = "--allow overflow to take it that the values fit."
+        opt_in = "--allow overflow to assume that the values fit."
         if _is_unproved(value, self._trial(1)):
             return f"Pass {opt_in}"
         inputs, dimensions = self._sources
@@ -49,7 +49,7 @@ class Overflows:
         )
         stated = self._statements(self._best_bits, inputs, dimensions if needs_sizes else [])
         flags = " ".join(f"--range {name}={interval}" for name, interval in stated.items())
-        return f"If it is true of your inputs, pass {flags}, or less. Or pass {opt_in}"
+        return f"If it is true of your inputs, pass {flags}, or a narrower range. Or pass {opt_in}"
 
     @functools.cached_property
     def _curable(self) -> list[ir.Value]:
@@ -73,8 +73,8 @@ class Overflows:
     def _sources(self) -> tuple[list[ir.Value], list[str]]:
         """The inputs whose values can bear on those ranges, and the dimensions that can."""
         inputs = list(self._ranges.graph.inputs)
-        by_value = set(_behind(self._curable, only_ranges=True))
-        by_shape = set(_behind(self._curable, only_ranges=False))
+        by_value = set(behind(self._curable, _passes_ranges_on))
+        by_shape = set(behind(self._curable))
         return [v for v in inputs if v in by_value], _named_dims(
             [v for v in inputs if v in by_shape]
         )
@@ -124,16 +124,7 @@ def _named_dims(values: list[ir.Value]) -> list[str]:
     return list({dim.value: None for dim in dims if isinstance(dim, ir.SymbolicDim) and dim.value})
 
 
-def _behind(values: list[ir.Value], *, only_ranges: bool) -> Iterator[ir.Value]:
-    pending, seen = list(values), set(values)
-    while pending:
-        yield (value := pending.pop())
-        if (node := value.producer()) is None:
-            continue
-        inner = [result for _, graph in subgraphs(node) for result in graph.outputs]
-        is_cut = has_trait(node, Trait.MEASURES) or element_type(value) == BOOL
-        if only_ranges and (is_cut or (node.op_type not in TRANSFERS and not inner)):
-            continue
-        fresh = [v for v in dict.fromkeys([*node.inputs, *inner]) if v and v not in seen]
-        seen.update(fresh)
-        pending += fresh
+def _passes_ranges_on(node: ir.Node) -> bool:
+    if has_trait(node, Trait.MEASURES) or all(element_type(y) == BOOL for y in node.outputs):
+        return False
+    return node.op_type in TRANSFERS or any(subgraphs(node))

@@ -28,7 +28,8 @@ def emit(request: Request, model: ir.Model, report: Report) -> Lowered:
     check_files(tensors(model))
     weights = Weights(preserved(model).weight_files, as_arguments=request.weights_as_arguments)
     # A variant has other values and other lifetimes, so the memory file is not for it.
-    origin = Origin(model, lambda other: emit(replace(request, memory=None), other, Report()))
+    variant = replace(request, memory=None)
+    origin = Origin(model, request.backend, lambda other: emit(variant, other, Report()))
     try:
         module, plan = _module(request, model, report, weights)
     except BindingsError as error:

@@ -59,7 +59,7 @@ def _refusal(failure: Failure, overflows: Overflows) -> Refusal | None:
     if failure.kind is NeedsDouble:
         code, remedy = Code.TARGET_TYPE, "Pass --allow precision to compute in float."
     elif failure.kind is Overflow:
-        code, remedy = Code.INT32, "Pass --allow overflow to take it that the values fit."
+        code, remedy = Code.INT32, "Pass --allow overflow to assume that the values fit."
         values = (*node.outputs, *node.inputs) if node else ()
         if (value := next(filter(overflows.is_unproved, values), None)) is not None:
             value = overflows.origin(value)

@@ -17,6 +17,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx_ir import DataType
 
 from lowering.common.dtypes import FLOAT, FLOATS_16, STANDARD, Array
+from lowering.common.schemas import FIRST_OPSET
 from lowering.common.traits import Trait, operators_with
 from onnx_norm.errors import InputError
 from onnx_norm.probe import samples
@@ -24,7 +25,7 @@ from onnx_norm.probe.cells import Cell, Fill, cells, large_values, plain_values
 from onnx_norm.probe.consumers import OnnxRuntime
 from onnx_norm.probe.worker import Failed, Worker
 from onnx_norm.targets.limits import DOUBLE_BITS, limited
-from onnx_norm.targets.target import FIRST_OPSET, LAST_OPSET, Binding, Pattern, Row, Target
+from onnx_norm.targets.target import LAST_OPSET, Binding, Pattern, Row, Target
 from onnx_norm.types.elements import convert
 from onnx_norm.types.semantics import Semantics, semantics
 from onnx_norm.types.signature import signature_at

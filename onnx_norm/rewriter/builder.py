@@ -7,16 +7,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
-import onnx
 import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering.common.dtypes import INTEGERS, STANDARD, element_type, type_name
 from lowering.common.graphs import label
+from lowering.common.schemas import FIRST_OPSET, history
 from onnx_norm.analysis import inference
 from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS, stored_tensor
 from onnx_norm.rewriter.workspace import WHY, Workspace
-from onnx_norm.targets.target import FIRST_OPSET
 from onnx_norm.types.elements import convert, is_exact_in
 from onnx_norm.types.signature import Signature
 
@@ -69,11 +68,7 @@ class Builder:
         ):
             raise NeedsOpset(FIRST_OPSET, f"the rewrite of '{self.stem}' needs a newer Cast")
         if signature is None:
-            first = min(
-                s.since_version
-                for s in onnx.defs.get_all_schemas_with_history()
-                if s.name == op_type
-            )
+            first = history()[op_type][0].since_version
             raise NeedsOpset(first, f"the rewrite of '{self.stem}' needs {op_type}")
         node.metadata_props[WHY] = self._why
         for value in node.outputs:

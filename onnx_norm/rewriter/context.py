@@ -32,7 +32,7 @@ class Context:
         self.scopes = Scopes()
         self.facts = Facts(model.graph, self.signature)
         self.editor = Editor(model, self.scopes, self.facts, self.signature)
-        # The graphs whose types are settled, outermost first: the main graph, its subgraphs, and
+        # The graphs whose types are resolved, outermost first: the main graph, its subgraphs, and
         # one body for each way in which a local function is called.
         self.graphs: dict[ir.Graph, None] = {}
         self.refused: set[ir.Node] = set()

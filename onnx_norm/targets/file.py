@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ from onnx_ir import DataType
 from lowering.common import config
 from lowering.common.config import ConfigError, one_of, table_of, typed
 from lowering.common.dtypes import BOOL, FLOATS_16, STANDARD, type_name
+from lowering.common.schemas import history
 from onnx_norm.errors import InputError
 from onnx_norm.targets.limits import DOUBLE_BITS, limited
 from onnx_norm.targets.target import LAST_OPSET, Pattern, Row, Target
@@ -99,11 +100,11 @@ def _add_limits_of_version_1(table: dict[str, Any], operators: dict[str, list[Ro
 
 def _by_operator(table: dict[str, Any], key: str) -> Iterable[tuple[str, Any]]:
     for op_type, entry in _field(table, key, dict[str, Any]()).items():
-        yield one_of(op_type, _schemas(), key, "operator"), entry
+        yield one_of(op_type, history(), key, "operator"), entry
 
 
 def _row(given: Any, op_type: str) -> Row:
-    where, schemas = f"operators.{op_type}", _schemas()[op_type]
+    where, schemas = f"operators.{op_type}", history()[op_type]
     row = dict(typed(given, dict, f"each row of {where}"))
     since = typed(row.pop("since", 1), int, f"{where}.since")
     numbers = {key: typed(row.pop(key), int, f"{where}.{key}") for key in _NUMBERS if key in row}
@@ -119,16 +120,6 @@ def _row(given: Any, op_type: str) -> Row:
         max_rank=numbers.get("max_rank"),
         exact_bits=numbers.get("exact_bits"),
     )
-
-
-@functools.cache
-def _schemas() -> Mapping[str, list[onnx.defs.OpSchema]]:
-    """Each standard operator's, of every opset."""
-    found: dict[str, list[onnx.defs.OpSchema]] = {}
-    for schema in onnx.defs.get_all_schemas_with_history():
-        if not schema.domain:
-            found.setdefault(schema.name, []).append(schema)
-    return found
 
 
 def _types(names: Any, key: str) -> frozenset[DataType]:

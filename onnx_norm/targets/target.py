@@ -12,7 +12,6 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import STANDARD
 
-FIRST_OPSET = 7
 LAST_OPSET = onnx.defs.onnx_opset_version()
 
 # A node's types, by the type variables of its schema.
@@ -60,7 +59,8 @@ class Row:
     def limit_on(self, use: Use) -> str:
         """The limit, other than of types, that this use is past. Empty if there is none."""
         for name, values in self.attributes.items():
-            if name in use.attributes and use.attributes[name] not in values:
+            given = use.attributes.get(name, ())
+            if any(each not in values for each in (given if isinstance(given, tuple) else [given])):
                 return f"with {name} = {' or '.join(map(repr, values))}"
         if self.max_rank is not None and (use.rank is None or use.rank > self.max_rank):
             return f"up to rank {self.max_rank}"

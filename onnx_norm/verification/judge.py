@@ -11,10 +11,10 @@ import numpy as np
 import onnx_ir as ir
 
 from lowering.common.dtypes import Array
+from onnx_norm.analysis.dataflow import inputs_behind
 from onnx_norm.report import Code, Grade
 from onnx_norm.verification.cases import Case
 from onnx_norm.verification.comparison import Difference, Verification, compare, has_numbers
-from onnx_norm.verification.dataflow import inputs_behind
 from onnx_norm.verification.oracle import Answer, Oracle
 from onnx_norm.verification.programs import ONNX_RUNTIME
 from onnx_norm.verification.settings import Settings

@@ -13,12 +13,12 @@ from onnx_ir.passes.common import InlinePass
 
 from lowering.common.dtypes import INTEGERS, Array, element_type
 from onnx_norm import pipeline
+from onnx_norm.analysis.dataflow import behind
 from onnx_norm.errors import RefusedError
 from onnx_norm.options import Options
 from onnx_norm.verification import domains, rounding
 from onnx_norm.verification.clock import Budget
 from onnx_norm.verification.comparison import distances
-from onnx_norm.verification.dataflow import behind
 from onnx_norm.verification.programs import Program, ProgramError
 from onnx_norm.verification.runtimes import BIG_MODEL_BYTES, Runtimes, weight_bytes
 

@@ -11,9 +11,9 @@ import onnx_ir as ir
 
 from lowering.common.dtypes import FLOATS, INTEGERS
 from lowering.common.graphs import nested_graphs, subgraphs
+from onnx_norm.analysis.dataflow import behind, reads_elements
 from onnx_norm.analysis.facts import Facts, stored_tensor
 from onnx_norm.types.semantics import Semantics, semantics
-from onnx_norm.verification.dataflow import behind, reads_elements
 
 # A larger constant is a weight, and no threshold.
 MAX_THRESHOLD_ELEMENTS = 8

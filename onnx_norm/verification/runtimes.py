@@ -72,17 +72,15 @@ class Runtimes:
         from lowering.engines import iree
 
         module, weights = lowered.module, lowered.weight_arguments
-        if (
-            self._engine is None
-            and size >= BIG_MODEL_BYTES
-            and iree.is_installed()
-            and not lowered.plan
-        ):
+        engines = lowered.origin.backend.engines
+        is_big = size >= BIG_MODEL_BYTES
+        if self._engine is None and is_big and "iree" in engines[1:] and iree.is_installed():
             try:
                 return self._started(RESULT, programs.in_engine, module, "iree", weights)
             except ProgramError as error:
                 notes.append(f"{error}; using the JIT.")
-        return self._started(RESULT, programs.in_engine, module, self._engine or "jit", weights)
+        engine = self._engine or engines[0]
+        return self._started(RESULT, programs.in_engine, module, engine, weights)
 
     def _started(self, role: str, load: Callable[..., Program], *arguments: Any) -> Program:
         return self._stack.enter_context(isolated(lambda: load(*arguments), role, self._clock))

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from lowering.common.dtypes import Array
+from onnx_norm.analysis.dataflow import inputs_behind
 from onnx_norm.verification.cases import Case
 from onnx_norm.verification.clock import Budget
-from onnx_norm.verification.dataflow import inputs_behind
 from onnx_norm.verification.distributions import EXTREMES
 from onnx_norm.verification.domains import Hazard
 from onnx_norm.verification.generate import Feeds, Generator

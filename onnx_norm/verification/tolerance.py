@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from lowering.common.dtypes import Array, element_type
+from onnx_norm.analysis.dataflow import behind
 from onnx_norm.analysis.facts import stored_tensor
 from onnx_norm.types.semantics import Semantics, semantics
-from onnx_norm.verification.dataflow import behind
 
 # By the width of the narrowest float that takes part.
 TOLERANCES = {16: 2e-2, 32: 1e-4, 64: 1e-9}

@@ -12,12 +12,12 @@ import numpy as np
 import onnx_ir as ir
 
 from lowering.common.dtypes import INT64, UINT64
+from onnx_norm.analysis.dataflow import behind
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.verification import locate
 from onnx_norm.verification.cases import Case, variations
 from onnx_norm.verification.clock import Clock, TimeLimitError
 from onnx_norm.verification.comparison import Difference, Fault, Verification, compare
-from onnx_norm.verification.dataflow import behind
 from onnx_norm.verification.generate import Generator
 from onnx_norm.verification.judge import Judge
 from onnx_norm.verification.oracle import Answer, Oracle, flattened, typed

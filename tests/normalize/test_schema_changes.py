@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 import pytest
 
+from lowering.common.schemas import FIRST_OPSET
 from onnx_norm.rewriter.opsets.table import ADDED, CHANGES, TYPES
-from onnx_norm.targets.target import FIRST_OPSET
 from tests.support import (
     assert_same,
     at_opset,

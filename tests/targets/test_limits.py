@@ -43,6 +43,19 @@ def test_an_attribute_past_the_limit(attribute, is_kept, target):
     assert_same(run_ort(result, **feeds), run_ort(model, **feeds))
 
 
+def test_a_limit_on_a_list_holds_for_each_element(target):
+    limited = target("[operators]\nMaxPool = [{ attributes = { strides = [1, 2] } }]")
+    graph = "(float[1, 1, 6, 6] x) => (float[1, 1, H, W] y) {{ y = MaxPool<kernel_shape = [2, 2], strides = {}>(x) }}"
+    assert not normalized(parse(graph.format([2, 1])), target=limited).report.changes
+    assert "strides = 1 or 2" in refusals(parse(graph.format([2, 3])), target=limited)[0].reason
+
+
+def test_a_mean_does_not_go_through_a_kernel_of_few_bits(target):
+    limited = target('[operators]\nReduceMean = [{ T = ["int64"], exact_bits = 24 }]')
+    model = parse("(int32[2] x) => (int32[1] y) { y = ReduceMean(x) }")
+    assert "--allow overflow" in refusals(model, target=limited)[0].remedy
+
+
 def test_a_sum_does_not_go_through_a_kernel_that_would_round_it(target):
     """ONNX Runtime's int64 sum is such a kernel, so it shows a careless result."""
     limited = target('[operators]\nReduceSum = [{ T = ["int64"], exact_bits = 53 }]')

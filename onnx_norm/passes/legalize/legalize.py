@@ -19,6 +19,7 @@ from onnx_norm.report import Code
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import OPTED_IN, Decision, rewrite_to_fixed_point
 from onnx_norm.rewriter.editor import STANDS_FOR
+from onnx_norm.targets.limits import DOUBLE_BITS
 from onnx_norm.targets.target import LAST_OPSET, Binding, Use
 from onnx_norm.types.semantics import Semantics, semantics
 
@@ -87,7 +88,7 @@ def _is_exact_enough(node: ir.Node, context: Context, dtype: DataType | None, bi
         return True
     if x is None or original is None or dtype != INT64 or node.op_type not in _SUMS:
         return False
-    if node.op_type == "ReduceMean":  # The division takes the sum's rounding away again.
+    if node.op_type == "ReduceMean" and bits >= DOUBLE_BITS:  # Dividing undoes the sum's rounding.
         return original.bitwidth < dtype.bitwidth
     dims = context.facts.dims(x)
     is_static = dims is not None and None not in dims

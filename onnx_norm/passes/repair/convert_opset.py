@@ -6,6 +6,7 @@ import onnx
 import onnx_ir as ir
 
 from lowering.common.graphs import all_graphs, subgraphs
+from lowering.common.schemas import FIRST_OPSET
 from onnx_norm.decompositions.function_body import expansion
 from onnx_norm.decompositions.search import decompose
 from onnx_norm.files.preserve import preserved
@@ -15,7 +16,6 @@ from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Refuse, Rewrite
 from onnx_norm.rewriter.opsets.call import Call, Untranslatable
 from onnx_norm.rewriter.opsets.translate import translate
-from onnx_norm.targets.target import FIRST_OPSET
 from onnx_norm.types.signature import signature_at
 
 
