@@ -19,7 +19,7 @@ from onnx_norm.emit.request import Request
 from onnx_norm.errors import InputError
 from onnx_norm.files.exporter import ExportedProgram, is_program, with_model
 from onnx_norm.files.read import ModelSource, working_copy
-from onnx_norm.options import Options, StatedRanges, require_choice
+from onnx_norm.options import Options, StatedRanges, StatedShapes, require_choice
 from onnx_norm.results import Lowered, Normalized
 
 if TYPE_CHECKING:
@@ -36,6 +36,8 @@ def normalize(
     allow: Iterable[str] = ...,
     dims: Mapping[str, int] | None = ...,
     ranges: StatedRanges | None = ...,
+    shapes: StatedShapes | None = ...,
+    expand_domains: bool = ...,
 ) -> Normalized[onnx.ModelProto]: ...
 
 
@@ -48,6 +50,8 @@ def normalize(
     allow: Iterable[str] = ...,
     dims: Mapping[str, int] | None = ...,
     ranges: StatedRanges | None = ...,
+    shapes: StatedShapes | None = ...,
+    expand_domains: bool = ...,
 ) -> Normalized[ir.Model]: ...
 
 
@@ -60,6 +64,8 @@ def normalize(
     allow: Iterable[str] = ...,
     dims: Mapping[str, int] | None = ...,
     ranges: StatedRanges | None = ...,
+    shapes: StatedShapes | None = ...,
+    expand_domains: bool = ...,
 ) -> Normalized[ExportedProgram]: ...
 
 
@@ -71,12 +77,15 @@ def normalize(
     allow: Iterable[str] = (),
     dims: Mapping[str, int] | None = None,
     ranges: StatedRanges | None = None,
+    shapes: StatedShapes | None = None,
+    expand_domains: bool = False,
 ) -> Normalized[Any]:
     """Resolve the model's element types for `target`. The given model is left as it is.
 
     Raises `RefusedError`, with every reason, if that cannot be done with the same results.
     """
-    normalized, report, skeleton = _run(model, Options.of(target, pow, allow, dims, ranges))
+    options = Options.of(target, pow, allow, dims, ranges, shapes, expand_domains)
+    normalized, report, skeleton = _run(model, options)
     if isinstance(model, onnx.ModelProto):
         return Normalized(skeleton.filled(), report, skeleton)
     if is_program(model):
@@ -93,6 +102,7 @@ def lower(
     allow: Iterable[str] = (),
     dims: Mapping[str, int] | None = None,
     ranges: StatedRanges | None = None,
+    shapes: StatedShapes | None = None,
     weights: str = "embedded",
     forbid: Iterable[str] = (),
     memory: str | os.PathLike[str] | None = None,
@@ -111,7 +121,8 @@ def lower(
     forbidden = [forbid] if isinstance(forbid, str) else list(forbid)
     for extension in forbidden:
         require_choice("forbid", extension, TOSA_EXTENSIONS)
-    options = dataclasses.replace(Options.of(target, pow, allow, dims, ranges), backend=backend)
+    options = Options.of(target, pow, allow, dims, ranges, shapes)
+    options = dataclasses.replace(options, backend=backend)
     normalized, report, _ = _run(model, options, pipeline.LOWER)
     memory_file = None if memory is None else Path(memory)
     request = Request(backend, options, weights == "arguments", forbidden, memory_file)

@@ -93,6 +93,14 @@ def _dimension(text: str) -> tuple[str, int]:
     return name, int(size)
 
 
+def _shape(text: str) -> tuple[str, list[int | str]]:
+    name, _, listed = text.rpartition("=")
+    dims = [dim.strip() for dim in listed.strip("[] ").split(",")] if listed.strip("[] ") else []
+    if not name or not all(dim.isdecimal() or dim.isidentifier() for dim in dims):
+        raise argparse.ArgumentTypeError(f"expected INPUT=D1,D2, such as x=batch,3; got {text!r}")
+    return name, [int(dim) if dim.isdecimal() else dim for dim in dims]
+
+
 def _range(text: str) -> tuple[str, tuple[float, float]]:
     name, _, ends = text.rpartition("=")
     try:
@@ -137,8 +145,19 @@ def type_flags(add: Callable[..., object]) -> None:
         metavar="NAME|FILE",
         help="portable (default), ort, onnx-mlir, int32, or a target file",
     )
+    add(
+        "--expand-domains",
+        action="store_true",
+        help="replace operators of other domains, such as com.microsoft, by standard ones",
+    )
     add = functools.partial(add, action="append", default=[])
     add("--dim", type=_dimension, metavar="NAME=N", help="pin a dynamic dimension; repeatable")
+    add(
+        "--shape",
+        type=_shape,
+        metavar="INPUT=D1,D2",
+        help="give an input of unknown rank its sizes or their names; repeatable",
+    )
     add(
         "--range",
         type=_range,

@@ -59,9 +59,12 @@ def run(given: argparse.Namespace) -> int:
 
 
 def type_keywords(given: argparse.Namespace) -> dict[str, Any]:
-    """The keywords of `normalize`, from the flags."""
+    """The keywords of `normalize` or of `lower`, from the flags."""
     keywords = {"target": given.target, "pow": given.pow, "allow": given.allow}
-    return keywords | {"dims": dict(given.dim), "ranges": dict(given.range)}
+    keywords |= {"dims": dict(given.dim), "ranges": dict(given.range), "shapes": dict(given.shape)}
+    if given.emit == "onnx":  # Lowering always expands them.
+        keywords["expand_domains"] = given.expand_domains
+    return keywords
 
 
 def _convert(given: argparse.Namespace) -> Normalized[ir.Model] | Lowered:

@@ -11,3 +11,5 @@ MAX_DECLARED_ELEMENTS = 2**40
 MAX_MADE_BYTES = 2**31
 # Of one constant that we compute, and of all in a model.
 MAX_FOLDED_ELEMENTS, MAX_FOLDED_IN_ALL = 2**20, 2**24
+# Of a decision tree. Each level takes a dozen nodes.
+MAX_TREE_DEPTH = 2048

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
+
+import onnx_ir as ir
 
 from lowering.common.backends import Backend
 from lowering.common.intervals import Interval
@@ -16,6 +18,7 @@ from onnx_norm.targets.file import load_target
 from onnx_norm.targets.target import Target
 
 StatedRanges: TypeAlias = Mapping[str, tuple[float, float]]
+StatedShapes: TypeAlias = Mapping[str, Sequence[int | str]]
 
 
 @dataclass(frozen=True)
@@ -27,14 +30,19 @@ class Options:
     allow: frozenset[str]
     dims: Mapping[str, int]
     ranges: Mapping[str, Interval]
+    shapes: StatedShapes
+    expand_domains: bool
     # What will lower the result, if anything.
     backend: Backend | None = None
 
     def keeps_domain(self, domain: str) -> bool:
-        """Whether nodes of this domain can stay as they are."""
-        if self.backend is not None:
+        if self.backend is not None or self.expand_domains:
             return False
         return self.target.domains is None or domain in self.target.domains
+
+    def keeps(self, node: ir.Node) -> bool:
+        """Whether a node of another domain can stay. A target may name just its operator."""
+        return self.keeps_domain(node.domain) or self.keeps_domain(f"{node.domain}.{node.op_type}")
 
     @classmethod
     def of(
@@ -44,10 +52,15 @@ class Options:
         allow: Iterable[str] = (),
         dims: Mapping[str, int] | None = None,
         ranges: StatedRanges | None = None,
+        shapes: StatedShapes | None = None,
+        expand_domains: bool = False,
     ) -> Options:
         opt_ins = frozenset([allow] if isinstance(allow, str) else allow)
         stated = {name: _interval(name, ends) for name, ends in (ranges or {}).items()}
-        return cls(load_target(target), pow, opt_ins, dict(dims or {}), stated)
+        ranked = {name: _shape(name, shape) for name, shape in (shapes or {}).items()}
+        return cls(
+            load_target(target), pow, opt_ins, dict(dims or {}), stated, ranked, expand_domains
+        )
 
     def __post_init__(self) -> None:
         require_choice("pow", self.pow, POW_MODES)
@@ -66,6 +79,15 @@ def _interval(name: str, ends: Any) -> Interval:
     if not low <= high:
         raise InputError(f"the range of '{name}' needs two finite numbers in order, not {ends!r}")
     return Interval(low, high)
+
+
+def _shape(name: str, dims: Any) -> list[int | str]:
+    def is_dim(dim: Any) -> bool:
+        return bool(dim) if isinstance(dim, str) else hasattr(dim, "__index__") and 0 <= dim < 2**63
+
+    if not isinstance(dims, list | tuple) or not all(map(is_dim, dims)):
+        raise InputError(f"the shape of '{name}' needs a list of sizes and names, not {dims!r}")
+    return [dim if isinstance(dim, str) else int(dim) for dim in dims]
 
 
 def require_choice(keyword: str, given: object, choices: Collection[str]) -> None:

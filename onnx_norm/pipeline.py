@@ -24,6 +24,7 @@ from onnx_norm.passes.legalize.legalize import legalize, note_unmeasured
 from onnx_norm.passes.legalize.narrow import narrow_int64
 from onnx_norm.passes.legalize.unusable import change_interface, refuse_leftovers
 from onnx_norm.passes.repair.convert_opset import declare_opset, refuse_ancient
+from onnx_norm.passes.repair.domains import drop_unused_domains
 from onnx_norm.passes.repair.functions import Instances, inline_functions
 from onnx_norm.passes.repair.pools import correct_pool_sizes, require_true_pool_sizes
 from onnx_norm.passes.repair.shapes import correct_shapes
@@ -144,6 +145,7 @@ def _normalize(
         return None
 
     instances.commit()
+    drop_unused_domains(context)
     return _checked(context)
 
 

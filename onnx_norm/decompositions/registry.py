@@ -8,19 +8,39 @@ import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from lowering.common.dtypes import element_type
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.builder import Build, Builder
-from onnx_norm.rewriter.expr import Formula, building, expressions
+from onnx_norm.rewriter.context import Context
+from onnx_norm.rewriter.expr import Expr, Formula, building, expressions
 from onnx_norm.targets.target import Pattern
-from onnx_norm.types.signature import Signature
+from onnx_norm.types.domains import MICROSOFT, ML
+from onnx_norm.types.signature import Signature, signature_at
 
+# The domain under which we list what only ONNX Runtime has in the default one.
+RUNTIME_ONLY = "onnxruntime"
 _F = TypeVar("_F", bound=Formula)
 _declared: list[Decomposition] = []
+
+
+class Uncovered(Exception):
+    """A formula does not cover this: a phrase such as "attribute 'mode'"."""
+
+
+class Site(NamedTuple):
+    """What a formula with a `site` keyword learns about its node."""
+
+    node: ir.Node
+    context: Context
+
+    def needs(self, result: int) -> bool:
+        outputs = self.node.outputs[result : result + 1]
+        return any(value.uses() or value.is_graph_output() for value in outputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,43 +54,53 @@ class Decomposition:
     grade: Grade
     when: Callable[..., bool]
     pattern: Pattern | None
+    widen: bool
+    fixed: Mapping[str, Any]
 
     @property
     def name(self) -> str:
         return self.formula.__name__
 
-    def bind(self, node: ir.Node, signature: Signature | None, b: Builder) -> Build | None:
-        """None if the node has operands, attributes or results that the formula does not cover."""
+    def bind(self, node: ir.Node, context: Context) -> Build:
+        """Raises `Uncovered` for operands, attributes or results that the formula lacks.
+
+        What it returns can raise that too, for what shows only while building.
+        """
+        # A node on its way to an opset that lacks its operator still has the old schema.
+        signature = context.signature(node) or signature_at(node.op_type, context.source_opset)
         given = {name: attribute.value for name, attribute in node.attributes.items()}
-        implied = {**(signature.defaults if signature else {}), "op_type": node.op_type}
+        implied = {**(signature.defaults if signature else {}), **self.fixed}
+        implied |= {"op_type": node.op_type, "site": Site(node, context)}
         keywords = _keywords(self.formula, implied, given)
-        if any(name not in keywords and given[name] != implied.get(name) for name in given):
-            return None
+        for name in given:
+            if name not in keywords and (name not in implied or given[name] != implied[name]):
+                raise Uncovered(f"attribute '{name}'")
         operands = list(node.inputs)
         while operands and operands[-1] is None:
             operands.pop()
-        try:
-            inspect.signature(self.formula).bind(*operands, **keywords)
-        except TypeError:
-            return None
+        _check_call(self.formula, operands, keywords, signature)
         if any(result.name for result in node.outputs[1:]) and not _has_many_results(self.formula):
-            return None
+            raise Uncovered("more than one result")
+        b = Builder(context.editor, node, "")
         first = expressions(b, operands[: self.when.__code__.co_argcount])
         if not self.when(*first, **_keywords(self.when, implied, given)):
-            return None
-        return building(self.formula, *operands, **keywords)
+            raise Uncovered("these operands and attributes")
+        formula = _in_float(self.formula, node) if self.widen else self.formula
+        return building(formula, *operands, **keywords)
 
 
 def decomposition(
     op_types: str,
     *,
-    types: Collection[DataType],
-    uses: str,
+    types: Collection[DataType] = tuple(DataType),
+    uses: str = "",
     domain: str = "",
     since: int = 1,
     grade: Grade = Grade.EXACT,
     when: Callable[..., bool] = lambda: True,
     pattern: Pattern | None = None,
+    widen: bool = False,
+    fixed: Mapping[str, Any] | None = None,
 ) -> Callable[[_F], _F]:
     """Register a formula for these operators, where the first operand has one of these `types`.
 
@@ -78,19 +108,29 @@ def decomposition(
     default; `**attributes` takes the others that the node sets, and `op_type` the operator.
     `when` takes as many of the same as it names. `uses` lists the operators that the formula
     inserts, but for Cast; `ReduceSum:int64` needs a kernel for that very type. With
-    `pattern`, it serves only a target that avoids that.
+    `pattern`, it serves only a target that avoids that. With `widen`, it sees 16-bit floats as
+    float. `fixed` has the attributes that it covers at one value only.
     """
 
     def register(formula: _F) -> _F:
         for op_type in op_types.split():
-            _declared.append(
-                Decomposition(
-                    formula, domain, op_type, since, types, uses.split(), grade, when, pattern
-                )
-            )
+            where = (formula, domain, op_type, since, types, uses.split())
+            _declared.append(Decomposition(*where, grade, when, pattern, widen, fixed or {}))
         return formula
 
     return register
+
+
+# Other domains have no alternative to their decompositions, which therefore list no `uses`.
+microsoft = functools.partial(decomposition, domain=MICROSOFT, grade=Grade.ROUNDING)
+ml = functools.partial(decomposition, domain=ML, grade=Grade.ROUNDING)
+runtime_only = functools.partial(decomposition, domain=RUNTIME_ONLY, grade=Grade.ROUNDING)
+
+
+def rank_of(x: Expr, name: str) -> int:
+    if x.rank < 0:
+        raise Uncovered(f"'{name}' of unknown rank")
+    return x.rank
 
 
 @functools.cache
@@ -111,6 +151,37 @@ def _keywords(
     parameters = inspect.getfullargspec(function)
     named = {name: x for name, x in {**implied, **given}.items() if name in parameters.kwonlyargs}
     return {**given, **named} if parameters.varkw else named
+
+
+def _check_call(
+    formula: Formula,
+    operands: Sequence[ir.Value | None],
+    keywords: Mapping[str, Any],
+    signature: Signature | None,
+) -> None:
+    def operand(index: int) -> str:
+        is_named = signature is not None and index < len(signature.inputs)
+        return f"operand {signature.input_name(index) if signature and is_named else index!r}"
+
+    spec = inspect.getfullargspec(formula)
+    for index in () if spec.varargs else range(len(spec.args), len(operands)):
+        if operands[index] is not None:
+            raise Uncovered(operand(index))
+    for index, name in enumerate(spec.args):
+        if "None" not in spec.annotations[name] and not any(operands[index : index + 1]):
+            raise Uncovered(f"a node without {operand(index)}")
+    for name in spec.kwonlyargs:
+        if name not in keywords and name not in (spec.kwonlydefaults or {}):
+            raise Uncovered(f"a node without attribute '{name}'")
+
+
+def _in_float(formula: Formula, node: ir.Node) -> Formula:
+    def widened(*operands: Expr | None, **keywords: Any) -> list[Expr | None]:
+        built = formula(*(x if x is None else x.widened() for x in operands), **keywords)
+        pairs = zip([built] if isinstance(built, Expr) else built, node.outputs, strict=False)
+        return [y if y is None else y.cast(element_type(old) or y.dtype) for y, old in pairs]
+
+    return widened
 
 
 def _has_many_results(formula: Formula) -> bool:

@@ -1,7 +1,8 @@
-"""Choosing a decomposition for a node."""
+"""Choosing a decomposition for a standard node."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 
 import onnx_ir as ir
@@ -9,13 +10,12 @@ from onnx_ir import DataType
 
 from lowering.common import schemas
 from lowering.common.dtypes import element_type
-from onnx_norm.decompositions.registry import Decomposition, decompositions_of
+from onnx_norm.decompositions.registry import Decomposition, Uncovered, decompositions_of
 from onnx_norm.report import Code
 from onnx_norm.rewriter.builder import Build, Builder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Rewrite
 from onnx_norm.targets.target import Pattern
-from onnx_norm.types.signature import signature_at
 
 # In `node.meta`: the decompositions that led to this node. None is applied twice.
 _CHAIN = "onnx_norm.decompositions"
@@ -34,8 +34,8 @@ def decompose(
     if not node.inputs or not all(element_type(x) for x in node.inputs if x is not None):
         return None
     dtype, chain = dtype or element_type(node.inputs[0]), node.meta.get(_CHAIN, frozenset())
-    for found in decompositions_of(node.domain, node.op_type):
-        if dtype not in found.types or found.since > context.opset_of(node.domain):
+    for found in decompositions_of("", node.op_type):
+        if dtype not in found.types or found.since > context.opset:
             continue
         if (
             found.pattern != pattern
@@ -43,18 +43,17 @@ def decompose(
             or not _can_finish(found, context, chain | {found})
         ):
             continue
-        if build := rewriting(found, node, context):
-            reason = f"decomposed by the rule '{found.name}', because {why}"
-            return Rewrite(code, reason, _marking(build, chain | {found}), grade=found.grade)
+        with contextlib.suppress(Uncovered):
+            return rewrite_by(found, node, context, code, why)
     return None
 
 
-def rewriting(found: Decomposition, node: ir.Node, context: Context) -> Build | None:
-    # A node on its way to an opset that lacks its operator still has the old schema.
-    signature = context.signature(node) or signature_at(
-        node.op_type, context.source_opset, node.domain
-    )
-    return found.bind(node, signature, Builder(context.editor, node, ""))
+def rewrite_by(
+    found: Decomposition, node: ir.Node, context: Context, code: Code, why: str
+) -> Rewrite:
+    build = _marking(found.bind(node, context), node.meta.get(_CHAIN, frozenset()) | {found})
+    reason = f"decomposed by the rule '{found.name}', because {why}"
+    return Rewrite(code, reason, build, grade=found.grade)
 
 
 def _can_finish(found: Decomposition, context: Context, chain: frozenset[Decomposition]) -> bool:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering.common.dtypes import INTEGERS, STANDARD, element_type, type_name
-from lowering.common.graphs import label
+from lowering.common.graphs import label, subgraphs
 from lowering.common.schemas import FIRST_OPSET, history
 from onnx_norm.analysis import inference
 from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS, stored_tensor
@@ -74,7 +74,9 @@ class Builder:
         for value in node.outputs:
             value.name = workspace.value_names.fresh(node.name)
         self._bind(node, {name: given for name, given in arguments.items() if given is not None})
-        if self._after:
+        if self._graph is not self._anchor.graph:
+            self._graph.append(node)
+        elif self._after:
             self._graph.insert_after(self.nodes[-1] if self.nodes else self._anchor, node)
         else:
             self._graph.insert_before(self._anchor, node)
@@ -84,6 +86,24 @@ class Builder:
         workspace.infer(node)
         self._infer_shapes(node)
         return node.outputs
+
+    def has(self, op_type: str) -> bool:
+        """Whether the model's opset has this operator."""
+        return self._workspace.signature(ir.Node("", op_type, [])) is not None
+
+    def subgraph(
+        self, inputs: Sequence[ir.Value], build: Callable[[], Sequence[ir.Value]]
+    ) -> ir.Graph:
+        """A graph of the nodes that `build` inserts, whose outputs are what it returns."""
+        for value in inputs:
+            value.name = self._workspace.value_names.fresh(f"{self.stem}/carried")
+        graph = ir.Graph(inputs, [], nodes=[], name="body")
+        self._workspace.enter(graph, self._anchor)
+        outer = self._graph, self.nodes
+        self._graph, self.nodes = graph, []
+        graph.outputs.extend([self.op("Identity", value) for value in build()])
+        self._graph, self.nodes = outer
+        return graph
 
     def like(self, node: ir.Node, *inputs: ir.Value | None) -> Sequence[ir.Value]:
         """Insert the same operator, with the same attributes, on other operands."""
@@ -143,7 +163,7 @@ class Builder:
         shapes = [facts.annotated_shape(value) for value in node.inputs]
         if node.op_type == "Cast":
             node.outputs[0].shape = shapes[0]
-        elif (signature := self._workspace.signature(node)) is not None:
+        elif (signature := self._workspace.signature(node)) and not any(subgraphs(node)):
             constants = {
                 index: tensor.numpy()
                 for index, value in enumerate(node.inputs)

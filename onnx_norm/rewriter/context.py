@@ -44,7 +44,7 @@ class Context:
         self.source_opset = self.opset
         nearest = min(max(self.opset, self.target.opsets[0]), self.target.opsets[1])
         self.tried_opsets = [nearest, *opsets]
-        if self.source_opset:
+        if self.source_opset or opsets:  # A model of only ai.onnx.ml may import no default opset.
             self._opsets[""] = self.tried_opsets[-1]
 
     @property

@@ -10,11 +10,13 @@ import numpy.typing as npt
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering.common.dtypes import INT64, Array, element_type
+from lowering.common.dtypes import BOOL, FLOAT, FLOATS_16, INT64, Array, element_type
 from onnx_norm.rewriter.builder import Build, Builder
 
 Operand: TypeAlias = "Expr | float"
-Formula: TypeAlias = Callable[..., "Expr | Sequence[Expr]"]
+# A dimension: a number if it is static, and else an int64 scalar.
+Size: TypeAlias = "Expr | int"
+Formula: TypeAlias = Callable[..., "Expr | Sequence[Expr | None]"]
 
 
 class _Operators:
@@ -25,19 +27,21 @@ class _Operators:
     """
 
     def __getitem__(self, op_type: str) -> Callable[..., Expr]:
-        def insert(*operands: Operand | None, **keywords: Any) -> Expr:
-            last = [x for x in operands if isinstance(x, Expr)][-1]
-            inputs = [last.constant(x) if isinstance(x, int | float) else x for x in operands]
-            arguments = {name: _plain(given) for name, given in keywords.items()}
-            return Expr(last.builder, last.builder.op(op_type, *map(_plain, inputs), **arguments))
-
-        return insert
+        return lambda *operands, **keywords: results(op_type, 1, *operands, **keywords)[0]
 
     def __getattr__(self, op_type: str) -> Callable[..., Expr]:
         return self[op_type]
 
 
 op = _Operators()
+
+
+def results(op_type: str, count: int, *operands: Operand | None, **keywords: Any) -> list[Expr]:
+    """As `op`, for an operator with `count` results."""
+    last = [x for x in operands if isinstance(x, Expr)][-1]
+    inputs = [_plain(last.constant(x) if isinstance(x, int | float) else x) for x in operands]
+    arguments = {name: _plain(given) for name, given in keywords.items()}
+    return [Expr(last.builder, y) for y in last.builder.ops(op_type, inputs, arguments, count)]
 
 
 def _binary(op_type: str, *, reflected: bool = False) -> Callable[[Expr, Operand], Expr]:
@@ -55,6 +59,8 @@ class Expr:
     __sub__, __rsub__ = _binary("Sub"), _binary("Sub", reflected=True)
     __mul__, __rmul__ = _binary("Mul"), _binary("Mul", reflected=True)
     __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", reflected=True)
+    # Only for integers that are not negative.
+    __floordiv__, __rfloordiv__ = _binary("Div"), _binary("Div", reflected=True)
     __matmul__ = _binary("MatMul")
     __lt__, __gt__ = _binary("Less"), _binary("Greater")
     __and__, __or__ = _binary("And"), _binary("Or")
@@ -99,6 +105,50 @@ class Expr:
         shape = op.Shape(self)
         return [op.Gather(shape, axis) for axis in axes]
 
+    def size(self, axis: int) -> Size:
+        dims = self.dims
+        known = dims[axis] if dims is not None and -len(dims) <= axis < len(dims) else None
+        return op.Gather(op.Shape(self), axis) if known is None else known
+
+    def index(self, size: Size) -> Expr:
+        """A size as an `Expr`, even if it is static."""
+        return size if isinstance(size, Expr) else self.constant(size, INT64)
+
+    def arange(self, size: Size) -> Expr:
+        return op.Range(0, self.index(size), 1)
+
+    def vector(self, *sizes: Size) -> Expr:
+        """The sizes as a shape."""
+        if static := [size for size in sizes if isinstance(size, int)]:
+            if len(static) == len(sizes):
+                return self.constant(static, INT64)
+        parts = [x.unsqueeze(0) if isinstance(x, Expr) else self.vector(x) for x in sizes]
+        return op.Concat(*parts, axis=0) if parts else self.constant([], INT64)
+
+    def reshape(self, *sizes: Size) -> Expr:
+        """As in Reshape, a 0 keeps that dimension and a -1 takes the rest."""
+        return op.Reshape(self, self.vector(*sizes))
+
+    def unsqueeze(self, *axes: int) -> Expr:
+        return op.Unsqueeze(self, axes=axes)
+
+    def transpose(self, *order: int) -> Expr:
+        return op.Transpose(self, perm=order)
+
+    def slice(self, axis: int, start: Size, end: Size) -> Expr:
+        return op.Slice(self, self.vector(start), self.vector(end), axes=[axis])
+
+    def at(self, axis: int, index: Size) -> Expr:
+        """One slice, without its axis."""
+        return op.Gather(self, self.index(index), axis=axis)
+
+    def zeros(self, *sizes: Size) -> Expr:
+        return op.Expand(self.constant(0), self.vector(*sizes))
+
+    def widened(self) -> Expr:
+        """A 16-bit float as float, so that a chain of operations rounds only once."""
+        return self.cast(FLOAT) if self.dtype in FLOATS_16 else self
+
     def constant(self, elements: npt.ArrayLike, dtype: DataType | None = None) -> Expr:
         """By default in this value's type."""
         return Expr(self.builder, self.builder.constant(elements, dtype or self.dtype))
@@ -110,6 +160,41 @@ class Expr:
         return Expr(self.builder, self.builder.reshape_like(self.value, other.value))
 
 
+def loop(
+    count: Expr,
+    state: Sequence[Expr],
+    step: Callable[..., Sequence[Expr]],
+    *,
+    is_done: Callable[..., Expr] | None = None,
+) -> list[Expr]:
+    """A Loop, which ends after `count` iterations or once `is_done(*state)`.
+
+    `step(iteration, *state)` gives the next state, of the same shapes, and then any results that
+    are to be stacked.
+    """
+    b, true = count.builder, count.constant(True, BOOL)
+    formals = [
+        ir.Value(type=ir.TensorType(x.dtype), shape=None if x.dims is None else ir.Shape(x.dims))
+        for x in (count, true, *state)
+    ]
+
+    def body() -> list[ir.Value]:
+        iteration, _, *carried = (Expr(b, value) for value in formals)
+        following = step(iteration, *carried)
+        goes_on = true if is_done is None else ~is_done(*following[: len(state)])
+        return [x.value for x in (goes_on, *following)]
+
+    graph = b.subgraph(formals, body)
+    found = results("Loop", len(graph.outputs) - 1, count, true, *state, body=graph)
+    for index, (y, inner) in enumerate(zip(found, graph.outputs[1:], strict=True)):
+        y.value.type = inner.type
+        if index < len(state):
+            y.value.shape = formals[2 + index].shape
+        elif inner.shape is not None:
+            y.value.shape = ir.Shape([None, *inner.shape])
+    return found
+
+
 def expressions(b: Builder, values: Sequence[ir.Value | None]) -> list[Expr | None]:
     return [None if value is None else Expr(b, value) for value in values]
 
@@ -117,9 +202,9 @@ def expressions(b: Builder, values: Sequence[ir.Value | None]) -> list[Expr | No
 def building(formula: Formula, *operands: ir.Value | None, **keywords: Any) -> Build:
     """The formula, on these operands, as what a `Rewrite` takes."""
 
-    def build(b: Builder) -> list[ir.Value]:
-        results = formula(*expressions(b, operands), **keywords)
-        return [result.value for result in ([results] if isinstance(results, Expr) else results)]
+    def build(b: Builder) -> list[ir.Value | None]:
+        built = formula(*expressions(b, operands), **keywords)
+        return [*map(_plain, [built] if isinstance(built, Expr) else built)]
 
     return build
 

@@ -110,6 +110,10 @@ class Workspace:
         is_old = self._model.ir_version < _IR_WITH_PLAIN_INITIALIZERS
         return is_old and self._model.opset_imports.get("", 0) >= _OPSET_WITH_ANY_CONSTANT
 
+    def enter(self, graph: ir.Graph, beside: ir.Node) -> None:
+        """Record a subgraph that has no node yet, and reads what `beside` can."""
+        self._scopes.enter(graph, beside, "body")
+
     def touch(self, graph: ir.Graph | None) -> None:
         """Record an edit in this graph."""
         assert graph is not None

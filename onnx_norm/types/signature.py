@@ -13,6 +13,7 @@ from onnx_ir import DataType
 
 from lowering.common import schemas
 from lowering.common.dtypes import element_type, type_name
+from onnx_norm.types.domains import MICROSOFT, kernel_types, microsoft_schema
 
 _TENSOR_TYPES = {f"tensor({type_name(dtype)})": dtype for dtype in DataType}
 
@@ -61,10 +62,16 @@ class Signature:
 
 @functools.cache
 def signature_at(op_type: str, opset: int, domain: str = "") -> Signature | None:
-    """The signature in force at `opset`; None if ONNX has no such operator there."""
-    if (schema := schemas.schema(op_type, opset, domain)) is None:
+    """The signature in force at `opset`; None if we know no such operator there."""
+    if domain == MICROSOFT:
+        schema = microsoft_schema(op_type)
+    else:
+        schema = schemas.schema(op_type, opset, domain)
+    if schema is None:
         return None
-    constraints = {c.type_param_str: c.allowed_type_strs for c in schema.type_constraints}
+    constraints = {c.type_param_str: list(c.allowed_type_strs) for c in schema.type_constraints}
+    if domain:
+        constraints.update(kernel_types(domain, op_type))
     parameters = [*schema.inputs, *schema.outputs]
     return Signature(
         schema=schema,

@@ -33,7 +33,8 @@ def declare_opset(context: Context, reason: str) -> None:
             function.opset_imports[""] = context.opset
         needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", context.opset)])
         model.ir_version = max(model.ir_version, needed)
-        reason = f"opset {context.source_opset} became {context.opset}, because {reason}"
+        was = f"opset {context.source_opset} became" if context.source_opset else "it imports opset"
+        reason = f"{was} {context.opset}, because {reason}"
         changes.append(Change(code=Code.OPSET, reason=reason))
     if model.ir_version > (newest := context.target.max_ir_version):
         reason = f"IR version {model.ir_version} became {newest}, the newest that the target reads"

@@ -44,9 +44,9 @@ FOLLOWERS = {"DequantizeLinear": 1, "LinearAttention": 0}
 
 def state_result_type(node: ir.Node, context: Context, meant: Mapping[int, DataType]) -> None:
     """Runs before the node is typed or changes opset, while its results have their annotations."""
-    if node.op_type not in ATTRIBUTES and node.op_type not in FOLLOWERS:
+    if node.domain or (node.op_type not in ATTRIBUTES and node.op_type not in FOLLOWERS):
         return
-    signature = signature_at(node.op_type, context.source_opset, node.domain)
+    signature = signature_at(node.op_type, context.source_opset)
     if signature is None or not node.outputs:
         return
     if node.op_type in FOLLOWERS:

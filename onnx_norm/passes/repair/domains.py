@@ -1,23 +1,208 @@
-"""Operators of a domain that the consumer lacks become standard ones."""
+"""Operators of other domains: kept, with their types repaired, or expanded into standard ones."""
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Sequence
+
 import onnx_ir as ir
+from onnx_ir import DataType
 
-from onnx_norm.decompositions.search import decompose
-from onnx_norm.report import Code
+from lowering.common.dtypes import (
+    BOOL,
+    DOUBLE,
+    FLOAT,
+    INT32,
+    INT64,
+    INTEGERS,
+    element_type,
+    type_name,
+)
+from lowering.common.graphs import nested_graphs
+from onnx_norm.decompositions.registry import RUNTIME_ONLY, Site, Uncovered, decompositions_of
+from onnx_norm.decompositions.search import rewrite_by
+from onnx_norm.passes.compute_types import ComputeTypes, computed_in
+from onnx_norm.passes.repair.promotion import promote_operands
+from onnx_norm.report import Change, Code
+from onnx_norm.rewriter.builder import Builder, NeedsOpset
 from onnx_norm.rewriter.context import Context
-from onnx_norm.rewriter.decisions import Decision, Refuse
+from onnx_norm.rewriter.decisions import (
+    Decision,
+    Refuse,
+    Retype,
+    Rewrite,
+    apply,
+    rewrite_to_fixed_point,
+)
+from onnx_norm.types.domains import MICROSOFT, ML
+from onnx_norm.types.elements import holds
+from onnx_norm.types.signature import signature_at
+
+# Formulas take negative axes, and Softmax along one axis.
+OPSET_OF_FORMULAS = 13
+# Their coefficients and their results are floats, whatever the features are.
+_COMPUTED_IN_FLOAT = frozenset({"LinearRegressor", "SVMRegressor"})
 
 
-def expand_domain(node: ir.Node, context: Context) -> Decision | None:
-    options = context.options
-    if options.keeps_domain(node.domain):
+def is_foreign(node: ir.Node, context: Context) -> bool:
+    """Whether it is of another domain, or ONNX Runtime's own addition to the default one."""
+    if node.domain:
+        return True
+    if node in context.editor.inserted or signature_at(node.op_type, context.source_opset):
+        return False
+    return bool(decompositions_of(RUNTIME_ONLY, node.op_type))
+
+
+def repair_foreign(node: ir.Node, context: Context) -> list[ir.Node] | None:
+    """Returns the standard nodes that take its place, or None if it stays."""
+    if not node.domain:
+        return _expand(node, context, Code.OPSET, f"opset {context.source_opset} does not have it")
+    context.editor.infer(node)
+    rewrite_to_fixed_point(node, context, [_operand_types])
+    if node in context.refused:
+        return []
+    if not context.options.keeps(node):
+        return _expand_domain(node, context)
+    rewrite_to_fixed_point(node, context, [_kernel_types])
+    if lacking := _without_kernel(node, context):
+        why = f"ONNX Runtime has no {node.op_type} of {type_name(lacking[min(lacking)])}"
+        return _expand(node, context, Code.ILLEGAL_TYPE, why)
+    return None
+
+
+def _operand_types(node: ir.Node, context: Context) -> Decision | None:
+    signature = context.signature(node)
+    assert signature is not None
+    for variable, types in signature.operands(node).items() if node.domain else ():
+        allowed, distinct = signature.allowed[variable], set(types.values())
+        if len(distinct) == 1 and distinct <= allowed:
+            continue
+        names = ", ".join(dict.fromkeys(f"'{signature.input_name(i)}'" for i in types))
+        # Indices, lengths and masks are bounded by a dimension, so they may be narrowed.
+        is_index = allowed <= {INT32, INT64} and (
+            distinct <= {*INTEGERS} or (distinct <= {BOOL, *INTEGERS} and "mask" in names)
+        )
+        is_scale = allowed == {FLOAT} and "scale" in names and variable not in signature.outputs
+        if is_index or is_scale or allowed == {BOOL}:
+            reason = f"{names} cast to {type_name(wanted := max(allowed))}"
+            return Retype(Code.OPERAND_TYPE, reason, dict.fromkeys(types, wanted))
+        if len(distinct) > 1 and FLOAT in allowed:
+            return promote_operands(node, context, types, signature.results(node, variable))
+        if FLOAT not in allowed and node.domain == MICROSOFT:
+            given, wanted_types = (
+                ", ".join(map(type_name, sorted(s))) for s in (distinct, allowed)
+            )
+            reason = f"{names} must have one type of {wanted_types}, and not {given}"
+            return Refuse(Code.AMBIGUOUS, reason, "Cast the operands to the type that you mean.")
+        if node.domain == MICROSOFT and distinct <= {BOOL, *INTEGERS}:
+            reason = f"{node.op_type} of integers is a float, as in PyTorch"
+            return Retype(Code.PROMOTION, reason, dict.fromkeys(types, FLOAT))
+    return None
+
+
+def _without_kernel(node: ir.Node, context: Context) -> dict[int, DataType]:
+    """The operands of the first variable whose type ONNX Runtime does not run."""
+    signature = context.signature(node)
+    if signature is None or not node.domain or not decompositions_of(node.domain, node.op_type):
+        return {}
+    groups = signature.operands(node).items()
+    return next((types for v, types in groups if not {*types.values()} <= signature.allowed[v]), {})
+
+
+def _kernel_types(node: ir.Node, context: Context) -> Decision | None:
+    signature, lacking = context.signature(node), _without_kernel(node, context)
+    if signature is None or not lacking:
         return None
+    dtype, allowed = (
+        lacking[min(lacking)],
+        signature.allowed[signature.input_variable(min(lacking))],
+    )
+    wider = [t for t in (INT64, FLOAT, DOUBLE) if t in allowed and holds(t, dtype)]
+    if node.op_type in _COMPUTED_IN_FLOAT:
+        wider.append(FLOAT)
+    if not wider:
+        return None
+    why = f"ONNX Runtime has no {node.op_type} of {type_name(dtype)}"
+    types = ComputeTypes(dict.fromkeys(lacking, wider[0]))
+    return computed_in(node, context, types, Code.ILLEGAL_TYPE, why)
+
+
+def _expand_domain(node: ir.Node, context: Context) -> list[ir.Node] | None:
+    options = context.options
     why = f"{(options.backend or options.target).name} does not take the domain {node.domain}"
-    if found := decompose(node, context, Code.TARGET_FORM, why):
-        return found
+    if options.expand_domains and not options.backend:
+        why = f"the domain {node.domain} was to be expanded"
+    if (node.domain, node.op_type) == (ML, "ZipMap"):
+        return apply(_as_tensor(node, context), node, context)
+    if decompositions_of(node.domain, node.op_type):
+        return _expand(node, context, Code.TARGET_FORM, why)
     if options.backend:  # It refuses the node itself, along with all else that it lacks.
         return None
-    remedy = "Export it as standard operators."
-    return Refuse(Code.UNSUPPORTED_OPERATOR, f"{why}, and there is no decomposition", remedy)
+    reason, remedy = f"{why}, and there is no decomposition", "Export it as standard operators."
+    if node.domain in (MICROSOFT, ML) or options.expand_domains:
+        return apply(Refuse(Code.UNSUPPORTED_OPERATOR, reason, remedy), node, context)
+    # The user may have given the consumer a kernel for an operator of their own.
+    context.warn(node, Code.UNSUPPORTED_OPERATOR, reason, remedy)
+    return None
+
+
+def _as_tensor(node: ir.Node, context: Context) -> Decision:
+    if "interface" not in context.options.allow:
+        reason = "its result is a list of maps, which no standard operator gives"
+        remedy = "Pass --allow interface to get the tensor of probabilities, a column per class."
+        return Refuse(Code.INTERFACE, reason, remedy)
+    reason = "replaced by its tensor of probabilities, with a column for each class"
+    return Rewrite(Code.INTERFACE, reason, lambda _: node.inputs, opt_in="interface")
+
+
+def _expand(node: ir.Node, context: Context, code: Code, why: str) -> list[ir.Node]:
+    if context.opset < OPSET_OF_FORMULAS:
+        raise NeedsOpset(OPSET_OF_FORMULAS, f"{node.op_type} is decomposed")
+    [found] = decompositions_of(node.domain or RUNTIME_ONLY, node.op_type)
+    changes = len(context.report.changes)
+    try:
+        _check_operands(node)
+        decision = rewrite_by(found, node, context, code, why)
+        return apply(_with_every_result(decision, node, context), node, context)
+    except Uncovered as error:
+        del context.report.changes[changes:]
+        reason = f"{why}, and its decomposition does not cover {error}"
+        context.refuse(node, Code.UNSUPPORTED_OPERATOR, reason, "Export it without that.")
+        return []
+
+
+def _check_operands(node: ir.Node) -> None:
+    for value in filter(None, node.inputs):
+        if (dtype := element_type(value)) in (None, DataType.STRING):
+            raise Uncovered(f"'{value.name}', whose type is {type_name(dtype)}")
+
+
+def _with_every_result(decision: Rewrite, node: ir.Node, context: Context) -> Rewrite:
+    def build(b: Builder) -> Sequence[ir.Value | None]:
+        built = decision.build(b)
+        assert not isinstance(built, ir.Value)
+        for index, value in enumerate(node.outputs):
+            if Site(node, context).needs(index) and not any(built[index : index + 1]):
+                raise Uncovered(f"result {index}, '{value.name}'")
+        return built
+
+    return dataclasses.replace(decision, build=build)
+
+
+def drop_unused_domains(context: Context) -> None:
+    """A consumer may refuse a domain that the model only imports."""
+    if context.options.backend or (
+        context.target.domains is None and not context.options.expand_domains
+    ):
+        return
+    model, used, dropped = context.model, {""}, set[str]()
+    bodies = [(function.graph, function.opset_imports) for function in model.functions.values()]
+    for root, imports in (*bodies, (model.graph, model.opset_imports)):
+        used |= {node.domain for graph in nested_graphs(root) for node in graph}
+        for domain in imports.keys() - used:
+            if not context.options.keeps_domain(domain) and context.opset:
+                del imports[domain]
+                dropped.add(domain)
+    if dropped - model.opset_imports.keys():
+        reason = f"it no longer imports {', '.join(sorted(dropped - model.opset_imports.keys()))}"
+        context.report.changes.append(Change(code=Code.TARGET_FORM, reason=reason))

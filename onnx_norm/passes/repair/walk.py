@@ -18,7 +18,7 @@ from onnx_norm.passes.repair.cast_like import cast_like
 from onnx_norm.passes.repair.control_flow import ControlFlow
 from onnx_norm.passes.repair.convert_opset import convert_node
 from onnx_norm.passes.repair.default_types import state_result_type
-from onnx_norm.passes.repair.domains import expand_domain
+from onnx_norm.passes.repair.domains import is_foreign, repair_foreign
 from onnx_norm.passes.repair.functions import Instances
 from onnx_norm.passes.repair.inserts import sequence_element
 from onnx_norm.passes.repair.operand_types import (
@@ -104,16 +104,18 @@ class Repair:
         state_result_type(node, context, meant)
         if self._instances.is_call(node):
             self._call(node, meant)
-        elif (successors := self._replaced(node)) is not None:
+        elif is_foreign(node, context) and (parts := repair_foreign(node, context)) is not None:
+            for part in parts:
+                self._node(part, {})
+            return
+        elif (successors := self._converted(node)) is not None:
             for successor in successors:
                 self._operator(successor, meant if successor is successors[-1] else {})
-        elif node.domain:
-            context.editor.infer(node)
-        elif node.attributes and any(subgraphs(node)):
+        elif not node.domain and node.attributes and any(subgraphs(node)):
             ControlFlow(
                 node, context, self._binding(node, meant), self.graph, REPAIR_RULES
             ).repair()
-        elif context.signature(node) is not None:
+        elif not node.domain and context.signature(node) is not None:
             self._operator(node, meant)
         is_repaired = len(context.report.changes) > changes or node in context.refused
         for value, before in annotated:
@@ -123,11 +125,9 @@ class Repair:
             reason = "its result has no declared type, so the nodes that read it are not checked"
             context.warn(node, Code.UNKNOWN_TYPE, reason, "Add the result's type to value_info.")
 
-    def _replaced(self, node: ir.Node) -> list[ir.Node] | None:
-        """The nodes that take this one's place, if its domain or its opset cannot stay."""
+    def _converted(self, node: ir.Node) -> list[ir.Node] | None:
+        """The nodes that take this one's place, if its opset cannot stay."""
         context = self.context
-        if node.domain and (decision := expand_domain(node, context)):
-            return apply(decision, node, context)
         if context.opset == context.source_opset or node in context.editor.inserted:
             return None
         context.editor.touch(node.graph)

@@ -1,0 +1,48 @@
+"""Formulas that several domains use."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from lowering.common.dtypes import (
+    FLOAT,
+)
+from onnx_norm.decompositions.registry import rank_of
+from onnx_norm.rewriter.expr import Expr, op
+
+
+def squared_distances(a: Expr, b: Expr) -> Expr:
+    """Between rows. By way of a matrix product, nearby points would lose their digits."""
+    differences = a.unsqueeze(1) - b
+    return op.ReduceSum(differences * differences, axes=[2], keepdims=0)
+
+
+class Normalized(NamedTuple):
+    y: Expr
+    mean: Expr | None = None
+    inverse_deviation: Expr | None = None
+
+
+def layer_norm(
+    x: Expr,
+    scale: Expr,
+    bias: Expr | None,
+    epsilon: float,
+    axis: int = -1,
+    *,
+    statistics: bool = False,
+) -> Normalized:
+    if x.builder.has("LayerNormalization") and x.dtype == FLOAT and not statistics:
+        return Normalized(op.LayerNormalization(x, scale, bias, axis=axis, epsilon=epsilon))
+    mean = _mean_from(x, axis)
+    y, _, inverse = rms_norm(x - mean, scale, epsilon, axis)
+    return Normalized(y if bias is None else y + bias, mean, inverse)
+
+
+def rms_norm(x: Expr, scale: Expr, epsilon: float, axis: int = -1) -> Normalized:
+    root = op.Sqrt(_mean_from(x * x, axis) + epsilon)
+    return Normalized(x / root * scale, None, op.Reciprocal(root))
+
+
+def _mean_from(x: Expr, axis: int) -> Expr:
+    return op.ReduceMean(x, axes=list(range(axis, 0 if axis < 0 else rank_of(x, "X"))))

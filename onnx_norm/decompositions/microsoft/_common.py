@@ -1,0 +1,16 @@
+"""Steps that many fused operators share."""
+
+from __future__ import annotations
+
+from onnx_norm.rewriter.expr import Expr, op
+
+
+def plus(x: Expr, term: Expr | None) -> Expr:
+    return x if term is None else x + term
+
+
+def softmax_of_rows(x: Expr, axis: int) -> Expr:
+    """Over all axes from `axis` on, as Softmax was before opset 13."""
+    if axis in (-1, x.rank - 1):
+        return op.Softmax(x, axis=-1)
+    return op.Softmax(op.Flatten(x, axis=axis), axis=-1).reshape_like(x)

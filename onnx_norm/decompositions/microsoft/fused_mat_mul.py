@@ -1,0 +1,32 @@
+"""alpha a b, where either operand may be transposed first."""
+
+from __future__ import annotations
+
+from onnx_norm.decompositions.registry import microsoft, rank_of
+from onnx_norm.rewriter.expr import Expr
+
+
+@microsoft("FusedMatMul TransposeMatMul", widen=True)
+def fused_mat_mul(
+    a: Expr,
+    b: Expr,
+    *,
+    alpha: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Expr:
+    product = _transposed(a, "A", transA, transBatchA) @ _transposed(b, "B", transB, transBatchB)
+    return product if alpha == 1 else product * alpha
+
+
+def _transposed(x: Expr, name: str, swaps: int, has_rows_first: int) -> Expr:
+    if not (swaps or has_rows_first) or rank_of(x, name) < 2:
+        return x
+    order = list(range(x.rank))
+    if has_rows_first:
+        order.insert(-1, order.pop(0))
+    if swaps:
+        order[-2:] = reversed(order[-2:])
+    return x.transpose(*order)

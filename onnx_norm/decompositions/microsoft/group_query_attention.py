@@ -1,0 +1,136 @@
+"""Causal attention in which several heads of queries share one of keys, with a cache.
+
+The cache may be longer than what it holds, and each sequence has a length of its own.
+"""
+
+from __future__ import annotations
+
+from lowering.common.dtypes import (
+    INT64,
+)
+from onnx_norm.decompositions.microsoft._attention import (
+    merge_heads,
+    only_where,
+    rotated,
+    scaled_scores,
+    split_heads,
+)
+from onnx_norm.decompositions.registry import Site, Uncovered, microsoft
+from onnx_norm.report import Code
+from onnx_norm.rewriter.expr import Expr, Size, op
+
+_FIXED = {
+    "causal": 1,
+    "k_quant_type": "NONE",
+    "kv_cache_bit_width": 0,
+    "qk_output": 0,
+    "sliding_window_cache": 0,
+    "v_quant_type": "NONE",
+}
+
+
+@microsoft("GroupQueryAttention", widen=True, fixed=_FIXED)
+def group_query_attention(
+    query: Expr,
+    key: Expr | None,
+    value: Expr | None,
+    past_key: Expr | None,
+    past_value: Expr | None,
+    last_places: Expr,
+    total_length: Expr,
+    cos: Expr | None = None,
+    sin: Expr | None = None,
+    positions: Expr | None = None,
+    score_bias: Expr | None = None,
+    sinks: Expr | None = None,
+    *,
+    site: Site,
+    num_heads: int,
+    kv_num_heads: int,
+    scale: float = 0,
+    softcap: float = 0,
+    local_window_size: int = -1,
+    smooth_softmax: int = 0,
+    do_rotary: int = 0,
+    rotary_interleaved: int = 0,
+    qk_norm_epsilon: float = 0,
+) -> list[Expr]:
+    """`qk_norm_epsilon` acts only with operands that this does not take."""
+    new, total = query.size(1), total_length.reshape().cast(INT64)
+    query, key, value = _heads(query, key, value, num_heads, kv_num_heads)
+    lengths = last_places.reshape(-1, 1).cast(INT64) + 1
+    # A first prompt is padded on the right. Later steps follow on from each sequence's own end.
+    starts = op.Where(op.Equal(total, new), 0, lengths - new)
+    rows = starts + query.arange(new)
+    if do_rotary:
+        if cos is None or sin is None:
+            raise Uncovered("do_rotary without cos_cache and sin_cache")
+        angles = rows if positions is None else positions
+        query, key = (rotated(x, angles, cos, sin, rotary_interleaved) for x in (query, key))
+    columns = query.arange(_cache_length(site, total, past_key, new))
+    key, value = _cache(past_key, key, starts, columns), _cache(past_value, value, starts, columns)
+
+    # The queries of a group are stacked, so that its keys need not be repeated.
+    group = num_heads // kv_num_heads
+    scores = scaled_scores(query.reshape(0, kv_num_heads, group * new, query.size(3)), key, scale)
+    scores = scores.reshape(0, num_heads, new, key.size(2))
+    if softcap > 0:
+        scores = softcap * op.Tanh(scores / softcap)
+    if score_bias is not None:
+        scores += op.Gather(score_bias, op.Min(columns, score_bias.size(3) - 1), axis=3)
+    ends = op.Min(rows + 1, lengths).unsqueeze(1, 3)
+    is_seen = columns < ends
+    if local_window_size >= 0:
+        is_seen &= columns > rows.unsqueeze(1, 3) - local_window_size
+    weights = _softmax(only_where(is_seen, scores), sinks, smooth_softmax == 1)
+    y = weights.reshape(0, kv_num_heads, group * new, key.size(2)) @ value
+    return [merge_heads(y.reshape(0, num_heads, new, query.size(3))), key, value]
+
+
+def _heads(
+    query: Expr, key: Expr | None, value: Expr | None, heads: int, groups: int
+) -> list[Expr]:
+    if key is not None and value is not None:
+        return [split_heads(query, heads), split_heads(key, groups), split_heads(value, groups)]
+    packed, ends = (
+        split_heads(query, heads + 2 * groups),
+        (heads, heads + groups, heads + 2 * groups),
+    )
+    return [packed.slice(1, start, end) for start, end in zip((0, *ends), ends, strict=False)]
+
+
+def _cache_length(site: Site, total: Expr, past: Expr | None, new: Size) -> Size:
+    """The greater of the total and the past's length, unless shapes must be static."""
+    held, backend = 0 if past is None else past.size(2), site.context.options.backend
+    if backend is None or not backend.static_shapes or total.elements is not None:
+        return op.Max(total, held)
+    shape = site.node.outputs[1].shape if site.node.outputs[1:] else None
+    if shape is not None and len(shape) == 4 and isinstance(declared := shape[2], int):
+        return declared
+    reason = "total_sequence_length is taken to be at most the past's length plus the new tokens'"
+    remedy = "The cache that it gives has that length. For another, declare it in its shape."
+    site.context.warn(site.node, Code.BOUNDARY, reason, remedy)
+    return held + new
+
+
+def _cache(past: Expr | None, new: Expr, starts: Expr, columns: Expr) -> Expr:
+    """For each sequence: its past up to `starts`, then `new`, then zeros."""
+    held = 0 if past is None else past.size(2)
+    joined = new if past is None else op.Concat(past, new, axis=2)
+    batch, heads, length = new.size(0), new.size(1), held + new.size(2)
+    sources = op.Min(op.Where(columns < starts, columns, columns - starts + held), length - 1)
+    firsts = (new.arange(batch * heads) * length).reshape(batch, heads, 1)
+    rows = op.Gather(
+        joined.reshape(batch * heads * length, new.size(3)), firsts + sources.unsqueeze(1)
+    )
+    return op.Where((columns < starts + new.size(2)).unsqueeze(1, 3), rows, 0)
+
+
+def _softmax(scores: Expr, sinks: Expr | None, is_smooth: bool) -> Expr:
+    """A sink is one more score for each head, which takes a share and gives nothing."""
+    if sinks is None and not is_smooth:
+        return op.Softmax(scores, axis=-1)
+    extra = scores.constant(0) if sinks is None else sinks.reshape(-1, 1, 1)
+    greatest = op.Max(op.ReduceMax(scores, axes=[-1]), extra)
+    shares = op.Exp(scores - greatest)
+    return shares / (op.ReduceSum(shares, axes=[-1]) + op.Exp(extra - greatest))

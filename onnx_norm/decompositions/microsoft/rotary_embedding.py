@@ -1,0 +1,31 @@
+"""Rotary position embedding, from tables of cosines and sines."""
+
+from __future__ import annotations
+
+from onnx_norm.decompositions.microsoft._attention import rotated
+from onnx_norm.decompositions.registry import Uncovered, microsoft, rank_of
+from onnx_norm.rewriter.expr import Expr
+
+
+@microsoft("RotaryEmbedding", fixed={"is_packed_batching": 0, "scale": 1.0})
+def rotary_embedding(
+    x: Expr,
+    positions: Expr,
+    cos: Expr,
+    sin: Expr,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> Expr:
+    half = cos.size(1)
+    if isinstance(half, int) and rotary_embedding_dim not in (0, 2 * half):
+        raise Uncovered("tables that are wider than half of rotary_embedding_dim")
+    heads = x.widened()
+    if rank_of(x, "input") == 3:
+        size = x.size(2) // num_heads if rotary_embedding_dim and num_heads else 2 * half
+        heads = heads.reshape(0, 0, x.size(2) // size, size).transpose(0, 2, 1, 3)
+    if rank_of(positions, "position_ids") < 2:  # That of the first element.
+        positions = positions.reshape(1, 1) + x.arange(heads.size(2))
+    y = rotated(heads, positions, cos, sin, interleaved)
+    return (y.transpose(0, 2, 1, 3).reshape(0, 0, x.size(2)) if x.rank == 3 else y).cast(x.dtype)

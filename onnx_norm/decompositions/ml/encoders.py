@@ -1,0 +1,73 @@
+"""Operators that look numbers up in a list."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx_ir import DataType
+
+from lowering.common.dtypes import (
+    FLOAT,
+    INT64,
+    Array,
+)
+from onnx_norm.decompositions.registry import Uncovered, ml
+from onnx_norm.report import Grade
+from onnx_norm.rewriter.expr import Expr, op
+
+
+@ml("OneHotEncoder", grade=Grade.EXACT)
+def one_hot_encoder(x: Expr, *, cats_int64s: Sequence[int], zeros: int) -> Expr:
+    matches = op.Equal(x.cast(INT64).unsqueeze(-1), x.constant(cats_int64s, INT64)).cast(FLOAT)
+    if zeros:
+        return matches
+    # An unknown category is an error, and so it is here: an index out of range.
+    is_known = op.ReduceMax(matches, axes=[-1]) > 0
+    return matches * op.Gather(matches.constant([1]), (~is_known).cast(INT64))
+
+
+@ml("LabelEncoder", grade=Grade.EXACT)
+def label_encoder(
+    x: Expr, *, default_float: float = -0.0, default_int64: int = -1, **lists: Any
+) -> Expr:
+    keys, values = _listed(lists, "keys"), _listed(lists, "values")
+    default: Any = default_float if values.dtype.kind == "f" else default_int64
+    if "default_tensor" in lists:
+        default = lists["default_tensor"].numpy().item()
+    if len(keys) != len(values):
+        raise Uncovered("keys and values that differ in number")
+    dtype = DataType.from_numpy(values.dtype)
+    # Of equal keys the first counts.
+    keys, firsts = np.unique(keys, return_index=True)
+    table, is_nan = (
+        x.constant(np.append(values[firsts], np.array(default, values.dtype)), dtype),
+        keys != keys,
+    )
+    places = _places(x, keys[~is_nan], len(keys))
+    if is_nan.any():
+        places = op.Where(op.IsNaN(x), len(keys) - 1, places)
+    return op.Gather(table, places)
+
+
+def _listed(lists: Mapping[str, Any], side: str) -> Array:
+    for suffix, dtype in (("floats", np.float32), ("int64s", np.int64)):
+        if f"{side}_{suffix}" in lists:
+            return np.array(lists[f"{side}_{suffix}"], dtype)
+    tensor = lists.get(f"{side}_tensor")
+    if tensor is None or tensor.dtype == DataType.STRING:
+        raise Uncovered(f"{side} that are strings")
+    return np.ravel(tensor.numpy())
+
+
+def _places(x: Expr, keys: Array, absent: int) -> Expr:
+    """Where each element is among the sorted keys, by a binary search."""
+    places = op.Expand(x.index(0), op.Shape(x))
+    if not len(keys):
+        return places + absent
+    table = x.constant(keys)
+    for bit in reversed(range((len(keys) - 1).bit_length())):
+        further = op.Min(places + 2**bit, len(keys) - 1)
+        places = op.Where(x < op.Gather(table, further), places, further)
+    return op.Where(op.Equal(x, op.Gather(table, places)), places, absent)

@@ -1,0 +1,47 @@
+"""The schemas of other domains, from `domains.toml`. ONNX itself knows only ai.onnx.ml."""
+
+from __future__ import annotations
+
+import functools
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from onnx.defs import OpSchema
+
+MICROSOFT, ML = "com.microsoft", "ai.onnx.ml"
+_FORMALS = ("inputs", "outputs")
+
+
+@functools.cache
+def _table() -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+
+
+def kernel_types(domain: str, op_type: str) -> Mapping[str, list[str]]:
+    """The types in which ONNX Runtime runs some of the operator's variables."""
+    entry = _table().get(domain, {}).get(op_type, {})
+    return {
+        variable: [f"tensor({name})" for name in names.split()]
+        for variable, names in entry.items()
+        if variable not in _FORMALS
+    }
+
+
+def microsoft_schema(op_type: str) -> OpSchema | None:
+    """It has only names and types, and is not registered with onnx."""
+    if (entry := _table()[MICROSOFT].get(op_type)) is None:
+        return None
+    variables = kernel_types(MICROSOFT, op_type)
+
+    def formal(text: str) -> OpSchema.FormalParameter:
+        name, variable = text.removesuffix("*").split(":")
+        kind = variable if variable in variables else f"tensor({variable})"
+        return OpSchema.FormalParameter(name, kind, is_homogeneous=not text.endswith("*"))
+
+    inputs, outputs = ([*map(formal, entry[side].split())] for side in _FORMALS)
+    constraints = [(variable, types, "") for variable, types in variables.items()]
+    return OpSchema(
+        op_type, MICROSOFT, 1, inputs=inputs, outputs=outputs, type_constraints=constraints
+    )
