@@ -60,7 +60,7 @@ def codes(entries):
 
 
 def run_ort(model, **feeds):
-    return programs.in_onnx_runtime(model.SerializeToString())(feeds)
+    return programs.in_onnx_runtime(model.SerializeToString(), threads=1)(feeds)
 
 
 def run_reference(model, **feeds):

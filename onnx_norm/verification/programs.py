@@ -43,9 +43,10 @@ class Program:
             raise ProgramError(root_cause(error)) from error
 
 
-def in_onnx_runtime(model: Path | bytes) -> Program:
-    """On the CPU, with optimizations off: they have faults of their own."""
+def in_onnx_runtime(model: Path | bytes, threads: int = 0) -> Program:
+    """On the CPU, with optimizations off: they have faults of their own. 0 threads are all."""
     options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = _FATAL_ONLY
     try:

@@ -11,6 +11,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from lowering.common.graphs import all_graphs
 from onnx_norm.files.serialize import Skeleton, tensors
 from onnx_norm.files.write import write
 from onnx_norm.passes.check import checker_error
@@ -38,7 +39,7 @@ class Runtimes:
         """The ways to run the original, best first."""
         path, found = self._written(skeleton := Skeleton(original)), []
         try:
-            found.append(self._started(ORIGINAL, programs.in_onnx_runtime, path))
+            found.append(self._started(ORIGINAL, programs.in_onnx_runtime, path, _threads(original)))
         except ProgramError as error:
             notes.append(f"ONNX Runtime does not load the original: {error}")
         # The evaluator would compute something even for an invalid graph.
@@ -54,7 +55,7 @@ class Runtimes:
             return self._compiled(subject.lowered, weight_bytes(subject.model), notes)
         path = self._written(Skeleton(subject.model))
         try:
-            return self._started(RESULT, programs.in_onnx_runtime, path)
+            return self._started(RESULT, programs.in_onnx_runtime, path, _threads(subject.model))
         except ProgramError as error:
             if subject.report.target == "ort" or not programs.lacks_a_kernel(error):
                 raise
@@ -89,6 +90,12 @@ class Runtimes:
         folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="onnx_norm-"))
         write(skeleton, path := Path(folder, "model.onnx"))
         return path
+
+
+def _threads(model: ir.Model) -> int:
+    """Each thread of this operator quantizes its share of the batch on a scale of its own."""
+    nodes = (node for graph in all_graphs(model) for node in graph)
+    return int(any(node.op_type == "DynamicQuantizeLSTM" for node in nodes))
 
 
 def weight_bytes(model: ir.Model) -> int:

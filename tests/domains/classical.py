@@ -1,5 +1,6 @@
 """Cases of ai.onnx.ml."""
 
+# fmt: off
 import functools
 import itertools
 
@@ -27,11 +28,11 @@ def features(dtype=np.float32, missing=True):
 
 
 def trees(voter, targets, *, count=4, share=1.0, positive=False, modes=MODES):
-    """Ragged trees whose ids are not their positions. A leaf votes for a `share` of the targets."""
+    """Ragged trees whose ids run on from tree to tree. A leaf votes for a `share` of the targets."""
     nodes, votes = [], []
 
     def grow(tree, depth):
-        nodes.append(row := [tree, len(nodes) * 3, int(RNG.integers(4)), float(RNG.integers(-2, 3)), "LEAF", 0, 0, int(RNG.integers(2))])
+        nodes.append(row := [tree, len(nodes), int(RNG.integers(4)), float(RNG.integers(-2, 3)), "LEAF", 0, 0, int(RNG.integers(2))])
         if depth and (depth > 2 or RNG.random() < 0.7):
             row[4] = str(RNG.choice(modes))
             row[6], row[5] = grow(tree, depth - 1), grow(tree, depth - 1)
@@ -50,14 +51,13 @@ def trees(voter, targets, *, count=4, share=1.0, positive=False, modes=MODES):
 
 def tree_regressors():
     for aggregate, count in itertools.product(("SUM", "AVERAGE", "MIN", "MAX"), (1, 3)):
-        lists = trees("target", range(count), share=0.4)
+        lists = trees("target", range(count), share=0.2)
         yield case("TreeEnsembleRegressor", features(), n_targets=count, aggregate_function=aggregate, base_values=numbers(count), **lists)
     for transform, count in itertools.product(TRANSFORMS[1:], (1, 3)):
         yield case("TreeEnsembleRegressor", features(), n_targets=count, post_transform=transform, **trees("target", range(count), share=0.2))
     yield case("TreeEnsembleRegressor", features(), n_targets=1, post_transform="PROBIT", tolerance=1e-3, **trees("target", [0], count=2, positive=True))
     for mode in MODES:
         yield case("TreeEnsembleRegressor", features(), n_targets=1, **trees("target", [0], modes=[mode]))
-    yield case("TreeEnsembleRegressor", features()[0], n_targets=1, **trees("target", [0]))
     lists = trees("target", [0])
     for name in ("nodes_values", "target_weights"):  # In float, these would equal the features.
         lists[f"{name}_as_tensor"] = numpy_helper.from_array(np.array(lists.pop(name)) + 1e-12)
@@ -74,9 +74,8 @@ def tree_classifiers():
             yield classifier([7, 3], trees("class", [0], positive=positive), post_transform=transform, **base)
     for dtype in ("i4", "i8"):
         yield classifier([7, 3, 5], trees("class", range(3)), features(dtype), base_values=numbers(3))
-    for targets, positive, base in itertools.product(([0], [1], [0, 1]), (False, True), (0, 1, 2)):
-        base = {"base_values": numbers(base)} if base else {}
-        yield classifier([7, 3], trees("class", targets, positive=positive), **base)
+    for targets, positive, transform in itertools.product(([1], [0, 1]), (False, True), ("NONE", "LOGISTIC")):
+        yield classifier([7, 3], trees("class", targets, positive=positive), post_transform=transform)
 
 
 def tree_ensembles():

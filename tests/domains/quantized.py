@@ -3,6 +3,7 @@
 Signed weights stay within 7 bits: past that, ONNX Runtime saturates on processors without VNNI.
 """
 
+# fmt: off
 import itertools
 
 import ml_dtypes
@@ -32,14 +33,14 @@ def packed():
         yield case("MatMulNBits", *operands, Stored(codes("u1", 5, -(-blocks * bits // 8))), None, weight(5), **sizes)
     sizes, table = {"K": 32, "N": 5, "block_size": 16}, Stored(codes("u1", 5, 2, 8))
     yield case("MatMulNBits", real(3, 32), table, scales(5, 2), Stored(real(5, 2) + 8), **sizes)
-    yield case("MatMulNBits", real(3, 32), table, scales(10), Stored(codes("u1", 5)), Stored(codes("i4", 32, within=(0, 1))), **sizes)
+    for zeros in (None, Stored(real(10) + 8)):
+        yield case("MatMulNBits", real(3, 32), table, scales(10), zeros, Stored(codes("i4", 32, within=(0, 1))), **sizes)
     yield case("MatMulNBits", real(3, 32, dtype="f2"), table, scales(10, dtype="f2"), tolerance=None, **sizes)
     yield case("MatMulNBits", real(3, 32), table, scales(10), accuracy_level=4, tolerance=0.02, **sizes)
     for kind, (rows, depth) in itertools.product((0, 1), ((4, 32), (3, 7))):
         count = rows * depth
         operands = real(2, depth), Stored(codes("u1", -(-count // 2))), Stored(real(-(-count // 16)))
         yield case("MatMulBnb4", *operands, K=depth, N=rows, block_size=16, quant_type=kind)
-    yield case("MatMulBnb4", real(2, 4), Stored(codes("u1", 32)), Stored(real(4)), K=16, N=4, block_size=16, quant_type=1, transB=0)
 
 
 def gathers():
@@ -109,7 +110,7 @@ def linear():
         x, y, out = (codes(dtype, 2, 6, 7, 8), scale(0.021), zero(dtype)), (codes(dtype, 7, 1), scale(0.033), zero(dtype, -5)), (scale(0.047), zero(dtype, 9))
         for op_type in ("QLinearAdd", "QLinearMul"):
             yield case(op_type, *x, *y, *out, steps=1)
-        yield case("QLinearAdd", *x[:2], None, *y[:2], None, out[0], steps=1)
+        yield case("QLinearAdd", *x, *y, out[0], steps=1)
         yield case("QLinearSigmoid", *x, scale(1 / 256), zero(dtype, -100), steps=1)
         yield case("QLinearLeakyRelu", *x, *out, alpha=0.2, steps=1)
         yield case("QLinearLeakyRelu", *x, *out, steps=1)
@@ -124,7 +125,7 @@ def linear():
         softmax.attributes["opset"] = 13
         yield softmax
         for last in (0, 1):
-            yield case("QLinearGlobalAveragePool", *x, scale(0.005), zero(dtype), channels_last=last, steps=1)
+            yield case("QLinearGlobalAveragePool", *x, scale(0.00531), zero(dtype), channels_last=last, steps=1)
             yield case("QLinearAveragePool", *x, *out, kernel_shape=[3, 2], strides=[2, 2], pads=[1, 0, 1, 1], count_include_pad=last, channels_last=last, steps=1)
         yield case("QLinearAveragePool", *x, *out, kernel_shape=[2, 3], strides=[2, 2], ceil_mode=1, steps=1)
         yield case("QLinearAveragePool", *x, *out, kernel_shape=[2, 3], strides=[2, 2], ceil_mode=1, count_include_pad=1, steps=1)

@@ -1,5 +1,6 @@
 """Cases of com.microsoft's operators on floats, and of ONNX Runtime's own in the default domain."""
 
+# fmt: off
 import itertools
 
 import numpy as np
@@ -129,7 +130,6 @@ def multi_head():
     for past in (0, 2):
         cache = real(B, HEADS, past, SIZE), real(B, HEADS, past, SIZE)
         yield attend(weight(3 * WIDTH), None, None, *cache, keys=S, unidirectional=1, results=3)
-    yield attend(keys=S, results=4)
     yield case("MultiHeadAttention", real(B, 1, 8), real(B, 3, 8), real(B, 3, 12), weight(28), num_heads=2, unidirectional=1)
     yield case("MultiHeadAttention", real(B, S, 8), real(B, 2, 3, 4), real(B, 2, 3, 4), weight(24), num_heads=2)
 
@@ -147,9 +147,9 @@ def rotary():
 
 def group_query():
     def attend(new, past, lengths, *operands, total=None, packed=False, **attributes):
-        qkv = [real(B, new, heads * SIZE) for heads in (HEADS, 2, 2)]
+        qkv = [real(len(lengths), new, heads * SIZE) for heads in (HEADS, 2, 2)]
         qkv = [np.concatenate(qkv, 2), None, None] if packed else qkv
-        cache = [None if past is None else real(B, 2, past, SIZE) for _ in range(2)]
+        cache = [None if past is None else real(len(lengths), 2, past, SIZE) for _ in range(2)]
         total = np.array(total or (past or 0) + new, np.int32)
         return case("GroupQueryAttention", *qkv, *cache, i32(*lengths) - 1, total, *operands, num_heads=HEADS, kv_num_heads=2, results=3, **attributes)
 
@@ -159,7 +159,8 @@ def group_query():
     yield attend(1, 6, (7, 4))
     yield attend(1, 12, (7, 4), total=7)
     yield attend(S, 12, (S, S), total=S)
-    yield attend(3, 4, (7, 7))
+    yield attend(3, 4, (7,))
+    yield attend(3, 4, (7,), *tables(8), np.int64([[9, 2, 5]]), do_rotary=1, local_window_size=2)
     for window in (1, 3):
         yield attend(S, 0, (S, S), local_window_size=window)
         yield attend(1, 6, (7, 4), local_window_size=window)

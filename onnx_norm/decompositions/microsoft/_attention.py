@@ -59,8 +59,11 @@ def masked(scores: Expr, mask: Expr | None, penalty: float) -> Expr:
 
 
 def causal(scores: Expr, past: Size) -> Expr:
-    rows = scores.arange(scores.size(2)).unsqueeze(1) + past
-    return only_where(~(scores.arange(scores.size(3)) > rows), scores)
+    """The last query sees every key, even if there are more keys than queries."""
+    count = scores.size(2)
+    rows = scores.arange(count).unsqueeze(1)
+    is_hidden = (scores.arange(scores.size(3)) > rows + past) & (rows < count - 1)
+    return only_where(~is_hidden, scores)
 
 
 def rotated(x: Expr, positions: Expr, cos: Expr, sin: Expr, interleaved: int) -> Expr:

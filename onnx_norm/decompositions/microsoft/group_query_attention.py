@@ -60,12 +60,15 @@ def group_query_attention(
     query, key, value = _heads(query, key, value, num_heads, kv_num_heads)
     lengths = last_places.reshape(-1, 1).cast(INT64) + 1
     # A first prompt is padded on the right. Later steps follow on from each sequence's own end.
-    starts = op.Where(op.Equal(total, new), 0, lengths - new)
+    is_prompt = op.Equal(total, new)
+    starts = op.Where(is_prompt, 0, lengths - new)
     rows = starts + query.arange(new)
     if do_rotary:
         if cos is None or sin is None:
             raise Uncovered("do_rotary without cos_cache and sin_cache")
-        angles = rows if positions is None else positions
+        angles = rows
+        if positions is not None:  # For a first prompt, ONNX Runtime reads only the very first.
+            angles = op.Where(is_prompt, rows + positions.reshape(-1).at(0, 0), positions)
         query, key = (rotated(x, angles, cos, sin, rotary_interleaved) for x in (query, key))
     columns = query.arange(_cache_length(site, total, past_key, new))
     key, value = _cache(past_key, key, starts, columns), _cache(past_value, value, starts, columns)

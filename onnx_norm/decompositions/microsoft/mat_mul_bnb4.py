@@ -20,7 +20,7 @@ _NORMAL_FLOAT4 = (
 _LEVELS = {0: (*_FLOAT4, *-_FLOAT4), 1: _NORMAL_FLOAT4}
 
 
-@microsoft("MatMulBnb4", widen=True)
+@microsoft("MatMulBnb4", widen=True, fixed={"transB": 1})
 def mat_mul_bnb4(
     a: Expr,
     packed: Expr,
@@ -30,7 +30,6 @@ def mat_mul_bnb4(
     N: int,
     block_size: int,
     quant_type: int,
-    transB: int = 1,
     training_mode: int = 0,
 ) -> Expr:
     """`training_mode` only keeps a kernel from caching."""
@@ -44,4 +43,4 @@ def mat_mul_bnb4(
         levels = op.Pad(levels, pads=[0, missing])
     weights = (levels.reshape(-1, block_size) * scales.reshape(-1, 1)).reshape(-1)
     weights = weights.slice(0, 0, N * K).reshape(N, K)
-    return a @ (weights.transpose(1, 0) if transB else weights)
+    return a @ weights.transpose(1, 0)

@@ -7,7 +7,8 @@ from lowering.common.dtypes import (
 )
 from onnx_norm.decompositions.microsoft._common import plus
 from onnx_norm.decompositions.microsoft._quantized import unpacked
-from onnx_norm.decompositions.registry import Uncovered, microsoft
+from onnx_norm.decompositions.registry import Site, Uncovered, microsoft
+from onnx_norm.report import Code
 from onnx_norm.rewriter.expr import Expr, op
 
 
@@ -20,6 +21,7 @@ def mat_mul_n_bits(
     groups: Expr | None = None,
     bias: Expr | None = None,
     *,
+    site: Site,
     K: int,
     N: int,
     block_size: int,
@@ -34,6 +36,9 @@ def mat_mul_n_bits(
     if zeros is None:
         zeros = op.Expand(a.constant(2 ** (bits - 1)), a.vector(N, blocks))
     elif zeros.dtype == UINT8:
+        if groups is not None:
+            reason = "its packed zero points are applied, though with g_idx ONNX Runtime drops them"
+            site.context.warn(site.node, Code.AMBIGUOUS, reason)
         zeros = unpacked(zeros, bits).reshape(N, -1).slice(1, 0, blocks)
     zeros = zeros.cast(a.dtype).reshape(N, blocks)
     if groups is None:

@@ -44,7 +44,5 @@ def multi_head_attention(
         key, value = op.Concat(past_key, key, axis=2), op.Concat(past_value, value, axis=2)
     scores = masked(plus(scaled_scores(query, key, scale), score_bias), mask, mask_filter_value)
     if unidirectional:
-        past = 0 if past_key is None else past_key.size(2)
-        is_alone = op.Equal(query.index(query.size(2)), 1)  # A single query sees every key.
-        scores = causal(scores, op.Where(is_alone, query.index(key.size(2)), past))
-    return [merge_heads(op.Softmax(scores, axis=-1) @ value), key, value, scores]
+        scores = causal(scores, 0 if past_key is None else past_key.size(2))
+    return [merge_heads(op.Softmax(scores, axis=-1) @ value), key, value]

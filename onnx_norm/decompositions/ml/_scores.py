@@ -14,7 +14,8 @@ from lowering.common.dtypes import (
 from onnx_norm.decompositions.registry import Uncovered
 from onnx_norm.rewriter.expr import Expr, op
 
-TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
+# As ONNX Runtime numbers them.
+TRANSFORMS = ("NONE", "LOGISTIC", "SOFTMAX", "SOFTMAX_ZERO", "PROBIT")
 
 
 def as_rows(x: Expr) -> Expr:
@@ -51,10 +52,9 @@ def two_classes(score: Expr, transform: str, *, is_probability: bool) -> Expr:
     """The scores of both classes, from that of the second."""
     if transform == "PROBIT":
         raise Uncovered("PROBIT of one score for two classes")
-    if is_probability:
-        return op.Concat(1 - score, score, axis=1)
-    both = op.Concat(-score, score, axis=1)
-    return op.Sigmoid(both) if transform == "LOGISTIC" else both
+    if transform == "LOGISTIC":
+        return op.Sigmoid(op.Concat(-score, score, axis=1))
+    return op.Concat(1 - score if is_probability else -score, score, axis=1)
 
 
 def best_label(scores: Expr, labels: Sequence[int]) -> Expr:

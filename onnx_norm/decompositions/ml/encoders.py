@@ -13,9 +13,11 @@ from lowering.common.dtypes import (
     INT64,
     Array,
 )
-from onnx_norm.decompositions.registry import Uncovered, ml
+from onnx_norm.decompositions.registry import Site, Uncovered, ml
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.expr import Expr, op
+
+_OPSET_WITH_NAN_KEYS = 4
 
 
 @ml("OneHotEncoder", grade=Grade.EXACT)
@@ -30,7 +32,7 @@ def one_hot_encoder(x: Expr, *, cats_int64s: Sequence[int], zeros: int) -> Expr:
 
 @ml("LabelEncoder", grade=Grade.EXACT)
 def label_encoder(
-    x: Expr, *, default_float: float = -0.0, default_int64: int = -1, **lists: Any
+    x: Expr, *, site: Site, default_float: float = -0.0, default_int64: int = -1, **lists: Any
 ) -> Expr:
     keys, values = _listed(lists, "keys"), _listed(lists, "values")
     default: Any = default_float if values.dtype.kind == "f" else default_int64
@@ -46,7 +48,7 @@ def label_encoder(
         keys != keys,
     )
     places = _places(x, keys[~is_nan], len(keys))
-    if is_nan.any():
+    if is_nan.any() and site.context.opset_of(site.node.domain) >= _OPSET_WITH_NAN_KEYS:
         places = op.Where(op.IsNaN(x), len(keys) - 1, places)
     return op.Gather(table, places)
 

@@ -22,7 +22,8 @@ from onnx_norm.decompositions.ml._scores import (
     transformed,
     two_classes,
 )
-from onnx_norm.decompositions.registry import Uncovered, ml
+from onnx_norm.decompositions.registry import Site, Uncovered, ml
+from onnx_norm.report import Code
 from onnx_norm.rewriter.expr import Expr, op
 
 _LEAF = _MEMBER = len(MODES)
@@ -34,52 +35,77 @@ def tree_regressor(
     x: Expr, *, n_targets: int, aggregate_function: str, post_transform: str, **lists: Any
 ) -> Expr:
     x, forest = _features(x), _by_ids(lists, "target")
-    scores = forest.scores(forest.reached(x), n_targets, aggregate_function, x.dtype)
+    leaves = forest.reached(x)
+    scores = forest.scores(leaves, n_targets, aggregate_function, x.dtype)
     if len(base := _numbers(lists, "base_values")) == n_targets:
         scores += x.constant(base)
+        if n_targets > 1 and (is_voted := forest.is_voted(leaves, n_targets)) is not None:
+            scores = op.Where(is_voted, scores, 0)  # As in ONNX Runtime.
     return transformed(scores.cast(FLOAT), post_transform, n_targets)
 
 
 @ml("TreeEnsembleClassifier")
 def tree_classifier(
-    x: Expr, *, classlabels_int64s: Sequence[int], post_transform: str, **lists: Any
+    x: Expr, *, site: Site, classlabels_int64s: Sequence[int], post_transform: str, **lists: Any
 ) -> list[Expr]:
     x, forest, labels = _features(x), _by_ids(lists, "class"), classlabels_int64s
     leaves, base = forest.reached(x), _numbers(lists, "base_values")
     scores = forest.scores(leaves, len(labels), "SUM", x.dtype)
-    if len(labels) < 2 or len(base) not in (0, 1, len(labels)):
+    if len(labels) == 2:
+        return _of_two_classes(site, forest, scores, base, labels, post_transform)
+    if len(labels) < 2 or len(base) not in (0, len(labels)):
         raise Uncovered(f"{len(labels)} classes with {len(base)} base_values")
-    if len(labels) == 2 and not forest.votes.targets.any() and len(base) < 2:
-        score = scores.slice(1, 0, 1) + float(base.sum())
-        is_probability = bool((forest.votes.weights >= 0).all())
-        both = two_classes(score.cast(FLOAT), post_transform, is_probability=is_probability)
-        return [either_label(score > (0.5 if is_probability else 0), labels), both]
     candidates = scores
     if len(base):
         candidates = scores = scores + x.constant(base)
     elif (is_voted := forest.is_voted(leaves, len(labels))) is not None:
         candidates = op.Where(is_voted, scores, -math.inf)
-    return [
-        best_label(candidates, labels),
-        transformed(scores.cast(FLOAT), post_transform, len(labels)),
-    ]
+    results = transformed(scores.cast(FLOAT), post_transform, len(labels))
+    return [best_label(candidates, labels), results]
+
+
+def _of_two_classes(
+    site: Site, forest: Forest, scores: Expr, base: Array, labels: Sequence[int], transform: str
+) -> list[Expr]:
+    """Converters let the leaves vote for class 0, and mean the score of class 1."""
+    votes = forest.votes
+    is_probability = bool((votes.weights >= 0).all())
+    threshold = 0.5 if is_probability else 0
+    if not votes.targets.any() and len(base) < 2:
+        score = scores.slice(1, 0, 1) + float(base.sum())
+        both = two_classes(score.cast(FLOAT), transform, is_probability=is_probability)
+        return [either_label(score > threshold, labels), both]
+    if len(base):
+        raise Uncovered("these base_values for two classes")
+    if len(np.unique(votes.leaves[votes.targets == 1])) < forest.leaf_count:
+        raise Uncovered("two classes of which only some leaves vote for the second")
+    if not votes.targets.all():
+        reason = "its label is 1 where the second score is positive and else 0, as in ONNX Runtime"
+        site.context.warn(site.node, Code.AMBIGUOUS, reason, "Take the ArgMax of the scores.")
+        threshold, labels = 0, (0, 1)
+    label = either_label(scores.slice(1, 1, 2) > threshold, labels)
+    return [label, transformed(scores.cast(FLOAT), transform, 2)]
 
 
 @ml("TreeEnsemble")
 def tree_ensemble(
-    x: Expr, *, n_targets: int, aggregate_function: int, post_transform: int, **lists: Any
+    x: Expr, *, site: Site, n_targets: int, aggregate_function: int, post_transform: int, **lists: Any
 ) -> Expr:
     if not (0 <= aggregate_function < len(_AGGREGATES) and 0 <= post_transform < len(TRANSFORMS)):
         raise Uncovered("this aggregate_function or post_transform")
+    if (transform := TRANSFORMS[post_transform]) in ("LOGISTIC", "SOFTMAX"):
+        reason = f"post_transform {post_transform} is {transform}, as in ONNX Runtime"
+        remedy = "ONNX's text swaps 1 and 2. If the model follows that text, swap them."
+        site.context.warn(site.node, Code.AMBIGUOUS, reason, remedy)
     wide, forest = _features(x), _by_positions(lists)
     scores = forest.scores(
         forest.reached(wide), n_targets, _AGGREGATES[aggregate_function], wide.dtype
     )
-    return transformed(scores, TRANSFORMS[post_transform], n_targets).cast(x.dtype)
+    return transformed(scores, transform, n_targets).cast(x.dtype)
 
 
 def _features(x: Expr) -> Expr:
-    return as_rows(x if x.dtype == DOUBLE else x.cast(FLOAT))
+    return x if x.dtype == DOUBLE else x.cast(FLOAT)
 
 
 def _numbers(lists: Mapping[str, Any], name: str, dtype: type = float) -> Array:
