@@ -15,9 +15,10 @@ from lowering.builder import Builder
 from lowering.common import schemas
 from lowering.common.dtypes import FLOAT
 from lowering.common.graphs import label, resolved_attributes, subgraphs
+from lowering.containers import Value
 from lowering.errors import Failure, NotLowered, Unsupported
 from lowering.ops import SHARED
-from lowering.registry import Registry, Rule, Site
+from lowering.registry import Registry, Rule, Site, Subgraph
 from lowering.tensor import Tensor
 
 
@@ -31,7 +32,7 @@ class _Frame:
 
     opset: int
     path: str = ""
-    values: dict[ir.Value, Tensor | None] = field(default_factory=dict)
+    values: dict[ir.Value, Value | None] = field(default_factory=dict)
     attributes: Mapping[str, ir.Attr] = field(default_factory=dict)
     # In ONNX's own body for an operator, whose nodes mean nothing to the user.
     is_expansion: bool = False
@@ -53,6 +54,7 @@ class _Driver:
         self._builder = builder
         self._rules = rules
         self._failures: dict[tuple[str, str], Failure] = {}
+        self._repeated_nodes = 0
 
     def run(self) -> Any:
         graph = self._model.graph
@@ -62,7 +64,9 @@ class _Driver:
             frame.values.update(zip(inputs, self._builder.begin(inputs), strict=True))
             results = self._graph(graph, frame)
             if not self._failures:
-                return self._builder.finish(graph.outputs, _present(results))
+                return self._builder.finish(
+                    graph.outputs, _tensors(graph.outputs, _present(results))
+                )
         except Unsupported as error:
             self._fail(Failure(None, "", str(error), kind=type(error)))
             for node in _live_nodes(graph):
@@ -71,7 +75,7 @@ class _Driver:
             pass
         raise NotLowered(list(self._failures.values()))
 
-    def _graph(self, graph: ir.Graph, frame: _Frame) -> list[Tensor | None]:
+    def _graph(self, graph: ir.Graph, frame: _Frame) -> list[Value | None]:
         for node in _live_nodes(graph):
             path = frame.path if frame.is_expansion else frame.path + label(node)
             outer = self._builder.at(path)
@@ -109,44 +113,46 @@ class _Driver:
                 continue
             if result is None:
                 raise Unsupported(f"result {index} is not supported")
-            _check_result(value, result)
-            frame.values[value] = self._builder.bind(value, result)
+            if isinstance(result, Tensor):
+                _check_result(value, result)
+                result = self._builder.bind(value, result)
+            frame.values[value] = result
 
     def _apply(
         self,
         rule: Rule,
         node: ir.Node,
-        operands: Sequence[Tensor | None],
+        operands: Sequence[Value | None],
         attributes: Mapping[str, ir.Attr],
         frame: _Frame,
-    ) -> Sequence[Tensor | None]:
+    ) -> Sequence[Value | None]:
         def plain(given: Mapping[str, ir.Attr]) -> dict[str, Any]:
             return {name: self._attribute(node, a, frame) for name, a in given.items()}
 
-        given = [x if x is None else x.widened() for x in operands] if rule.widen else operands
+        given = [x.widened() if rule.widen and isinstance(x, Tensor) else x for x in operands]
         defaults = plain(schemas.defaults(node.op_type, frame.opset))
-        returned = rule(
-            given,
-            plain(attributes),
-            defaults,
-            Site(self._builder, _result_count(node), frame.path + label(node)),
-        )
-        results = [returned] if isinstance(returned, Tensor) else list(returned)
+        ranks = [None if y.shape is None else len(y.shape) for y in node.outputs]
+        site = Site(self._builder, _result_count(node), frame.path + label(node), ranks)
+        returned = rule(given, plain(attributes), defaults, site)
+        results = [returned] if isinstance(returned, Value) else list(returned)
         for index, result in enumerate(results if rule.widen else ()):
             source = schemas.operand_typing_result(node.op_type, frame.opset, index)
-            if result is not None and result.dtype == FLOAT and source is not None:
-                results[index] = result.cast(_present([operands[source]])[0].dtype)
+            like = None if source is None else operands[source]
+            if isinstance(result, Tensor) and result.dtype == FLOAT and isinstance(like, Tensor):
+                results[index] = result.cast(like.dtype)
         return results
 
     def _expand(
         self,
         node: ir.Node,
-        operands: Sequence[Tensor | None],
+        operands: Sequence[Value | None],
         attributes: Mapping[str, ir.Attr],
         frame: _Frame,
-    ) -> Sequence[Tensor | None]:
+    ) -> Sequence[Value | None]:
         types = [
-            None if x is None else (x.dtype, [d if isinstance(d, int) else None for d in x.shape])
+            (x.dtype, [d if isinstance(d, int) else None for d in x.shape])
+            if isinstance(x, Tensor)
+            else None
             for x in operands
         ]
         attributes = {**schemas.defaults(node.op_type, frame.opset), **attributes}
@@ -160,19 +166,19 @@ class _Driver:
     def _call(
         self,
         function: ir.Function,
-        operands: Sequence[Tensor | None],
+        operands: Sequence[Value | None],
         attributes: Mapping[str, ir.Attr],
         frame: _Frame,
-    ) -> Sequence[Tensor | None]:
-        values: dict[ir.Value, Tensor | None] = dict.fromkeys(function.inputs)
+    ) -> Sequence[Value | None]:
+        values: dict[ir.Value, Value | None] = dict.fromkeys(function.inputs)
         values.update(zip(function.inputs, operands, strict=False))
         opset = function.opset_imports.get("", frame.opset)
         inner = dataclasses.replace(frame, opset=opset, values=values, attributes=attributes)
         return self._graph(function.graph, inner)
 
     def _subgraph(
-        self, owner: ir.Node, graph: ir.Graph, frame: _Frame, *arguments: Tensor
-    ) -> list[Tensor]:
+        self, owner: ir.Node, graph: ir.Graph, frame: _Frame, *arguments: Any
+    ) -> list[Value]:
         if len(arguments) != len(graph.inputs):
             raise Unsupported(f"a subgraph has {len(graph.inputs)} inputs, not {len(arguments)}")
         # A loop's body may be built twice, and must not see the values of the first time.
@@ -187,7 +193,15 @@ class _Driver:
                 frame.values[value] = scalar.reshape([1] if is_vector else [])
         return _present(self._graph(graph, frame))
 
-    def _operand(self, value: ir.Value | None, frame: _Frame) -> Tensor | None:
+    def _repeated(
+        self, owner: ir.Node, graph: ir.Graph, frame: _Frame, *arguments: Any
+    ) -> list[Value]:
+        self._repeated_nodes += 1 + sum(1 for _ in graph.all_nodes())
+        if self._repeated_nodes > limits.MAX_REPEATED_NODES:
+            raise Unsupported(f"written out, it is over {limits.MAX_REPEATED_NODES:,} nodes")
+        return self._subgraph(owner, graph, frame, *arguments)
+
+    def _operand(self, value: ir.Value | None, frame: _Frame) -> Value | None:
         if value is None:
             return None
         if value not in frame.values:
@@ -199,7 +213,9 @@ class _Driver:
     def _attribute(self, node: ir.Node, attribute: ir.Attr, frame: _Frame) -> Any:
         if attribute.type == ir.AttributeType.GRAPH:
             inner = frame.inside(f"{label(node)} > {attribute.name}")
-            return functools.partial(self._subgraph, node, attribute.value, inner)
+            lower = functools.partial(self._subgraph, node, attribute.value, inner)
+            repeated = functools.partial(self._repeated, node, attribute.value, inner)
+            return Subgraph(attribute.value, lower, repeated)
         if attribute.type == ir.AttributeType.TENSOR:
             return self._builder.stored(attribute.value)
         return attribute.value
@@ -257,10 +273,17 @@ def _check_result(value: ir.Value, result: Tensor) -> None:
         raise Unsupported(f"it gives {given}, but '{value.name}' is {declared}")
 
 
-def _present(tensors: Sequence[Tensor | None]) -> list[Tensor]:
+def _present(tensors: Sequence[Value | None]) -> list[Value]:
     if any(tensor is None for tensor in tensors):
         raise Unsupported("a value that is needed is absent")
     return [tensor for tensor in tensors if tensor is not None]
+
+
+def _tensors(outputs: Sequence[ir.Value], results: Sequence[Value]) -> list[Tensor]:
+    for output, x in zip(outputs, results, strict=True):
+        if not isinstance(x, Tensor):
+            raise Unsupported(f"output '{output.name}' is a sequence or an optional, not a tensor")
+    return [x for x in results if isinstance(x, Tensor)]
 
 
 def _no_rule(node: ir.Node) -> str:

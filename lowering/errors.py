@@ -27,6 +27,14 @@ class NeedsDouble(Unsupported):
     """The dialect has no double, and float was not allowed in its place."""
 
 
+class RanksDiffer(Unsupported):
+    """Two branches give results of these ranks. Neither has left anything in the module."""
+
+    def __init__(self, then: list[int], otherwise: list[int]) -> None:
+        super().__init__("a value's rank depends on the branch taken")
+        self.then, self.otherwise = then, otherwise
+
+
 class RunError(LoweringError):
     """A module cannot be compiled, or does not accept these inputs."""
 

@@ -14,10 +14,13 @@ from lowering.sizes import Shape
 MAX_ELEMENTS = 2**48
 # Of an operand that is read as a list of sizes or axes.
 MAX_LISTED_SIZES = 2**14
-# That function calls add to those in the file, since each call is lowered anew.
+# That function calls add to those in the file, since each call is lowered anew. The same for
+# subgraphs that are lowered again, for each tensor of a sequence or to choose a rank.
 MAX_REPEATED_NODES = 100_000
 # Of one loop's body in linalg, until the shapes that it carries settle. Nesting doubles them.
 MAX_BODY_REBUILDS = 64
+# A loop that carries a sequence or an optional is unrolled, if it has up to this many iterations.
+MAX_UNROLLED_WITH_CONTAINERS = 128
 # In memref, the loops and branches that may hand a buffer on as it is. Later ones copy it.
 MAX_SHARING_REGIONS = 8
 

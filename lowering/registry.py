@@ -9,7 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias, TypeVar
 
+import onnx_ir as ir
+
 from lowering.builder import Builder
+from lowering.containers import Value
 from lowering.errors import Unsupported
 from lowering.sizes import Dim
 from lowering.tensor import Tensor
@@ -18,8 +21,7 @@ from lowering.tensor import Tensor
 # attribute of the same name, the same parameter receives it.
 Sizes: TypeAlias = Annotated[Sequence[Dim], Tensor.sizes]  # These may vary at run time.
 
-Subgraph: TypeAlias = Callable[..., list[Tensor]]
-Results: TypeAlias = Tensor | Sequence[Tensor | None]
+Results: TypeAlias = Value | Sequence[Value | None]
 _Function = TypeVar("_Function", bound=Callable[..., Results])
 
 
@@ -30,6 +32,21 @@ class Site:
     builder: Builder
     results: int
     path: str
+    # Those that the model states for the results.
+    ranks: Sequence[int | None]
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph in an attribute. Calling it lowers it, and gives tensors or containers."""
+
+    graph: ir.Graph
+    lower: Callable[..., list[Any]]
+    # The same, within the model's limit on writing a graph out again and again.
+    repeated: Callable[..., list[Any]]
+
+    def __call__(self, *arguments: Value) -> list[Any]:
+        return self.lower(*arguments)
 
 
 @dataclass(frozen=True)
@@ -56,7 +73,7 @@ class Rule:
 
     def __call__(
         self,
-        operands: Sequence[Tensor | None],
+        operands: Sequence[Any],
         attributes: Mapping[str, Any],
         defaults: Mapping[str, Any],
         site: Site,

@@ -19,14 +19,15 @@ from onnx_norm.passes.canonicalize.power import unify_powers
 from onnx_norm.passes.canonicalize.sequences import resolve_sequences
 from onnx_norm.passes.canonicalize.simplify import simplify
 from onnx_norm.passes.check import checker_error, malformation, refuse_converted, refuse_invalid
-from onnx_norm.passes.dims import pin_dims, record_ranges
+from onnx_norm.passes.dims import pin_dims, record_ranges, state_shapes
 from onnx_norm.passes.legalize.legalize import legalize, note_unmeasured
 from onnx_norm.passes.legalize.narrow import narrow_int64
 from onnx_norm.passes.legalize.unusable import change_interface, refuse_leftovers
-from onnx_norm.passes.repair.convert_opset import declare_opset, refuse_ancient
+from onnx_norm.passes.repair.convert_opset import declare_opset, leave_early_opsets
 from onnx_norm.passes.repair.domains import drop_unused_domains
 from onnx_norm.passes.repair.functions import Instances, inline_functions
 from onnx_norm.passes.repair.pools import correct_pool_sizes, require_true_pool_sizes
+from onnx_norm.passes.repair.ranks import infer_input_ranks, note_unranked, state_branch_ranks
 from onnx_norm.passes.repair.shapes import correct_shapes
 from onnx_norm.passes.repair.walk import Repair
 from onnx_norm.passes.tidy import tidy
@@ -41,6 +42,7 @@ Observer: TypeAlias = Callable[[str, ir.Model], None]
 # Every run starts with these, which need no types, and then repairs the model.
 PREPARE: Mapping[str, Callable[[ir.Model, Options, Report], None]] = {
     "tidy": lambda model, _, report: tidy(model, report),
+    "state-shapes": lambda model, given, report: state_shapes(model.graph, given.shapes, report),
     "record-ranges": lambda model, given, report: record_ranges(model.graph, given.ranges, report),
     "pin-dims": lambda model, given, report: pin_dims(model, given.dims, report),
     "inline-functions": inline_functions,
@@ -49,6 +51,7 @@ PREPARE: Mapping[str, Callable[[ir.Model, Options, Report], None]] = {
 # any; that is also why a second run changes nothing.
 PASSES: Mapping[str, Pass] = {
     "resolve-sequences": resolve_sequences,
+    "state-branch-ranks": state_branch_ranks,
     "simplify": simplify,
     "remove-casts": remove_redundant_casts,
     "fold-cumsum": fold_cumulative_sums,
@@ -70,7 +73,7 @@ NORMALIZE = (
     "legalize",
     "narrow-int64",
 )
-LOWER = ("resolve-sequences", *NORMALIZE)
+LOWER = ("resolve-sequences", "state-branch-ranks", *NORMALIZE)
 EXPORT = ("resolve-sequences", "simplify", *NORMALIZE)
 # Real models need three.
 MAX_ROUNDS = 50
@@ -129,10 +132,9 @@ def _normalize(
 ) -> Skeleton | None:
     """Returns None if anything is refused."""
     model, report = context.model, context.report
-    refuse_ancient(context)
-    if report.refusals:
-        return None
+    leave_early_opsets(context)
     declare_opset(context, opset_reason)
+    infer_input_ranks(context)
     instances = Instances(context)
     Repair(context, instances).graph(model.graph)
     correct_pool_sizes(context)
@@ -166,6 +168,8 @@ def _checked(context: Context) -> Skeleton | None:
     error = checker_error(skeleton := Skeleton(model))
     if error is not None and correct_shapes(context):
         error = checker_error(skeleton := Skeleton(model))
+    if error is not None and note_unranked(context):
+        error = checker_error(skeleton, unranked=True)
     if error is not None:
         require_true_pool_sizes(context)
         if context.opset == context.source_opset:

@@ -56,6 +56,7 @@ class Code(enum.StrEnum):
     TARGET_TYPE = "target-type"
     TIDIED = "tidied"
     UNCHECKED = "unchecked"
+    UNKNOWN_RANK = "unknown-rank"
     UNKNOWN_TYPE = "unknown-type"
     UNMEASURED = "unmeasured"
     UNSUPPORTED_OPERATOR = "unsupported-operator"

@@ -11,7 +11,7 @@ from onnx_ir import DataType
 from lowering import limits, sizes
 from lowering.bindings import Operation, Type, Value
 from lowering.builder import Branch, Builder, Iteration, LoopBody
-from lowering.errors import Unsupported
+from lowering.errors import RanksDiffer, Unsupported
 from lowering.linalg.emitter import Emitter
 from lowering.linalg.values import Values
 from lowering.module import Region
@@ -48,6 +48,11 @@ class Control:
         for region, build in zip(regions, (then, otherwise), strict=True):
             with emitter.inside(region.block, region.visible):
                 results.append(build())
+        ranks = [[x.rank for x in tensors] for tensors in results]
+        if ranks[0] != ranks[1]:
+            for region in regions:
+                region.scaffold.erase()
+            raise RanksDiffer(*ranks)
         slots = [_Slot(a.dtype, a.shape).admitting(b) for a, b in zip(*results, strict=True)]
         for region, tensors in zip(regions, results, strict=True):
             with emitter.inside(region.block, region.visible):

@@ -23,6 +23,7 @@ from lowering.ops import (  # noqa: F401
     recurrent,
     reductions,
     resampling,
+    sequences,
     signal,
     sorting,
     sources,

@@ -2,45 +2,130 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from lowering import sizes
+import onnx_ir as ir
+
+from lowering import limits, sizes
 from lowering.builder import Iteration
 from lowering.common.dtypes import BOOL, INT64
-from lowering.errors import Unsupported
+from lowering.containers import Maybe, TensorList, Value, flattened, rebuilt
+from lowering.errors import RanksDiffer, Unsupported
 from lowering.ops.recurrent import require_lengths
+from lowering.ops.sequences import optional_get_element
 from lowering.registry import Site, Subgraph, rule
 from lowering.sizes import Dim
-from lowering.tensor import Tensor
+from lowering.tensor import Tensor, concat
 
 
 @rule("If")
-def conditional(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Tensor]:
+def conditional(
+    condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph, site: Site
+) -> list[Value]:
     if isinstance(taken := condition.item(), int):
         return then_branch() if taken else else_branch()
-    return condition.builder.branch(taken, then_branch, else_branch)
+    results = list[Value]()
+
+    def flat(branch: Subgraph) -> list[Tensor]:
+        results[:] = _as_declared(branch(), branch.graph.outputs, site)
+        return flattened(results)
+
+    try:
+        tensors = site.builder.branch(taken, lambda: flat(then_branch), lambda: flat(else_branch))
+    except RanksDiffer as differ:
+        is_then = _misfit(differ.then, site.ranks) <= _misfit(differ.otherwise, site.ranks)
+        message = "it takes the branch whose result has another rank than the module is built for"
+        site.builder.require(sizes.equal(taken, int(is_then)), message)
+        return (then_branch if is_then else else_branch).repeated()
+    return rebuilt(results, iter(tensors))
+
+
+def _misfit(ranks: Sequence[int], stated: Sequence[int | None]) -> tuple[int, int]:
+    """Where no rank is stated the lower is meant, as by PyTorch's squeeze of a dynamic axis."""
+    pairs = zip(ranks, stated, strict=False)
+    return sum(wanted not in (None, rank) for rank, wanted in pairs), sum(ranks)
 
 
 @rule("Loop")
 def loop(
     count: Tensor | None = None,
     loop_condition: Tensor | None = None,
-    *initial: Tensor,
+    *initial: Value,
     body: Subgraph,
     site: Site,
-) -> list[Tensor]:
-    builder = site.builder
-    true = builder.constant(True, BOOL)
-
-    def step(iteration: Dim, carried: Sequence[Tensor]) -> Iteration:
-        again, *results = body(builder.constant(iteration, INT64), true, *carried)
-        return Iteration(results[: len(initial)], results[len(initial) :], again.reshape([]))
-
+) -> list[Value]:
+    true = site.builder.constant(True, BOOL)
     iterations = sizes.INT64_MAX if count is None else sizes.maximum(count.item(), 0)
     # With no condition operand the spec ignores the body's, but ONNX Runtime obeys it.
-    return builder.loop(
-        iterations, initial, step, true if loop_condition is None else loop_condition.reshape([])
-    )
+    again = true if loop_condition is None else loop_condition.reshape([])
+    state, done, rows = _as_declared(initial, body.graph.inputs[2:], site), 0, []
+    # Unrolled, a sequence's tensors may differ in shape, and an empty optional needs none.
+    is_short = isinstance(iterations, int) and iterations <= limits.MAX_UNROLLED_WITH_CONTAINERS
+    if is_short and not all(isinstance(x, Tensor) for x in state):
+        while done != iterations and again.constant is not None and again.constant.all():
+            again, *results = body.repeated(site.builder.constant(done, INT64), true, *state)
+            state, done, again = results[: len(state)], done + 1, again.reshape([])
+            rows.append([x.unsqueeze([0]) for x in results[len(state) :]])
+    if not done or not (done == iterations or again.constant is not None):
+        state, scanned = _looped(done, iterations, again, state, body, site)
+        rows.append(scanned)
+    return [*state, *(concat(column, 0) for column in zip(*rows, strict=True))]
+
+
+def _looped(
+    first: int, end: Dim, again: Tensor, state: Sequence[Value], body: Subgraph, site: Site
+) -> tuple[list[Value], list[Tensor]]:
+    """What the body only appends to a sequence is a scan output by another name."""
+    builder, formals = site.builder, body.graph.inputs[2:]
+    state = _as_declared(state, formals, site)
+    lists = {i: x for i, x in enumerate(state) if isinstance(x, TensorList) and _appends(body, i)}
+    kept = [x for i, x in enumerate(state) if i not in lists]
+
+    def merged(tensors: Iterator[Tensor], given: Mapping[int, Value]) -> list[Value]:
+        others = iter(rebuilt(kept, tensors))
+        return [given[i] if i in lists else next(others) for i in range(len(state))]
+
+    def step(iteration: Dim, carried: Sequence[Tensor]) -> Iteration:
+        number, true = builder.constant(first + iteration, INT64), again.lift(True)
+        arguments = merged(iter(carried), dict.fromkeys(lists, TensorList()))
+        goes_on, *results = body(number, true, *arguments)
+        following = _as_declared(results[: len(state)], formals, site)
+        scanned = [*flattened([following[i] for i in lists]), *results[len(state) :]]
+        others = [x for i, x in enumerate(following) if i not in lists]
+        return Iteration(flattened(others), scanned, goes_on.reshape([]))
+
+    starts = flattened(kept)
+    tensors = builder.loop(end - first, starts, step, again)
+    scanned = tensors[len(starts) :]
+    grown = {
+        i: TensorList((*before.runs, x.reshape([x.shape[0] * x.shape[1], *x.shape[2:]])))
+        for (i, before), x in zip(lists.items(), scanned, strict=False)
+    }
+    return merged(iter(tensors), grown), scanned[len(lists) :]
+
+
+def _appends(body: Subgraph, index: int) -> bool:
+    """Whether the body appends to this carried sequence, and does nothing else with it."""
+    value, end, grows = body.graph.inputs[2 + index], body.graph.outputs[1 + index], False
+    while len(uses := list(value.uses())) == 1 and not value.is_graph_output():
+        node = uses[0].node
+        if node.op_type not in ("Identity", "SequenceInsert") or any(node.inputs[2:]):
+            return False
+        value, grows = node.outputs[0], grows or node.op_type == "SequenceInsert"
+    return grows and value is end and not value.uses()
+
+
+def _as_declared(values: Sequence[Value], formals: Sequence[ir.Value], site: Site) -> list[Value]:
+    """An optional and its element can stand for each other."""
+
+    def conformed(x: Value, formal: ir.Value) -> Value:
+        if isinstance(formal.type, ir.OptionalType) and not isinstance(x, Maybe):
+            return Maybe(site.builder.constant(True, BOOL), x)
+        return x if isinstance(formal.type, ir.OptionalType) else optional_get_element(x)
+
+    if len(values) != len(formals):
+        raise Unsupported(f"a subgraph takes {len(formals)} values, not {len(values)}")
+    return [*map(conformed, values, formals)]
 
 
 @rule("Scan", since=9)

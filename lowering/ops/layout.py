@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from lowering import sizes
 from lowering.builder import Builder
+from lowering.containers import Value
 from lowering.errors import Unsupported
 from lowering.ops.axes import marks, spread, static, with_ones, without
 from lowering.registry import Site, Sizes, rule
@@ -20,8 +21,8 @@ def checked_shape(builder: Builder, dims: Sequence[Dim]) -> Shape:
     return tuple(sizes.maximum(dim, 0) for dim in dims)
 
 
-@rule("Identity", "OptionalGetElement")
-def identity(x: Tensor) -> Tensor:
+@rule("Identity")
+def identity(x: Value) -> Value:
     return x
 
 
@@ -104,7 +105,11 @@ def split(
         each = sizes.ceil_divide(size, site.results) if num_outputs else size // site.results
         split = [each] * (site.results - 1)
         split.append(size - sizes.total(split) if num_outputs else each)
-    counts = checked_shape(x.builder, split)
+    return parts_of(x, axis, split)
+
+
+def parts_of(x: Tensor, axis: int, split: Sequence[Dim]) -> list[Tensor]:
+    size, counts = x.shape[x.axis(axis)], checked_shape(x.builder, split)
     x.builder.require(sizes.equal(sizes.total(counts), size), "the parts do not add up to the axis")
     return [x.slice(axis, sizes.total(counts[:i]), count) for i, count in enumerate(counts)]
 

@@ -8,7 +8,7 @@ from onnx_ir import DataType
 
 from lowering import sizes
 from lowering.builder import Builder
-from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, FLOATS, INT64
+from lowering.common.dtypes import DOUBLE, FLOAT, FLOATS, INT64
 from lowering.ops.layout import checked_shape
 from lowering.ops.taps import to_index
 from lowering.registry import Site, Sizes, rule
@@ -94,8 +94,3 @@ def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int) -> Ten
     return (classes.eq(chosen) | (classes - count).eq(chosen)).where(
         values.at(0, 1), values.at(0, 0)
     )
-
-
-@rule("OptionalHasElement")
-def optional_has_element(x: Tensor | None = None, *, site: Site) -> Tensor:
-    return site.builder.constant(x is not None, BOOL)

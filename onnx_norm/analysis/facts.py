@@ -150,6 +150,11 @@ class Facts:
         self._shapes[value], self._is_constant[value] = ir.Shape(array.shape), True
         self._arrays[value] = array
 
+    def declare(self, value: ir.Value) -> None:
+        """Record that an input now has a shape."""
+        self._shapes = {v: shape for v, shape in self._shapes.items() if v.producer() is None}
+        self._shapes[value] = value.shape
+
     def forget(self, value: ir.Value) -> None:
         """Drop the elements of a value whose type has changed."""
         self._arrays.pop(value, None)

@@ -17,7 +17,7 @@ from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.files.preserve import preserved
 from onnx_norm.files.serialize import tensors
 from onnx_norm.files.weights import check_files
-from onnx_norm.passes.dims import dynamic_dims
+from onnx_norm.passes.dims import dynamic_dims, unranked_tensors
 from onnx_norm.report import Code, Refusal, Report, Warning
 from onnx_norm.results import Lowered, Origin
 
@@ -47,6 +47,7 @@ def _module(request: Request, model: ir.Model, report: Report, weights: Weights)
     backend = request.backend
     if backend.needs_mlir_21 and IS_BEFORE_21:
         raise InputError(f"{backend.name} needs newer MLIR bindings. Unset ONNX_NORM_MLIR.")
+    _refuse_unranked(model.graph, report)
     if backend.static_shapes:
         _refuse_dynamic(model.graph, report, backend.name)
     if backend.builder:
@@ -56,6 +57,15 @@ def _module(request: Request, model: ir.Model, report: Report, weights: Weights)
         request, model, report, weights
     )
     return emitted
+
+
+def _refuse_unranked(graph: ir.Graph, report: Report) -> None:
+    for value in unranked_tensors(graph.inputs):
+        reason = f"input '{value.name}' has no rank, and MLIR needs one"
+        remedy = f"State its sizes or their names, as in --shape {value.name}=batch,3."
+        report.refusals.append(Refusal(code=Code.UNKNOWN_RANK, reason=reason, remedy=remedy))
+    if report.refusals:
+        raise RefusedError(report)
 
 
 def _refuse_dynamic(graph: ir.Graph, report: Report, dialect: str) -> None:

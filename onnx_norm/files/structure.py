@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import graphlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import onnx
 import onnx_ir as ir
 
-from lowering.common.graphs import label, subgraphs
+from lowering.common.graphs import defined_values, label, nested_graphs, subgraphs
 from onnx_norm.errors import InputError
 from onnx_norm.limits import MAX_DECLARED_ELEMENTS, MAX_EXPANDED_NODES, MAX_SCOPE_DEPTH
 
 # In `graph.meta` of the main graph: its nodes were not in order, and now are.
 WAS_SORTED = "onnx_norm.was_sorted"
+# There too: how many outputs of subgraphs named a value of an outer graph, and now copy it.
+COPIED_OUTPUTS = "onnx_norm.copied_outputs"
 _AGAIN = "Export the model again."
 
 
@@ -22,8 +24,13 @@ def check_structure(model: ir.Model) -> None:
     """Raise `InputError` for the first fault. Nodes that are out of order are sorted."""
     _check_versions(model)
     _check_expansion(model)
-    was_sorted = False
+    was_sorted, copied = False, 0
     for root in (model.graph, *(function.graph for function in model.functions.values())):
+        if next(_used_too_early(root, set()), None) is None:
+            continue
+        copied += _copy_outer_outputs(
+            root, {}, {v.name for g in nested_graphs(root) for v in defined_values(g)}
+        )
         if next(_used_too_early(root, set()), None) is None:
             continue
         try:
@@ -33,7 +40,7 @@ def check_structure(model: ir.Model) -> None:
         for reader, value in _used_too_early(root, set()):
             raise InputError(f"{reader} '{value.name}', which nothing defines there. {_AGAIN}")
         was_sorted = True
-    model.graph.meta[WAS_SORTED] = was_sorted
+    model.graph.meta[WAS_SORTED], model.graph.meta[COPIED_OUTPUTS] = was_sorted, copied
     for value in (*model.graph.inputs, *model.graph.outputs):
         if (
             math.prod(d or 1 for d in value.shape or () if isinstance(d, int))
@@ -70,6 +77,22 @@ def _used_too_early(graph: ir.Graph, defined: set[ir.Value]) -> Iterator[tuple[s
             yield from _used_too_early(inner, defined)
         defined.update(node.outputs)
     yield from (("it has the output", value) for value in graph.outputs if value not in defined)
+
+
+def _copy_outer_outputs(
+    graph: ir.Graph, outer: Mapping[str | None, ir.Value], taken: set[str | None]
+) -> int:
+    """ONNX wants an Identity between an outer value and a subgraph's output. Returns how many."""
+    own, count = {value.name: value for value in defined_values(graph)}, 0
+    for value in dict.fromkeys(graph.outputs):
+        if value.name not in own and value.name in outer:
+            graph.append(ir.node("Identity", [outer[value.name]], outputs=[value]))
+            while value.name in taken:
+                value.name = f"{value.name}_copy"
+            taken.add(value.name)
+            count += 1
+    inner = (body for node in graph for _, body in subgraphs(node))
+    return count + sum(_copy_outer_outputs(body, {**outer, **own}, taken) for body in inner)
 
 
 def _cycle(graph: ir.Graph) -> str:

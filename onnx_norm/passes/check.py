@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+
 import onnx
 import onnx_ir as ir
 
@@ -31,10 +33,25 @@ def malformation(model: ir.Model) -> str | None:
         return root_cause(error)
 
 
-def checker_error(skeleton: Skeleton, *, types: bool = True) -> str | None:
-    """Without `full_check`, the checker passes every type fault."""
+def checker_error(skeleton: Skeleton, *, types: bool = True, unranked: bool = False) -> str | None:
+    """Without `full_check`, the checker passes every type fault.
+
+    With `unranked`, an input or an output need not have a shape.
+    """
     try:
-        onnx.checker.check_model(skeleton.proto, full_check=types)
+        if unranked:
+            onnx.checker.check_model(_with_every_shape(skeleton.proto))
+            onnx.shape_inference.infer_shapes(skeleton.proto, check_type=True, strict_mode=True)
+        else:
+            onnx.checker.check_model(skeleton.proto, full_check=types)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
         return root_cause(error)
     return None
+
+
+def _with_every_shape(proto: onnx.ModelProto) -> onnx.ModelProto:
+    shaped = copy.deepcopy(proto)
+    for value in (*shaped.graph.input, *shaped.graph.output):
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.shape.SetInParent()
+    return shaped

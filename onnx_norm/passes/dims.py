@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -12,6 +12,23 @@ from lowering.common.graphs import defined_values, nested_graphs
 from lowering.common.intervals import Interval
 from onnx_norm.errors import InputError
 from onnx_norm.report import Change, Code, Report
+
+
+def state_shapes(
+    graph: ir.Graph, shapes: Mapping[str, Sequence[int | str]], report: Report
+) -> None:
+    unranked = {str(value.name): value for value in unranked_tensors(graph.inputs)}
+    for name, dims in shapes.items():
+        if name not in unranked:
+            known = f"those are {', '.join(unranked)}" if unranked else "it has none, so use --dim"
+            raise InputError(f"'{name}' is not one of the model's inputs of unknown rank; {known}")
+        unranked[name].shape = ir.Shape(dims)
+        reason = f"'{name}' has the shape [{', '.join(map(str, dims))}]"
+        report.changes.append(Change(code=Code.PINNED_DIMENSION, reason=reason))
+
+
+def unranked_tensors(values: Iterable[ir.Value]) -> list[ir.Value]:
+    return [v for v in values if v.shape is None and element_type(v) and v.const_value is None]
 
 
 def pin_dims(model: ir.Model, sizes: Mapping[str, int], report: Report) -> None:

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from lowering.common.graphs import all_graphs, defined_values
 from onnx_norm.files.preserve import preserved
-from onnx_norm.files.structure import WAS_SORTED
+from onnx_norm.files.structure import COPIED_OUTPUTS, WAS_SORTED
 from onnx_norm.report import Change, Code, Report
 from onnx_norm.rewriter.workspace import Names
 
@@ -17,6 +17,8 @@ def tidy(model: ir.Model, report: Report) -> None:
     reasons = []
     if model.graph.meta.get(WAS_SORTED):
         reasons.append("nodes were sorted, so that each follows its operands")
+    if copied := model.graph.meta.get(COPIED_OUTPUTS):
+        reasons.append(f"{copied} outputs of subgraphs were outer values, and got an Identity")
     renamed, bodies = 0, {function.graph for function in model.functions.values()}
     for graph in all_graphs(model):
         if not graph.name and graph not in bodies:

@@ -43,8 +43,19 @@ def flattened(model: ir.Model) -> ir.Model:
     return typed(InlinePass()(model.clone()).model if model.functions else model)
 
 
+def expanded(flat: ir.Model) -> ir.Model:
+    """In standard operators if it can be, so that we see its tables, steps and roundings."""
+    if not any(node.domain for node in flat.graph.all_nodes()):
+        return flat
+    try:
+        options = Options.of(allow=["interface"], expand_domains=True)
+        return pipeline.run(flat.clone, options, passes=()).model
+    except RefusedError:
+        return flat
+
+
 class Oracle:
-    """`flat` is `flattened(original)`. Its instrumented copies are loaded on first use."""
+    """`flat` is the original, flattened and expanded. Its copies are loaded on first use."""
 
     def __init__(self, original: ir.Model, flat: ir.Model, runtimes: Runtimes) -> None:
         self.original, self.flat, self._runtimes = original, flat, runtimes

@@ -39,7 +39,9 @@ class Runtimes:
         """The ways to run the original, best first."""
         path, found = self._written(skeleton := Skeleton(original)), []
         try:
-            found.append(self._started(ORIGINAL, programs.in_onnx_runtime, path, _threads(original)))
+            found.append(
+                self._started(ORIGINAL, programs.in_onnx_runtime, path, _threads(original))
+            )
         except ProgramError as error:
             notes.append(f"ONNX Runtime does not load the original: {error}")
         # The evaluator would compute something even for an invalid graph.

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
 import onnx_ir as ir
 
 from lowering.common.dtypes import Array, element_type
@@ -69,5 +70,9 @@ class Subject:
 
 
 def _like(array: Any, port: ir.Value | None) -> Any:
+    node = port.producer() if port else None
+    if node is not None and node.op_type == "ZipMap" and isinstance(array, np.ndarray):
+        [labels] = (attribute.value for attribute in node.attributes.values())
+        return [dict(zip(labels, row.tolist(), strict=True)) for row in np.atleast_2d(array)]
     dtype = element_type(port)
     return array if dtype is None else convert(array, dtype)

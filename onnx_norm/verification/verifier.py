@@ -12,15 +12,18 @@ import numpy as np
 import onnx_ir as ir
 
 from lowering.common.dtypes import INT64, UINT64
+from lowering.common.graphs import all_graphs
 from onnx_norm.analysis.dataflow import behind
 from onnx_norm.errors import InputError, RefusedError
+from onnx_norm.passes.dims import unranked_tensors
 from onnx_norm.verification import locate
 from onnx_norm.verification.cases import Case, variations
 from onnx_norm.verification.clock import Clock, TimeLimitError
 from onnx_norm.verification.comparison import Difference, Fault, Verification, compare
+from onnx_norm.verification.decoders import Decoder
 from onnx_norm.verification.generate import Generator
 from onnx_norm.verification.judge import Judge
-from onnx_norm.verification.oracle import Answer, Oracle, flattened, typed
+from onnx_norm.verification.oracle import Answer, Oracle, expanded, flattened, typed
 from onnx_norm.verification.pieces import describe
 from onnx_norm.verification.programs import Program, ProgramError
 from onnx_norm.verification.randomness import random_nodes, without_randomness
@@ -36,7 +39,11 @@ MIN_RUNS, ORDINARY_RUNS = 2, 3
 def verify_whole(
     original: ir.Model, subject: Subject, given: list[Case], settings: Settings
 ) -> Verification:
-    outcome, flat = Verification(), flattened(original)
+    outcome = Verification()
+    _take_stated_shapes(original.graph, subject.model.graph)
+    if _compute_in_float(original, subject.model):
+        outcome.notes.append("The original ran with accuracy_level 0, as its decomposition does.")
+    flat = flattened(original)
     if draws := random_nodes(flat):
         outcome.notes.append(
             f"The random numbers of {describe(draws)} were not compared: copies of both sides ran "
@@ -48,13 +55,32 @@ def verify_whole(
     with contextlib.ExitStack() as stack:
         runtimes = Runtimes(stack, settings.engine, Clock(settings.timeout, weight_bytes(original)))
         try:
-            _Verifier(Oracle(original, flat, runtimes), subject, runtimes, settings, outcome).run(
-                given
-            )
+            _Verifier(
+                Oracle(original, expanded(flat), runtimes), subject, runtimes, settings, outcome
+            ).run(given)
         except TimeLimitError as error:
             advice = "" if given else ", or give --inputs on which it ends sooner"
             outcome.obstacle = f"{error}. Raise --timeout{advice}."
     return outcome
+
+
+def _take_stated_shapes(original: ir.Graph, result: ir.Graph) -> None:
+    shapes = {value.name: value.shape for value in result.inputs}
+    for value in unranked_tensors(original.inputs):
+        value.shape = shapes.get(value.name)
+
+
+def _compute_in_float(original: ir.Model, result: ir.Model) -> bool:
+    """At accuracy_level 4, ONNX Runtime rounds MatMulNBits' activations to 8 bits."""
+
+    def rounding(model: ir.Model) -> list[ir.Node]:
+        nodes = (n for graph in all_graphs(model) for n in graph if n.op_type == "MatMulNBits")
+        return [node for node in nodes if node.attributes.get_int("accuracy_level", 0) > 1]
+
+    nodes = [] if rounding(result) else rounding(original)
+    for node in nodes:
+        del node.attributes["accuracy_level"]
+    return bool(nodes)
 
 
 def _without_random_answers(case: Case, graph: ir.Graph, draws: list[ir.Node]) -> Case:
@@ -87,7 +113,7 @@ class _Verifier:
             return
         try:
             program = self._runtimes.load(self._subject, outcome.notes)
-            program = self._subject.adapted(program, oracle.flat.graph)
+            program = self._subject.adapted(program, oracle.original.graph)
             outcome.engine = program.name
             for case in self._given_cases(given) if given else self._generated_cases():
                 self._call(program, case)
@@ -111,7 +137,8 @@ class _Verifier:
 
     def _search(self) -> Search:
         rng = np.random.default_rng(self._settings.seed)
-        return Search(self._oracle, Generator(self._oracle.flat, self._subject, rng))
+        decoder = Decoder.of(self._oracle.original.graph)
+        return Search(self._oracle, Generator(self._oracle.flat, self._subject, rng, decoder))
 
     def _generated_cases(self) -> Iterator[Case]:
         search, ran = self._search(), list[Case]()

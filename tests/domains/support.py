@@ -89,9 +89,16 @@ class Case:
         graph = helper.make_graph(
             [helper.make_node(self.op_type, names, results, domain=self.domain, **self.attributes)],
             "main",
-            [helper.make_tensor_value_info(n, onnx_type(x.dtype), x.shape) for n, x in self.feeds.items()],
+            [
+                helper.make_tensor_value_info(n, onnx_type(x.dtype), x.shape)
+                for n, x in self.feeds.items()
+            ],
             [onnx.ValueInfoProto(name=name) for name in results if name],
-            [numpy_helper.from_array(x.array, n) for n, x in zip(names, self.operands, strict=True) if isinstance(x, Stored)],
+            [
+                numpy_helper.from_array(x.array, n)
+                for n, x in zip(names, self.operands, strict=True)
+                if isinstance(x, Stored)
+            ],
         )
         imports = {"": self.opset} | ({self.domain: self.version} if self.domain else {})
         opsets = [helper.make_opsetid(*each) for each in imports.items()]

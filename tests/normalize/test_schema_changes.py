@@ -6,7 +6,6 @@ import numpy as np
 import onnx
 import pytest
 
-from lowering.common.schemas import FIRST_OPSET
 from onnx_norm.rewriter.opsets.table import ADDED, CHANGES, TYPES
 from tests.support import (
     assert_same,
@@ -39,7 +38,7 @@ def installed_changes():
     return {
         (new.name, new.since_version): (old, new)
         for old, new in itertools.pairwise(schemas)
-        if old.name == new.name and new.since_version > FIRST_OPSET
+        if old.name == new.name
     }
 
 

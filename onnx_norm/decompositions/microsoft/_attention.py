@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+
 from lowering.common.dtypes import (
     finite_range,
 )

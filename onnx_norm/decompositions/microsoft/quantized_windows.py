@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from collections.abc import Mapping
+
 from onnx_norm.decompositions.microsoft._quantized import dequantized, quantized
 from onnx_norm.decompositions.registry import microsoft, rank_of
 from onnx_norm.report import Grade
@@ -25,7 +25,11 @@ def quantized_pool(
     channels_last: int = 0,
     **window: Any,
 ) -> Expr:
-    if window.get("ceil_mode") and window.get("count_include_pad") and window.get("auto_pad", "NOTSET") == "NOTSET":
+    if (
+        window.get("ceil_mode")
+        and window.get("count_include_pad")
+        and window.get("auto_pad", "NOTSET") == "NOTSET"
+    ):
         window = _with_overhang_padded(window)
 
     def pool(image: Expr) -> Expr:
@@ -49,7 +53,7 @@ def max_pool_of_channels_last(x: Expr, **window: Any) -> Expr:
 
 
 def _with_overhang_padded(window: Mapping[str, Any]) -> dict[str, Any]:
-    """This kernel counts the part of a window that is past the padding, and AveragePool does not."""
+    """This kernel counts what a window has past the padding, and AveragePool does not."""
     kernel = np.array(window["kernel_shape"])
     before, after = np.reshape(window.get("pads", [0] * 2 * len(kernel)), (2, -1))
     after = np.minimum(after + np.array(window.get("strides", 1)), kernel) - 1

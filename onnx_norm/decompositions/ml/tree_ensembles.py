@@ -16,7 +16,6 @@ from lowering.common.dtypes import (
 from onnx_norm.decompositions.ml._forest import MODES, Forest, Splits, Votes
 from onnx_norm.decompositions.ml._scores import (
     TRANSFORMS,
-    as_rows,
     best_label,
     either_label,
     transformed,
@@ -89,7 +88,13 @@ def _of_two_classes(
 
 @ml("TreeEnsemble")
 def tree_ensemble(
-    x: Expr, *, site: Site, n_targets: int, aggregate_function: int, post_transform: int, **lists: Any
+    x: Expr,
+    *,
+    site: Site,
+    n_targets: int,
+    aggregate_function: int,
+    post_transform: int,
+    **lists: Any,
 ) -> Expr:
     if not (0 <= aggregate_function < len(_AGGREGATES) and 0 <= post_transform < len(TRANSFORMS)):
         raise Uncovered("this aggregate_function or post_transform")

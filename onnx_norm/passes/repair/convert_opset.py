@@ -12,6 +12,7 @@ from onnx_norm.decompositions.search import decompose
 from onnx_norm.files.preserve import preserved
 from onnx_norm.passes.repair.declared import is_from_torch
 from onnx_norm.report import Change, Code, Refusal
+from onnx_norm.rewriter.builder import NeedsOpset
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Refuse, Rewrite
 from onnx_norm.rewriter.opsets.call import Call, Untranslatable
@@ -50,18 +51,13 @@ def _refuse_passed_graphs(context: Context) -> None:
             context.refuse(node, Code.OPSET, reason, "Inline it with onnx.inliner.")
 
 
-def refuse_ancient(context: Context) -> None:
-    """Before opset 7, operators broadcast in another way. Those that did not change are fine."""
-    graphs = all_graphs(context.model) if 0 < context.source_opset < FIRST_OPSET else ()
+def leave_early_opsets(context: Context) -> None:
+    """Few consumers read the opsets before 7. A model whose operators are the same there stays."""
+    graphs = all_graphs(context.model) if 0 < context.opset < FIRST_OPSET else ()
     for node in (node for graph in graphs for node in graph if not node.domain):
         signature = signature_at(node.op_type, FIRST_OPSET)
-        if signature is not None and signature.schema.since_version > context.source_opset:
-            reason = (
-                f"opset {context.source_opset} is older than {FIRST_OPSET}, the first that we know"
-            )
-            context.refuse(
-                node, Code.OPSET, reason, "Upgrade the model with onnx.version_converter."
-            )
+        if signature is not None and signature.schema.since_version > context.opset:
+            raise NeedsOpset(FIRST_OPSET, f"consumers lack the {node.op_type} of that opset")
 
 
 def convert_node(node: ir.Node, context: Context) -> Decision | None:

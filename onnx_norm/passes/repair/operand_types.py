@@ -107,6 +107,18 @@ def floored_remainder(node: ir.Node, context: Context) -> Decision | None:
     return Rewrite(Code.ILLEGAL_TYPE, reason, lambda b: floored_mod(b, *node.inputs))
 
 
+def real_signal(node: ir.Node, context: Context) -> Decision | None:
+    """Exporters leave off the last axis of a real signal, and ONNX Runtime lets them."""
+    signal = node.inputs[0] if node.op_type == "STFT" and node.inputs else None
+    if signal is None or context.facts.rank(signal) != 2:
+        return None
+    return Rewrite(
+        Code.STRUCTURE,
+        "its signal got the last axis of 1 that marks it as real",
+        lambda b: b.like(node, b.op("Unsqueeze", signal, axes=[2]), *node.inputs[1:]),
+    )
+
+
 def illegal_type(node: ir.Node, context: Context) -> Decision | None:
     """Compute in a type that the operator takes at this opset."""
     signature = context.signature(node)

@@ -25,6 +25,7 @@ from onnx_norm.passes.repair.operand_types import (
     auxiliary_operands,
     floored_remainder,
     illegal_type,
+    real_signal,
 )
 from onnx_norm.passes.repair.promotion import promotion
 from onnx_norm.report import Change, Code
@@ -40,7 +41,10 @@ REPAIR_RULES: tuple[Rule, ...] = (
     sequence_element,
     illegal_type,
     floored_remainder,
+    real_signal,
 )
+# Whether these are valid depends on more than their types.
+_CHECKED_EACH_TIME = frozenset({"Mod", "Pad", "STFT"})
 
 
 class Repair:
@@ -213,7 +217,11 @@ def _kind(node: ir.Node) -> object:
 def _types_decide(node: ir.Node, context: Context) -> bool:
     """Whether the operands' types alone decide the results', and whether the node is valid."""
     signature = context.signature(node)
-    if signature is None or node.op_type in ("Mod", "Pad") or context.opset != context.source_opset:
+    if (
+        signature is None
+        or node.op_type in _CHECKED_EACH_TIME
+        or context.opset != context.source_opset
+    ):
         return False
     if not all(map(element_type, (*filter(None, node.inputs), *node.outputs))):
         return False

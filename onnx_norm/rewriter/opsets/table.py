@@ -1,4 +1,4 @@
-"""Every change to a schema after opset 7, by the opset that brought it.
+"""Every change to a schema, by the opset that brought it.
 
 List a change only after comparing the two schemas' texts: many do not show in the signature.
 """
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnx_norm.rewriter.opsets import arguments, axes, images, meanings, precision
+from onnx_norm.rewriter.opsets import arguments, axes, early, images, meanings, precision
 from onnx_norm.rewriter.opsets.arguments import dropping, lacking, to_attributes, to_operands
 from onnx_norm.rewriter.opsets.call import Converter
 
@@ -33,6 +33,11 @@ TYPES = Change()
 ADDED = Change()
 REFUSED = Change(arguments.refused, arguments.refused)
 
+
+def _only_up(converter: Converter = arguments.unchanged) -> Change:
+    return Change(arguments.refused, converter)
+
+
 _AXES = Change(to_attributes("axes"), to_operands("axes"))
 _REDUCED_AXES = Change(arguments.reduction_down, to_operands("axes"))
 _DILATIONS = Change(arguments.undilated)
@@ -43,6 +48,31 @@ _MOVERS = "Constant Identity If Loop Reshape Scan Shape Size"
 _MORE_MOVERS = f"{_MOVERS} ConstantOfShape Flatten Pad Squeeze Transpose Unsqueeze"
 
 _BY_OPSET: Mapping[int, Mapping[str, Change]] = {
+    2: {
+        "GlobalLpPool LpPool": _only_up(early.whole_norm),
+        "Pad": _only_up(early.pads_renamed),
+        "Split": _only_up(early.split_by_attribute),
+    },
+    3: {"GRU": _only_up()},
+    4: {"Concat": _only_up(early.concat_with_axis)},
+    5: {"Reshape": _only_up(early.reshape_by_operand)},
+    6: {
+        """Abs Add BatchNormalization Ceil Clip Div Dropout Elu Exp Floor Gemm HardSigmoid
+        InstanceNormalization LeakyRelu Log Max Mean Min Mul Neg PRelu Reciprocal Relu Sigmoid Sqrt
+        Sub Sum Tanh""": _only_up(dropping("consumed_inputs")),
+        "Cast": _only_up(early.cast_by_number),
+        "Selu": _only_up(early.selu_with_its_defaults),
+        "Tile": _only_up(early.tile_every_axis),
+    },
+    7: {
+        "Add And Div Equal Greater Less Mul Or Pow Sub Xor": _only_up(early.explicit_broadcast),
+        "AveragePool": _only_up(),
+        "BatchNormalization Dropout": _only_up(early.in_test_mode),
+        "GRU LSTM RNN": _only_up(dropping("output_sequence")),
+        "Gemm": _only_up(dropping("broadcast")),
+        "PRelu": _only_up(early.slope_of_channels),
+        "Upsample": _only_up(early.upsample_by_scales),
+    },
     8: {"MaxPool": ADDED, "Max Mean Min Sum": Change(meanings.without_broadcasting)},
     9: {
         "Cast Constant Flatten Gemm Greater Less MatMul PRelu": TYPES,

@@ -1,0 +1,79 @@
+"""Ranks that the model does not state: those of its inputs, and of an If whose branches differ."""
+
+from __future__ import annotations
+
+import itertools
+
+import onnx_ir as ir
+
+from lowering.common.graphs import subgraphs
+from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS
+from onnx_norm.analysis.inference import infer
+from onnx_norm.passes.dims import unranked_tensors
+from onnx_norm.report import Change, Code, Warning
+from onnx_norm.rewriter.context import Context
+
+# An input whose readers take just one of these ranks has that rank.
+_RANKS = range(9)
+# How far a rank is followed, in nodes.
+_MAX_FOLLOWED = 64
+
+
+def infer_input_ranks(context: Context) -> None:
+    for value in unranked_tensors(context.model.graph.inputs):
+        if len(ranks := [rank for rank in _RANKS if _fits(value, rank, context)]) == 1:
+            value.shape = ir.Shape([None] * ranks[0])
+            context.facts.declare(value)
+            reason = f"'{value.name}' had no shape, and what reads it takes only rank {ranks[0]}"
+            context.report.changes.append(Change(code=Code.STALE_ANNOTATION, reason=reason))
+
+
+def note_unranked(context: Context) -> bool:
+    """ONNX Runtime takes an input or an output of unknown rank. Returns whether there is one."""
+    graph, warnings = context.model.graph, context.report.warnings
+    inputs, outputs = unranked_tensors(graph.inputs), unranked_tensors(graph.outputs)
+    for value in () if context.options.backend else inputs or outputs:
+        reason = f"'{value.name}' has no rank, which ONNX's checker requires"
+        remedy = f"State it, as in --shape {value.name}=batch,3." if inputs else ""
+        warnings.append(Warning(code=Code.UNKNOWN_RANK, reason=reason, remedy=remedy))
+    return bool(inputs or outputs)
+
+
+def state_branch_ranks(context: Context) -> None:
+    """Lowering builds only the branch whose rank is meant. What follows may show which that is."""
+    for node in context.nodes("If"):
+        for index, value in enumerate(node.outputs):
+            given = (y for _, branch in subgraphs(node) for y in branch.outputs[index : index + 1])
+            ranks = {context.facts.rank(y) for y in given}
+            if value.shape is None and len(ranks) > 1:
+                fitting = [n for n in ranks if n is not None and _fits(value, n, context)]
+                value.shape = ir.Shape([None] * fitting[0]) if len(fitting) == 1 else None
+
+
+def _fits(value: ir.Value, rank: int, context: Context) -> bool:
+    """Whether neither an operator nor an annotation that follows contradicts this rank."""
+    facts, shapes = context.facts, {value: ir.Shape([None] * rank)}
+    pending = [node for node, _ in value.uses()]
+    for node in itertools.islice(pending, _MAX_FOLLOWED):
+        signature = None if node.domain or any(subgraphs(node)) else context.signature(node)
+        if signature is None:
+            continue
+        constants = {
+            index: array
+            for index, x in enumerate(node.inputs)
+            if x and (array := facts.constant(x, MAX_SHAPE_ELEMENTS)) is not None
+        }
+        others = [None if x in shapes else facts.annotated_shape(x) for x in node.inputs]
+        tried = [
+            shapes.get(x, own) if x else None for x, own in zip(node.inputs, others, strict=True)
+        ]
+        found = infer(node, signature, tried, constants)
+        if not found[0].type and infer(node, signature, others, constants)[0].type:
+            return False
+        for y, result in zip(node.outputs, found, strict=True):
+            if result.shape is not None:
+                if y.shape is not None and len(y.shape) != len(result.shape):
+                    return False
+                shapes[y] = result.shape
+                pending += (reader for reader, _ in y.uses())
+    return True
