@@ -134,9 +134,9 @@ def _normalize(
     model, report = context.model, context.report
     leave_early_opsets(context)
     declare_opset(context, opset_reason)
-    infer_input_ranks(context)
     instances = Instances(context)
     Repair(context, instances).graph(model.graph)
+    infer_input_ranks(context)
     correct_pool_sizes(context)
     context.editor.sweep()
     observe("repair", model)

@@ -79,23 +79,28 @@ class TosaBuilder(Builder):
         self.emitter.is_precise = node not in self._rough
 
     def begin(self, inputs: Sequence[ir.Value]) -> list[Tensor]:
-        emitter, declared = self.emitter, [self.declared(value) for value in inputs]
-        shapes = [static(sizes.symbol(0) if d is None else d for d in dims) for _, dims in declared]
-        types = []
-        for value, (dtype, _), shape in zip(inputs, declared, shapes, strict=True):
+        """An empty input has nothing to pass, so it is no argument."""
+        tensors, passed = dict[ir.Value, Tensor](), list[ir.Value]()
+        for value in inputs:
+            dtype, dims = self.declared(value)
+            shape = static(sizes.symbol(0) if d is None else d for d in dims)
             self.at(value.name or "")
-            _require_port(f"input '{value.name}'", shape)
-            types.append(emitter.tensor_type(dtype, shape))
+            if 0 not in shape:
+                _require_port(f"input '{value.name}'", shape)
+                passed.append(value)
+            tensors[value] = Tensor(self, dtype, shape)
+        types = [self.emitter.tensor_type(tensors[v].dtype, tensors[v].shape) for v in passed]
         self.at("main")
-        tensors = []
-        for index, argument in enumerate(emitter.open_function(inputs, types)):
-            dtype, shape = declared[index][0], shapes[index]
-            bounds = self._contract(inputs[index], dtype)
-            if bounds and bounds != Interval.of_type(dtype):
-                emitter.annotate(index, RANGE_ATTRIBUTE, integer_array([*bounds]))
-            view = View(argument, views.contiguous(shape), bounds)
-            tensors.append(Tensor(self, dtype, shape, view))
-        return tensors
+        for index, argument in enumerate(self.emitter.open_function(passed, types)):
+            x = tensors[passed[index]]
+            bounds = self._contract(passed[index], x.dtype)
+            if bounds and bounds != Interval.of_type(x.dtype):
+                self.emitter.annotate(index, RANGE_ATTRIBUTE, integer_array([*bounds]))
+            x.handle = View(argument, views.contiguous(static(x.shape)), bounds)
+        return [
+            x if x.handle else views.constant(x, np.empty(static(x.shape), x.dtype.numpy()))
+            for x in tensors.values()
+        ]
 
     def _contract(self, value: ir.Value, dtype: DataType) -> Interval | None:
         """The range that the caller must keep an input within."""

@@ -16,7 +16,8 @@ from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS, Facts, stored_tensor
 from onnx_norm.analysis.transfer import INTERMEDIATES, TRANSFERS, Operands
 from onnx_norm.types.elements import holds
 
-# A consumer with 32-bit indices has no tensor with more elements.
+# A consumer with 32-bit indices has no tensor with more elements.from onnx_norm.limits import MAX_FOLDED_ELEMENTS
+
 ANY_SIZE = Interval(0, INT32_RANGE.high)
 # A loop that runs longer, and whose carried values still grow, is given up on.
 MAX_FOLLOWED_ITERATIONS = 64
@@ -109,7 +110,11 @@ class Ranges:
         return [*map(self.of, graph.outputs)]
 
     def _exact(self, value: ir.Value) -> Interval | None:
-        array = self.facts.constant(value) if element_type(value) in INTEGERS else None
+        if (dtype := element_type(value)) is None or dtype not in INTEGERS:
+            return None
+        # Many bytes are quantized weights, which are not read.
+        limit = MAX_SHAPE_ELEMENTS if dtype.bitwidth == 8 else MAX_FOLDED_ELEMENTS
+        array = self.facts.constant(value, limit)
         return None if array is None else Interval.of_array(array)
 
     def _results(self, node: ir.Node, iterations: int) -> Sequence[Interval]:

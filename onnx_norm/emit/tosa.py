@@ -49,7 +49,7 @@ def emit_module(request: Request, model: ir.Model, report: Report, weights: Weig
         raise NotLowered([f for f in error.failures if explained[f] is None]) from None
     for node in ranges.trusted:
         terms.note(Note.UNCHECKED, label(node), "an index is out of range")
-    _report_boundary(module, report)
+    _report_boundary(module, model.graph, report)
     _report_notes(terms, model.graph, report)
     return Emitted(module)
 
@@ -77,7 +77,11 @@ def _where(path: str, node: ir.Node | None) -> dict[str, Any]:
     return {"node": path, "op_type": node.op_type, "source": source_line(node)}
 
 
-def _report_boundary(module: Any, report: Report) -> None:
+def _report_boundary(module: Any, graph: ir.Graph, report: Report) -> None:
+    for value in graph.inputs:
+        if 0 in (value.shape or ()) and not value.is_initializer():
+            reason = f"input '{value.name}' is empty, and so is not an argument"
+            report.warnings.append(Warning(code=Code.BOUNDARY, reason=reason))
     for side, listed in zip(("input", "output"), ports(module), strict=True):
         for port in listed:
             if (held_in := storage(port.dtype)) != port.dtype or port.bounds:

@@ -45,12 +45,16 @@ def pinned(model, feeds):
 def test_ort_keeps_the_operators(name):
     original = load(name)
     model = normalized(original, target="ort").model
-    assert [n.op_type for n in model.graph.node if n.domain] == [n.op_type for n in original.graph.node if n.domain]
+    assert [n.op_type for n in model.graph.node if n.domain] == [
+        n.op_type for n in original.graph.node if n.domain
+    ]
     check_recorded(name, lambda feeds: [run_ort(model, **feeds)])
 
 
 @pytest.mark.parametrize(
-    "options", [{"expand_domains": True}, pytest.param({"target": "onnx-mlir"}, marks=pytest.mark.slow)], ids=str
+    "options",
+    [{"expand_domains": True}, pytest.param({"target": "onnx-mlir"}, marks=pytest.mark.slow)],
+    ids=str,
 )
 @each_model
 def test_as_plain_onnx(name, options):
@@ -70,7 +74,12 @@ def test_in_linalg(name):
 @each_model
 def test_in_tosa(name):
     model = load(name)
-    check_recorded(name, lambda feeds: tosa.results(onnx_norm.lower(model, "tosa", dims=pinned(model, feeds)), feeds))
+    check_recorded(
+        name,
+        lambda feeds: tosa.results(
+            onnx_norm.lower(model, "tosa", dims=pinned(model, feeds)), feeds
+        ),
+    )
 
 
 @pytest.mark.slow

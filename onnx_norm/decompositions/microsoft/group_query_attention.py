@@ -58,10 +58,11 @@ def group_query_attention(
     """`qk_norm_epsilon` acts only with operands that this does not take."""
     new, total = query.size(1), total_length.reshape().cast(INT64)
     query, key, value = _heads(query, key, value, num_heads, kv_num_heads)
-    lengths = last_places.reshape(-1, 1).cast(INT64) + 1
+    columns = query.arange(_cache_length(site, total, past_key, new))
+    lengths = op.Gather(columns, last_places.reshape(-1, 1)) + 1  # This checks their range.
     # A first prompt is padded on the right. Later steps follow on from each sequence's own end.
     is_prompt = op.Equal(total, new)
-    starts = op.Where(is_prompt, 0, lengths - new)
+    starts = op.Where(is_prompt, 0, op.Max(lengths - new, 0))
     rows = starts + query.arange(new)
     if do_rotary:
         if cos is None or sin is None:
@@ -70,7 +71,6 @@ def group_query_attention(
         if positions is not None:  # For a first prompt, ONNX Runtime reads only the very first.
             angles = op.Where(is_prompt, rows + positions.reshape(-1).at(0, 0), positions)
         query, key = (rotated(x, angles, cos, sin, rotary_interleaved) for x in (query, key))
-    columns = query.arange(_cache_length(site, total, past_key, new))
     key, value = _cache(past_key, key, starts, columns), _cache(past_value, value, starts, columns)
 
     # The queries of a group are stacked, so that its keys need not be repeated.
