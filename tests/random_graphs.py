@@ -420,6 +420,8 @@ class RandomGraph:
         types = [self._value(name).dtype for name in node.input]
         if node.op_type == "Mod" and types[0] in FLOATS and not node.attribute[0].i:
             return False
+        if node.op_type == "Pow" and self._opset < 12 and types[0] != types[1]:
+            return False
         return all(
             f"tensor({name_of(dtype)})" in formal.types
             for dtype, formal in zip(types, schema.inputs, strict=False)

@@ -6,6 +6,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import onnx
+import onnxruntime
 
 
 def _tokens(vocabulary, names, batch, length):
@@ -49,6 +51,31 @@ def minilm(file):
     return _downloaded("Xenova/all-MiniLM-L6-v2", file), [
         _tokens(30000, names, *shape) for shape in ((1, 128), (2, 9))
     ]
+
+
+def minilm_after(tool, folder):
+    """As one of ONNX Runtime's tools leaves it."""
+    source, cases = minilm("onnx/model.onnx")
+    path = folder / "model.onnx"
+    if tool == "session":
+        options = onnxruntime.SessionOptions()
+        options.optimized_model_filepath = str(path)
+        onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    elif tool == "optimizer":
+        from onnxruntime.transformers.optimizer import optimize_model
+
+        optimize_model(str(source), "bert", num_heads=12, hidden_size=384).save_model_to_file(str(path))
+    else:
+        from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+        quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32)
+        quantizer.process()
+        onnx.save(quantizer.model.model, path)
+    return path, cases
+
+
+def kokoro(file):
+    return _downloaded("onnx-community/Kokoro-82M-v1.0-ONNX", file)
 
 
 def resnet():

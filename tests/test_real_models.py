@@ -1,10 +1,11 @@
 import numpy as np
+import onnx
 import pytest
 
 import onnx_norm
 from onnx_norm.verification import programs
-from tests.real import REAL
-from tests.support import compiled
+from tests.real import REAL, kokoro, minilm_after
+from tests.support import assert_same, compiled
 
 pytestmark = pytest.mark.download
 
@@ -20,6 +21,25 @@ def test_minilm_in_iree():
     path, cases = REAL["minilm"]()
     outcome = onnx_norm.verify(path, onnx_norm.lower(path), inputs=cases)
     assert outcome and outcome.engine == "IREE", str(outcome)
+
+
+@pytest.mark.parametrize(
+    ("tool", "fused"),
+    [("optimizer", "Attention"), ("session", "SkipLayerNormalization"), ("4 bits", "MatMulNBits")],
+)
+def test_minilm_as_onnx_runtimes_tools_leave_it(tool, fused, tmp_path):
+    path, cases = minilm_after(tool, tmp_path)
+    assert fused in {node.op_type for node in onnx.load(path).graph.node}
+    ours, theirs = compiled(path), programs.in_onnx_runtime(path)
+    for feeds in cases:
+        assert_same(ours(feeds), theirs(feeds), 1e-4)
+
+
+@pytest.mark.parametrize("file", ["model.onnx", "model_quantized.onnx"])
+def test_kokoro_lowers(file):
+    path = kokoro(f"onnx/{file}")
+    assert "STFT" in {change.op_type for change in onnx_norm.normalize(path, "ort").report.changes}
+    assert onnx_norm.lower(path).module.operation.verify()
 
 
 def test_quantized_minilm():

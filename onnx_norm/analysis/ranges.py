@@ -14,10 +14,10 @@ from lowering.common.intervals import ANY, INT32_RANGE, Interval
 from lowering.common.traits import Trait, has_trait
 from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS, Facts, stored_tensor
 from onnx_norm.analysis.transfer import INTERMEDIATES, TRANSFERS, Operands
+from onnx_norm.limits import MAX_FOLDED_ELEMENTS
 from onnx_norm.types.elements import holds
 
-# A consumer with 32-bit indices has no tensor with more elements.from onnx_norm.limits import MAX_FOLDED_ELEMENTS
-
+# A consumer with 32-bit indices has no tensor with more elements.
 ANY_SIZE = Interval(0, INT32_RANGE.high)
 # A loop that runs longer, and whose carried values still grow, is given up on.
 MAX_FOLLOWED_ITERATIONS = 64

@@ -11,6 +11,8 @@ from typing import Any
 from onnx.defs import OpSchema
 
 MICROSOFT, ML = "com.microsoft", "ai.onnx.ml"
+# ONNX Runtime has a kernel for these only on GPUs.
+NOT_ON_CPU = frozenset({(MICROSOFT, "BiasSoftmax")})
 _FORMALS = ("inputs", "outputs")
 
 

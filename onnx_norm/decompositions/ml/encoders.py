@@ -15,6 +15,7 @@ from lowering.common.dtypes import (
 )
 from onnx_norm.decompositions.registry import Site, Uncovered, ml
 from onnx_norm.report import Grade
+from onnx_norm.types.elements import is_exact_in
 from onnx_norm.rewriter.expr import Expr, op
 
 _OPSET_WITH_NAN_KEYS = 4
@@ -22,7 +23,11 @@ _OPSET_WITH_NAN_KEYS = 4
 
 @ml("OneHotEncoder", grade=Grade.EXACT)
 def one_hot_encoder(x: Expr, *, cats_int64s: Sequence[int], zeros: int) -> Expr:
-    matches = op.Equal(x.cast(INT64).unsqueeze(-1), x.constant(cats_int64s, INT64)).cast(FLOAT)
+    if x.dtype.is_floating_point() and is_exact_in(np.array(cats_int64s), x.dtype):
+        whole = op.Sign(x) * op.Floor(abs(x))  # A cast would need a range in TOSA.
+    else:
+        whole = x.cast(INT64)
+    matches = op.Equal(whole.unsqueeze(-1), whole.constant(cats_int64s)).cast(FLOAT)
     if zeros:
         return matches
     # An unknown category is an error, and so it is here: an index out of range.

@@ -34,7 +34,7 @@ from onnx_norm.rewriter.decisions import (
     apply,
     rewrite_to_fixed_point,
 )
-from onnx_norm.types.domains import MICROSOFT, ML
+from onnx_norm.types.domains import MICROSOFT, ML, NOT_ON_CPU
 from onnx_norm.types.elements import holds
 from onnx_norm.types.signature import signature_at
 
@@ -63,6 +63,8 @@ def repair_foreign(node: ir.Node, context: Context) -> list[ir.Node] | None:
         return []
     if not context.options.keeps(node):
         return _expand_domain(node, context)
+    if (node.domain, node.op_type) in NOT_ON_CPU and context.target.operators:
+        return _expand(node, context, Code.TARGET_FORM, "ONNX Runtime runs it only on GPUs")
     rewrite_to_fixed_point(node, context, [_kernel_types])
     if lacking := _without_kernel(node, context):
         why = f"ONNX Runtime has no {node.op_type} of {type_name(lacking[min(lacking)])}"
