@@ -64,7 +64,9 @@ def minilm_after(tool, folder):
     elif tool == "optimizer":
         from onnxruntime.transformers.optimizer import optimize_model
 
-        optimize_model(str(source), "bert", num_heads=12, hidden_size=384).save_model_to_file(str(path))
+        optimize_model(str(source), "bert", num_heads=12, hidden_size=384).save_model_to_file(
+            str(path)
+        )
     else:
         from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 

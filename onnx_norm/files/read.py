@@ -13,7 +13,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx_norm.errors import InputError, root_cause
-from onnx_norm.files import preserve
+from onnx_norm.files import long_lists, preserve
 from onnx_norm.files.exporter import ExportedProgram, is_program, state_true_types
 from onnx_norm.files.formats import read_proto
 from onnx_norm.files.protos import Parts
@@ -54,7 +54,7 @@ def working_copy(source: ModelSource, folder: Path | None = None) -> ir.Model:
 def _load(source: str | os.PathLike[str] | onnx.ModelProto | ir.Model, folder: Path) -> ir.Model:
     if isinstance(source, onnx.ModelProto):
         # Its weight files may be anywhere, and are looked for only if they are needed.
-        return _deserialize(source, folder)
+        return _deserialize(source, folder, is_ours=False)
     if not isinstance(source, ir.Model):
         path = Path(source).absolute()
         model, real_model = _deserialize(read_proto(path), path.parent), path.resolve()
@@ -80,17 +80,22 @@ def _load(source: str | os.PathLike[str] | onnx.ModelProto | ir.Model, folder: P
     return model
 
 
-def _deserialize(proto: onnx.ModelProto, folder: Path) -> ir.Model:
+def _deserialize(proto: onnx.ModelProto, folder: Path, *, is_ours: bool = True) -> ir.Model:
     if not proto.HasField("graph"):
         raise InputError("it holds no graph. Export it again.")
     parts, sparse = Parts.of(proto), []
     try:
-        if is_disguised := preserve.needs_disguise(parts):
+        is_disguised, lists = preserve.needs_disguise(parts), long_lists.places(proto.graph)
+        if (is_disguised or lists) and not is_ours:
             parts = Parts.of(proto := copy.deepcopy(proto))
+        if is_disguised:
             sparse = preserve.disguise(parts)
+        taken = long_lists.take(proto.graph, lists)
         checksums = _check_tensors(parts)
         with quiet_onnx_ir():  # What it logs, we check and say in our own words.
             model = ir.serde.deserialize_model(proto)
+        for index, attribute in taken:
+            model.graph[index].attributes[attribute.name] = attribute
         preserve.remember(model, proto, parts, folder, is_disguised=is_disguised)
     except (ir.serde.SerdeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"it is malformed ({root_cause(error)}). Export it again.") from error

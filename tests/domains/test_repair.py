@@ -8,6 +8,7 @@ import onnx_ir as ir
 import pytest
 
 import onnx_norm
+from onnx_norm.files import long_lists
 from tests.domains.support import Stored, case, codes, real, weight
 from tests.domains.test_kernels import CASES
 from tests.support import assert_same, bfloat16, compiled, normalized, op_types, refusals, run_ort
@@ -122,6 +123,22 @@ def test_a_tree_with_a_cycle_is_refused():
         **lists,
     )
     assert "cycle" in refusals(tree.model(), expand_domains=True)[0].reason
+
+
+def test_long_lists_are_kept_and_read():
+    count = long_lists.MIN_LENGTH
+    keys, values = np.arange(count) * 3, real(count)
+    encoder = case(
+        "LabelEncoder",
+        np.int64([3, 4, keys[-1]]),
+        domain="ai.onnx.ml",
+        version=2,
+        keys_int64s=keys,
+        values_floats=values.tolist(),
+    )
+    model = encoder.model()
+    assert normalized(model).model.graph.node == model.graph.node
+    encoder.assert_right(run_ort(normalized(model, expand_domains=True).model, **encoder.feeds))
 
 
 def test_an_operator_of_the_users_own_passes_a_target_with_a_warning():

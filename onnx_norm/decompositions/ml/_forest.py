@@ -1,6 +1,6 @@
 """Decision trees as tables, which all trees walk together, one level at a time.
 
-The leaves are numbered first, and each leads to itself.
+The leaves are numbered first, and the splits after them.
 """
 
 from __future__ import annotations
@@ -60,27 +60,27 @@ class Forest:
 
     def reached(self, x: Expr) -> Expr:
         """The leaf, for each row of `x` and each tree."""
-        s, leaves = self.splits, np.arange(self.leaf_count)
-        outcomes = np.array(list(MODES.values()), bool)[s.modes]
-        is_unordered = np.isnan(s.thresholds)
-        outcomes[is_unordered] = outcomes[is_unordered, :1]
-        outcomes[:, 0] |= s.nan_is_true.astype(bool)
-        children = np.where(outcomes, s.if_true[:, None], s.if_false[:, None]).astype(np.int32)
-        depth, blank = self._depth(), np.zeros(self.leaf_count, np.int32)
+        s, depth = self.splits, self._depth()
         nodes = op.Expand(x.constant(self.roots, INT32), x.vector(x.size(0), len(self.roots)))
         if not depth:
             return nodes
-        following = x.constant(
-            np.concatenate([leaves.astype(np.int32).repeat(4), children.ravel()]), INT32
-        )
-        features = x.constant(np.concatenate([blank, s.features]), INT32)
-        thresholds = x.constant(np.concatenate([blank, np.where(is_unordered, 0, s.thresholds)]))
+        is_unordered = np.isnan(s.thresholds)
+        outcomes = np.array(list(MODES.values()), bool)[s.modes]
+        outcomes[is_unordered] = outcomes[is_unordered, :1]
+        outcomes[:, 0] |= s.nan_is_true
+        if_true, if_false = (child.astype(np.int32)[:, None] for child in (s.if_true, s.if_false))
+        children = nodes.constant(np.where(outcomes, if_true, if_false).ravel())
+        features = nodes.constant(s.features)
+        thresholds = x.constant(np.where(is_unordered, 0, s.thresholds))
         for _ in range(depth):
-            value = op.GatherElements(x, op.Gather(features, nodes), axis=1)
-            limit = op.Gather(thresholds, nodes)
-            outcome = op.Where(value > limit, nodes.constant(3), (value < limit).cast(INT32))
+            splits = op.Max(nodes - self.leaf_count, 0)
+            value = op.GatherElements(x, op.Gather(features, splits), axis=1)
+            limit = op.Gather(thresholds, splits)
+            outcome = op.Where(value > limit, 3, (value < limit).cast(INT32))
             outcome = op.Where(op.Equal(value, limit), 2, outcome)
-            nodes = op.Gather(following, 4 * nodes + outcome)
+            nodes = op.Where(
+                nodes < self.leaf_count, nodes, op.Gather(children, 4 * splits + outcome)
+            )
         return nodes
 
     def scores(self, leaves: Expr, count: int, aggregate: str, dtype: DataType) -> Expr:

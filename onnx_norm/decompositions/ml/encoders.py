@@ -15,8 +15,8 @@ from lowering.common.dtypes import (
 )
 from onnx_norm.decompositions.registry import Site, Uncovered, ml
 from onnx_norm.report import Grade
-from onnx_norm.types.elements import is_exact_in
 from onnx_norm.rewriter.expr import Expr, op
+from onnx_norm.types.elements import is_exact_in
 
 _OPSET_WITH_NAN_KEYS = 4
 

@@ -71,7 +71,7 @@ def _of_two_classes(
     is_probability = bool((votes.weights >= 0).all())
     threshold = 0.5 if is_probability else 0
     if not votes.targets.any() and len(base) < 2:
-        score = scores.slice(1, 0, 1) + float(base.sum())
+        score = scores.slice(1, 0, 1) + float(base.sum(dtype=float))
         both = two_classes(score.cast(FLOAT), transform, is_probability=is_probability)
         return [either_label(score > threshold, labels), both]
     if len(base):
@@ -115,7 +115,8 @@ def _features(x: Expr) -> Expr:
 
 def _numbers(lists: Mapping[str, Any], name: str, dtype: type = float) -> Array:
     given = lists.get(f"{name}_as_tensor", lists.get(name, ()))
-    return np.array(given if isinstance(given, Sequence) else given.numpy(), dtype).ravel()
+    numbers = np.ravel(given if isinstance(given, Sequence) else given.numpy())
+    return numbers if dtype is float else numbers.astype(dtype, copy=False)
 
 
 def _columns(lists: Mapping[str, Any], prefix: str, **types: type) -> list[Array]:
