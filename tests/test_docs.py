@@ -9,8 +9,8 @@ import sys
 
 import pytest
 
-from lowering.table import table
 from onnx_norm.report import Code
+from onnx_norm.table import table
 from onnx_norm.targets.file import load_target
 from tests.support import ROOT
 

@@ -153,6 +153,12 @@ def _keywords(
     return {**given, **named} if parameters.varkw else named
 
 
+def takes_operand(formula: Formula, index: int) -> bool:
+    """One that it skips is annotated as None."""
+    spec = inspect.getfullargspec(formula)
+    return spec.annotations[spec.args[index]] != "None" if spec.args[index:] else bool(spec.varargs)
+
+
 def _check_call(
     formula: Formula,
     operands: Sequence[ir.Value | None],
@@ -164,8 +170,8 @@ def _check_call(
         return f"operand {signature.input_name(index) if signature and is_named else index!r}"
 
     spec = inspect.getfullargspec(formula)
-    for index in () if spec.varargs else range(len(spec.args), len(operands)):
-        if operands[index] is not None:
+    for index, value in enumerate(operands):
+        if value is not None and not takes_operand(formula, index):
             raise Uncovered(operand(index))
     for index, name in enumerate(spec.args):
         if "None" not in spec.annotations[name] and not any(operands[index : index + 1]):

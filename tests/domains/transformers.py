@@ -146,12 +146,12 @@ def rotary():
 
 
 def group_query():
-    def attend(new, past, lengths, *operands, total=None, packed=False, **attributes):
+    def attend(new, past, lengths, *operands, total=None, packed=False, results=3, **attributes):
         qkv = [real(len(lengths), new, heads * SIZE) for heads in (HEADS, 2, 2)]
         qkv = [np.concatenate(qkv, 2), None, None] if packed else qkv
         cache = [None if past is None else real(len(lengths), 2, past, SIZE) for _ in range(2)]
         total = np.array(total or (past or 0) + new, np.int32)
-        return case("GroupQueryAttention", *qkv, *cache, i32(*lengths) - 1, total, *operands, num_heads=HEADS, kv_num_heads=2, results=3, **attributes)
+        return case("GroupQueryAttention", *qkv, *cache, i32(*lengths) - 1, total, *operands, num_heads=HEADS, kv_num_heads=2, results=results, **attributes)
 
     yield attend(S, None, (S, S))
     yield attend(S, 0, (S, S), packed=True, scale=0.1)
@@ -173,6 +173,13 @@ def group_query():
     yield attend(1, 12, (7, 4), None, None, None, real(1, HEADS, 1, 7), total=7)
     yield attend(S, 0, (S, S), smooth_softmax=1)
     yield attend(1, 6, (7, 4), None, None, None, None, real(HEADS))
+    yield attend(S, 0, (S, 3), causal=0)
+    yield attend(3, 4, (7,), causal=0)
+    for stage in (1, 2):
+        yield attend(S, 0, (S, S), None, None, None, real(B, 1, S, S), qk_output=stage, results=4, softcap=1.5, in_tosa=False)
+        yield attend(1, 12, (7, 4), total=7, qk_output=stage, results=4, local_window_size=3, in_tosa=False)
+    yield attend(3, 6, (8, 4), *tables(8), *[None] * 7, i32(2, 3), do_rotary=1, total=9)
+    yield attend(1, 6, (7, 4), *[None] * 9, i32(1, 0))
     halves = [real(B, S, heads * SIZE, dtype="f2") for heads in (HEADS, 2, 2)]
     yield case("GroupQueryAttention", *halves, None, None, i32(4, 4), i32(S), num_heads=HEADS, kv_num_heads=2, results=3, tolerance=4e-3)
 

@@ -1,18 +1,16 @@
-"""Every decomposition, in every type, against the operator that it replaces."""
+"""Every standard decomposition, in every type, against the operator that it replaces."""
 
 import dataclasses
 import math
 import warnings
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 import pytest
 
 import onnx_norm
 from lowering.common.dtypes import DOUBLE, INT8, STANDARD
 from onnx_norm.decompositions.registry import all_decompositions
-from onnx_norm.decompositions.search import rewriting
 from onnx_norm.options import Options
 from onnx_norm.probe import cells
 from onnx_norm.report import Report
@@ -25,12 +23,7 @@ from tests.support import assert_same, floats, normalized, op_types, parse, refu
 
 
 def model_for(found, dtype):
-    """The probe's sample, or for another domain one operand; and inputs, plain and hard."""
-    if found.domain:
-        header = f'<ir_version: 10, opset_import: ["" : 21, "{found.domain}" : {found.since}]>'
-        port = f"{dtype.name.lower()}[3, 4]"
-        text = f"{header} g ({port} x) => ({port} y) {{ y = {found.domain}.{found.op_type}(x) }}"
-        return onnx.parser.parse_model(text), [{"x": cells.plain_values(dtype, (3, 4), 0)}]
+    """The probe's sample, and inputs, plain and hard."""
     usable = (n for n in (21, LAST_OPSET, 9) if next(cells.cells(found.op_type, n), None))
     usual = next(cells.cells(found.op_type, next(usable)))
     first = signature_at(found.op_type, usual.opset).inputs[0]
@@ -49,16 +42,9 @@ def model_for(found, dtype):
 
 
 def reference(model, feeds):
-    """NumPy's result. ONNX Runtime defines its own domain, in float."""
+    """NumPy's result."""
     [node], [output] = model.graph.node, model.graph.output
-    if node.domain:
-        wide = onnx.parser.parse_model(
-            onnx.printer.to_text(model).replace(
-                f"{ir.DataType(output.type.tensor_type.elem_type).name.lower()}[", "float["
-            )
-        )
-        [result] = run_ort(wide, **{name: x.astype(np.float32) for name, x in feeds.items()})
-    elif node.op_type in NUMPY:
+    if node.op_type in NUMPY:
         result = NUMPY[node.op_type](*feeds.values())
     else:
         [result] = evaluator(model).run(None, feeds)
@@ -76,7 +62,11 @@ NUMPY = {
 }
 
 
-@pytest.mark.parametrize("found", all_decompositions(), ids=lambda d: f"{d.name}-{d.op_type}")
+@pytest.mark.parametrize(
+    "found",
+    [d for d in all_decompositions() if not d.domain],
+    ids=lambda d: f"{d.name}-{d.op_type}",
+)
 def test_it_gives_the_results_of_its_operator(found):
     for dtype in (dtype for dtype in STANDARD if dtype in found.types):
         proto, cases = model_for(found, dtype)
@@ -84,7 +74,7 @@ def test_it_gives_the_results_of_its_operator(found):
         for value in model.graph.initializers.values():
             value.type = ir.TensorType(value.const_value.dtype)
         [node] = model.graph
-        context.editor.rewrite(node, rewriting(found, node, context), "")
+        context.editor.rewrite(node, found.bind(node, context), "")
         declared = {use.partition(":")[0] for use in found.uses}
         assert {each.op_type for each in model.graph} <= declared | {"Cast", "Identity"}
         # Attributes are floats, even in an operator on doubles.

@@ -20,10 +20,8 @@ from onnx_norm.report import Code
 from onnx_norm.rewriter.expr import Expr, Size, op
 
 _FIXED = {
-    "causal": 1,
     "k_quant_type": "NONE",
     "kv_cache_bit_width": 0,
-    "qk_output": 0,
     "sliding_window_cache": 0,
     "v_quant_type": "NONE",
 }
@@ -43,10 +41,17 @@ def group_query_attention(
     positions: Expr | None = None,
     score_bias: Expr | None = None,
     sinks: Expr | None = None,
+    k_scale: None = None,
+    v_scale: None = None,
+    q_norm_weight: None = None,
+    k_norm_weight: None = None,
+    counts: Expr | None = None,
     *,
     site: Site,
     num_heads: int,
     kv_num_heads: int,
+    causal: int = 1,
+    qk_output: int = 0,
     scale: float = 0,
     softcap: float = 0,
     local_window_size: int = -1,
@@ -54,15 +59,19 @@ def group_query_attention(
     do_rotary: int = 0,
     rotary_interleaved: int = 0,
     qk_norm_epsilon: float = 0,
-) -> list[Expr]:
-    """`qk_norm_epsilon` acts only with operands that this does not take."""
+) -> list[Expr | None]:
+    """`qk_norm_epsilon` acts only with operands that this does not cover."""
     new, total = query.size(1), total_length.reshape().cast(INT64)
     query, key, value = _heads(query, key, value, num_heads, kv_num_heads)
     columns = query.arange(_cache_length(site, total, past_key, new))
     lengths = op.Gather(columns, last_places.reshape(-1, 1)) + 1  # This checks their range.
     # A first prompt is padded on the right. Later steps follow on from each sequence's own end.
     is_prompt = op.Equal(total, new)
-    starts = op.Where(is_prompt, 0, op.Max(lengths - new, 0))
+    if counts is None:
+        starts = op.Where(is_prompt, 0, op.Max(lengths - new, 0))
+        ends = starts + new
+    else:
+        starts, ends = op.Max(lengths - op.Max(counts, 0).reshape(-1, 1).cast(INT64), 0), lengths
     rows = starts + query.arange(new)
     if do_rotary:
         if cos is None or sin is None:
@@ -71,7 +80,10 @@ def group_query_attention(
         if positions is not None:  # For a first prompt, ONNX Runtime reads only the very first.
             angles = op.Where(is_prompt, rows + positions.reshape(-1).at(0, 0), positions)
         query, key = (rotated(x, angles, cos, sin, rotary_interleaved) for x in (query, key))
-    key, value = _cache(past_key, key, starts, columns), _cache(past_value, value, starts, columns)
+    key, value = (
+        op.Where((columns < ends).unsqueeze(1, 3), _cache(past, x, starts, columns), 0)
+        for past, x in ((past_key, key), (past_value, value))
+    )
 
     # The queries of a group are stacked, so that its keys need not be repeated.
     group = num_heads // kv_num_heads
@@ -81,13 +93,19 @@ def group_query_attention(
         scores = softcap * op.Tanh(scores / softcap)
     if score_bias is not None:
         scores += op.Gather(score_bias, op.Min(columns, score_bias.size(3) - 1), axis=3)
-    ends = op.Min(rows + 1, lengths).unsqueeze(1, 3)
-    is_seen = columns < ends
+    limits = op.Min(rows + 1, lengths) if causal else lengths
+    is_seen = columns < limits.unsqueeze(1, 3)
     if local_window_size >= 0:
         is_seen &= columns > rows.unsqueeze(1, 3) - local_window_size
     weights = _softmax(only_where(is_seen, scores), sinks, smooth_softmax == 1)
+    shown = {1: scores, 2: weights}.get(qk_output)
+    if counts is not None:  # Padding gives zeros.
+        weights = op.Where((rows < lengths).unsqueeze(1, 3), weights, 0)
     y = weights.reshape(0, kv_num_heads, group * new, key.size(2)) @ value
-    return [merge_heads(y.reshape(0, num_heads, new, query.size(3))), key, value]
+    y = merge_heads(y.reshape(0, num_heads, new, query.size(3)))
+    if shown is not None and site.needs(3):
+        return [y, key, value, op.Where(is_seen, shown, 0).slice(3, 0, total)]
+    return [y, key, value]
 
 
 def _heads(
@@ -117,16 +135,14 @@ def _cache_length(site: Site, total: Expr, past: Expr | None, new: Size) -> Size
 
 
 def _cache(past: Expr | None, new: Expr, starts: Expr, columns: Expr) -> Expr:
-    """For each sequence: its past up to `starts`, then `new`, then zeros."""
+    """For each sequence: its past up to `starts`, then `new`, then anything."""
     held = 0 if past is None else past.size(2)
     joined = new if past is None else op.Concat(past, new, axis=2)
     batch, heads, length = new.size(0), new.size(1), held + new.size(2)
     sources = op.Min(op.Where(columns < starts, columns, columns - starts + held), length - 1)
     firsts = (new.arange(batch * heads) * length).reshape(batch, heads, 1)
-    rows = op.Gather(
-        joined.reshape(batch * heads * length, new.size(3)), firsts + sources.unsqueeze(1)
-    )
-    return op.Where((columns < starts + new.size(2)).unsqueeze(1, 3), rows, 0)
+    rows = joined.reshape(batch * heads * length, new.size(3))
+    return op.Gather(rows, firsts + sources.unsqueeze(1))
 
 
 def _softmax(scores: Expr, sinks: Expr | None, is_smooth: bool) -> Expr:

@@ -7,7 +7,7 @@ from onnx_norm.decompositions.registry import Uncovered, microsoft, rank_of
 from onnx_norm.rewriter.expr import Expr
 
 
-@microsoft("RotaryEmbedding", fixed={"is_packed_batching": 0, "scale": 1.0})
+@microsoft("RotaryEmbedding")
 def rotary_embedding(
     x: Expr,
     positions: Expr,
@@ -17,7 +17,10 @@ def rotary_embedding(
     interleaved: int = 0,
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
+    is_packed_batching: int = 0,
+    scale: float = 1,
 ) -> Expr:
+    """The kernel does nothing with `is_packed_batching` and `scale`."""
     half = cos.size(1)
     if isinstance(half, int) and rotary_embedding_dim not in (0, 2 * half):
         raise Uncovered("tables that are wider than half of rotary_embedding_dim")

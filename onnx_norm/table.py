@@ -1,4 +1,4 @@
-"""Prints `docs/operators.md` from the registry: `python -m lowering.table > docs/operators.md`."""
+"""Prints `docs/operators.md` from the registries: `python -m onnx_norm.table`."""
 
 from __future__ import annotations
 
@@ -10,18 +10,37 @@ from lowering.common import schemas
 from lowering.common.backends import BACKENDS, Backend
 from lowering.common.traits import Trait, operators_with
 from lowering.ops import SHARED
+from onnx_norm.decompositions.registry import (
+    RUNTIME_ONLY,
+    Decomposition,
+    all_decompositions,
+    takes_operand,
+)
+from onnx_norm.types.signature import signature_at
 
 _HEADER = """\
 # Operators
+
+This page is the output of `python -m onnx_norm.table`.
+
+## The default domain
 
 What `--emit linalg` and `--emit tosa` lower, for each operator of ONNX's default domain from opset
 7 on. "Rule" is a lowering of our own; "body" goes through ONNX's definition of the operator as a
 function. An attribute or a type that a lowering cannot honour is refused by name. For TOSA, "same"
 is linalg's lowering, and "own" is one that knows TOSA's ops;
-[its limits](mlir.md#what-tosa-refuses) apply.
+[its limits](mlir.md#what-tosa-refuses) apply. Sequences and optionals lower
+[inside a graph](mlir.md#sequences-and-optionals).
 
-This page is the output of `python -m lowering.table`.
+"""
+_OTHERS = """
+## Other domains
 
+These are [decomposed into standard operators](domains.md), so every target and dialect has them.
+The last column has the options of ONNX Runtime's schema that are refused by name.
+
+| Domain | Operator | Decomposition | Not covered |
+| --- | --- | --- | --- |
 """
 
 
@@ -30,7 +49,26 @@ def table() -> str:
     rows = [["Operator", *(backend.name for backend in backends)], ["---"] * (len(backends) + 1)]
     for op_type in sorted(schemas.standard_operators()):
         rows.append([op_type, *(_cell(op_type, backend) for backend in backends)])
-    return _HEADER + "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    return _HEADER + "".join(f"| {' | '.join(row)} |\n" for row in rows) + _other_domains()
+
+
+def _other_domains() -> str:
+    others = sorted(
+        (d for d in all_decompositions() if d.domain), key=lambda d: (d.domain, d.op_type)
+    )
+    names = {RUNTIME_ONLY: "default, in ONNX Runtime alone"}
+    return _OTHERS + "".join(
+        f"| {names.get(d.domain, d.domain)} | {d.op_type} | `{d.name}` | {_not_covered(d)} |\n"
+        for d in others
+    )
+
+
+def _not_covered(found: Decomposition) -> str:
+    signature = signature_at(found.op_type, 1, found.domain)
+    operands = enumerate(signature.schema.inputs if signature else ())
+    formals = [formal for index, formal in operands if not takes_operand(found.formula, index)]
+    fixed = [f"`{name}` other than {value}" for name, value in found.fixed.items()]
+    return ", ".join([*fixed, *(f"`{formal.name}`" for formal in formals)])
 
 
 def _cell(op_type: str, backend: Backend) -> str:
