@@ -6,6 +6,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import onnx
+import pytest
 from onnx.reference import ReferenceEvaluator
 
 import onnx_norm
@@ -53,6 +54,12 @@ def parse(graph, opset=20, functions="", ir_version=10):
 
 def op_types(model):
     return [node.op_type for node in getattr(model, "graph", model).node]
+
+
+def quick_share(cases, every):
+    """As parameters: each `every`th is in the default run, and the others are slow."""
+    slow = pytest.mark.slow
+    return [pytest.param(case, marks=slow) if i % every else case for i, case in enumerate(cases)]
 
 
 def codes(entries):

@@ -37,11 +37,12 @@ def test_onnx_runtime_is_right_or_fails_on_the_original_too(name):
 
 @pytest.mark.parametrize("dialect", ["linalg", "tosa"])
 @pytest.mark.parametrize("name", CASES)
-def test_a_module_is_right_or_refused(name, dialect):
+def test_linalg_is_right_and_tosa_right_or_refused(name, dialect):
     model, case = CASES[name]
     try:
         program = compiled(model, to=dialect)
     except onnx_norm.OnnxNormError as error:
+        assert dialect == "tosa" or "linalg" in case.get("skip", ()), error
         assert_clear(error)
     else:
         assert_right(program(case["inputs"]), model, case)

@@ -10,7 +10,17 @@ import pytest
 
 import onnx_norm
 from tests.pairs import assert_onnx_mlir_runs
-from tests.support import DATA, MODELS, ROOT, assert_same, compiled, normalized, recorded, run_ort
+from tests.support import (
+    DATA,
+    MODELS,
+    ROOT,
+    assert_same,
+    compiled,
+    normalized,
+    quick_share,
+    recorded,
+    run_ort,
+)
 from tests.tools import needs
 
 UPSTREAM_DIALECTS = {"affine", "arith", "builtin", "cf", "func", "linalg", "math", "scf", "tensor"}
@@ -66,7 +76,7 @@ def test_mlir_22_parses_what_we_emit(name, tmp_path):
         assert done.returncode == 0, done.stderr[:2000]
 
 
-@pytest.mark.parametrize("name", ["llama", "llama_f16"])
+@pytest.mark.parametrize("name", quick_share(["llama", "llama_f16"], 2))
 def test_generated_inputs_suit_a_language_model(name):
     lowered = onnx_norm.lower(path_of(name))
     assert onnx_norm.verify(path_of(name), lowered)

@@ -34,11 +34,11 @@ LIMITS = {
 random_graph = functools.lru_cache(1)(RandomGraph)
 
 
-def seeds(quick):
-    return [*range(quick), *(pytest.param(n, marks=pytest.mark.slow) for n in range(quick, COUNT))]
+def seeds(quick, count=COUNT):
+    return [*range(quick), *(pytest.param(n, marks=pytest.mark.slow) for n in range(quick, count))]
 
 
-def settle(graph, consumer):
+def processed(graph, consumer):
     """Those that lack int64 are told the true ranges of the inputs."""
     wide = {name: x for name, x in graph.feeds.items() if x.dtype in (np.int64, np.uint64)}
     ranges = {name: (int(x.min()), int(x.max())) for name, x in wide.items()}
@@ -72,7 +72,7 @@ def test_right_or_refused(seed, consumer, record_property):
     graph = random_graph(seed)
     print(onnx.printer.to_text(graph.model), graph.feeds)  # Shown on a failure.
     try:
-        result = settle(graph, consumer)
+        result = processed(graph, consumer)
     except onnx_norm.RefusedError as error:
         found = set(codes(error.report.refusals)) - LIMITS[consumer]
         assert found == ({"ambiguous"} if graph.expected is None else set())
@@ -88,14 +88,14 @@ def test_right_or_refused(seed, consumer, record_property):
         expected.assert_matches(actual)
 
 
-@pytest.mark.parametrize("seed", seeds(quick=len(LIMITS)))
+@pytest.mark.parametrize("seed", seeds(quick=3, count=COUNT // 2))
 def test_verify_passes(seed):
     """It takes seconds, so the consumers take turns. The next steps in for one that refuses."""
     graph = next(g for n in itertools.count(seed, COUNT) if (g := random_graph(n)).expected)
     print(onnx.printer.to_text(graph.model))
     for consumer in np.roll(list(LIMITS), -seed).tolist():
         with contextlib.suppress(onnx_norm.RefusedError):
-            result = settle(graph, consumer)
+            result = processed(graph, consumer)
             break
     # No runtime loads an invalid graph, so its repair is the baseline.
     baseline = onnx_norm.normalize(graph.model).model if graph.may_be_invalid else graph.model

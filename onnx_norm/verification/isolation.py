@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import gc
 import multiprocessing
 import os
 import signal
@@ -85,6 +86,7 @@ def _serve(load: Callable[[], Program], pipe: Any) -> NoReturn:
 
     try:
         faulthandler.disable()
+        gc.freeze()  # Collecting the parent's objects would copy every page that holds one.
         error, program = attempt(load)
         pipe.send((error, program and program.name))
         while True:

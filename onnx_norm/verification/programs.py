@@ -48,6 +48,8 @@ def in_onnx_runtime(model: Path | bytes, threads: int = 0) -> Program:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # Between calls, its threads would spin and take the processor from the other side.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = _FATAL_ONLY
     try:
         loaded = onnxruntime.InferenceSession(

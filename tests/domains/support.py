@@ -51,6 +51,7 @@ class Case:
     # For a node that ONNX Runtime does not run.
     answers: list | None = None
     in_tosa: bool = True
+    first_compared: int = 0
 
     @property
     def feeds(self):
@@ -73,7 +74,7 @@ class Case:
         return model
 
     def assert_right(self, actual):
-        expected = self.expected()
+        actual, expected = actual[self.first_compared :], self.expected()[self.first_compared :]
         if not self.steps:
             return assert_same(actual, expected, self.tolerance)
         for ours, theirs in zip(actual, expected, strict=True):

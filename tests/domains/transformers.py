@@ -178,8 +178,10 @@ def group_query():
     for stage in (1, 2):
         yield attend(S, 0, (S, S), None, None, None, real(B, 1, S, S), qk_output=stage, results=4, softcap=1.5, in_tosa=False)
         yield attend(1, 12, (7, 4), total=7, qk_output=stage, results=4, local_window_size=3, in_tosa=False)
-    yield attend(3, 6, (8, 4), *tables(8), *[None] * 7, i32(2, 3), do_rotary=1, total=9)
-    yield attend(1, 6, (7, 4), *[None] * 9, i32(1, 0))
+    yield attend(3, 6, (8, 4), *tables(8), *[None] * 7, i32(3, 3), do_rotary=1, total=9)
+    # ONNX Runtime does not write the rows of padding.
+    yield attend(3, 6, (8, 4), *tables(8), *[None] * 7, i32(2, 3), do_rotary=1, total=9, first_compared=1)
+    yield attend(1, 6, (7, 4), *[None] * 9, i32(1, 0), first_compared=1)
     halves = [real(B, S, heads * SIZE, dtype="f2") for heads in (HEADS, 2, 2)]
     yield case("GroupQueryAttention", *halves, None, None, i32(4, 4), i32(S), num_heads=HEADS, kv_num_heads=2, results=3, tolerance=4e-3)
 

@@ -19,7 +19,16 @@ from onnx_norm.targets.target import LAST_OPSET
 from onnx_norm.types.signature import signature_at
 from onnx_norm.verification.evaluator import evaluator
 from tests import pairs
-from tests.support import assert_same, floats, normalized, op_types, parse, refusals, run_ort
+from tests.support import (
+    assert_same,
+    floats,
+    normalized,
+    op_types,
+    parse,
+    quick_share,
+    refusals,
+    run_ort,
+)
 
 
 def model_for(found, dtype):
@@ -103,7 +112,7 @@ GRAPHS = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float", "double"])
+@pytest.mark.parametrize("dtype", quick_share(["float", "float16", "double"], 3))
 @pytest.mark.parametrize("op_type", GRAPHS)
 def test_a_target_that_lacks_the_operator(op_type, dtype, lacking):
     model = parse(GRAPHS[op_type].replace("T[", f"{dtype}["))

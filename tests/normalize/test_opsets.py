@@ -111,9 +111,8 @@ def test_what_an_older_opset_cannot_say_is_refused():
 
 
 def test_before_opset_7():
-    assert codes(refusals(parse("(float[2] x) => (float[2] y) { y = Add(x, x) }", opset=6))) == [
-        "opset"
-    ]
+    changed = parse("(float[2] x) => (float[2] y) { y = Add(x, x) }", opset=6)
+    assert normalized(changed).model.opset_import[0].version == 7
     unchanged = parse("(float[2] x) => (double[2] y) { y = Identity(x) }", opset=1)
     assert_same(run_ort(normalized(unchanged).model, x=floats(2)), [floats(2).astype(float)])
 

@@ -4,13 +4,13 @@ import onnx
 import pytest
 
 import onnx_norm
-from tests.support import MODELS, recorded
+from tests.support import MODELS, quick_share, recorded
 from tests.test_models import operations, path_of
 from tests.tools import needs
 from tests.tosa.support import check_model, ops, refusals
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name != "llava"])
+@pytest.mark.parametrize("name", quick_share([name for name in MODELS if name != "llava"], 3))
 def test_strictly_valid_and_right(name, tmp_path):
     outputs = [output.name for output in onnx.load(path_of(name)).graph.output]
     for case in sorted(path_of(name).parent.glob("*.npz")):

@@ -5,7 +5,7 @@ import os
 import pytest
 
 import onnx_norm
-from tests.support import parse
+from tests.support import parse, quick_share
 
 SEEDS = range(int(os.environ.get("ONNX_NORM_SEEDS", "1")))
 
@@ -80,7 +80,7 @@ MUTATIONS = {
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("to", [None, pytest.param("linalg", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", MUTATIONS)
+@pytest.mark.parametrize("name", quick_share(MUTATIONS, 3))
 def test_the_right_result_passes_and_its_mutant_does_not(name, to, seed):
     signature, *bodies = MUTATIONS[name]
     original, mutant = (parse(f"{signature} {{ {body} }}") for body in bodies)

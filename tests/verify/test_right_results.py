@@ -6,7 +6,7 @@ import pytest
 
 import onnx_norm
 from onnx_norm.verification import clock
-from tests.support import DATA, parse
+from tests.support import DATA, parse, quick_share
 
 STRESS = DATA / "stress"
 BRANCH = "then_branch = a () => (int32[16] p) { p = Div(x, z) }, else_branch = b () => (int32[16] q) { q = Mod(x, z) }"
@@ -41,7 +41,7 @@ RIGHT = {
 
 
 @pytest.mark.parametrize("to", [None, "linalg"])
-@pytest.mark.parametrize("name", RIGHT)
+@pytest.mark.parametrize("name", quick_share(RIGHT, 3))
 def test_a_right_result_passes(name, to):
     model = parse(RIGHT[name], 21)
     result = onnx_norm.lower(model, to) if to else onnx_norm.normalize(model, "onnx-mlir")

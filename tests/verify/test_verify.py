@@ -6,7 +6,7 @@ import pytest
 
 import onnx_norm
 from onnx_norm.verification import run
-from tests.support import DATA, parse
+from tests.support import DATA, parse, quick_share
 
 
 def outcome(original, other, **options):
@@ -192,7 +192,7 @@ def test_a_crash_in_compiled_code_is_reported():
     assert not found and "it crashed (Segmentation fault" in str(found)
 
 
-@pytest.mark.parametrize("to", [None, "linalg"])
+@pytest.mark.parametrize("to", quick_share([None, "linalg"], 2))
 def test_a_model_that_is_too_big_is_checked_node_by_node(to, monkeypatch):
     monkeypatch.setattr(run, "_memory", lambda: 1)
     model = parse(

@@ -99,8 +99,6 @@ def group_query_attention(
         is_seen &= columns > rows.unsqueeze(1, 3) - local_window_size
     weights = _softmax(only_where(is_seen, scores), sinks, smooth_softmax == 1)
     shown = {1: scores, 2: weights}.get(qk_output)
-    if counts is not None:  # Padding gives zeros.
-        weights = op.Where((rows < lengths).unsqueeze(1, 3), weights, 0)
     y = weights.reshape(0, kv_num_heads, group * new, key.size(2)) @ value
     y = merge_heads(y.reshape(0, num_heads, new, query.size(3)))
     if shown is not None and site.needs(3):
