@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import onnx_ir as ir
 from onnx_ir import DataType
@@ -56,7 +56,9 @@ def is_valid(types: Binding, signature: Signature) -> bool:
 
 def use_of(node: ir.Node, signature: Signature, context: Context) -> Use:
     rows = context.target.rows(node.op_type, context.opset) or ()
-    attributes = signature.defaults | {name: given.value for name, given in node.attributes.items()}
+    attributes: dict[str, Any] = {}
+    if any(row.attributes for row in rows):
+        attributes = signature.defaults | {name: a.value for name, a in node.attributes.items()}
     # Shapes are slow to derive, and few rows ask.
     asks_rank = any(row.max_rank is not None for row in rows)
     ranks = [context.facts.rank(x) for x in node.inputs if x] if asks_rank else []
