@@ -36,6 +36,8 @@ class Iteration(NamedTuple):
     carried: Sequence[Tensor]
     scan_outputs: Sequence[Tensor] = ()
     loop_condition: Tensor | None = None
+    # Raise `ShapeVaries` unless this many of the first scan outputs provably keep their shapes.
+    fixed_shapes: int = 0
 
 
 LoopBody: TypeAlias = Callable[[Dim, Sequence[Tensor]], Iteration]
@@ -85,6 +87,10 @@ class Builder(abc.ABC):
             raise Unsupported(message)
         if isinstance(condition, sizes.Size) and sizes.bounds(condition)[0] < 1:
             self.assertion(condition, message)
+
+    def opaque(self, dim: int) -> Dim:
+        """The same size, which is not taken for static if the dialect has dynamic ones."""
+        return dim
 
     def check_type(self, dtype: DataType) -> None:
         if dtype not in STANDARD and dtype not in LOW_PRECISION:

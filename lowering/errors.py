@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+# What a module says when an If takes the branch that it was not built for.
+OTHER_RANK = "it takes the branch whose result has another rank than the module is built for"
+
 
 class LoweringError(Exception):
     """Base of this package's errors."""
@@ -33,6 +36,10 @@ class RanksDiffer(Unsupported):
     def __init__(self, then: list[int], otherwise: list[int]) -> None:
         super().__init__("a value's rank depends on the branch taken")
         self.then, self.otherwise = then, otherwise
+
+
+class ShapeVaries(Unsupported):
+    """A scan output's shape may differ between iterations. The loop has left nothing behind."""
 
 
 class RunError(LoweringError):

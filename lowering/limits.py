@@ -21,6 +21,8 @@ MAX_REPEATED_NODES = 100_000
 MAX_BODY_REBUILDS = 64
 # A loop that carries a sequence or an optional is unrolled, if it has up to this many iterations.
 MAX_UNROLLED_WITH_CONTAINERS = 128
+# Of the tensors in a sequence whose shapes are known only at run time.
+MAX_RAGGED_RANK = 8
 # In memref, the loops and branches that may hand a buffer on as it is. Later ones copy it.
 MAX_SHARING_REGIONS = 8
 

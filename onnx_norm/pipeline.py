@@ -28,7 +28,11 @@ from onnx_norm.passes.repair.domains import drop_unused_domains
 from onnx_norm.passes.repair.functions import Instances, inline_functions
 from onnx_norm.passes.repair.pools import correct_pool_sizes, require_true_pool_sizes
 from onnx_norm.passes.repair.ranks import infer_input_ranks, note_unranked, state_branch_ranks
-from onnx_norm.passes.repair.shapes import correct_shapes
+from onnx_norm.passes.repair.shapes import (
+    correct_shapes,
+    correct_shapes_after,
+    drop_subgraph_shapes,
+)
 from onnx_norm.passes.repair.walk import Repair
 from onnx_norm.passes.tidy import tidy
 from onnx_norm.report import Code, Refusal, Report
@@ -77,6 +81,7 @@ LOWER = ("resolve-sequences", "state-branch-ranks", *NORMALIZE)
 EXPORT = ("resolve-sequences", "simplify", *NORMALIZE)
 # Real models need three.
 MAX_ROUNDS = 50
+_CONTRADICTED = "Inferred shape and existing shape differ"
 
 
 class Outcome(NamedTuple):
@@ -135,7 +140,9 @@ def _normalize(
     leave_early_opsets(context)
     declare_opset(context, opset_reason)
     instances = Instances(context)
-    Repair(context, instances).graph(model.graph)
+    (repair := Repair(context, instances)).graph(model.graph)
+    if repair.from_classical:  # Their converters often declare other sizes than the operators give.
+        correct_shapes_after(repair.from_classical, context, any_batch=True)
     infer_input_ranks(context)
     correct_pool_sizes(context)
     context.editor.sweep()
@@ -167,6 +174,8 @@ def _checked(context: Context) -> Skeleton | None:
     model, report = context.model, context.report
     error = checker_error(skeleton := Skeleton(model))
     if error is not None and correct_shapes(context):
+        error = checker_error(skeleton := Skeleton(model))
+    if error is not None and _CONTRADICTED in error and drop_subgraph_shapes(context):
         error = checker_error(skeleton := Skeleton(model))
     if error is not None and note_unranked(context):
         error = checker_error(skeleton, unranked=True)

@@ -301,6 +301,9 @@ class LinalgBuilder(Builder):
 
     # Run-time decisions
 
+    def opaque(self, dim: int) -> Dim:
+        return self._emitter.symbol(self._emitter.index(dim))
+
     def item(self, x: Tensor) -> Dim:
         emitter, element = self._emitter, self._values.element(x)
         if x.dtype != BOOL:

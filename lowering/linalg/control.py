@@ -11,7 +11,7 @@ from onnx_ir import DataType
 from lowering import limits, sizes
 from lowering.bindings import Operation, Type, Value
 from lowering.builder import Branch, Builder, Iteration, LoopBody
-from lowering.errors import RanksDiffer, Unsupported
+from lowering.errors import RanksDiffer, ShapeVaries, Unsupported
 from lowering.linalg.emitter import Emitter
 from lowering.linalg.values import Values
 from lowering.module import Region
@@ -70,6 +70,9 @@ class Control:
         conditions = [x for x in (loop_condition, outcome.loop_condition) if x is not None]
         is_counted = all(x.constant is not None and x.constant.all() for x in conditions)
         stacks = [self._stack(x, count if is_counted else None) for x in outcome.scan_outputs]
+        if any(None in slot.dims[1:] for slot in stacks[: outcome.fixed_shapes]):
+            region.scaffold.erase()
+            raise ShapeVaries("what it appends may change its shape")
         with emitter.inside(region.block, region.visible):
             results = list(outcome.carried)
             for x, slot in zip(outcome.scan_outputs, stacks, strict=True):

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
 from lowering import limits, sizes
 from lowering.builder import Iteration
 from lowering.common.dtypes import BOOL, INT64
-from lowering.containers import Maybe, TensorList, Value, flattened, rebuilt
-from lowering.errors import RanksDiffer, Unsupported
+from lowering.containers import Maybe, Stack, TensorList, Value, flattened, rebuilt
+from lowering.errors import OTHER_RANK, RanksDiffer, ShapeVaries, Unsupported
 from lowering.ops.recurrent import require_lengths
 from lowering.ops.sequences import optional_get_element
 from lowering.registry import Site, Subgraph, rule
 from lowering.sizes import Dim
-from lowering.tensor import Tensor, concat
+from lowering.tensor import Tensor, concat, stack
 
 
 @rule("If")
@@ -24,20 +25,19 @@ def conditional(
 ) -> list[Value]:
     if isinstance(taken := condition.item(), int):
         return then_branch() if taken else else_branch()
-    results = list[Value]()
+    paths = list[list[Value]]()
 
     def flat(branch: Subgraph) -> list[Tensor]:
-        results[:] = _as_declared(branch(), branch.graph.outputs, site)
-        return flattened(results)
+        paths.append(_as_declared(branch(), branch.graph.outputs, site))
+        return flattened(paths[-1], site.builder)
 
     try:
         tensors = site.builder.branch(taken, lambda: flat(then_branch), lambda: flat(else_branch))
     except RanksDiffer as differ:
         is_then = _misfit(differ.then, site.ranks) <= _misfit(differ.otherwise, site.ranks)
-        message = "it takes the branch whose result has another rank than the module is built for"
-        site.builder.require(sizes.equal(taken, int(is_then)), message)
+        site.builder.require(sizes.equal(taken, int(is_then)), OTHER_RANK)
         return (then_branch if is_then else else_branch).repeated()
-    return rebuilt(results, iter(tensors))
+    return rebuilt(paths, iter(tensors))
 
 
 def _misfit(ranks: Sequence[int], stated: Sequence[int | None]) -> tuple[int, int]:
@@ -67,41 +67,54 @@ def loop(
             state, done, again = results[: len(state)], done + 1, again.reshape([])
             rows.append([x.unsqueeze([0]) for x in results[len(state) :]])
     if not done or not (done == iterations or again.constant is not None):
-        state, scanned = _looped(done, iterations, again, state, body, site)
+        looped = functools.partial(_looped, done, iterations, again, state, body, site)
+        try:
+            state, scanned = looped(scans_lists=True)
+        except ShapeVaries:
+            state, scanned = looped(scans_lists=False)
         rows.append(scanned)
     return [*state, *(concat(column, 0) for column in zip(*rows, strict=True))]
 
 
 def _looped(
-    first: int, end: Dim, again: Tensor, state: Sequence[Value], body: Subgraph, site: Site
+    first: int,
+    end: Dim,
+    again: Tensor,
+    state: Sequence[Value],
+    body: Subgraph,
+    site: Site,
+    *,
+    scans_lists: bool,
 ) -> tuple[list[Value], list[Tensor]]:
-    """What the body only appends to a sequence is a scan output by another name."""
+    """With `scans_lists`, what the body only appends to a sequence becomes a scan output."""
     builder, formals = site.builder, body.graph.inputs[2:]
     state = _as_declared(state, formals, site)
-    lists = {i: x for i, x in enumerate(state) if isinstance(x, TensorList) and _appends(body, i)}
-    kept = [x for i, x in enumerate(state) if i not in lists]
+    lists = {i: x for i, x in enumerate(state) if isinstance(x, TensorList) and scans_lists}
+    lists = {i: x for i, x in lists.items() if _appends(body, i)}
+    paths = [[x for i, x in enumerate(state) if i not in lists]]
 
-    def merged(tensors: Iterator[Tensor], given: Mapping[int, Value]) -> list[Value]:
-        others = iter(rebuilt(kept, tensors))
+    def merged(tensors: Sequence[Tensor], given: Mapping[int, Value]) -> list[Value]:
+        others = iter(rebuilt(paths, iter(tensors)))
         return [given[i] if i in lists else next(others) for i in range(len(state))]
 
     def step(iteration: Dim, carried: Sequence[Tensor]) -> Iteration:
         number, true = builder.constant(first + iteration, INT64), again.lift(True)
-        arguments = merged(iter(carried), dict.fromkeys(lists, TensorList()))
-        goes_on, *results = body(number, true, *arguments)
+        arguments = merged(carried, {i: x.with_runs() for i, x in lists.items()})
+        goes_on, *results = (body if scans_lists else body.repeated)(number, true, *arguments)
         following = _as_declared(results[: len(state)], formals, site)
-        scanned = [*flattened([following[i] for i in lists]), *results[len(state) :]]
-        others = [x for i, x in enumerate(following) if i not in lists]
-        return Iteration(flattened(others), scanned, goes_on.reshape([]))
+        paths[1:] = [[x for i, x in enumerate(following) if i not in lists]]
+        appended = [stack(results[i].tensors(), 0) for i in lists]
+        scanned = [*appended, *results[len(state) :]]
+        return Iteration(flattened(paths[1], builder), scanned, goes_on.reshape([]), len(lists))
 
-    starts = flattened(kept)
+    starts = flattened(paths[0], builder)
     tensors = builder.loop(end - first, starts, step, again)
     scanned = tensors[len(starts) :]
     grown = {
-        i: TensorList((*before.runs, x.reshape([x.shape[0] * x.shape[1], *x.shape[2:]])))
+        i: before.with_runs(*before.runs, Stack(x.reshape([x.shape[0] * x.shape[1], *x.shape[2:]])))
         for (i, before), x in zip(lists.items(), scanned, strict=False)
     }
-    return merged(iter(tensors), grown), scanned[len(lists) :]
+    return merged(tensors, grown), scanned[len(lists) :]
 
 
 def _appends(body: Subgraph, index: int) -> bool:

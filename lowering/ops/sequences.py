@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import onnx_ir as ir
+from onnx_ir import DataType
 
 from lowering import sizes
-from lowering.common.dtypes import BOOL, INT64
-from lowering.containers import Maybe, TensorList, Value
+from lowering.builder import Iteration
+from lowering.common.dtypes import BOOL, FLOAT, INT64
+from lowering.containers import Maybe, Ragged, Run, Stack, TensorList, Value
 from lowering.errors import Unsupported
 from lowering.ops.layout import parts_of
 from lowering.registry import Site, Subgraph, rule
@@ -17,8 +19,8 @@ from lowering.tensor import Tensor, concat
 
 
 @rule("SequenceEmpty")
-def sequence_empty(*, dtype: int = 0) -> TensorList:
-    return TensorList()
+def sequence_empty(*, dtype: int = FLOAT) -> TensorList:
+    return TensorList(DataType(dtype))
 
 
 @rule("SequenceConstruct")
@@ -33,10 +35,11 @@ def sequence_length(sequence: TensorList, *, site: Site) -> Tensor:
 
 @rule("SequenceInsert")
 def sequence_insert(sequence: TensorList, x: Tensor, position: Tensor | None = None) -> TensorList:
+    new = Stack(x.unsqueeze([0]))
     if position is None:
-        return TensorList((*sequence.runs, x.unsqueeze([0])))
+        return sequence.with_runs(*sequence.runs, new)
     before, after = _cut(sequence, _place(sequence, position, past_the_end=True))
-    return TensorList((*before, x.unsqueeze([0]), *after))
+    return sequence.with_runs(*before, new, *after)
 
 
 @rule("SequenceErase")
@@ -44,19 +47,20 @@ def sequence_erase(
     sequence: TensorList, position: Tensor | None = None, *, site: Site
 ) -> TensorList:
     place = _place(sequence, site.builder.constant(-1, INT64) if position is None else position)
-    return TensorList((*_cut(sequence, place)[0], *_cut(sequence, place + 1)[1]))
+    return sequence.with_runs(*_cut(sequence, place)[0], *_cut(sequence, place + 1)[1])
 
 
 @rule("SequenceAt")
 def sequence_at(sequence: TensorList, position: Tensor) -> Tensor:
+    builder = position.builder
     place = rest = _place(sequence, position)
     for run in sequence.runs:
-        if sizes.less(-1, rest) == 1 and sizes.less(rest, run.shape[0]) == 1:
-            return run.at(0, rest)
-        rest -= run.shape[0]
-    return sequence.stacked().take(
-        0, position.builder.constant(place, INT64).within(0, sequence.length - 1)
-    )
+        if sizes.less(-1, rest) == 1 and sizes.less(rest, run.count) == 1:
+            return run.at(rest)
+        rest -= run.count
+    if (rows := sequence.stacked()) is None:
+        return sequence.ragged(builder).at(place)
+    return rows.take(0, builder.constant(place, INT64).within(0, sequence.length - 1))
 
 
 @rule("SplitToSequence")
@@ -67,9 +71,11 @@ def split_to_sequence(
     size = x.shape[axis]
     if split is None:
         run = x.moveaxis(axis, 0)
-        return TensorList((run.unsqueeze([axis + 1]) if keepdims else run,))
+        return TensorList(x.dtype, (Stack(run.unsqueeze([axis + 1]) if keepdims else run),))
     if split.rank:
         return TensorList.of(parts_of(x, axis, split.sizes()))
+    if not keepdims:  # Repair has removed a size of 1.
+        raise Unsupported("with keepdims = 0 and one size for all parts, runtimes differ")
     x.builder.require(sizes.less(0, each := split.item()), "the parts' size is not positive")
     whole, rest = size // sizes.maximum(each, 1), size % sizes.maximum(each, 1)
 
@@ -78,22 +84,37 @@ def split_to_sequence(
         return part.reshape([*x.shape[:axis], count, width, *x.shape[axis + 1 :]]).moveaxis(axis, 0)
 
     runs = (run_of(0, whole, each), run_of(size - rest, sizes.less(0, rest), rest))
-    return TensorList(_filled(runs))
+    return TensorList(x.dtype).with_runs(*map(Stack, runs))
 
 
 @rule("ConcatFromSequence")
 def concat_from_sequence(sequence: TensorList, *, axis: int, new_axis: int, site: Site) -> Tensor:
     site.builder.require(sizes.less(0, sequence.length), "the sequence is empty")
+    stacks = [run.rows for run in sequence.runs if isinstance(run, Stack)]
+    if len(stacks) < len(sequence.runs):
+        return _joined_ragged(sequence.ragged(site.builder), axis, new_axis)
     if new_axis:
-        return sequence.stacked().moveaxis(0, axis)
-    axis = sequence.runs[0].axis(axis, extra=-1)
+        return concat(stacks, 0).moveaxis(0, axis)
+    axis = stacks[0].axis(axis, extra=-1)
 
-    def joined(run: Tensor) -> Tensor:
-        count, *dims = run.shape
+    def joined(rows: Tensor) -> Tensor:
+        count, *dims = rows.shape
         dims[axis] *= count
-        return run.moveaxis(0, axis).reshape(dims)
+        return rows.moveaxis(0, axis).reshape(dims)
 
-    return concat([*map(joined, sequence.runs)], axis)
+    return concat([*map(joined, stacks)], axis)
+
+
+def _joined_ragged(run: Ragged, axis: int, new_axis: int) -> Tensor:
+    first = run.at(0)
+    if new_axis:
+        run.dims.eq(run.dims.at(0, 0)).require("the sequence's tensors differ in shape")
+        return run.elements.reshape([run.count, *first.shape]).moveaxis(0, axis)
+
+    def step(index: Dim, carried: Sequence[Tensor]) -> Iteration:
+        return Iteration([concat([*carried, run.at(index + 1)], axis)])
+
+    return first.builder.loop(sizes.maximum(run.count - 1, 0), [first], step)[0]
 
 
 @rule("SequenceMap")
@@ -110,7 +131,8 @@ def optional(
 ) -> Maybe:
     is_present = site.builder.constant(x is not None, BOOL)
     if x is None and type and isinstance(type.type, ir.TensorType) and type.shape is not None:
-        dims = [dim if isinstance(dim, int) and dim >= 0 else 0 for dim in type.shape]
+        unknown = site.builder.opaque(0)
+        dims = [dim if isinstance(dim, int) and dim >= 0 else unknown for dim in type.shape]
         x = site.builder.constant(0, type.type.dtype).broadcast(dims)
     return Maybe(is_present, x)
 
@@ -137,16 +159,12 @@ def _place(sequence: TensorList, position: Tensor, *, past_the_end: bool = False
     return sizes.select(sizes.less(place, 0), place + length, place)
 
 
-def _cut(sequence: TensorList, place: Dim) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+def _cut(sequence: TensorList, place: Dim) -> tuple[list[Run], list[Run]]:
     """The runs before a place, and those from it on."""
-    before, after = [], []
+    before, after = list[Run](), list[Run]()
     for run in sequence.runs:
-        count = sizes.clamp(place, 0, run.shape[0])
-        before.append(run.slice(0, 0, count))
-        after.append(run.slice(0, count, run.shape[0] - count))
-        place -= run.shape[0]
-    return _filled(before), _filled(after)
-
-
-def _filled(runs: Sequence[Tensor]) -> tuple[Tensor, ...]:
-    return tuple(run for run in runs if run.shape[0] != 0)
+        count = sizes.clamp(place, 0, run.count)
+        before.append(run.part(0, count))
+        after.append(run.part(count, run.count - count))
+        place -= run.count
+    return before, after

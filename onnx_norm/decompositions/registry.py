@@ -179,6 +179,8 @@ def _check_call(
     for name in spec.kwonlyargs:
         if name not in keywords and name not in (spec.kwonlydefaults or {}):
             raise Uncovered(f"a node without attribute '{name}'")
+        if spec.annotations[name] == "int" and not isinstance(keywords.get(name, 0), int):
+            raise Uncovered(f"an attribute '{name}' that is no integer")
 
 
 def _in_float(formula: Formula, node: ir.Node) -> Formula:

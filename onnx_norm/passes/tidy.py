@@ -9,6 +9,7 @@ from onnx_norm.files.preserve import preserved
 from onnx_norm.files.structure import COPIED_OUTPUTS, WAS_SORTED
 from onnx_norm.report import Change, Code, Report
 from onnx_norm.rewriter.workspace import Names
+from onnx_norm.types.domains import MICROSOFT
 
 _VARIADIC = frozenset({"If", "Loop", "Scan", "SequenceMap", "Split"})
 
@@ -19,6 +20,10 @@ def tidy(model: ir.Model, report: Report) -> None:
         reasons.append("nodes were sorted, so that each follows its operands")
     if copied := model.graph.meta.get(COPIED_OUTPUTS):
         reasons.append(f"{copied} outputs of subgraphs were outer values, and got an Identity")
+    if MICROSOFT not in model.opset_imports:
+        if any(node.domain == MICROSOFT for node in model.graph.all_nodes()):
+            model.opset_imports[MICROSOFT] = 1
+            reasons.append(f"it used {MICROSOFT} without importing it")
     renamed, bodies = 0, {function.graph for function in model.functions.values()}
     for graph in all_graphs(model):
         if not graph.name and graph not in bodies:

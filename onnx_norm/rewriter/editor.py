@@ -92,6 +92,24 @@ class Editor(Workspace):
         self._released += unnamed  # An operator's body computes more than each use of it needs.
         return builder.nodes
 
+    def hoist(self, graph: ir.Graph, before: ir.Node) -> tuple[list[ir.Node], list[ir.Value]]:
+        """Move a subgraph's contents out of its node. Returns its nodes and its outputs."""
+        outer, nodes, results = before.graph, list(graph), list(graph.outputs)
+        assert outer is not None
+        stored = list(graph.initializers.values())
+        graph.outputs.clear()
+        graph.initializers.clear()
+        graph.remove(nodes)
+        # A name in a subgraph may stand again further on.
+        for value in (*stored, *(y for node in nodes for y in node.outputs if y.name)):
+            value.name = self.value_names.fresh(str(value.name))
+        for node in nodes:
+            node.name = self.node_names.fresh(node.name or node.op_type)
+        for value in stored:
+            outer.register_initializer(value)
+        outer.insert_before(before, nodes)
+        return nodes, results
+
     def retype_input(self, value: ir.Value, dtype: DataType, why: str) -> None:
         """Give a graph's input another type. Its readers get a Cast back to the old one."""
         graph, old = value.graph, element_type(value)

@@ -150,6 +150,8 @@ def _compare_containers(
     kind = "nothing" if expected is None else "map" if isinstance(expected, dict) else "sequence"
     if type(actual) is not type(expected) or _keys(actual) != _keys(expected):
         return Difference(output, baseline, kind, math.inf, "the members differ")
+    if isinstance(expected, dict):  # Its values share a tolerance, as a tensor's do.
+        actual, expected = ([np.array([x[key] for key in _keys(x)])] for x in (actual, expected))
     parts = [compare(output, baseline, actual[k], expected[k], tolerance) for k in _keys(expected)]
     worst = max(parts, key=lambda part: (bool(part.problem), part.error), default=None)
     return Difference(

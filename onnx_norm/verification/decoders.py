@@ -31,6 +31,8 @@ class Decoder:
     lengths: Mapping[str, int]
     # Whether lengths are counted from the mask, so that it cannot have holes.
     counts_mask: bool
+    # Whether the cache keeps its length, and takes the new tokens in.
+    is_fixed: bool
 
     @classmethod
     def of(cls, graph: ir.Graph) -> Decoder | None:
@@ -53,17 +55,26 @@ class Decoder:
             for node, index in x.uses()
             if node.op_type == "GroupQueryAttention" and index in _LENGTH_OPERANDS
         }
-        counts_mask = any(node.op_type == "GroupQueryAttention" for node in graph.all_nodes())
-        return cls(caches, tokens, masks, lengths, counts_mask)
+        grouped = [node for node in graph.all_nodes() if node.op_type == "GroupQueryAttention"]
+        return cls(caches, tokens, masks, lengths, bool(grouped), any(map(_keeps_length, grouped)))
 
-    def total(self, shapes: Mapping[str, Sequence[int]]) -> int:
-        return shapes[self.caches[0]][-2] + shapes[self.tokens][1]
+    def total(self, past: int, new: int) -> int:
+        """In a cache of fixed length, several tokens are a first prompt, and one fills it."""
+        if not self.is_fixed:
+            return past + new
+        return new if new > 1 else max(past, 1)
 
     def fixed_inputs(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, Array]:
         """Those that follow from the sizes."""
-        numbers = {name: self.total(shapes) + offset for name, offset in self.lengths.items()}
+        total = self.total(shapes[self.caches[0]][-2], shapes[self.tokens][1])
+        numbers = {name: total + offset for name, offset in self.lengths.items()}
         numbers |= dict.fromkeys(self.masks if self.counts_mask else (), 1)
         return {name: np.full(shapes[name], number) for name, number in numbers.items()}
+
+
+def _keeps_length(attention: ir.Node) -> bool:
+    past, present = (*attention.inputs[3:4], None)[0], (*attention.outputs[1:2], None)[0]
+    return bool(past and present and past.shape is not None and past.shape == present.shape)
 
 
 def _is_cache(value: ir.Value) -> bool:

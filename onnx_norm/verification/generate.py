@@ -79,13 +79,11 @@ class Generator:
     def _size_the_step(self, decoder: Decoder, sizes: dict[str, int], attempt: int) -> None:
         """A prompt on an empty past, one further token, or several. Masks span both."""
         past, new = DECODER_STEPS[attempt % len(DECODER_STEPS)]
-        for name in decoder.caches:
-            self._size(self._inputs[name], -2, sizes, past)
-        self._size(self._inputs[decoder.tokens], 1, sizes, new)
-        if decoder.counts_mask and past and new > 1:  # ONNX Runtime takes no batch of those.
+        held = max(self._size(self._inputs[name], -2, sizes, past) for name in decoder.caches)
+        new = self._size(self._inputs[decoder.tokens], 1, sizes, new)
+        if decoder.counts_mask and held and new > 1:  # ONNX Runtime takes no batch of those.
             self._size(self._inputs[decoder.tokens], 0, sizes, 1)
-        total = self._size(self._inputs[decoder.caches[0]], -2, sizes, past)
-        total += self._size(self._inputs[decoder.tokens], 1, sizes, new)
+        total = decoder.total(held, new)
         for name in decoder.masks:
             self._size(self._inputs[name], -1, sizes, total)
 

@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from lowering.common.dtypes import INT64, UINT64
 from lowering.common.graphs import all_graphs
+from lowering.errors import OTHER_RANK
 from onnx_norm.analysis.dataflow import behind
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.passes.dims import unranked_tensors
@@ -188,8 +189,12 @@ class _Verifier:
             return
         try:
             actual = oracle.named(program(case.feeds))
-        except ProgramError:
-            is_unfit = oracle.contradicts_declaration(expected[-1]) or oracle.undefined(case.feeds)
+        except ProgramError as error:
+            is_unfit = (
+                OTHER_RANK in str(error)
+                or oracle.contradicts_declaration(expected[-1])
+                or oracle.undefined(case.feeds)
+            )
             if case.is_given or not is_unfit:
                 raise
             return

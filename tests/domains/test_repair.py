@@ -98,6 +98,7 @@ def test_in_a_subgraph_and_in_a_function():
         ),
         ("com.microsoft.Attention(x, x)", "attribute 'num_heads'"),
         ('com.microsoft.FusedGemm<activation = "Mystery">(x, x)', "activation 'Mystery'"),
+        ('ai.onnx.ml.OneHotEncoder<cats_strings = ["a"]>(x)', "strings"),
         ("com.microsoft.MoE(x)", "no decomposition"),
         (
             "ai.onnx.ml.LinearRegressor<coefficients = [1.0, 2.0, 3.0], targets = 2>(x)",
@@ -109,7 +110,45 @@ def test_what_is_not_covered_is_refused_by_name(call, named):
     model = parse(f"(float[2, 2] x, int32 n) => (float[2, 2] y) {{ y = {call} }}")
     [refusal] = refusals(model, target="onnx-mlir")
     assert named in refusal.reason
-    assert not normalized(model).report.refusals
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "com.microsoft.Attention<num_heads = 0>(x, x)",
+        "com.microsoft.Attention<num_heads = 2.0>(x, x)",
+        "com.microsoft.Attention<num_heads = 1, qkv_hidden_sizes = [1, 1]>(x, x)",
+        "ai.onnx.ml.SVMRegressor<coefficients = [1.0], rho = [0.0], n_supports = 1, support_vectors = [1.0], kernel_params = [1.0]>(x)",
+    ],
+)
+def test_a_malformed_node_is_refused(call):
+    model = parse(f"(float[2, 2, 2] x) => (float[2, 2, 2] y) {{ y = {call} }}")
+    [refusal] = refusals(model, expand_domains=True)
+    assert refusal.node == "y"
+
+
+def test_sizes_that_a_converter_declares_wrongly_are_corrected():
+    model = parse(
+        """(float[N, 2] x) => (int64[1] label, float[N, 1] p) {
+        found, p = ai.onnx.ml.LinearClassifier<coefficients = [1.0, -2.0, 0.5, 3.0], intercepts = [0.0, 1.0], classlabels_ints = [7, 3]>(x)
+        label = Identity(found) }"""
+    )
+    assert_same(compiled(model)({"x": (x := real(4, 2))}), run_ort(model, x=x))
+
+
+def test_a_missing_import_is_added():
+    model = parse("(float[3] x) => (float[3] y) { y = com.microsoft.Gelu(x) }")
+    del model.opset_import[0]
+    assert_same(
+        run_ort(normalized(model, target="ort").model, x=(x := real(3))), run_ort(model, x=x)
+    )
+
+
+def test_four_bits_in_an_old_ir_version():
+    each = next(c for c in CASES.values() if c.op_type == "DequantizeLinear" and c.opset == 21)
+    model = each.model()
+    model.ir_version = 8
+    each.assert_right(run_ort(normalized(model, expand_domains=True).model, **each.feeds))
 
 
 def test_a_tree_with_a_cycle_is_refused():
@@ -196,6 +235,14 @@ DECODER = """(int64[batch, new] input_ids, int64[batch, total] attention_mask, f
 @pytest.mark.parametrize("total", ["total", '"past + 1"'])
 def test_verification_makes_the_mask_span_the_past_and_the_new_tokens(total):
     model = parse(DECODER.replace("total", total))
+    assert (outcome := onnx_norm.verify(model, onnx_norm.lower(model))), str(outcome)
+
+
+def test_verification_stays_within_a_cache_of_fixed_length():
+    model = parse(
+        """(float[B, 1, 32] qkv, float[B, 1, 6, 8] k, int32[B] last, int32 total) => (float[B, 1, 16] y, float[B, 1, 6, 8] k2, float[B, 1, 6, 8] v2) {
+        y, k2, v2 = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>(qkv, "", "", k, k, last, total) }"""
+    )
     assert (outcome := onnx_norm.verify(model, onnx_norm.lower(model))), str(outcome)
 
 

@@ -126,8 +126,8 @@ def _cache_length(site: Site, total: Expr, past: Expr | None, new: Size) -> Size
     shape = site.node.outputs[1].shape if site.node.outputs[1:] else None
     if shape is not None and len(shape) == 4 and isinstance(declared := shape[2], int):
         return declared
-    reason = "total_sequence_length is taken to be at most the past's length plus the new tokens'"
-    remedy = "The cache that it gives has that length. For another, declare it in its shape."
+    reason = "its cache is taken to grow by the new tokens, whatever total_sequence_length is"
+    remedy = "For a cache of fixed length, declare that length in the output's shape."
     site.context.warn(site.node, Code.BOUNDARY, reason, remedy)
     return held + new
 

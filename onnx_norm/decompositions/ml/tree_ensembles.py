@@ -133,8 +133,6 @@ def _columns(lists: Mapping[str, Any], prefix: str, **types: type) -> list[Array
 
 def _by_ids(lists: Mapping[str, Any], voter: str) -> Forest:
     """The older encoding, in which a node goes by its tree's id and its own."""
-    if "classlabels_strings" in lists:
-        raise Uncovered("attribute 'classlabels_strings'")
     trees, ids, features, thresholds, if_true, if_false, nan_is_true = _columns(
         lists,
         "nodes",

@@ -15,12 +15,14 @@ from lowering.common.dtypes import (
     INT32,
     INT64,
     INTEGERS,
+    LOW_PRECISION_INTEGERS,
     element_type,
     type_name,
 )
 from lowering.common.graphs import nested_graphs
 from onnx_norm.decompositions.registry import RUNTIME_ONLY, Site, Uncovered, decompositions_of
 from onnx_norm.decompositions.search import rewrite_by
+from onnx_norm.errors import root_cause
 from onnx_norm.passes.compute_types import ComputeTypes, computed_in
 from onnx_norm.passes.repair.promotion import promote_operands
 from onnx_norm.report import Change, Code
@@ -40,6 +42,7 @@ from onnx_norm.types.signature import signature_at
 
 # Formulas take negative axes, and Softmax along one axis.
 OPSET_OF_FORMULAS = 13
+_IR_WITH_PACKED_INTEGERS = 10
 # Their coefficients and their results are floats, whatever the features are.
 _COMPUTED_IN_FLOAT = frozenset({"LinearRegressor", "SVMRegressor"})
 
@@ -160,6 +163,8 @@ def _as_tensor(node: ir.Node, context: Context) -> Decision:
 def _expand(node: ir.Node, context: Context, code: Code, why: str) -> list[ir.Node]:
     if context.opset < OPSET_OF_FORMULAS:
         raise NeedsOpset(OPSET_OF_FORMULAS, f"{node.op_type} is decomposed")
+    if any(element_type(x) in LOW_PRECISION_INTEGERS for x in node.inputs):
+        _allow_packed_integers(context)
     [found] = decompositions_of(node.domain or RUNTIME_ONLY, node.op_type)
     changes = len(context.report.changes)
     try:
@@ -167,13 +172,28 @@ def _expand(node: ir.Node, context: Context, code: Code, why: str) -> list[ir.No
         decision = rewrite_by(found, node, context, code, why)
         return apply(_with_every_result(decision, node, context), node, context)
     except Uncovered as error:
-        del context.report.changes[changes:]
         reason = f"{why}, and its decomposition does not cover {error}"
-        context.refuse(node, Code.UNSUPPORTED_OPERATOR, reason, "Export it without that.")
-        return []
+        refusal = Refuse(Code.UNSUPPORTED_OPERATOR, reason, "")
+    # No checker knows these operators, so a formula is the first to find a count or a size wrong.
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        reason = f"its attributes and operands do not fit each other ({root_cause(error)})"
+        refusal = Refuse(Code.INVALID_MODEL, reason, "Correct this where the model is exported.")
+    del context.report.changes[changes:]
+    return apply(refusal, node, context)
+
+
+def _allow_packed_integers(context: Context) -> None:
+    """ONNX Runtime's own operators took them before ONNX had them, in any IR version."""
+    if (version := context.model.ir_version) < _IR_WITH_PACKED_INTEGERS:
+        context.model.ir_version = _IR_WITH_PACKED_INTEGERS
+        reason = f"IR version {version} became {_IR_WITH_PACKED_INTEGERS}, which has 4-bit integers"
+        context.report.changes.append(Change(code=Code.OPSET, reason=reason))
 
 
 def _check_operands(node: ir.Node) -> None:
+    for name, attribute in node.attributes.items():
+        if name.endswith("_strings") and attribute.value:
+            raise Uncovered(f"strings, as in '{name}'")
     for value in filter(None, node.inputs):
         if (dtype := element_type(value)) in (None, DataType.STRING):
             raise Uncovered(f"'{value.name}', whose type is {type_name(dtype)}")

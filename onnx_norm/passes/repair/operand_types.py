@@ -119,6 +119,16 @@ def real_signal(node: ir.Node, context: Context) -> Decision | None:
     )
 
 
+def unbound_axis(node: ir.Node, context: Context) -> Decision | None:
+    """PyTorch writes `unbind` so. ONNX Runtime drops the axis, and ONNX's text keeps it."""
+    if node.op_type != "SplitToSequence" or node.attributes.get_int("keepdims") != 0:
+        return None
+    if len(node.inputs) < 2 or context.facts.scalar(node.inputs[1]) != 1:
+        return None
+    reason = "its split of 1 is dropped, so that keepdims = 0 counts for every consumer"
+    return Rewrite(Code.STRUCTURE, reason, lambda b: b.like(node, node.inputs[0]))
+
+
 def illegal_type(node: ir.Node, context: Context) -> Decision | None:
     """Compute in a type that the operator takes at this opset."""
     signature = context.signature(node)

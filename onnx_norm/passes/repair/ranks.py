@@ -45,6 +45,11 @@ def state_branch_ranks(context: Context) -> None:
         for index, value in enumerate(node.outputs):
             given = (y for _, branch in subgraphs(node) for y in branch.outputs[index : index + 1])
             ranks = {context.facts.rank(y) for y in given}
+            if len(ranks - {None}) > 1 and not all(
+                map(context.facts.is_constant, filter(None, node.inputs))
+            ):
+                reason = "its branches differ in rank; the module has one, and stops at the other"
+                context.warn(node, Code.UNKNOWN_RANK, reason, "Pin the dimension that it tests.")
             if value.shape is None and len(ranks) > 1:
                 fitting = [n for n in ranks if n is not None and _fits(value, n, context)]
                 value.shape = ir.Shape([None] * fitting[0]) if len(fitting) == 1 else None

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from lowering.common.dtypes import element_type
-from onnx_norm.report import Code
+from onnx_norm.report import Change, Code
 from onnx_norm.rewriter.context import Context
 
 
@@ -29,8 +29,25 @@ def correct_shapes(context: Context) -> bool:
     return len(context.report.changes) > changes
 
 
-def correct_shapes_after(sources: Iterable[ir.Node], context: Context) -> None:
-    """Correct the annotations that follow from these nodes' results, those of outputs included."""
+def drop_subgraph_shapes(context: Context) -> bool:
+    """A loop's results follow from no facts, so a stale shape there cannot be told from others."""
+    inner = [node for node in context.nodes() if node.graph is not context.model.graph]
+    shaped = [value for node in inner for value in node.outputs if value.shape is not None]
+    for value in shaped:
+        value.shape = None
+    if shaped:
+        reason = "the shapes annotated in subgraphs contradicted inference, and were dropped"
+        context.report.changes.append(Change(code=Code.STALE_ANNOTATION, reason=reason))
+    return bool(shaped)
+
+
+def correct_shapes_after(
+    sources: Iterable[ir.Node], context: Context, *, any_batch: bool = False
+) -> None:
+    """Correct the annotations that follow from these nodes' results, those of outputs included.
+
+    With `any_batch`, a first dimension of 1 is wrong too where the inputs do not make it so.
+    """
     reached = {value for node in sources for value in node.outputs}
     for node in context.nodes():
         if reached.isdisjoint((*node.inputs, *node.outputs)):
@@ -38,7 +55,10 @@ def correct_shapes_after(sources: Iterable[ir.Node], context: Context) -> None:
         reached.update(node.outputs)
         for value in node.outputs:
             derived = context.facts.shape(value)
-            if derived is not None and value.shape is not None and _conflict(value.shape, derived):
+            if derived is None or value.shape is None:
+                continue
+            is_one_row = any_batch and value.shape.dims[:1] == (1,) and derived.dims[:1] != (1,)
+            if is_one_row or _conflict(value.shape, derived):
                 _correct(node, value, derived, context)
 
 

@@ -15,7 +15,7 @@ from lowering.common.graphs import subgraphs
 from onnx_norm.passes.repair import declared
 from onnx_norm.passes.repair.booleans import bool_arithmetic
 from onnx_norm.passes.repair.cast_like import cast_like
-from onnx_norm.passes.repair.control_flow import ControlFlow
+from onnx_norm.passes.repair.control_flow import ControlFlow, inline_taken_branch
 from onnx_norm.passes.repair.convert_opset import convert_node
 from onnx_norm.passes.repair.default_types import state_result_type
 from onnx_norm.passes.repair.domains import is_foreign, repair_foreign
@@ -26,11 +26,13 @@ from onnx_norm.passes.repair.operand_types import (
     floored_remainder,
     illegal_type,
     real_signal,
+    unbound_axis,
 )
 from onnx_norm.passes.repair.promotion import promotion
 from onnx_norm.report import Change, Code
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Rule, apply, rewrite_to_fixed_point
+from onnx_norm.types.domains import ML
 
 # Later passes apply these too, to the nodes that they make.
 REPAIR_RULES: tuple[Rule, ...] = (
@@ -42,9 +44,10 @@ REPAIR_RULES: tuple[Rule, ...] = (
     illegal_type,
     floored_remainder,
     real_signal,
+    unbound_axis,
 )
 # Whether these are valid depends on more than their types.
-_CHECKED_EACH_TIME = frozenset({"Mod", "Pad", "STFT"})
+_CHECKED_EACH_TIME = frozenset({"Mod", "Pad", "STFT", "SplitToSequence"})
 
 
 class Repair:
@@ -53,6 +56,8 @@ class Repair:
     def __init__(self, context: Context, instances: Instances) -> None:
         self.context = context
         self._instances = instances
+        # The nodes that operators of ai.onnx.ml were expanded into.
+        self.from_classical: list[ir.Node] = []
         # The results' types, for each operator and operand types that needed nothing.
         self._sound: dict[object, list[ir.TypeProtocol | None]] = {}
 
@@ -108,7 +113,7 @@ class Repair:
         state_result_type(node, context, meant)
         if self._instances.is_call(node):
             self._call(node, meant)
-        elif is_foreign(node, context) and (parts := repair_foreign(node, context)) is not None:
+        elif (parts := self._parts(node)) is not None:
             for part in parts:
                 self._node(part, {})
             return
@@ -128,6 +133,15 @@ class Repair:
         if node.domain and any(value.type is None and value.uses() for value in node.outputs):
             reason = "its result has no declared type, so the nodes that read it are not checked"
             context.warn(node, Code.UNKNOWN_TYPE, reason, "Add the result's type to value_info.")
+
+    def _parts(self, node: ir.Node) -> list[ir.Node] | None:
+        """The nodes that take this one's place, and that the walk has yet to see."""
+        if not is_foreign(node, self.context):
+            return inline_taken_branch(node, self.context) if node.op_type == "If" else None
+        parts = repair_foreign(node, self.context)
+        if node.domain == ML:
+            self.from_classical += parts or ()
+        return parts
 
     def _converted(self, node: ir.Node) -> list[ir.Node] | None:
         """The nodes that take this one's place, if its opset cannot stay."""
