@@ -14,15 +14,7 @@ from onnx_ir import DataType
 from lowering import folding, limits, sizes
 from lowering.bindings import Module, Value, mlir
 from lowering.builder import Branch, Builder, Handle, LoopBody, Window
-from lowering.common.dtypes import (
-    BOOL,
-    FLOAT,
-    FLOATS,
-    INT32,
-    INT64,
-    INTEGERS,
-    LOW_PRECISION,
-)
+from lowering.common.dtypes import BOOL, FLOAT, FLOATS, INT32, INT64, INTEGERS, LOW_PRECISION
 from lowering.common.intervals import INT32_RANGE, Interval
 from lowering.errors import Unsupported
 from lowering.fallbacks.windows import windows

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from lowering.common.dtypes import (
-    FLOAT,
-)
+from lowering.common.dtypes import FLOAT
 from onnx_norm.decompositions.registry import rank_of
 from onnx_norm.rewriter.expr import Expr, op
 

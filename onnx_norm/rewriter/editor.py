@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering.common.dtypes import FLOAT, FLOATS_16, INTEGERS, element_type, type_name
-from lowering.common.graphs import subgraphs
+from lowering.common.graphs import defined_values, nested_graphs, subgraphs
 from onnx_norm.rewriter.builder import Build, Builder
 from onnx_norm.rewriter.workspace import WHY, Workspace
 from onnx_norm.types.elements import convert
@@ -92,22 +92,29 @@ class Editor(Workspace):
         self._released += unnamed  # An operator's body computes more than each use of it needs.
         return builder.nodes
 
-    def hoist(self, graph: ir.Graph, before: ir.Node) -> tuple[list[ir.Node], list[ir.Value]]:
-        """Move a subgraph's contents out of its node. Returns its nodes and its outputs."""
-        outer, nodes, results = before.graph, list(graph), list(graph.outputs)
+    def hoist(self, graph: ir.Graph, owner: ir.Node) -> tuple[list[ir.Node], list[ir.Value]] | None:
+        """Move a subgraph's contents before its node. Returns its nodes and its outputs."""
+        outer, nodes, results = owner.graph, list(graph), list(graph.outputs)
         assert outer is not None
-        stored = list(graph.initializers.values())
+        root, stored = self._scopes.root(outer), list(graph.initializers.values())
+        if stored and self._scopes.is_function_body(root):  # A function has no initializers.
+            return None
         graph.outputs.clear()
         graph.initializers.clear()
         graph.remove(nodes)
         # A name in a subgraph may stand again further on.
-        for value in (*stored, *(y for node in nodes for y in node.outputs if y.name)):
-            value.name = self.value_names.fresh(str(value.name))
+        left = {inner for _, branch in subgraphs(owner) for inner in nested_graphs(branch)}
+        taken = {v.name for g in nested_graphs(root) if g not in left for v in defined_values(g)}
+        for value in (*stored, *(y for node in nodes for y in node.outputs)):
+            if value.name and value.name in taken:
+                if value.const_value is not None:  # Renaming would rename the caller's tensor.
+                    self.convert_stored(value, value.const_value.dtype)
+                value.name = self.value_names.fresh(value.name)
         for node in nodes:
-            node.name = self.node_names.fresh(node.name or node.op_type)
+            node.name = node.name and self.node_names.fresh(node.name)
         for value in stored:
             outer.register_initializer(value)
-        outer.insert_before(before, nodes)
+        outer.insert_before(owner, nodes)
         return nodes, results
 
     def retype_input(self, value: ir.Value, dtype: DataType, why: str) -> None:

@@ -5,7 +5,17 @@ import onnx
 import pytest
 
 import onnx_norm
-from tests.support import assert_same, codes, compiled, floats, normalized, parse, refusals, run_ort
+from tests.support import (
+    assert_same,
+    codes,
+    compiled,
+    floats,
+    normalized,
+    op_types,
+    parse,
+    refusals,
+    run_ort,
+)
 
 X, V = floats(2, 3, 3, 3), floats(3, seed=1)
 EARLY = {
@@ -74,3 +84,17 @@ def test_a_stated_shape_serves_verification_too(command, tmp_path):
     onnx.save(parse("(float[] x) => (float[] y) { y = Tanh(x) }"), path := tmp_path / "a.onnx")
     assert command(path, "--emit", "tosa", "--shape", "x=n,3", "--dim", "n=2", "--verify")[0] == 0
     assert command(path, "--shape", "z=3")[0] == 2
+
+
+def test_an_if_that_pinned_sizes_decide_is_replaced_by_its_branch():
+    """The other branch is invalid at that size, and this one's names stand again later."""
+    model = parse(
+        """(float[N] x) => (float[N] y) <int64[1] one = {1}> { s = Shape(x) c = Equal(s, one)
+        z = If(c) <then_branch = a () => (float[1] u) <int64[1] zero = {0}> { q = Squeeze(x, zero) u = Unsqueeze(q, zero) },
+            else_branch = b () => (float[N] v) <float k = {2}> { t = Mul(x, k) v = Neg(t) }>
+        k = Abs(z) t = Add(k, x) y = Identity(t) }"""
+    )
+    before, result = model.SerializeToString(), onnx_norm.normalize(model, dims={"N": 3}).model
+    assert model.SerializeToString() == before
+    assert "If" not in op_types(result)
+    assert_same(run_ort(result, x=V), [np.abs(2 * V) + V])

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import math
 
-from lowering.common.dtypes import (
-    finite_range,
-)
+from lowering.common.dtypes import finite_range
 from onnx_norm.decompositions.registry import Uncovered, rank_of
 from onnx_norm.rewriter.expr import Expr, Size, op
 

@@ -5,9 +5,7 @@ from __future__ import annotations
 import numpy as np
 from onnx_ir import DataType
 
-from lowering.common.dtypes import (
-    FLOAT,
-)
+from lowering.common.dtypes import FLOAT
 from onnx_norm.decompositions.registry import Uncovered
 from onnx_norm.rewriter.expr import Expr, op, results
 

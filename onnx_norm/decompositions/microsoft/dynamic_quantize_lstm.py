@@ -9,9 +9,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from lowering.common.dtypes import (
-    INT64,
-)
+from lowering.common.dtypes import INT64
 from onnx_norm.decompositions.microsoft._activations import activated, parameter_names
 from onnx_norm.decompositions.microsoft._quantized import dynamic_product
 from onnx_norm.decompositions.registry import Uncovered, microsoft

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from lowering.common.dtypes import (
-    INT32,
-)
+from lowering.common.dtypes import INT32
 from onnx_norm.decompositions._shared import layer_norm
 from onnx_norm.decompositions.microsoft._quantized import dequantized
 from onnx_norm.decompositions.registry import Uncovered, microsoft

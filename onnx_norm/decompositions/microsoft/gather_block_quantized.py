@@ -2,13 +2,7 @@
 
 from __future__ import annotations
 
-from lowering.common.dtypes import (
-    FLOAT,
-    FLOAT16,
-    INT8,
-    INT64,
-    UINT8,
-)
+from lowering.common.dtypes import FLOAT, FLOAT16, INT8, INT64, UINT8
 from onnx_norm.decompositions.microsoft._quantized import unpacked
 from onnx_norm.decompositions.registry import Uncovered, microsoft, rank_of
 from onnx_norm.rewriter.expr import Expr, op

@@ -5,9 +5,7 @@ The cache may be longer than what it holds, and each sequence has a length of it
 
 from __future__ import annotations
 
-from lowering.common.dtypes import (
-    INT64,
-)
+from lowering.common.dtypes import INT64
 from onnx_norm.decompositions.microsoft._attention import (
     merge_heads,
     only_where,
@@ -111,10 +109,8 @@ def _heads(
 ) -> list[Expr]:
     if key is not None and value is not None:
         return [split_heads(query, heads), split_heads(key, groups), split_heads(value, groups)]
-    packed, ends = (
-        split_heads(query, heads + 2 * groups),
-        (heads, heads + groups, heads + 2 * groups),
-    )
+    ends = (heads, heads + groups, heads + 2 * groups)
+    packed = split_heads(query, ends[-1])
     return [packed.slice(1, start, end) for start, end in zip((0, *ends), ends, strict=False)]
 
 

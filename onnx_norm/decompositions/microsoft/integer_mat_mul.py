@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from lowering.common.dtypes import (
-    FLOAT,
-)
+from lowering.common.dtypes import FLOAT
 from onnx_norm.decompositions.microsoft._common import plus
 from onnx_norm.decompositions.microsoft._quantized import dynamic_product, quantized, real_product
 from onnx_norm.decompositions.registry import microsoft

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from lowering.common.dtypes import (
-    INT32,
-)
+from lowering.common.dtypes import INT32
 from onnx_norm.decompositions.microsoft._quantized import unpacked
 from onnx_norm.decompositions.registry import Uncovered, microsoft
 from onnx_norm.rewriter.expr import Expr, op

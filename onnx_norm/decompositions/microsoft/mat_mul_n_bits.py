@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from lowering.common.dtypes import (
-    UINT8,
-)
+from lowering.common.dtypes import UINT8
 from onnx_norm.decompositions.microsoft._common import plus
 from onnx_norm.decompositions.microsoft._quantized import unpacked
 from onnx_norm.decompositions.registry import Site, Uncovered, microsoft

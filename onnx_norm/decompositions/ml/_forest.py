@@ -12,11 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from onnx_ir import DataType
 
-from lowering.common.dtypes import (
-    BOOL,
-    INT32,
-    Array,
-)
+from lowering.common.dtypes import BOOL, INT32, Array
 from onnx_norm.decompositions.registry import Uncovered
 from onnx_norm.limits import MAX_MADE_BYTES, MAX_TREE_DEPTH
 from onnx_norm.rewriter.expr import Expr, op

@@ -7,10 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lowering.common.dtypes import (
-    INT64,
-    Array,
-)
+from lowering.common.dtypes import INT64, Array
 from onnx_norm.decompositions.registry import Uncovered
 from onnx_norm.rewriter.expr import Expr, op
 

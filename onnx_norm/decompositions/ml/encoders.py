@@ -8,11 +8,7 @@ from typing import Any
 import numpy as np
 from onnx_ir import DataType
 
-from lowering.common.dtypes import (
-    FLOAT,
-    INT64,
-    Array,
-)
+from lowering.common.dtypes import FLOAT, INT64, Array
 from onnx_norm.decompositions.registry import Site, Uncovered, ml
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.expr import Expr, op
@@ -48,10 +44,8 @@ def label_encoder(
     dtype = DataType.from_numpy(values.dtype)
     # Of equal keys the first counts.
     keys, firsts = np.unique(keys, return_index=True)
-    table, is_nan = (
-        x.constant(np.append(values[firsts], np.array(default, values.dtype)), dtype),
-        keys != keys,
-    )
+    table = x.constant(np.append(values[firsts], np.array(default, values.dtype)), dtype)
+    is_nan = keys != keys
     places = _places(x, keys[~is_nan], len(keys))
     if is_nan.any() and site.context.opset_of(site.node.domain) >= _OPSET_WITH_NAN_KEYS:
         places = op.Where(op.IsNaN(x), len(keys) - 1, places)

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lowering.common.dtypes import (
-    FLOAT,
-)
+from lowering.common.dtypes import FLOAT
 from onnx_norm.decompositions.ml._scores import (
     as_rows,
     best_label,

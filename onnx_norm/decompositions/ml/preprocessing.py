@@ -5,11 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from lowering.common.dtypes import (
-    DOUBLE,
-    FLOAT,
-    INT64,
-)
+from lowering.common.dtypes import DOUBLE, FLOAT, INT64
 from onnx_norm.decompositions.ml._scores import as_rows
 from onnx_norm.decompositions.registry import Uncovered, ml, rank_of
 from onnx_norm.report import Grade

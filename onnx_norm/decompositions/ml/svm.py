@@ -6,11 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lowering.common.dtypes import (
-    FLOAT,
-    INT64,
-    Array,
-)
+from lowering.common.dtypes import FLOAT, INT64, Array
 from onnx_norm.decompositions._shared import squared_distances
 from onnx_norm.decompositions.ml._scores import (
     as_rows,
@@ -127,10 +123,8 @@ def _coupled(odds: Expr, classes: int) -> Expr:
     places = np.full((classes, classes), 2 * len(firsts))
     places[firsts, seconds], places[seconds, firsts] = np.arange(2 * len(firsts)).reshape(2, -1)
     listed = op.Concat(odds, 1 - odds, odds.zeros(odds.size(0), 1), axis=1)
-    r, ones = (
-        op.Gather(listed, odds.constant(places, INT64), axis=1),
-        odds.constant(np.eye(classes)),
-    )
+    r = op.Gather(listed, odds.constant(places, INT64), axis=1)
+    ones = odds.constant(np.eye(classes))
     diagonal = op.ReduceSum(r * r, axes=[1], keepdims=0)
     q = ones * diagonal.unsqueeze(1) - r * r.transpose(0, 2, 1)
 

@@ -8,11 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lowering.common.dtypes import (
-    DOUBLE,
-    FLOAT,
-    Array,
-)
+from lowering.common.dtypes import DOUBLE, FLOAT, Array
 from onnx_norm.decompositions.ml._forest import MODES, Forest, Splits, Votes
 from onnx_norm.decompositions.ml._scores import (
     TRANSFORMS,
@@ -144,10 +140,8 @@ def _by_ids(lists: Mapping[str, Any], voter: str) -> Forest:
         falsenodeids=int,
         missing_value_tracks_true=bool,
     )
-    numbers, names = (
-        {name: index for index, name in enumerate([*MODES, "LEAF"])},
-        lists.get("nodes_modes", ()),
-    )
+    numbers = {name: index for index, name in enumerate([*MODES, "LEAF"])}
+    names = lists.get("nodes_modes", ())
     if not numbers.keys() >= set(names) or len(names) != len(ids) or not len(ids):
         raise Uncovered("these nodes_modes")
     modes = np.fromiter(map(numbers.__getitem__, names), np.int8, len(names))

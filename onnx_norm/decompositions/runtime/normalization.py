@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lowering.common.dtypes import (
-    DOUBLE,
-    FLOAT,
-)
+from lowering.common.dtypes import DOUBLE, FLOAT
 from onnx_norm.decompositions._shared import layer_norm, rms_norm
 from onnx_norm.decompositions.registry import Site, runtime_only
 from onnx_norm.rewriter.expr import Expr, op

@@ -18,22 +18,20 @@ from onnx_norm.types.promotion import is_wider, join, promote
 
 def inline_taken_branch(node: ir.Node, context: Context) -> list[ir.Node] | None:
     """Where stated sizes decide an If. The other branch may be invalid for those sizes."""
-    condition = (
-        node.inputs[0] if node.inputs and (context.options.dims or context.options.shapes) else None
-    )
-    if condition is None or (taken := context.facts.constant(condition, 1)) is None:
+    condition = next(iter(node.inputs), None)
+    if condition is None or not (context.options.dims or context.options.shapes):
+        return None
+    if (taken := context.facts.constant(condition, 1)) is None:
         return None
     branch = node.attributes.get_graph("then_branch" if taken.any() else "else_branch")
     if branch is None or len(branch.outputs) != len(node.outputs):
         return None
+    if (hoisted := context.editor.hoist(branch, node)) is None:
+        return None
+    moved, results = hoisted
     reason = "replaced by the branch that it takes at these sizes"
-    moved, results = context.editor.hoist(branch, node)
-    copies = apply(
-        Rewrite(Code.PINNED_DIMENSION, reason, lambda b: [b.op("Identity", y) for y in results]),
-        node,
-        context,
-    )
-    return [*moved, *copies]
+    copy = Rewrite(Code.PINNED_DIMENSION, reason, lambda b: [b.op("Identity", y) for y in results])
+    return [*moved, *apply(copy, node, context)]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import onnx_ir as ir
 from onnx_ir import DataType
@@ -94,15 +94,16 @@ def _operand_types(node: ir.Node, context: Context) -> Decision | None:
         if len(distinct) > 1 and FLOAT in allowed:
             return promote_operands(node, context, types, signature.results(node, variable))
         if FLOAT not in allowed and node.domain == MICROSOFT:
-            given, wanted_types = (
-                ", ".join(map(type_name, sorted(s))) for s in (distinct, allowed)
-            )
-            reason = f"{names} must have one type of {wanted_types}, and not {given}"
+            reason = f"{names} must have one type of {_listed(allowed)}, not {_listed(distinct)}"
             return Refuse(Code.AMBIGUOUS, reason, "Cast the operands to the type that you mean.")
         if node.domain == MICROSOFT and distinct <= {BOOL, *INTEGERS}:
             reason = f"{node.op_type} of integers is a float, as in PyTorch"
             return Retype(Code.PROMOTION, reason, dict.fromkeys(types, FLOAT))
     return None
+
+
+def _listed(types: Collection[DataType]) -> str:
+    return ", ".join(map(type_name, sorted(types)))
 
 
 def _without_kernel(node: ir.Node, context: Context) -> dict[int, DataType]:
@@ -118,10 +119,8 @@ def _kernel_types(node: ir.Node, context: Context) -> Decision | None:
     signature, lacking = context.signature(node), _without_kernel(node, context)
     if signature is None or not lacking:
         return None
-    dtype, allowed = (
-        lacking[min(lacking)],
-        signature.allowed[signature.input_variable(min(lacking))],
-    )
+    index, dtype = min(lacking.items())
+    allowed = signature.allowed[signature.input_variable(index)]
     wider = [t for t in (INT64, FLOAT, DOUBLE) if t in allowed and holds(t, dtype)]
     if node.op_type in _COMPUTED_IN_FLOAT:
         wider.append(FLOAT)
@@ -213,9 +212,8 @@ def _with_every_result(decision: Rewrite, node: ir.Node, context: Context) -> Re
 
 def drop_unused_domains(context: Context) -> None:
     """A consumer may refuse a domain that the model only imports."""
-    if context.options.backend or (
-        context.target.domains is None and not context.options.expand_domains
-    ):
+    keeps_all = context.target.domains is None and not context.options.expand_domains
+    if keeps_all or context.options.backend:
         return
     model, used, dropped = context.model, {""}, set[str]()
     bodies = [(function.graph, function.opset_imports) for function in model.functions.values()]
