@@ -34,10 +34,17 @@ def conditional(
     try:
         tensors = site.builder.branch(taken, lambda: flat(then_branch), lambda: flat(else_branch))
     except RanksDiffer as differ:
+        if not (_reshapes(then_branch) or _reshapes(else_branch)):
+            raise
         is_then = _misfit(differ.then, site.ranks) <= _misfit(differ.otherwise, site.ranks)
         site.builder.require(sizes.equal(taken, int(is_then)), OTHER_RANK)
         return (then_branch if is_then else else_branch).repeated()
     return rebuilt(paths, iter(tensors))
+
+
+def _reshapes(branch: Subgraph) -> bool:
+    """Such an If tests a size that one use of the model keeps. Any other may well go both ways."""
+    return any(node.op_type in ("Squeeze", "Unsqueeze", "Reshape") for node in branch.graph)
 
 
 def _misfit(ranks: Sequence[int], stated: Sequence[int | None]) -> tuple[int, int]:

@@ -86,3 +86,13 @@ def test_the_output_shows_which_rank_is_meant(declared, right, wrong):
     check_model(model, {"x": x}, dims={"N": 4, "C": right})
     assert "unknown-rank" in codes((lowered := onnx_norm.lower(model)).report.warnings)
     assert (outcome := onnx_norm.verify(model, lowered)), str(outcome)
+
+
+def test_an_if_whose_ranks_differ_is_refused_unless_it_reshapes():
+    model = parse(
+        """(bool c, float a, float[1] b, float[3] x) => (float[3] y) {
+        z = If(c) <then_branch = t () => (float u) { u = Neg(a) }, else_branch = e () => (float[1] v) { v = Abs(b) }>
+        y = Mul(z, x) }"""
+    )
+    with pytest.raises(onnx_norm.RefusedError, match="rank depends on the branch taken"):
+        onnx_norm.lower(model)
