@@ -25,7 +25,7 @@ def test_minilm_in_iree():
 
 @pytest.mark.parametrize(
     ("tool", "fused"),
-    [("optimizer", "Attention"), ("session", "SkipLayerNormalization"), ("4 bits", "MatMulNBits")],
+    [("optimizer", "Attention"), ("session", "BiasGelu"), ("4 bits", "MatMulNBits")],
 )
 def test_minilm_as_onnx_runtimes_tools_leave_it(tool, fused, tmp_path):
     path, cases = minilm_after(tool, tmp_path)

@@ -53,7 +53,9 @@ class Iree:
                 (line for line in str(error).splitlines() if "error:" in line), str(error)
             )
             raise RunError(f"IREE cannot compile the module: {reason}") from None
-        self._config = runtime.Config("local-task")
+        # Not the cached driver: in a forked process its threads are gone, and it waits for ever.
+        self._driver = runtime._binding.create_hal_driver("local-task")
+        self._config = runtime.Config(device=self._driver.create_default_device())
         self._module = runtime.VmModule.copy_buffer(self._config.vm_instance, program)
         self._context = runtime.VmContext(
             self._config.vm_instance, [*self._config.default_vm_modules, self._module]

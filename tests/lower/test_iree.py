@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import onnx_norm
 from onnx_norm.verification.programs import ProgramError
 from tests.support import MODELS, assert_same, compiled, floats, name_of, parse
 from tests.test_models import check_recorded, path_of
@@ -35,3 +36,10 @@ def test_a_failed_assertion_is_an_error():
 @pytest.mark.parametrize("name", MODELS)
 def test_models(name):
     check_recorded(name, compiled(path_of(name), "iree"))
+
+
+def test_verifying_after_this_process_has_used_iree():
+    model = parse("(float[256, 256] x) => (float[256, 256] y) { y = MatMul(x, x) }")
+    compiled(model, "iree")({"x": floats(256, 256)})
+    outcome = onnx_norm.verify(model, onnx_norm.lower(model), engine="iree")
+    assert outcome, str(outcome)
