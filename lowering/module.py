@@ -124,7 +124,7 @@ class ModuleBuilder:
 
     def block(self, owner: Operation, types: Sequence[Type] = (), region: int = 0) -> Block:
         locations = [self.location] * len(types)
-        return mlir.Block.create_at_start(owner.regions[region], types, locations)
+        return mlir.Block.create_at_start(owner.regions[region], list(types), locations)
 
     def region(self, types: Sequence[Type] = ()) -> Region:
         scaffold = self.create("scf.execute_region", regions=1)
