@@ -85,12 +85,12 @@ def normalize(
     Raises `RefusedError`, with every reason, if that cannot be done with the same results.
     """
     options = Options.of(target, pow, allow, dims, ranges, shapes, expand_domains)
-    normalized, report, skeleton = _run(model, options)
+    normalized, report, skeleton, terms = _run(model, options)
     if isinstance(model, onnx.ModelProto):
-        return Normalized(skeleton.filled(), report, skeleton)
+        return Normalized(skeleton.filled(), report, skeleton, terms)
     if is_program(model):
-        return Normalized(with_model(model, normalized), report, skeleton)
-    return Normalized(normalized, report, skeleton)
+        return Normalized(with_model(model, normalized), report, skeleton, terms)
+    return Normalized(normalized, report, skeleton, terms)
 
 
 def lower(
@@ -123,7 +123,7 @@ def lower(
         require_choice("forbid", extension, TOSA_EXTENSIONS)
     options = Options.of(target, pow, allow, dims, ranges, shapes)
     options = dataclasses.replace(options, backend=backend)
-    normalized, report, _ = _run(model, options, pipeline.LOWER)
+    normalized, report, *_ = _run(model, options, pipeline.LOWER)
     memory_file = None if memory is None else Path(memory)
     request = Request(backend, options, weights == "arguments", forbidden, memory_file)
     return emit(request, normalized, report)

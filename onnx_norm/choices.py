@@ -5,3 +5,5 @@ POW_MODES = ("ort", "cast-exponent")
 OPT_INS = ("precision", "overflow", "interface")
 WEIGHT_MODES = ("embedded", "arguments")
 TOSA_EXTENSIONS = ("bf16", "controlflow")
+# The consumers that we can run, each with a built-in target of the same name.
+CONSUMER_NAMES = ("ort", "onnx-mlir", "openvino", "webgpu")

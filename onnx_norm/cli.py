@@ -143,7 +143,7 @@ def type_flags(add: Callable[..., object]) -> None:
         "--target",
         default="portable",
         metavar="NAME|FILE",
-        help="portable (default), ort, onnx-mlir, int32, or a target file",
+        help="portable (default), ort, onnx-mlir, openvino, webgpu, int32, or a target file",
     )
     add(
         "--expand-domains",

@@ -17,6 +17,8 @@ from onnx_norm.files import names
 from onnx_norm.files.atomic import refuse_overwriting, replacing
 from onnx_norm.files.write import as_text, weight_files
 from onnx_norm.report import Report
+from onnx_norm.targets.file import load_target
+from onnx_norm.targets.prospects import prospects
 from onnx_norm.results import Lowered, Normalized
 
 DONE, NOT_DONE = 0, 1
@@ -31,10 +33,12 @@ def run(given: argparse.Namespace) -> int:
         result = _convert(given)
     except RefusedError as error:
         _tell(error.report, given)
+        _tell_whether_it_runs(error.report, given)
         terminal.say("No model was written.")
         return NOT_DONE
     if given.check:
         _tell(result.report, given)
+        _tell_whether_it_runs(result.report, given)
         return NOT_DONE if result.report.changes else DONE
     _write(result, output, given.generic)
     if given.plot and isinstance(result, Lowered):
@@ -141,6 +145,11 @@ def _print(text: str) -> None:
         raise
     except OSError as error:
         raise InputError(f"cannot write to standard output: {error.strerror}") from error
+
+
+def _tell_whether_it_runs(report: Report, given: argparse.Namespace) -> None:
+    if given.check and given.emit == "onnx" and load_target(given.target).operators:
+        terminal.say(prospects(report))
 
 
 def _tell(report: Report, given: argparse.Namespace) -> None:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import onnx_ir as ir
 
 from lowering.common.backends import Backend
 from lowering.common.intervals import Interval
+from onnx_norm.analysis.proofs import Assumptions
 from onnx_norm.choices import OPT_INS, POW_MODES
 from onnx_norm.errors import InputError
 from onnx_norm.targets.file import load_target
@@ -69,6 +70,14 @@ class Options:
         for name, size in self.dims.items():
             if not hasattr(size, "__index__") or not 0 <= size < 2**63:
                 raise InputError(f"dimension '{name}' needs a size of 0 or more, not {size!r}")
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Where a result is meant to run, and what it takes for granted there."""
+
+    consumer: str = ""
+    assumed: Assumptions = field(default_factory=Assumptions)
 
 
 def _interval(name: str, ends: Any) -> Interval:

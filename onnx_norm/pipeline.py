@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from onnx_norm.errors import OnnxNormError, RefusedError
 from onnx_norm.files.serialize import Skeleton
-from onnx_norm.options import Options
+from onnx_norm.options import Options, Terms
 from onnx_norm.passes.canonicalize.casts import remove_redundant_casts
 from onnx_norm.passes.canonicalize.clamps import compose_clamps
 from onnx_norm.passes.canonicalize.decompose_all import decompose_all
@@ -20,8 +20,10 @@ from onnx_norm.passes.canonicalize.sequences import resolve_sequences
 from onnx_norm.passes.canonicalize.simplify import simplify
 from onnx_norm.passes.check import checker_error, malformation, refuse_converted, refuse_invalid
 from onnx_norm.passes.dims import pin_dims, record_ranges, state_shapes
-from onnx_norm.passes.legalize.legalize import legalize, note_unmeasured
+from onnx_norm.passes.legalize.device import note_fallbacks
+from onnx_norm.passes.legalize.legalize import legalize
 from onnx_norm.passes.legalize.narrow import narrow_int64
+from onnx_norm.passes.legalize.notes import note_assumptions, note_unmeasured
 from onnx_norm.passes.legalize.unusable import change_interface, refuse_leftovers
 from onnx_norm.passes.repair.convert_opset import declare_opset, leave_early_opsets
 from onnx_norm.passes.repair.domains import drop_unused_domains
@@ -88,6 +90,7 @@ class Outcome(NamedTuple):
     model: ir.Model
     report: Report
     skeleton: Skeleton
+    terms: Terms
 
 
 def run(
@@ -105,7 +108,9 @@ def run(
         try:
             context = _prepared(model, options, report, opsets, observe)
             if skeleton := _normalize(context, passes, reason, observe):
-                return Outcome(model, report, skeleton)
+                return Outcome(
+                    model, report, skeleton, Terms(options.target.consumer, context.assumed)
+                )
         except NeedsOpset as needed:
             if needed.opset not in opsets and needed.opset <= options.target.opsets[1]:
                 opsets, reason = [*opsets, needed.opset], needed.reason
@@ -150,6 +155,8 @@ def _normalize(
     _run_to_fixed_point(context, passes, observe)
     refuse_leftovers(context)
     note_unmeasured(context)
+    note_assumptions(context)
+    note_fallbacks(context)
     if report.refusals:
         return None
 

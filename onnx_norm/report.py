@@ -21,6 +21,7 @@ class Code(enum.StrEnum):
     """Stable identifiers of report entries. `docs/report.md` explains each."""
 
     AMBIGUOUS = "ambiguous"
+    ASSUMED = "assumed"
     BOOL_ARITHMETIC = "bool-arithmetic"
     BOOL_REDUCTION = "bool-reduction"
     BOUNDARY = "boundary"
@@ -32,6 +33,7 @@ class Code(enum.StrEnum):
     DEFAULT_TYPE = "default-type"
     DYNAMIC_DIMENSION = "dynamic-dimension"
     EXTENSION = "extension"
+    FALLBACK = "fallback"
     FILE_NAME = "file-name"
     FIXED_NOISE = "fixed-noise"
     FROZEN_INPUT = "frozen-input"

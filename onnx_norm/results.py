@@ -21,6 +21,7 @@ from onnx_norm.files.preserve import preserved
 from onnx_norm.files.read import working_copy
 from onnx_norm.files.serialize import Skeleton
 from onnx_norm.files.write import write
+from onnx_norm.options import Terms
 from onnx_norm.report import Code, Report, Warning
 
 if TYPE_CHECKING:
@@ -33,8 +34,9 @@ Model = TypeVar("Model", ir.Model, onnx.ModelProto, ExportedProgram)
 class Normalized(Generic[Model]):
     """A new model, and what was done to it."""
 
-    def __init__(self, model: Model, report: Report, skeleton: Skeleton) -> None:
+    def __init__(self, model: Model, report: Report, skeleton: Skeleton, terms: Terms) -> None:
         self.report: Report = report
+        self.terms: Terms = terms  # For this package's own use.
         self._model: Model = model
         self._skeleton: Skeleton | None = skeleton
         self._folder: Path = Path.cwd()

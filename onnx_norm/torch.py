@@ -165,11 +165,11 @@ def _normalized(
         return model
 
     passes = pipeline.EXPORT if optimize else pipeline.NORMALIZE
-    model, report, skeleton = pipeline.run(load, options, passes)
+    model, report, skeleton, terms = pipeline.run(load, options, passes)
     if optimize:
         reason = f"{exported.model.graph.num_nodes()} nodes became {model.graph.num_nodes()}"
         report.changes.append(Change(code=Code.TIDIED, reason=reason, grade=Grade.ROUNDING))
-    return Normalized(model, report, skeleton)
+    return Normalized(model, report, skeleton, terms)
 
 
 def _verified(

@@ -23,7 +23,7 @@ def names(opset):
     """The cases that have to go down to reach the opset. Expanded ones repeat the others' work."""
     return [
         name
-        for name, (model, _) in sorted(standard.cases().items())
+        for name, (model, *_) in sorted(standard.cases().items())
         if model.opset_import[0].version > opset and "_expanded" not in name
     ]
 

@@ -1,9 +1,5 @@
-"""The 1,098 spec-valid pairs of operator and type, as models with values that expose a careless route.
+"""The 1,098 spec-valid pairs of operator and type, as models with values that expose a careless route."""
 
-`python -m tests.pairs` prints how many of them each target runs.
-"""
-
-import collections
 import csv
 import dataclasses
 import functools
@@ -15,6 +11,7 @@ import onnx
 import onnx_norm
 from lowering.common.dtypes import FLOAT, FLOATS_16, STANDARD, type_name
 from onnx_norm.probe import cells, samples
+from onnx_norm.probe.values import large_values, plain_values, without_negative_floats
 from onnx_norm.types.signature import signature_at
 from onnx_norm.verification.evaluator import evaluator
 from onnx_norm.verification.programs import ProgramError
@@ -31,6 +28,7 @@ OPERATORS = sorted({op for op, _ in WORKS})
 
 GENERAL = {
     "Pow": samples.sample(samples.MATRIX, samples.MATRIX),
+    "TopK": samples.sample(samples.MATRIX, k=2, K=[2], results=2),
     "NonZero": samples.GENERAL_NONZERO,
     "ScatterND": samples.GENERAL_SCATTER_ND,
 }
@@ -39,6 +37,7 @@ NO_SPECIAL_FLOATS = {
     "ArgMax",
     "ArgMin",
     "Cast",
+    "DynamicQuantizeLinear",
     "GlobalMaxPool",
     "Hardmax",
     "MaxPool",
@@ -69,15 +68,9 @@ def hard_values(op, binding):
             return np.resize(np.roll(edges(dtype.numpy().type), 5 * position), shape)
         is_mixed_power = op == "Pow" and binding["T1"].is_floating_point()
         is_left_out = op in NO_LARGE_INTEGERS or is_mixed_power
-        return (cells.plain_values if is_left_out else cells.large_values)(dtype, shape, position)
+        return (plain_values if is_left_out else large_values)(dtype, shape, position)
 
     return fill
-
-
-def positive(fill):
-    return lambda dtype, *rest: (
-        abs(fill(dtype, *rest)) if dtype.is_floating_point() else fill(dtype, *rest)
-    )
 
 
 def reference(cell, feeds):
@@ -141,6 +134,10 @@ def assert_onnx_mlir_runs(model):
             assert WORKS.get((op, operands[op == "Where"])), (op, operands)
 
 
+def is_rewritten(result):
+    return any(change.code not in ("interface", "pow") for change in result.report.changes)
+
+
 @functools.cache
 def outcome(op, types, target, allow=False):
     """'runs' or 'refused'. A wrong result is an AssertionError."""
@@ -156,10 +153,11 @@ def outcome(op, types, target, allow=False):
     is_lossy = any(
         change.grade == "lossy" and change.code != "interface" for change in result.report.changes
     )
-    # A node that we leave alone is the consumer's own business.
-    is_ours = any(change.code not in ("interface", "pow") for change in result.report.changes)
-    for fill in [cells.plain_values] + [hard_values(op, cell.binding)] * (is_ours and not is_lossy):
-        feeds = cell.build(positive(fill) if op == "Cast" else fill)[1]
+    fills = [plain_values]
+    if is_rewritten(result) and not is_lossy:
+        fills.append(hard_values(op, cell.binding))
+    for fill in fills:
+        feeds = cell.build(without_negative_floats(fill) if op == "Cast" else fill)[1]
         declared = {
             p.name: onnx.helper.tensor_dtype_to_np_dtype(p.type.tensor_type.elem_type)
             for p in result.model.graph.input
@@ -174,18 +172,3 @@ def outcome(op, types, target, allow=False):
         # Attributes are floats, even in an operator on doubles.
         assert_same(actual, expected, 1e-5 if is_lossy else 1e-7 if types == "double" else None)
     return "runs"
-
-
-if __name__ == "__main__":
-    for target in ("ort", "onnx-mlir"):
-        for allow in (False, True):
-            refused = [pair for pair in WORKS if outcome(*pair, target, allow) == "refused"]
-            share = 1 - len(refused) / len(WORKS)
-            print(
-                f"{target}, {'with' if allow else 'without'} --allow: {len(WORKS) - len(refused)} of {len(WORKS)} ({share:.1%})"
-            )
-            by_type = collections.defaultdict(list)
-            for op, types in refused:
-                by_type["bfloat16" if "bfloat16" in types else types].append(op)
-            for types, ops in by_type.items():
-                print(f"  refused on {types}: {', '.join(ops) if len(ops) < 20 else len(ops)}")

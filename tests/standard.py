@@ -5,105 +5,47 @@ The engine is jit, iree or, for TOSA, arm.
 """
 
 import collections
-import copy
 import functools
 import os
 import pickle
 import re
 import sys
 import tempfile
-import warnings
 from pathlib import Path
 
 import numpy as np
 import onnx
 
 import onnx_norm
+from onnx_norm.probe import node_tests
+from onnx_norm.probe.node_tests import collected
 from tests.tosa.arm import run_in_arm
-
-RANDOM = {
-    "Bernoulli",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-}
-# The names, in any schema, of operands that decide a shape. Exporters write them as constants.
-DECIDE_A_SHAPE = set(
-    """K axes axis block_shape count delta depth dft_length ends frame_length frame_step image_shape limit
-    num_mel_bins output_shape pads repeats scales shape size sizes split start starts steps training_mode""".split()  # noqa: SIM905
-)
 
 
 @functools.cache
 def cases():
-    """By name: the model, and its inputs and outputs. Making them is slow, so they are kept on disk."""
+    """By name: the model, its inputs and its outputs. Making them is slow, so they are kept on disk."""
     cache = Path(
-        tempfile.gettempdir(), f"onnx_norm-{os.getuid()}", f"node-tests-{onnx.__version__}.pickle"
+        tempfile.gettempdir(), f"onnx_norm-{os.getuid()}", f"examples-{onnx.__version__}.pickle"
     )
     cache.parent.mkdir(mode=0o700, exist_ok=True)
     if cache.exists() and cache.parent.stat().st_uid == os.getuid():
         return pickle.loads(cache.read_bytes())
-    from onnx.backend.test.case.node import collect_testcases
-
-    with warnings.catch_warnings(action="ignore"):
-        collected = [case for case in collect_testcases(None) if _is_measured(case)]
-    found = {
-        c.name: (c.model, [[_array(x) for x in side] for side in c.data_sets[0]]) for c in collected
-    }
+    found = collected()
     (partial := cache.with_suffix(f".{os.getpid()}")).write_bytes(pickle.dumps(found))
     partial.replace(cache)
     return found
 
 
-def _array(x):
-    return onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
-
-
-def _is_measured(case):
-    graph, other = case.model.graph, (0, onnx.TensorProto.STRING)
-    ops = {node.op_type for node in graph.node}
-    is_random = ops & RANDOM or "training_dropout" in case.name
-    is_numeric = all(
-        port.type.tensor_type.elem_type not in other for port in (*graph.input, *graph.output)
-    )
-    return (
-        is_numeric
-        and not is_random
-        and "ImageDecoder" not in ops
-        and not any(n.domain for n in graph.node)
-    )
-
-
 def shape_operands(name):
     """The inputs that decide a shape. An expanded case has those of the case that it expands."""
-    model, _ = cases().get(re.sub(r"_expanded(_ver\d+)?$", "", name)) or cases()[name]
-    found = set()
-    for node in model.graph.node:
-        formals = onnx.defs.get_schema(node.op_type, model.opset_import[0].version).inputs
-        pairs = zip(node.input, formals, strict=False)
-        found |= {
-            x
-            for x, formal in pairs
-            if formal.name in DECIDE_A_SHAPE or node.op_type == "ConstantOfShape"
-        }
-        if node.op_type == "Attention":  # Its K is data.
-            found.discard(node.input[1])
-    return found & {port.name for port in cases()[name][0].graph.input}
+    plain = cases().get(re.sub(r"_expanded(_ver\d+)?$", "", name)) or cases()[name]
+    return node_tests.shape_operands(plain.model) & cases()[name].feeds.keys()
 
 
 def prepared(name, *, constants):
     """The model, its feeds and its outputs. With `constants`, the shape operands are stored."""
-    model, (inputs, expected) = cases()[name]
-    model, feeds = (
-        copy.deepcopy(model),
-        dict(zip((p.name for p in model.graph.input), inputs, strict=False)),
-    )
-    for frozen in sorted(shape_operands(name)) if constants else ():
-        model.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(frozen), frozen))
-        model.graph.input.remove(next(port for port in model.graph.input if port.name == frozen))
-    return model, feeds, expected
+    return node_tests.with_constants(cases()[name], shape_operands(name) if constants else ())
 
 
 def run(name, *, constants, engine="jit", to="linalg"):

@@ -3,7 +3,6 @@
 import pytest
 
 import onnx_norm
-from onnx_norm.verification.programs import ProgramError
 from tests.support import DATA, assert_same, codes, compiled, described_case, normalized, run_ort
 
 FOLDER = DATA / "faults"
@@ -22,17 +21,9 @@ def assert_clear(error):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_onnx_runtime_is_right_or_fails_on_the_original_too(name):
+def test_onnx_runtime_is_right(name):
     model, case = CASES[name]
-    try:
-        actual = run_ort(normalized(model, target="ort").model, **case["inputs"])
-    except onnx_norm.OnnxNormError as error:
-        assert_clear(error)
-    except ProgramError:
-        with pytest.raises(ProgramError):
-            run_ort(model, **case["inputs"])
-    else:
-        assert_right(actual, model, case)
+    assert_right(run_ort(normalized(model, target="ort").model, **case["inputs"]), model, case)
 
 
 @pytest.mark.parametrize("dialect", ["linalg", "tosa"])

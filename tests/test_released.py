@@ -7,8 +7,8 @@ from onnx_ir import DataType
 import onnx_norm
 from lowering.memory.description import Memory, Space, read
 from onnx_norm.targets.file import load_target
-from onnx_norm.targets.target import Use
-from tests.support import DATA, ROOT, codes, parse
+from onnx_norm.targets.uses import Use
+from tests.support import DATA, ROOT, assert_same, codes, floats, normalized, parse, run_ort
 
 RELEASED = DATA / "released"
 TARGET = RELEASED / "target-1.toml"
@@ -21,6 +21,10 @@ def verdict(op_type, dtype, opset=17, **attributes):
 def test_a_target_file_of_version_1():
     target = load_target(TARGET)
     assert (target.name, target.opsets, target.max_ir_version) == ("dsp", (13, 17), 9)
+    assert (target.measured_on, target.unusable_types) == (
+        "dspc 2.1, default flags",
+        {DataType.BFLOAT16},
+    )
     assert (target.avoid, target.domains) == ({"local-functions"}, None)
     assert target.can_cast(DataType.INT32, DataType.INT8)
     assert not target.can_cast(DataType.INT32, DataType.INT16)
@@ -29,17 +33,40 @@ def test_a_target_file_of_version_1():
 
 
 def test_its_inexact_kernels_and_its_implied_limit_on_scatters():
-    assert verdict("ReduceSum", DataType.INT64).exact_bits == 53
-    assert verdict("ReduceSum", DataType.FLOAT).exact_bits is None
+    assert verdict("ReduceSum", DataType.INT64).row.exact_bits == 53
+    assert verdict("ReduceSum", DataType.FLOAT).row.exact_bits is None
     assert verdict("ScatterND", DataType.FLOAT, reduction="add").runs
     assert verdict("ScatterND", DataType.FLOAT16, reduction="none").runs
     assert not verdict("ScatterND", DataType.FLOAT16, reduction="add").runs
 
 
 def test_an_inexact_kernel_without_rows_is_still_unmeasured():
-    assert verdict("ReduceProd", DataType.INT64).exact_bits == 53
+    assert verdict("ReduceProd", DataType.INT64).row.exact_bits == 53
     model = parse("(float[3] x) => (float[1] y) { y = ReduceProd(x) }", 17)
     assert codes(onnx_norm.normalize(model, target=TARGET).report.warnings) == ["unmeasured"]
+
+
+def test_its_patterns(tmp_path):
+    (path := tmp_path / "t.toml").write_text(
+        'version = 1\navoid = ["int64", "nonzero-above-rank-1", "general-scatter-nd"]'
+    )
+    model = parse(
+        """(float[2, 3] x, float[1] u) => (int64[2, N] places, float[2, 3] y) <int64[1, 2] i = {1, -1}> {
+        places = NonZero(x) y = ScatterND(x, i, u) }"""
+    )
+    result, feeds = normalized(model, target=path), {"x": floats(2, 3), "u": floats(1)}
+    reasons = " ".join(c.reason for c in result.report.changes if c.code == "target-form")
+    assert "'flat_non_zero'" in reasons and "'scatter_rows'" in reasons
+    assert "int32" in codes(result.report.changes) and "unmeasured" not in codes(
+        result.report.warnings
+    )
+    assert_same(run_ort(result.model, **feeds), run_ort(model, **feeds))
+
+
+def test_a_node_of_an_inexact_kernels_own_type_stays():
+    model = parse("(int64[3] x) => (int64[1] y) { y = ReduceSum(x) }", 17, ir_version=9)
+    report = onnx_norm.normalize(model, target=TARGET).report
+    assert (report.changes, report.warnings) == ([], [])
 
 
 def test_a_memory_file_of_version_1():

@@ -5,6 +5,21 @@ import shutil
 
 import pytest
 
+from onnx_norm.verification.clock import Clock
+from onnx_norm.verification.consumers import CONSUMERS
+from onnx_norm.verification.isolation import isolated
+from onnx_norm.verification.programs import Program, ProgramError
+
+
+def needs_consumer(name):
+    """Without it a test is skipped, except in CI. onnx-mlir has no package, so not even CI has it."""
+    try:
+        with isolated(lambda: Program(CONSUMERS[name].describe(), list), name, Clock(None, 0)):
+            pass
+    except ProgramError as error:
+        is_expected = name != "onnx-mlir" and os.environ.get("CI")
+        (pytest.fail if is_expected else pytest.skip)(f"{name}: {error}")
+
 
 def needs(program):
     """The program's path. Without it a test is skipped, except in CI, which must have it."""

@@ -9,7 +9,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 CHOICES_SHOWN = 13
-_KINDS = {dict: "a table", list: "a list", str: "a string", int: "an integer"}
+_KINDS = {
+    dict: "a table",
+    list: "a list",
+    str: "a string",
+    int: "an integer",
+    bool: "true or false",
+}
 _T = TypeVar("_T")
 
 

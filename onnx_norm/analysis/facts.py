@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 
 import numpy as np
 import onnx_ir as ir
@@ -145,6 +145,10 @@ class Facts:
             return [None] * len(node.outputs)
         return self._evaluate(node, is_real)
 
+    def evaluated(self, node: ir.Node, given: Mapping[ir.Value, Array]) -> list[Array | None]:
+        """The results of any node, if all the operands that are not `given` are constant."""
+        return self._evaluate(node, True, given)
+
     def bind(self, value: ir.Value, array: Array) -> None:
         """Record that a function's input is this constant."""
         self._shapes[value], self._is_constant[value] = ir.Shape(array.shape), True
@@ -190,7 +194,9 @@ class Facts:
             node, self.shape(node.inputs[0]) if node.inputs and node.inputs[0] else None
         )
 
-    def _evaluate(self, node: ir.Node, is_allowed: bool = False) -> list[Array | None]:
+    def _evaluate(
+        self, node: ir.Node, is_allowed: bool = False, given: Mapping[ir.Value, Array] | None = None
+    ) -> list[Array | None]:
         unknown: list[Array | None] = [None] * len(node.outputs)
         if node.op_type in ("Shape", "Size"):
             return [self._measure(node)]
@@ -199,7 +205,11 @@ class Facts:
             return unknown
         if any(self._size(value) > MAX_FOLDED_ELEMENTS for value in node.outputs):
             return unknown
-        feeds = {f"in{i}": self.constant(v) for i, v in enumerate(node.inputs) if v is not None}
+        feeds = {
+            f"in{i}": given[v] if given and v in given else self.constant(v)
+            for i, v in enumerate(node.inputs)
+            if v is not None
+        }
         if any(array is None for array in feeds.values()):
             return unknown
         if (size := sum(map(self._size, node.outputs))) > MAX_SHAPE_ELEMENTS:

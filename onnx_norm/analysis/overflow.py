@@ -73,7 +73,7 @@ class Overflows:
     def _sources(self) -> tuple[list[ir.Value], list[str]]:
         """The inputs whose values can bear on those ranges, and the dimensions that can."""
         inputs = list(self._ranges.graph.inputs)
-        by_value = set(behind(self._curable, _passes_ranges_on))
+        by_value = set(behind(self._curable, passes_ranges_on))
         by_shape = set(behind(self._curable))
         return [v for v in inputs if v in by_value], _named_dims(
             [v for v in inputs if v in by_shape]
@@ -124,7 +124,7 @@ def _named_dims(values: list[ir.Value]) -> list[str]:
     return list({dim.value: None for dim in dims if isinstance(dim, ir.SymbolicDim) and dim.value})
 
 
-def _passes_ranges_on(node: ir.Node) -> bool:
+def passes_ranges_on(node: ir.Node) -> bool:
     if has_trait(node, Trait.MEASURES) or all(element_type(y) == BOOL for y in node.outputs):
         return False
     return node.op_type in TRANSFERS or any(subgraphs(node))

@@ -33,6 +33,7 @@ class Ranges:
     """`stated` has the user's ranges, for inputs and for named dimensions.
 
     With `inputs_fit`, a 64-bit input is taken to fit in int32, or to be its default if it has one.
+    `dimension` is the range of any other dynamic dimension.
     """
 
     def __init__(
@@ -42,12 +43,16 @@ class Ranges:
         stated: Mapping[str, Interval],
         *,
         inputs_fit: bool = False,
+        dimension: Interval | None = None,
     ) -> None:
         self.graph, self.facts, self.stated, self.inputs_fit = graph, facts, stated, inputs_fit
         # Whether a dynamic size was bounded, and the nodes whose own checks bounded an index.
         self.assumes_sizes = False
         self.trusted: dict[ir.Node, None] = {}
         self._ranges: dict[ir.Value, Interval] = {}
+        # The type that each had then. An edit can change it.
+        self._types: dict[ir.Value, ir.DataType | None] = {}
+        self._dimension = dimension
         self._limits: dict[ir.Value, list[tuple[Interval, ir.Node]]] = {}
         self._find_limits()
         for value in graph.inputs:
@@ -64,6 +69,8 @@ class Ranges:
         self._walk(graph, MAX_FOLLOWED_ITERATIONS)
 
     def of(self, value: ir.Value) -> Interval:
+        if self._is_new(value):
+            self._follow(value)
         if value not in self._ranges:
             dtype, tensor = element_type(value), stored_tensor(value)
             found = Interval.of_type(dtype)
@@ -76,6 +83,13 @@ class Ranges:
                 found = Interval.of_array(tensor.numpy())
             self._ranges[value] = found
         return self._ranges[value]
+
+    def unwrapped(self, node: ir.Node, index: int) -> Interval:
+        """The range of a result in exact arithmetic."""
+        value = node.outputs[index]
+        if (found := self.of(value)) != Interval.of_type(element_type(value)):
+            return found
+        return [*self._results(node, 1), *[ANY] * len(node.outputs)][index]
 
     def inside(self, node: ir.Node) -> Interval | None:
         """The range of what a kernel may compute on the way to the node's result."""
@@ -90,7 +104,7 @@ class Ranges:
         def size(dim: int | ir.SymbolicDim) -> Interval:
             if isinstance(dim, int):
                 return Interval(dim, dim) if dim >= 0 else self.any_size()
-            return self.stated.get(dim.value or "") or self.any_size()
+            return self.stated.get(dim.value or "") or self._dimension or self.any_size()
 
         shape = self.facts.shape(value)
         return None if shape is None else [*map(size, shape)]
@@ -105,9 +119,31 @@ class Ranges:
 
     def _walk(self, graph: ir.Graph, iterations: int) -> list[Interval]:
         for node in graph:
-            for value, found in zip(node.outputs, self._results(node, iterations), strict=False):
-                self._set(value, self._exact(value) or found.as_type(element_type(value)))
+            self._visit(node, iterations)
         return [*map(self.of, graph.outputs)]
+
+    def _visit(self, node: ir.Node, iterations: int) -> None:
+        for value in node.outputs:
+            self._types[value] = element_type(value)
+            self._ranges.pop(value, None)
+        for value, found in zip(node.outputs, self._results(node, iterations), strict=False):
+            self._set(value, self._exact(value) or found.as_type(element_type(value)))
+
+    def _is_new(self, value: ir.Value) -> bool:
+        if value.producer() is None:
+            return False
+        return value not in self._types or self._types[value] != element_type(value)
+
+    def _follow(self, value: ir.Value) -> None:
+        """Visit the nodes behind it that were inserted or retyped since the walk."""
+        pending = [value]
+        while pending:
+            node = pending[-1].producer()
+            assert node is not None
+            if new := [x for x in node.inputs if x is not None and self._is_new(x)]:
+                pending += new
+            elif self._is_new(pending.pop()):
+                self._visit(node, MAX_FOLLOWED_ITERATIONS)
 
     def _exact(self, value: ir.Value) -> Interval | None:
         if (dtype := element_type(value)) is None or dtype not in INTEGERS:

@@ -18,7 +18,6 @@ from onnx_norm.report import Grade
 from onnx_norm.rewriter.builder import Build, Builder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.expr import Expr, Formula, building, expressions
-from onnx_norm.targets.target import Pattern
 from onnx_norm.types.domains import MICROSOFT, ML
 from onnx_norm.types.signature import Signature, signature_at
 
@@ -53,7 +52,7 @@ class Decomposition:
     uses: Sequence[str]
     grade: Grade
     when: Callable[..., bool]
-    pattern: Pattern | None
+    lifts: Sequence[str]
     widen: bool
     fixed: Mapping[str, Any]
 
@@ -82,7 +81,8 @@ class Decomposition:
         if any(result.name for result in node.outputs[1:]) and not _has_many_results(self.formula):
             raise Uncovered("more than one result")
         b = Builder(context.editor, node, "")
-        first = expressions(b, operands[: self.when.__code__.co_argcount])
+        asked = inspect.getfullargspec(self.when)
+        first = expressions(b, operands if asked.varargs else operands[: len(asked.args)])
         if not self.when(*first, **_keywords(self.when, implied, given)):
             raise Uncovered("these operands and attributes")
         formula = _in_float(self.formula, node) if self.widen else self.formula
@@ -98,7 +98,7 @@ def decomposition(
     since: int = 1,
     grade: Grade = Grade.EXACT,
     when: Callable[..., bool] = lambda: True,
-    pattern: Pattern | None = None,
+    lifts: str = "",
     widen: bool = False,
     fixed: Mapping[str, Any] | None = None,
 ) -> Callable[[_F], _F]:
@@ -108,14 +108,15 @@ def decomposition(
     default; `**attributes` takes the others that the node sets, and `op_type` the operator.
     `when` takes as many of the same as it names. `uses` lists the operators that the formula
     inserts, but for Cast; `ReduceSum:int64` needs a kernel for that very type. With
-    `pattern`, it serves only a target that avoids that. With `widen`, it sees 16-bit floats as
+    `lifts`, it serves only a node that is past a target's limit on one of these subjects: an
+    attribute, an operand, a pattern or "rank". With `widen`, it sees 16-bit floats as
     float. `fixed` has the attributes that it covers at one value only.
     """
 
     def register(formula: _F) -> _F:
         for op_type in op_types.split():
             where = (formula, domain, op_type, since, types, uses.split())
-            _declared.append(Decomposition(*where, grade, when, pattern, widen, fixed or {}))
+            _declared.append(Decomposition(*where, grade, when, lifts.split(), widen, fixed or {}))
         return formula
 
     return register

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import onnx_ir as ir
 from onnx_ir import DataType
@@ -15,7 +15,6 @@ from onnx_norm.report import Code
 from onnx_norm.rewriter.builder import Build, Builder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Rewrite
-from onnx_norm.targets.target import Pattern
 
 # In `node.meta`: the decompositions that led to this node. None is applied twice.
 _CHAIN = "onnx_norm.decompositions"
@@ -28,24 +27,48 @@ def decompose(
     why: str,
     dtype: DataType | None = None,
     *,
-    pattern: Pattern | None = None,
+    limits: Collection[str] = (),
+    only: str = "",
+    on_device: bool = False,
 ) -> Rewrite | None:
-    """`why` completes the reason. With `dtype`, as if the first operand had that type."""
-    if not node.inputs or not all(element_type(x) for x in node.inputs if x is not None):
-        return None
-    dtype, chain = dtype or element_type(node.inputs[0]), node.meta.get(_CHAIN, frozenset())
-    for found in decompositions_of("", node.op_type):
-        if dtype not in found.types or found.since > context.opset:
-            continue
-        if (
-            found.pattern != pattern
-            or found in chain
-            or not _can_finish(found, context, chain | {found})
-        ):
-            continue
-        with contextlib.suppress(Uncovered):
-            return rewrite_by(found, node, context, code, why)
+    """`why` completes the reason. With `dtype`, as if the first operand had that type.
+
+    `limits` are the subjects of those that the node is past. With `only`, it must lift that one.
+    """
+    for found in _candidates(node, context, dtype, [only] if only else limits, on_device):
+        if found.since <= context.opset and (found.lifts or not only):
+            with contextlib.suppress(Uncovered):
+                return rewrite_by(found, node, context, code, why)
     return None
+
+
+def first_opset_with_decomposition(
+    node: ir.Node, context: Context, limits: Collection[str]
+) -> int | None:
+    """Of those after the model's."""
+    candidates = _candidates(node, context, None, limits, False)
+    return min((each.since for each in candidates if each.since > context.opset), default=None)
+
+
+def _candidates(
+    node: ir.Node,
+    context: Context,
+    dtype: DataType | None,
+    limits: Collection[str],
+    on_device: bool,
+) -> Iterator[Decomposition]:
+    """First those that lift a limit and keep the operator, as they change least."""
+    if not node.inputs or not all(element_type(x) for x in node.inputs if x is not None):
+        return
+    dtype, chain = dtype or element_type(node.inputs[0]), node.meta.get(_CHAIN, frozenset())
+    for found in sorted(decompositions_of("", node.op_type), key=lambda each: not each.lifts):
+        if found.lifts:
+            helps = any(subject in limits for subject in found.lifts)
+        else:  # One that only changes the operator's types meets the same limits again.
+            helps = not limits or node.op_type not in (use.split(":")[0] for use in found.uses)
+        if helps and dtype in found.types and found not in chain:
+            if _can_finish(found, context, chain | {found}, on_device):
+                yield found
 
 
 def rewrite_by(
@@ -56,24 +79,23 @@ def rewrite_by(
     return Rewrite(code, reason, build, grade=found.grade)
 
 
-def _can_finish(found: Decomposition, context: Context, chain: frozenset[Decomposition]) -> bool:
+def _can_finish(
+    found: Decomposition, context: Context, chain: frozenset[Decomposition], on_device: bool
+) -> bool:
     """Whether the target has each operator that it uses, or can do without it as well."""
     target, opset = context.target, context.opset
 
     def is_available(use: str) -> bool:
         op_type, _, type_name = use.partition(":")
+        rows = target.rows(op_type, opset)
+        if on_device and rows and all(row.fallback for row in rows):
+            return op_type in ("Shape", "Size")
         if type_name:
             return target.has_kernel(op_type, opset, {"T": DataType[type_name.upper()]})
-        if target.rows(op_type, opset) != []:
+        if rows != [] or schemas.has_body(op_type, opset):
             return True
-        if schemas.has_body(op_type, opset):
-            return True
-        others = (
-            other
-            for other in decompositions_of("", op_type)
-            if other not in chain and not other.pattern
-        )
-        return any(_can_finish(other, context, chain | {other}) for other in others)
+        others = (d for d in decompositions_of("", op_type) if d not in chain and not d.lifts)
+        return any(_can_finish(other, context, chain | {other}, on_device) for other in others)
 
     return all(map(is_available, found.uses))
 

@@ -15,6 +15,7 @@ from lowering.common.dtypes import (
     INT32,
     INT64,
     STANDARD,
+    UINT32,
     UINT64,
     element_type,
     finite_range,
@@ -34,7 +35,7 @@ _SHIFTABLE = frozenset(
     """ArgMax ArgMin Clip Greater GreaterOrEqual Less LessOrEqual Max Min ReduceMax ReduceMin
     ScatterElements ScatterND TopK Unique""".split()  # noqa: SIM905
 )
-_HALF_OF_UINT64 = -(2**63)
+_SIGNED_TWINS = {UINT32: INT32, UINT64: INT64}
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,8 @@ def exact_compute_types(node: ir.Node, signature: Signature) -> Iterator[Compute
             {i: new for (group, old), (_, new) in pairs if new != old for i in group}
         )
     if node.op_type in _SHIFTABLE and semantics(node) is Semantics.COMPARISON and groups:
-        if (data := groups[0])[1] == UINT64:
-            yield ComputeTypes(dict.fromkeys(data[0], INT64), is_shifted=True)
+        if (twin := _SIGNED_TWINS.get(groups[0][1])) is not None:
+            yield ComputeTypes(dict.fromkeys(groups[0][0], twin), is_shifted=True)
 
 
 def lossy_compute_types(node: ir.Node, signature: Signature) -> Iterator[ComputeTypes]:
@@ -145,14 +146,16 @@ def _alternatives(
 
 
 def _shifted(b: Builder, node: ir.Node, types: ComputeTypes) -> list[ir.Value]:
-    """Subtracting 2**63 maps uint64 onto int64, in order."""
-    half = b.constant(_HALF_OF_UINT64, INT64)
+    """Subtracting half its range maps an unsigned type onto the signed one, in order."""
+    position, signed = next(iter(types.operands.items()))
+    unsigned, half = element_type(node.inputs[position]), b.constant(finite_range(signed)[0], signed)
+    assert unsigned is not None
     inputs = [
-        b.op("Add", b.cast(value, INT64), half) if value and index in types.operands else value
+        b.op("Add", b.cast(value, signed), half) if value and index in types.operands else value
         for index, value in enumerate(node.inputs)
     ]
     return [
-        b.cast(b.op("Add", new, half), UINT64) if element_type(old) == UINT64 else new
+        b.cast(b.op("Add", new, half), unsigned) if element_type(old) == unsigned else new
         for old, new in zip(node.outputs, b.like(node, *inputs), strict=True)
     ]
 

@@ -6,16 +6,15 @@ Repair asks it about the schema's types, and legalization about a target's.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import onnx_ir as ir
-from onnx_ir import DataType
 
 from lowering.common.dtypes import FLOAT, WIDE_FLOATS, element_type
 from onnx_norm.decompositions.function_body import expansion
-from onnx_norm.decompositions.search import decompose
+from onnx_norm.decompositions.search import decompose, first_opset_with_decomposition
 from onnx_norm.passes.compute_types import (
     ComputeTypes,
     computed_in,
@@ -25,7 +24,8 @@ from onnx_norm.passes.compute_types import (
 from onnx_norm.report import Code, Grade
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import ConvertOpset, Decision, Refuse, Rewrite
-from onnx_norm.targets.target import Binding, Use
+from onnx_norm.targets.uses import Binding, binding
+from onnx_norm.types.semantics import Semantics, semantics
 from onnx_norm.types.signature import Signature, signature_at
 
 # A consumer can lag behind an operator's newest schema. Further down, too much else changes.
@@ -35,35 +35,8 @@ _OLDEST_TO_MOVE_DOWN = 19
 Accepts: TypeAlias = Callable[[Binding, int, bool], bool]
 
 
-def binding(
-    node: ir.Node, signature: Signature, changes: Mapping[int, DataType] | None = None
-) -> Binding:
-    """The type of each variable, were these operands to change."""
-    found = {
-        signature.output_variable(index): dtype
-        for index, value in enumerate(node.outputs)
-        if (dtype := element_type(value)) and value.name
-    }
-    for variable, types in signature.operands(node).items():
-        index, dtype = next(iter(types.items()))
-        found[variable] = (changes or {}).get(index, dtype)
-    return {name: dtype for name, dtype in found.items() if name not in signature.heterogeneous}
-
-
 def is_valid(types: Binding, signature: Signature) -> bool:
     return all(dtype in signature.allowed[variable] for variable, dtype in types.items())
-
-
-def use_of(node: ir.Node, signature: Signature, context: Context) -> Use:
-    rows = context.target.rows(node.op_type, context.opset) or ()
-    attributes: dict[str, Any] = {}
-    if any(row.attributes for row in rows):
-        attributes = signature.defaults | {name: a.value for name, a in node.attributes.items()}
-    # Shapes are slow to derive, and few rows ask.
-    asks_rank = any(row.max_rank is not None for row in rows)
-    ranks = [context.facts.rank(x) for x in node.inputs if x] if asks_rank else []
-    rank = None if None in ranks else max(filter(None, ranks), default=0)
-    return Use(node.op_type, context.opset, binding(node, signature), attributes, rank)
 
 
 @dataclass(frozen=True)
@@ -75,6 +48,10 @@ class Problem:
     accepts: Accepts
     code: Code
     why: str
+    # The subjects of the target's limits that it is past.
+    limits: Collection[str] = ()
+    # Whether a replacement must not fall back to the CPU.
+    stays_on_device: bool = False
 
     @functools.cached_property
     def signature(self) -> Signature:
@@ -108,17 +85,20 @@ class Problem:
         return computed_in(self.node, self.context, types, self.code, self.why)
 
 
-def _exact_type(p: Problem) -> Decision | None:
+def exact_type(p: Problem) -> Decision | None:
     return p.computed_in(p.first_accepted(p.exact_types, p.context.opset))
 
 
-def _decomposition(p: Problem) -> Decision | None:
-    return decompose(p.node, p.context, p.code, p.why)
+def decomposition(p: Problem) -> Decision | None:
+    return decompose(p.node, p.context, p.code, p.why, limits=p.limits, on_device=p.stays_on_device)
 
 
-def _function_body(p: Problem) -> Decision | None:
-    """Bodies round and wrap in their own way, so only floats of full width go through them."""
-    if p.is_wide_float and is_valid(binding(p.node, p.signature), p.signature):
+def function_body(p: Problem) -> Decision | None:
+    """Bodies round and wrap in their own way, so they compute only on floats of full width."""
+    only_moves = semantics(p.node) is Semantics.DATA_MOVEMENT or not p.node.inputs
+    if (p.is_wide_float or only_moves or p.node.op_type.endswith("Window")) and is_valid(
+        binding(p.node, p.signature), p.signature
+    ):
         if body := expansion(p.node, p.context, p.context.opset):
             reason = f"replaced by its ONNX function body, because {p.why}"
             return Rewrite(p.code, reason, body, grade=Grade.ROUNDING)
@@ -143,12 +123,24 @@ def _widen_then_expand(p: Problem) -> Decision | None:
         return None
     if not is_valid(binding(node, p.signature, widened.operands), p.signature):
         return None
-    if expansion(node, context, context.opset) or decompose(node, context, p.code, p.why, FLOAT):
+    if expansion(node, context, context.opset) or decompose(
+        node, context, p.code, p.why, FLOAT, limits=p.limits
+    ):
         return p.computed_in(widened)
     return None
 
 
-def _lossy_type(p: Problem) -> Decision | None:
+def _decomposition_in_newer_opset(p: Problem) -> Decision | None:
+    opset = first_opset_with_decomposition(p.node, p.context, p.limits)
+    is_open = opset is not None and opset <= p.context.target.opsets[1]
+    return (
+        ConvertOpset(opset, p.why)
+        if opset and is_open and opset not in p.context.tried_opsets
+        else None
+    )
+
+
+def lossy_type(p: Problem) -> Decision | None:
     # A kernel that is exact only for small integers will do, if the user says that they are.
     unproved = [
         ComputeTypes(each.operands, "overflow") for each in p.exact_types if not each.is_shifted
@@ -158,19 +150,27 @@ def _lossy_type(p: Problem) -> Decision | None:
     return p.computed_in(p.first_accepted(lossy, p.context.opset))
 
 
+Strategy: TypeAlias = Callable[[Problem], Decision | None]
 # Best first.
-STRATEGIES = (
-    _exact_type,
-    _decomposition,
-    _function_body,
+EXACT_STRATEGIES = (
+    exact_type,
+    decomposition,
+    function_body,
     _other_opset,
     _widen_then_expand,
-    _lossy_type,
+    _decomposition_in_newer_opset,
 )
+STRATEGIES = (*EXACT_STRATEGIES, lossy_type)
 
 
-def choose_strategy(problem: Problem, remedy: str = "Export it in another type.") -> Decision:
-    for strategy in STRATEGIES:
-        if (decision := strategy(problem)) is not None:
-            return decision
-    return Refuse(problem.code, f"{problem.why}, and nothing else gives the same results", remedy)
+def first_decision(problem: Problem, strategies: Iterable[Strategy]) -> Decision | None:
+    return next(filter(None, (strategy(problem) for strategy in strategies)), None)
+
+
+def choose_strategy(
+    problem: Problem,
+    remedy: str = "Export it in another type.",
+    strategies: Iterable[Strategy] = STRATEGIES,
+) -> Decision:
+    reason = f"{problem.why}, and nothing else gives the same results"
+    return first_decision(problem, strategies) or Refuse(problem.code, reason, remedy)

@@ -3,39 +3,38 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
+import functools
 import shlex
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from rich.console import Console
-from rich.progress import track
-
+from lowering.common.dtypes import STANDARD, type_name
 from onnx_norm import terminal
 from onnx_norm.choices import BAD_INPUT, INTERRUPTED
 from onnx_norm.errors import InputError, OnnxNormError
 from onnx_norm.files.atomic import refuse_overwriting, replacing
 from onnx_norm.probe import consumers
-from onnx_norm.probe.cells import Cell
-from onnx_norm.probe.measure import measure
-from onnx_norm.probe.samples import SAMPLES
+from onnx_norm.probe.measure import OPERATORS, Measured, Plan, measure
 from onnx_norm.probe.worker import Worker
-from onnx_norm.targets.file import as_toml
+from onnx_norm.targets.writer import as_toml
+from onnx_norm.verification.consumers import CONSUMERS, Consumer
 
-_KNOWN: dict[str, consumers.Consumer] = {
-    "ort": consumers.OnnxRuntime(),
-    "onnx-mlir": consumers.OnnxMlir(),
-}
-# onnx-mlir takes seconds for a cell, and upgrades old opsets before it does anything else.
-_DEFAULT_OPSETS = {"onnx-mlir": 21}
+# onnx-mlir upgrades old opsets before it does anything else, and its releases document no newer.
+_DEFAULT_OPSETS = {"onnx-mlir": 22}
+# One loads each model into its process for good, and the other's kernels affect each other.
+_KEEP_STATE = ("onnx-mlir", "webgpu")
+_TYPES = {type_name(dtype): dtype for dtype in STANDARD}
+_BY_HAND = "\n[by_hand"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     given = parser.parse_args(arguments)
-    if unknown := [op_type for op_type in given.operators if op_type not in SAMPLES]:
-        parser.error(f"there is no sample of {', '.join(unknown)}")
+    if unknown := [op_type for op_type in given.operators if op_type not in OPERATORS]:
+        parser.error(f"the probe cannot measure {', '.join(unknown)}")
     try:
         _probe(given)
     except OnnxNormError as error:
@@ -47,8 +46,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _probe(given: argparse.Namespace) -> None:
+    consumer: Consumer
     if given.consumer:
-        consumer = _KNOWN[given.consumer]
+        consumer = CONSUMERS[given.consumer]
     elif given.backend:
         consumer = consumers.Backend(given.backend)
     else:
@@ -58,15 +58,28 @@ def _probe(given: argparse.Namespace) -> None:
     if not path.absolute().parent.is_dir():
         raise InputError(f"cannot write {path}: there is no such folder")
     refuse_overwriting(path, _input_files(given))
-    worker = Worker(consumer, given.timeout)
+    opset = given.opset or _DEFAULT_OPSETS.get(given.consumer)
+    plan = Plan(name, given.operators or OPERATORS, opset, [_TYPES[each] for each in given.trust])
+    is_fresh = given.fresh or given.consumer in _KEEP_STATE
+    workers = [Worker(consumer, given.timeout, is_fresh=is_fresh) for _ in range(given.jobs)]
     try:
-        opset = given.opset or _DEFAULT_OPSETS.get(given.consumer)
-        target = measure(worker, name, given.operators or sorted(SAMPLES), opset, _with_progress)
+        target = measure(workers, plan, functools.partial(_told, len(plan.op_types), given.verbose))
     finally:
-        worker.stop()
+        for worker in workers:
+            worker.close()
+    target = dataclasses.replace(
+        target, consumer=given.consumer or "", is_reference=given.consumer == "ort"
+    )
+    text = as_toml(target) + _hand_edits(path)
     with replacing(path) as file:
-        file.write(as_toml(target).encode())
+        file.write(text.encode())
     terminal.say(f"Wrote {path}")
+
+
+def _hand_edits(path: Path) -> str:
+    """Those of the file that is being replaced."""
+    old = path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
+    return "".join(old.partition(_BY_HAND)[1:])
 
 
 def _input_files(given: argparse.Namespace) -> list[Path]:
@@ -80,15 +93,15 @@ def _input_files(given: argparse.Namespace) -> list[Path]:
     return [Path(file) for file in files if file]
 
 
-def _with_progress(planned: Sequence[Cell]) -> Iterable[Cell]:
-    console = Console(stderr=True)
-    if console.is_terminal:
-        yield from track(planned, "Measuring", console=console)
-        return
-    for index, cell in enumerate(planned):  # A log has no use for a bar.
-        if not index or cell.op_type != planned[index - 1].op_type:
-            terminal.say(f"[{index}/{len(planned)}] {cell.op_type}")
-        yield cell
+def _told(total: int, is_verbose: bool, measured: Iterable[Measured]) -> Iterator[Measured]:
+    for index, each in enumerate(measured, 1):
+        failed = [finding for finding in each.findings if finding.outcome.failure]
+        count = len(each.findings)
+        terminal.say(f"[{index}/{total}] {each.op_type}: {count - len(failed)} of {count} right")
+        for found in failed if is_verbose else ():
+            types = ", ".join(map(type_name, found.types.values()))
+            terminal.say(f"  {found.label} ({types}; opset {found.opset}): {found.outcome.failure}")
+        yield each
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -97,7 +110,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Measure which operators and types a consumer runs, and write its target file.",
     )
     which = parser.add_mutually_exclusive_group(required=True)
-    which.add_argument("consumer", nargs="?", choices=list(_KNOWN))
+    which.add_argument("consumer", nargs="?", choices=list(CONSUMERS))
     which.add_argument("--backend", metavar="MODULE", help="an ONNX backend module")
     which.add_argument(
         "--command",
@@ -109,7 +122,18 @@ def _parser() -> argparse.ArgumentParser:
     add("--name", help="the target's name in reports")
     add("--operators", nargs="+", default=[], metavar="OP", help="measure only these")
     add("--opset", type=int, help="measure only at this opset, and apply that to all")
-    add("--timeout", type=float, default=60, metavar="SECONDS", help="for one cell (default: 60)")
+    add("--timeout", type=float, default=60, metavar="SECONDS", help="for one case (default: 60)")
+    add("--fresh", action="store_true", help="a new process for each case, if it keeps state")
+    add("--jobs", type=int, choices=range(1, 65), default=1, metavar="N", help="cases at a time")
+    add(
+        "--trust",
+        choices=_TYPES,
+        action="append",
+        default=[],
+        metavar="TYPE",
+        help="count a case in this type as right if it loads; repeatable",
+    )
+    add("--verbose", action="store_true", help="list each case that fails, and how")
     return parser
 
 

@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from onnx.shape_inference import InferenceError
 from onnx_ir import DataType
 
-from lowering.common.dtypes import BOOL, FLOAT, INT64, STANDARD, Array, finite_range
-from onnx_norm.probe.samples import SAMPLES, Sample
-from onnx_norm.targets.target import Binding
+from lowering.common.dtypes import (
+    FLOAT,
+    INT8,
+    INT64,
+    LOW_PRECISION,
+    STANDARD,
+    UINT8,
+    Array,
+)
+from onnx_norm.probe.samples import IMAGE, SAMPLES, Fed, Sample
+from onnx_norm.probe.values import Fill, plain_values
+from onnx_norm.targets.uses import Binding
 from onnx_norm.types.elements import convert
 from onnx_norm.types.signature import Signature, signature_at
 
@@ -23,33 +35,9 @@ from onnx_norm.types.signature import Signature, signature_at
 MAX_COMBINATIONS = 64
 # The result's type is an attribute of these.
 _TYPED_BY_ATTRIBUTE = ("Cast", "ConstantOfShape")
-
-# Gives the elements of the operand at some position.
-Fill: TypeAlias = Callable[[DataType, tuple[int, ...], int], Array]
-
-
-def plain_values(dtype: DataType, shape: tuple[int, ...], position: int) -> Array:
-    """Small values that every type holds, with no zero to divide by."""
-    pool = [1, 0, 0, 1, 1] if dtype == BOOL else [3, 1, 5, 2, 4, 1, 2]
-    if dtype.is_floating_point():
-        return _cycled([0.5, -0.75, 1.5, 0.25, -2.0, 3.0, -0.125], dtype, shape, position)
-    return _cycled(
-        [*pool, -2, -3] if dtype != BOOL and dtype.is_signed() else pool, dtype, shape, position
-    )
-
-
-def large_values(dtype: DataType, shape: tuple[int, ...], position: int) -> Array:
-    """Integers that a detour through a float, or through the other signedness, gets wrong."""
-    if not dtype.is_integer():
-        return plain_values(dtype, shape, position)
-    low, high = map(int, finite_range(dtype))
-    pool = [high - 2, 3, high // 2 + 3, low + 5, high - 1, high // 3, high // 2 + 2]
-    return _cycled(pool, dtype, shape, position)
-
-
-def _cycled(pool: list[Any], dtype: DataType, shape: tuple[int, ...], position: int) -> Array:
-    elements = [pool[(i + 2 * position) % len(pool)] for i in range(math.prod(shape))]
-    return np.array(elements, dtype.numpy()).reshape(shape)
+_TYPES = (*STANDARD, *LOW_PRECISION)
+_ORDINARY = (FLOAT, INT64, UINT8, *_TYPES)
+_OPSET_WITH_EXTREME_SCATTERS = 18
 
 
 @dataclass(frozen=True)
@@ -60,34 +48,73 @@ class Cell:
     sample: Sample
 
     def build(self, fill: Fill = plain_values) -> tuple[onnx.ModelProto, dict[str, Array]]:
-        """The model, with its outputs declared, and its inputs."""
-        signature = _signature(self.op_type, self.opset)
-        operands, attributes = _arguments(self.sample, signature)
-        feeds, stored = {}, []
-        for position, given in operands.items():
-            variable = signature.input_variable(position)
-            dtype = self.binding.get(variable) or _default(signature, variable)
+        """A copy of the model, and its inputs."""
+        return copy.deepcopy(self.model), self.feeds(fill)
+
+    def feeds(self, fill: Fill = plain_values) -> dict[str, Array]:
+        found = {}
+        for position, (given, dtype) in self._operands.items():
             if isinstance(given, tuple):
-                feeds[f"x{position}"] = fill(dtype, given, position)
-            else:
-                stored.append(
-                    numpy_helper.from_array(convert(np.array(given), dtype), f"x{position}")
-                )
-        names = [f"x{i}" if i in operands else "" for i in range(max(operands) + 1)]
+                found[f"x{position}"] = fill(dtype, given, position)
+            elif isinstance(given, Fed):
+                found[f"x{position}"] = convert(np.array(given.elements), dtype)
+        return found
+
+    @functools.cached_property
+    def model(self) -> onnx.ModelProto:
+        """With its outputs declared."""
+        signature, feeds = _signature(self.op_type, self.opset), self.feeds()
+        stored = [
+            numpy_helper.from_array(convert(np.array(given), dtype), f"x{position}")
+            for position, (given, dtype) in self._operands.items()
+            if f"x{position}" not in feeds
+        ]
+        names = [f"x{i}" if i in self._operands else "" for i in range(max(self._operands) + 1)]
         outputs = [f"y{i}" for i in range(self.sample.results)]
-        node = helper.make_node(self.op_type, names, outputs, **attributes, **self._typing())
+        attributes = _arguments(self.sample, signature)[1] | self._typing()
+        node = helper.make_node(self.op_type, names, outputs, **attributes)
         inputs = [
-            helper.make_tensor_value_info(name, DataType.from_numpy(array.dtype), array.shape)
-            for name, array in feeds.items()
+            helper.make_tensor_value_info(name, DataType.from_numpy(x.dtype), self._dims(x.shape))
+            for name, x in feeds.items()
         ]
         declared = [onnx.ValueInfoProto(name=name) for name in outputs]
-        opsets = [helper.make_opsetid("", self.opset)]
-        model = helper.make_model(
-            helper.make_graph([node], self.op_type, inputs, declared, stored),
-            opset_imports=opsets,
-            ir_version=max(helper.find_min_ir_version_for(opsets), 4),
-        )
-        return _with_declared_outputs(model, signature, self.binding, feeds), feeds
+        graph = helper.make_graph([node], self.op_type, inputs, declared, stored)
+        return _with_declared_outputs(model_at(graph, self.opset), signature, self.binding, feeds)
+
+    @property
+    def is_valid(self) -> bool:
+        """A variant may use what its opset lacks."""
+        reduction = self.sample.keywords.get("reduction")
+        if reduction in ("max", "min") and self.opset < _OPSET_WITH_EXTREME_SCATTERS:
+            return False
+        try:
+            onnx.checker.check_model(self.model, full_check=True)
+        except (KeyError, ValueError, onnx.checker.ValidationError, InferenceError):
+            return False
+        return True
+
+    @property
+    def data_type(self) -> DataType:
+        return self.binding["T" if self.op_type == "Where" else next(iter(self.binding))]
+
+    @property
+    def ordinariness(self) -> tuple[int, ...]:
+        """Greatest for the types that ONNX's node tests use most."""
+        return tuple(-_ORDINARY.index(dtype) for dtype in self.binding.values())
+
+    @functools.cached_property
+    def _operands(self) -> dict[int, tuple[Any, DataType]]:
+        signature, found = _signature(self.op_type, self.opset), {}
+        for position, given in _arguments(self.sample, signature)[0].items():
+            variable = signature.input_variable(position)
+            found[position] = given, self.binding.get(variable) or _default(signature, variable)
+        return found
+
+    def _dims(self, shape: tuple[int, ...]) -> list[int | str]:
+        if not self.sample.is_dynamic or shape != self.sample.operands[0]:
+            return list(shape)
+        is_image = len(shape) == len(IMAGE)
+        return [size if is_image and axis == 1 else f"n{axis}" for axis, size in enumerate(shape)]
 
     def _typing(self) -> dict[str, Any]:
         """The attributes that must follow the types."""
@@ -99,6 +126,12 @@ class Cell:
         return {"fmod": 1} if is_float_mod else {}
 
 
+def model_at(graph: onnx.GraphProto, opset: int) -> onnx.ModelProto:
+    opsets = [helper.make_opsetid("", opset)]
+    ir_version = max(helper.find_min_ir_version_for(opsets), 4)
+    return helper.make_model(graph, opset_imports=opsets, ir_version=ir_version)
+
+
 def cells(op_type: str, opset: int) -> Iterator[Cell]:
     """The cells of one operator; none if it does not exist at this opset."""
     signature = signature_at(op_type, opset)
@@ -108,9 +141,10 @@ def cells(op_type: str, opset: int) -> Iterator[Cell]:
     used = [signature.input_variable(position) for position in _arguments(sample, signature)[0]]
     if op_type in _TYPED_BY_ATTRIBUTE:
         used += signature.outputs[:1]
-    options = {v: [t for t in STANDARD if t in signature.allowed[v]] for v in used if "(" not in v}
+    options = {v: [t for t in _TYPES if t in signature.allowed[v]] for v in used if "(" not in v}
     usual = {variable: _default(signature, variable) for variable in options}
-    if op_type in ("Cast", "Pow") or math.prod(map(len, options.values())) <= MAX_COMBINATIONS:
+    is_whole = op_type in ("Cast", "DequantizeLinear", "Pow", "QuantizeLinear")
+    if is_whole or math.prod(map(len, options.values())) <= MAX_COMBINATIONS:
         bindings = [
             dict(zip(options, t, strict=True)) for t in itertools.product(*options.values())
         ]
@@ -122,6 +156,11 @@ def cells(op_type: str, opset: int) -> Iterator[Cell]:
             for t in STANDARD
             if t.is_floating_point()
         ]
+        # A quantized operator may run only some mixes of signs.
+        if op_type == "QLinearMatMul":
+            signs = {v: [t for t in (INT8, UINT8) if t in options[v]] for v in options}
+            mixes = itertools.product(*(signs[v] or options[v] for v in options))
+            bindings += [dict(zip(options, mix, strict=True)) for mix in mixes]
     for binding in {tuple(binding.items()): binding for binding in bindings}.values():
         yield Cell(op_type, opset, binding, sample)
 

@@ -1,15 +1,22 @@
 """One tiny use of each operator.
 
 An operand is a shape, which becomes an input of the model, or a list or number, which becomes a
-constant. A keyword is an attribute or an operand, whichever the opset makes it, and is dropped at
-an opset that has neither.
+constant unless it is `Fed`. A keyword is an attribute or an operand, whichever the opset makes it,
+and is dropped at an opset that has neither.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
+
+
+@dataclass(frozen=True)
+class Fed:
+    """An input with these very elements. A consumer would fold a constant."""
+
+    elements: Any
 
 
 @dataclass(frozen=True)
@@ -17,6 +24,10 @@ class Sample:
     operands: tuple[Any, ...]
     keywords: Mapping[str, Any]
     results: int = 1
+    # Whether the inputs declare only their rank, and an image its channels.
+    is_dynamic: bool = False
+    # Gives the result from the inputs, where no other reference can.
+    answer: Callable[..., Any] | None = field(default=None, repr=False)
 
 
 def sample(*operands: Any, results: int = 1, **keywords: Any) -> Sample:
@@ -75,6 +86,7 @@ SAMPLES: dict[str, Sample] = {
     "Compress": sample(MATRIX, [1, 0, 1], axis=0),
     "Concat": sample(MATRIX, MATRIX, axis=0),
     "ConstantOfShape": sample([3, 4]),
+    "ConvInteger": sample(IMAGE, (2, 2, 2, 2), 1, 2),
     "DFT": sample((1, 4, 1)),
     "DeformConv": sample(IMAGE, (2, 2, 2, 2), (1, 8, 3, 3)),
     "DepthToSpace": sample((1, 4, 2, 3), blocksize=2),
@@ -92,15 +104,18 @@ SAMPLES: dict[str, Sample] = {
     "InstanceNormalization": sample(IMAGE, CHANNELS, CHANNELS),
     "LRN": sample(IMAGE, size=3),
     "MatMul": sample(MATRIX, (4, 3)),
+    "MatMulInteger": sample(MATRIX, (4, 3), 1, 2),
     "MaxRoiPool": sample(IMAGE, [[0, 0, 0, 3, 3]], pooled_shape=[2, 2]),
     "MaxUnpool": sample((1, 1, 1, 2), [[[[1, 6]]]], kernel_shape=[2, 2], strides=[2, 2]),
     "Mod": sample(MATRIX, MATRIX),
     "NonZero": sample((12,)),
     "OneHot": sample([0, 2, 1], 3, (2,)),
     "Pad": sample(MATRIX, pads=[0, 1, 2, 0]),
-    "Pow": sample(MATRIX, [0, 1, 2, 3]),
+    "Pow": sample(MATRIX, Fed([0, 1, 2, 3])),
+    "QLinearConv": sample(IMAGE, 0.5, 1, (2, 2, 2, 2), 0.25, 2, 0.713, 40),
+    "QLinearMatMul": sample(MATRIX, 0.5, 1, (4, 3), 0.25, 2, 0.713, 40),
     "QuantizeLinear": sample(MATRIX, 0.25, 9),
-    "Range": sample(1, 7, 2),
+    "Range": sample(1, Fed(7), 2),
     "Reshape": sample(MATRIX, [2, 6]),
     "Resize": sample(IMAGE, roi=[], scales=[1.0, 1.0, 2.0, 2.0]),
     "ReverseSequence": sample(MATRIX, [1, 2, 3, 1]),
@@ -115,7 +130,7 @@ SAMPLES: dict[str, Sample] = {
     "Squeeze": sample((3, 1, 4), axes=[1]),
     "TensorScatter": sample(HEADS, (1, 2, 1, 4), [1]),
     "Tile": sample(MATRIX, [2, 1]),
-    "TopK": sample(MATRIX, k=2, K=[2], results=2),
+    "TopK": sample(MATRIX, k=4, K=[4], results=2),
     "Unsqueeze": sample(MATRIX, axes=[0]),
     "Upsample": sample(IMAGE, scales=[1.0, 1.0, 2.0, 2.0]),
     "Where": sample(MATRIX, MATRIX, MATRIX),

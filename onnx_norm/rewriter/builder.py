@@ -110,13 +110,14 @@ class Builder:
         return self.ops(node.op_type, inputs, node.attributes, len(node.outputs))
 
     def reshape_like(self, value: ir.Value, model: ir.Value) -> ir.Value:
-        """Reshape to another tensor's shape. Before opset 14, that fails for some empty ones."""
-        reshape = ir.Node("", "Reshape", [])
-        signature, dims = self._workspace.signature(reshape), self._workspace.facts.dims(model)
-        may_be_empty = dims is None or not all(dims)
+        dims = self._workspace.facts.dims(model)
+        return self.reshape(value, self.op("Shape", model), dims is None or not all(dims))
+
+    def reshape(self, value: ir.Value, shape: ir.Value, may_be_empty: bool) -> ir.Value:
+        """A 0 is a size. Before opset 14, that fails for some empty tensors."""
+        signature = self._workspace.signature(ir.Node("", "Reshape", []))
         can_say = signature is not None and "allowzero" in signature.schema.attributes
-        allowzero = 1 if may_be_empty and can_say else None
-        return self.op("Reshape", value, self.op("Shape", model), allowzero=allowzero)
+        return self.op("Reshape", value, shape, allowzero=1 if may_be_empty and can_say else None)
 
     def constant(self, elements: npt.ArrayLike, dtype: DataType, stem: str = "") -> ir.Value:
         array = convert(np.asarray(elements), dtype)

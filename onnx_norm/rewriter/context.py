@@ -9,10 +9,12 @@ import onnx_ir as ir
 
 from lowering.common.dtypes import element_type, type_name
 from onnx_norm.analysis.facts import Facts
+from onnx_norm.analysis.proofs import Assumptions
 from onnx_norm.analysis.scopes import Scopes, source_line
 from onnx_norm.options import Options
 from onnx_norm.report import Change, Code, Grade, Refusal, Report, Warning
 from onnx_norm.rewriter.editor import Editor
+from onnx_norm.targets.uses import Use
 from onnx_norm.types.signature import Signature, signature_at
 
 TYPES_SHOWN = 4
@@ -36,6 +38,7 @@ class Context:
         # one body for each way in which a local function is called.
         self.graphs: dict[ir.Graph, None] = {}
         self.refused: set[ir.Node] = set()
+        self.assumed = Assumptions()
         self._warned: set[tuple[ir.Node, Code]] = set()
         self._opsets: dict[str, int] = {}
         for function in model.functions.values():
@@ -56,6 +59,11 @@ class Context:
 
     def signature(self, node: ir.Node) -> Signature | None:
         return signature_at(node.op_type, self._opsets.get(node.domain, 0), node.domain)
+
+    def use_of(self, node: ir.Node) -> Use:
+        signature = self.signature(node)
+        assert signature is not None
+        return self.target.use_of(node, signature, self.opset, self.facts)
 
     def nodes(self, *op_types: str) -> Iterator[ir.Node]:
         """The standard nodes of these types, or of any. They may be edited on the way."""

@@ -37,8 +37,8 @@ class Editor(Workspace):
             assert operand is not None
             if index == 0 and element_type(operand) in INTEGERS:
                 node.meta.setdefault(STANDS_FOR, element_type(operand))
-            if continues:
-                operand = self.unrounded.get(operand, operand)
+            if continues and operand in self.rounded and (cast := operand.producer()):
+                operand = cast.inputs[0] or operand
             self.set_operand(node, index, builder.cast(operand, dtype, stores=stores))
         self.infer(node)
         after = [
@@ -49,7 +49,7 @@ class Editor(Workspace):
         for cast in after:
             wide, narrow = cast.inputs[0], cast.outputs[0]
             if wide and element_type(narrow) in FLOATS_16 and element_type(wide) == FLOAT:
-                self.unrounded[narrow] = wide
+                self.rounded.add(narrow)
         return [*builder.nodes, node, *after]
 
     def cast_result(self, value: ir.Value, dtype: DataType, why: str) -> ir.Node:

@@ -129,6 +129,13 @@ class Expr:
         """As in Reshape, a 0 keeps that dimension and a -1 takes the rest."""
         return op.Reshape(self, self.vector(*sizes))
 
+    def reshape_to(self, *sizes: Size) -> Expr:
+        """Here a 0 is a size."""
+        may_be_empty = any(isinstance(size, Expr) or not size for size in sizes)
+        return Expr(
+            self.builder, self.builder.reshape(self.value, self.vector(*sizes).value, may_be_empty)
+        )
+
     def unsqueeze(self, *axes: int) -> Expr:
         return op.Unsqueeze(self, axes=axes)
 

@@ -56,8 +56,8 @@ class Workspace:
         self.value_names = Names({v.name for g in graphs for v in defined_values(g)} | self._pinned)
         self.node_names = Names({node.name for graph in graphs for node in graph})
         self.inserted: set[ir.Node] = set()
-        # For a 16-bit result that was computed in float, that float.
-        self.unrounded: dict[ir.Value, ir.Value] = {}
+        # The 16-bit results that were computed in float. Each is a Cast of that float.
+        self.rounded: set[ir.Value] = set()
         # The Casts that only give a value its type back, and so change nothing.
         self.restores: set[ir.Node] = set()
         self._model = model

@@ -1,9 +1,8 @@
-"""Target files, which are TOML."""
+"""Reading target files, which are TOML."""
 
 from __future__ import annotations
 
 import functools
-import json
 import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -14,21 +13,33 @@ from onnx_ir import DataType
 
 from lowering.common import config
 from lowering.common.config import ConfigError, one_of, table_of, typed
-from lowering.common.dtypes import BOOL, FLOATS_16, STANDARD, type_name
+from lowering.common.dtypes import BOOL, FLOATS, FLOATS_16, INTEGERS, LOW_PRECISION, STANDARD, type_name
 from lowering.common.schemas import history
+from onnx_norm.choices import CONSUMER_NAMES
 from onnx_norm.errors import InputError
-from onnx_norm.targets.limits import DOUBLE_BITS, limited
-from onnx_norm.targets.target import LAST_OPSET, Pattern, Row, Target
+from onnx_norm.targets.patterns import NODE_PATTERNS, Pattern
+from onnx_norm.targets.rows import DOUBLE_BITS, Row, limited
+from onnx_norm.targets.target import LAST_OPSET, Target
 
 FORMAT_VERSION = 2
 _FOLDER = Path(__file__).parent
-_TYPES = {type_name(dtype): dtype for dtype in STANDARD}
+_TYPES = {type_name(dtype): dtype for dtype in (*STANDARD, *LOW_PRECISION)}
 _KEYS = (
     *("version", "name", "measured_on", "opsets", "max_ir_version", "unusable_types", "avoid"),
     *("casts", "operators"),
 )
-_KEYS_OF_VERSION = {1: (*_KEYS, "inexact"), 2: (*_KEYS, "domains")}
-_NUMBERS = ("max_rank", "exact_bits")
+_NEWER_KEYS = ("consumer", "reference", "other_types", "held_as", "domains", "unlisted")
+_KEYS_OF_VERSION = {1: (*_KEYS, "inexact"), 2: (*_KEYS, *_NEWER_KEYS, "by_hand")}
+_LIMITS = (
+    *("attributes", "min_rank", "max_rank", "without", "constant", "scalar", "avoid"),
+    *("exact_bits", "computed_as", "finite_only", "fallback"),
+)
+# Version 1 named these for the whole file.
+_FORMS_OF_VERSION_1: dict[str, tuple[str, dict[str, Any]]] = {
+    "nonzero-above-rank-1": ("NonZero", {"min_rank": 1, "max_rank": 1}),
+    "general-scatter-nd": ("ScatterND", {"avoid": (Pattern.GENERAL_SCATTER_ND,)}),
+}
+_MOST_BITS_OR_RANK = 128
 _T = TypeVar("_T")
 
 
@@ -58,37 +69,61 @@ def _read(path: Path) -> Target:
 
 def _parse(table: dict[str, Any], name: str) -> Target:
     table_of(table, _KEYS_OF_VERSION[table["version"]])
+    table = _with_hand_edits(table)
     opsets = [typed(n, int, "opsets") for n in _field(table, "opsets", [1, LAST_OPSET])]
     if len(opsets) != 2 or not 1 <= opsets[0] <= opsets[1]:
         raise ConfigError("opsets must be [first, last]")
-    operators = {
-        op_type: [_row(row, op_type) for row in typed(rows, list, f"operators.{op_type}")]
-        for op_type, rows in _by_operator(table, "operators")
-    }
+    operators = _operators(table)
+    patterns = [Pattern.INT64, Pattern.LOCAL_FUNCTIONS]
     if table["version"] == 1:
-        _add_limits_of_version_1(table, operators)
-    patterns = [pattern.value for pattern in Pattern]
+        avoid = _choices(table, "avoid", [*patterns, *_FORMS_OF_VERSION_1], "pattern")
+        _add_limits_of_version_1(table, avoid, operators)
+    else:
+        avoid = _choices(table, "avoid", patterns, "pattern")
     domains = (typed(each, str, "each of domains") for each in _field(table, "domains", [""]))
     return Target(
         name=_field(table, "name", name),
         measured_on=_field(table, "measured_on", ""),
+        consumer=_choice(table, "consumer", CONSUMER_NAMES),
+        is_reference=_field(table, "reference", table["version"] == 1),
         opsets=(opsets[0], min(opsets[1], LAST_OPSET)),
         max_ir_version=_field(table, "max_ir_version", onnx.IR_VERSION),
+        other_types=_types(table.get("other_types", []), "other_types"),
         unusable_types=_types(table.get("unusable_types", []), "unusable_types"),
-        avoid=frozenset(
-            Pattern(one_of(each, patterns, "avoid", "pattern"))
-            for each in _field(table, "avoid", list[Any]())
-        ),
-        casts={
-            _TYPES[one_of(source, _TYPES, "casts", "type")]: _types(results, f"casts.{source}")
-            for source, results in _field(table, "casts", dict[str, Any]()).items()
-        },
-        operators=operators,
+        held_as={t: _held(t, _type(held, key), key) for t, held, key in _by_type(table, "held_as")},
+        avoid=frozenset(pattern for pattern in patterns if pattern in avoid),
         domains=frozenset(domains) if "domains" in table else None,
+        unlisted_fail=_choice(table, "unlisted", ("warn", "fail")) == "fail",
+        casts={t: _types(results, key) for t, results, key in _by_type(table, "casts")},
+        operators=operators,
     )
 
 
-def _add_limits_of_version_1(table: dict[str, Any], operators: dict[str, list[Row]]) -> None:
+def _with_hand_edits(table: dict[str, Any]) -> dict[str, Any]:
+    """A key of `by_hand` replaces the file's own or, if that is a table, some of its entries."""
+    keys = {*_KEYS, *_NEWER_KEYS, "limits"} - {"version"}
+    edited = dict(table)
+    for key, new in table_of(table.get("by_hand", {}), keys, "by_hand").items():
+        old = table.get(key)
+        edited[key] = {**old, **new} if isinstance(old, dict) and isinstance(new, dict) else new
+    return edited
+
+
+def _operators(table: dict[str, Any]) -> dict[str, list[Row]]:
+    operators = {
+        op_type: [_row(row, op_type) for row in typed(rows, list, f"operators.{op_type}")]
+        for op_type, rows in _by_operator(table, "operators")
+    }
+    for op_type, given in _by_operator(table, "limits"):
+        where = f"by_hand.limits.{op_type}"
+        limits = _limits(table_of(given, _LIMITS, where), op_type, where)
+        operators[op_type] = limited(operators.get(op_type), **limits)
+    return operators
+
+
+def _add_limits_of_version_1(
+    table: dict[str, Any], avoid: Collection[str], operators: dict[str, list[Row]]
+) -> None:
     """It had a table of inexact kernels, and implied that a scatter reduces in few types."""
     for op_type in operators.keys() & {"ScatterElements", "ScatterND"}:
         plain = {"reduction": ("none",)}
@@ -96,6 +131,8 @@ def _add_limits_of_version_1(table: dict[str, Any], operators: dict[str, list[Ro
     for op_type, names in _by_operator(table, "inexact"):
         types = _types(names, f"inexact.{op_type}")
         operators[op_type] = limited(operators.get(op_type), types, exact_bits=DOUBLE_BITS)
+    for op_type, limits in (form for name, form in _FORMS_OF_VERSION_1.items() if name in avoid):
+        operators[op_type] = limited(operators.get(op_type), **limits)
 
 
 def _by_operator(table: dict[str, Any], key: str) -> Iterable[tuple[str, Any]]:
@@ -103,73 +140,94 @@ def _by_operator(table: dict[str, Any], key: str) -> Iterable[tuple[str, Any]]:
         yield one_of(op_type, history(), key, "operator"), entry
 
 
+def _by_type(table: dict[str, Any], key: str) -> Iterable[tuple[DataType, Any, str]]:
+    for name, entry in _field(table, key, dict[str, Any]()).items():
+        yield _type(name, key), entry, f"{key}.{name}"
+
+
 def _row(given: Any, op_type: str) -> Row:
-    where, schemas = f"operators.{op_type}", history()[op_type]
-    row = dict(typed(given, dict, f"each row of {where}"))
-    since = typed(row.pop("since", 1), int, f"{where}.since")
-    numbers = {key: typed(row.pop(key), int, f"{where}.{key}") for key in _NUMBERS if key in row}
-    names = {name for schema in schemas for name in schema.attributes}
-    attributes = table_of(row.pop("attributes", {}), names, f"{where}.attributes")
-    variables = {each.type_param_str for schema in schemas for each in schema.type_constraints}
-    for name in row:
-        one_of(name, {*variables, *_NUMBERS, "attributes", "since"}, where, "type variable or key")
+    where, variables = f"operators.{op_type}", _names(op_type, "variables")
+    row = typed(given, dict, f"each row of {where}")
+    for key in row:
+        one_of(key, {*variables, *_LIMITS, "since"}, where, "type variable or key")
     return Row(
-        since,
-        {name: _types(types, f"{where}.{name}") for name, types in row.items()},
-        {name: _values(x, f"{where}.attributes.{name}") for name, x in attributes.items()},
-        max_rank=numbers.get("max_rank"),
-        exact_bits=numbers.get("exact_bits"),
+        typed(row.get("since", 1), int, f"{where}.since"),
+        {name: _types(row[name], f"{where}.{name}") for name in row if name in variables},
+        **_limits(row, op_type, where),
     )
 
 
+def _limits(row: dict[str, Any], op_type: str, where: str) -> dict[str, Any]:
+    return {key: _limit(key, row[key], op_type, f"{where}.{key}") for key in _LIMITS if key in row}
+
+
+def _limit(key: str, given: Any, op_type: str, where: str) -> Any:
+    def among(choices: Collection[str], what: str) -> tuple[str, ...]:
+        return tuple(one_of(each, choices, where, what) for each in typed(given, list, where))
+
+    match key:
+        case "attributes":
+            listed = table_of(given, _names(op_type, "attributes"), where)
+            return {name: _values(values, f"{where}.{name}") for name, values in listed.items()}
+        case "without":
+            return among(_names(op_type, "inputs", "outputs", "attributes"), "name")
+        case "constant" | "scalar":
+            return among(_names(op_type, "inputs"), "operand")
+        case "avoid":
+            return tuple(map(Pattern, among(NODE_PATTERNS, "pattern")))
+        case "computed_as":
+            return _type(given, where)
+        case "finite_only":
+            return typed(given, bool, where)
+        case "fallback":
+            return one_of(given, ["cpu"], where, "device")
+    if not 0 <= typed(given, int, where) <= _MOST_BITS_OR_RANK:
+        raise ConfigError(f"{where} must be 0 or more, and at most {_MOST_BITS_OR_RANK}")
+    return given
+
+
+@functools.cache
+def _names(op_type: str, *kinds: str) -> frozenset[str]:
+    """Those of any of the operator's schemas."""
+    names = set[str]()
+    for schema in history()[op_type]:
+        found = {
+            "attributes": list(schema.attributes),
+            "inputs": [formal.name for formal in schema.inputs],
+            "outputs": [formal.name for formal in schema.outputs],
+            "variables": [each.type_param_str for each in schema.type_constraints],
+        }
+        names.update(name for kind in kinds for name in found[kind])
+    return frozenset(names)
+
+
+def _type(name: Any, key: str) -> DataType:
+    return _TYPES[one_of(name, _TYPES, key, "type")]
+
+
+def _held(dtype: DataType, held: DataType, key: str) -> DataType:
+    if not any({dtype, held} <= {*kind} for kind in (INTEGERS, FLOATS)):
+        raise ConfigError(f"{key}: the two types must both be integers, or both floats")
+    return held
+
+
 def _types(names: Any, key: str) -> frozenset[DataType]:
-    return frozenset(_TYPES[one_of(name, _TYPES, key, "type")] for name in typed(names, list, key))
+    return frozenset(_type(name, key) for name in typed(names, list, key))
 
 
-def _values(given: Any, key: str) -> tuple[int | str, ...]:
-    if not typed(given, list, key) or any(type(value) not in (int, str) for value in given):
-        raise ConfigError(f"{key} must list integers or strings, and is {given!r}")
+def _values(given: Any, key: str) -> tuple[float | str, ...]:
+    if not typed(given, list, key) or any(type(x) not in (int, float, str) for x in given):
+        raise ConfigError(f"{key} must list numbers or strings, and is {given!r}")
     return tuple(given)
+
+
+def _choice(table: dict[str, Any], key: str, choices: Collection[str]) -> str:
+    return one_of(table[key], choices, key, "choice") if key in table else ""
+
+
+def _choices(table: dict[str, Any], key: str, choices: Collection[str], what: str) -> list[str]:
+    return [one_of(each, choices, key, what) for each in _field(table, key, list[Any]())]
 
 
 def _field(table: dict[str, Any], key: str, default: _T) -> _T:
     return typed(table.get(key, default), type(default), key)
-
-
-def as_toml(target: Target) -> str:
-    """The text of a file that reads back as `target`."""
-    lines = [
-        f"version = {FORMAT_VERSION}",
-        f"name = {json.dumps(target.name, ensure_ascii=False)}",
-        f"measured_on = {json.dumps(target.measured_on, ensure_ascii=False)}",
-        f"opsets = {list(target.opsets)}",
-        f"max_ir_version = {target.max_ir_version}",
-        f"unusable_types = {_list(target.unusable_types)}",
-        f"avoid = {json.dumps(sorted(target.avoid))}",
-    ]
-    if target.domains is not None:
-        lines.append(f"domains = {json.dumps(sorted(target.domains))}")
-    lines += [
-        "\n[casts]",
-        *(f"{type_name(t)} = {_list(target.casts[t])}" for t in STANDARD if t in target.casts),
-        "\n[operators]",
-    ]
-    for op_type, rows in sorted(target.operators.items()):
-        texts = [_row_text(row) for row in rows]
-        listed = "".join(f"\n    {text}," for text in texts) + "\n" if texts[1:] else "".join(texts)
-        lines.append(f"{op_type} = [{listed}]")
-    return "\n".join(lines) + "\n"
-
-
-def _row_text(row: Row) -> str:
-    fields = [f"since = {row.since}"] if row.since > 1 else []
-    fields += (f"{name} = {_list(types)}" for name, types in row.types.items())
-    if row.attributes:
-        listed = (f"{name} = {json.dumps(values)}" for name, values in row.attributes.items())
-        fields.append(f"attributes = {{ {', '.join(listed)} }}")
-    fields += (f"{key} = {n}" for key in _NUMBERS if (n := getattr(row, key)) is not None)
-    return f"{{ {', '.join(fields)} }}"
-
-
-def _list(types: Collection[DataType]) -> str:
-    return json.dumps([type_name(dtype) for dtype in STANDARD if dtype in types])

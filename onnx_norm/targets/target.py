@@ -2,76 +2,34 @@
 
 from __future__ import annotations
 
-import enum
+import functools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import onnx
+import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering.common.dtypes import STANDARD
+from onnx_norm.analysis.facts import Facts
+from onnx_norm.targets.patterns import Pattern
+from onnx_norm.targets.rows import Limit, Row
+from onnx_norm.targets.uses import Binding, Use, binding, detailed_use
+from onnx_norm.types.elements import holds
+from onnx_norm.types.signature import Signature
 
 LAST_OPSET = onnx.defs.onnx_opset_version()
-
-# A node's types, by the type variables of its schema.
-Binding: TypeAlias = Mapping[str, DataType]
-
-
-class Pattern(enum.StrEnum):
-    """Constructs that a consumer lacks or gets wrong, and that we can rewrite."""
-
-    INT64 = "int64"
-    LOCAL_FUNCTIONS = "local-functions"
-    NONZERO_ABOVE_RANK_1 = "nonzero-above-rank-1"
-    GENERAL_SCATTER_ND = "general-scatter-nd"
-
-
-@dataclass(frozen=True)
-class Use:
-    """One use of an operator, as far as a target's limits ask about it."""
-
-    op_type: str
-    opset: int
-    types: Binding
-    # With the schema's defaults.
-    attributes: Mapping[str, Any] = field(default_factory=dict)
-    # The highest of the operands' ranks. None if one is not known.
-    rank: int | None = 0
-
-
-@dataclass(frozen=True)
-class Row:
-    """From opset `since` on, any combination of these types. A variable not named is free."""
-
-    since: int
-    types: Mapping[str, frozenset[DataType]]
-    attributes: Mapping[str, tuple[int | str, ...]] = field(default_factory=dict)
-    max_rank: int | None = None
-    # Integers that need more bits than this may be rounded or saturated.
-    exact_bits: int | None = None
-    # False for a row that is only there to carry a limit.
-    is_measured: bool = True
-
-    def admits(self, binding: Binding) -> bool:
-        return all(dtype in self.types.get(name, (dtype,)) for name, dtype in binding.items())
-
-    def limit_on(self, use: Use) -> str:
-        """The limit, other than of types, that this use is past. Empty if there is none."""
-        for name, values in self.attributes.items():
-            given = use.attributes.get(name, ())
-            if any(each not in values for each in (given if isinstance(given, tuple) else [given])):
-                return f"with {name} = {' or '.join(map(repr, values))}"
-        if self.max_rank is not None and (use.rank is None or use.rank > self.max_rank):
-            return f"up to rank {self.max_rank}"
-        return ""
+_UNLIMITED = Row(1, {})
 
 
 class Verdict(NamedTuple):
     runs: bool
-    # If it runs these types but not this use of them: the limit, to follow "runs it only".
-    limit: str = ""
-    exact_bits: int | None = None
+    # If it runs these types but not this use of them.
+    limits: tuple[Limit, ...] = ()
+    # The best of the rows that admit it.
+    row: Row = _UNLIMITED
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,45 +38,88 @@ class Target:
 
     name: str
     measured_on: str = ""
+    consumer: str = ""
+    is_reference: bool = False
     opsets: tuple[int, int] = (1, LAST_OPSET)
     max_ir_version: int = onnx.IR_VERSION
+    other_types: frozenset[DataType] = frozenset()
     unusable_types: frozenset[DataType] = frozenset()
+    held_as: Mapping[DataType, DataType] = field(default_factory=dict)
     avoid: frozenset[Pattern] = frozenset()
-    casts: Mapping[DataType, frozenset[DataType]] = field(default_factory=dict)
-    operators: Mapping[str, Sequence[Row]] = field(default_factory=dict)
     # The domains that it takes, beside the default one. None stands for all.
     domains: frozenset[str] | None = None
+    unlisted_fail: bool = False
+    casts: Mapping[DataType, frozenset[DataType]] = field(default_factory=dict)
+    operators: Mapping[str, Sequence[Row]] = field(default_factory=dict)
+
+    @functools.cached_property
+    def measured_types(self) -> frozenset[DataType]:
+        return self.other_types.union(STANDARD)
+
+    @property
+    def has_limits(self) -> bool:
+        listed = self.operators or self.casts or self.unusable_types or self.held_as
+        return bool(listed) or self.unlisted_fail
 
     def is_measured(self, op_type: str, opset: int) -> bool:
         rows = self.rows(op_type, opset)
         return rows is not None and all(row.is_measured for row in rows)
 
     def rows(self, op_type: str, opset: int) -> Sequence[Row] | None:
-        """The rows in force at `opset`, or None if the operator has none there."""
+        """The rows in force at `opset`, or None if the file is silent on the operator there."""
         rows = self.operators.get(op_type)
-        if not rows:
+        if rows is not None and not rows:
             return rows
-        since = max((row.since for row in rows if row.since <= opset), default=None)
-        return None if since is None else [row for row in rows if row.since == since]
+        since = max((row.since for row in rows or () if row.since <= opset), default=None)
+        if rows is None or since is None:
+            return [] if self.unlisted_fail and op_type not in ("Cast", "Constant") else None
+        return [row for row in rows if row.since == since]
+
+    def use_of(self, node: ir.Node, signature: Signature, opset: int, facts: Facts) -> Use:
+        """Shapes are slow to derive, so it has only the types unless a row asks for more."""
+        if any(row.limits_form for row in self.operators.get(node.op_type, ())):
+            return detailed_use(node, signature, opset, facts)
+        return Use(node.op_type, opset, binding(node, signature))
 
     def check(self, use: Use) -> Verdict:
-        """Whether nothing speaks against this use. Only the standard types are measured."""
+        """Whether nothing speaks against this use."""
         if not self.unusable_types.isdisjoint(use.types.values()):
             return Verdict(False)
         rows = self.rows(use.op_type, use.opset)
-        if rows is None or any(dtype not in STANDARD for dtype in use.types.values()):
+        if rows is None or not self.measured_types.issuperset(use.types.values()):
             return Verdict(True)
-        typed = [row for row in rows if row.admits(use.types)]
-        if fitting := [row for row in typed if not row.limit_on(use)]:
-            bits = [row.exact_bits for row in fitting if row.exact_bits is not None]
-            return Verdict(True, exact_bits=max(bits) if len(bits) == len(fitting) else None)
-        return Verdict(False, typed[0].limit_on(use) if typed else "")
+        typed = [(row, tuple(row.limits_on(use))) for row in rows if row.admits(use.types)]
+        if fitting := [row for row, limits in typed if not limits]:
+            return Verdict(True, row=min(fitting, key=_drawbacks))
+        return Verdict(False, min((limits for _, limits in typed), key=len, default=()))
 
-    def has_kernel(self, op_type: str, opset: int, binding: Binding) -> bool:
-        """Whether it runs some use of the operator in these types."""
-        return self.check(Use(op_type, opset, binding)).runs
+    def has_kernel(self, op_type: str, opset: int, types: Binding) -> bool:
+        """Whether it runs some use of the operator in these types, and at their full width."""
+        if not self.unusable_types.isdisjoint(types.values()):
+            return False
+        if any(self.held_narrower(dtype) for dtype in types.values()):
+            return False
+        rows = self.rows(op_type, opset)
+        if rows is None or not self.measured_types.issuperset(types.values()):
+            return True
+        return any(row.admits(types) and row.computed_as is None for row in rows)
 
     def can_cast(self, source: DataType, result: DataType) -> bool:
         if source in self.unusable_types or result in self.unusable_types:
             return False
-        return result not in STANDARD or result in self.casts.get(source, STANDARD)
+        measured = self.measured_types
+        return result not in measured or result in self.casts.get(source, measured)
+
+    def held_narrower(self, dtype: DataType | None) -> DataType | None:
+        """The type in which the consumer keeps this one, if that loses values."""
+        held = None if dtype is None else self.held_as.get(dtype)
+        return None if dtype is None or held is None or holds(held, dtype) else held
+
+    def held_wider(self, dtype: DataType | None) -> DataType | None:
+        """The same, if it loses none. Then nothing wraps or rounds to this type."""
+        return None if dtype is None or self.held_narrower(dtype) else self.held_as.get(dtype)
+
+
+def _drawbacks(row: Row) -> tuple[bool, bool, float, bool]:
+    inexactness = -(row.exact_bits or math.inf)
+    return bool(row.fallback), row.computed_as is not None, inexactness, row.finite_only

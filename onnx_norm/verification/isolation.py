@@ -25,7 +25,8 @@ def isolated(load: Callable[[], Program], role: str, clock: Clock) -> Iterator[P
         return
     child = _Child(load, role, clock)
     try:
-        yield Program(child.start(), child.call)
+        name, on_cpu = child.start()
+        yield Program(name, child.call, on_cpu)
     finally:
         child.stop()
 
@@ -36,7 +37,7 @@ class _Child:
         self._pid = 0
 
     def start(self) -> Any:
-        """Returns the program's name."""
+        """Returns the program's name, and what it runs on the CPU."""
         self._pipe, theirs = multiprocessing.Pipe()
         # Python warns of other threads' locks. The child starts from scratch all that it uses.
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -88,7 +89,7 @@ def _serve(load: Callable[[], Program], pipe: Any) -> NoReturn:
         faulthandler.disable()
         gc.freeze()  # Collecting the parent's objects would copy every page that holds one.
         error, program = attempt(load)
-        pipe.send((error, program and program.name))
+        pipe.send((error, program and (program.name, program.on_cpu)))
         while True:
             feeds = pipe.recv()
             pipe.send(attempt(lambda: program(feeds)))  # noqa: B023

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,8 @@ class ProgramError(Exception):
 class Program:
     name: str
     _run: Callable[[Mapping[str, Array]], list[Any]]
+    # The operators that it does not run on its device.
+    on_cpu: tuple[str, ...] = ()
 
     def __call__(self, feeds: Mapping[str, Array]) -> list[Any]:
         try:
@@ -50,23 +52,35 @@ def in_onnx_runtime(model: Path | bytes, threads: int = 0) -> Program:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # Between calls, its threads would spin and take the processor from the other side.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return in_session(ONNX_RUNTIME, model, options, ["CPUExecutionProvider"])[0]
+
+
+def in_session(
+    name: str, model: Path | bytes, options: Any, providers: list[str] | None
+) -> tuple[Program, Any]:
+    """The program, and ONNX Runtime's session behind it."""
     options.log_severity_level = _FATAL_ONLY
     try:
-        loaded = onnxruntime.InferenceSession(
-            model, options, providers=["CPUExecutionProvider"], enable_fallback=False
-        )
+        loaded = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
     except Exception as error:
         # The file is a scratch copy, whose name means nothing to the user.
         raise ProgramError(re.sub(r"Load model from .*? failed:", "", root_cause(error))) from error
     types = [port.type for port in (*loaded.get_inputs(), *loaded.get_outputs())]
 
     def run(feeds: Mapping[str, Array]) -> list[Any]:
-        if any(not name.startswith("tensor(") or name == "tensor(string)" for name in types):
+        if any(not kind.startswith("tensor(") or kind == "tensor(string)" for kind in types):
             return list(loaded.run(None, dict(feeds)))
         values = {name: _to_ort(np.asarray(array)) for name, array in feeds.items()}
         return [_from_ort(value) for value in loaded.run_with_ort_values(None, values)]
 
-    return Program(ONNX_RUNTIME, run)
+    return Program(name, run), loaded
+
+
+def required_inputs(model: Path) -> list[str]:
+    """In order. A compiler builds the others' defaults in."""
+    graph = onnx.load(model, load_external_data=False).graph
+    stored = {tensor.name for tensor in graph.initializer}
+    return [port.name for port in graph.input if port.name not in stored]
 
 
 def lacks_a_kernel(error: ProgramError) -> bool:
@@ -86,7 +100,11 @@ def _to_ort(array: Array) -> Any:
 def _from_ort(value: Any) -> Array:
     size = value.tensor_size_in_bytes()
     data = ctypes.string_at(value.data_ptr(), size) if size else b""
-    tensor = onnx.TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=data)
+    return from_bytes(value.element_type(), value.shape(), data)
+
+
+def from_bytes(dtype: int, shape: Iterable[int], data: bytes) -> Array:
+    tensor = onnx.TensorProto(data_type=dtype, dims=list(shape), raw_data=data)
     return np.asarray(onnx.numpy_helper.to_array(tensor))
 
 

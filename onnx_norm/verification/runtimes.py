@@ -18,6 +18,7 @@ from onnx_norm.passes.check import checker_error
 from onnx_norm.results import Lowered
 from onnx_norm.verification import programs
 from onnx_norm.verification.clock import Clock
+from onnx_norm.verification.consumers import CONSUMERS, Consumer
 from onnx_norm.verification.isolation import isolated
 from onnx_norm.verification.programs import Program, ProgramError
 from onnx_norm.verification.subject import Subject
@@ -56,6 +57,10 @@ class Runtimes:
         if subject.lowered is not None:
             return self._compiled(subject.lowered, weight_bytes(subject.model), notes)
         path = self._written(Skeleton(subject.model))
+        if (name := subject.terms.consumer) not in ("", "ort"):
+            if not (obstacle := self._obstacle(CONSUMERS[name])):
+                return self._started(RESULT, CONSUMERS[name].load, path)
+            notes.append(f"The result did not run on {name}: {obstacle}.")
         try:
             return self._started(RESULT, programs.in_onnx_runtime, path, _threads(subject.model))
         except ProgramError as error:
@@ -63,6 +68,14 @@ class Runtimes:
                 raise
             notes.append(f"ONNX Runtime does not load the result: {error}")
             return self._in_evaluator(RESULT, path)
+
+    def _obstacle(self, consumer: Consumer) -> str:
+        """Why it cannot be used here, if it cannot."""
+        try:
+            with isolated(lambda: Program(consumer.describe(), list), RESULT, self._clock):
+                return ""
+        except ProgramError as error:
+            return str(error)
 
     def evaluated(self, original: ir.Model) -> Program:
         return self._in_evaluator(ORIGINAL, self._written(Skeleton(original)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +12,7 @@ import onnx_ir as ir
 from lowering.common.dtypes import Array, element_type
 from lowering.common.graphs import label
 from onnx_norm.files.read import working_copy
+from onnx_norm.options import Terms
 from onnx_norm.report import Code, Grade, Report
 from onnx_norm.results import Lowered, Normalized
 from onnx_norm.types.elements import convert
@@ -25,16 +26,17 @@ class Subject:
     model: ir.Model
     report: Report
     lowered: Lowered | None = None
+    terms: Terms = field(default_factory=Terms)
 
     @classmethod
     def of(cls, result: Result) -> Subject:
         if isinstance(result, Lowered):
             return cls(working_copy(result.origin.model), result.report, result)
-        return cls(result.working_copy(), result.report)
+        return cls(result.working_copy(), result.report, terms=result.terms)
 
     def with_model(self, model: ir.Model) -> Subject:
         """A part or a variant of the model, lowered as the whole was. That can be refused."""
-        return Subject(model, self.report, self.lowered and self.lowered.origin.lower(model))
+        return replace(self, model=model, lowered=self.lowered and self.lowered.origin.lower(model))
 
     def changed_nodes(self, graph: ir.Graph) -> set[ir.Node]:
         """The graph's nodes that the report says were changed, or changed inside."""
@@ -51,9 +53,10 @@ class Subject:
 
     @property
     def input_ranges(self) -> dict[str, tuple[float, float]]:
-        """What the user stated, and what a TOSA module takes for granted."""
+        """What the user stated, and what the target or a TOSA module takes for granted."""
         if self.lowered is None:
-            return self.report.ranges
+            assumed = self.terms.assumed.inputs.items()
+            return {name: (each.low, each.high) for name, each in assumed} | self.report.ranges
         return self.report.ranges | input_bounds(self.lowered.module)
 
     def adapted(self, program: Program, original: ir.Graph) -> Program:

@@ -208,7 +208,10 @@ class _Verifier:
         # An invalid original has no values to show, but lowering can still be told from repair.
         reference = original if has_baseline else result
         described = typed(original) if has_baseline else result
-        values = locate.shared_on_the_way(difference.output, described, result)
+        # Repair adds values of its own, which the result may have under the same names.
+        known = locate.by_name(reference)
+        on_the_way = locate.shared_on_the_way(difference.output, described, result)
+        values = [value for value in on_the_way if value.name in known]
         attempts = ((), (INT64, UINT64)) if has_baseline or self._subject.lowered else ()
         for left_out in attempts:  # TOSA may have only the low half of those.
             shown = [value for value in values if value.dtype not in left_out]

@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 
 import onnx_norm
-from onnx_norm.targets.file import as_toml, load_target
+from onnx_norm.targets.file import load_target
+from onnx_norm.targets.uses import Use
+from onnx_norm.targets.writer import as_toml
 from tests.pairs import OPSET, TYPES, WORKS, cell_of
 from tests.support import assert_same, normalized, op_types, parse, run_ort
 
 
-@pytest.mark.parametrize("name", ["portable", "ort", "onnx-mlir"])
+@pytest.mark.parametrize("name", ["portable", "ort", "onnx-mlir", "openvino", "webgpu"])
 def test_a_target_reads_back_as_it_was_written(name, tmp_path):
     target = load_target(name)
     (tmp_path / "t.toml").write_text(as_toml(target))
@@ -17,16 +19,37 @@ def test_a_target_reads_back_as_it_was_written(name, tmp_path):
     assert target.measured_on
 
 
-def test_the_onnx_mlir_file_allows_just_what_was_measured_to_work():
+def test_the_onnx_mlir_file_allows_nothing_that_another_measurement_saw_fail():
+    """That one ran NonZero and ScatterND in forms that the file rules out."""
     target = load_target("onnx-mlir")
-    for (op, types), works in WORKS.items():
-        dtypes = [TYPES[name] for name in types.split(",")]
+    for op, types in (pair for pair, works in WORKS.items() if not works):
         if op == "Cast":
-            assert target.can_cast(*dtypes) == works
+            assert not target.can_cast(*(TYPES[name] for name in types.split(",")))
         elif op not in ("NonZero", "ScatterND"):
-            assert target.has_kernel(op, OPSET, cell_of(op, types).binding) == (
-                works and len(set(dtypes)) == 1
+            verdict = target.check(Use(op, OPSET, cell_of(op, types).binding))
+            assert not verdict.runs or verdict.row.exact_bits or verdict.row.computed_as, (
+                op,
+                types,
             )
+
+
+def test_amendments_by_hand(tmp_path):
+    (path := tmp_path / "t.toml").write_text(
+        """version = 2
+        opsets = [7, 25]
+        [operators]
+        Neg = [{ T = ["float"] }]
+        Abs = [{ T = ["float"] }]
+        Pad = [{ T = ["float"], without = ["axes"] }, { T = ["int32"] }]
+        [by_hand]
+        opsets = [9, 21]
+        operators = { Abs = [] }
+        limits = { Pad = { without = ["constant_value"] } }"""
+    )
+    target = load_target(path)
+    assert target.opsets == (9, 21) and target.operators["Neg"] and not target.operators["Abs"]
+    limits = [row.without for row in target.operators["Pad"]]
+    assert limits == [("axes", "constant_value"), ("constant_value",)]
 
 
 def test_a_new_consumer_is_a_new_file(tmp_path):
@@ -65,9 +88,22 @@ def test_a_new_consumer_is_a_new_file(tmp_path):
             "did you mean 'transB'",
         ),
         (
-            "version = 2\n[operators]\nGemm = [{ attributes = { alpha = [1.0] } }]",
-            "integers or strings",
+            "version = 2\n[operators]\nGemm = [{ attributes = { alpha = [true] } }]",
+            "numbers or strings",
         ),
+        ('version = 2\n[operators]\nPad = [{ without = ["axis"] }]', "did you mean 'axes'"),
+        ('version = 2\n[operators]\nPad = [{ avoid = ["wide-pad"] }]', "did you mean 'wide-pads'"),
+        (
+            'version = 2\n[operators]\nPad = [{ fallback = "gpu" }]',
+            "expected cpu|did you mean 'cpu'",
+        ),
+        ("version = 2\n[operators]\nPad = [{ finite_only = 1 }]", "true or false"),
+        ("version = 2\n[operators]\nAdd = [{ exact_bits = -1 }]", "0 or more"),
+        ("version = 2\n[operators]\nAdd = [{ exact_bits = 9999999999 }]", "at most"),
+        ('version = 2\nunlisted = "fails"', "did you mean 'fail'"),
+        ('version = 2\nconsumer = "open-vino"', "did you mean 'openvino'"),
+        ('version = 2\nheld_as = { int64 = "float" }', "both be integers"),
+        ("version = 2\n[by_hand.limits]\nPad = { T = [] }", "by_hand.limits.Pad"),
     ],
 )
 def test_a_mistake_is_named(text, message, tmp_path):

@@ -71,3 +71,84 @@ def test_a_domain_that_is_not_listed_is_expanded(domains, is_kept, target):
     result = normalized(model, target=target(f"domains = {domains}")).model
     assert ("QuickGelu" in op_types(result)) == is_kept
     assert_same(run_ort(result, x=floats(4)), run_ort(model, x=floats(4)))
+
+
+def test_an_optional_operand_that_it_lacks(target):
+    limited = target('[operators]\nPad = [{ without = ["axes"] }]')
+    model = parse(
+        """(float[2, N] x, int64[2] pads) => (float[2, M] y) <int64[1] axes = {-1}> {
+        y = Pad(x, pads, "", axes) }"""
+    )
+    result, feeds = (
+        normalized(model, target=limited).model,
+        {"x": floats(2, 3), "pads": np.int64([1, 2])},
+    )
+    assert [len(node.input) for node in result.graph.node if node.op_type == "Pad"] == [3]
+    assert_same(run_ort(result, **feeds), run_ort(model, **feeds))
+
+
+def test_an_optional_result_that_it_lacks(target):
+    limited = target('[operators]\nMaxPool = [{ without = ["Indices"] }]')
+    model = parse(
+        "(float[1, 1, 4] x) => (float[1, 1, 3] y, int64[1, 1, 3] i) { y, i = MaxPool<kernel_shape = [2]>(x) }"
+    )
+    assert "only without 'Indices'" in refusals(model, target=limited)[0].reason
+
+
+def test_an_operand_that_must_be_constant_is_folded_or_quoted(target):
+    limited = target('[operators]\nUnsqueeze = [{ constant = ["axes"] }]')
+    folded = parse(
+        "(float[3] x) => (float[3, 1] y) <int64[1] a = {-1}> { b = Abs(a) y = Unsqueeze(x, b) }"
+    )
+    assert op_types(normalized(folded, target=limited).model) == ["Unsqueeze"]
+    fed = parse("(float[3] x, int64[1] a) => (float[3, 1] y) { y = Unsqueeze(x, a) }")
+    assert "with a constant 'axes'" in refusals(fed, target=limited)[0].reason
+
+
+def test_a_node_on_an_empty_tensor_becomes_its_result(target):
+    limited = target('[operators]\nReduceSum = [{ avoid = ["empty-tensors"] }]')
+    model = parse("(float[2, 0] x) => (float[2, 1] y) <int64[1] a = {1}> { y = ReduceSum(x, a) }")
+    result = normalized(model, target=limited).model
+    assert "ReduceSum" not in op_types(result)
+    assert_same(run_ort(result, x=floats(2, 0)), [np.zeros((2, 1), np.float32)])
+
+
+def test_unlisted_operators_warn_or_fail_but_constant_does_neither(target):
+    model = parse(
+        "(float[2] x) => (float[2] y) { c = Constant<value_float = 2.0>() s = Sin(x) y = Mul(s, c) }"
+    )
+    [warning] = normalized(model, target=target("[operators]\nMul = [{}]")).report.warnings
+    assert (warning.code, warning.op_type) == ("unmeasured", "Sin")
+    [refusal] = refusals(model, target=target('unlisted = "fail"\n[operators]\nMul = [{}]'))
+    assert refusal.op_type == "Sin"
+
+
+def test_a_type_that_is_computed_narrower(target):
+    limited = target('[operators]\nMul = [{ T = ["int64"], computed_as = "int32" }]')
+    model = parse("(int64[N] x) => (int64[N] y) <int64 k = {1000}> { y = Mul(x, k) }")
+    report = normalized(model, target=limited).report
+    assert not report.changes and "'x' lies in -2097151:2097151" in report.warnings[0].reason
+    assert not normalized(model, target=limited, ranges={"x": (0, 2_000_000)}).report.warnings
+    [refusal] = refusals(model, target=limited, ranges={"x": (0, 3_000_000)})
+    assert "--allow overflow" in refusal.remedy
+
+
+def test_what_falls_back_is_moved_or_named_and_never_refused(target):
+    limited = target(
+        """[operators]
+        Shape = [{}]
+        Cast = [{}]
+        NonZero = [{ fallback = "cpu" }]
+        Neg = [{ T = ["int32"] }, { T = ["int64"], fallback = "cpu" }]"""
+    )
+    model = parse(
+        """(bool[N] x, int64[N] n) => (int64[N] small, int64[N] any, int64[1] size, int64[1, M] places) {
+        ones = Cast<to = 7>(x) small = Neg(ones) any = Neg(n) s = Shape(x) size = Neg(s) places = NonZero(x) }"""
+    )
+    result = normalized(model, target=limited)
+    assert [change.node for change in result.report.changes if change.code == "fallback"] == [
+        "small"
+    ]
+    assert [w.node for w in result.report.warnings if w.code == "fallback"] == ["any", "places"]
+    feeds = {"x": np.array([True, False]), "n": np.int64([2**40, -1])}
+    assert_same(run_ort(result.model, **feeds), run_ort(model, **feeds))

@@ -16,8 +16,6 @@ def _only_moves(*, mode: str, coordinate_transformation_mode: str = "") -> bool:
     return mode == "nearest" and coordinate_transformation_mode != "tf_crop_and_resize"
 
 
-@decomposition("DepthToSpace", types=_TYPES, uses=f"DepthToSpace {_USES}")
-@decomposition("SpaceToDepth", types=_TYPES, uses=f"SpaceToDepth {_USES}")
 @decomposition("Resize", types=_TYPES, uses=f"Resize {_USES}", when=_only_moves)
 @decomposition("Upsample", types=_TYPES, uses=f"Upsample {_USES}", when=_only_moves)
 def by_position(x: Expr, *parameters: Expr | None, op_type: str, **attributes: Any) -> Expr:

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from onnx_ir import DataType
-
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.rewriter.expr import Expr, op
-from onnx_norm.targets.target import Pattern
 
 
 @decomposition(
     "NonZero",
-    types=list(DataType),
     uses="Concat Div Gather Max Mul NonZero Reshape Shape Sub",
-    pattern=Pattern.NONZERO_ABOVE_RANK_1,
+    lifts="rank",
     when=lambda x: x.rank > 0,
 )
 def flat_non_zero(x: Expr) -> Expr:

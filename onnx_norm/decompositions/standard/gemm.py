@@ -10,11 +10,15 @@ from onnx_norm.rewriter.expr import Expr, op
 _USES = "Add MatMul Mul Transpose"
 
 
-def _has_whole_factors(*, alpha: float, beta: float) -> bool:
-    return alpha.is_integer() and beta.is_integer()
+def _has_matrices(a: Expr, b: Expr) -> bool:
+    return a.rank <= 2 and b.rank <= 2
 
 
-@decomposition("Gemm", types=WIDE_FLOATS, uses=_USES, grade=Grade.ROUNDING)
+def _has_whole_factors(a: Expr, b: Expr, *, alpha: float, beta: float) -> bool:
+    return _has_matrices(a, b) and alpha.is_integer() and beta.is_integer()
+
+
+@decomposition("Gemm", types=WIDE_FLOATS, uses=_USES, grade=Grade.ROUNDING, when=_has_matrices)
 @decomposition("Gemm", types=INTEGERS, uses=_USES, when=_has_whole_factors)
 def gemm(
     a: Expr, b: Expr, c: Expr | None = None, *, alpha: float, beta: float, transA: int, transB: int

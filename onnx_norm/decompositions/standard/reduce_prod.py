@@ -4,21 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from lowering.common.dtypes import FLOAT, INTEGERS
 from onnx_norm.decompositions.registry import decomposition
+from onnx_norm.decompositions.standard._axes import reduced_axes, without_axes
 from onnx_norm.rewriter.expr import Expr, op
 
 
 def _sizes(x: Expr, listed: Expr | None, attributes: dict[str, Any]) -> dict[int, int] | None:
     """Those of the reduced axes, if all are static."""
-    axes = attributes.get("axes", ()) if listed is None else listed.elements
-    if (dims := x.dims) is None or axes is None:
+    if (reduced := reduced_axes(x, listed, attributes)) is None or (dims := x.dims) is None:
         return None
-    reduced = [int(axis) % len(dims) for axis in np.ravel(axes)]
-    if not reduced and not attributes.get("noop_with_empty_axes"):
-        reduced = [*range(len(dims))]
     sizes = {axis: size for axis in reduced if (size := dims[axis]) is not None}
     return sizes if len(sizes) == len(reduced) else None
 
@@ -36,7 +31,7 @@ def reduce_prod(x: Expr, listed: Expr | None = None, **attributes: Any) -> Expr:
         ).cast(x.dtype)
     for axis, size in sizes.items():
         x = _product(x, axis, size)
-    return x if attributes.get("keepdims", 1) or not sizes else op.Squeeze(x, axes=[*sizes])
+    return without_axes(x, [*sizes], attributes)
 
 
 def _product(x: Expr, axis: int, size: int) -> Expr:

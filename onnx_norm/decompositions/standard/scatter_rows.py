@@ -2,33 +2,45 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-from onnx_ir import DataType
-
+from lowering.common.dtypes import INT64
 from onnx_norm.decompositions.registry import decomposition
+from onnx_norm.decompositions.standard.flatten import as_matrix
 from onnx_norm.rewriter.expr import Expr, op
-from onnx_norm.targets.target import Pattern
 
 
-def _has_static_depth(data: Expr, indices: Expr) -> bool:
-    return bool(indices.dims and indices.dims[-1])
+def has_static_depth(data: Expr, indices: Expr) -> bool:
+    return data.rank > 0 and bool(indices.dims and indices.dims[-1])
 
 
 @decomposition(
     "ScatterND",
-    types=list(DataType),
-    uses="Abs Add Flatten Gather Less Mul Reshape ScatterND Shape Slice Where",
-    pattern=Pattern.GENERAL_SCATTER_ND,
-    when=_has_static_depth,
+    uses="Abs Add Concat Gather Less Mul Reshape ScatterND Shape Unsqueeze Where",
+    lifts="general-scatter-nd negative-indices",
+    when=has_static_depth,
 )
 def scatter_rows(data: Expr, indices: Expr, updates: Expr, **attributes: Any) -> Expr:
-    depth, last = (indices.dims or [])[-1] or 0, indices.rank - 1
-    listed, zero, row = op.Flatten(indices, axis=last), indices.constant(0), None
-    for axis, size in enumerate(data.sizes(range(depth))):
-        index = op.Slice(listed, starts=[axis], ends=[axis + 1], axes=[1])
-        index = op.Where(index < zero, index + size, index)
-        row = index if row is None else row * size + index
-    table, changes = op.Flatten(data, axis=depth), op.Flatten(updates, axis=last)
+    table, rows, changes = as_rows(data, indices, updates)
     # Abs changes nothing. It shows a later run that the rows are not negative.
-    return op.ScatterND(table, op.Abs(row), changes, **attributes).reshape_like(data)
+    return op.ScatterND(table, op.Abs(rows.unsqueeze(1)), changes, **attributes).reshape_like(data)
+
+
+def as_rows(data: Expr, indices: Expr, updates: Expr) -> tuple[Expr, Expr, Expr]:
+    """The data and the updates as matrices, and the row of the one for each row of the other."""
+    depth = (indices.dims or [])[-1] or 0
+    rows = flat_index(data, as_matrix(indices.cast(INT64), indices.rank - 1), range(depth))
+    table = as_matrix(data, depth)
+    return table, rows, updates.reshape_to(rows.size(0), table.size(1))
+
+
+def flat_index(data: Expr, indices: Expr, axes: Sequence[int]) -> Expr:
+    """The last axis of `indices` has an index for each of these axes."""
+    flat = None
+    for position, size in enumerate(data.sizes(axes)):
+        index = indices.at(indices.rank - 1, position)
+        index = op.Where(index < 0, index + size, index)
+        flat = index if flat is None else flat * size + index
+    assert flat is not None
+    return flat

@@ -52,6 +52,10 @@ def _one_type(node: ir.Node, context: Context) -> Decision | None:
         reason = "computed in int64, with an exponent that gives the same low bits"
         return Rewrite(Code.POW, reason, building(_with_signed_exponent, base, exponent))
     wide = _holding_both(kept, other)
+    lacks_double = not context.target.has_kernel("Pow", context.opset, {"T": DOUBLE})
+    if wide == DOUBLE != kept and kept.is_floating_point() and other.is_integer() and lacks_double:
+        reason = "computed in float, with the exponent's last bit apart, which float would lose"
+        return Rewrite(Code.POW, reason, building(_by_parity, base, exponent), grade=Grade.ROUNDING)
     reason = f"computed in {type_name(wide)}, because {name} does not hold the exponent"
     grade = Grade.EXACT if wide.is_integer() else Grade.ROUNDING
     return Retype(Code.POW, reason, {0: wide, 1: wide}, {0: kept}, grade=grade)
@@ -67,3 +71,15 @@ def _with_signed_exponent(base: Expr, exponent: Expr) -> Expr:
     """No integer type holds both."""
     positive = signed_exponent(exponent)
     return op.Pow(base.cast(INT64), positive).cast(base.dtype)
+
+
+def _by_parity(base: Expr, exponent: Expr) -> Expr:
+    """An even exponent stays even as a float, and its rounding moves no finite result by much."""
+    odd = op.BitwiseAnd(exponent, 1)
+    if exponent.dtype.is_signed():  # Both of one sign, so that neither power undoes the other.
+        odd = op.Where(exponent < 0, 0 - odd, odd)
+        even = exponent - odd
+    else:
+        even = op.BitwiseXor(exponent, odd)
+    x = base.cast(FLOAT)
+    return (op.Pow(x, even.cast(FLOAT)) * op.Pow(x, odd.cast(FLOAT))).cast(base.dtype)

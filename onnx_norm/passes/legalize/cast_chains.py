@@ -8,12 +8,13 @@ import itertools
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering.common.dtypes import FLOAT, STANDARD, element_type, type_name
+from lowering.common.dtypes import BOOL, FLOAT, STANDARD, element_type, type_name
 from onnx_norm.analysis.facts import stored_tensor
 from onnx_norm.passes.legalize.unusable import skip_unusable
 from onnx_norm.report import Code
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Refuse, Rewrite
+from onnx_norm.rewriter.expr import building, op
 from onnx_norm.targets.target import Target
 from onnx_norm.types.elements import holds
 
@@ -23,14 +24,10 @@ MAX_STOPS = 2
 def legalize_cast(node: ir.Node, context: Context) -> Decision | None:
     x, target = node.inputs[0], context.target
     source, result = element_type(x), element_type(node.outputs[0])
-    if (
-        x is None
-        or source is None
-        or result is None
-        or source == result
-        or target.can_cast(source, result)
-    ):
+    if x is None or source is None or result is None or source == result:
         return None
+    if target.can_cast(source, result):
+        return _within_limits(node, context, result)
     if result in target.unusable_types:
         return None  # Its readers will do without it, or else the last check refuses it.
     stops: tuple[DataType, ...] | None
@@ -43,6 +40,9 @@ def legalize_cast(node: ir.Node, context: Context) -> Decision | None:
     else:
         stops = (FLOAT,)
     why = f"{target.name} does not cast {type_name(source)} to {type_name(result)}"
+    if stops is None and result == BOOL and source in STANDARD:
+        reason = f"compared with 0, because {why}"
+        return Rewrite(Code.TARGET_TYPE, reason, building(lambda y: ~op.Equal(y, 0), x))
     if stops is None:
         return Refuse(
             Code.TARGET_TYPE, f"{why}, even by way of other types", "Export it in another type."
@@ -54,6 +54,18 @@ def legalize_cast(node: ir.Node, context: Context) -> Decision | None:
             lambda value, to: b.op("Cast", value, to=to), (*stops, result), x
         ),
     )
+
+
+def _within_limits(node: ir.Node, context: Context, result: DataType) -> Decision | None:
+    """Beside its table of casts, a target may have rows for Cast."""
+    target, [x] = context.target, node.inputs
+    if "Cast" not in target.operators or not (limits := target.check(context.use_of(node)).limits):
+        return None
+    why = f"{target.name} runs this Cast only {limits[0].text}"
+    if element_type(x) != BOOL:
+        return Refuse(Code.TARGET_FORM, why, "Export it within that limit.")
+    choice = building(lambda mask: op.Where(mask, 1, mask.constant(0, result)), x)
+    return Rewrite(Code.TARGET_FORM, f"replaced by a Where, because {why}", choice)
 
 
 def _stops(source: DataType, result: DataType, target: Target) -> tuple[DataType, ...] | None:

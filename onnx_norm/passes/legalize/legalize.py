@@ -3,97 +3,133 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 
 import onnx_ir as ir
-from onnx_ir import DataType
 
-from lowering.common.dtypes import FLOAT, FLOATS_16, INT64, element_type, type_name
+from lowering.common.dtypes import FLOAT, FLOATS_16, element_type, type_name
+from onnx_norm.analysis.data_values import DataValues
+from onnx_norm.analysis.proofs import Proofs
+from onnx_norm.decompositions.search import decompose
 from onnx_norm.passes.compute_types import ComputeTypes, computed_in
 from onnx_norm.passes.legalize.cast_chains import legalize_cast
-from onnx_norm.passes.legalize.patterns import avoid_patterns
+from onnx_norm.passes.legalize.constants import fold_empty, fold_operands
+from onnx_norm.passes.legalize.device import keep_on_device
+from onnx_norm.passes.legalize.held_casts import legalize_held_cast
+from onnx_norm.passes.legalize.inexact import Exactness
 from onnx_norm.passes.legalize.unusable import cross_subgraphs
 from onnx_norm.passes.repair.walk import REPAIR_RULES
-from onnx_norm.passes.strategies import Problem, choose_strategy, use_of
+from onnx_norm.passes.strategies import STRATEGIES, Problem, choose_strategy
 from onnx_norm.report import Code
 from onnx_norm.rewriter.context import Context
-from onnx_norm.rewriter.decisions import OPTED_IN, Decision, rewrite_to_fixed_point
-from onnx_norm.rewriter.editor import STANDS_FOR
-from onnx_norm.targets.limits import DOUBLE_BITS
-from onnx_norm.targets.target import LAST_OPSET, Binding, Use
+from onnx_norm.rewriter.decisions import OPTED_IN, Decision, Edit, rewrite_to_fixed_point
+from onnx_norm.targets.rows import FINITE_ONLY
+from onnx_norm.targets.target import Verdict
+from onnx_norm.targets.uses import Binding, Use
 from onnx_norm.types.semantics import Semantics, semantics
-
-# No tensor in memory has more elements than this.
-_SIZE_BITS = 37
-_SUMS = frozenset({"ReduceL1", "ReduceMean", "ReduceSum"})
 
 
 def legalize(context: Context) -> None:
-    target = context.target
-    if target.operators or target.casts or target.unusable_types or target.avoid:
-        for node in context.nodes():
-            cross_subgraphs(node, context)
-            rewrite_to_fixed_point(node, context, (*REPAIR_RULES, _legal_types, avoid_patterns))
-        for cast in context.nodes("Cast"):
-            if element_type(cast.outputs[0]) in target.unusable_types:
-                context.editor.release(cast.outputs[0])
-
-
-def note_unmeasured(context: Context) -> None:
-    """Say, once for each, which operators the target's file is silent on."""
-    target, seen = context.target, {"Cast"} if context.target.casts else set()
-    if not any(target.is_measured(op_type, LAST_OPSET) for op_type in target.operators):
+    if not context.target.has_limits:
         return
+    proofs, data = Proofs(context.model.graph, context.facts, context.options.ranges), DataValues()
+
+    def target_limits(node: ir.Node, context: Context) -> Decision | None:
+        signature = context.signature(node)
+        if signature is None or node.op_type == "Constant":
+            return None
+        if node.op_type == "Cast":
+            return legalize_cast(node, context) or legalize_held_cast(node, context, proofs)
+        return _Legalization(
+            context.use_of(node), Exactness(node, signature, context, proofs, data)
+        ).decide()
+
     for node in context.nodes():
-        if node.op_type not in seen and not target.is_measured(node.op_type, context.opset):
-            seen.add(node.op_type)
-            reason = f"unmeasured on {target.name}, so it may not run"
-            context.warn(node, Code.UNMEASURED, reason)
+        cross_subgraphs(node, context)
+        rewrite_to_fixed_point(node, context, (*REPAIR_RULES, target_limits))
+    proofs.add_to(context.assumed)
+    for cast in context.nodes("Cast"):
+        if element_type(cast.outputs[0]) in context.target.unusable_types:
+            context.editor.release(cast.outputs[0])
 
 
-def _legal_types(node: ir.Node, context: Context) -> Decision | None:
-    signature, target = context.signature(node), context.target
-    if signature is None or node.op_type == "Constant":
-        return None
-    if node.op_type == "Cast":
-        return legalize_cast(node, context)
-    use = use_of(node, signature, context)
+class _Legalization:
+    """Of one node."""
 
-    def accepts(types: Binding, opset: int, exactly: bool) -> bool:
-        verdict = target.check(dataclasses.replace(use, opset=opset, types=types))
-        if not verdict.runs or not exactly or verdict.exact_bits is None:
-            return verdict.runs
-        return _is_exact_enough(node, context, types.get("T"), verdict.exact_bits)
+    def __init__(self, use: Use, exactness: Exactness) -> None:
+        self.use, self.exactness = use, exactness
+        self.node, self.context = exactness.node, exactness.context
+        self.target = self.context.target
 
-    if accepts(use.types, context.opset, not node.meta.get(OPTED_IN)):
-        return _within_a_run(node, context, use)
-    varying = (type_name(t) for v, t in use.types.items() if len(signature.allowed[v]) > 1)
-    what = f"{node.op_type} of {', '.join(dict.fromkeys(varying)) or 'this type'}"
-    verdict = target.check(use)
-    if verdict.runs:
-        why = f"{target.name} does not compute {what} exactly"
-    elif verdict.limit:
-        why = f"{target.name} runs {what} only {verdict.limit}"
-    else:
-        why = f"{target.name} does not run {what}"
-    remedy = "Export it within that limit." if verdict.limit else "Export it in another type."
-    return choose_strategy(Problem(node, context, accepts, Code.TARGET_TYPE, why), remedy)
+    def decide(self) -> Decision | None:
+        verdict, exactness = self.target.check(self.use), self.exactness
+        if not verdict.runs:
+            return self._unsupported(verdict)
+        is_opted_in = self.node.meta.get(OPTED_IN) and exactness.is_reference(verdict.row)
+        if not is_opted_in and not exactness.is_exact(self.use.types, verdict.row):
+            dtype = self.use.types[exactness.variable]
+            why = exactness.why(self._what, dtype, verdict.row)
+            problem = Problem(self.node, self.context, self._accepts, Code.TARGET_TYPE, why)
+            return exactness.decide(problem, dtype, verdict.row)
+        if verdict.row.fallback:
+            return keep_on_device(self.use, self._what, exactness)
+        if not exactness.is_reference(verdict.row) and self._needs_finite_values(verdict):
+            why = f"{self.target.name} is wrong on {self._what} that is NaN or infinite"
+            if found := decompose(self.node, self.context, Code.TARGET_FORM, why, only=FINITE_ONLY):
+                return found
+            self.context.assumed.finite.add(self.node.op_type)
+        return _within_a_run(self.node, self.context, self.use)
 
+    @property
+    def _what(self) -> str:
+        allowed = self.exactness.signature.allowed
+        varying = (type_name(t) for v, t in self.use.types.items() if len(allowed[v]) > 1)
+        return f"{self.node.op_type} of {', '.join(dict.fromkeys(varying)) or 'this type'}"
 
-def _is_exact_enough(node: ir.Node, context: Context, dtype: DataType | None, bits: int) -> bool:
-    """A kernel that rounds or saturates large integers may serve its own type, but not another."""
-    x = node.inputs[0]
-    original = node.meta.get(STANDS_FOR) or element_type(x)
-    if original == dtype:
-        return True
-    if x is None or original is None or dtype != INT64 or node.op_type not in _SUMS:
-        return False
-    if node.op_type == "ReduceMean" and bits >= DOUBLE_BITS:  # Dividing undoes the sum's rounding.
-        return original.bitwidth < dtype.bitwidth
-    dims = context.facts.dims(x)
-    is_static = dims is not None and None not in dims
-    size_bits = math.prod(dim or 0 for dim in dims or ()).bit_length() if is_static else _SIZE_BITS
-    return original.bitwidth + size_bits <= bits
+    def _accepts(self, types: Binding, opset: int, exactly: bool) -> bool:
+        verdict = self.target.check(dataclasses.replace(self.use, opset=opset, types=types))
+        return verdict.runs and (not exactly or self.exactness.is_exact(types, verdict.row))
+
+    def _needs_finite_values(self, verdict: Verdict) -> bool:
+        """A type that is held in a wider one shares its faults."""
+        if not self.target.held_as:
+            return verdict.row.finite_only
+        wide = {v: self.target.held_wider(t) or t for v, t in self.use.types.items()}
+        held = self.target.check(dataclasses.replace(self.use, types=wide))
+        return verdict.row.finite_only or held.row.finite_only
+
+    def _unsupported(self, verdict: Verdict) -> Decision:
+        name, code = self.target.name, Code.TARGET_TYPE
+        why, remedy = f"{name} does not run {self._what}", "Export it in another type."
+        rows = self.target.rows(self.node.op_type, self.context.opset) or ()
+        if verdict.limits:
+            why = f"{name} runs {self._what} only {' and '.join(x.text for x in verdict.limits)}"
+            remedy = "Export it within that limit."
+            if all(any(row.limits_on(self.use)) for row in rows):
+                code = Code.TARGET_FORM
+        elif not rows and self.target.unusable_types.isdisjoint(self.use.types.values()):
+            why, remedy = f"{name} does not run {self.node.op_type}", "Export it without that."
+        limits = {limit.subject for limit in verdict.limits}
+        problem = Problem(self.node, self.context, self._accepts, code, why, limits)
+        decision = choose_strategy(problem, remedy, [fold_operands, fold_empty, *STRATEGIES])
+        if isinstance(decision, Edit) and not decision.opt_in:
+            return decision
+        return self._by_way_of_another_limit(problem) or decision
+
+    def _by_way_of_another_limit(self, problem: Problem) -> Decision | None:
+        """A type with a kernel, though not for this node as it is. The next step sees to that."""
+        if problem.limits:
+            return None
+
+        def has_kernel(types: Binding, opset: int, exactly: bool) -> bool:
+            verdict = self.target.check(dataclasses.replace(self.use, types=types))
+            dtype = types.get(self.exactness.variable)
+            is_inexact = verdict.runs and dtype is not None and dtype.is_integer()
+            return bool(verdict.limits) or (
+                is_inexact and not self.exactness.is_reference(verdict.row)
+            )
+
+        loose = dataclasses.replace(problem, accepts=has_kernel)
+        return loose.computed_in(loose.first_accepted(loose.exact_types, self.context.opset))
 
 
 def _within_a_run(node: ir.Node, context: Context, use: Use) -> Decision | None:
@@ -101,7 +137,7 @@ def _within_a_run(node: ir.Node, context: Context, use: Use) -> Decision | None:
     signature = context.signature(node)
     if (
         signature is None
-        or not context.editor.unrounded
+        or not context.editor.rounded
         or semantics(node) is not Semantics.DATA_MOVEMENT
     ):
         return None
@@ -109,7 +145,7 @@ def _within_a_run(node: ir.Node, context: Context, use: Use) -> Decision | None:
     data = signature.operands(node).get(variable, {})
     if not data or use.types[variable] not in FLOATS_16:
         return None
-    if not all(node.inputs[index] in context.editor.unrounded for index in data):
+    if not all(node.inputs[index] in context.editor.rounded for index in data):
         return None
     in_float = dataclasses.replace(use, types={**use.types, variable: FLOAT})
     if not context.target.check(in_float).runs:

@@ -17,12 +17,11 @@ from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS
 from onnx_norm.analysis.overflow import Overflows, is_only_cast
 from onnx_norm.analysis.ranges import Ranges
 from onnx_norm.passes.legalize.unusable import pass_as
-from onnx_norm.passes.strategies import use_of
 from onnx_norm.report import Code, Warning
 from onnx_norm.rewriter.builder import Builder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Refuse, Retype, Rewrite, apply
-from onnx_norm.targets.target import Pattern
+from onnx_norm.targets.patterns import Pattern
 
 _PROVED = "computed in int32, which holds its values"
 _ASSUMED = "computed in int32"
@@ -34,7 +33,7 @@ _PASSING = {"Concat": None, "Where": (1, 2)} | dict.fromkeys(
     ("Gather", "Identity", "Reshape", "Squeeze", "Unsqueeze"), (0,)
 )
 # Cutting an operand to int32 leaves their result as it is, if that fits.
-_CHOOSING = frozenset({"Clip", "Max", "Min"})
+CHOOSING = frozenset({"Clip", "Max", "Min"})
 
 
 def narrow_int64(context: Context) -> None:
@@ -129,7 +128,7 @@ class _Narrowing:
             for variable, types in signature.operands(node).items()
             if INT64 in types.values() and INT32 in signature.allowed[variable]
         }
-        use = use_of(node, signature, self._context)
+        use = self._context.use_of(node)
         narrowed = dataclasses.replace(use, types={**use.types, **dict.fromkeys(groups, INT32)})
         if not self._context.target.check(narrowed).runs:
             return [], []
@@ -199,11 +198,11 @@ class _Narrowing:
         value = node.inputs[position]
         if value is None or not self._overflows.is_unproved(value):
             return False
-        if node.op_type in _CHOOSING and not node.domain:
+        if node.op_type in CHOOSING and not node.domain:
             is_stored = self._context.facts.constant(value) is not None
             return is_stored and not self._overflows.is_unproved(node.outputs[0])
         is_available = value in self._saturated or self._context.facts.constant(value) is not None
-        return is_available and _only_bounds_a_slice(node, position)
+        return is_available and only_bounds_a_slice(node, position)
 
     def _cut(self, b: Builder, node: ir.Node, operands: Sequence[int]) -> list[ir.Value]:
         inputs = list(node.inputs)
@@ -212,7 +211,7 @@ class _Narrowing:
             assert value is not None
             if (array := self._context.facts.constant(value)) is None:
                 inputs[position] = b.cast(value, INT32)
-            elif node.op_type in _CHOOSING:
+            elif node.op_type in CHOOSING:
                 inputs[position] = b.constant(
                     np.clip(array, INT32_RANGE.low, INT32_RANGE.high), INT32
                 )
@@ -249,10 +248,10 @@ def _as_bounds(array: Array) -> Array:
     )
 
 
-def _only_bounds_a_slice(node: ir.Node, position: int) -> bool:
+def only_bounds_a_slice(node: ir.Node, position: int) -> bool:
     if node.domain or node.op_type == "Slice":
         return not node.domain and position in _CLAMPED_OPERANDS
     if node.op_type not in _PASSING or position not in (_PASSING[node.op_type] or [position]):
         return False
     result = node.outputs[0]
-    return not result.is_graph_output() and all(_only_bounds_a_slice(*use) for use in result.uses())
+    return not result.is_graph_output() and all(only_bounds_a_slice(*use) for use in result.uses())

@@ -6,10 +6,8 @@ pairs of casts, and to keep the type off the edges of graphs.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
-import ml_dtypes
 import onnx_ir as ir
 from onnx_ir import DataType
 
@@ -19,19 +17,17 @@ from lowering.common.dtypes import (
     FLOATS_16,
     INT32,
     element_type,
-    finite_range,
     type_name,
 )
 from lowering.common.graphs import subgraphs
 from onnx_norm.analysis.facts import stored_tensor
+from onnx_norm.passes.legalize.rounding import rounded
 from onnx_norm.report import Change, Code, Grade, Refusal
-from onnx_norm.rewriter.builder import Builder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Retype, Rewrite, apply
+from onnx_norm.rewriter.expr import building
 from onnx_norm.types.elements import holds
 from onnx_norm.types.semantics import Semantics, compute_types
-
-_DOUBLE_FRACTION_BITS = 52
 
 
 def replacement(dtype: DataType, context: Context) -> DataType:
@@ -129,39 +125,12 @@ def skip_unusable(cast: ir.Node, context: Context) -> Decision | None:
         return Rewrite(Code.TARGET_TYPE, f"skipped, because {why}", lambda b: b.cast(x, result))
     if via in FLOATS_16:
         reason = f"rounded by arithmetic, because {why}"
-        return Rewrite(Code.TARGET_TYPE, reason, lambda b: b.cast(_rounded(b, x, via), result))
+        return Rewrite(
+            Code.TARGET_TYPE, reason, building(lambda y: rounded(y, via, DOUBLE).cast(result), x)
+        )
     opt_in = "overflow" if via.is_integer() else "precision"
     return Rewrite(
         Code.TARGET_TYPE, f"skipped, because {why}", lambda b: b.cast(x, result), opt_in=opt_in
-    )
-
-
-def _rounded(b: Builder, value: ir.Value, dtype: DataType) -> ir.Value:
-    """As a float, the nearest value of `dtype`, ties to even. In double, no step overflows."""
-    info, x = ml_dtypes.finfo(dtype.numpy()), b.cast(value, DOUBLE)
-
-    def number(n: float) -> ir.Value:
-        return b.constant(n, DOUBLE)
-
-    # Veltkamp's splitting keeps the leading bits.
-    scaled = b.op("Mul", x, number(2.0 ** (_DOUBLE_FRACTION_BITS - info.nmant) + 1))
-    normal = b.op("Sub", scaled, b.op("Sub", scaled, x))
-    # Subnormals have a fixed step, which is that of the doubles around this number.
-    size, offset = (
-        b.op("Abs", x),
-        number(float(info.smallest_subnormal) * 2.0**_DOUBLE_FRACTION_BITS),
-    )
-    steps = b.op("Sub", b.op("Add", size, offset), offset)
-    subnormal = b.op("Mul", steps, b.op("Sign", x))
-    finite = b.op(
-        "Where", b.op("Less", size, number(float(info.smallest_normal))), subnormal, normal
-    )
-    overflow = (finite_range(dtype)[1] + 2.0**info.maxexp) / 2
-    return b.cast(
-        b.op(
-            "Where", b.op("Less", size, number(overflow)), finite, b.op("Mul", x, number(math.inf))
-        ),
-        FLOAT,
     )
 
 

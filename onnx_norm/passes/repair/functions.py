@@ -17,7 +17,7 @@ from onnx_norm.options import Options
 from onnx_norm.report import Change, Code, Report
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.workspace import Names
-from onnx_norm.targets.target import Pattern
+from onnx_norm.targets.patterns import Pattern
 
 # A larger constant is a weight, and no reason to give a call its own body.
 MAX_BOUND_ELEMENTS = 1024

@@ -18,11 +18,12 @@ from lowering.common.dtypes import (
 )
 from onnx_norm.analysis.facts import stored_tensor
 from onnx_norm.passes.repair.promotion import promote_operands
-from onnx_norm.passes.strategies import Problem, binding, choose_strategy, is_valid
+from onnx_norm.passes.strategies import Problem, choose_strategy, is_valid
 from onnx_norm.report import Code, Grade
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Refuse, Retype, Rewrite
 from onnx_norm.rewriter.opsets.meanings import floored_mod
+from onnx_norm.targets.uses import binding
 from onnx_norm.types.elements import holds, is_exact_in
 from onnx_norm.types.semantics import Semantics, semantics
 from onnx_norm.types.signature import Signature

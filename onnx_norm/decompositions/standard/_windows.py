@@ -1,0 +1,40 @@
+"""The geometry of sliding windows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from onnx_norm.decompositions.standard._axes import larger
+from onnx_norm.rewriter.expr import Expr, Size
+
+
+class Sliding(NamedTuple):
+    """Along one spatial axis."""
+
+    size: Size
+    taps: int
+    stride: int
+    dilation: int
+    before: Size
+    after: Size
+
+    @property
+    def reach(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+
+def slidings(x: Expr, kernel: Sequence[int], attributes: dict[str, Any]) -> list[Sliding]:
+    count, mode, found = len(kernel), attributes.get("auto_pad", "NOTSET"), []
+    strides, dilations = (attributes.get(name) or [1] * count for name in ("strides", "dilations"))
+    pads = attributes.get("pads") or [0] * 2 * count
+    for axis, taps in enumerate(kernel):
+        size, stride = x.size(2 + axis), strides[axis]
+        way = Sliding(size, taps, stride, dilations[axis], pads[axis], pads[count + axis])
+        if mode.startswith("SAME"):
+            last_start = ((size + (stride - 1)) // stride - 1) * stride
+            total = larger(last_start + way.reach - size if stride > 1 else way.reach - 1, 0)
+            before = total // 2 if mode == "SAME_UPPER" else total - total // 2
+            way = way._replace(before=before, after=total - before)
+        found.append(way)
+    return found

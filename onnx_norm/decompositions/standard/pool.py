@@ -1,0 +1,92 @@
+"""A pool, one axis at a time: gather each window's elements, and reduce them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lowering.common.dtypes import (
+    FLOATS,
+    INT8,
+    INT64,
+    UINT8,
+    WIDE_FLOATS,
+    extremes,
+)
+from onnx_norm.decompositions.registry import decomposition
+from onnx_norm.decompositions.standard._axes import along, larger
+from onnx_norm.decompositions.standard._windows import Sliding, slidings
+from onnx_norm.decompositions.standard.lp_norm import lp_root, lp_terms
+from onnx_norm.report import Grade
+from onnx_norm.rewriter.expr import Expr, Size, op
+
+_USES = "Add And Div Gather Greater Less Max Min Mul Range Shape Sub Unsqueeze Where"
+
+
+def _is_agreed(x: Expr, **attributes: Any) -> bool:
+    """ONNX and ONNX Runtime differ on what counts in a dilated window past the padding."""
+    is_dilated = any(step > 1 for step in attributes.get("dilations", ()))
+    is_disputed = is_dilated and attributes.get("ceil_mode") and attributes.get("count_include_pad")
+    return x.rank > 2 and not is_disputed
+
+
+_pool = functools.partial(decomposition, since=11, when=_is_agreed)
+
+
+@_pool("MaxPool", types=[*FLOATS, INT8, UINT8], uses=f"{_USES} ReduceMax")
+@_pool("AveragePool", types=WIDE_FLOATS, uses=f"{_USES} ReduceSum", grade=Grade.ROUNDING)
+@_pool("LpPool", types=WIDE_FLOATS, uses=f"{_USES} Abs Pow ReduceSum Sqrt", grade=Grade.ROUNDING)
+def pool(x: Expr, *, op_type: str, kernel_shape: Sequence[int], **attributes: Any) -> Expr:
+    rank, p, is_max = x.rank, attributes.get("p", 2), op_type == "MaxPool"
+    y = lp_terms(x, p) if op_type == "LpPool" else x
+    for axis, way in enumerate(slidings(x, kernel_shape, attributes), 2):
+        is_explicit = attributes.get("auto_pad", "NOTSET") == "NOTSET"
+        places = _places(x, way, rounds_up=is_explicit and bool(attributes.get("ceil_mode")))
+        size = x.index(way.size)
+        is_inside = (places > -1) & (places < size)
+        windows = op.Gather(y, op.Max(op.Min(places, size - 1), 0), axis=axis)
+        nothing = extremes(x.dtype)[0] if is_max else 0
+        windows = op.Where(along(is_inside, axis, rank + 1), windows, nothing)
+        y = (op.ReduceMax if is_max else op.ReduceSum)(windows, axes=[axis + 1], keepdims=0)
+        if op_type == "AveragePool":
+            counts = places < size + way.after if attributes.get("count_include_pad") else is_inside
+            y = y / along(op.ReduceSum(counts.cast(x.dtype), axes=[1], keepdims=0), axis, rank)
+    return lp_root(y, p) if op_type == "LpPool" else y
+
+
+def _is_static(x: Expr, **attributes: Any) -> bool:
+    is_static = x.rank > 2 and None not in (x.dims or [])[2:]
+    is_dilated = any(step > 1 for step in attributes.get("dilations", ()))
+    is_plain = attributes.get("auto_pad", "NOTSET") == "NOTSET" and not is_dilated
+    return is_static and is_plain and not attributes.get("count_include_pad")
+
+
+@decomposition("AveragePool", uses="AveragePool", lifts="ceil_mode", when=_is_static)
+@decomposition("LpPool", uses="LpPool", lifts="ceil_mode", when=_is_static)
+@decomposition("MaxPool", uses="MaxPool", lifts="ceil_mode", when=_is_static)
+def pool_with_more_padding(x: Expr, *, op_type: str, **attributes: Any) -> Expr:
+    """In place of `ceil_mode`."""
+    ways, after = slidings(x, attributes["kernel_shape"], attributes), []
+    for way in ways:
+        count = _count(way, rounds_up=bool(attributes.get("ceil_mode")))
+        after.append(larger((count - 1) * way.stride + way.reach - way.size - way.before, 0))
+    changed = {"pads": [*(way.before for way in ways), *after], "ceil_mode": None}
+    return op[op_type](x, **attributes | changed)
+
+
+def _count(way: Sliding, *, rounds_up: bool) -> Size:
+    room = way.size + way.before + way.after - way.reach
+    if not rounds_up:
+        return room // way.stride + 1
+    # No window starts in the padding at the end.
+    last_start = way.size + way.before - 1
+    return (last_start - larger(last_start - (room + way.stride - 1), 0)) // way.stride + 1
+
+
+def _places(x: Expr, way: Sliding, *, rounds_up: bool) -> Expr:
+    """One row for each window. Places below 0, or from the size on, are padding."""
+    starts = x.arange(_count(way, rounds_up=rounds_up)) * way.stride - way.before
+    return starts.unsqueeze(1) + x.constant(np.arange(way.taps) * way.dilation, INT64)

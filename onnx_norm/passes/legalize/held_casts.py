@@ -1,0 +1,100 @@
+"""Casts from and to the types that a consumer holds in another."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from lowering.common.dtypes import FLOAT, INT32, element_type, type_name
+from lowering.common.intervals import Interval
+from onnx_norm.analysis.proofs import Proofs
+from onnx_norm.passes.legalize.rounding import rounded
+from onnx_norm.report import Code
+from onnx_norm.rewriter.context import Context
+from onnx_norm.rewriter.decisions import Decision, Rewrite
+from onnx_norm.rewriter.expr import Expr, building, op
+from onnx_norm.rewriter.workspace import WHY
+from onnx_norm.types.elements import holds
+
+_EXACT_IN_FLOAT = Interval(-(2**24), 2**24)
+
+
+def legalize_held_cast(node: ir.Node, context: Context, proofs: Proofs) -> Decision | None:
+    [x], [y], target = node.inputs, node.outputs, context.target
+    source, result = element_type(x), element_type(y)
+    if x is None or source is None or result is None or source == result:
+        return None
+    if context.facts.is_constant(x) and not y.is_graph_output():
+        return None  # Consumers fold it as ONNX says.
+    if any(target.held_narrower(t) == FLOAT for t in (source, result)):
+        if source.is_floating_point():  # An infinity may become the greatest float.
+            context.assumed.finite.add(node.op_type)
+    if (held := target.held_narrower(source)) and not _drops_the_same(held, result):
+        if decision := _through(held, source, node, context, proofs):
+            return decision
+    if (held := target.held_narrower(result)) and not _keeps_all(source, held, result):
+        return _through(held, result, node, context, proofs)
+    if target.held_wider(result) and result.is_integer() and not holds(result, source):
+        if source.is_floating_point() or not proofs.ranges.of(x) <= Interval.of_type(result):
+            reason = f"wrapped by arithmetic, because {_held(result, context)}"
+            return Rewrite(Code.TARGET_TYPE, reason, building(_wrapped, x, dtype=result))
+    if target.held_wider(source) and source.is_floating_point():
+        return _round_trip(x, result, context)
+    return None
+
+
+def _drops_the_same(held: DataType, result: DataType) -> bool:
+    """Whether the cast loses all that the narrower type does."""
+    if held.is_integer():
+        return result.is_integer() and result.bitwidth <= held.bitwidth
+    return result.is_floating_point() and result.bitwidth <= held.bitwidth
+
+
+def _keeps_all(source: DataType, held: DataType, result: DataType) -> bool:
+    has_the_bits = source.is_integer() and result.is_integer() and result.bitwidth == held.bitwidth
+    return holds(held, source) or has_the_bits
+
+
+def _through(
+    held: DataType, dtype: DataType, node: ir.Node, context: Context, proofs: Proofs
+) -> Decision | None:
+    """None if the operand fits. Else the consumer's detour is spelled out, as a lossy change."""
+    [x], result = node.inputs, element_type(node.outputs[0])
+    assert x is not None and result is not None
+    if held.is_integer() or (held == FLOAT and x.dtype is not None and x.dtype.is_integer()):
+        limit = Interval.of_type(held) if held.is_integer() else _EXACT_IN_FLOAT
+        if proofs.assume(lambda ranges: ranges.of(x) <= limit, node):
+            return None
+    return Rewrite(
+        Code.TARGET_TYPE,
+        f"cast by way of {type_name(held)}, because {_held(dtype, context)}",
+        lambda b: b.cast(b.cast(x, held), result),
+        opt_in="overflow" if held.is_integer() else "precision",
+    )
+
+
+def _wrapped(x: Expr, *, dtype: DataType) -> Expr:
+    word, mask = x.cast(INT32), 2**dtype.bitwidth - 1
+    if not dtype.is_signed():
+        return op.BitwiseAnd(word, mask).cast(dtype)
+    half = 1 << (dtype.bitwidth - 1)
+    return (op.BitwiseAnd(word + half, mask) - half).cast(dtype)
+
+
+def _round_trip(middle: ir.Value, result: DataType, context: Context) -> Decision | None:
+    """A model's own cast to a 16-bit float, and back. Ours only end a wider computation."""
+    first, via = middle.producer(), element_type(middle)
+    if first is None or first.op_type != "Cast" or first.domain or WHY in first.metadata_props:
+        return None
+    x, source = first.inputs[0], element_type(first.inputs[0])
+    if x is None or via is None or source is None or holds(via, source):
+        return None
+    reason = f"rounded by arithmetic, because {_held(via, context)}"
+    return Rewrite(
+        Code.TARGET_TYPE, reason, building(lambda y: rounded(y, via, FLOAT).cast(result), x)
+    )
+
+
+def _held(dtype: DataType, context: Context) -> str:
+    target = context.target
+    return f"{target.name} holds {type_name(dtype)} as {type_name(target.held_as[dtype])}"

@@ -1,0 +1,218 @@
+"""Forms of a node that some consumers get wrong, and that no attribute's value describes."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from lowering.common.dtypes import Array
+from lowering.common.graphs import subgraphs
+from onnx_norm.analysis.data_values import DataValues
+from onnx_norm.analysis.facts import Facts, stored_tensor
+
+
+class Pattern(enum.StrEnum):
+    """What `avoid` can list. `docs/targets.md` explains each."""
+
+    # Of a whole model.
+    INT64 = "int64"
+    LOCAL_FUNCTIONS = "local-functions"
+    # Of a node.
+    AXIS_AT_RANK = "axis-at-rank"
+    BROADCAST_BATCHES = "broadcast-batches"
+    CONSTANT_OPERANDS = "constant-operands"
+    DILATED_CEIL_MODE = "dilated-ceil-mode"
+    DILATED_SAME_PADDING = "dilated-same-padding"
+    DYNAMIC_SHAPES = "dynamic-shapes"
+    EMPTY_AXES = "empty-axes"
+    EMPTY_TENSORS = "empty-tensors"
+    GENERAL_SCATTER_ND = "general-scatter-nd"
+    NEGATIVE_INDICES = "negative-indices"
+    NEGATIVE_PADS = "negative-pads"
+    PARTIAL_SORT = "partial-sort"
+    RESIZED_CHANNELS = "resized-channels"
+    UNEVEN_BRANCHES = "uneven-branches"
+    VECTOR_OPERANDS = "vector-operands"
+    WIDE_PADS = "wide-pads"
+
+
+class _Site(NamedTuple):
+    node: ir.Node
+    facts: Facts
+
+    def operand(self, index: int) -> ir.Value | None:
+        return self.node.inputs[index] if index < len(self.node.inputs) else None
+
+    def dims(self, index: int) -> list[int | None]:
+        value = self.operand(index)
+        return (value and self.facts.dims(value)) or []
+
+    def constant(self, index: int) -> Array | None:
+        value = self.operand(index)
+        return None if value is None else self.facts.constant(value)
+
+    @property
+    def computed(self) -> list[ir.Value]:
+        return [x for x in self.node.inputs if x and stored_tensor(x) is None]
+
+
+def _axis_at_rank(site: _Site) -> bool:
+    return site.node.attributes.get_int("axis", 1) == len(site.dims(0))
+
+
+def _broadcast_batches(site: _Site) -> bool:
+    """Dynamic sizes are taken to be equal."""
+    pairs = zip(reversed(site.dims(0)[:-2]), reversed(site.dims(1)[:-2]), strict=False)
+    return any(a != b and 1 in (a, b) for a, b in pairs)
+
+
+def _constant_operands(site: _Site) -> bool:
+    return not DataValues().reach(site.node)
+
+
+def _is_dilated(site: _Site) -> bool:
+    return any(step > 1 for step in site.node.attributes.get_ints("dilations", ()))
+
+
+def _dilated_ceil_mode(site: _Site) -> bool:
+    return _is_dilated(site) and bool(site.node.attributes.get_int("ceil_mode", 0))
+
+
+def _dilated_same_padding(site: _Site) -> bool:
+    return _is_dilated(site) and site.node.attributes.get_string("auto_pad", "").startswith("SAME")
+
+
+def _dynamic_shapes(site: _Site) -> bool:
+    return any(dims is None or None in dims for dims in map(site.facts.dims, site.computed))
+
+
+def _empty_axes(site: _Site) -> bool:
+    return site.dims(1) == [0]
+
+
+def _empty_tensors(site: _Site) -> bool:
+    """An empty list, such as the shape of a scalar, is no tensor in this sense."""
+    values = [*site.node.inputs[:1], *site.node.outputs]
+    if site.node.op_type == "ConstantOfShape":
+        values = [*site.node.outputs]
+    if any(0 in (site.facts.dims(value) or ()) for value in values if value):
+        return True
+    return any(0 in (dims := site.dims(i)) and len(dims) > 1 for i in range(len(site.node.inputs)))
+
+
+def _general_scatter_nd(site: _Site) -> bool:
+    return site.dims(1)[1:] != [1] or _negative_indices(site)
+
+
+def _negative_indices(site: _Site) -> bool:
+    if (array := site.constant(1)) is not None:
+        return bool((array < 0).any())
+    indices = site.operand(1)
+    producer = indices.producer() if indices else None
+    return producer is None or producer.op_type != "Abs" or bool(producer.domain)
+
+
+def _pads(site: _Site) -> list[int]:
+    array = site.constant(1)
+    return list(site.node.attributes.get_ints("pads", ())) if array is None else array.tolist()
+
+
+def _negative_pads(site: _Site) -> bool:
+    return any(amount < 0 for amount in _pads(site))
+
+
+def _wide_pads(site: _Site) -> bool:
+    """More than one reflection, or one wrap, of a static axis."""
+    mode, dims, pads = site.node.attributes.get_string("mode", ""), site.dims(0), _pads(site)
+    if mode not in ("reflect", "wrap") or not dims:
+        return False
+    axes = site.constant(3)
+    sizes = dims if axes is None else [dims[axis] for axis in axes.tolist()]
+    for size, low, high in zip(sizes, pads, pads[len(sizes) :], strict=False):
+        if size is not None and max(low, high) > 0:
+            left = size + min(low, 0) + min(high, 0)
+            if max(low, high) > (left - 1 if mode == "reflect" else left):
+                return True
+    return False
+
+
+def _partial_sort(site: _Site) -> bool:
+    count, dims = site.constant(1), site.dims(0)
+    if count is None or not dims:
+        return False
+    return count.tolist() != [dims[site.node.attributes.get_int("axis", -1)]]
+
+
+def _resized_channels(site: _Site) -> bool:
+    """Interpolation along the batch or the channels, or of a vector."""
+    if site.node.attributes.get_string("mode", "nearest") == "nearest":
+        return False
+    before, after = site.dims(0), site.facts.dims(site.node.outputs[0]) or []
+    if len(before) not in (2, 3, 4, 5):
+        return bool(before)
+    outer = range(0 if len(before) < 4 else 2)
+    scales = site.constant(2 if len(site.node.inputs) > 2 else 1)
+    if scales is not None and scales.size == len(before) and "axes" not in site.node.attributes:
+        return any(scales[axis] != 1 for axis in outer)
+    pairs = [(before[axis], after[axis]) for axis in outer if axis < len(after)]
+    return any(old != new and None not in (old, new) for old, new in pairs)
+
+
+def _uneven_branches(site: _Site) -> bool:
+    ranks = [map(site.facts.rank, branch.outputs) for _, branch in subgraphs(site.node)]
+    return any(len({*each} - {None}) > 1 for each in zip(*ranks, strict=False))
+
+
+def _vector_operands(site: _Site) -> bool:
+    return 1 in (len(site.dims(0)), len(site.dims(1)))
+
+
+class _Test(NamedTuple):
+    # None stands for all.
+    op_types: str | None
+    shows: Callable[[_Site], bool]
+    # To follow "runs it only".
+    limit: str
+
+
+_REDUCTIONS = """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
+    ReduceProd ReduceSum ReduceSumSquare"""
+NODE_PATTERNS = {
+    Pattern.AXIS_AT_RANK: _Test("Flatten", _axis_at_rank, "with an axis below the rank"),
+    Pattern.BROADCAST_BATCHES: _Test("MatMul", _broadcast_batches, "on equal batches"),
+    Pattern.CONSTANT_OPERANDS: _Test("BitShift Cast Div", _constant_operands, "on data, not weights"),
+    Pattern.DILATED_CEIL_MODE: _Test(
+        "AveragePool LpPool MaxPool", _dilated_ceil_mode, "without ceil_mode if it is dilated"
+    ),
+    Pattern.DILATED_SAME_PADDING: _Test(
+        "AveragePool Conv ConvInteger ConvTranspose LpPool MaxPool QLinearConv",
+        _dilated_same_padding,
+        "with explicit pads if it is dilated",
+    ),
+    Pattern.DYNAMIC_SHAPES: _Test(None, _dynamic_shapes, "on static shapes"),
+    Pattern.EMPTY_AXES: _Test(_REDUCTIONS, _empty_axes, "with axes that are not an empty list"),
+    Pattern.EMPTY_TENSORS: _Test(None, _empty_tensors, "on tensors that are not empty"),
+    Pattern.GENERAL_SCATTER_ND: _Test(
+        "ScatterND", _general_scatter_nd, "with indices of shape [N, 1] that are not negative"
+    ),
+    Pattern.NEGATIVE_INDICES: _Test(
+        "Gather GatherElements GatherND ScatterElements ScatterND",
+        _negative_indices,
+        "with indices that are not negative",
+    ),
+    Pattern.NEGATIVE_PADS: _Test("Pad", _negative_pads, "with pads that are not negative"),
+    Pattern.PARTIAL_SORT: _Test("TopK", _partial_sort, "of a whole axis"),
+    Pattern.RESIZED_CHANNELS: _Test("Resize", _resized_channels, "along spatial axes"),
+    Pattern.UNEVEN_BRANCHES: _Test("If", _uneven_branches, "with branches of equal ranks"),
+    Pattern.VECTOR_OPERANDS: _Test("MatMul", _vector_operands, "on operands of rank 2 or more"),
+    Pattern.WIDE_PADS: _Test("Pad", _wide_pads, "with pads that are narrower than their axis"),
+}
+
+
+def shows(pattern: Pattern, node: ir.Node, facts: Facts) -> bool:
+    test = NODE_PATTERNS[pattern]
+    is_about = test.op_types is None or node.op_type in test.op_types.split()
+    return is_about and test.shows(_Site(node, facts))

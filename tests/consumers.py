@@ -1,0 +1,170 @@
+"""Our output, run on the real consumers.
+
+`python -m tests.consumers TARGET [SUITE [REGEX]]` prints what is not right, and the totals.
+With `--as-is`, the models run without us.
+"""
+
+import argparse
+import collections
+import functools
+import json
+import multiprocessing
+import re
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+
+import onnx_norm
+from onnx_norm.probe.values import plain_values, without_negative_floats
+from onnx_norm.verification.clock import Clock
+from onnx_norm.verification.consumers import CONSUMERS
+from onnx_norm.verification.isolation import isolated
+from onnx_norm.verification.programs import ProgramError
+from tests import pairs, standard
+from tests.support import DATA, assert_same, described_case, recorded
+
+
+class Item(NamedTuple):
+    model: onnx.ModelProto
+    # From the result of `normalize`, or None: pairs of inputs and outputs.
+    runs: Callable
+    compare: Callable = assert_same
+
+
+def _node_test(name):
+    model, feeds, expected = standard.prepared(name, constants=True)
+    return Item(model, lambda _: [(feeds, expected)], functools.partial(standard.compare, name))
+
+
+def _pair(name):
+    op, types = name.split(":")
+    cell = pairs.cell_of(op, types)
+
+    def runs(result):
+        fills = [plain_values, pairs.hard_values(op, cell.binding)]
+        if result and result.report.target == "ort" and not pairs.is_rewritten(result):
+            del fills[1:]  # Its own results are the original's.
+        if result and result.terms.assumed.finite:
+            del fills[1:]
+        for fill in fills:
+            feeds = cell.feeds(without_negative_floats(fill) if op == "Cast" else fill)
+            for port, ends in result.terms.assumed.inputs.items() if result else ():
+                feeds[port] = feeds[port].clip(*ends).astype(feeds[port].dtype)
+            yield feeds, pairs.reference(cell, feeds)
+
+    # Attributes are floats, even in an operator on doubles.
+    tolerance = 2e-2 if "float16" in types else 1e-7 if types == "double" else 1e-4
+    return Item(cell.model, runs, functools.partial(assert_same, tolerance=tolerance))
+
+
+def _folder(suite, name):
+    folder = DATA / suite / name
+    model, facts = onnx.load(folder / "model.onnx"), folder / "facts.json"
+
+    def runs(_):
+        for feeds, answers in map(recorded, sorted(folder.glob("*.npz"))):
+            yield feeds, [answers[output.name] for output in model.graph.output]
+
+    def compare(actual, expected):
+        if not facts.exists():
+            return assert_same(actual, expected, 2e-2 if "f16" in name else 1e-4)
+        step = json.loads(facts.read_text())["tolerance"]
+        for ours, theirs in zip(actual, expected, strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=0, atol=step, strict=True)
+        return None
+
+    return Item(model, runs, compare)
+
+
+def _described(suite, name):
+    model, case = described_case(DATA / suite, name)
+    expected = [case["outputs"].get(output.name) for output in model.graph.output]
+    tolerance = 2e-2 if "float16" in onnx.printer.to_text(model) else 1e-4
+    compare = functools.partial(assert_same, tolerance=tolerance)
+    return Item(model, lambda _: [(case["inputs"], expected)], compare)
+
+
+def names(suite):
+    if suite == "nodes":
+        return sorted(standard.cases())
+    if suite == "pairs":
+        return [":".join(pair) for pair in pairs.WORKS]
+    if suite in ("models", "exports", "deployed"):
+        return sorted(path.name for path in (DATA / suite).iterdir())
+    return sorted(path.stem for path in (DATA / suite).glob("*.json"))
+
+
+def item(suite, name):
+    if suite in ("nodes", "pairs"):
+        return (_node_test if suite == "nodes" else _pair)(name)
+    return (_folder if (DATA / suite / name).is_dir() else _described)(suite, name)
+
+
+def run_on(consumer, model, all_feeds):
+    """In a process of its own."""
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(model, path := Path(folder, "model.onnx"))
+        with isolated(lambda: CONSUMERS[consumer].load(path), consumer, Clock(None, 0)) as program:
+            return [program(feeds) for feeds in all_feeds]
+
+
+def outcome(target, suite, name, *, as_is=False):
+    """'right', 'refused', 'warned', 'fails' or 'wrong', and why. 'warned' has inputs past a warning."""
+    found = item(suite, name)
+    try:
+        result = None if as_is else onnx_norm.normalize(found.model, target)
+    except onnx_norm.RefusedError as error:
+        return "refused", error.report.refusals[0].reason
+    runs = list(found.runs(result))
+    try:
+        results = run_on(target, result.model if result else found.model, [x for x, _ in runs])
+        for actual, (_, expected) in zip(results, runs, strict=True):
+            found.compare(actual, expected)
+    except ProgramError as error:
+        return "fails", str(error)
+    except AssertionError as error:
+        is_warned = result and any(_breaks(result.terms.assumed, x) for x, _ in runs)
+        return "warned" if is_warned else "wrong", str(error)
+    return "right", ""
+
+
+def _breaks(assumed, feeds):
+    if assumed.finite and not all(np.isfinite(x.astype(float)).all() for x in feeds.values()):
+        return True
+    ranges = assumed.inputs.items()
+    return any(((feeds[n] < each.low) | (feeds[n] > each.high)).any() for n, each in ranges)
+
+
+def _printed(target, suite, as_is, name):
+    try:
+        verdict, why = outcome(target, suite, name, as_is=as_is)
+    except Exception as error:
+        verdict, why = "error", repr(error)
+    if verdict != "right":
+        print(f"{verdict} {name}: {' '.join(why.split())[:240]}", flush=True)
+    return verdict
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("target", choices=CONSUMERS)
+    parser.add_argument("suites", nargs="?", default="nodes,pairs,models")
+    parser.add_argument("pattern", nargs="?", default="")
+    parser.add_argument("--as-is", action="store_true")
+    given = parser.parse_args()
+    if given.target != "webgpu":  # Imported once, and not in each process.
+        CONSUMERS[given.target].describe()
+    for suite in given.suites.split(","):
+        chosen = [name for name in names(suite) if re.search(given.pattern, name)]
+        with multiprocessing.get_context("fork").Pool() as pool:
+            one = functools.partial(_printed, given.target, suite, given.as_is)
+            totals = collections.Counter(pool.imap(one, chosen))
+        print(f"{given.target}, {suite}: of {len(chosen)}, {dict(totals)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,133 @@
+"""Our output runs right on the real consumers, or is refused."""
+
+import collections
+
+import pytest
+
+import onnx_norm
+from tests import consumers, placement, standard
+from tests.pairs import OPERATORS
+from tests.support import DATA, MODELS, described_case
+from tests.tools import needs_consumer
+
+on_consumer = pytest.mark.consumers
+HANDS = 16
+
+
+def faults(target, suite, names, allowed=("right", "refused")):
+    needs_consumer(target)
+    found = {name: consumers.outcome(target, suite, name) for name in names}
+    return {name: outcome for name, outcome in found.items() if outcome[0] not in allowed}
+
+
+@on_consumer
+@pytest.mark.parametrize("target", ["onnx-mlir", "openvino", "webgpu"])
+@pytest.mark.parametrize("name", MODELS)
+def test_every_model_is_right(name, target):
+    if (name, target) != ("llama_f16", "webgpu"):  # The software driver crashes on float16.
+        assert not faults(target, "models", [name], ["right"])
+    else:
+        needs_consumer(target)
+        assert placement.before_and_after(name)[1] == (["Cast"], 0)
+
+
+@on_consumer
+@pytest.mark.parametrize("target", ["onnx-mlir", "openvino"])
+@pytest.mark.parametrize("suite", ["cases", "deployed", "exports", "faults"])
+def test_recorded_models(suite, target):
+    assert not faults(target, suite, consumers.names(suite), ["right", "refused", "warned"])
+
+
+@on_consumer
+@pytest.mark.parametrize("name", consumers.names("openvino-cases"))
+def test_what_openvino_miscomputes(name):
+    may_refuse = described_case(DATA / "openvino-cases", name)[1].get("may_refuse")
+    assert not faults("openvino", "openvino-cases", [name], ["refused" if may_refuse else "right"])
+    assert consumers.outcome("openvino", "openvino-cases", name, as_is=True)[0] == "wrong"
+
+
+@on_consumer
+@pytest.mark.parametrize("target", ["onnx-mlir", "openvino"])
+@pytest.mark.parametrize("hand", range(HANDS))
+def test_pairs(hand, target):
+    names = [n for n in consumers.names("pairs") if n.split(":")[0] in OPERATORS[hand::HANDS]]
+    assert not faults(target, "pairs", names)
+
+
+@pytest.mark.parametrize(
+    "target",
+    [pytest.param("ort", marks=pytest.mark.slow), pytest.param("onnx-mlir", marks=on_consumer)],
+)
+@pytest.mark.parametrize("hand", range(HANDS))
+def test_node_tests(hand, target):
+    assert not faults(target, "nodes", consumers.names("nodes")[hand::HANDS])
+
+
+@pytest.mark.slow
+def test_node_tests_come_out_within_the_onnx_mlir_file():
+    """This needs no compiler. A second run checks each node of our output against the file."""
+    verdicts = collections.Counter()
+    for name in standard.cases():
+        try:
+            result = onnx_norm.normalize(standard.prepared(name, constants=True)[0], "onnx-mlir")
+        except onnx_norm.RefusedError:
+            verdicts["refused"] += 1
+            continue
+        if result.report.changes:
+            assert onnx_norm.normalize(result.model, "onnx-mlir").report.changes == [], name
+        verdicts["taken"] += 1
+    assert verdicts["taken"] >= 0.78 * verdicts.total()
+
+
+@on_consumer
+def test_webgpu_keeps_data_on_the_device():
+    needs_consumer("webgpu")
+    before, after = placement.totals(map(placement.before_and_after, MODELS))
+    assert after[0] <= before[0] / 2 and after[1] <= before[1] / 3
+
+
+@on_consumer
+@pytest.mark.parametrize(
+    ("target", "engine"),
+    [("onnx-mlir", "onnx-mlir"), ("openvino", "OpenVINO"), ("webgpu", "WebGPU provider")],
+)
+def test_verify_runs_on_the_consumer(target, engine, command, tmp_path):
+    needs_consumer(target)
+    model = DATA / "models" / "bert" / "model.onnx"
+    status, _, said = command(model, "--target", target, "--verify", "-o", tmp_path / "out.onnx")
+    assert status == 0 and " ".join(said.split()).endswith(f"{engine}.")
+
+
+@on_consumer
+def test_verify_shows_a_fault_that_a_target_file_hides(tmp_path):
+    needs_consumer("openvino")
+    (path := tmp_path / "trusting.toml").write_text('version = 2\nconsumer = "openvino"')
+    model, case = described_case(DATA / "openvino-cases", "div_int32_ids")
+    outcome = onnx_norm.verify(model, onnx_norm.normalize(model, path), inputs=case["inputs"])
+    assert not outcome and (outcome.engine, outcome.fault.op_type) == ("OpenVINO", "Div")
+
+
+def test_verify_says_when_the_consumer_did_not_run(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    model = described_case(DATA / "cases", "trilu_int32")[0]
+    outcome = onnx_norm.verify(model, onnx_norm.normalize(model, "onnx-mlir"))
+    assert outcome and outcome.engine == "ONNX Runtime"
+    assert "did not run on onnx-mlir: it is not on the path" in str(outcome)
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "status", "answer"),
+    [
+        ("div_int32_ids", "ort", 0, "this model runs right on ort."),
+        (
+            "div_int32_ids",
+            "openvino",
+            1,
+            "on openvino, because of Div at y. Without --check, it is rewritten",
+        ),
+        ("hash_int64", "openvino", 1, "cannot be rewritten, because of Mul at scaled"),
+    ],
+)
+def test_check_says_whether_a_model_runs_right(name, target, status, answer, command):
+    found = command(DATA / "openvino-cases" / f"{name}.onnxtxt", "--check", "--target", target)
+    assert found[0] == status and answer in " ".join(found[2].split())

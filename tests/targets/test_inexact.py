@@ -1,0 +1,119 @@
+"""The rewrites for a consumer with too few bits. They are exact anywhere, and must be so there."""
+
+import numpy as np
+import pytest
+
+import onnx_norm
+from tests.consumers import run_on
+from tests.support import (
+    assert_same,
+    bfloat16,
+    codes,
+    edges,
+    name_of,
+    normalized,
+    onnx_type,
+    op_types,
+    parse,
+    refusals,
+)
+from tests.tools import needs_consumer
+
+each_consumer = pytest.mark.parametrize(
+    "consumer", ["ort", pytest.param("openvino", marks=pytest.mark.consumers)]
+)
+RNG = np.random.default_rng(0)
+# Of every magnitude, and the ends.
+WORDS = np.int32(
+    [*(RNG.integers(-(2**31), 2**31, 300) >> RNG.integers(0, 31, 300)), *edges(np.int32), 2, -2]
+)
+
+
+def run(graph, consumer, **feeds):
+    needs_consumer(consumer)
+    result = normalized(parse(graph), target="openvino")
+    assert not result.terms.assumed.inputs
+    return run_on(consumer, result.model, [feeds])[0]
+
+
+@each_consumer
+def test_division_and_remainders(consumer):
+    a, b = np.broadcast_arrays(WORDS[:, None], WORDS[WORDS != 0])
+    b = np.where((a == -(2**31)) & (b == -1), 1, b).astype(np.int32)  # That one is undefined.
+    graph = """(int32[M, N] a, int32[M, N] b) => (int32[M, N] q, int32[M, N] floored, int32[M, N] rest) {
+        q = Div(a, b) floored = Mod(a, b) rest = Mod<fmod = 1>(a, b) }"""
+    quotient = (a.astype(np.int64) - np.fmod(a, b)) // b
+    assert_same(
+        run(graph, consumer, a=a, b=b), [quotient.astype(np.int32), np.mod(a, b), np.fmod(a, b)]
+    )
+
+
+@each_consumer
+def test_sums_products_and_extremes(consumer):
+    x = WORDS[:300].reshape(20, 15)
+    graph = """(int32[M, N] x) => (int32[M] sum, int32[M] most, int32[M, M] product, int32[M, N] positive)
+        <int64[1] a = {1}> {
+        sum = ReduceSum<keepdims = 0>(x, a) most = ReduceMax<keepdims = 0>(x, a)
+        t = Transpose(x) product = MatMul(x, t) positive = Relu(x) }"""
+    assert_same(
+        run(graph, consumer, x=x), [x.sum(1, np.int32), x.max(1), x @ x.T, np.maximum(x, 0)]
+    )
+
+
+@each_consumer
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16])
+def test_small_integers_wrap_before_a_cast(dtype, consumer):
+    t, x = name_of(dtype), edges(dtype)
+    graph = f"({t}[N] x) => (int32[N] y) {{ twice = Add(x, x) square = Mul(twice, x) y = Cast<to = 6>(square) }}"
+    assert_same(run(graph, consumer, x=x), [((x + x) * x).astype(np.int32)])
+
+
+@each_consumer
+@pytest.mark.parametrize("dtype", [np.float16, bfloat16])
+def test_a_round_trip_through_16_bits_rounds(dtype, consumer):
+    with np.errstate(all="ignore"):
+        held = np.arange(2**16, dtype=np.uint16).view(dtype).astype(np.float32)
+        held = np.sort(held[np.isfinite(held) & (abs(held) > 1e-37)])
+        ties = held[1:] / 2 + held[:-1] / 2
+        near = [np.nextafter(ties, np.float32(end)) for end in (np.inf, -np.inf)]
+        x = np.concatenate([held, ties, *near, np.float32([65520, 3.4e38, np.inf, np.nan, 0])])
+        x = x[~(abs(x) < 1e-37) | (x == 0)]  # Of bfloat16's subnormals, more bits are kept.
+        expected = x.astype(dtype).astype(np.float32)
+    graph = f"(float[N] x) => (float[N] y) {{ half = Cast<to = {onnx_type(dtype)}>(x) y = Cast<to = 1>(half) }}"
+    np.testing.assert_array_equal(run(graph, consumer, x=x)[0], expected)
+
+
+@each_consumer
+def test_infinities_and_nan(consumer):
+    x = np.float32([[-np.inf, -np.inf], [np.inf, 1], [-2, -3]])
+    graph = "(float[M, N] x, float[2] z) => (float[M, 1] most, float[2] y) <int64[1] a = {1}> { most = ReduceMax(x, a) y = Relu(z) }"
+    found = run(graph, consumer, x=x, z=np.float32([np.nan, -1]))
+    assert_same(found, [x.max(1, keepdims=True), np.float32([np.nan, 0])])
+
+
+def test_a_relu_that_the_consumer_fuses_stays_with_a_warning():
+    model = parse("(float[2, 2] x) => (float[2, 2] y) { p = MatMul(x, x) y = Relu(p) }")
+    report = normalized(model, target="openvino").report
+    assert not report.changes and "NaN or infinity reaches Relu" in report.warnings[0].reason
+
+
+def test_arithmetic_on_shapes_stays_with_a_warning():
+    model = parse("(float[N] x) => (int64[1] y) <int64 two = {2}> { s = Shape(x) y = Div(s, two) }")
+    result = normalized(model, target="openvino")
+    assert op_types(result.model) == ["Shape", "Div"]
+    assert "no dynamic dimension is over 16777215" in result.report.warnings[0].reason
+
+
+def test_an_assumption_outlives_the_node_that_needed_it():
+    model = parse(
+        "(int64[N] a, int64[N] b, int64[N] c) => (int64[N] y, bool[N] z) { y = Div(a, b) z = Less(c, c) }"
+    )
+    assert {*onnx_norm.normalize(model, "openvino").terms.assumed.inputs} == {"a", "b", "c"}
+
+
+def test_a_cast_of_a_value_that_no_input_bounds_is_refused():
+    model = parse("(float[N] x) => (int64[N] y) { e = Exp(x) y = Cast<to = 7>(e) }")
+    assert "--allow overflow" in refusals(model, target="openvino")[0].remedy
+    assert codes(normalized(model, target="openvino", allow={"overflow"}).report.changes) == [
+        "target-type"
+    ]
