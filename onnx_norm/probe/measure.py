@@ -177,7 +177,7 @@ def _variants(usual: Cell, working: Sequence[Cell]) -> Iterator[Cell]:
     """Those that are valid at this opset, and that some reference can run."""
     pairs = itertools.chain(
         itertools.product([usual], variants.variants(usual.op_type)),
-        itertools.product(working, variants.typed_variants(usual.op_type)),
+        ((c, s) for c in working for s in variants.typed_variants(c.op_type, c.data_type)),
     )
     for cell, sample in pairs:
         variant = dataclasses.replace(cell, sample=sample)

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from onnx_ir import DataType
 
-from lowering.common.dtypes import Array
+from lowering.common.dtypes import FLOATS_16, Array
 from onnx_norm.probe.samples import (
     GENERAL_NONZERO,
     GENERAL_SCATTER_ND,
@@ -159,6 +160,24 @@ _IN_EVERY_TYPE: dict[str, list[Sample]] = {
 }
 
 
+_ROW, _COLUMN, _PLANE = (1, 2**14), (2**14, 1), (1, 2, 2**7, 2**7)
+# Sums that stop growing if they are kept in 16 bits.
+_LONG_SUMS: dict[str, Sample] = {
+    **dict.fromkeys(
+        ("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceMean", "ReduceSum", "ReduceSumSquare"),
+        sample(_ROW, axes=[1]),
+    ),
+    **dict.fromkeys(("LogSoftmax", "Softmax"), sample(_ROW)),
+    **dict.fromkeys(("LayerNormalization", "RMSNormalization"), sample(_ROW, _ROW[1:])),
+    "Conv": sample(_PLANE, _PLANE),
+    "CumSum": sample(_ROW, 1),
+    "Einsum": sample(_ROW, _COLUMN, equation="ij,jk->ik"),
+    "Gemm": sample(_ROW, _COLUMN, (1, 1)),
+    "GlobalAveragePool": sample(_PLANE),
+    "MatMul": sample(_ROW, _COLUMN),
+}
+
+
 def variants(op_type: str) -> Iterator[Sample]:
     """To be run in one type."""
     usual = SAMPLES[op_type]
@@ -171,6 +190,8 @@ def variants(op_type: str) -> Iterator[Sample]:
         yield dataclasses.replace(usual, operands=operands)
 
 
-def typed_variants(op_type: str) -> list[Sample]:
-    """To be run in every type."""
-    return _IN_EVERY_TYPE.get(op_type, [])
+def typed_variants(op_type: str, dtype: DataType) -> Iterator[Sample]:
+    """To be run in each type in which the sample works."""
+    yield from _IN_EVERY_TYPE.get(op_type, ())
+    if dtype in FLOATS_16 and op_type in _LONG_SUMS:
+        yield _LONG_SUMS[op_type]

@@ -186,9 +186,9 @@ def loop(
     ]
 
     def body() -> list[ir.Value]:
-        iteration, _, *carried = (Expr(b, value) for value in formals)
+        iteration, condition, *carried = (Expr(b, value) for value in formals)
         following = step(iteration, *carried)
-        goes_on = true if is_done is None else ~is_done(*following[: len(state)])
+        goes_on = condition if is_done is None else ~is_done(*following[: len(state)])
         return [x.value for x in (goes_on, *following)]
 
     graph = b.subgraph(formals, body)

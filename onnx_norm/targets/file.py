@@ -116,8 +116,9 @@ def _operators(table: dict[str, Any]) -> dict[str, list[Row]]:
     }
     for op_type, given in _by_operator(table, "limits"):
         where = f"by_hand.limits.{op_type}"
-        limits = _limits(table_of(given, _LIMITS, where), op_type, where)
-        operators[op_type] = limited(operators.get(op_type), **limits)
+        limits = _limits(table_of(given, (*_LIMITS, "T"), where), op_type, where)
+        types = _types(given["T"], f"{where}.T") if "T" in given else None
+        operators[op_type] = limited(operators.get(op_type), types, **limits)
     return operators
 
 

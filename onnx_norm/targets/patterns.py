@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,6 +13,9 @@ from lowering.common.dtypes import Array
 from lowering.common.graphs import subgraphs
 from onnx_norm.analysis.data_values import DataValues
 from onnx_norm.analysis.facts import Facts, stored_tensor
+
+# From here on, a running sum in float loses a percent or more.
+_LONG_SUM = 2**20
 
 
 class Pattern(enum.StrEnum):
@@ -30,10 +34,12 @@ class Pattern(enum.StrEnum):
     EMPTY_AXES = "empty-axes"
     EMPTY_TENSORS = "empty-tensors"
     GENERAL_SCATTER_ND = "general-scatter-nd"
+    LONG_SUMS = "long-sums"
     NEGATIVE_INDICES = "negative-indices"
     NEGATIVE_PADS = "negative-pads"
     PARTIAL_SORT = "partial-sort"
     RESIZED_CHANNELS = "resized-channels"
+    STACKING_WHILE_LOOP = "stacking-while-loop"
     UNEVEN_BRANCHES = "uneven-branches"
     VECTOR_OPERANDS = "vector-operands"
     WIDE_PADS = "wide-pads"
@@ -98,6 +104,7 @@ def _empty_tensors(site: _Site) -> bool:
     values = [*site.node.inputs[:1], *site.node.outputs]
     if site.node.op_type == "ConstantOfShape":
         values = [*site.node.outputs]
+    values += (y for _, branch in subgraphs(site.node) for y in branch.outputs)
     if any(0 in (site.facts.dims(value) or ()) for value in values if value):
         return True
     return any(0 in (dims := site.dims(i)) and len(dims) > 1 for i in range(len(site.node.inputs)))
@@ -105,6 +112,12 @@ def _empty_tensors(site: _Site) -> bool:
 
 def _general_scatter_nd(site: _Site) -> bool:
     return site.dims(1)[1:] != [1] or _negative_indices(site)
+
+
+def _long_sums(site: _Site) -> bool:
+    results = site.facts.dims(site.node.outputs[0]) or []
+    terms, sums = (math.prod(filter(None, dims)) for dims in (site.dims(0), results))
+    return terms > _LONG_SUM * sums
 
 
 def _negative_indices(site: _Site) -> bool:
@@ -161,6 +174,17 @@ def _resized_channels(site: _Site) -> bool:
     return any(old != new and None not in (old, new) for old, new in pairs)
 
 
+def _stacking_while_loop(site: _Site) -> bool:
+    body = site.node.attributes["body"].as_graph()
+    if len(body.outputs) < len(body.inputs):  # It has only the condition and the carried values.
+        return False
+    goes_on = body.outputs[0]
+    while (node := goes_on.producer()) and node.op_type == "Identity" and node.inputs[0]:
+        goes_on = node.inputs[0]
+    starts = site.operand(1) is None or bool(site.constant(1))
+    return site.operand(0) is None or not starts or goes_on is not body.inputs[1]
+
+
 def _uneven_branches(site: _Site) -> bool:
     ranks = [map(site.facts.rank, branch.outputs) for _, branch in subgraphs(site.node)]
     return any(len({*each} - {None}) > 1 for each in zip(*ranks, strict=False))
@@ -198,6 +222,7 @@ NODE_PATTERNS = {
     Pattern.GENERAL_SCATTER_ND: _Test(
         "ScatterND", _general_scatter_nd, "with indices of shape [N, 1] that are not negative"
     ),
+    Pattern.LONG_SUMS: _Test(_REDUCTIONS, _long_sums, f"over up to {_LONG_SUM:,} elements"),
     Pattern.NEGATIVE_INDICES: _Test(
         "Gather GatherElements GatherND ScatterElements ScatterND",
         _negative_indices,
@@ -206,6 +231,7 @@ NODE_PATTERNS = {
     Pattern.NEGATIVE_PADS: _Test("Pad", _negative_pads, "with pads that are not negative"),
     Pattern.PARTIAL_SORT: _Test("TopK", _partial_sort, "of a whole axis"),
     Pattern.RESIZED_CHANNELS: _Test("Resize", _resized_channels, "along spatial axes"),
+    Pattern.STACKING_WHILE_LOOP: _Test("Loop", _stacking_while_loop, "with a fixed count if it has scan outputs"),
     Pattern.UNEVEN_BRANCHES: _Test("If", _uneven_branches, "with branches of equal ranks"),
     Pattern.VECTOR_OPERANDS: _Test("MatMul", _vector_operands, "on operands of rank 2 or more"),
     Pattern.WIDE_PADS: _Test("Pad", _wide_pads, "with pads that are narrower than their axis"),

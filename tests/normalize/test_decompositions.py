@@ -138,7 +138,7 @@ def compare_variants(found):
     if found.name == "through_float":  # No reference has these on integers.
         usable = []
     usual, compared = max(usable, key=lambda cell: cell.ordinariness, default=None), 0
-    forms = [*variants(found.op_type), *typed_variants(found.op_type)] if usual else []
+    forms = [*variants(found.op_type), *typed_variants(found.op_type, FLOAT)] if usual else []
     for form, is_dynamic in itertools.product(forms, (False, True)):
         cell = dataclasses.replace(usual, sample=dataclasses.replace(form, is_dynamic=is_dynamic))
         if not cell.is_valid or (found.name == "pad_every_axis" and form.answer):

@@ -103,7 +103,7 @@ def test_a_new_consumer_is_a_new_file(tmp_path):
         ('version = 2\nunlisted = "fails"', "did you mean 'fail'"),
         ('version = 2\nconsumer = "open-vino"', "did you mean 'openvino'"),
         ('version = 2\nheld_as = { int64 = "float" }', "both be integers"),
-        ("version = 2\n[by_hand.limits]\nPad = { T = [] }", "by_hand.limits.Pad"),
+        ("version = 2\n[by_hand.limits]\nPad = { since = 3 }", "by_hand.limits.Pad"),
     ],
 )
 def test_a_mistake_is_named(text, message, tmp_path):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from lowering.common.dtypes import INT32, INT64, INTEGERS, UINT64, finite_range
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.rewriter.expr import Expr, op
@@ -44,7 +46,7 @@ def _any_power(x: Expr, exponent: Expr) -> Expr:
     signed = signed_exponent(exponent) if dtype == UINT64 else exponent.cast(x.dtype)
     rest, square, result = signed, x, one
     for bit in range(min(int(finite_range(dtype)[1]).bit_length(), 63)):
-        square = square * square if bit else x
+        square = _squared(square) if bit else x
         half = rest / two
         result = op.Where(op.Equal(half + half, rest), result, result * square if bit else x)
         rest = half
@@ -52,3 +54,9 @@ def _any_power(x: Expr, exponent: Expr) -> Expr:
         return result
     # A negative exponent gives a fraction, which truncates to 0, unless the base is 1 or -1.
     return op.Where((signed < zero) & ~op.Equal(abs(x), one), zero, result)
+
+
+def _squared(x: Expr) -> Expr:
+    """A consumer's constant folding may stop at an overflow."""
+    fixed = x.elements
+    return x * x if fixed is None else x.constant(np.multiply(fixed, fixed))

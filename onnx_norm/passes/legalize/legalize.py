@@ -10,6 +10,7 @@ from lowering.common.dtypes import FLOAT, FLOATS_16, element_type, type_name
 from onnx_norm.analysis.data_values import DataValues
 from onnx_norm.analysis.proofs import Proofs
 from onnx_norm.decompositions.search import decompose
+from onnx_norm.passes.canonicalize.sequences import resolve_sequences
 from onnx_norm.passes.compute_types import ComputeTypes, computed_in
 from onnx_norm.passes.legalize.cast_chains import legalize_cast
 from onnx_norm.passes.legalize.constants import fold_empty, fold_operands
@@ -31,6 +32,9 @@ from onnx_norm.types.semantics import Semantics, semantics
 def legalize(context: Context) -> None:
     if not context.target.has_limits:
         return
+    if context.target.rows("SequenceAt", context.opset) == []:
+        resolve_sequences(context)
+        context.editor.sweep()
     proofs, data = Proofs(context.model.graph, context.facts, context.options.ranges), DataValues()
 
     def target_limits(node: ir.Node, context: Context) -> Decision | None:
