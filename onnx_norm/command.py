@@ -17,9 +17,9 @@ from onnx_norm.files import names
 from onnx_norm.files.atomic import refuse_overwriting, replacing
 from onnx_norm.files.write import as_text, weight_files
 from onnx_norm.report import Report
+from onnx_norm.results import Lowered, Normalized
 from onnx_norm.targets.file import load_target
 from onnx_norm.targets.prospects import prospects
-from onnx_norm.results import Lowered, Normalized
 
 DONE, NOT_DONE = 0, 1
 

@@ -6,6 +6,7 @@ With `--as-is`, the models run without us.
 
 import argparse
 import collections
+import copy
 import functools
 import json
 import multiprocessing
@@ -88,7 +89,20 @@ def _described(suite, name):
     return Item(model, lambda _: [(case["inputs"], expected)], compare)
 
 
+def _stored(name):
+    """A pair whose operands after the first are weights, which consumers pack and fuse."""
+    found = _pair(name)
+    model, weights = copy.deepcopy(found.model), found.model.graph.input[1:]
+    feeds, expected = [*found.runs(None)][-1]
+    del model.graph.input[1:]
+    for port in weights:
+        model.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(port.name), port.name))
+    return Item(model, lambda _: [(feeds, expected)], found.compare)
+
+
 def names(suite):
+    if suite == "stored":
+        return [name for name in names("pairs") if len(_pair(name).model.graph.input) > 1]
     if suite == "nodes":
         return sorted(standard.cases())
     if suite == "pairs":
@@ -99,8 +113,8 @@ def names(suite):
 
 
 def item(suite, name):
-    if suite in ("nodes", "pairs"):
-        return (_node_test if suite == "nodes" else _pair)(name)
+    if made := {"nodes": _node_test, "pairs": _pair, "stored": _stored}.get(suite):
+        return made(name)
     return (_folder if (DATA / suite / name).is_dir() else _described)(suite, name)
 
 

@@ -163,9 +163,12 @@ def outcome(op, types, target, allow=False):
             for p in result.model.graph.input
         }
         given = {name: array.astype(declared[name]) for name, array in feeds.items()}
-        actual = (
-            run_ort(result.model, **given) if target == "ort" else run_anywhere(result.model, given)
-        )
+        if target == "ort":
+            actual = run_ort(result.model, **given)
+        elif op.startswith("Reduce") and "int" in types:  # ONNX Runtime takes them through double.
+            actual = evaluator(result.model).run(None, given)
+        else:
+            actual = run_anywhere(result.model, given)
         expected = reference(cell, feeds)
         if allow:
             actual = [got.astype(want.dtype) for got, want in zip(actual, expected, strict=True)]

@@ -59,7 +59,9 @@ class Proofs:
         if not claim(self._within(bits, False)):
             self._size_bits.append(bits)
         known, operands = self._sources[bits], [x for x in node.inputs if x is not None]
-        known |= set(behind(operands, lambda n: passes_ranges_on(n) and not known.issuperset(n.outputs)))
+        known |= set(
+            behind(operands, lambda n: passes_ranges_on(n) and not known.issuperset(n.outputs))
+        )
         return True
 
     def add_to(self, assumptions: Assumptions) -> None:

@@ -148,7 +148,10 @@ def _alternatives(
 def _shifted(b: Builder, node: ir.Node, types: ComputeTypes) -> list[ir.Value]:
     """Subtracting half its range maps an unsigned type onto the signed one, in order."""
     position, signed = next(iter(types.operands.items()))
-    unsigned, half = element_type(node.inputs[position]), b.constant(finite_range(signed)[0], signed)
+    unsigned, half = (
+        element_type(node.inputs[position]),
+        b.constant(finite_range(signed)[0], signed),
+    )
     assert unsigned is not None
     inputs = [
         b.op("Add", b.cast(value, signed), half) if value and index in types.operands else value

@@ -111,6 +111,7 @@ _VARIANTS: dict[str, list[Sample]] = {
         sample(MATRIX, pads=[0, 5, 0, 6], mode="wrap"),
         sample(MATRIX, pads=[0, -1, 1, 2]),
         _with("Pad", constant_value=2.5),
+        _with("Pad", mode="edge"),
     ],
     "Resize": [
         _with("Resize", scales=[1.0, 2.0, 2.0, 1.5], mode="linear"),

@@ -13,7 +13,15 @@ from onnx_ir import DataType
 
 from lowering.common import config
 from lowering.common.config import ConfigError, one_of, table_of, typed
-from lowering.common.dtypes import BOOL, FLOATS, FLOATS_16, INTEGERS, LOW_PRECISION, STANDARD, type_name
+from lowering.common.dtypes import (
+    BOOL,
+    FLOATS,
+    FLOATS_16,
+    INTEGERS,
+    LOW_PRECISION,
+    STANDARD,
+    type_name,
+)
 from lowering.common.schemas import history
 from onnx_norm.choices import CONSUMER_NAMES
 from onnx_norm.errors import InputError

@@ -9,17 +9,19 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from lowering.common.dtypes import Array
+from lowering.common.dtypes import FLOAT, Array
 from lowering.common.graphs import subgraphs
 from onnx_norm.analysis.data_values import DataValues
 from onnx_norm.analysis.facts import Facts, stored_tensor
 
 # From here on, a running sum in float loses a percent or more.
 _LONG_SUM = 2**20
+# Float holds a sum of this many products of bytes exactly.
+_EXACT_PRODUCTS = 2**8
 
 
 class Pattern(enum.StrEnum):
-    """What `avoid` can list. `docs/targets.md` explains each."""
+    """What `avoid` can list. `docs/target-files.md` explains each."""
 
     # Of a whole model.
     INT64 = "int64"
@@ -34,6 +36,7 @@ class Pattern(enum.StrEnum):
     EMPTY_AXES = "empty-axes"
     EMPTY_TENSORS = "empty-tensors"
     GENERAL_SCATTER_ND = "general-scatter-nd"
+    LONG_INTEGER_PRODUCTS = "long-integer-products"
     LONG_SUMS = "long-sums"
     NEGATIVE_INDICES = "negative-indices"
     NEGATIVE_PADS = "negative-pads"
@@ -114,6 +117,16 @@ def _general_scatter_nd(site: _Site) -> bool:
     return site.dims(1)[1:] != [1] or _negative_indices(site)
 
 
+def _long_integer_products(site: _Site) -> bool:
+    """A result that is only cast to float is rounded anyway."""
+    [result] = site.node.outputs
+    casts = [n.op_type == "Cast" and n.outputs[0].dtype == FLOAT for n in result.consumers()]
+    if all(casts) and not result.is_graph_output():
+        return False
+    dims = site.dims(1)[1:] if site.node.op_type == "ConvInteger" else site.dims(1)[-2:][:1]
+    return not dims or None in dims or math.prod(filter(None, dims)) > _EXACT_PRODUCTS
+
+
 def _long_sums(site: _Site) -> bool:
     results = site.facts.dims(site.node.outputs[0]) or []
     terms, sums = (math.prod(filter(None, dims)) for dims in (site.dims(0), results))
@@ -156,7 +169,7 @@ def _partial_sort(site: _Site) -> bool:
     count, dims = site.constant(1), site.dims(0)
     if count is None or not dims:
         return False
-    return count.tolist() != [dims[site.node.attributes.get_int("axis", -1)]]
+    return bool(count.tolist() != [dims[site.node.attributes.get_int("axis", -1)]])
 
 
 def _resized_channels(site: _Site) -> bool:
@@ -207,7 +220,9 @@ _REDUCTIONS = """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax Reduce
 NODE_PATTERNS = {
     Pattern.AXIS_AT_RANK: _Test("Flatten", _axis_at_rank, "with an axis below the rank"),
     Pattern.BROADCAST_BATCHES: _Test("MatMul", _broadcast_batches, "on equal batches"),
-    Pattern.CONSTANT_OPERANDS: _Test("BitShift Cast Div", _constant_operands, "on data, not weights"),
+    Pattern.CONSTANT_OPERANDS: _Test(
+        "BitShift Cast Div", _constant_operands, "on data, not weights"
+    ),
     Pattern.DILATED_CEIL_MODE: _Test(
         "AveragePool LpPool MaxPool", _dilated_ceil_mode, "without ceil_mode if it is dilated"
     ),
@@ -222,6 +237,11 @@ NODE_PATTERNS = {
     Pattern.GENERAL_SCATTER_ND: _Test(
         "ScatterND", _general_scatter_nd, "with indices of shape [N, 1] that are not negative"
     ),
+    Pattern.LONG_INTEGER_PRODUCTS: _Test(
+        "ConvInteger MatMulInteger",
+        _long_integer_products,
+        f"with sums of up to {_EXACT_PRODUCTS} products",
+    ),
     Pattern.LONG_SUMS: _Test(_REDUCTIONS, _long_sums, f"over up to {_LONG_SUM:,} elements"),
     Pattern.NEGATIVE_INDICES: _Test(
         "Gather GatherElements GatherND ScatterElements ScatterND",
@@ -231,7 +251,9 @@ NODE_PATTERNS = {
     Pattern.NEGATIVE_PADS: _Test("Pad", _negative_pads, "with pads that are not negative"),
     Pattern.PARTIAL_SORT: _Test("TopK", _partial_sort, "of a whole axis"),
     Pattern.RESIZED_CHANNELS: _Test("Resize", _resized_channels, "along spatial axes"),
-    Pattern.STACKING_WHILE_LOOP: _Test("Loop", _stacking_while_loop, "with a fixed count if it has scan outputs"),
+    Pattern.STACKING_WHILE_LOOP: _Test(
+        "Loop", _stacking_while_loop, "with a fixed count if it has scan outputs"
+    ),
     Pattern.UNEVEN_BRANCHES: _Test("If", _uneven_branches, "with branches of equal ranks"),
     Pattern.VECTOR_OPERANDS: _Test("MatMul", _vector_operands, "on operands of rank 2 or more"),
     Pattern.WIDE_PADS: _Test("Pad", _wide_pads, "with pads that are narrower than their axis"),

@@ -2,12 +2,14 @@
 
 import collections
 
+import numpy as np
+import onnx
 import pytest
 
 import onnx_norm
 from tests import consumers, placement, standard
 from tests.pairs import OPERATORS
-from tests.support import DATA, MODELS, described_case
+from tests.support import DATA, MODELS, assert_same, described_case, parse, run_reference
 from tests.tools import needs_consumer
 
 on_consumer = pytest.mark.consumers
@@ -52,6 +54,37 @@ def test_what_openvino_miscomputes(name):
 def test_pairs(hand, target):
     names = [n for n in consumers.names("pairs") if n.split(":")[0] in OPERATORS[hand::HANDS]]
     assert not faults(target, "pairs", names)
+
+
+@on_consumer
+@pytest.mark.parametrize("target", ["onnx-mlir", "openvino"])
+@pytest.mark.parametrize("hand", range(HANDS))
+def test_pairs_with_weights(hand, target):
+    # OpenVINO takes an exponent of 2^31 or more to be odd, as `docs/targets.md` says.
+    names = [n for n in consumers.names("stored") if (target, n[:3]) != ("openvino", "Pow")]
+    assert not faults(target, "stored", names[hand::HANDS], ["right", "refused", "warned"])
+
+
+@pytest.mark.parametrize("target", ["ort", pytest.param("openvino", marks=on_consumer)])
+@pytest.mark.parametrize("data", ["int8", "uint8"])
+@pytest.mark.parametrize("weights", ["int8", "uint8"])
+@pytest.mark.parametrize("op", ["MatMulInteger", "QLinearMatMul"])
+def test_long_products_of_bytes_neither_saturate_nor_round(op, weights, data, target):
+    needs_consumer(target)
+    random, is_quantized = np.random.default_rng(0), op == "QLinearMatMul"
+    x = random.integers(0, 256, (2, 4096)).astype(data)
+    w = random.integers(0, 256, (4096, 8)).astype(weights)
+    # With a zero point for each row, ONNX Runtime has no kernel of its own.
+    operands = "x, scales, zeros, w, scale, w_zero, y_scale, y_zero" if is_quantized else "x, w, zeros"
+    model = parse(
+        f"""({data}[2, 4096] x) => ({data if is_quantized else "int32"}[2, 8] y)
+        <float[2, 1] scales = {{0.5, 0.25}}, {data}[2, 1] zeros = {{3, 1}}, float scale = {{0.5}},
+         {weights} w_zero = {{0}}, float y_scale = {{4000.3}}, {data} y_zero = {{3}}>
+        {{ y = {op}({operands}) }}"""
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
+    [actual] = consumers.run_on(target, onnx_norm.normalize(model, target).model, [{"x": x}])
+    assert_same(actual, run_reference(model, x=x))
 
 
 @pytest.mark.parametrize(

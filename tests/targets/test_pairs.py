@@ -16,7 +16,6 @@ REFUSED = {
                 "Asinh",
                 "Atan",
                 "Atanh",
-                "AveragePool",
                 "Conv",
                 "ConvTranspose",
                 "Erf",

@@ -6,6 +6,7 @@ from lowering.common.dtypes import DOUBLE, FLOAT, INT8, INT32, INT64, UINT8, typ
 from onnx_norm.probe import node_tests
 from onnx_norm.probe.__main__ import main
 from onnx_norm.targets.file import load_target
+from tests import standard
 
 # Crashes on int8, hangs on int16, and is wrong on int32 and for NonZero above rank 1.
 FAULTY = """

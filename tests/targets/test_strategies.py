@@ -54,7 +54,12 @@ def test_sums_and_products_wrap(dtype, target):
         }}"""
     )
     expected = [x.sum(1, dtype), x.prod(1, dtype)]
-    assert_same(run(model, target, {"x": x, "axes": np.int64([1])}), expected)
+    feeds = {"x": x, "axes": np.int64([1])}
+    if target == "onnx-mlir":
+        assert "only with a constant 'axes'" in refusals(model, target=target)[0].reason
+        model.graph.input.pop()
+        model.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop("axes"), "axes"))
+    assert_same(run(model, target, feeds), expected)
 
 
 def test_a_product_of_unknown_length_needs_consent():
@@ -152,8 +157,7 @@ def test_bfloat16_in_a_loop_and_a_function_on_onnx_mlir():
     )
     x = np.float32([1.001, -3])
     assert_same(run(model, "onnx-mlir", {"n": np.int64(3), "x": x}), [np.float32([8, -24])])
-    report = normalized(model, target="onnx-mlir").report
-    assert [(w.code, w.op_type) for w in report.warnings] == [("unmeasured", "Loop")]
+    assert not normalized(model, target="onnx-mlir").report.warnings
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 4), (1, 5, 1), (2, 0, 3)])

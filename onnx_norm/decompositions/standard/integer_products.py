@@ -7,18 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from lowering.common.dtypes import (
-    FLOAT,
-    INT8,
-    INT32,
-    UINT8,
-)
+from lowering.common.dtypes import FLOAT, INT8, INT32, UINT8
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.decompositions.standard._quantized import centred, quantized, spread
 from onnx_norm.rewriter.expr import Expr, op
 
 _BYTES = (INT8, UINT8)
 _REQUANTIZING = "Add Div Greater Min Mul Reshape Round Unsqueeze Where"
+
+
+def _signed_like(data: Expr, weights: Expr, zero: Expr) -> tuple[Expr, Expr]:
+    """x86 kernels for mixed signs add pairs of products in 16 bits, which saturate."""
+    if weights.dtype == data.dtype:
+        return weights, zero
+    shift = -128 if data.dtype == INT8 else 128
+    weights, zero = ((each.cast(INT32) + shift).cast(data.dtype) for each in (weights, zero))
+    return weights, zero
 
 
 def _is_ranked(a: Expr, b: Expr) -> bool:
@@ -54,6 +58,7 @@ def q_linear_mat_mul(
     y_zero: Expr,
 ) -> Expr:
     scale = spread(a_scale.cast(FLOAT), a, -2) * spread(b_scale.cast(FLOAT), b, -1)
+    b, b_zero = _signed_like(a, b, b_zero)
     return _requantized(op.MatMulInteger(a, b, a_zero, b_zero), scale, y_scale, y_zero)
 
 
@@ -72,6 +77,7 @@ def q_linear_conv(
     bias: Expr | None = None,
     **attributes: Any,
 ) -> Expr:
+    w, w_zero = _signed_like(x, w, w_zero)
     y = op.ConvInteger(x, w, x_zero, w_zero, **attributes)
     if bias is not None:
         y = y + spread(bias, x, 1)
@@ -90,7 +96,7 @@ def _has_static_weights(x: Expr, w: Expr) -> bool:
 
 @decomposition(
     "ConvInteger",
-    uses="ConvInteger Mul Reshape Sub Unsqueeze",
+    uses="Add ConvInteger Mul Reshape Sub Unsqueeze",
     lifts="w_zero_point",
     when=_has_static_weights,
 )
@@ -98,9 +104,10 @@ def conv_integer_by_channel(
     x: Expr, w: Expr, x_zero: Expr | None = None, w_zero: Expr | None = None, **attributes: Any
 ) -> Expr:
     """A filter's zero point takes away that many times the sum of its window."""
-    product = op.ConvInteger(x, w, x_zero, **attributes)
     if w_zero is None:
-        return product
+        return op.ConvInteger(x, w, x_zero, **attributes)
+    w, w_zero = _signed_like(x, w, w_zero)
+    product = op.ConvInteger(x, w, x_zero, **attributes)
     sums = op.ConvInteger(
         x, w.constant(np.ones([n or 0 for n in w.dims or ()])), x_zero, **attributes
     )
@@ -131,8 +138,6 @@ def conv_integer(
         if bits_left <= bits:
             return op.Conv(data, weights, **attributes).cast(INT32)
         higher = op.Floor(weights * (1 / base))
-        return product(higher, bits_left - bits) * base + product(
-            weights - higher * base, bits
-        )
+        return product(higher, bits_left - bits) * base + product(weights - higher * base, bits)
 
     return product(rest, 8)

@@ -42,7 +42,11 @@ def _gives_integers(x: Expr, scale: Expr, *, site: Site) -> bool:
 
 
 @decomposition(
-    "QuantizeLinear", since=11, types=[FLOAT], uses=f"Add Greater Min Round Where {_SIZES}", when=_gives_integers
+    "QuantizeLinear",
+    since=11,
+    types=[FLOAT],
+    uses=f"Add Greater Min Round Where {_SIZES}",
+    when=_gives_integers,
 )
 def quantize_linear(
     x: Expr,
@@ -61,7 +65,8 @@ def quantize_linear(
 
 
 @decomposition(
-    "DynamicQuantizeLinear", uses="Add Div Equal Greater Max Min ReduceMax ReduceMin Round Sub Where"
+    "DynamicQuantizeLinear",
+    uses="Add Div Equal Greater Max Min ReduceMax ReduceMin Round Sub Where",
 )
 def dynamic_quantize_linear(x: Expr) -> Sequence[Expr]:
     least, greatest = op.Min(op.ReduceMin(x, keepdims=0), 0), op.Max(op.ReduceMax(x, keepdims=0), 0)

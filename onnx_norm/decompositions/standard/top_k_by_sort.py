@@ -9,7 +9,9 @@ from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.rewriter.expr import Expr, op, results
 
 
-@decomposition("TopK", since=10, uses="Gather Shape Slice TopK Unsqueeze", lifts="partial-sort")
+@decomposition(
+    "TopK", since=10, uses="Concat Gather Shape Slice TopK Unsqueeze", lifts="partial-sort"
+)
 def top_k_by_sort(x: Expr, count: Expr, *, axis: int, **attributes: Any) -> Sequence[Expr]:
     attributes.pop("sorted", None)
     whole = results("TopK", 2, x, x.vector(x.size(axis)), axis=axis, **attributes)
