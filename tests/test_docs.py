@@ -70,7 +70,7 @@ def test_the_tutorial_shows_its_model():
 
 
 def test_the_example_target_file_is_read(tmp_path):
-    [text] = blocks("docs/targets.md", "toml")
+    [text] = blocks("docs/target-files.md", "toml")
     (tmp_path / "dsp.toml").write_text(text)
     assert load_target(tmp_path / "dsp.toml").operators["Softmax"][0].max_rank == 4
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import onnx
 from onnx_ir import DataType
 
-from lowering.common.dtypes import FLOAT, LOW_PRECISION, STANDARD
+from lowering.common.dtypes import FLOAT, INT32, LOW_PRECISION, STANDARD
 from lowering.common.schemas import FIRST_OPSET, history
 from onnx_norm.errors import InputError
 from onnx_norm.probe import node_tests, variants
@@ -135,7 +135,7 @@ def _operator(judge: Judge, op_type: str, plan: Plan, target: Target) -> Measure
         return _by_node_tests(judge, op_type, reads, has_history=plan.opset is None)
     by_opset: dict[int, list[Finding]] = defaultdict(list)
     working = list[Cell]()
-    for opset in _opsets(op_type, range(first, last + 1), plan.opset):
+    for opset in _opsets(judge, op_type, range(first, last + 1), plan.opset):
         for cell in cells(op_type, opset):
             by_opset[opset].append(found := _finding(judge, cell))
             if not found.outcome.failure:
@@ -153,9 +153,11 @@ def _operator(judge: Judge, op_type: str, plan: Plan, target: Target) -> Measure
     return Measured(op_type, rows, [*typed, *forms])
 
 
-def _opsets(op_type: str, loads: Sequence[int], only: int | None) -> list[int]:
-    if only is not None or op_type == "Cast":
-        return [only or loads[-1]]
+def _opsets(judge: Judge, op_type: str, loads: Sequence[int], only: int | None) -> list[int]:
+    if only is not None:
+        return [only]
+    if op_type == "Cast":
+        return _cast_opsets(judge, loads)
     # ONNX Runtime falls back on an operator's body only at the opsets that the body is written for.
     firsts = {}
     for opset in reversed(loads):
@@ -164,6 +166,16 @@ def _opsets(op_type: str, loads: Sequence[int], only: int | None) -> list[int]:
             has_body = schema.has_function or schema.has_context_dependent_function
             firsts[opset if has_body else schema.since_version] = opset
     return sorted(firsts.values())
+
+
+def _cast_opsets(judge: Judge, loads: Sequence[int]) -> list[int]:
+    """With hundreds of pairs, only the newest, and those at which a device's kernel ends."""
+
+    def is_on_cpu(opset: int) -> bool:
+        return judge.cell(Cell("Cast", opset, {"T1": INT32, "T2": FLOAT}, SAMPLES["Cast"])).on_cpu
+
+    last = next((opset for opset in reversed(loads) if not is_on_cpu(opset)), loads[-1])
+    return [opset for opset in loads if opset in (last, last + 1, loads[-1])]
 
 
 def _finding(judge: Judge, cell: Cell, *, is_variant: bool = False) -> Finding:

@@ -34,7 +34,7 @@ class Verdict(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """The contents of a target file; `docs/targets.md` explains each field."""
+    """The contents of a target file; `docs/target-files.md` explains each field."""
 
     name: str
     measured_on: str = ""

@@ -1,8 +1,9 @@
-"""ONNX's reference evaluator, with the Pow that we promise, and an Erf that is good for double."""
+"""ONNX's reference evaluator, with the Pow that we promise, and some faults of its own mended."""
 
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 import onnx
@@ -52,9 +53,22 @@ class Gelu(OpRun):
         return (np.asarray(real * (1 + gate) / 2).astype(x.dtype),)
 
 
+class ReduceSumSquare(OpRun):
+    """The evaluator's own turns narrow integers into int64."""
+
+    op_domain = ""
+
+    def _run(
+        self, x: Array, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0
+    ) -> tuple[Array]:
+        listed = () if axes is None else tuple(axes)
+        axis = listed if listed or noop_with_empty_axes else None
+        return (np.asarray(np.sum(x * x, axis, keepdims=bool(keepdims))).astype(x.dtype),)
+
+
 def _erf(x: Array) -> Array:
     return np.asarray(np.vectorize(math.erf, otypes=[float])(x.astype(float)))
 
 
 def evaluator(model: onnx.ModelProto) -> ReferenceEvaluator:
-    return ReferenceEvaluator(model, new_ops=[Erf, Gelu, Pow])
+    return ReferenceEvaluator(model, new_ops=[Erf, Gelu, Pow, ReduceSumSquare])

@@ -11,10 +11,12 @@ from typing import Any
 
 import onnx_ir as ir
 
+from lowering.common.dtypes import INTEGERS, element_type
 from lowering.common.graphs import all_graphs
 from onnx_norm.files.serialize import Skeleton, tensors
 from onnx_norm.files.write import write
 from onnx_norm.passes.check import checker_error
+from onnx_norm.report import Code
 from onnx_norm.results import Lowered
 from onnx_norm.verification import programs
 from onnx_norm.verification.clock import Clock
@@ -26,6 +28,7 @@ from onnx_norm.verification.subject import Subject
 # From here on, IREE's faster code makes up for its slower compiler.
 BIG_MODEL_BYTES = 50_000_000
 ORIGINAL, RESULT = "the original", "the result"
+_INEXACT_IN_RUNTIME = {"ReduceL1", "ReduceMean", "ReduceProd", "ReduceSum", "ReduceSumSquare"}
 
 
 class Runtimes:
@@ -61,6 +64,8 @@ class Runtimes:
             if not (obstacle := self._obstacle(CONSUMERS[name])):
                 return self._started(RESULT, CONSUMERS[name].load, path)
             notes.append(f"The result did not run on {name}: {obstacle}.")
+        if name != "ort" and _has_moved_integer_reduction(subject):
+            return self._in_evaluator(RESULT, path)
         try:
             return self._started(RESULT, programs.in_onnx_runtime, path, _threads(subject.model))
         except ProgramError as error:
@@ -111,6 +116,17 @@ def _threads(model: ir.Model) -> int:
     """Each thread of this operator quantizes its share of the batch on a scale of its own."""
     nodes = (node for graph in all_graphs(model) for node in graph)
     return int(any(node.op_type == "DynamicQuantizeLSTM" for node in nodes))
+
+
+def _has_moved_integer_reduction(subject: Subject) -> bool:
+    """ONNX Runtime rounds and saturates one, so it cannot stand in for a consumer that wraps."""
+    changes = subject.report.changes
+    moved = _INEXACT_IN_RUNTIME & {c.op_type for c in changes if c.code == Code.TARGET_TYPE}
+    nodes = (node for graph in all_graphs(subject.model) for node in graph)
+    return bool(moved) and any(
+        node.op_type in _INEXACT_IN_RUNTIME and element_type(node.outputs[0]) in INTEGERS
+        for node in nodes
+    )
 
 
 def weight_bytes(model: ir.Model) -> int:

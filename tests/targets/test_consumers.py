@@ -148,6 +148,14 @@ def test_verify_says_when_the_consumer_did_not_run(monkeypatch):
     assert "did not run on onnx-mlir: it is not on the path" in str(outcome)
 
 
+@pytest.mark.parametrize("op", ["ReduceSum", "ReduceProd", "ReduceSumSquare"])
+def test_what_stands_in_for_a_consumer_wraps_as_it_does(op, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    model = parse(f"(uint64[3] x) => (uint64[1] y) {{ y = {op}(x) }}")
+    x = np.uint64([2**60 + 1, 2**62 + 1, 3])
+    assert onnx_norm.verify(model, onnx_norm.normalize(model, "onnx-mlir"), inputs={"x": x})
+
+
 @pytest.mark.parametrize(
     ("name", "target", "status", "answer"),
     [

@@ -53,7 +53,7 @@ def test_a_limit_on_a_list_holds_for_each_element(target):
 
 def test_a_mean_does_not_go_through_a_kernel_of_few_bits(target):
     limited = target(
-        '[operators]\nReduceMean = [{ T = ["int64"], exact_bits = 24 }]\nReduceSum = []\nCumSum = []'
+        'reference = true\n[operators]\nReduceMean = [{ T = ["int64"], exact_bits = 24 }]\nReduceSum = []\nCumSum = []'
     )
     model = parse("(int32[2] x) => (int32[1] y) { y = ReduceMean(x) }")
     assert "--allow overflow" in refusals(model, target=limited)[0].remedy
@@ -61,7 +61,7 @@ def test_a_mean_does_not_go_through_a_kernel_of_few_bits(target):
 
 def test_a_sum_does_not_go_through_a_kernel_that_would_round_it(target):
     """ONNX Runtime's int64 sum is such a kernel, so it shows a careless result."""
-    limited = target('[operators]\nReduceSum = [{ T = ["int64"], exact_bits = 53 }]\nCumSum = []')
+    limited = target('reference = true\n[operators]\nReduceSum = [{ T = ["int64"], exact_bits = 53 }]\nCumSum = []')
     model = parse("(uint64[3] x) => (uint64[1] y) { y = ReduceSum(x) }")
     x = np.uint64([2**60 + 1, 2**63 + 2, 4])
     assert_same(run_ort(normalized(model, target=limited).model, x=x), [x.sum(keepdims=True)])

@@ -30,6 +30,8 @@ def run(model, target, feeds, **options):
     if target == "ort":
         return run_ort(result, **feeds)
     assert_onnx_mlir_runs(result)
+    if "ReduceProd" in op_types(result):  # ONNX Runtime takes integers through double.
+        return run_reference(result, **feeds)
     return run_anywhere(result, feeds)
 
 
