@@ -96,7 +96,9 @@ def _stored(name):
     feeds, expected = [*found.runs(None)][-1]
     del model.graph.input[1:]
     for port in weights:
-        model.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(port.name), port.name))
+        model.graph.initializer.append(
+            onnx.numpy_helper.from_array(feeds.pop(port.name), port.name)
+        )
     return Item(model, lambda _: [(feeds, expected)], found.compare)
 
 

@@ -134,23 +134,39 @@ def _operator(judge: Judge, op_type: str, plan: Plan, target: Target) -> Measure
     if op_type not in SAMPLES:
         return _by_node_tests(judge, op_type, reads, has_history=plan.opset is None)
     by_opset: dict[int, list[Finding]] = defaultdict(list)
-    working = list[Cell]()
+    working: dict[int, list[Cell]] = defaultdict(list)
     for opset in _opsets(judge, op_type, range(first, last + 1), plan.opset):
         for cell in cells(op_type, opset):
             by_opset[opset].append(found := _finding(judge, cell))
             if not found.outcome.failure:
-                working.append(cell)
+                working[opset].append(cell)
     typed = [finding for findings in by_opset.values() for finding in findings]
     if not working:
         return Measured(op_type, [] if typed else None, typed)
-    newest = [cell for cell in working if cell.opset == working[-1].opset]
-    usual = max(newest, key=lambda cell: cell.ordinariness)
-    forms = [_finding(judge, cell, is_variant=True) for cell in _variants(usual, newest)]
-    forms += _node_test_findings(judge, op_type, reads, by_opset)
-    if op_type == "Cast":  # A pair runs or does not: the table has no room for limits.
-        forms = [dataclasses.replace(f, features=frozenset()) for f in forms if not f.is_variant]
-    rows = operator_rows(by_opset, forms, {} if op_type == "Cast" else usual.binding)
-    return Measured(op_type, rows, [*typed, *forms])
+    newest = max(working)
+    usual = {} if op_type == "Cast" else _most_ordinary(working[newest]).binding
+    forms, device_forms = _form_findings(judge, working[newest], reads, by_opset), []
+    # At the newest opset, a device that lags behind runs nothing, so no form would show there.
+    on_device = [f.opset for f in typed if not f.outcome.failure and not f.outcome.on_cpu]
+    if on_device and (older := max(on_device)) != newest:
+        reads = dataclasses.replace(reads, opsets=(first, older))
+        device_forms = _form_findings(judge, working[older], reads, by_opset)
+    rows = operator_rows(by_opset, forms, usual, device_forms)
+    return Measured(op_type, rows, [*typed, *forms, *device_forms])
+
+
+def _most_ordinary(working: Sequence[Cell]) -> Cell:
+    return max(working, key=lambda cell: cell.ordinariness)
+
+
+def _form_findings(
+    judge: Judge, working: Sequence[Cell], reads: Target, by_opset: Mapping[int, Sequence[Finding]]
+) -> list[Finding]:
+    usual = _most_ordinary(working)
+    tests = list(_node_test_findings(judge, usual.op_type, reads, by_opset))
+    if usual.op_type == "Cast":  # A pair runs or does not: the table has no room for limits.
+        return [dataclasses.replace(finding, features=frozenset()) for finding in tests]
+    return [*(_finding(judge, cell, is_variant=True) for cell in _variants(usual, working)), *tests]
 
 
 def _opsets(judge: Judge, op_type: str, loads: Sequence[int], only: int | None) -> list[int]:

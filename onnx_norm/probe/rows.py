@@ -25,22 +25,20 @@ class Finding:
 
 
 def operator_rows(
-    by_opset: Mapping[int, Sequence[Finding]], forms: Sequence[Finding], usual: Binding
+    by_opset: Mapping[int, Sequence[Finding]],
+    forms: Sequence[Finding],
+    usual: Binding,
+    device_forms: Sequence[Finding] = (),
 ) -> list[Row]:
-    """`by_opset` has the sample in each of its types, and `forms` the other cases."""
+    """`by_opset` has the sample in each of its types, and `forms` the other cases.
+
+    `device_forms` has those again, if they reach a device only at an older opset.
+    """
     rows, latest = list[Row](), None
     for opset, typed in by_opset.items():
-        running = _rows(typed, forms, usual, lambda outcome: not outcome.failure)
-        on_device = _rows(typed, forms, usual, lambda o: not o.failure and not o.on_cpu)
+        running = _rows(typed, forms, usual, _runs)
         if any(finding.outcome.on_cpu for finding in (*typed, *forms)):
-            # What fails altogether must not count as running on the device.
-            on_device = {
-                types: with_limits(row, _limits_of(running[types]))
-                for types, row in on_device.items()
-                if types in running
-            }
-            fallen = [row for types, row in running.items() if row != on_device.get(types)]
-            found = [*on_device.values(), *(replace(row, fallback="cpu") for row in fallen)]
+            found = _placed(running, typed, device_forms or forms, usual)
         else:
             found = [*running.values()]
         if (merged := _merged(found)) != latest:
@@ -49,6 +47,34 @@ def operator_rows(
             rows += (replace(row, since=since) for row in merged or [nothing])
             latest = merged
     return rows if latest or len(rows) > 1 else []
+
+
+def _runs(outcome: Outcome) -> bool:
+    return not outcome.failure
+
+
+def _runs_on_device(outcome: Outcome) -> bool:
+    return not outcome.failure and not outcome.on_cpu
+
+
+def _placed(
+    running: Mapping[object, Row],
+    typed: Sequence[Finding],
+    forms: Sequence[Finding],
+    usual: Binding,
+) -> list[Row]:
+    """Rows for the device, and then for what falls back."""
+    has_kernel = {frozenset(f.types.items()) for f in typed if _runs_on_device(f.outcome)}
+    anywhere = {types: row for types, row in running.items() if types not in has_kernel}
+    anywhere |= {t: row for t, row in _rows(typed, forms, usual, _runs).items() if t in has_kernel}
+    # What fails altogether must not count as running on the device.
+    on_device = {
+        types: with_limits(row, _limits_of(anywhere[types]))
+        for types, row in _rows(typed, forms, usual, _runs_on_device).items()
+        if types in anywhere
+    }
+    fallen = [row for types, row in anywhere.items() if row != on_device.get(types)]
+    return [*on_device.values(), *(replace(row, fallback="cpu") for row in fallen)]
 
 
 def _rows(

@@ -7,6 +7,8 @@ import onnx
 import pytest
 
 import onnx_norm
+from onnx_norm.probe.__main__ import main as probe
+from onnx_norm.targets.file import load_target
 from tests import consumers, placement, standard
 from tests.pairs import OPERATORS
 from tests.support import DATA, MODELS, assert_same, described_case, parse, run_reference
@@ -75,7 +77,9 @@ def test_long_products_of_bytes_neither_saturate_nor_round(op, weights, data, ta
     x = random.integers(0, 256, (2, 4096)).astype(data)
     w = random.integers(0, 256, (4096, 8)).astype(weights)
     # With a zero point for each row, ONNX Runtime has no kernel of its own.
-    operands = "x, scales, zeros, w, scale, w_zero, y_scale, y_zero" if is_quantized else "x, w, zeros"
+    operands = (
+        "x, scales, zeros, w, scale, w_zero, y_scale, y_zero" if is_quantized else "x, w, zeros"
+    )
     model = parse(
         f"""({data}[2, 4096] x) => ({data if is_quantized else "int32"}[2, 8] y)
         <float[2, 1] scales = {{0.5, 0.25}}, {data}[2, 1] zeros = {{3, 1}}, float scale = {{0.5}},
@@ -172,3 +176,22 @@ def test_what_stands_in_for_a_consumer_wraps_as_it_does(op, monkeypatch):
 def test_check_says_whether_a_model_runs_right(name, target, status, answer, command):
     found = command(DATA / "openvino-cases" / f"{name}.onnxtxt", "--check", "--target", target)
     assert found[0] == status and answer in " ".join(found[2].split())
+
+
+@on_consumer
+@pytest.mark.parametrize("name", ["bert", "llama_f16", "llava", "whisper"])
+def test_webgpu_names_just_what_falls_back(name):
+    needs_consumer("webgpu")
+    result = onnx_norm.normalize(onnx.load(DATA / "models" / name / "model.onnx"), "webgpu")
+    named = [each.op_type for each in result.report.warnings if each.code == "fallback"]
+    assert sorted(named) == sorted(placement.placement(result.model)[0])
+
+
+@on_consumer
+def test_the_probe_finds_the_forms_of_a_device_that_lags_behind(tmp_path):
+    needs_consumer("webgpu")
+    arguments = ["webgpu", "--trust", "float16", "--operators", "Transpose"]
+    path = tmp_path / "measured.toml"
+    assert probe([*arguments, "-o", str(path)]) == 0
+    on_device = [row for row in load_target(path).rows("Transpose", 21) if not row.fallback]
+    assert on_device and not any(row.limits_form for row in on_device)

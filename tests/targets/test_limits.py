@@ -61,7 +61,9 @@ def test_a_mean_does_not_go_through_a_kernel_of_few_bits(target):
 
 def test_a_sum_does_not_go_through_a_kernel_that_would_round_it(target):
     """ONNX Runtime's int64 sum is such a kernel, so it shows a careless result."""
-    limited = target('reference = true\n[operators]\nReduceSum = [{ T = ["int64"], exact_bits = 53 }]\nCumSum = []')
+    limited = target(
+        'reference = true\n[operators]\nReduceSum = [{ T = ["int64"], exact_bits = 53 }]\nCumSum = []'
+    )
     model = parse("(uint64[3] x) => (uint64[1] y) { y = ReduceSum(x) }")
     x = np.uint64([2**60 + 1, 2**63 + 2, 4])
     assert_same(run_ort(normalized(model, target=limited).model, x=x), [x.sum(keepdims=True)])
