@@ -8,6 +8,7 @@ from typing import Any
 import onnx_ir as ir
 
 from lowering.common.dtypes import element_type, type_name
+from lowering.common.graphs import nested_graphs, subgraphs
 from onnx_norm.analysis.facts import Facts
 from onnx_norm.analysis.proofs import Assumptions
 from onnx_norm.analysis.scopes import Scopes, source_line
@@ -67,10 +68,18 @@ class Context:
 
     def nodes(self, *op_types: str) -> Iterator[ir.Node]:
         """The standard nodes of these types, or of any. They may be edited on the way."""
-        for graph in self.graphs:
+        for graph in list(self.graphs):
             for node in [n for n in graph if not op_types or n.op_type in op_types]:
-                if node.graph is graph and not node.domain and node not in self.refused:
+                is_there = node.graph is graph and graph in self.graphs
+                if is_there and not node.domain and node not in self.refused:
                     yield node
+
+    def forget_subgraphs(self, removed: ir.Node, successors: Sequence[ir.Node]) -> None:
+        """Those of a node that was replaced, unless a successor has them now."""
+        inherited = {graph for node in successors for _, graph in subgraphs(node)}
+        for _, outer in subgraphs(removed):
+            for graph in nested_graphs(outer) if outer not in inherited else ():
+                self.graphs.pop(graph, None)
 
     def changed(self, node: ir.Node, code: Code, reason: str, grade: Grade = Grade.EXACT) -> None:
         self.report.changes.append(Change(code=code, reason=reason, grade=grade, **self._at(node)))

@@ -114,7 +114,9 @@ def apply(decision: Decision, node: ir.Node, context: Context) -> list[ir.Node]:
             continues=decision.continues,
             stores=decision.stores,
         )
-    return context.editor.rewrite(node, decision.build, why)
+    successors = context.editor.rewrite(node, decision.build, why)
+    context.forget_subgraphs(node, successors)
+    return successors
 
 
 def rewrite_to_fixed_point(

@@ -118,6 +118,19 @@ def test_a_node_on_an_empty_tensor_becomes_its_result(target):
     assert_same(run_ort(result, x=floats(2, 0)), [np.zeros((2, 1), np.float32)])
 
 
+def test_the_branches_of_an_if_that_is_folded_are_not_legalized(target):
+    limited = target(
+        '[operators]\nIf = [{ avoid = ["empty-tensors"] }]\nNeg = [{ avoid = ["empty-tensors"] }]'
+    )
+    model = parse(
+        """(float[2, 0] x, bool c) => (float[2, 0] y) { y = If(c) <
+        then_branch = a () => (float[2, 0] p) { p = Neg(x) },
+        else_branch = b () => (float[2, 0] q) { q = Abs(x) }> }"""
+    )
+    result = normalized(model, target=limited).model
+    assert_same(run_ort(result, x=floats(2, 0), c=np.array(True)), [floats(2, 0)])
+
+
 def test_unlisted_operators_warn_or_fail_but_constant_does_neither(target):
     model = parse(
         "(float[2] x) => (float[2] y) { c = Constant<value_float = 2.0>() s = Sin(x) y = Mul(s, c) }"
