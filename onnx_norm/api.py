@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -38,6 +39,10 @@ def normalize(
     ranges: StatedRanges | None = ...,
     shapes: StatedShapes | None = ...,
     expand_domains: bool = ...,
+    floats: str | None = ...,
+    keep_float32: Iterable[str] = ...,
+    inputs: Inputs = ...,
+    interface: Iterable[str] = ...,
 ) -> Normalized[onnx.ModelProto]: ...
 
 
@@ -52,6 +57,10 @@ def normalize(
     ranges: StatedRanges | None = ...,
     shapes: StatedShapes | None = ...,
     expand_domains: bool = ...,
+    floats: str | None = ...,
+    keep_float32: Iterable[str] = ...,
+    inputs: Inputs = ...,
+    interface: Iterable[str] = ...,
 ) -> Normalized[ir.Model]: ...
 
 
@@ -66,6 +75,10 @@ def normalize(
     ranges: StatedRanges | None = ...,
     shapes: StatedShapes | None = ...,
     expand_domains: bool = ...,
+    floats: str | None = ...,
+    keep_float32: Iterable[str] = ...,
+    inputs: Inputs = ...,
+    interface: Iterable[str] = ...,
 ) -> Normalized[ExportedProgram]: ...
 
 
@@ -79,12 +92,30 @@ def normalize(
     ranges: StatedRanges | None = None,
     shapes: StatedShapes | None = None,
     expand_domains: bool = False,
+    floats: str | None = None,
+    keep_float32: Iterable[str] = (),
+    inputs: Inputs = (),
+    interface: Iterable[str] = (),
 ) -> Normalized[Any]:
     """Resolve the model's element types for `target`. The given model is left as it is.
 
+    `floats` is one type for the whole model, and `interface` says which inputs and outputs may
+    change theirs. For float16, the model runs on `inputs` to show which values do not fit.
     Raises `RefusedError`, with every reason, if that cannot be done with the same results.
     """
-    options = Options.of(target, pow, allow, dims, ranges, shapes, expand_domains)
+    options = Options.of(
+        target,
+        pow,
+        allow,
+        dims,
+        ranges,
+        shapes,
+        expand_domains,
+        floats=floats,
+        keep_float32=keep_float32,
+        interface=interface,
+    )
+    options = measuring(options, inputs)
     normalized, report, skeleton, terms = _run(model, options)
     if isinstance(model, onnx.ModelProto):
         return Normalized(skeleton.filled(), report, skeleton, terms)
@@ -106,6 +137,10 @@ def lower(
     weights: str = "embedded",
     forbid: Iterable[str] = (),
     memory: str | os.PathLike[str] | None = None,
+    floats: str | None = None,
+    keep_float32: Iterable[str] = (),
+    inputs: Inputs = (),
+    interface: Iterable[str] = (),
 ) -> Lowered:
     """Normalize the model, and translate it to a module of upstream MLIR dialects.
 
@@ -121,8 +156,22 @@ def lower(
     forbidden = [forbid] if isinstance(forbid, str) else list(forbid)
     for extension in forbidden:
         require_choice("forbid", extension, TOSA_EXTENSIONS)
-    options = Options.of(target, pow, allow, dims, ranges, shapes)
-    options = dataclasses.replace(options, backend=backend)
+    options = Options.of(
+        target,
+        pow,
+        allow,
+        dims,
+        ranges,
+        shapes,
+        floats=floats,
+        keep_float32=keep_float32,
+        interface=interface,
+    )
+    if floats is not None and weights == "arguments":
+        raise InputError(
+            "--floats converts the weights, which --weights arguments leaves in their files. Normalize first, and lower the result."
+        )
+    options = dataclasses.replace(measuring(options, inputs), backend=backend)
     normalized, report, *_ = _run(model, options, pipeline.LOWER)
     memory_file = None if memory is None else Path(memory)
     request = Request(backend, options, weights == "arguments", forbidden, memory_file)
@@ -159,6 +208,16 @@ def verify(
             raise InputError(f"{name} must be 0 or more, not {number!r}")
     settings = Settings(seed, engine, rtol, atol, timeout)
     return run(model, normalize(model) if result is None else result, inputs, settings)
+
+
+def measuring(options: Options, inputs: Inputs) -> Options:
+    """For this package's own use."""
+    sources = [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else list(inputs)
+    if not sources:
+        return options
+    from onnx_norm.verification.peaks import measure_peaks  # Imports ONNX Runtime.
+
+    return dataclasses.replace(options, measure_peaks=functools.partial(measure_peaks, sources))
 
 
 def _run(

@@ -3,6 +3,8 @@
 BAD_INPUT, INTERRUPTED = 2, 130
 POW_MODES = ("ort", "cast-exponent")
 OPT_INS = ("precision", "overflow", "interface")
+FLOAT_TYPES = ("float32", "float16")
+INTERFACES = ("int32", "floats")
 WEIGHT_MODES = ("embedded", "arguments")
 TOSA_EXTENSIONS = ("bf16", "controlflow")
 # The consumers that we can run, each with a built-in target of the same name.

@@ -15,6 +15,8 @@ from typing import NoReturn
 from lowering.common.backends import BACKENDS, ENGINES, FLAG_OWNERS
 from onnx_norm.choices import (
     BAD_INPUT,
+    FLOAT_TYPES,
+    INTERFACES,
     INTERRUPTED,
     OPT_INS,
     POW_MODES,
@@ -37,8 +39,10 @@ def entry_point() -> NoReturn:
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     given = parser.parse_args(arguments)
-    for flag in ("inputs", "seed", "rtol", "atol", "timeout"):
-        if getattr(given, flag) not in (None, []) and not given.verify:
+    if given.inputs and not given.verify and given.floats != "float16":
+        parser.error("--inputs needs --verify or --floats float16")
+    for flag in ("seed", "rtol", "atol", "timeout"):
+        if getattr(given, flag) is not None and not given.verify:
             parser.error(f"--{flag} needs --verify")
     if (given.generic or given.weights != "embedded") and given.emit == "onnx":
         parser.error("--generic and --weights need --emit with an MLIR dialect")
@@ -150,7 +154,14 @@ def type_flags(add: Callable[..., object]) -> None:
         action="store_true",
         help="replace operators of other domains, such as com.microsoft, by standard ones",
     )
+    add("--floats", choices=FLOAT_TYPES, help="compute and store all floats in this type")
     add = functools.partial(add, action="append", default=[])
+    add("--keep-float32", metavar="OP|NODE", help="exempt it from --floats float16; repeatable")
+    add(
+        "--interface",
+        choices=INTERFACES,
+        help="make int64 inputs and outputs int32, or let floats follow --floats; repeatable",
+    )
     add("--dim", type=_dimension, metavar="NAME=N", help="pin a dynamic dimension; repeatable")
     add(
         "--shape",
@@ -206,7 +217,8 @@ def _verification_flags(add: Callable[..., object]) -> None:
         action="append",
         default=[],
         metavar="FILE.npz",
-        help="inputs by name, or a folder of ONNX test data; repeatable (default: generated)",
+        help="inputs by name, or a folder of ONNX test data; repeatable (default: generated). "
+        "They also show --floats float16 which values do not fit",
     )
     add("--seed", type=_at_least_zero(int), metavar="N", help="for generated inputs (default: 0)")
     for flag, kind in (("--rtol", "relative"), ("--atol", "absolute")):

@@ -66,13 +66,18 @@ def type_keywords(given: argparse.Namespace) -> dict[str, Any]:
     """The keywords of `normalize` or of `lower`, from the flags."""
     keywords = {"target": given.target, "pow": given.pow, "allow": given.allow}
     keywords |= {"dims": dict(given.dim), "ranges": dict(given.range), "shapes": dict(given.shape)}
+    keywords |= {
+        "floats": given.floats,
+        "keep_float32": given.keep_float32,
+        "interface": given.interface,
+    }
     if given.emit == "onnx":  # Lowering always expands them.
         keywords["expand_domains"] = given.expand_domains
     return keywords
 
 
 def _convert(given: argparse.Namespace) -> Normalized[ir.Model] | Lowered:
-    options = type_keywords(given)
+    options = type_keywords(given) | {"inputs": given.inputs if given.floats == "float16" else ()}
     if given.emit == "onnx":
         return api.normalize(Path(given.model), **options)
     return api.lower(

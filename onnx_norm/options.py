@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+import numpy as np
 import onnx_ir as ir
+from onnx_ir import DataType
 
 from lowering.common.backends import Backend
+from lowering.common.dtypes import FLOAT, FLOAT16, INT32, type_name
 from lowering.common.intervals import Interval
 from onnx_norm.analysis.proofs import Assumptions
-from onnx_norm.choices import OPT_INS, POW_MODES
+from onnx_norm.choices import FLOAT_TYPES, INTERFACES, OPT_INS, POW_MODES
 from onnx_norm.errors import InputError
 from onnx_norm.targets.file import load_target
 from onnx_norm.targets.target import Target
@@ -35,6 +38,11 @@ class Options:
     expand_domains: bool
     # What will lower the result, if anything.
     backend: Backend | None = None
+    floats: DataType | None = None
+    keep_float32: frozenset[str] = frozenset()
+    interface: frozenset[str] = frozenset()
+    # Runs a typed model on the user's inputs, and gives its floats' greatest magnitudes by name.
+    measure_peaks: Callable[[ir.Model], Mapping[str, float]] | None = None
 
     def keeps_domain(self, domain: str) -> bool:
         if self.backend is not None or self.expand_domains:
@@ -55,12 +63,26 @@ class Options:
         ranges: StatedRanges | None = None,
         shapes: StatedShapes | None = None,
         expand_domains: bool = False,
+        *,
+        floats: str | None = None,
+        keep_float32: Iterable[str] = (),
+        interface: Iterable[str] = (),
     ) -> Options:
-        opt_ins = frozenset([allow] if isinstance(allow, str) else allow)
+        if floats is not None:
+            require_choice("floats", floats, FLOAT_TYPES)
         stated = {name: _interval(name, ends) for name, ends in (ranges or {}).items()}
         ranked = {name: _shape(name, shape) for name, shape in (shapes or {}).items()}
         return cls(
-            load_target(target), pow, opt_ins, dict(dims or {}), stated, ranked, expand_domains
+            load_target(target),
+            pow,
+            _names(allow),
+            dict(dims or {}),
+            stated,
+            ranked,
+            expand_domains,
+            floats=None if floats is None else DataType.from_numpy(np.dtype(floats)),
+            keep_float32=_names(keep_float32),
+            interface=_names(interface),
         )
 
     def __post_init__(self) -> None:
@@ -70,6 +92,27 @@ class Options:
         for name, size in self.dims.items():
             if not hasattr(size, "__index__") or not 0 <= size < 2**63:
                 raise InputError(f"dimension '{name}' needs a size of 0 or more, not {size!r}")
+        for kind in sorted(self.interface):
+            require_choice("interface", kind, INTERFACES)
+        self._refuse_contradictions()
+
+    def _refuse_contradictions(self) -> None:
+        if "floats" in self.interface and self.floats is None:
+            raise InputError("--interface floats needs --floats")
+        if self.keep_float32 and self.floats != FLOAT16:
+            raise InputError("--keep-float32 needs --floats float16")
+        if self.measure_peaks and self.floats != FLOAT16:
+            raise InputError("inputs are measured only for --floats float16")
+        needs = {
+            "--floats": self.floats,
+            "--keep-float32": FLOAT if self.keep_float32 else None,
+            "--interface": INT32 if "int32" in self.interface else None,
+        }
+        for flag, dtype in needs.items():
+            if dtype in self.target.unusable_types:
+                raise InputError(
+                    f"{flag} asks for {type_name(dtype)}, which {self.target.name} lacks"
+                )
 
 
 @dataclass(frozen=True)
@@ -78,6 +121,10 @@ class Terms:
 
     consumer: str = ""
     assumed: Assumptions = field(default_factory=Assumptions)
+
+
+def _names(given: Iterable[str]) -> frozenset[str]:
+    return frozenset([given] if isinstance(given, str) else given)
 
 
 def _interval(name: str, ends: Any) -> Interval:

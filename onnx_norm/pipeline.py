@@ -20,7 +20,9 @@ from onnx_norm.passes.canonicalize.sequences import resolve_sequences
 from onnx_norm.passes.canonicalize.simplify import simplify
 from onnx_norm.passes.check import checker_error, malformation, refuse_converted, refuse_invalid
 from onnx_norm.passes.dims import pin_dims, record_ranges, state_shapes
+from onnx_norm.passes.floats.convert import convert_floats, mark_other_floats
 from onnx_norm.passes.legalize.device import note_fallbacks
+from onnx_norm.passes.legalize.interface import narrow_interface
 from onnx_norm.passes.legalize.legalize import legalize
 from onnx_norm.passes.legalize.narrow import narrow_int64
 from onnx_norm.passes.legalize.notes import note_assumptions, note_unmeasured
@@ -64,6 +66,8 @@ PASSES: Mapping[str, Pass] = {
     "compose-clamps": compose_clamps,
     "unify-powers": unify_powers,
     "unify-operands": unify_data_operands,
+    "convert-floats": convert_floats,
+    "narrow-interface": narrow_interface,
     "change-interface": change_interface,
     "legalize": legalize,
     "narrow-int64": narrow_int64,
@@ -75,12 +79,16 @@ NORMALIZE = (
     "compose-clamps",
     "unify-powers",
     "unify-operands",
+    "convert-floats",
+    "narrow-interface",
     "change-interface",
     "legalize",
     "narrow-int64",
 )
 LOWER = ("resolve-sequences", "state-branch-ranks", *NORMALIZE)
 EXPORT = ("resolve-sequences", "simplify", *NORMALIZE)
+# Only the first round has these. Later, one would undo what the target needs.
+_ONCE = ("convert-floats", "narrow-interface")
 # Real models need three.
 MAX_ROUNDS = 50
 _CONTRADICTED = "Inferred shape and existing shape differ"
@@ -153,6 +161,7 @@ def _normalize(
     context.editor.sweep()
     observe("repair", model)
     _run_to_fixed_point(context, passes, observe)
+    mark_other_floats(context)
     refuse_leftovers(context)
     note_unmeasured(context)
     note_assumptions(context)
@@ -174,6 +183,7 @@ def _run_to_fixed_point(context: Context, passes: Sequence[str], observe: Observ
             observe(name, context.model)
         if edits == context.editor.count:
             return
+        passes = [name for name in passes if name not in _ONCE]
     raise RuntimeError("the passes keep undoing each other")
 
 

@@ -20,7 +20,8 @@ class NormalizeTypesPass(ir.passes.InPlacePass):
 
     def __init__(self, target: str | os.PathLike[str] = "portable", **options: Any) -> None:
         super().__init__()
-        self.report = Report(Options.of(target, **options).target.name)
+        checked = {name: given for name, given in options.items() if name != "inputs"}
+        self.report = Report(Options.of(target, **checked).target.name)
         self._target = target
         self._options = options
 

@@ -36,6 +36,7 @@ class Code(enum.StrEnum):
     FALLBACK = "fallback"
     FILE_NAME = "file-name"
     FIXED_NOISE = "fixed-noise"
+    FLOATS = "floats"
     FROZEN_INPUT = "frozen-input"
     ILLEGAL_TYPE = "illegal-type"
     INT32 = "int32"

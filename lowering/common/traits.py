@@ -26,6 +26,8 @@ class Trait(enum.Flag):
     IGNORES_LAST_BIT = enum.auto()
     # The result's shape depends on an operand's elements.
     DATA_DEPENDENT_SHAPE = enum.auto()
+    # Matrix products, where a model's time and weights are.
+    PRODUCT = enum.auto()
 
 
 _LAYOUT = Trait.LAYOUT | Trait.SELECTS
@@ -48,6 +50,7 @@ _STANDARD = {
         GroupNormalization InstanceNormalization IsInf IsNaN LSTM LayerNormalization Log LogSoftmax
         MatMul RMSNormalization RNN Shape Sigmoid Sin Size Softmax Tanh""",
     Trait.DATA_DEPENDENT_SHAPE: "Compress NonMaxSuppression NonZero Unique",
+    Trait.PRODUCT: "Conv ConvTranspose DeformConv Einsum GRU Gemm LSTM MatMul RNN",
 }
 
 

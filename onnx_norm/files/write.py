@@ -5,7 +5,7 @@ from __future__ import annotations
 import filecmp
 import itertools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import onnx
@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from onnx_norm.errors import InputError
 from onnx_norm.files import atomic, formats
+from onnx_norm.files.converted import ConvertedTensor
 from onnx_norm.files.preserve import SparseTensor
 from onnx_norm.files.protos import Parts, training_weight_files
 from onnx_norm.files.serialize import Skeleton
@@ -80,6 +81,8 @@ def _sorted_weights(
                 is_shared[key] = is_beside and can_share(folder, os.fspath(tensor.location))
             if not is_shared[key]:
                 moving[index] = tensor
+        elif isinstance(tensor, ConvertedTensor) and tensor.is_from_file:
+            moving[index] = tensor
         elif not isinstance(tensor, SparseTensor):
             inline[index] = tensor
     if inline:
@@ -141,7 +144,7 @@ def _stream(moving: Mapping[int, ir.TensorProtocol], path: Path, total: int) -> 
         for index, tensor in moving.items():
             alignment = _PAGE if tensor.nbytes >= _PAGE * _CACHE_LINE else _CACHE_LINE
             offsets[index] = file.seek(-file.tell() % alignment, os.SEEK_CUR)
-            for chunk in tensor.chunks() if isinstance(tensor, FileTensor) else [tensor.tobytes()]:
+            for chunk in _chunks(tensor):
                 if isinstance(chunk, int):
                     file.seek(chunk, os.SEEK_CUR)
                 else:
@@ -150,3 +153,9 @@ def _stream(moving: Mapping[int, ir.TensorProtocol], path: Path, total: int) -> 
         file.truncate()
         atomic.flush(file)
     return offsets
+
+
+def _chunks(tensor: ir.TensorProtocol) -> Iterable[bytes | int]:
+    if isinstance(tensor, ConvertedTensor):
+        return (piece.tobytes() for piece in tensor.pieces())
+    return tensor.chunks() if isinstance(tensor, FileTensor) else [tensor.tobytes()]

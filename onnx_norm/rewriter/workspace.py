@@ -61,6 +61,7 @@ class Workspace:
         # The Casts that only give a value its type back, and so change nothing.
         self.restores: set[ir.Node] = set()
         self._model = model
+        self._was_old = model.ir_version < _IR_WITH_PLAIN_INITIALIZERS
         self._scopes = scopes
         self._constants: dict[object, ir.Value] = {}
         self._released: list[ir.Value] = []
@@ -104,6 +105,10 @@ class Workspace:
             self._model.ir_version = max(self._model.ir_version, _IR_WITH_PLAIN_INITIALIZERS)
         self._released.append(value)
         return value
+
+    def is_listed_weight(self, value: ir.Value) -> bool:
+        """Whether this input is one only because an old model had to list its weights there."""
+        return self._was_old and value.const_value is not None
 
     def _wants_constant_nodes(self) -> bool:
         """In an old model an initializer would be an input too. Older Constants are floats."""

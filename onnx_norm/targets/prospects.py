@@ -12,6 +12,7 @@ _OPTIONAL = frozenset(
     {
         Code.CAST_LIKE,
         Code.FALLBACK,
+        Code.FLOATS,
         Code.MIXED_OPERANDS,
         Code.PINNED_DIMENSION,
         Code.REDUNDANT_CAST,

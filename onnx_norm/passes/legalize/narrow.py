@@ -51,10 +51,14 @@ def narrow_int64(context: Context) -> None:
             apply(decision, node, context)
     for node in crossings:
         pass_as(node, context, _narrowed, Code.INT32, "its values are passed in int32")
+    if any(decision for _, decision in decisions):
+        warn_of_sizes(narrowing.ranges, context)
+
+
+def warn_of_sizes(ranges: Ranges, context: Context) -> None:
     warning = Warning(code=Code.INT32, reason=_SIZES_ASSUMED)
-    if narrowing.ranges.assumes_sizes and any(decision for _, decision in decisions):
-        if warning not in context.report.warnings:
-            context.report.warnings.append(warning)
+    if ranges.assumes_sizes and warning not in context.report.warnings:
+        context.report.warnings.append(warning)
 
 
 def _narrowed(value: ir.Value | None) -> DataType | None:

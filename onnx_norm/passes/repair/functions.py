@@ -26,7 +26,9 @@ _IR_WITH_FUNCTION_ANNOTATIONS = 10
 
 
 def inline_functions(model: ir.Model, options: Options, report: Report) -> None:
-    if Pattern.LOCAL_FUNCTIONS in options.target.avoid and InlinePass()(model).modified:
+    # What must stay in float32 depends on both sides of a call.
+    is_wanted = options.floats is not None or Pattern.LOCAL_FUNCTIONS in options.target.avoid
+    if is_wanted and InlinePass()(model).modified:
         report.changes.append(Change(code=Code.TARGET_FORM, reason="local functions were inlined"))
 
 

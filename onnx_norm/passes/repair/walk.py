@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering.common.dtypes import element_type, type_name
+from lowering.common.dtypes import FLOAT, element_type, type_name
 from lowering.common.graphs import subgraphs
 from onnx_norm.passes.repair import declared
 from onnx_norm.passes.repair.booleans import bool_arithmetic
@@ -20,6 +20,7 @@ from onnx_norm.passes.repair.convert_opset import convert_node
 from onnx_norm.passes.repair.default_types import state_result_type
 from onnx_norm.passes.repair.domains import is_foreign, repair_foreign
 from onnx_norm.passes.repair.functions import Instances
+from onnx_norm.passes.repair.half_products import StrayFloats
 from onnx_norm.passes.repair.inserts import sequence_element
 from onnx_norm.passes.repair.operand_types import (
     auxiliary_operands,
@@ -56,6 +57,7 @@ class Repair:
     def __init__(self, context: Context, instances: Instances) -> None:
         self.context = context
         self._instances = instances
+        self._stray = StrayFloats(context)
         # The nodes that operators of ai.onnx.ml were expanded into.
         self.from_classical: list[ir.Node] = []
         # The results' types, for each operator and operand types that needed nothing.
@@ -80,7 +82,11 @@ class Repair:
         for node in list(graph):
             results = node.outputs
             is_as_meant = all(meant.get(v) in (None, element_type(v)) for v in results)
+            operands, is_meant = node.inputs, any(meant.get(v) == FLOAT for v in results)
+            if not is_meant and (decision := self._stray.narrowing(node)):
+                apply(decision, node, context)
             if is_as_meant and self._is_like_a_sound_node(node):
+                self._stray.follow(node, operands, is_meant)
                 continue
             readers = {
                 v: next(iter(v.uses()))
@@ -88,6 +94,7 @@ class Repair:
                 if v in types and declared.is_from_torch(node) and v.uses()
             }
             self._node(node, {i: meant[v] for i, v in enumerate(results) if v in meant})
+            self._stray.follow(node, operands, is_meant)
             for value in results:
                 if value in places:
                     self._conform(graph.outputs[places[value]], types[value])

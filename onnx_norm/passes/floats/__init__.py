@@ -1,0 +1,1 @@
+"""Computing and storing a whole model in one float type."""
