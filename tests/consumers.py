@@ -55,11 +55,24 @@ def _pair(name):
             feeds = cell.feeds(without_negative_floats(fill) if op == "Cast" else fill)
             for port, ends in result.terms.assumed.inputs.items() if result else ():
                 feeds[port] = feeds[port].clip(*ends).astype(feeds[port].dtype)
+            if (
+                op == "Pow"
+                and feeds["x0"].dtype.kind == "i"
+                and cell.binding["T1"].is_floating_point()
+            ):
+                feeds["x1"] = _defined_exponents(*feeds.values())
             yield feeds, pairs.reference(cell, feeds)
 
     # Attributes are floats, even in an operator on doubles.
     tolerance = 2e-2 if "float16" in types else 1e-7 if types == "double" else 1e-4
     return Item(cell.model, runs, functools.partial(assert_same, tolerance=tolerance))
+
+
+def _defined_exponents(base, exponent):
+    """ONNX gives no integer for a power that is NaN or out of range, and processors differ."""
+    with np.errstate(all="ignore"):
+        is_defined = abs(base ** exponent.astype(float)) <= np.iinfo(base.dtype).max
+    return np.where(is_defined, exponent, 1).astype(exponent.dtype)
 
 
 def _folder(suite, name):
