@@ -169,7 +169,8 @@ def lower(
     )
     if floats is not None and weights == "arguments":
         raise InputError(
-            "--floats converts the weights, which --weights arguments leaves in their files. Normalize first, and lower the result."
+            "--floats converts the weights, which --weights arguments leaves in their files. "
+            "Normalize first, and lower the result."
         )
     options = dataclasses.replace(measuring(options, inputs), backend=backend)
     normalized, report, *_ = _run(model, options, pipeline.LOWER)

@@ -77,7 +77,9 @@ def type_keywords(given: argparse.Namespace) -> dict[str, Any]:
 
 
 def _convert(given: argparse.Namespace) -> Normalized[ir.Model] | Lowered:
-    options = type_keywords(given) | {"inputs": given.inputs if given.floats == "float16" else ()}
+    options = type_keywords(given)
+    if given.floats == "float16":
+        options["inputs"] = given.inputs
     if given.emit == "onnx":
         return api.normalize(Path(given.model), **options)
     return api.lower(

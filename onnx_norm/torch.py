@@ -18,12 +18,15 @@ from lowering.common.dtypes import Array
 from lowering.common.graphs import defined_values, nested_graphs
 from onnx_norm import pipeline
 from onnx_norm.analysis.facts import TRAINED
+from onnx_norm.api import measuring
 from onnx_norm.errors import InputError
 from onnx_norm.files.read import working_copy
 from onnx_norm.options import Options, StatedRanges
 from onnx_norm.report import Change, Code, Grade, Report
 from onnx_norm.results import Normalized
 from onnx_norm.rewriter.workspace import Names
+from onnx_norm.types.elements import convert, is_exact_in
+from onnx_norm.verification.cases import Inputs
 from onnx_norm.verification.comparison import MismatchError
 
 try:
@@ -38,6 +41,7 @@ __all__ = ["Program", "export"]
 
 # The exporter translates to no older opset, and its way down fails on a graph with type faults.
 _EXPORTERS_FIRST_OPSET = 18
+_UNMATCHED = "cannot match the model's tensors to the graph's, to run it on them"
 
 
 class Program(torch.onnx.ONNXProgram):
@@ -59,16 +63,30 @@ def export(
     pow: str = "ort",
     allow: Iterable[str] = (),
     ranges: StatedRanges | None = None,
+    floats: str | None = None,
+    keep_float32: Iterable[str] = (),
+    inputs: Inputs | None = None,
+    interface: Iterable[str] = (),
     optimize: bool = True,
     verify: bool = False,
     **keywords: Any,
 ) -> Program:
     """Takes the arguments of `torch.onnx.export`, and those of `onnx_norm.normalize`.
 
+    For float16, `inputs` are by default the example's own.
     Raises `RefusedError` if the types cannot be resolved for `target`, and with `verify`,
     `MismatchError` if the result is not shown to agree with eager. Then no file is written.
     """
-    options = Options.of(target, pow, allow, None, ranges)
+    options = Options.of(
+        target,
+        pow,
+        allow,
+        None,
+        ranges,
+        floats=floats,
+        keep_float32=keep_float32,
+        interface=interface,
+    )
     if not keywords.pop("dynamo", True):
         raise InputError("only the dynamo exporter records PyTorch's types; leave out dynamo=False")
     if isinstance(f, str | os.PathLike) and not Path(f).absolute().parent.is_dir():
@@ -93,6 +111,10 @@ def export(
         "external_data": keywords.get("external_data", True),
     }
     keeps_weights = saving["keep_initializers_as_inputs"] or not saving["include_initializers"]
+    if inputs is None and floats == "float16":
+        traced: Any = exported.exported_program
+        inputs = _feeds(traced, traced.example_inputs, exported.model.graph)
+    options = measuring(options, inputs or ())
     result = _normalized(exported, options, names, optimize=optimize, keeps_weights=keeps_weights)
     program = Program(result.model, exported.exported_program)
     program.report = result.report
@@ -184,25 +206,36 @@ def _verified(
     elif isinstance(model, torch.export.ExportedProgram):
         given = args, {name: kwargs.get(name) for name in traced.call_spec.in_spec.child(1).context}
     model = model.module() if isinstance(model, torch.export.ExportedProgram) else model
-    # An argument that was traced as a constant is no input of the graph.
-    signature, leaves = traced.graph_signature, pytree.tree_leaves(given)
-    specs = [spec.arg for spec in signature.input_specs if spec.kind == InputKind.USER_INPUT]
-    feeds = [x for x, s in zip(leaves, specs, strict=False) if not isinstance(s, ConstantArgument)]
     with torch.no_grad():  # A model may write to its inputs, and to buffers that the graph shares.
         call = dict(model.named_buffers()), tuple(args), dict(kwargs)
         copies = pytree.tree_map_only(torch.Tensor, torch.clone, call)
         results = torch.func.functional_call(model, *copies)
     answers = [y for y in pytree.tree_leaves(results) if y is not None]
     graph = result.model.graph
-    inputs = [value for value in graph.inputs if not value.is_initializer()]
-    if (len(feeds), len(answers)) != (len(inputs), len(graph.outputs)):
-        raise InputError("verify=True cannot match the model's tensors to the graph's")
-    case = {f"in:{v.name}": _array(x, v) for v, x in zip(inputs, feeds, strict=True)}
-    case |= {f"out:{v.name}": _array(y, v) for v, y in zip(graph.outputs, answers, strict=True)}
+    if len(answers) != len(graph.outputs):
+        raise InputError(_UNMATCHED)
+    case = _feeds(traced, given, graph)
+    for port, answer in zip(graph.outputs, answers, strict=True):
+        array = _array(answer, port)
+        if port.dtype and any(change.code == Code.INTERFACE for change in result.report.changes):
+            if port.dtype.is_floating_point() or is_exact_in(array, port.dtype):
+                array = convert(array, port.dtype)
+        case[f"out:{port.name}"] = array
     outcome = run(result.model, result, case, Settings(answers_from="PyTorch eager"))
     if not outcome:
         raise MismatchError(outcome)
     return outcome
+
+
+def _feeds(traced: Any, arguments: Any, graph: ir.Graph) -> dict[str, Array]:
+    # An argument that was traced as a constant is no input of the graph.
+    signature, leaves = traced.graph_signature, pytree.tree_leaves(arguments)
+    specs = [spec.arg for spec in signature.input_specs if spec.kind == InputKind.USER_INPUT]
+    feeds = [x for x, s in zip(leaves, specs, strict=False) if not isinstance(s, ConstantArgument)]
+    inputs = [value for value in graph.inputs if not value.is_initializer()]
+    if len(feeds) != len(inputs):
+        raise InputError(_UNMATCHED)
+    return {f"in:{v.name}": _array(x, v) for v, x in zip(inputs, feeds, strict=True)}
 
 
 def _array(x: Any, port: ir.Value) -> Array:

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from lowering.common.dtypes import Array
+from lowering.common.dtypes import DOUBLE, Array
 from onnx_norm.analysis.dataflow import inputs_behind
-from onnx_norm.report import Code, Grade
+from onnx_norm.report import Code
 from onnx_norm.verification.cases import Case
 from onnx_norm.verification.comparison import Difference, Verification, compare, has_numbers
 from onnx_norm.verification.oracle import Answer, Oracle
@@ -57,7 +57,7 @@ class Judge:
         self._outcome = outcome
         self._outputs = {str(value.name): value for value in oracle.flat.graph.outputs}
         self._defaults = functools.cache(self._default_tolerance)
-        self._double_is_float = subject.has_change(Code.TARGET_TYPE, Grade.LOSSY)
+        self._double_is_float = subject.narrowest_float != DOUBLE
         self._seen = set[str]()
         # For each output that was compared, what may have kept it from being seen.
         self._hidden: dict[str, str] = {}
@@ -145,7 +145,7 @@ class Judge:
 
     def _default_tolerance(self, value: ir.Value) -> Tolerance:
         is_rescaled = self._subject.has_change(Code.RESCALE)
-        return tolerance(value, is_rescaled=is_rescaled, lost_precision=self._double_is_float)
+        return tolerance(value, is_rescaled=is_rescaled, narrowest=self._subject.narrowest_float)
 
     def _note(self, text: str) -> None:
         if text not in self._outcome.notes:

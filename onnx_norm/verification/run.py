@@ -36,10 +36,10 @@ def run(source: ModelSource, result: Result, inputs: Inputs, settings: Settings)
     tidy(original, Report())
     beside = data_sets_in(Path(source).parent) if isinstance(source, str | os.PathLike) else []
     notes = list[str]()
-    given = given_cases(inputs, original.graph, subject.report.ranges, notes)
+    given = given_cases(inputs, original.graph, subject.stated_ranges, notes)
     if beside and not given:
         try:
-            given = given_cases(beside, original.graph, subject.report.ranges, notes)
+            given = given_cases(beside, original.graph, subject.stated_ranges, notes)
             notes.append("The inputs are from the test_data_set folders beside the model.")
         except InputError as error:  # They may be another model's.
             notes.append(f"The test data beside the model was not used: {error}")
@@ -47,7 +47,8 @@ def run(source: ModelSource, result: Result, inputs: Inputs, settings: Settings)
     if overridden := [name for case in given for name in case.feeds if name in frozen]:
         raise InputError(f"input '{overridden[0]}' is frozen at its default in MLIR; leave it out")
     if weight_bytes(original) * COPIES_IN_MEMORY > _memory():
-        if settings.answers_from:  # It has answers only for the whole.
+        # Answers are only for the whole, and so are the errors that another float type adds up to.
+        if settings.answers_from or subject.has_change(Code.FLOATS):
             return Verification(obstacle="the weights are too many to run on this machine.")
         outcome = _piece_by_piece(original, subject, settings)
         if given:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir import DataType
 
-from lowering.common.dtypes import Array, element_type
-from lowering.common.graphs import label
+from lowering.common.dtypes import DOUBLE, FLOAT, FLOAT16, INT32, Array, element_type, finite_range
+from lowering.common.graphs import all_graphs, defined_values, label
 from onnx_norm.files.read import working_copy
 from onnx_norm.options import Terms
 from onnx_norm.report import Code, Grade, Report
@@ -49,15 +51,34 @@ class Subject:
     @property
     def assumes_small_integers(self) -> bool:
         """Whether the user vouched for that, with `--allow`."""
-        return any(c.grade == Grade.LOSSY and c.code != Code.POW for c in self.report.changes)
+        return any(
+            c.grade == Grade.LOSSY and c.code not in (Code.POW, Code.FLOATS)
+            for c in self.report.changes
+        )
+
+    @functools.cached_property
+    def narrowest_float(self) -> DataType:
+        """The type in which wider floats were computed, with `--allow precision`."""
+        if self.has_change(Code.FLOATS, Grade.LOSSY):
+            types = (v.dtype for graph in all_graphs(self.model) for v in defined_values(graph))
+            return FLOAT16 if FLOAT16 in types else FLOAT
+        return FLOAT if self.has_change(Code.TARGET_TYPE, Grade.LOSSY) else DOUBLE
+
+    @property
+    def stated_ranges(self) -> dict[str, tuple[float, float]]:
+        """With `--range`, or by asking for an int32 interface."""
+        inputs = self.model.graph.inputs if self.has_change(Code.INTERFACE) else ()
+        names = (str(value.name) for value in inputs if element_type(value) == INT32)
+        return dict.fromkeys(names, finite_range(INT32)) | self.report.ranges
 
     @property
     def input_ranges(self) -> dict[str, tuple[float, float]]:
         """What the user stated, and what the target or a TOSA module takes for granted."""
         if self.lowered is None:
             assumed = self.terms.assumed.inputs.items()
-            return {name: (each.low, each.high) for name, each in assumed} | self.report.ranges
-        return self.report.ranges | input_bounds(self.lowered.module)
+            needed = {name: (each.low, each.high) for name, each in assumed}
+            return self.stated_ranges | needed | self.report.ranges
+        return self.stated_ranges | input_bounds(self.lowered.module)
 
     def adapted(self, program: Program, original: ir.Graph) -> Program:
         """With the original's types on the outside, if the user let them change."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from lowering.common.dtypes import Array, element_type
+from lowering.common.dtypes import DOUBLE, Array, element_type
 from onnx_norm.analysis.dataflow import behind
 from onnx_norm.analysis.facts import stored_tensor
 from onnx_norm.types.semantics import Semantics, semantics
@@ -32,13 +32,13 @@ class Tolerance:
 
 
 def tolerance(
-    output: ir.Value, *, is_rescaled: bool = False, lost_precision: bool = False
+    output: ir.Value, *, is_rescaled: bool = False, narrowest: ir.DataType = DOUBLE
 ) -> Tolerance:
-    """For a value of a typed model."""
+    """For a value of a typed model, whose floats the result computes in at most `narrowest`."""
     types = {element_type(value) for value in behind([output])}
     widths = [dtype.bitwidth for dtype in types if dtype and dtype.is_floating_point()]
-    widths += [32] * lost_precision  # Double was computed in float, with --allow.
-    relative = TOLERANCES[max(min(widths, default=32), min(TOLERANCES))]
+    width = min(min(widths, default=32), narrowest.bitwidth)
+    relative = TOLERANCES[max(width, min(TOLERANCES))]
     return Tolerance(relative, step=_quantization_step(output) if is_rescaled else 0)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from lowering.common.dtypes import INT64, UINT64
+from lowering.common.dtypes import FLOAT16, INT64, UINT64
 from lowering.common.graphs import all_graphs
 from lowering.errors import OTHER_RANK
 from onnx_norm.analysis.dataflow import behind
@@ -150,6 +150,12 @@ class _Verifier:
                 ran.append(case)
             if len(ran) == ORDINARY_RUNS:
                 break
+        if self._subject.narrowest_float == FLOAT16:
+            self._outcome.notes.append(
+                "No extreme inputs were tried, since float16 does not hold their results. "
+                "Give --inputs that are like your own."
+            )
+            return
         yield from itertools.takewhile(lambda _: not self._judge.failure, search.extreme_cases(ran))
 
     def _given_cases(self, given: list[Case]) -> Iterator[Case]:

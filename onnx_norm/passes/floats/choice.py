@@ -143,7 +143,7 @@ class Choice:
             return {}
         by_name = measure(self._context.model)
         values = (value for graph in self._context.graphs for value in defined_values(graph))
-        return {value: by_name[value.name] for value in values if value.name in by_name}
+        return {value: by_name[str(value.name)] for value in values if value.name in by_name}
 
 
 def _reads_any_type(node: ir.Node) -> bool:

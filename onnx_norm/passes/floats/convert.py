@@ -107,8 +107,8 @@ class _Conversion:
             for index, dtype in types.items():
                 readers[self._source(graph.outputs[index])].add(dtype)
         for value, tensor in list(stored_floats(self._context)):
-            if (node := value.producer()) is not None and node in self._operands:
-                dtype = self._choice.type_in(node, tensor.dtype)  # A ConstantOfShape.
+            if (fill := value.producer()) is not None and fill.op_type == "ConstantOfShape":
+                dtype = self._choice.type_in(fill, tensor.dtype)
             elif self._is_weight(value) and not isinstance(tensor, SparseTensor):
                 wanted = readers.get(value) or {self._goal}
                 dtype = max(wanted, key=lambda each: (each.bitwidth, each == tensor.dtype))

@@ -44,7 +44,7 @@ _BOUNDED = (
     | _STASHING
     | _names("Atan Cos Erf HardSigmoid Hardmax Log Sigmoid Sign Sin Softmax Softsign Tanh")
 )
-# The operands that are angles, positions or counts: a relative error in one is an absolute one after.
+# Angles, positions and counts: a relative error in one becomes an absolute one in the result.
 _EXACT_OPERANDS: Mapping[str, Collection[int]] = {
     **dict.fromkeys(("Ceil", "Cos", "Floor", "Round", "Sin", "Tan"), (0,)),
     **dict.fromkeys(("GridSample", "MaxRoiPool", "RoiAlign"), (1,)),
@@ -213,6 +213,8 @@ def _own_reason(node: ir.Node) -> str:
         return "it has a normalization's statistics"
     if node.op_type in _MEANS or node.attributes.get_string("reduction", "") == "add":
         return _REASONS[Risk.SUM]
+    if node.op_type == "EyeLike":
+        return "runtimes lack it in float16"
     if node.op_type in _QUANTIZING:
         return "its scale decides the quantized values"
     return "its random numbers would be coarser" if has_trait(node, Trait.RANDOM) else ""
