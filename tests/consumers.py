@@ -38,7 +38,15 @@ class Item(NamedTuple):
 
 def _node_test(name):
     model, feeds, expected = standard.prepared(name, constants=True)
-    return Item(model, lambda _: [(feeds, expected)], functools.partial(standard.compare, name))
+
+    def compare(actual, expected):
+        if re.match(r"test_cast(like)?_FLOAT(16)?_to_U?INT[24]", name):
+            # Out of range, ONNX leaves the result undefined, and ONNX Runtime wraps it.
+            fits = feeds["input"] == expected[0].astype(np.float32)
+            actual = [np.where(fits, actual[0], expected[0])]
+        standard.compare(name, actual, expected)
+
+    return Item(model, lambda _: [(feeds, expected)], compare)
 
 
 def _pair(name):
