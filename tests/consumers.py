@@ -49,13 +49,13 @@ def _node_test(name):
     return Item(model, lambda _: [(feeds, expected)], compare)
 
 
-def _pair(name):
+def _pair(name, target=None):
     op, types = name.split(":")
     cell = pairs.cell_of(op, types)
 
     def runs(result):
         fills = [plain_values, pairs.hard_values(op, cell.binding)]
-        if result and result.report.target == "ort" and not pairs.is_rewritten(result):
+        if target == "ort" and not (result and pairs.is_rewritten(result)):
             del fills[1:]  # Its own results are the original's.
         if result and result.terms.assumed.finite:
             del fills[1:]
@@ -135,8 +135,10 @@ def names(suite):
     return sorted(path.stem for path in (DATA / suite).glob("*.json"))
 
 
-def item(suite, name):
-    if made := {"nodes": _node_test, "pairs": _pair, "stored": _stored}.get(suite):
+def item(suite, name, target=None):
+    if suite == "pairs":
+        return _pair(name, target)
+    if made := {"nodes": _node_test, "stored": _stored}.get(suite):
         return made(name)
     return (_folder if (DATA / suite / name).is_dir() else _described)(suite, name)
 
@@ -151,7 +153,7 @@ def run_on(consumer, model, all_feeds):
 
 def outcome(target, suite, name, *, as_is=False):
     """'right', 'refused', 'warned', 'fails' or 'wrong', and why. 'warned' has inputs past a warning."""
-    found = item(suite, name)
+    found = item(suite, name, target)
     try:
         result = None if as_is else onnx_norm.normalize(found.model, target)
     except onnx_norm.RefusedError as error:

@@ -64,6 +64,15 @@ def test_sums_and_products_wrap(dtype, target):
     assert_same(run(model, target, feeds), expected)
 
 
+def test_the_channels_of_float16_are_resized_in_float():
+    model = parse(
+        """(float16[1, 2, 2, 2] x) => (float16[1, 5, 4, 4] y) <float[4] s = {1, 2.5, 2, 2}> {
+        y = Resize<mode = "linear">(x, "", s) }"""
+    )
+    x = floats(1, 2, 2, 2).astype(np.float16)
+    assert_same(run(model, "ort", {"x": x}), run_reference(model, x=x))
+
+
 def test_a_product_of_unknown_length_needs_consent():
     model = parse("(uint32[N] x) => (uint32[1] y) { y = ReduceProd(x) }")
     assert "--allow overflow" in refusals(model, target="ort")[0].remedy

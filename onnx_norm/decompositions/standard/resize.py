@@ -10,8 +10,10 @@ import numpy as np
 
 from lowering.common.dtypes import (
     BOOL,
+    FLOAT,
+    FLOATS,
+    FLOATS_16,
     INT64,
-    WIDE_FLOATS,
     Array,
 )
 from onnx_norm.decompositions.registry import decomposition
@@ -65,7 +67,7 @@ def resize_every_axis(
 
 
 def _is_static(x: Expr, *parameters: Expr | None, mode: str, **attributes: Any) -> bool:
-    is_covered = mode == "nearest" or x.dtype in WIDE_FLOATS
+    is_covered = mode == "nearest" or x.dtype in FLOATS
     return is_covered and _axes(x, parameters, attributes) is not None
 
 
@@ -74,6 +76,9 @@ def _is_static(x: Expr, *parameters: Expr | None, mode: str, **attributes: Any) 
 )
 def resize_by_taps(x: Expr, *parameters: Expr | None, mode: str, **attributes: Any) -> Expr:
     transformation = attributes.get("coordinate_transformation_mode", "half_pixel")
+    dtype = x.dtype
+    if mode != "nearest" and dtype in FLOATS_16:
+        x = x.cast(FLOAT)
     y, rank, outside = x, x.rank, []
     for axis in _axes(x, parameters, attributes) or ():
         places = _coordinates(axis, transformation)
@@ -92,7 +97,7 @@ def resize_by_taps(x: Expr, *parameters: Expr | None, mode: str, **attributes: A
             outside.append(along(is_outside, axis.number, rank))
     for mask in outside:
         y = op.Where(mask, attributes.get("extrapolation_value", 0), y)
-    return y
+    return y.cast(dtype)
 
 
 def _axes(
