@@ -89,7 +89,7 @@ def normalized(model, **options):
     result = onnx_norm.normalize(model, **options)
     assert model.SerializeToString() == before
     onnx.checker.check_model(result.model, full_check=True)
-    if "interface" not in options.get("allow", ()):
+    if "interface" not in options.get("allow", ()) and "interface" not in options:
         assert _interface(result.model) == _interface(model)
     again = onnx_norm.normalize(result.model, **options)
     assert again.report.changes == []

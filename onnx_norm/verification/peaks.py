@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
 
 from lowering.common.dtypes import FLOAT, FLOAT16, FLOATS, Array, element_type
 from lowering.common.graphs import subgraphs
-from onnx_norm.errors import InputError
+from onnx_norm import pipeline
+from onnx_norm.errors import InputError, RefusedError
+from onnx_norm.options import Options
 from onnx_norm.verification.cases import Inputs, given_cases
 from onnx_norm.verification.clock import Clock, TimeLimitError
 from onnx_norm.verification.programs import ProgramError
 from onnx_norm.verification.runtimes import Runtimes, weight_bytes
 from onnx_norm.verification.splice import Splice, fresh_name
 
+_OPSET_WITH_WHERE = 9
+
 
 def measure_peaks(inputs: Inputs, typed: ir.Model) -> dict[str, float]:
     """The greatest finite magnitude of each float that is wider than float16, by name."""
-    cases, model = given_cases(inputs, typed.graph, {}, []), typed.clone()
+    cases, model = given_cases(inputs, typed.graph, {}, []), _runnable(typed)
     names, peaks = _watch(model.graph)
     model.graph.outputs.clear()
     model.graph.outputs.append(peaks)
@@ -37,6 +42,16 @@ def measure_peaks(inputs: Inputs, typed: ir.Model) -> dict[str, float]:
                 found[name] = max(peak, found.get(name, 0))  # Sibling graphs can share a name.
             return found
     raise InputError(f"cannot run the model on the given inputs: {(notes or [error])[0]}")
+
+
+def _runnable(typed: ir.Model) -> ir.Model:
+    """A copy for ONNX Runtime, in which the values keep their names."""
+    options = Options.of("ort", allow=["precision"])
+    target = replace(options.target, opsets=(_OPSET_WITH_WHERE, options.target.opsets[1]))
+    try:
+        return pipeline.run(typed.clone, replace(options, target=target)).model
+    except RefusedError:
+        return typed.clone()
 
 
 def _watch(graph: ir.Graph) -> tuple[list[str], ir.Value]:

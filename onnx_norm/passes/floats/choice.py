@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering.common.dtypes import FLOAT, FLOAT16, FLOATS, element_type, type_name
+from lowering.common.dtypes import (
+    DOUBLE,
+    FLOAT,
+    FLOAT16,
+    FLOATS,
+    element_type,
+    finite_range,
+    type_name,
+)
 from lowering.common.graphs import defined_values, label
 from lowering.common.schemas import history
 from onnx_norm.analysis.dataflow import reads_elements
@@ -44,6 +53,7 @@ class Choice:
         masked = set[ir.Value]().union(*self._masks.values())
         self._kept = Float32Nodes(context, self.peaks, masked) if goal == FLOAT16 else None
         self._asked = self._asked_for(nodes)
+        self._lacking = {node for node in nodes if self._kept and self._is_lacking(node)}
         for node in nodes:
             if node.metadata_props.get(MARK, "").partition(":")[0] != float_name(goal):
                 node.metadata_props.pop(MARK, None)
@@ -69,8 +79,13 @@ class Choice:
     def does_not_fit(self, value: ir.Value) -> bool:
         return self._kept is not None and self._kept.does_not_fit(value)
 
-    def mask_size(self, value: ir.Value) -> float:
-        return MASK_SIZES[self._goal] if value in self._masks else math.inf
+    def limit(self, value: ir.Value) -> float:
+        """What a mask is cut to. The greatest double only says "no bound", and stays that."""
+        if value in self._masks:
+            return MASK_SIZES[self._goal]
+        return (
+            finite_range(FLOAT)[1] if self.peaks.get(value) == finite_range(DOUBLE)[1] else math.inf
+        )
 
     def reason(self, node: ir.Node) -> str:
         """Why the node does not get the type that was asked for, if it does not."""
@@ -84,7 +99,9 @@ class Choice:
             return "it works on a sequence or an optional"
         if not self._takes(node, FLOAT16):
             return "its schema has no float16"
-        return self._kept.reasons.get(node, "")
+        if reason := self._kept.reasons.get(node):
+            return reason
+        return f"{self._context.target.name} lacks it in float16" if node in self._lacking else ""
 
     def type_in(self, node: ir.Node, dtype: DataType) -> DataType:
         """What the node's values of this type become."""
@@ -120,9 +137,33 @@ class Choice:
         first = next((name for name, value in variables if element_type(value) in FLOATS), None)
         return first is None or dtype in signature.allowed[first]
 
+    def _is_lacking(self, node: ir.Node) -> bool:
+        """Whether the target runs it in float32, and would not in float16."""
+        context = self._context
+        signature = context.signature(node)
+        if (
+            node.domain
+            or signature is None
+            or node.op_type == "Cast"
+            or not context.target.operators
+        ):
+            return False
+        use = context.use_of(node)
+
+        def runs(dtype: DataType) -> bool:
+            floats = (
+                v for v, t in use.types.items() if t in FLOATS and dtype in signature.allowed[v]
+            )
+            types = {**use.types, **dict.fromkeys(floats, dtype)}
+            return context.target.check(dataclasses.replace(use, types=types)).runs
+
+        return runs(FLOAT) and not runs(FLOAT16)
+
     def _obstacle(self, node: ir.Node) -> str:
         if self._context.signature(node) is None:
             return "its operator is unknown"
+        if any(value is not None and value.type is None for value in node.inputs):
+            return "an operand's type is unknown"
         has_tensors = any(each.type in _TENSOR_ATTRIBUTES for each in node.attributes.values())
         if (node.domain and has_tensors) or (node.op_type == "Optional" and node.attributes):
             return "its attributes have that type"

@@ -117,15 +117,16 @@ class _Conversion:
             self._store(value, tensor, dtype)
 
     def _store(self, value: ir.Value, tensor: ir.TensorProtocol, dtype: DataType) -> None:
-        report, limit = self._context.report, self._choice.mask_size(value)
+        report, limit = self._context.report, self._choice.limit(value)
         if limit < math.inf:
-            reason = f"the mask '{value.name}' is cut to {limit:g}, so that its sums stay finite"
+            reason = f"the mask or bound '{value.name}' is cut to {limit:g}, to stay finite"
             report.changes.append(Change(code=Code.FLOATS, reason=reason, grade=Grade.LOSSY))
         elif dtype == tensor.dtype:
             return
         elif self._choice.peaks.get(value, 0) > finite_range(dtype)[1] and value.uses():
             reason = f"the constant '{value.name}' is too large for {float_name(dtype)}"
-            report.refusals.append(Refusal(code=Code.FLOATS, reason=reason))
+            remedy = "Scale it in the model, or leave out --floats."
+            report.refusals.append(Refusal(code=Code.FLOATS, reason=reason, remedy=remedy))
         self._nodes[tensor.dtype, dtype if dtype != tensor.dtype else self._goal] += 0
         converted = ConvertedTensor(tensor, dtype, limit)
         if (node := value.producer()) is None:

@@ -112,6 +112,8 @@ class _Legalization:
                 code = Code.TARGET_FORM
         elif not rows and self.target.unusable_types.isdisjoint(self.use.types.values()):
             why, remedy = f"{name} does not run {self.node.op_type}", "Export it without that."
+        elif FLOAT in self.target.unusable_types.intersection(self.use.types.values()):
+            remedy = "Try --floats float16 --interface floats."
         limits = {limit.subject for limit in verdict.limits}
         problem = Problem(self.node, self.context, self._accepts, code, why, limits)
         decision = choose_strategy(problem, remedy, [fold_operands, fold_empty, *STRATEGIES])

@@ -14,6 +14,7 @@ from onnx_ir import DataType
 from lowering.common.dtypes import (
     DOUBLE,
     FLOAT,
+    FLOAT16,
     FLOATS_16,
     INT32,
     element_type,
@@ -30,14 +31,11 @@ from onnx_norm.types.elements import holds
 from onnx_norm.types.semantics import Semantics, compute_types
 
 
-def replacement(dtype: DataType, context: Context) -> DataType:
+def replacement(dtype: DataType, context: Context) -> DataType | None:
     """A type that holds this one if the target has any, or else the nearest."""
-    holders = [
-        t
-        for t in compute_types(Semantics.COMPARISON, dtype)
-        if t not in context.target.unusable_types
-    ]
-    return next(iter(holders), FLOAT if dtype.is_floating_point() else INT32)
+    nearest = (FLOAT, FLOAT16) if dtype.is_floating_point() else (INT32,)
+    candidates = (*compute_types(Semantics.COMPARISON, dtype), *nearest)
+    return next((t for t in candidates if t not in context.target.unusable_types), None)
 
 
 def change_interface(context: Context) -> None:
@@ -51,6 +49,11 @@ def change_interface(context: Context) -> None:
             problem = (
                 f"{side} '{value.name}' is {type_name(dtype)}, which {context.target.name} lacks"
             )
+            if new is None:
+                refusal = Refusal(code=Code.INTERFACE, reason=problem)
+                if refusal not in report.refusals:
+                    report.refusals.append(refusal)
+                continue
             if "interface" in context.options.allow:
                 reason = f"{problem}; it is now {type_name(new)}"
                 report.changes.append(Change(code=Code.INTERFACE, reason=reason, grade=Grade.LOSSY))
@@ -72,7 +75,7 @@ def cross_subgraphs(node: ir.Node, context: Context) -> None:
     def stand_in(value: ir.Value | None) -> DataType | None:
         if (dtype := element_type(value)) is None or dtype not in context.target.unusable_types:
             return None
-        return new if holds(new := replacement(dtype, context), dtype) else None
+        return new if (new := replacement(dtype, context)) and holds(new, dtype) else None
 
     reason = f"its values are passed in a type that {context.target.name} has"
     pass_as(node, context, stand_in, Code.TARGET_TYPE, reason)

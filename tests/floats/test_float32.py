@@ -1,0 +1,77 @@
+"""Widening to float32, narrowing double to it, and the weights on their way."""
+
+import re
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+
+import onnx_norm
+from onnx_norm.files import converted, weights
+from tests.floats.support import run_converted, types
+from tests.support import assert_same, floats, normalized, op_types, parse, refusals, run_ort
+
+GRAPH = """({t}[2] x, bool c) => ({t}[2] y) <int64 n = {{3}}, int64[1] size = {{2}}> {{
+    one = Cast<to = {code}>(n) wide = Cast<to = 1>(x) back = Cast<to = {code}>(wide)
+    empty = SequenceEmpty<dtype = {code}>() list = SequenceInsert(empty, back) all = ConcatFromSequence<axis = 0>(list)
+    chosen = If(c) <then_branch = a () => ({t}[2] p) {{ p = local.Twice(all) }}, else_branch = b () => ({t}[2] q) {{ q = Neg(all) }}>
+    y = Loop(n, "", chosen) <body = l (int64 i, bool go, {t}[2] s) => (bool on, {t}[2] u) {{ on = Identity(go) u = Add(s, one) }}> }}"""
+TWICE = '<domain: "local", opset_import: ["" : 20]> Twice(v) => (w) { w = Add(v, v) }'
+
+
+@pytest.mark.parametrize(("name", "code"), [("float16", 10), ("bfloat16", 16), ("double", 11)])
+def test_no_other_float_is_left_anywhere(name, code):
+    graph = GRAPH.format(t=name, code=code)
+    if name == "bfloat16":  # Sequences do not take it.
+        graph = re.sub("empty = .*", "all = Identity(back)", graph)
+    model = parse(graph, functions=TWICE)
+    allow = ["precision"] if name == "double" else []
+    result = normalized(model, floats="float32", interface=["floats"], allow=allow).model
+    assert set(types(result).values()) == {"float", "bool", "int64"}
+    assert op_types(result).count("Cast") == 1
+    x = np.float32([0.3, -70000])
+    assert_same(run_ort(result, x=x, c=np.array(True)), [2 * x + 9])
+
+
+def test_without_the_flag_the_interface_stays():
+    model = parse("(float16[2] x) => (float16[2] y) { s = Mul(x, x) y = Div(s, x) }")
+    result = normalized(model, floats="float32").model
+    assert op_types(result) == ["Cast", "Mul", "Div", "Cast"]
+    assert_same(run_ort(result, x=np.float16([300, 1])), [np.float16([300, 1])])
+
+
+def test_double_needs_consent_and_must_fit():
+    graph = "(double[2] x) => (double[2] y) <double k = {{{}}}> {{ y = Min(x, k) }}"
+    assert "--allow precision" in refusals(parse(graph.format(2)), floats="float32")[0].remedy
+    options = {"floats": "float32", "allow": ["precision"]}
+    assert "too large" in refusals(parse(graph.format(1e300)), **options)[0].reason
+    unbounded = normalized(parse(graph.format(np.finfo(float).max)), **options).model
+    assert_same(run_ort(unbounded, x=np.float64([3, 2**100])), [np.float64([3, 2**100])])
+
+
+@pytest.fixture
+def external(tmp_path, monkeypatch):
+    """A model whose weight is in a file, and is read in several pieces."""
+    monkeypatch.setattr(weights, "CHUNK_BYTES", 4096)
+    monkeypatch.setattr(converted, "CHUNK_BYTES", 4096)
+    model, w = parse("(float[1, 50] x) => (float[1, 70] y) { y = MatMul(x, w) }"), floats(50, 70)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
+    onnx.save(model, tmp_path / "in.onnx", save_as_external_data=True, location="in.data")
+    return tmp_path / "in.onnx", w
+
+
+@pytest.mark.parametrize("way", ["ours", "onnx_ir"])
+def test_weights_in_a_file_are_converted_and_not_shared(way, external):
+    path, w = external
+    before = path.with_name("in.data").read_bytes()
+    result = onnx_norm.normalize(path, floats="float16", allow=["precision"])
+    if way == "ours":
+        result.save(path.with_name("out.onnx"))
+        assert path.with_name("out.onnx.data").stat().st_size == w.nbytes / 2
+    else:
+        ir.save(result.model, path.with_name("out.onnx"))
+    saved = onnx.load(path.with_name("out.onnx"))
+    assert_same([onnx.numpy_helper.to_array(saved.graph.initializer[0])], [w.astype(np.float16)], 0)
+    assert_same(run_converted(saved, {"x": floats(1, 50)}), [floats(1, 50) @ w], 2e-2)
+    assert path.with_name("in.data").read_bytes() == before
