@@ -68,6 +68,8 @@ def commands(name: str, path: Path, peers_python: str | None) -> dict[str, list[
     if name == "1 GB":
         bytecode = str(path.with_suffix(".mlirbc"))
         found["onnx_norm to bytecode"] = [*ours, "--emit", "linalg", "-o", bytecode]
+        half = ["--floats", "float16", "--allow", "precision"]
+        found["onnx_norm --floats float16"] = [*ours, *half, "-o", out]
     if name == "28 GB":
         found["onnx_norm to linalg"] = [*ours, "--emit", "linalg", "--weights", "arguments"]
     if peers_python and name in ("1 GB", "30,000 nodes"):

@@ -35,7 +35,7 @@ def _exported(repository, kind, feeds, dynamic_shapes=None):
     )
     if not path.exists():
         path.parent.mkdir(mode=0o700, exist_ok=True)
-        options = {"use_cache": False} if "CausalLM" in kind else {}
+        options = {"use_cache": False} if kind.endswith("LM") else {}
         model = getattr(transformers, kind).from_pretrained(repository, **options).eval()
         arguments = {name: torch.from_numpy(array) for name, array in feeds.items()}
         program = torch.onnx.export(
@@ -92,6 +92,17 @@ def distilgpt2():
     cases = [_tokens(50000, ("input_ids", "attention_mask"), *shape) for shape in ((2, 8), (1, 5))]
     dynamic = {name: {0: "batch", 1: "sequence"} for name in cases[0]}
     return _exported("distilbert/distilgpt2", "AutoModelForCausalLM", cases[0], dynamic), cases
+
+
+def t5_small():
+    """Its feed-forward layers are known to overflow float16."""
+    cases = [_tokens(32000, ("input_ids", "attention_mask"), *shape) for shape in ((2, 8), (1, 12))]
+    for case in cases:  # The decoder starts with the padding token.
+        case["decoder_input_ids"] = np.pad(case["input_ids"][:, :4], ((0, 0), (1, 0)))
+    dynamic = {
+        name: {0: "batch", 1: "written" if "decoder" in name else "read"} for name in cases[0]
+    }
+    return _exported("google-t5/t5-small", "AutoModelForSeq2SeqLM", cases[0], dynamic), cases
 
 
 def piper():
