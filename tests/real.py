@@ -36,6 +36,8 @@ def _exported(repository, kind, feeds, dynamic_shapes=None):
     if not path.exists():
         path.parent.mkdir(mode=0o700, exist_ok=True)
         options = {"use_cache": False} if kind.endswith("LM") else {}
+        if "Seq2Seq" in kind:  # The exporter fails on T5's fused attention.
+            options["attn_implementation"] = "eager"
         model = getattr(transformers, kind).from_pretrained(repository, **options).eval()
         arguments = {name: torch.from_numpy(array) for name, array in feeds.items()}
         program = torch.onnx.export(

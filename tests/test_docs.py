@@ -46,7 +46,7 @@ def run(command, folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["architecture.md", "mlir.md", "targets.md"])
+@pytest.mark.parametrize("page", ["architecture.md", "converting.md", "mlir.md", "targets.md"])
 def test_the_commands_work(page, tmp_path):
     """Those of interface.md are a test of their own."""
     commands = "".join(blocks(f"docs/{page}", "sh")).splitlines()

@@ -12,6 +12,7 @@ import onnx_ir as ir
 import pytest
 
 import onnx_norm
+from tests.floats.support import PRODUCTS, computed_in
 from tests.pairs import assert_onnx_mlir_runs
 from tests.support import ROOT, assert_same, compiled, op_types, parse, run_ort
 
@@ -267,3 +268,26 @@ def test_torch_is_not_imported_otherwise():
     subprocess.run(
         [sys.executable, "-c", code, ROOT / "tests/data/models/greedy_head/model.onnx"], check=True
     )
+
+
+@needs_torch
+def test_to_float16_with_the_example_showing_what_overflows(torch):
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table = torch.nn.Embedding(10, 8)
+            self.small, self.large = torch.nn.Linear(8, 8), torch.nn.Linear(8, 8)
+
+        def forward(self, ids, x):
+            large = self.large(x * 3e4) * 100
+            return self.small(self.table(ids)), large / large.abs().max(), ids.clamp(2, 5)
+
+    arguments = torch.tensor([[1, 9, 4]]), torch.randn(3, 8)
+    options = {"floats": "float16", "allow": {"precision"}, "interface": {"floats", "int32"}}
+    program = export(Model().eval(), arguments, verify=True, **options)
+    graph = program.model_proto.graph
+    ports = [ir.DataType(port.type.tensor_type.elem_type) for port in (*graph.input, *graph.output)]
+    assert [dtype.short_name() for dtype in ports] == ["i32", "f16", "f16", "f16", "i32"]
+    assert computed_in(program.model_proto, *PRODUCTS) == ["float", "float16"]
+    unmeasured = export(Model().eval(), arguments, inputs=(), **options)
+    assert computed_in(unmeasured.model_proto, *PRODUCTS) == ["float16", "float16"]
