@@ -6,6 +6,8 @@ its default settings.
 
 from __future__ import annotations
 
+import ast
+import subprocess
 import sys
 import tempfile
 import warnings
@@ -15,9 +17,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 
 import onnx_norm
-from benchmarks.scale import measure
 from lowering.common.dtypes import Array
 from onnx_norm.verification.programs import ProgramError, in_onnx_runtime, in_reference_evaluator
 from tests import real
@@ -60,6 +62,13 @@ def commands(source: Path, inputs: Path, out: Path) -> Iterator[tuple[str, list[
         yield name, [sys.executable, "-c", head + _CONVERT, str(source), str(out)]
 
 
+def measure(command: list[str]) -> object:
+    """From a small process, since a child's peak starts at its parent's size."""
+    code = "import sys; from benchmarks.scale import measure; print(repr(measure(sys.argv[1:])))"
+    printed = subprocess.check_output([sys.executable, "-c", code, *command], text=True)
+    return ast.literal_eval(printed)
+
+
 def judge(score: Score, path: Path, cases: Sequence[Feeds], right: list[list[Array]]) -> None:
     """ONNX Runtime's CPU provider hides overflows, as it keeps intermediates in float."""
     try:
@@ -73,6 +82,9 @@ def judge(score: Score, path: Path, cases: Sequence[Feeds], right: list[list[Arr
             scale = max(np.abs(theirs.astype(float)).max(), 1)
             error = np.abs(ours.astype(float) - theirs).max() / scale
             score.error = max(score.error, np.nan_to_num(error, nan=np.inf))
+    model = ir.load(path)
+    model.graph.sort()  # ONNX Runtime's converter puts its casts last.
+    ir.save(model, path)
     in_half = in_reference_evaluator(path)
     score.with_new_nans += any(
         (~np.isfinite(ours) & np.isfinite(theirs)).any()
