@@ -144,9 +144,11 @@ def item(suite, name, target=None):
 
 
 def run_on(consumer, model, all_feeds):
-    """In a process of its own."""
+    """In a process of its own, if it may crash: a fork costs more than a small run."""
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, path := Path(folder, "model.onnx"))
+        if consumer == "ort":
+            return list(map(CONSUMERS[consumer].load(path), all_feeds))
         with isolated(lambda: CONSUMERS[consumer].load(path), consumer, Clock(None, 0)) as program:
             return [program(feeds) for feeds in all_feeds]
 

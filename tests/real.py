@@ -97,8 +97,11 @@ def distilgpt2():
 
 
 def t5_small():
-    """Its feed-forward layers are known to overflow float16."""
+    """Its activations come near the end of float16's range, on a real sentence."""
     cases = [_tokens(32000, ("input_ids", "attention_mask"), *shape) for shape in ((2, 8), (1, 12))]
+    # "translate English to German: The house is wonderful."
+    sentence = np.int64([[13959, 1566, 12, 2968, 10, 37, 629, 19, 1627, 5, 1]])
+    cases.append({"input_ids": sentence, "attention_mask": np.ones_like(sentence)})
     for case in cases:  # The decoder starts with the padding token.
         case["decoder_input_ids"] = np.pad(case["input_ids"][:, :4], ((0, 0), (1, 0)))
     dynamic = {

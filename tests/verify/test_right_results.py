@@ -38,13 +38,15 @@ RIGHT = {
     "packed-input": "(int4[7] x) => (float[7] y) { y = Cast<to = 1>(x) }",
     "size-from-an-input": "(float[2] x, int64[1] n) => (float[N] y) { y = Tile(x, n) }",
 }  # fmt: skip
+NOT_ON_ONNX_MLIR = {"twiddles", "packed-input"}
 
 
 @pytest.mark.parametrize("to", [None, "linalg"])
 @pytest.mark.parametrize("name", quick_share(RIGHT, 3))
 def test_a_right_result_passes(name, to):
     model = parse(RIGHT[name], 21)
-    result = onnx_norm.lower(model, to) if to else onnx_norm.normalize(model, "onnx-mlir")
+    target = "portable" if name in NOT_ON_ONNX_MLIR else "onnx-mlir"
+    result = onnx_norm.lower(model, to) if to else onnx_norm.normalize(model, target)
     assert (found := onnx_norm.verify(model, result)), str(found)
 
 
