@@ -9,15 +9,20 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from lowering.common.dtypes import FLOAT, Array
+from lowering.common.dtypes import FLOAT, FLOATS, Array, element_type
 from lowering.common.graphs import subgraphs
 from onnx_norm.analysis.data_values import DataValues
+from onnx_norm.analysis.dataflow import behind
 from onnx_norm.analysis.facts import Facts, stored_tensor
+from onnx_norm.types.elements import is_exact_in
+from onnx_norm.types.semantics import Semantics, semantics
 
 # From here on, a running sum in float loses a percent or more.
 _LONG_SUM = 2**20
 # Float holds a sum of this many products of bytes exactly.
 _EXACT_PRODUCTS = 2**8
+_LOGIC = ("And", "Not", "Or", "Xor")
+_TESTS = ("Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual")
 
 
 class Pattern(enum.StrEnum):
@@ -35,6 +40,7 @@ class Pattern(enum.StrEnum):
     DYNAMIC_SHAPES = "dynamic-shapes"
     EMPTY_AXES = "empty-axes"
     EMPTY_TENSORS = "empty-tensors"
+    FUSED_CONDITION = "fused-condition"
     GENERAL_SCATTER_ND = "general-scatter-nd"
     LONG_INTEGER_PRODUCTS = "long-integer-products"
     LONG_SUMS = "long-sums"
@@ -111,6 +117,22 @@ def _empty_tensors(site: _Site) -> bool:
     if any(0 in (site.facts.dims(value) or ()) for value in values if value):
         return True
     return any(0 in (dims := site.dims(i)) and len(dims) > 1 for i in range(len(site.node.inputs)))
+
+
+def _fused_condition(site: _Site) -> bool:
+    """Fused with logic or with a test of floats, a choice is computed in float."""
+    choices = [site.constant(index) for index in (1, 2)]
+    if all(x is not None and is_exact_in(x, FLOAT) for x in choices):
+        return False
+    # The consumer may drop a node that only moves the condition.
+    moved = behind(
+        filter(None, [site.operand(0)]), lambda n: semantics(n) is Semantics.DATA_MOVEMENT
+    )
+    for node in filter(None, (value.producer() for value in moved)):
+        is_test = node.op_type in _TESTS and element_type(node.inputs[0]) in FLOATS
+        if is_test or node.op_type in _LOGIC:
+            return True
+    return False
 
 
 def _general_scatter_nd(site: _Site) -> bool:
@@ -234,6 +256,9 @@ NODE_PATTERNS = {
     Pattern.DYNAMIC_SHAPES: _Test(None, _dynamic_shapes, "on static shapes"),
     Pattern.EMPTY_AXES: _Test(_REDUCTIONS, _empty_axes, "with axes that are not an empty list"),
     Pattern.EMPTY_TENSORS: _Test(None, _empty_tensors, "on tensors that are not empty"),
+    Pattern.FUSED_CONDITION: _Test(
+        "Where", _fused_condition, "with a condition that does not come from logic or from floats"
+    ),
     Pattern.GENERAL_SCATTER_ND: _Test(
         "ScatterND", _general_scatter_nd, "with indices of shape [N, 1] that are not negative"
     ),

@@ -91,6 +91,32 @@ def test_infinities_and_nan(consumer):
     assert_same(found, [x.max(1, keepdims=True), np.float32([np.nan, 0])])
 
 
+@each_consumer
+@pytest.mark.parametrize("op", ["Greater", "GreaterOrEqual"])
+def test_nan_is_not_greater(op, consumer):
+    x, z = np.float32([np.nan, 1, np.nan, 2, 1, 0]), np.float32([1, np.nan, np.nan, 1, 1, 1])
+    found = run(f"(float[N] x, float[N] z) => (bool[N] y) {{ y = {op}(x, z) }}", consumer, x=x, z=z)
+    assert_same(found, [x > z if op == "Greater" else x >= z])
+
+
+@each_consumer
+@pytest.mark.parametrize("shape", ["N", "2, 1, 2, 1, 5, 5, 3"])
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "c = Less(x, zero)",
+        "d = Greater(x, zero) c = Not(d)",
+        "d = Less(x, zero) e = Or(d, d) s = Shape(x) c = Expand(e, s)",
+    ],
+)
+def test_a_choice_of_integers_is_not_rounded(condition, shape, consumer):
+    a = WORDS[:300].reshape(-1 if shape == "N" else [int(size) for size in shape.split(",")])
+    x, b = a.astype(np.float32) + 0.5, ~a
+    graph = f"""(float[{shape}] x, int32[{shape}] a, int32[{shape}] b) => (int32[{shape}] y)
+        <float zero = {{0}}> {{ {condition} y = Where(c, a, b) }}"""
+    assert_same(run(graph, consumer, x=x, a=a, b=b), [np.where(x < 0, a, b)])
+
+
 def test_a_relu_that_the_consumer_fuses_stays_with_a_warning():
     model = parse("(float[2, 2] x) => (float[2, 2] y) { p = MatMul(x, x) y = Relu(p) }")
     report = normalized(model, target="openvino").report
