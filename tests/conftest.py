@@ -1,3 +1,5 @@
+import zlib
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -15,6 +17,21 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sample", type=int, default=1, help="run one in this many cases of a sweep")
+
+
+def pytest_collection_modifyitems(config, items):
+    """By a hash, since a stride could fall in step with a parameter."""
+
+    def is_left_out(item):
+        turn = zlib.crc32(item.nodeid.encode()) % config.option.sample
+        return turn and item.get_closest_marker("sweep")
+
+    config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
+    items[:] = [item for item in items if not is_left_out(item)]
 
 
 @pytest.fixture

@@ -66,6 +66,7 @@ def is_within(bounds, feeds):
     )
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("consumer", LIMITS)
 @pytest.mark.parametrize("seed", seeds(quick=12))
 def test_right_or_refused(seed, consumer, record_property):
@@ -88,6 +89,7 @@ def test_right_or_refused(seed, consumer, record_property):
         expected.assert_matches(actual)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("seed", seeds(quick=3, count=COUNT // 2))
 def test_verify_passes(seed):
     """It takes seconds, so the consumers take turns. The next steps in for one that refuses."""

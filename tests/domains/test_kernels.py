@@ -40,6 +40,7 @@ def test_it_runs_as_ort_leaves_it(name):
         assert not result.report.changes
 
 
+@pytest.mark.sweep
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_in_linalg(name):
@@ -47,6 +48,7 @@ def test_in_linalg(name):
     each.assert_right(compiled(each.model(dynamic=True))(each.feeds))
 
 
+@pytest.mark.sweep
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, each in CASES.items() if each.in_tosa])
 def test_in_tosa(name):

@@ -46,6 +46,7 @@ def check(cases):
             )
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("text", expressions.OF_ONE_TYPE + expressions.OF_TWO_TYPES)
 def test_matches_eager_in_type_and_value(text):
     cases = expressions.cases(text)

@@ -50,6 +50,7 @@ def test_what_openvino_miscomputes(name):
     assert consumers.outcome("openvino", "openvino-cases", name, as_is=True)[0] == "wrong"
 
 
+@pytest.mark.sweep
 @on_consumer
 @pytest.mark.parametrize("target", ["onnx-mlir", "openvino"])
 @pytest.mark.parametrize("hand", range(HANDS))
@@ -58,6 +59,7 @@ def test_pairs(hand, target):
     assert not faults(target, "pairs", names)
 
 
+@pytest.mark.sweep
 @on_consumer
 @pytest.mark.parametrize("target", ["onnx-mlir", "openvino"])
 @pytest.mark.parametrize("hand", range(HANDS))

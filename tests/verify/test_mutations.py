@@ -78,6 +78,7 @@ MUTATIONS = {
 }  # fmt: skip
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("to", [None, pytest.param("linalg", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", quick_share(MUTATIONS, 3))
