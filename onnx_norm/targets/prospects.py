@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from onnx_norm.report import Code, Entry, Report
 
@@ -39,7 +39,10 @@ def prospects(report: Report) -> str:
     return f"As it is, this model runs right on {report.target}{end}"
 
 
-def _causes(entries: Iterable[Entry]) -> str:
-    nodes = list(dict.fromkeys(f"{e.op_type} at {e.node}" for e in entries if e.node))
+def _causes(entries: Sequence[Entry]) -> str:
+    named = {entry.node for entry in entries if entry.node}
+    # A node that a rewrite inserted is named after the user's node, which is the cause.
+    own = [e for e in entries if e.node and e.node.rpartition(f"/{e.op_type}")[0] not in named]
+    nodes = list(dict.fromkeys(f"{entry.op_type} at {entry.node}" for entry in own))
     more = f" and {len(nodes) - NODES_NAMED} more" if nodes[NODES_NAMED:] else ""
     return f", because of {', '.join(nodes[:NODES_NAMED])}{more}" if nodes else ""
