@@ -81,7 +81,7 @@ MUTATIONS = {
 @pytest.mark.sweep
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("to", [None, pytest.param("linalg", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", quick_share(MUTATIONS, 3))
+@pytest.mark.parametrize("name", quick_share(MUTATIONS, 8))
 def test_the_right_result_passes_and_its_mutant_does_not(name, to, seed):
     signature, *bodies = MUTATIONS[name]
     original, mutant = (parse(f"{signature} {{ {body} }}") for body in bodies)

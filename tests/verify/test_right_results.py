@@ -42,7 +42,7 @@ NOT_ON_ONNX_MLIR = {"twiddles", "packed-input"}
 
 
 @pytest.mark.parametrize("to", [None, "linalg"])
-@pytest.mark.parametrize("name", quick_share(RIGHT, 3))
+@pytest.mark.parametrize("name", quick_share(RIGHT, 6))
 def test_a_right_result_passes(name, to):
     model = parse(RIGHT[name], 21)
     target = "portable" if name in NOT_ON_ONNX_MLIR else "onnx-mlir"
