@@ -6,8 +6,6 @@ its default settings.
 
 from __future__ import annotations
 
-import ast
-import subprocess
 import sys
 import tempfile
 import warnings
@@ -20,6 +18,7 @@ import onnx
 import onnx_ir as ir
 
 import onnx_norm
+from benchmarks.scale import measure
 from lowering.common.dtypes import Array
 from onnx_norm.verification.programs import ProgramError, in_onnx_runtime, in_reference_evaluator
 from tests import real
@@ -60,13 +59,6 @@ def commands(source: Path, inputs: Path, out: Path) -> Iterator[tuple[str, list[
     for name, module in PEERS.items():
         head = f"import sys; a, b = sys.argv[1:]; from {module} import convert_float_to_float16; "
         yield name, [sys.executable, "-c", head + _CONVERT, str(source), str(out)]
-
-
-def measure(command: list[str]) -> object:
-    """From a small process, since a child's peak starts at its parent's size."""
-    code = "import sys; from benchmarks.scale import measure; print(repr(measure(sys.argv[1:])))"
-    printed = subprocess.check_output([sys.executable, "-c", code, *command], text=True)
-    return ast.literal_eval(printed)
 
 
 def judge(score: Score, path: Path, cases: Sequence[Feeds], right: list[list[Array]]) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import multiprocessing
 import sys
 import tempfile
 from pathlib import Path
@@ -46,17 +45,10 @@ def forest() -> onnx.ModelProto:
     return helper.make_model(graph, opset_imports=opsets, ir_version=9)
 
 
-def save(path: Path) -> None:
-    onnx.save(forest(), path)
-
-
 def main() -> None:
     print("| To | CPU seconds | Peak MiB |\n| --- | --- | --- |")
     with tempfile.TemporaryDirectory() as folder:
-        # In a process of its own, or its memory would count towards that of later ones.
-        maker = multiprocessing.Process(target=save, args=[path := Path(folder, "forest.onnx")])
-        maker.start()
-        maker.join()
+        onnx.save(forest(), path := Path(folder, "forest.onnx"))
         for flags in (["--emit", "linalg"], ["--emit", "tosa", "--dim", "batch=8"]):
             command = [sys.executable, "-m", "onnx_norm", str(path), *flags]
             best = min(scale.measure(command) for _ in range(3))

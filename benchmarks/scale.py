@@ -7,11 +7,10 @@ of disk, and for the peers `pip install ".[benchmarks]"`.
 from __future__ import annotations
 
 import argparse
-import os
+import json
 import subprocess
 import sys
 import tempfile
-import threading
 from pathlib import Path
 
 MODELS = {
@@ -35,20 +34,13 @@ PEERS = {
         "import onnx_ir as ir, onnxscript.optimizer as o; ir.save(o.optimize(ir.load(a)), b)"
     ),
 }
-PATIENCE_SECONDS = 60
 
 
 def measure(command: list[str]) -> tuple[float, float] | str:
     """CPU seconds and peak MiB, or what went wrong."""
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    timer = threading.Timer(PATIENCE_SECONDS, process.kill)
-    timer.start()
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode, is_late = status, not timer.is_alive()
-    timer.cancel()
-    if status:
-        return f"over {PATIENCE_SECONDS} s" if is_late else "failed"
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    launcher = [sys.executable, str(Path(__file__).with_name("cost.py"))]
+    found = json.loads(subprocess.check_output([*launcher, *command]))
+    return found if isinstance(found, str) else tuple(found)
 
 
 def cells(found: tuple[float, float] | str) -> str:
