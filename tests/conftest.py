@@ -25,13 +25,15 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     """By a hash, since a stride could fall in step with a parameter."""
-
-    def is_left_out(item):
-        turn = zlib.crc32(item.nodeid.encode()) % config.option.sample
-        return turn and item.get_closest_marker("sweep")
-
-    config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
-    items[:] = [item for item in items if not is_left_out(item)]
+    kept, left_out = [], []
+    for item in items:
+        is_sampled = zlib.crc32(item.nodeid.encode()) % config.option.sample == 0
+        if is_sampled or not item.get_closest_marker("sweep"):
+            kept.append(item)
+        else:
+            left_out.append(item)
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = kept
 
 
 @pytest.fixture
