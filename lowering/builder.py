@@ -174,6 +174,10 @@ class Builder(abc.ABC):
     def matmul(self, a: Tensor, b: Tensor, shape: Shape) -> Handle:
         """Both have rank 2, or rank 3 and the same first dimension."""
 
+    def filters(self, x: Tensor, weights: Tensor, window: Window, groups: int) -> Tensor:
+        """A convolution's weights, held as suits the dialect."""
+        return weights
+
     def convolve(
         self, x: Tensor, weights: Tensor, window: Window, groups: int, bias: Tensor | None = None
     ) -> Tensor:

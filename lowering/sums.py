@@ -7,6 +7,7 @@ length shows only at run time, a branch chooses between the two.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -105,7 +106,7 @@ def convolve(
 ) -> Tensor:
     """See `Builder.convolve`."""
     builder, (batch, _, *spatial), depth = x.builder, x.shape, weights.shape[1]
-    taps = sizes.product(window.kernel)
+    taps, weights = sizes.product(window.kernel), builder.filters(x, weights, window, groups)
 
     def part(start: Dim, count: Dim) -> Tensor:
         if groups == 1:
@@ -118,13 +119,18 @@ def convolve(
     def in_parts() -> Tensor:
         if not isinstance(taps, int) or taps > SHORT_PRODUCT:
             return builder.convolve_by_windows(x, weights, window, groups, bias)
-        y = _sum_of_parts(part, depth, max(PRODUCT_BLOCK // taps, 1), [x, weights])
+        y = _sum_of_parts(part, depth, _power_of_two_near(PRODUCT_BLOCK / taps), [x, weights])
         return y if bias is None else y + bias.along(1, y.rank)
 
     def whole() -> Tensor:
         return builder.convolve(x, weights, window, groups, bias)
 
     return _by_length(x, depth * taps, SHORT_PRODUCT, whole, in_parts)
+
+
+def _power_of_two_near(size: float) -> int:
+    """Compilers tile such a block well."""
+    return 1 << max(round(math.log2(size)), 0)
 
 
 def _sum_of_parts(

@@ -35,7 +35,7 @@ class Backend:
 _ALL = (
     Backend(
         name="linalg",
-        builder="lowering.linalg.builder:LinalgBuilder",
+        builder="lowering.linalg.channels_last:ChannelsLastBuilder",
         rules="lowering.ops:SHARED",
     ),
     Backend(

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import importlib.util
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,8 +26,14 @@ FLAGS = (
     "--iree-llvmcpu-target-cpu=host",
     "--iree-input-demote-f64-to-f32=false",  # It would compute doubles in float without a word.
 )
+# Packs weights ahead of time, for its matrix microkernels. --iree-opt-data-tiling is as fast, but
+# does not compile attention with dynamic shapes.
+_DATA_TILING = "--iree-global-opt-data-tiling"
+# Its direct convolution needs AVX-512's 32 registers, and without them takes three times as long.
+_AS_PRODUCTS = "--iree-global-opt-use-im2col-for-convs"
 # IREE's own linker has no math library for doubles, nor a conversion from them to float16.
 _WITH_SYSTEM_LIBRARIES = "--iree-llvmcpu-link-embedded=false"
+_REASON_LENGTH = 400  # It goes on to list every feature of the processor.
 
 
 def is_installed() -> bool:
@@ -33,29 +42,27 @@ def is_installed() -> bool:
     )
 
 
+def speed_flags() -> list[str]:
+    """For this machine. None changes the arithmetic."""
+    features = Path("/proc/cpuinfo")
+    has_avx512 = features.exists() and "avx512f" in features.read_text()
+    return [_DATA_TILING] if has_avx512 else [_DATA_TILING, _AS_PRODUCTS]
+
+
 class Iree:
     """See `Compiled`."""
 
     def __init__(self, module: Module) -> None:
         if not is_installed():
             raise RunError("IREE is not installed. Install onnx_norm with its extra 'iree'.")
-        compiler = importlib.import_module("iree.compiler")
         self._runtime = runtime = importlib.import_module("iree.runtime")
         self.inputs, self.outputs = ports(module)
-        has_doubles = element_name(DOUBLE) in module.operation.get_asm(
-            large_elements_limit=0, large_resource_limit=0
-        )
-        flags = [*FLAGS, _WITH_SYSTEM_LIBRARIES] if has_doubles else [*FLAGS]
-        try:
-            program = compiler.compile_str(as_bytecode(module), extra_args=flags)
-        except compiler.CompilerToolError as error:
-            reason = next(
-                (line for line in str(error).splitlines() if "error:" in line), str(error)
-            )
-            raise RunError(f"IREE cannot compile the module: {reason}") from None
+        program = _compiled(module)
         # Not the cached driver: in a forked process its threads are gone, and it waits for ever.
-        self._driver = runtime._binding.create_hal_driver("local-task")
-        self._config = runtime.Config(device=self._driver.create_default_device())
+        self._driver = runtime._binding.create_hal_driver(_driver_name())
+        # Without a cache each call maps its scratch memory anew, and faults on every page.
+        device = self._driver.create_default_device(allocators=["caching"])
+        self._config = runtime.Config(device=device)
         self._module = runtime.VmModule.copy_buffer(self._config.vm_instance, program)
         self._context = runtime.VmContext(
             self._config.vm_instance, [*self._config.default_vm_modules, self._module]
@@ -91,6 +98,28 @@ class Iree:
         if port.dtype in FLOATS:
             kind = "BFLOAT" if port.dtype.name == "BFLOAT16" else "FLOAT"
         return getattr(self._runtime.HalElementType, f"{kind}_{bits}")
+
+
+def _compiled(module: Module) -> bytes:
+    compiler = importlib.import_module("iree.compiler")
+    has_doubles = element_name(DOUBLE) in module.operation.get_asm(
+        large_elements_limit=0, large_resource_limit=0
+    )
+    flags = [*FLAGS, _WITH_SYSTEM_LIBRARIES] if has_doubles else [*FLAGS]
+    source = as_bytecode(module)
+    with contextlib.suppress(compiler.CompilerToolError):  # It compiles more without them.
+        return bytes(compiler.compile_str(source, extra_args=[*flags, *speed_flags()]))
+    try:
+        return bytes(compiler.compile_str(source, extra_args=flags))
+    except compiler.CompilerToolError as error:
+        reason = next((line for line in str(error).splitlines() if "error:" in line), str(error))
+        raise RunError(f"IREE cannot compile the module: {reason[:_REASON_LENGTH]}") from None
+
+
+def _driver_name() -> str:
+    """On one core, handing work to a thread only costs time."""
+    is_confined = hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1
+    return "local-sync" if is_confined or os.cpu_count() == 1 else "local-task"
 
 
 def _array(view: Any, port: Port) -> Array:

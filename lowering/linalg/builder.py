@@ -174,6 +174,9 @@ class LinalgBuilder(Builder):
         return self._values.fuse(element, [x], None if self._values.pending(x) else whole)
 
     def transpose(self, x: Tensor, order: Sequence[int], shape: Shape) -> Handle:
+        return self._transposed(x, order, shape)
+
+    def _transposed(self, x: Tensor, order: Sequence[int], shape: Shape) -> Fused:
         def whole() -> Value:
             return self._emitter.structured(
                 "linalg.transpose",
@@ -243,16 +246,20 @@ class LinalgBuilder(Builder):
         return Tensor(self, x.dtype, shape, self._values.fuse(element, [x]))
 
     def windows(self, x: Tensor, window: Window) -> Tensor:
-        rank, source = len(window.kernel), self._values.value(x)
+        return self._windows(x, window, first_axis=2)
+
+    def _windows(self, x: Tensor, window: Window, first_axis: int) -> Tensor:
+        """The spatial axes start at `first_axis`."""
+        end, source = first_axis + len(window.kernel), self._values.value(x)
 
         def element(body: Body, at: Sequence[Scalar]) -> Scalar:
             steps = zip(
-                at[2 : 2 + rank], window.strides, at[2 + rank :], window.dilations, strict=True
+                at[first_axis:end], window.strides, at[x.rank :], window.dilations, strict=True
             )
             spatial = [_strided(body, *each) for each in steps]
-            return body.load(source, x.dtype, [*at[:2], *spatial])
+            return body.load(source, x.dtype, [*at[:first_axis], *spatial, *at[end : x.rank]])
 
-        shape = (*x.shape[:2], *window.positions, *window.kernel)
+        shape = (*x.shape[:first_axis], *window.positions, *x.shape[end:], *window.kernel)
         return Tensor(self, x.dtype, shape, self._values.fuse(element, []))
 
     def gather(self, x: Tensor, indices: Mapping[int, Tensor], shape: Shape) -> Handle:

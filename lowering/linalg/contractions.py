@@ -36,36 +36,31 @@ class Contractions:
     def matmul(self, a: Tensor, b: Tensor, shape: Shape) -> Value:
         name, maps = _PRODUCTS[a.rank]
         # The text parser would fill these in, but IREE's bytecode reader crashes without them.
-        return self._named(
+        return self.named(
             name, a, b, shape, **{} if IS_BEFORE_21 else {"indexing_maps": maps}
         ).handle
 
     def convolve(self, x: Tensor, weights: Tensor, window: Window, groups: int) -> Tensor | None:
-        """None if linalg has no op for it."""
+        """With the channels first. None if linalg has no op for it."""
         (batch, _, *spatial), (filters, depth, *kernel) = x.shape, weights.shape
         rank, shape = len(spatial), (batch, filters, *window.positions)
-        steps = {"strides": _vector(window.strides), "dilations": _vector(window.dilations)}
         if groups == 1 and batch == 1 and all(size == 1 for size in kernel):
             # This is a matrix product, which back ends tile far better.
-            for axis, (count, stride) in enumerate(
-                zip(window.positions, window.strides, strict=True), 2
-            ):
-                x = x.slice(axis, 0, count, stride)
-            columns = x.reshape([depth, sizes.product(window.positions)])
+            columns = visited(x, window, 2).reshape([depth, sizes.product(window.positions)])
             return (weights.reshape([filters, depth]) @ columns).reshape(shape)
         if groups == 1 and rank in _PLAIN:
-            return self._named(_PLAIN[rank], x, weights, shape, **steps)
+            return self.named(_PLAIN[rank], x, weights, shape, **steps(window))
         if depth == 1 and filters == groups and rank in _DEPTHWISE:
-            return self._named(_DEPTHWISE[rank], x, weights.squeeze(1), shape, **steps)
+            return self.named(_DEPTHWISE[rank], x, weights.squeeze(1), shape, **steps(window))
         each = filters // groups
         if rank in _GROUPED:
             x = x.reshape([batch, groups, depth, *spatial])
             weights = weights.reshape([groups, each, depth, *kernel])
             grouped = (batch, groups, each, *window.positions)
-            return self._named(_GROUPED[rank], x, weights, grouped, **steps).reshape(shape)
+            return self.named(_GROUPED[rank], x, weights, grouped, **steps(window)).reshape(shape)
         return None
 
-    def _named(self, name: str, a: Tensor, b: Tensor, shape: Shape, **attributes: str) -> Tensor:
+    def named(self, name: str, a: Tensor, b: Tensor, shape: Shape, **attributes: str) -> Tensor:
         emitter, dtype = self._emitter, a.dtype
         if dtype not in STANDARD:
             raise Unsupported(f"there is no product of {dtype.name.lower()}")
@@ -83,6 +78,17 @@ class Contractions:
                 f"linalg.{name}", inputs, result, multiply_add, **attributes
             )
         return Tensor(a.builder, dtype, shape, result)
+
+
+def visited(x: Tensor, window: Window, first_axis: int) -> Tensor:
+    """The places that a kernel of one element reads. The spatial axes start at `first_axis`."""
+    for axis, (count, stride) in enumerate(zip(window.positions, window.strides, strict=True)):
+        x = x.slice(first_axis + axis, 0, count, stride)
+    return x
+
+
+def steps(window: Window) -> dict[str, str]:
+    return {"strides": _vector(window.strides), "dilations": _vector(window.dilations)}
 
 
 def _vector(numbers: Sequence[int]) -> str:

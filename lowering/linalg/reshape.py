@@ -8,7 +8,7 @@ import itertools
 from onnx_ir import DataType
 
 from lowering import sizes
-from lowering.bindings import IS_BEFORE_21, Value
+from lowering.bindings import Value
 from lowering.linalg.emitter import Emitter
 from lowering.sizes import Dim, Shape, Size
 
@@ -83,8 +83,8 @@ def _collapse(
 def _expand(
     emitter: Emitter, tensor: Value, dtype: DataType, shape: Shape, groups: Groups
 ) -> Value:
-    if IS_BEFORE_21 and any(sum(isinstance(shape[i], Size) for i in group) > 1 for group in groups):
-        # Its bufferization crashes on splitting one axis into two dynamic ones.
+    if any(sum(isinstance(shape[i], Size) for i in group) > 1 for group in groups):
+        # MLIR 22 and earlier crash on an expand_shape of one axis into two dynamic ones.
         dims = emitter.op(
             "tensor.from_elements",
             emitter.type(f"tensor<{len(shape)}xindex>"),
