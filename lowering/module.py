@@ -244,8 +244,17 @@ class ModuleBuilder:
 
 
 def main_function(module: Module) -> Operation:
-    named = (op.operation for op in module.body.operations if "sym_name" in op.attributes)
-    return next(op for op in named if op.attributes["sym_name"].value == "main")
+    """The only function of an emitted module, whatever its name."""
+    ops = (view.operation for view in module.body.operations)
+    return next(op for op in ops if op.name == "func.func")
+
+
+def entry_name(module: Module) -> str:
+    return str(main_function(module).attributes["sym_name"].value)
+
+
+def rename_entry(module: Module, name: str) -> None:
+    main_function(module).attributes["sym_name"] = mlir.StringAttr.get(name, module.context)
 
 
 def erase_dead_ops(block: Block) -> None:

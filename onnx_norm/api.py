@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import json
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
@@ -26,6 +28,8 @@ from onnx_norm.results import Lowered, Normalized
 if TYPE_CHECKING:
     from onnx_norm.verification.cases import Inputs
     from onnx_norm.verification.comparison import Verification
+
+_ENTRY = re.compile(r"[A-Za-z]\w*", re.ASCII)
 
 
 @overload
@@ -141,18 +145,23 @@ def lower(
     keep_float32: Iterable[str] = (),
     inputs: Inputs = (),
     interface: Iterable[str] = (),
+    entry: str | None = None,
 ) -> Lowered:
     """Normalize the model, and translate it to a module of upstream MLIR dialects.
 
     With `weights="arguments"`, weights in external files stay there, and `@main` takes them.
     `forbid` names TOSA extensions that the module must do without. `memory` is the file that
-    describes the spaces for `to="memref"`.
+    describes the spaces for `to="memref"` or `to="object"`. `entry` names the function.
     """
     require_choice("to", to, BACKENDS)
     require_choice("weights", weights, WEIGHT_MODES)
     backend = BACKENDS[to]
     if memory is not None and "memory" not in backend.flags:
-        raise InputError(f'memory needs to="{FLAG_OWNERS["memory"]}"')
+        raise InputError(f"memory needs to={' or '.join(map(json.dumps, FLAG_OWNERS['memory']))}")
+    if entry is not None and not (isinstance(entry, str) and _ENTRY.fullmatch(entry)):
+        raise InputError(
+            f"entry must be ASCII letters, digits and _, and start with a letter; got {entry!r}"
+        )
     forbidden = [forbid] if isinstance(forbid, str) else list(forbid)
     for extension in forbidden:
         require_choice("forbid", extension, TOSA_EXTENSIONS)
@@ -175,7 +184,7 @@ def lower(
     options = dataclasses.replace(measuring(options, inputs), backend=backend)
     normalized, report, *_ = _run(model, options, pipeline.LOWER)
     memory_file = None if memory is None else Path(memory)
-    request = Request(backend, options, weights == "arguments", forbidden, memory_file)
+    request = Request(backend, options, weights == "arguments", forbidden, memory_file, entry)
     return emit(request, normalized, report)
 
 

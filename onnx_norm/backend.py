@@ -21,7 +21,18 @@ from onnx_norm.results import Lowered
 
 __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
-_KEYWORDS = ("to", "target", "pow", "allow", "dims", "ranges", "shapes", "forbid", "memory")
+_KEYWORDS = (
+    "to",
+    "target",
+    "pow",
+    "allow",
+    "dims",
+    "ranges",
+    "shapes",
+    "forbid",
+    "memory",
+    "entry",
+)
 
 
 class Prepared(base.BackendRep):

@@ -48,9 +48,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error("--generic and --weights need --emit with an MLIR dialect")
     if given.engine and not (given.verify and given.emit != "onnx"):
         parser.error("--engine needs --verify, and --emit with an MLIR dialect")
-    for flag, owner in FLAG_OWNERS.items():
-        if getattr(given, flag) and given.emit != owner:
-            parser.error(f"--{flag} needs --emit {owner}")
+    if given.entry is not None and given.emit == "onnx":
+        parser.error("--entry needs --emit with an MLIR dialect, or --emit object")
+    for flag, owners in FLAG_OWNERS.items():
+        if getattr(given, flag) and given.emit not in owners:
+            parser.error(f"--{flag} needs --emit {' or '.join(owners)}")
+    if given.flatbuffer or (given.emit != "onnx" and BACKENDS[given.emit].binary_suffix):
+        if given.generic or given.output == "-":
+            parser.error("the output is not text, so it goes with neither --generic nor -o -")
     if given.plot and given.plot.suffix.lower() != ".svg":
         parser.error("--plot draws SVG, so its name must end in .svg")
     if given.engine and given.engine not in (engines := BACKENDS[given.emit].engines):
@@ -186,6 +191,8 @@ def type_flags(add: Callable[..., object]) -> None:
 
 
 def _mlir_flags(add: Callable[..., object]) -> None:
+    add("--entry", metavar="NAME", help="name the function (default: main; for object, OUT's name)")
+    add("--flatbuffer", action="store_true", help="for tosa: write its binary format, MODEL.tosa")
     add("--generic", action="store_true", help="print the generic form")
     add(
         "--weights",
@@ -204,9 +211,9 @@ def _mlir_flags(add: Callable[..., object]) -> None:
         "--memory",
         type=Path,
         metavar="FILE.toml",
-        help="for memref: the spaces, and what is pinned",
+        help="for memref and object: the spaces, and what is pinned",
     )
-    add("--plot", type=Path, metavar="FILE.svg", help="for memref: draw the plan")
+    add("--plot", type=Path, metavar="FILE.svg", help="for memref and object: draw the plan")
 
 
 def _verification_flags(add: Callable[..., object]) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from lowering.common.backends import BACKENDS
 from onnx_norm import api, terminal
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.files import names
@@ -40,11 +41,11 @@ def run(given: argparse.Namespace) -> int:
         _tell(result.report, given)
         _tell_whether_it_runs(result.report, given)
         return NOT_DONE if result.report.changes else DONE
-    _write(result, output, given.generic)
+    _write(result, output, given)
     if given.plot and isinstance(result, Lowered):
         result.plot(given.plot)
     _tell(result.report, given)
-    for path in filter(None, (output, given.plot)):
+    for path in filter(None, (output, *_headers(given, output), given.plot)):
         terminal.say(f"Wrote {path}")
     if not given.verify:
         return DONE
@@ -88,20 +89,23 @@ def _convert(given: argparse.Namespace) -> Normalized[ir.Model] | Lowered:
         weights=given.weights,
         forbid=given.forbid,
         memory=given.memory,
+        entry=given.entry,
         **options,
     )
 
 
 def _output_path(given: argparse.Namespace) -> Path | None:
     """None stands for standard output."""
-    suffix = ".norm.onnx" if given.emit == "onnx" else f".{given.emit}.mlir"
-    path = Path(given.output or given.model.parent / (given.model.stem + suffix))
+    path = Path(given.output or given.model.parent / (given.model.stem + _suffix(given)))
     if (given.output or "").endswith(("/", os.sep)):
         raise InputError(f"cannot write {given.output}: it is a folder. Name a file.")
     inputs = _input_files(given)
     if given.output != "-" and not given.check:
         refuse_overwriting(path, inputs)  # Saving checks the weight files, which it knows by then.
     taken = re.escape(str(path.resolve())) + r"((\.\d+)?\.data)?"
+    for header in _headers(given, path):
+        refuse_overwriting(header, inputs)
+        taken += "|" + re.escape(str(header.resolve()))
     for flag, other in (("--report", given.report), ("--plot", given.plot)):
         if other is None:
             continue
@@ -116,6 +120,18 @@ def _output_path(given: argparse.Namespace) -> Path | None:
     return None if given.output == "-" else path
 
 
+def _suffix(given: argparse.Namespace) -> str:
+    if given.emit == "onnx":
+        return ".norm.onnx"
+    if given.flatbuffer:
+        return ".tosa"
+    return BACKENDS[given.emit].binary_suffix or f".{given.emit}.mlir"
+
+
+def _headers(given: argparse.Namespace, output: Path | None) -> list[Path]:
+    return [names.header_beside(output)] if output and _suffix(given) == ".o" else []
+
+
 def _input_files(given: argparse.Namespace) -> list[Path]:
     """What the run may read, other than weights."""
     files = [given.model, Path(given.target), *given.inputs, *filter(None, [given.memory])]
@@ -126,18 +142,20 @@ def _input_files(given: argparse.Namespace) -> list[Path]:
     return files
 
 
-def _write(result: Normalized[ir.Model] | Lowered, path: Path | None, generic: bool) -> None:
-    if path is None:
-        text = (
-            result.text(generic=generic)
-            if isinstance(result, Lowered)
-            else as_text(result.skeleton())
-        )
-        _print(text)
-    elif isinstance(result, Lowered):
-        result.save(path, generic=generic)
+def _write(
+    result: Normalized[ir.Model] | Lowered, path: Path | None, given: argparse.Namespace
+) -> None:
+    if not isinstance(result, Lowered):
+        if path is None:
+            _print(as_text(result.skeleton()))
+        else:
+            result.save(path)
+    elif path is None:
+        _print(result.text(generic=given.generic))
+        if not given.generic:
+            result.warn_of_short_syntax()
     else:
-        result.save(path)
+        result.save(path, generic=given.generic, flatbuffer=given.flatbuffer)
 
 
 def _print(text: str) -> None:

@@ -55,6 +55,7 @@ class Code(enum.StrEnum):
     STACKED_CLAMPS = "stacked-clamps"
     STALE_ANNOTATION = "stale-annotation"
     STRUCTURE = "structure"
+    SYNTAX = "syntax"
     TARGET_FORM = "target-form"
     TARGET_TYPE = "target-type"
     TIDIED = "tidied"

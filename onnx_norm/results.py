@@ -94,6 +94,7 @@ class Lowered:
     # For this package's own use.
     origin: Origin = field(repr=False)
     plan: Plan | None = field(repr=False, default=None)
+    _save: Callable[[Path], None] | None = field(repr=False, default=None)
 
     def __str__(self) -> str:
         return self.text()
@@ -109,23 +110,56 @@ class Lowered:
         """With `weights="arguments"`, the tensors that `@main` takes after the inputs, by name."""
         return self._weights.arguments
 
-    def save(self, path: str | os.PathLike[str], *, generic: bool = False) -> None:
-        """Write text or, if the name ends in `.mlirbc`, bytecode."""
+    def save(
+        self, path: str | os.PathLike[str], *, generic: bool = False, flatbuffer: bool = False
+    ) -> None:
+        """Write text or, if the name ends in `.mlirbc`, bytecode.
+
+        With `to="object"`, write an object file, and its C header beside it. With `to="tosa"`,
+        `flatbuffer` writes TOSA's binary format.
+        """
         from lowering.output import write_module
 
         path, weights = Path(path), self._weights
         is_bytecode = path.suffix.lower() == ".mlirbc"
         atomic.refuse_overwriting(path, self._inputs())
+        if flatbuffer:
+            self._save_flatbuffer(path)
+            return
+        if self._save is not None:
+            self._save(path)
+            names.warn_if_misnamed(path, names.OBJECT, self.report)
+            return
         needed = weights.embedded_bytes * (1 if is_bytecode else 2)
         atomic.require_space(path, needed, "Keep them out of the module with --weights arguments.")
         with atomic.replacing(path) as file:
             write_module(self.module, file, weights, bytecode=is_bytecode, generic=generic)
         names.warn_if_misnamed(path, names.MLIR, self.report)
+        if not is_bytecode and not generic:
+            self.warn_of_short_syntax()
+
+    def warn_of_short_syntax(self) -> None:
+        """For this package's own use."""
+        readers = self.origin.backend.generic_readers
+        reason = f"{readers} cannot read this text, since its syntax differs between MLIR versions"
+        warning = Warning(code=Code.SYNTAX, reason=reason, remedy="For them, pass --generic.")
+        if readers and warning not in self.report.warnings:
+            self.report.warnings.append(warning)
+
+    def _save_flatbuffer(self, path: Path) -> None:
+        if "flatbuffer" not in self.origin.backend.flags:
+            raise InputError('flatbuffer needs to="tosa"')
+        from onnx_norm.files.flatbuffer import write_flatbuffer
+
+        write_flatbuffer(self.module, self._weights, path)
+        names.warn_if_misnamed(path, names.FLATBUFFER, self.report)
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draw the memory plan as SVG, time against offset."""
         if self.plan is None:
-            raise InputError('only a module lowered with to="memref" has a plan to draw')
+            raise InputError(
+                'only a module lowered with to="memref" or "object" has a plan to draw'
+            )
         from lowering.memory.plot import as_svg
 
         atomic.refuse_overwriting(Path(path), self._inputs())

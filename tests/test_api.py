@@ -100,3 +100,13 @@ def test_editing_the_result_leaves_other_values_and_the_original_alone():
     result = onnx_norm.normalize(model).model
     result.graph.inputs[0].dtype = ir.DataType.INT8
     assert model.graph.inputs[0].dtype == result.graph[0].outputs[0].dtype == ir.DataType.FLOAT
+
+
+@pytest.mark.parametrize("engine", ["jit", pytest.param("iree", marks=pytest.mark.iree)])
+@pytest.mark.parametrize("to", ["linalg", "tosa", "memref"])
+def test_entry_names_the_function(to, engine):
+    """Even after a function that the module calls."""
+    model = parse("(float[2] x) => (float[2] y) { y = Exp(x) }")
+    lowered = onnx_norm.lower(model, to, entry="expf")
+    assert "@expf(" in str(lowered) and "@main" not in str(lowered)
+    assert onnx_norm.verify(model, lowered, engine="jit" if to == "memref" else engine)

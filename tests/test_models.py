@@ -1,5 +1,6 @@
 """Real architectures, end to end."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -24,6 +25,20 @@ from tests.support import (
 from tests.tools import needs
 
 UPSTREAM_DIALECTS = {"affine", "arith", "builtin", "cf", "func", "linalg", "math", "scf", "tensor"}
+_FROM_BUFFERS = [
+    "--convert-linalg-to-loops",
+    "--expand-strided-metadata",
+    "--lower-affine",
+    "--convert-scf-to-cf",
+    "--arith-expand",
+    "--convert-math-to-libm",
+    "--finalize-memref-to-llvm",
+    "--convert-to-llvm",
+    "--reconcile-unrealized-casts",
+]
+_FROM_TENSORS = ["--one-shot-bufferize=bufferize-function-boundaries", *_FROM_BUFFERS]
+_FROM_TOSA = ["--tosa-to-linalg-pipeline", "--tosa-to-arith", "--tosa-to-tensor"]
+TO_LLVM = {"memref": _FROM_BUFFERS, "linalg": _FROM_TENSORS, "tosa": _FROM_TOSA + _FROM_TENSORS}
 
 
 def path_of(name):
@@ -64,6 +79,27 @@ def test_only_upstream_dialects_and_every_op_names_its_node(name):
     for op in operations(module.operation):
         assert op.name.split(".")[0] in UPSTREAM_DIALECTS
         assert op.location.name_str in places
+
+
+@pytest.mark.parametrize("to", ["linalg", "memref", "tosa"])
+@pytest.mark.parametrize("name", quick_share(MODELS, 4))
+def test_mlir_22_takes_what_we_emit_to_llvm_ir(name, to, tmp_path):
+    dims = {"batch": 2, "sequence": 8} if name == "llama" and to != "linalg" else {}
+    if name == "llava" and to != "linalg":
+        with pytest.raises(onnx_norm.RefusedError, match="depends on data"):
+            onnx_norm.lower(path_of(name), to)
+        return
+    onnx_norm.lower(path_of(name), to, dims=dims).save(tmp_path / "a.mlir", generic=to == "tosa")
+    steps = [
+        [needs("mlir-opt-22"), "a.mlir", *TO_LLVM[to], "-o", "b.mlir"],
+        [needs("mlir-translate-22"), "--mlir-to-llvmir", "b.mlir", "-o", "c.ll"],
+    ]
+    for step in steps:
+        done = subprocess.run(step, capture_output=True, text=True, cwd=tmp_path)
+        assert done.returncode == 0, done.stderr[:2000]
+    text = (tmp_path / "c.ll").read_text()
+    assert re.search(r"^define .*@main\(", text, re.M)
+    assert to != "memref" or not re.search("@(memrefCopy|malloc)", text)
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 TOSA_ATTRIBUTE, PLACED_ATTRIBUTE = "onnx.tosa_target", "onnx.placed"
+OBJECT_ATTRIBUTE = "onnx.object"
 # Each is a class that compiles a module of linalg, scf and tensor.
 ENGINES = {"jit": "lowering.engines.jit:Jit", "iree": "lowering.engines.iree:Iree"}
 
@@ -19,12 +20,17 @@ class Backend:
     builder: str = ""
     # The `Registry` of its rules. With one, it has a column in docs/operators.md.
     rules: str = ""
-    # Its modules have the attribute `marker`. `runner` takes such a module and an engine's class.
+    # Its modules have the attribute `marker`. Of several, the last one listed counts.
+    # `runner` takes such a module and an engine's class.
     marker: str = ""
     runner: str = ""
     # The first is the default.
     engines: tuple[str, ...] = tuple(ENGINES)
-    # The flags that only it takes.
+    # What it writes if that is not MLIR, and how the file's name ends.
+    binary_suffix: str = ""
+    # Who reads its text only in the generic form.
+    generic_readers: str = ""
+    # The flags that not every back end takes.
     flags: tuple[str, ...] = ()
     static_shapes: bool = False
     needs_mlir_21: bool = False
@@ -43,7 +49,8 @@ _ALL = (
         rules="lowering.tosa.quantized:RULES",
         marker=TOSA_ATTRIBUTE,
         runner="lowering.engines.tosa:Tosa",
-        flags=("forbid",),
+        generic_readers="IREE and Arm's tools",
+        flags=("forbid", "flatbuffer"),
         static_shapes=True,
         needs_mlir_21=True,
         keeps_integer_exponents=True,
@@ -57,7 +64,21 @@ _ALL = (
         static_shapes=True,
         needs_mlir_21=True,
     ),
+    Backend(
+        name="object",
+        marker=OBJECT_ATTRIBUTE,
+        runner="lowering.native.runner:Native",
+        engines=("jit",),
+        binary_suffix=".o",
+        flags=("memory", "plot"),
+        static_shapes=True,
+        needs_mlir_21=True,
+    ),
 )
 BACKENDS = {backend.name: backend for backend in _ALL}
-# The back end that takes each such flag.
-FLAG_OWNERS = {flag: backend.name for backend in _ALL for flag in backend.flags}
+# The back ends that take each such flag.
+FLAG_OWNERS = {
+    flag: [owner.name for owner in _ALL if flag in owner.flags]
+    for backend in _ALL
+    for flag in backend.flags
+}

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 def compile_module(module: Module, engine: str) -> Compiled:
     attributes = module.operation.attributes
-    backend = next((b for b in BACKENDS.values() if b.marker and b.marker in attributes), None)
+    marked = (b for b in reversed(BACKENDS.values()) if b.marker and b.marker in attributes)
+    backend = next(marked, None)
     if engine not in (engines := backend.engines if backend else ENGINES):
         raise RunError(f"this module runs only in {' or '.join(engines)}, not in '{engine}'")
     compiler = resolve_name(ENGINES[engine])

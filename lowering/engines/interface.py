@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import numpy.typing as npt
@@ -14,6 +14,7 @@ from lowering.bindings import Attribute, Module, Type
 from lowering.common.dtypes import Array
 from lowering.errors import RunError
 from lowering.module import (
+    ALIGNMENT_ATTRIBUTE,
     NAME_ATTRIBUTE,
     RANGE_ATTRIBUTE,
     ROLE_ATTRIBUTE,
@@ -57,6 +58,14 @@ class Port:
         return array.view(self.dtype.numpy())
 
 
+class Arena(NamedTuple):
+    """The argument that a placed module has for one memory space."""
+
+    space: str
+    size: int
+    alignment: int
+
+
 class Compiled(Protocol):
     """A compiled `@main`. Call it, as often as you like, with arrays by input name."""
 
@@ -81,6 +90,16 @@ def ports(module: Module) -> tuple[list[Port], list[Port]]:
             if own in sides:
                 sides[own].append(_port(entry, kind))
     return sides["input"], sides["output"]
+
+
+def arenas(module: Module) -> list[Arena]:
+    attributes = main_function(module).attributes
+    arguments = zip(attributes["arg_attrs"], attributes["function_type"].value.inputs, strict=True)
+    return [
+        Arena(entry[NAME_ATTRIBUTE].value, kind.shape[0], entry[ALIGNMENT_ATTRIBUTE].value)
+        for entry, kind in arguments
+        if ALIGNMENT_ATTRIBUTE in entry
+    ]
 
 
 def _port(entry: Attribute, kind: Type) -> Port:

@@ -17,7 +17,7 @@ from lowering.bindings import Module
 from lowering.common.dtypes import BOOL, DOUBLE, FLOATS, Array
 from lowering.engines.interface import Port, ports
 from lowering.errors import RunError
-from lowering.module import element_name
+from lowering.module import element_name, entry_name
 from lowering.output import as_bytecode
 
 FLAGS = (
@@ -57,6 +57,7 @@ class Iree:
             raise RunError("IREE is not installed. Install onnx_norm with its extra 'iree'.")
         self._runtime = runtime = importlib.import_module("iree.runtime")
         self.inputs, self.outputs = ports(module)
+        self._entry = entry_name(module)
         program = _compiled(module)
         # Not the cached driver: in a forked process its threads are gone, and it waits for ever.
         self._driver = runtime._binding.create_hal_driver(_driver_name())
@@ -86,7 +87,7 @@ class Iree:
                 )
             )
         try:
-            self._context.invoke(self._module.lookup_function("main"), arguments, results)
+            self._context.invoke(self._module.lookup_function(self._entry), arguments, results)
         except (IndexError, RuntimeError, ValueError) as error:
             raise RunError(str(error).splitlines()[0]) from None
         views = [results.get_as_object(i, runtime.HalBufferView) for i in range(len(self.outputs))]

@@ -42,7 +42,7 @@ class Jit:
                 self._engine.raw_register_runtime(name, _address(self._kernels, name))
             address = ctypes.cast(self._on_failure, ctypes.c_void_p)
             self._engine.raw_register_runtime(REPORT_FAILURE, address)
-            _on_a_deep_stack(lambda: self._engine.lookup("main"))
+            on_a_deep_stack(lambda: self._engine.lookup("main"))
         except (mlir.MLIRError, RuntimeError) as error:
             raise RunError(f"the JIT cannot compile the module: {error}") from error
 
@@ -69,7 +69,7 @@ class Jit:
         self._state.failure = message.decode(errors="replace")
 
 
-def _on_a_deep_stack(work: Callable[[], object]) -> None:
+def on_a_deep_stack(work: Callable[[], object]) -> None:
     """LLVM recurses along a function's blocks, and a large model has tens of thousands."""
     usual = threading.stack_size(_STACK_BYTES)
     try:

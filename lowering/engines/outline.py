@@ -26,7 +26,7 @@ def outline(module: Module, ops: Iterable[Operation]) -> tuple[Module, list[str]
     for op in [op for op in ops if op.name.startswith("linalg.")]:
         arguments, key = _describe(op)
         if key not in names:
-            names[key] = name = f"kernel_{len(names)}"
+            names[key] = name = f"kernel.{len(names)}"  # No user's name has a dot.
             signature = mlir.FunctionType.get([argument.type for argument in arguments], [])
             is_heavy = op.name.startswith(_HEAVY)
             _define(kernels if is_heavy else module, name, signature, op, arguments)

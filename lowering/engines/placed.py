@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from typing import Protocol
 
 import numpy as np
 import numpy.typing as npt
@@ -10,12 +11,15 @@ import numpy.typing as npt
 from lowering import walk
 from lowering.bindings import Module, Value, mlir
 from lowering.common.dtypes import Array
-from lowering.engines.interface import ports
-from lowering.engines.jit import Jit
+from lowering.engines.interface import arenas, ports
 from lowering.errors import RunError
 from lowering.memory import memrefs
-from lowering.module import ALIGNMENT_ATTRIBUTE, main_function
+from lowering.module import main_function
 from lowering.output import as_bytecode
+
+
+class Callee(Protocol):
+    def invoke(self, arguments: list[Array]) -> None: ...
 
 
 class Placed:
@@ -25,21 +29,17 @@ class Placed:
     another, and the two must agree.
     """
 
-    def __init__(self, module: Module, engine: Callable[[Module], Jit]) -> None:
+    def __init__(self, module: Module, engine: Callable[[Module], Callee]) -> None:
         self.inputs, self.outputs = ports(module)
-        function = main_function(module)
-        block = function.regions[0].blocks[0]
-        self._arenas = [
-            (argument.type.shape[0], port[ALIGNMENT_ATTRIBUTE].value)
-            for argument, port in zip(
-                block.arguments, function.attributes["arg_attrs"], strict=True
-            )
-            if ALIGNMENT_ATTRIBUTE in port
-        ]
-        has_dma = any(op.name == "memref.dma_start" for op in walk.nested(block))
-        moments = ("start", "wait") if has_dma else ("start",)
-        self._programs = [engine(_with_copies(module, at)) for at in moments]
+        self._arenas = arenas(module)
+        self._programs = self._compile(module, engine)
         self._garbage = np.random.default_rng(0)
+
+    def _compile(self, module: Module, engine: Callable[[Module], Callee]) -> list[Callee]:
+        ops = walk.nested(main_function(module).regions[0].blocks[0])
+        has_dma = any(op.name == "memref.dma_start" for op in ops)
+        moments = ("start", "wait") if has_dma else ("start",)
+        return [engine(with_copies(module, at)) for at in moments]
 
     def __call__(self, feeds: Mapping[str, npt.ArrayLike]) -> list[Array]:
         first, *others = (self._run(program, feeds) for program in self._programs)
@@ -47,14 +47,15 @@ class Placed:
             raise RunError("the results depend on when a transfer takes place")
         return first
 
-    def _run(self, program: Jit, feeds: Mapping[str, npt.ArrayLike]) -> list[Array]:
+    def _run(self, program: Callee, feeds: Mapping[str, npt.ArrayLike]) -> list[Array]:
         inputs, outputs = [port.accept(feeds) for port in self.inputs], []
         for port in self.outputs:
             like = np.empty([size or 0 for size in port.shape], port.dtype.numpy())
             outputs.append(
                 self._bytes(like.nbytes, like.itemsize).view(like.dtype).reshape(like.shape)
             )
-        program.invoke([*inputs, *outputs, *(self._bytes(*arena) for arena in self._arenas)])
+        scratch = [self._bytes(arena.size, arena.alignment) for arena in self._arenas]
+        program.invoke([*inputs, *outputs, *scratch])
         return [port.from_memory(y) for port, y in zip(self.outputs, outputs, strict=True)]
 
     def _bytes(self, count: int, alignment: int) -> Array:
@@ -64,7 +65,8 @@ class Placed:
         return aligned
 
 
-def _with_copies(source: Module, at: str) -> Module:
+def with_copies(source: Module, at: str) -> Module:
+    """A copy in a context of its own, where each transfer is done at its "start" or "wait"."""
     with mlir.Context(), mlir.Location.unknown():
         module = mlir.Module.parse(as_bytecode(source))
         ends: dict[Value, list[Value]] = {}

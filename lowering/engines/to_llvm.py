@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
+from lowering import copies
 from lowering.bindings import Module, Operation, mlir, run_passes
 from lowering.engines.outline import outline
 from lowering.module import main_function
 from lowering.output import as_bytecode
-from lowering.walk import blocks, nested
+from lowering.walk import blocks, nested, operations
 
 # The engine provides this function. It receives the text of an assertion that failed.
 REPORT_FAILURE = "onnx_norm_report_failure"
@@ -33,7 +32,7 @@ _BUFFERIZE = (
     "buffer-deallocation-pipeline",
     "convert-bufferization-to-memref",
 )
-_TO_LLVM = (
+PASSES = (
     "convert-linalg-to-loops",
     "expand-strided-metadata",
     "lower-affine",
@@ -52,57 +51,51 @@ _TO_LLVM = (
 
 
 def to_llvm(source: Module) -> tuple[Module, Module, list[str]]:
-    """A lowered copy in a context of its own, the kernels that it calls, and their names."""
+    """A lowered copy in a context of its own, the kernels that it calls, and their names.
+
+    Its entry is `main`, whatever it was.
+    """
     with mlir.Context(), mlir.Location.unknown():
         module = mlir.Module.parse(as_bytecode(source))
+        main_function(module).attributes["sym_name"] = mlir.StringAttr.get("main")
         main_function(module).attributes["llvm.emit_c_interface"] = mlir.UnitAttr.get()
         run_passes(module, _BUFFERIZE)
-        _expand_copies(module)
-        kernels, names = outline(module, _main_ops(module))
-        for function in _RUNTIME:
-            module.body.append(mlir.Operation.parse(function))
-        run_passes(kernels, _TO_LLVM)
-        run_passes(module, _TO_LLVM)
+        [body] = blocks(named(module, "main"))
+        copies.as_linalg(nested(body))
+        kernels, names = outline(module, nested(body))
+        add_runtime(module)
+        run_passes(kernels, PASSES)
+        run_passes(module, PASSES)
         _return_on_failure(module)
     return module, kernels, names
 
 
-def _main_ops(module: Module) -> Iterator[Operation]:
-    return (op for block in blocks(main_function(module)) for op in nested(block))
+def add_runtime(module: Module) -> None:
+    for function in _RUNTIME:
+        module.body.append(mlir.Operation.parse(function))
 
 
-def _expand_copies(module: Module) -> None:
-    """A strided `memref.copy` would call `memrefCopy`, from a library that users do not have."""
-    for copy in [op for op in _main_ops(module) if op.name == "memref.copy"]:
-        loop = mlir.Operation.create(
-            "linalg.copy",
-            operands=list(copy.operands),
-            attributes={"operandSegmentSizes": mlir.DenseI32ArrayAttr.get([1, 1])},
-            regions=1,
-            ip=mlir.InsertionPoint(copy),
-        )
-        block = loop.regions[0].blocks.append(*[copy.operands[0].type.element_type] * 2)
-        mlir.Operation.create(
-            "linalg.yield", operands=[block.arguments[0]], ip=mlir.InsertionPoint(block)
-        )
-        copy.erase()
+def named(module: Module, name: str) -> Operation:
+    return mlir.SymbolTable(module.operation)[name].operation
+
+
+def failure_blocks(function: Operation) -> list[list[Operation]]:
+    """The ops of each block that a failed `cf.assert` leads to. They call puts, then abort."""
+    return [ops for ops in map(operations, blocks(function)) if ops[-1].name == "llvm.unreachable"]
 
 
 def _return_on_failure(module: Module) -> None:
-    """Upstream lowers `cf.assert` to puts and abort. Report and return, so that Python lives on."""
-    puts = [op for op in module.body.operations if str(op.attributes["sym_name"]) == '"puts"']
-    if not puts:
+    """Report and return, so that Python lives on."""
+    main = named(module, "main")
+    if not (failures := failure_blocks(main)):
         return
-    puts[0].attributes["sym_name"] = mlir.StringAttr.get(REPORT_FAILURE)
-    main = main_function(module)
-    bodies = [list(block.operations) for block in main.regions[0].blocks]
-    returned = next(ops[-1] for ops in bodies if ops[-1].operation.name == "llvm.return").operands
-    for *_, report, abort, end in (
-        ops for ops in bodies if ops[-1].operation.name == "llvm.unreachable"
-    ):
+    named(module, "puts").attributes["sym_name"] = mlir.StringAttr.get(REPORT_FAILURE)
+    ends = (operations(block)[-1] for block in blocks(main))
+    returned = next(end for end in ends if end.name == "llvm.return").operands
+    for *_, report, abort, end in failures:
         report.attributes["callee"] = mlir.FlatSymbolRefAttr.get(REPORT_FAILURE)
         with mlir.InsertionPoint(end):
             zeros = [mlir.Operation.create("llvm.mlir.zero", [v.type]).result for v in returned]
             mlir.Operation.create("llvm.return", operands=zeros)
-        abort.operation.erase()
-        end.operation.erase()
+        abort.erase()
+        end.erase()

@@ -41,6 +41,8 @@ class Control:
         self._emitter = emitter
         self._values = values
         self._rebuilds = Counter[str]()
+        # By default, upstream's bufferization takes only a loop that yields the buffers it got.
+        self.carries_in_place = True
 
     def branch(self, condition: Dim, then: Branch, otherwise: Branch) -> list[Tensor]:
         emitter = self._emitter
@@ -78,6 +80,9 @@ class Control:
             for x, slot in zip(outcome.scan_outputs, stacks, strict=True):
                 argument = region.block.add_argument(self._types([slot])[0], emitter.location)
                 results.append(self._push(self._unpack([argument], [slot])[0], x, iteration, slot))
+            if self.carries_in_place:  # Last of all, when nothing more reads the old values.
+                homes = list(region.block.arguments)[1:]
+                results[: len(slots)] = self._written_to(homes, outcome.carried, slots)
             yielded = self._pack(results, slots + stacks)
             if not is_counted:
                 region.block.add_argument(emitter.type("i1"), emitter.location)
@@ -133,6 +138,16 @@ class Control:
             self._rebuilds[self._emitter.place] += 1
             if self._rebuilds[self._emitter.place] > limits.MAX_BODY_REBUILDS:
                 raise Unsupported("too many loops that change a shape are nested here")
+
+    def _written_to(
+        self, homes: Sequence[Value], tensors: Sequence[Tensor], slots: Sequence[_Slot]
+    ) -> list[Tensor]:
+        values, written = [*map(self._values.value, tensors)], []
+        for home, value, x, slot in zip(homes, values, tensors, slots, strict=False):
+            if None not in slot.dims and value != home:
+                value = self._emitter.structured("linalg.copy", [value], home, lambda new: new[0])
+            written.append(Tensor(self._builder, x.dtype, x.shape, value))
+        return written
 
     def _while(self, count: Dim, first: list[Value]) -> Operation:
         emitter, types = self._emitter, [value.type for value in first]

@@ -25,6 +25,7 @@ class MarkingBuilder(LinalgBuilder):
     def __init__(self, weights: Weights, memory: Memory) -> None:
         super().__init__(weights)
         self._emitter.context.allow_unregistered_dialects = True
+        self._control.carries_in_place = False  # Placement gives those buffers their homes.
         self._memory = memory
         self._loops_and_branches = 0
         # The space of each location whose ops are pinned.

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from lowering import walk
+from lowering import copies, walk
 from lowering.bindings import Block, Module, Operation, Value, mlir, run_passes
 from lowering.common.backends import PLACED_ATTRIBUTE
 from lowering.errors import LoweringError
@@ -101,6 +101,8 @@ def place(module: Module, memory: Memory, places: Mapping[str, int]) -> Plan:
             whole = _arena_argument(function, arena, number)
             for op, offset in zip(own, arena.offsets, strict=True):
                 _view(op, whole, indices[offset])
+        if len(memory.spaces) == 1:  # With more, copies are for the user's back end to lower.
+            copies.as_linalg(walk.nested(block), keep_plain=True)
         module.operation.attributes[PLACED_ATTRIBUTE] = mlir.UnitAttr.get()
         module.operation.verify()
     check(module, memory, places, pinned)

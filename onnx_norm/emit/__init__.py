@@ -31,13 +31,17 @@ def emit(request: Request, model: ir.Model, report: Report) -> Lowered:
     variant = replace(request, memory=None)
     origin = Origin(model, request.backend, lambda other: emit(variant, other, Report()))
     try:
-        module, plan = _module(request, model, report, weights)
+        module, plan, save = _module(request, model, report, weights)
     except BindingsError as error:
         raise InputError(str(error)) from error
     except NotLowered as error:
         report.refusals += map(_refusal, error.failures)
         raise RefusedError(report) from None
-    return Lowered(module, report, weights, origin, plan)
+    if request.entry is not None:
+        from lowering.module import rename_entry
+
+        rename_entry(module, request.entry)
+    return Lowered(module, report, weights, origin, plan, save)
 
 
 def _module(request: Request, model: ir.Model, report: Report, weights: Weights) -> Emitted:

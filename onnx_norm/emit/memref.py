@@ -21,12 +21,18 @@ from onnx_norm.report import Code, Refusal, Report, SpaceUse, Warning
 BUFFERS_SHOWN = 12
 
 
-def emit_module(request: Request, model: ir.Model, report: Report, weights: Weights) -> Emitted:
+def emit_module(
+    request: Request,
+    model: ir.Model,
+    report: Report,
+    weights: Weights,
+    builder_type: type[MarkingBuilder] = MarkingBuilder,
+) -> Emitted:
     file, own = request.memory, [function.name for function in model.functions.values()]
     names = {str(value.name) for graph in all_graphs(model) for value in defined_values(graph)}
     try:
         memory = Memory() if file is None else description.read(file, own, names)
-        builder = MarkingBuilder(weights, memory)
+        builder = builder_type(weights, memory)
         plan = place(module := lower(model, builder), memory, builder.places)
     except ConfigError as error:
         raise InputError(f"memory file {file}: {error}") from error

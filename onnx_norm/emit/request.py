@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,8 +20,11 @@ class Request:
     weights_as_arguments: bool
     forbid: Collection[str]
     memory: Path | None
+    entry: str | None = None
 
 
 class Emitted(NamedTuple):
     module: Any
     plan: Any = None
+    # Writes the file, for a back end whose file is not MLIR.
+    save: Callable[[Path], None] | None = None

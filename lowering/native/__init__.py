@@ -1,0 +1,1 @@
+"""A placed module as an object file and a C header."""
