@@ -30,6 +30,10 @@ class NeedsDouble(Unsupported):
     """The dialect has no double, and float was not allowed in its place."""
 
 
+class NeedsFloat(Unsupported):
+    """The module may have no floats, and integers cannot give this result."""
+
+
 class RanksDiffer(Unsupported):
     """Two branches give results of these ranks. Neither has left anything in the module."""
 

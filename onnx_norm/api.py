@@ -16,7 +16,7 @@ import onnx_ir as ir
 
 from lowering.common.backends import BACKENDS, ENGINES, FLAG_OWNERS
 from onnx_norm import pipeline
-from onnx_norm.choices import TOSA_EXTENSIONS, WEIGHT_MODES
+from onnx_norm.choices import TOSA_FEATURES, WEIGHT_MODES
 from onnx_norm.emit import emit
 from onnx_norm.emit.request import Request
 from onnx_norm.errors import InputError
@@ -150,7 +150,8 @@ def lower(
     """Normalize the model, and translate it to a module of upstream MLIR dialects.
 
     With `weights="arguments"`, weights in external files stay there, and `@main` takes them.
-    `forbid` names TOSA extensions that the module must do without. `memory` is the file that
+    `forbid` names TOSA extensions, or "float", that the module must do without.
+    `memory` is the file that
     describes the spaces for `to="memref"` or `to="object"`. `entry` names the function.
     """
     require_choice("to", to, BACKENDS)
@@ -164,7 +165,7 @@ def lower(
         )
     forbidden = [forbid] if isinstance(forbid, str) else list(forbid)
     for extension in forbidden:
-        require_choice("forbid", extension, TOSA_EXTENSIONS)
+        require_choice("forbid", extension, TOSA_FEATURES)
     options = Options.of(
         target,
         pow,

@@ -20,7 +20,7 @@ from onnx_norm.choices import (
     INTERRUPTED,
     OPT_INS,
     POW_MODES,
-    TOSA_EXTENSIONS,
+    TOSA_FEATURES,
     WEIGHT_MODES,
 )
 from onnx_norm.errors import OnnxNormError, root_cause
@@ -165,7 +165,8 @@ def type_flags(add: Callable[..., object]) -> None:
     add(
         "--interface",
         choices=INTERFACES,
-        help="make int64 inputs and outputs int32, or let floats follow --floats; repeatable",
+        help="make int64 inputs and outputs int32, let floats follow --floats, or take and give "
+        "quantized integers; repeatable",
     )
     add("--dim", type=_dimension, metavar="NAME=N", help="pin a dynamic dimension; repeatable")
     add(
@@ -202,10 +203,10 @@ def _mlir_flags(add: Callable[..., object]) -> None:
     )
     add(
         "--forbid",
-        choices=TOSA_EXTENSIONS,
+        choices=TOSA_FEATURES,
         action="append",
         default=[],
-        help="refuse a model that needs this TOSA extension; repeatable",
+        help="refuse a model that needs this TOSA extension, or any float; repeatable",
     )
     add(
         "--memory",

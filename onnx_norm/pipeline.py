@@ -26,6 +26,7 @@ from onnx_norm.passes.legalize.interface import narrow_interface
 from onnx_norm.passes.legalize.legalize import legalize
 from onnx_norm.passes.legalize.narrow import narrow_int64
 from onnx_norm.passes.legalize.notes import note_assumptions, note_unmeasured
+from onnx_norm.passes.legalize.quantized_interface import quantize_interface
 from onnx_norm.passes.legalize.unusable import change_interface, refuse_leftovers
 from onnx_norm.passes.repair.convert_opset import declare_opset, leave_early_opsets
 from onnx_norm.passes.repair.domains import drop_unused_domains
@@ -66,6 +67,7 @@ PASSES: Mapping[str, Pass] = {
     "compose-clamps": compose_clamps,
     "unify-powers": unify_powers,
     "unify-operands": unify_data_operands,
+    "quantize-interface": quantize_interface,
     "convert-floats": convert_floats,
     "narrow-interface": narrow_interface,
     "change-interface": change_interface,
@@ -79,6 +81,7 @@ NORMALIZE = (
     "compose-clamps",
     "unify-powers",
     "unify-operands",
+    "quantize-interface",
     "convert-floats",
     "narrow-interface",
     "change-interface",
@@ -88,7 +91,7 @@ NORMALIZE = (
 LOWER = ("resolve-sequences", "state-branch-ranks", *NORMALIZE)
 EXPORT = ("resolve-sequences", "simplify", *NORMALIZE)
 # Only the first round has these. Later, one would undo what the target needs.
-_ONCE = ("convert-floats", "narrow-interface")
+_ONCE = ("quantize-interface", "convert-floats", "narrow-interface")
 # Real models need three.
 MAX_ROUNDS = 50
 _CONTRADICTED = "Inferred shape and existing shape differ"

@@ -115,6 +115,21 @@ class SpaceUse:
     capacity: int | None
 
 
+@dataclass(frozen=True)
+class Quantization:
+    """An input or an output whose integers stand for `(integer - zero_point) * scale`.
+
+    With an `axis`, both are lists along it.
+    """
+
+    name: str
+    side: str
+    type: str
+    scale: float | list[float]
+    zero_point: int | list[int]
+    axis: int | None = None
+
+
 @dataclass
 class Report:
     """Everything that one run has to say."""
@@ -127,6 +142,7 @@ class Report:
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     extensions: list[str] = field(default_factory=list)
     memory: list[SpaceUse] = field(default_factory=list)
+    quantization: list[Quantization] = field(default_factory=list)
 
     def to_json(self) -> str:
         """The text of the `--report` file."""

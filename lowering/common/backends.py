@@ -46,7 +46,7 @@ _ALL = (
     ),
     Backend(
         name="tosa",
-        rules="lowering.tosa.quantized:RULES",
+        rules="lowering.tosa.rules:RULES",
         marker=TOSA_ATTRIBUTE,
         runner="lowering.engines.tosa:Tosa",
         generic_readers="IREE and Arm's tools",

@@ -34,6 +34,7 @@ _BUFFERIZE = (
 )
 PASSES = (
     "convert-linalg-to-loops",
+    "convert-math-to-funcs{convert-ctlz}",  # convert-math-to-libm fails on what libm lacks.
     "expand-strided-metadata",
     "lower-affine",
     "convert-scf-to-cf",

@@ -104,6 +104,11 @@ def average_pool(
     strides: Sequence[int] | None = None,
 ) -> Tensor:
     way = sliding(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    return _window_sums(x, way) / window_sizes(x, way, count_include_pad).cast(x.dtype)
+
+
+def window_sizes(x: Tensor, way: Sliding, count_include_pad: int) -> Tensor:
+    """What AveragePool divides each sum by."""
     count = x.builder.arange(1) + 1
     for axis, (kernel, stride, dilation, positions) in enumerate(zip(*way.window, strict=True)):
         before, after = way.before[axis], way.after[axis]
@@ -123,7 +128,7 @@ def average_pool(
             for end in (low, high)
         )
         count = count * (taps_below_high - taps_below_low)
-    return _window_sums(x, way) / count.maximum(1).cast(x.dtype)
+    return count.maximum(1)
 
 
 def _norm(x: Tensor, p: float, total: Callable[[Tensor], Tensor]) -> Tensor:

@@ -36,6 +36,11 @@ def gather(x: Tensor, indices: Mapping[int, Tensor]) -> Tensor:
         raise Unsupported("an index is out of range")
     if len(indices) == 1 and (sliced := _as_slice(x, *next(iter(indices.items())))) is not None:
         return sliced
+    repeats = {axis: _repeats(index, axis, dims[axis]) for axis, index in indices.items()}
+    if all(repeats.values()) and array_of(x) is None:
+        for axis, count in repeats.items():
+            x = layout.repeat_each(x, axis, count)
+        return x
     order = views.stored_order(x)
     indexed = {axis: indices[axis] for axis in order if axis in indices}
     rows = _row_numbers(indexed, dims).broadcast(
@@ -68,6 +73,15 @@ def _as_slice(x: Tensor, axis: int, index: Tensor) -> Tensor | None:
         return run
     known = array_of(run)
     return layout.reverse(run, axis) if known is None else views.constant(x, np.flip(known, axis))
+
+
+def _repeats(index: Tensor, axis: int, size: int) -> int:
+    """How often the index takes each element in turn, as upsampling does. If it does not, 0."""
+    array = array_of(compact(index))
+    if array is None or array.size != array.shape[axis] or array.size % size:
+        return 0
+    count = array.size // size
+    return count if np.array_equal(array.ravel(), np.arange(size).repeat(count)) else 0
 
 
 def _rows_of(table: Tensor, rows: Tensor) -> Tensor:

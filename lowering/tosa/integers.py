@@ -184,6 +184,8 @@ def reduce(combine: str, x: Tensor, axes: Sequence[int]) -> Tensor:
         return x
     if combine != "add":
         known = bounds_of(x := exact(x))
+        if x.dtype == INT8:
+            return reduced(combine, x, axes, known)
         if x.dtype == UINT32 and not known <= INT32_RANGE:
             return flipped(reduced(combine, flipped(x, INT32), axes), UINT32)
         return from_words(reduced(combine, words(x), axes), x.dtype, known)

@@ -45,6 +45,14 @@ def reverse(x: Tensor, axis: int) -> Tensor:
     return views.result(x, source, x.dtype, shape, joint_bounds(x)).transpose(back)
 
 
+def repeat_each(x: Tensor, axis: int, count: int) -> Tensor:
+    y, axis, back = _stored(x, axis)
+    shape = views.static(y.shape)
+    outer, inner = math.prod(shape[: axis + 1]), math.prod(shape[axis + 1 :])
+    repeated = y.reshape([outer, 1, inner]).broadcast([outer, count, inner])
+    return repeated.reshape(_with(shape, axis, shape[axis] * count)).transpose(back)
+
+
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     first = parts[0]
     arrays = [array for part in parts if (array := array_of(part)) is not None]

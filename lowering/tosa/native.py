@@ -9,6 +9,7 @@ from typing import Any
 
 from onnx_ir import DataType
 
+from lowering.bindings import Value
 from lowering.common.dtypes import INT8
 from lowering.common.intervals import Interval
 from lowering.tensor import Tensor, broadcast_shape
@@ -22,9 +23,13 @@ def native(
     *operands: Tensor,
     dtype: DataType | None = None,
     bounds: Interval | None = None,
+    parameters: Sequence[Value] = (),
     **attributes: str,
 ) -> Tensor:
-    """Computed once for each distinct element, in the order in which the operands are stored."""
+    """Computed once for each distinct element, in the order in which the operands are stored.
+
+    `parameters` are the op's further operands, which do not broadcast.
+    """
     like, shape = operands[-1], broadcast_shape(operands)
     emitter, dtype = views.emitter_of(like), dtype or like.dtype
     spread = [views.compact(x.broadcast(shape)) for x in operands]
@@ -32,8 +37,8 @@ def native(
     stored = [x.transpose(order) for x in spread]
     extents = views.static(broadcast_shape(stored))
     fitted, *shapes = _within_rank([extents, *(views.static(x.shape) for x in stored)])
-    values = [*map(views.value, stored, shapes)]
-    if name == "mul":
+    values = [*map(views.value, stored, shapes), *parameters]
+    if name == "mul" and not parameters:
         values.append(emitter.zero_point(INT8))  # Its shift.
     elif name == "negate":
         values += [emitter.zero_point(dtype)] * 2

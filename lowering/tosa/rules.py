@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from onnx_ir import DataType
 
-from lowering.common.dtypes import FLOAT, FLOAT16, FLOATS, INT32, INT64, finite_range
+from lowering.common.dtypes import FLOAT, FLOAT16, FLOATS, INT8, INT32, INT64, finite_range
 from lowering.common.intervals import INT32_RANGE, Interval
 from lowering.common.traits import Trait, operators_with
 from lowering.errors import Unsupported
@@ -59,10 +59,12 @@ def clamp(x: Tensor, low: float, high: float) -> Tensor:
     return remember(y, "above -inf", y) if low > -math.inf else y
 
 
+@RULES.instead_of(activations.relu)
 def relu(x: Tensor) -> Tensor:
     return clamp(x, 0, math.inf) if _is_native(x) else activations.relu(x)
 
 
+@RULES.instead_of(activations.clip)
 def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
     ends = zip((min, max), finite_range(x.dtype), strict=True)
     low, high = (array_of(x.lift(end if given is None else given)) for given, end in ends)
@@ -179,7 +181,8 @@ def _pool_way(x: Tensor, attributes: dict[str, Any]) -> Sliding | None:
     pads = zip(views.static([*way.before, *ends]), [*kernel, *kernel], strict=True)
     is_plain = len(kernel) <= 2 and set(way.window.dilations) == {1}
     fits = max(*kernel, *way.window.strides) <= MAX_KERNEL and all(pad < n for pad, n in pads)
-    return way if is_plain and fits and _is_native(x) and 0 not in way.window.positions else None
+    has_op = _is_native(x) or (x.dtype == INT8 and array_of(x) is None)
+    return way if is_plain and fits and has_op and 0 not in way.window.positions else None
 
 
 def _pool(name: str, x: Tensor, way: Sliding, before: Sequence[Dim], **attributes: str) -> Tensor:
@@ -199,7 +202,7 @@ def max_pool(x: Tensor, *, site: Site, **attributes: Any) -> list[Tensor]:
     if site.results > 1 or (way := _pool_way(x, attributes)) is None:
         return pooling.max_pool(x, site=site, **attributes)
     y = _pool("max_pool2d", x, way, way.before)
-    if recall(x, "above -inf"):
+    if x.dtype == INT8 or recall(x, "above -inf"):
         return [y]
     # Upstream's lowering starts from the least finite value, and so never gives -inf.
     has_more = _pool("max_pool2d", x.eq(-math.inf).where(0, x.lift(1)), way, way.before) > 0

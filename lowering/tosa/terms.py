@@ -29,6 +29,8 @@ class Terms:
     allows_overflow: bool = False
     allows_precision: bool = False
     forbidden: Collection[str] = ()
+    # Whether the module is meant for a device without floats.
+    integer_only: bool = False
     # For each kind of note and its text, the nodes that it is about.
     notes: dict[tuple[Note, str], dict[str, None]] = field(default_factory=dict)
 

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lowering.bindings import Module, Operation, mlir, run_passes
+from lowering.bindings import Module, Operation, Value, mlir, run_passes
 from lowering.common.backends import TOSA_ATTRIBUTE
-from lowering.errors import Unsupported
+from lowering.errors import Failure, NeedsFloat, NotLowered, Unsupported
+from lowering.module import NAME_ATTRIBUTE, main_function
 from lowering.tosa.terms import Note, Terms
+from lowering.walk import with_bodies
 
 
 def validate(module: Module, terms: Terms) -> None:
     """Attach the target, with the extensions that are used, and run upstream's strict check."""
+    if "float" in terms.forbidden and (places := dict.fromkeys(_float_places(module))):
+        reason = "it computes in float, which is forbidden"
+        raise NotLowered([Failure(None, place, reason, kind=NeedsFloat) for place in places])
     asked = [key for key in terms.notes if key[0] is Note.EXTENSION]
     used = set(_extensions(module.operation)) if asked else set()
     for key in asked:
@@ -35,6 +40,24 @@ def validate(module: Module, terms: Terms) -> None:
     module.operation.attributes[TOSA_ATTRIBUTE] = mlir.StringAttr.get(options, module.context)
     if not used:  # MLIR 22 and 24 print an empty list of extensions, but cannot read one.
         del module.operation.attributes["tosa.target_env"]
+
+
+def _float_places(module: Module) -> Iterator[str]:
+    """The nodes that have float ops. A constant is there only for another op."""
+    function = main_function(module)
+    for op in with_bodies(function):
+        is_step = op.name.startswith("tosa.") and op.name != "tosa.const"
+        if is_step and any(map(_is_float, (*op.operands, *op.results))):
+            yield str(op.location.name_str)
+    ports = function.attributes["function_type"].value
+    for side, types in (("arg", ports.inputs), ("res", ports.results)):
+        for kind, port in zip(types, function.attributes[f"{side}_attrs"], strict=True):
+            if isinstance(kind.element_type, mlir.FloatType):
+                yield str(port[NAME_ATTRIBUTE].value)
+
+
+def _is_float(value: Value) -> bool:
+    return isinstance(getattr(value.type, "element_type", None), mlir.FloatType)
 
 
 def _extensions(op: Operation) -> Iterator[str]:

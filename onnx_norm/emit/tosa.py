@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import onnx_ir as ir
@@ -10,7 +11,7 @@ from lowering.common.dtypes import INTEGERS, element_type, type_name
 from lowering.common.graphs import label
 from lowering.driver import lower
 from lowering.engines.interface import ports
-from lowering.errors import Failure, NeedsDouble, NotLowered, Overflow
+from lowering.errors import Failure, NeedsDouble, NeedsFloat, NotLowered, Overflow
 from lowering.tosa.builder import TosaBuilder
 from lowering.tosa.emitter import storage
 from lowering.tosa.quantized import RULES
@@ -40,11 +41,13 @@ def emit_module(request: Request, model: ir.Model, report: Report, weights: Weig
         return (int(found.low), int(found.high)) if element_type(value) in INTEGERS else None
 
     terms = Terms(range_of, "overflow" in options.allow, "precision" in options.allow, forbid)
+    terms.integer_only = "float" in forbid or "quantized" in options.interface
     try:
         module = lower(model, TosaBuilder(weights, terms, model.graph), RULES)
     except NotLowered as error:
         overflows = Overflows(ranges)
-        explained = {f: _refusal(f, overflows) for f in error.failures}
+        nodes = {label(node): node for node in model.graph}
+        explained = {f: _refusal(f, overflows, nodes) for f in error.failures}
         report.refusals += dict.fromkeys(filter(None, explained.values()))
         raise NotLowered([f for f in error.failures if explained[f] is None]) from None
     for node in ranges.trusted:
@@ -54,10 +57,18 @@ def emit_module(request: Request, model: ir.Model, report: Report, weights: Weig
     return Emitted(module)
 
 
-def _refusal(failure: Failure, overflows: Overflows) -> Refusal | None:
+def _refusal(
+    failure: Failure, overflows: Overflows, nodes: Mapping[str, ir.Node]
+) -> Refusal | None:
     node, path, reason = failure.node, failure.path, failure.reason
     if failure.kind is NeedsDouble:
         code, remedy = Code.TARGET_TYPE, "Pass --allow precision to compute in float."
+    elif failure.kind is NeedsFloat:
+        code, node = Code.TARGET_TYPE, nodes.get(path)
+        remedy = (
+            "Quantize it statically, to 8 bits. --interface quantized takes the floats out of the "
+            "inputs and outputs."
+        )
     elif failure.kind is Overflow:
         code, remedy = Code.INT32, "Pass --allow overflow to assume that the values fit."
         values = (*node.outputs, *node.inputs) if node else ()

@@ -15,7 +15,7 @@ from lowering.common.dtypes import DOUBLE, FLOAT, FLOAT16, INT32, Array, element
 from lowering.common.graphs import all_graphs, defined_values, label
 from onnx_norm.files.read import working_copy
 from onnx_norm.options import Terms
-from onnx_norm.report import Code, Grade, Report
+from onnx_norm.report import Code, Grade, Quantization, Report
 from onnx_norm.results import Lowered, Normalized
 from onnx_norm.types.elements import convert
 from onnx_norm.verification.programs import Program, input_bounds
@@ -85,12 +85,39 @@ class Subject:
         if not self.has_change(Code.INTERFACE):
             return program
         inputs = {value.name: value for value in self.model.graph.inputs}
+        quantized = {port.name: port for port in self.report.quantization}
 
         def run(feeds: Mapping[str, Array]) -> list[Any]:
-            results = program({name: _like(x, inputs.get(name)) for name, x in feeds.items()})
-            return [_like(y, port) for y, port in zip(results, original.outputs, strict=True)]
+            given = {name: _quantized(x, quantized.get(name)) for name, x in feeds.items()}
+            results = program({name: _like(x, inputs.get(name)) for name, x in given.items()})
+            return [
+                _like(_dequantized(y, quantized.get(str(port.name))), port)
+                for y, port in zip(results, original.outputs, strict=True)
+            ]
 
         return Program(program.name, run)
+
+
+def _quantized(x: Array, port: Quantization | None) -> Array:
+    if port is None:
+        return x
+    dtype, (scale, zero) = DataType[port.type.upper()], _parameters(port, x.ndim)
+    least, greatest = finite_range(dtype)
+    with np.errstate(all="ignore"):
+        steps = np.fmax(np.rint(x.astype(np.float32) / scale) + zero, least)
+    return np.asarray(steps.clip(max=greatest)).astype(dtype.numpy())
+
+
+def _dequantized(y: Any, port: Quantization | None) -> Any:
+    if port is None:
+        return y
+    scale, zero = _parameters(port, y.ndim)
+    return np.asarray((y.astype(np.int64) - zero).astype(np.float32) * scale)
+
+
+def _parameters(port: Quantization, rank: int) -> tuple[Array, Array]:
+    shape = [] if port.axis is None else [-1, *[1] * (rank - 1 - port.axis % rank)]
+    return np.array(port.scale, np.float32).reshape(shape), np.reshape(port.zero_point, shape)
 
 
 def _like(array: Any, port: ir.Value | None) -> Any:
