@@ -90,6 +90,25 @@ def resnet():
     return _exported("microsoft/resnet-50", "AutoModelForImageClassification", cases[0]), cases
 
 
+def mobilenet(folder):
+    """MobileNetV2 at full size, with random weights and the statistics that they give."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    image = np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)
+    configuration = transformers.MobileNetV2Config(num_labels=1000)
+    model = transformers.MobileNetV2ForImageClassification(configuration)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+    arguments = {"pixel_values": torch.from_numpy(image)}
+    model.train()(**arguments)
+    program = torch.onnx.export(model.eval(), kwargs=arguments, dynamo=True, verbose=False)
+    program.save(path := folder / "mobilenet.onnx", external_data=False)
+    return path, [{"pixel_values": image}]
+
+
 def distilgpt2():
     cases = [_tokens(50000, ("input_ids", "attention_mask"), *shape) for shape in ((2, 8), (1, 5))]
     dynamic = {name: {0: "batch", 1: "sequence"} for name in cases[0]}

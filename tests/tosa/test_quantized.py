@@ -123,3 +123,26 @@ def test_what_int32_cannot_accumulate_is_done_in_float(dtype, element, depth, bi
     feeds = {"q": np.full((1, depth), element, dtype), "w": np.full((depth, 1), 127, np.int8)}
     total = element * depth * 127 + 5 * bias
     check_model(model, feeds, [np.clip(np.rint([[total / step]]), -128, 127).astype(np.int8)])
+
+
+def test_a_dead_filter_whose_bias_fills_int32():
+    """As ONNX Runtime's quantizer leaves one, in a real ResNet-50."""
+    model, feeds = layer("conv", np.int8, True)
+    stored = {t.name: numpy_helper.to_array(t).copy() for t in model.graph.initializer}
+    stored["w"][0] //= 64
+    stored["ws"][0], stored["bs"][0], stored["b"][0] = 5e-8, 1e-9, -2147268988
+    del model.graph.initializer[:]
+    model.graph.initializer.extend(numpy_helper.from_array(x, n) for n, x in stored.items())
+    lowered, [expected] = onnx_norm.lower(model, "tosa", forbid="float"), run_ort(model, **feeds)
+    assert (expected[:, 0] == -3).all() and "add" not in ops(lowered)
+    for [actual] in results(lowered, feeds):
+        assert abs(actual.astype(int) - expected).max() <= 1
+
+
+def test_q_linear_operators_round_as_onnx_does_unless_floats_are_forbidden():
+    model = parse("""(int8[4, 1] x) => (int8[4, 1] y) <int8[1, 1] w = {1}, float one = {1}, float two = {2}, int8 z = {0}> {
+        y = QLinearMatMul(x, one, z, w, one, z, two, z) }""")
+    feeds = {"x": np.int8([[1], [3], [-1], [4]])}
+    check_model(model, feeds, [np.int8([[0], [2], [0], [2]])])
+    lowered = check_model(model, feeds, [np.int8([[1], [2], [0], [2]])], forbid="float")
+    assert [change.code for change in lowered.report.changes] == ["rescale"]

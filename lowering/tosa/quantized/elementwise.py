@@ -125,7 +125,8 @@ def plus_bias(product: Scaled, bias: Array, like: Tensor) -> Scaled | None:
         product,
         integers=lambda: add(steps),
         magnitude=product.magnitude + math.ceil(greatest),
-        error=product.error + abs(exact - np.rint(exact)).max(),
+        error=product.error
+        + (abs(exact - np.rint(exact)) * product.scale).max() / product.scale.max(),
         with_bias=None,
     )
 
@@ -175,7 +176,8 @@ def _stretched(x: Tensor, factor: Array | None, y: Tensor) -> Form | None:
         return None
     factor = views.without_repeats(factor)
     if (whole := scaled(x)) is not None and int8.can_rescale(scale := whole.scale * factor):
-        return replace(whole, scale=scale)
+        error = whole.error * whole.scale.max() * factor.max() / scale.max()
+        return replace(whole, scale=scale, error=error)
     if (form := form_of(x)) is None or factor.size > 1:
         return None
 

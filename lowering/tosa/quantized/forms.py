@@ -75,7 +75,7 @@ class Scaled:
     scale: Array
     magnitude: int  # No integer is farther from `zero`.
     zero: int = 0
-    # How many steps the integers may be from the true value.
+    # How far it may be from the true value, in steps of the greatest scale.
     error: float = 0
     cost: int = 1
     # The integers plus a constant, if their op can add one.

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+
+import numpy as np
 
 from lowering.builder import Window
 from lowering.common.dtypes import FLOAT, Array
@@ -19,7 +20,7 @@ from lowering.tosa.quantized.forms import Form, Scaled, Tabulated, note, real_co
 from lowering.tosa.quantized.registry import Call, after
 from lowering.tosa.views import array_of
 
-_MAX_FACTOR = 255
+_MAX_FACTOR, _ROOM_FOR_A_BIAS = 255, 2**29
 
 
 def _accumulated(
@@ -37,21 +38,46 @@ def _is_by_channel(bias: Tensor, axis: int) -> bool:
 
 
 def _convolution(
-    image: Scaled | None, kernel: Scaled | None, weights: Tensor, attributes: Mapping[str, Any]
+    image: Scaled | None, kernel: Scaled | None, weights: Tensor, bias: Array | None, call: Call
 ) -> Scaled | None:
+    """`bias` has a real number for each filter."""
     if image is None or kernel is None:
         return None
     if image.scale.size > 1 or kernel.scale.size != kernel.scale.shape[0]:
         return None
+    error, by_channel = 0.0, (1, -1, *[1] * (weights.rank - 2))
+    if bias is not None:
+        kernel, error = _with_room(kernel, abs(bias) / image.scale.item())
 
-    def compute(bias: Tensor | None) -> Tensor:
-        if bias is not None and not _is_by_channel(bias, 1):
-            return compute(None) + bias
-        flat = None if bias is None else bias.reshape([bias.size])
-        return conv(image.centered(), kernel.centered(), flat, **attributes)
+    def compute(steps: Tensor | None) -> Tensor:
+        if steps is not None and not _is_by_channel(steps, 1):
+            return compute(None) + steps
+        flat = None if steps is None else steps.reshape([steps.size])
+        return conv(image.centered(), kernel.centered(), flat, **call.attributes)
 
-    scale = image.scale.item() * kernel.scale.reshape(1, -1, *[1] * (weights.rank - 2))
-    return _accumulated(compute, image, kernel, math.prod(views.static(weights.shape[1:])), scale)
+    scale = image.scale.item() * kernel.scale.reshape(by_channel)
+    product = _accumulated(
+        compute, image, kernel, math.prod(views.static(weights.shape[1:])), scale
+    )
+    if product is None or bias is None:
+        return product
+    product = replace(product, error=error * image.magnitude)
+    return plus_bias(product, bias.reshape(by_channel), weights)
+
+
+def _with_room(kernel: Scaled, bias: Array) -> tuple[Scaled, float]:
+    """A dead filter has so fine a scale that its bias fills int32. Give it a coarser one.
+
+    Also returns how far that can move a filter's weights in all, in steps of the greatest scale.
+    """
+    filled = bias.reshape(-1, *[1] * (kernel.scale.ndim - 1)) / kernel.scale / _ROOM_FOR_A_BIAS
+    if not 1 < filled.max() < math.inf or (whole := array_of(x := kernel.integers())) is None:
+        return kernel, 0
+    scale = kernel.scale * np.maximum(filled, 1)
+    exact = whole * (kernel.scale / scale)
+    moved = (abs(exact - np.rint(exact)) * scale).reshape(len(whole), -1).sum(1)
+    coarse = views.constant(x, np.rint(exact).astype(np.int32))
+    return replace(kernel, integers=lambda: coarse, scale=scale), moved.max() / scale.max()
 
 
 def _product(a: Scaled | None, b: Scaled | None, depth: int) -> Scaled | None:
@@ -79,19 +105,13 @@ def _multiplied(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
     return y.moveaxis(1, -1).reshape([*a.shape[:-1], filters])
 
 
-def _plus(product: Scaled | None, bias: Array | None, y: Tensor) -> Scaled | None:
-    return None if product is None or bias is None else plus_bias(product, bias, y)
-
-
 @after("Conv")
 def convolution(call: Call) -> None:
-    (x, weights, bias), y = map(call.operand, range(3)), call.results
-    product = _convolution(scaled(x), scaled(weights), weights, call.attributes)
-    if product is not None and bias is not None:
-        real = real_constant(bias)
-        along = None if real is None else real.reshape(-1, *[1] * (y.rank - 2))
-        product = _plus(product, along, y)
-    note(y, product)
+    x, weights, bias = map(call.operand, range(3))
+    if (image := scaled(x)) is None:
+        return
+    if (real := None if bias is None else real_constant(bias)) is not None or bias is None:
+        note(call.results, _convolution(image, scaled(weights), weights, real, call))
 
 
 @after("MatMul")
@@ -113,7 +133,7 @@ def gemm(call: Call) -> None:
     product = replace(product, scale=product.scale * given["alpha"])
     if c is not None and given["beta"]:
         real = real_constant(c)
-        product = _plus(product, None if real is None else real * given["beta"], y)
+        product = None if real is None else plus_bias(product, real * given["beta"], y)
     note(y, product)
 
 
@@ -149,12 +169,13 @@ def _requantized(product: Scaled | None, scale: Tensor, zero: Tensor) -> Tensor 
 def q_linear_conv(call: Call) -> Tensor | None:
     x, x_scale, x_zero, weights, scale, zero, y_scale, y_zero, bias = map(call.operand, range(9))
     image, kernel = _factor(x, x_scale, x_zero, 1), _factor(weights, scale, zero, 0)
-    product = _convolution(image, kernel, weights, call.attributes)
-    if product is not None and bias is not None:
-        steps = array_of(bias)
-        real = None if steps is None else steps.reshape(-1, *[1] * (x.rank - 2)) * product.scale
-        product = _plus(product, real, x)
-    return None if 0 in call.results.shape else _requantized(product, y_scale, y_zero)
+    steps = None if bias is None else array_of(bias)
+    if image is None or kernel is None or 0 in call.results.shape:
+        return None
+    if bias is not None and steps is None:
+        return None
+    real = None if steps is None else steps * image.scale.max() * kernel.scale.ravel()
+    return _requantized(_convolution(image, kernel, weights, real, call), y_scale, y_zero)
 
 
 @after("QLinearMatMul")
@@ -176,4 +197,4 @@ def mat_mul_integer(call: Call) -> None:
 def conv_integer(call: Call) -> None:
     x, weights, x_zero, zero = map(call.operand, range(4))
     image, kernel = _factor(x, None, x_zero, 1), _factor(weights, None, zero, 0)
-    note(call.results, _convolution(image, kernel, weights, call.attributes))
+    note(call.results, _convolution(image, kernel, weights, None, call))
