@@ -83,6 +83,9 @@ def _bytes(x: Tensor) -> list[tuple[_Factor, Interval]]:
     if known.high - known.low > 255:
         return _bytes(x & 255) + _bytes(x >> 8)
     zero = 0 if known <= _BYTE else _BYTE.low - known.low
+    if (array := array_of(x)) is not None:  # Outside the budget: a weight is narrowed in any case.
+        narrow = (views.without_repeats(array) + zero).astype(np.int8)
+        return [(_Factor(views.constant(x, np.broadcast_to(narrow, array.shape)), zero), known)]
     return [(_Factor((x + zero).cast(INT8), zero), known)]
 
 

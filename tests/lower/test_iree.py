@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import onnx_norm
+from lowering.engines import iree
 from onnx_norm.verification.programs import ProgramError
-from tests.support import MODELS, assert_same, compiled, floats, name_of, parse
+from tests.support import MODELS, ROOT, assert_same, compiled, floats, name_of, parse
 from tests.test_models import check_recorded, path_of
 
 pytestmark = pytest.mark.iree
@@ -43,3 +44,8 @@ def test_verifying_after_this_process_has_used_iree():
     compiled(model, "iree")({"x": floats(256, 256)})
     outcome = onnx_norm.verify(model, onnx_norm.lower(model), engine="iree")
     assert outcome, str(outcome)
+
+
+def test_the_manual_has_the_engines_flags():
+    manual = (ROOT / "docs" / "deploying.md").read_text()
+    assert [flag for flag in (*iree.FLAGS, *iree.speed_flags()) if flag not in manual] == []
