@@ -146,7 +146,10 @@ class Report:
 
     def to_json(self) -> str:
         """The text of the `--report` file."""
-        return json.dumps({"version": REPORT_VERSION, **dataclasses.asdict(self)}, indent=2) + "\n"
+        fields = {"version": REPORT_VERSION, **dataclasses.asdict(self)}
+        if not self.quantization:  # So a reader that knows no such field meets none.
+            del fields["quantization"]
+        return json.dumps(fields, indent=2) + "\n"
 
     def __str__(self) -> str:
         from onnx_norm import terminal
