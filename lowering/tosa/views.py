@@ -19,11 +19,11 @@ from lowering.bindings import Value
 from lowering.common.dtypes import Array
 from lowering.common.intervals import Interval
 from lowering.errors import Unsupported
+from lowering.fallbacks.scalars import evaluated
 from lowering.module import integer_array
 from lowering.sizes import Dim
 from lowering.tensor import Tensor
 from lowering.tosa.emitter import MAX_RANK, Emitter
-from lowering.tosa.scalars import evaluated
 
 Static: TypeAlias = tuple[int, ...]
 
