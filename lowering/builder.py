@@ -132,6 +132,10 @@ class Builder(abc.ABC):
         low, high = finite_range(x.dtype)
         return int(low), int(high)
 
+    def unchecked(self) -> list[tuple[str, str]]:
+        """Each location with a fault that the module cannot stop on, and that fault."""
+        return []
+
     # The function
 
     @abc.abstractmethod

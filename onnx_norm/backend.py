@@ -77,14 +77,14 @@ class Prepared(base.BackendRep):
         raise InputError(f"the model takes {counts} inputs, not {len(listed)}")
 
     def _compile(self, overridden: frozenset[str]) -> Callable[[Mapping[str, Any]], Sequence[Any]]:
-        from lowering.engines import compile_module
+        from lowering.engines import compile_module, default_engine
         from lowering.errors import LoweringError
 
         model = working_copy(self._model)
         for name in overridden:
             model.graph.initializers.pop(name).const_value = None
         lowered = _lowered(model, self._keywords)
-        engine = self._keywords.get("engine", lowered.origin.backend.engines[0])
+        engine = self._keywords.get("engine", default_engine(lowered.origin.backend))
         try:
             return compile_module(lowered.module, engine)
         except LoweringError as error:

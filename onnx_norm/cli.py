@@ -237,4 +237,8 @@ def _verification_flags(add: Callable[..., object]) -> None:
         metavar="SECONDS",
         help="for one call of either side (default: 60, and 60 more for each 100 MB of weights)",
     )
-    add("--engine", choices=ENGINES, help="runs MLIR (default: jit; iree for a big model)")
+    add(
+        "--engine",
+        choices=ENGINES,
+        help="runs MLIR (default: jit; iree for a big model; xla for stablehlo)",
+    )

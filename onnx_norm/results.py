@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import onnx
@@ -133,7 +134,10 @@ class Lowered:
         needed = weights.embedded_bytes * (1 if is_bytecode else 2)
         atomic.require_space(path, needed, "Keep them out of the module with --weights arguments.")
         with atomic.replacing(path) as file:
-            write_module(self.module, file, weights, bytecode=is_bytecode, generic=generic)
+            if is_bytecode and (own_format := self.origin.backend.bytecode):
+                file.write(resolve_name(own_format)(self.module))
+            else:
+                write_module(self.module, file, weights, bytecode=is_bytecode, generic=generic)
         names.warn_if_misnamed(path, names.MLIR, self.report)
         if not is_bytecode and not generic:
             self.warn_of_short_syntax()

@@ -25,12 +25,12 @@ This page is the output of `python -m onnx_norm.table`.
 
 ## The default domain
 
-What `--emit linalg` and `--emit tosa` lower, for each operator of ONNX's default domain from opset
+What `--emit` lowers to each dialect, for each operator of ONNX's default domain from opset
 7 on. "Rule" is a lowering of our own; "body" goes through ONNX's definition of the operator as a
-function. An attribute or a type that a lowering cannot honour is refused by name. For TOSA, "same"
-is linalg's lowering, and "own" is one that knows TOSA's ops;
-[its limits](mlir.md#what-tosa-refuses) apply. Sequences and optionals lower
-[inside a graph](mlir.md#sequences-and-optionals).
+function. An attribute or a type that a lowering cannot honour is refused by name. "Same"
+is linalg's rule, and "own" is one that knows the dialect's ops. The limits of
+[TOSA](mlir.md#what-tosa-refuses) and of [StableHLO](stablehlo.md#refusals) apply.
+Sequences and optionals lower [inside a graph](mlir.md#sequences-and-optionals).
 
 """
 _OTHERS = """
@@ -74,7 +74,7 @@ def _not_covered(found: Decomposition) -> str:
 def _cell(op_type: str, backend: Backend) -> str:
     rules, shared = resolve_name(backend.rules), _support(op_type)
     if backend.static_shapes and op_type in operators_with(Trait.DATA_DEPENDENT_SHAPE):
-        return "only of constants"
+        return "only of constants" if op_type in rules.rules else "no"
     if rules is SHARED or shared == "no":
         return shared
     return "own" if op_type in rules.rules else "same"

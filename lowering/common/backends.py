@@ -5,9 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 TOSA_ATTRIBUTE, PLACED_ATTRIBUTE = "onnx.tosa_target", "onnx.placed"
-OBJECT_ATTRIBUTE = "onnx.object"
-# Each is a class that compiles a module of linalg, scf and tensor.
-ENGINES = {"jit": "lowering.engines.jit:Jit", "iree": "lowering.engines.iree:Iree"}
+OBJECT_ATTRIBUTE, STABLEHLO_ATTRIBUTE = "onnx.object", "onnx.stablehlo"
+# Each is a class that compiles a module. Its file may have `is_installed`.
+ENGINES = {
+    "jit": "lowering.engines.jit:Jit",
+    "iree": "lowering.engines.iree:Iree",
+    "xla": "lowering.engines.xla:Xla",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,11 +25,13 @@ class Backend:
     # The `Registry` of its rules. With one, it has a column in docs/operators.md.
     rules: str = ""
     # Its modules have the attribute `marker`. Of several, the last one listed counts.
-    # `runner` takes such a module and an engine's class.
+    # `runner` takes such a module and an engine's class, if no engine takes it as it is.
     marker: str = ""
     runner: str = ""
-    # The first is the default.
-    engines: tuple[str, ...] = tuple(ENGINES)
+    # The first that is installed is the default.
+    engines: tuple[str, ...] = ("jit", "iree")
+    # Gives a module's `.mlirbc`, if that is not MLIR's plain bytecode.
+    bytecode: str = ""
     # What it writes if that is not MLIR, and how the file's name ends.
     binary_suffix: str = ""
     # Who reads its text only in the generic form.
@@ -54,6 +60,16 @@ _ALL = (
         static_shapes=True,
         needs_mlir_21=True,
         keeps_integer_exponents=True,
+    ),
+    Backend(
+        name="stablehlo",
+        builder="lowering.stablehlo.builder:StableHloBuilder",
+        rules="lowering.stablehlo.rules:RULES",
+        marker=STABLEHLO_ATTRIBUTE,
+        engines=("xla", "iree"),
+        bytecode="lowering.stablehlo.dialect:portable_artifact",
+        static_shapes=True,
+        needs_mlir_21=True,
     ),
     Backend(
         name="memref",

@@ -24,11 +24,11 @@ def _log1p(x: Tensor) -> Tensor:
 
 
 def _expm1(x: Tensor) -> Tensor:
-    series = _polynomial(x, [1 / math.factorial(n) for n in range(1, 9)]) * x
+    series = polynomial(x, [1 / math.factorial(n) for n in range(1, 9)]) * x
     return (x.abs() < 0.5).where(series, x.exp() - 1)
 
 
-def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
     """The constant term comes first."""
     total = x.lift(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
@@ -36,7 +36,7 @@ def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
     return total
 
 
-def _odd(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+def odd(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
     """Extend a function of positive numbers by f(-x) = -f(x)."""
 
     def extended(x: Tensor) -> Tensor:
@@ -46,28 +46,28 @@ def _odd(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
     return extended
 
 
-@_odd
+@odd
 def _atan(x: Tensor) -> Tensor:
     """Brought within tan(π / 8) of zero, where eight terms of the series are enough."""
     is_small, is_large = x < math.sqrt(2) - 1, x > math.sqrt(2) + 1
     t = is_small.where(x, is_large.where(-1 / x, (x - 1) / (x + 1)))
     start = is_small.where(0, is_large.where(x.lift(math.pi / 2), math.pi / 4))
-    return start + t * _polynomial(t * t, [(-1) ** n / (2 * n + 1) for n in range(8)])
+    return start + t * polynomial(t * t, [(-1) ** n / (2 * n + 1) for n in range(8)])
 
 
-def _half_exp(x: Tensor) -> Tensor:
+def half_exp(x: Tensor) -> Tensor:
     """exp(x) / 2, which is finite for longer than exp(x)."""
     root = (x * 0.5).exp()
     return root * 0.5 * root
 
 
-@_odd
+@odd
 def _sinh(x: Tensor) -> Tensor:
-    series = _polynomial(x * x, [1 / math.factorial(n) for n in range(1, 12, 2)]) * x
-    return (x < 1).where(series, _half_exp(x) - _half_exp(-x))
+    series = polynomial(x * x, [1 / math.factorial(n) for n in range(1, 12, 2)]) * x
+    return (x < 1).where(series, half_exp(x) - half_exp(-x))
 
 
-@_odd
+@odd
 def _asinh(x: Tensor) -> Tensor:
     moderate = _log1p(x + x * x / (1 + (1 + x * x).sqrt()))
     return (x > _LARGE).where(x.log() + math.log(2), moderate)
@@ -84,8 +84,8 @@ BY_NAME: dict[str, Callable[..., Tensor]] = {
     "asin": lambda x: _atan(x / ((1 - x) * (1 + x)).sqrt()),
     "asinh": _asinh,
     "atan": _atan,
-    "atanh": _odd(lambda x: 0.5 * _log1p(2 * x / (1 - x))),
-    "cosh": lambda x: _half_exp(x) + _half_exp(-x),
+    "atanh": odd(lambda x: 0.5 * _log1p(2 * x / (1 - x))),
+    "cosh": lambda x: half_exp(x) + half_exp(-x),
     "expm1": _expm1,
     "log10": lambda x: x.log() * (1 / math.log(10)),
     "log1p": _log1p,

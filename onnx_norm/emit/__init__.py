@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pkgutil import resolve_name
 
@@ -12,7 +13,7 @@ from lowering.common.traits import Trait, has_trait
 from lowering.errors import BindingsError, Failure, NotLowered
 from lowering.weights import Weights
 from onnx_norm.analysis.scopes import source_line
-from onnx_norm.emit.request import Emitted, Request
+from onnx_norm.emit.request import Emitted, Request, where
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.files.preserve import preserved
 from onnx_norm.files.serialize import tensors
@@ -56,7 +57,9 @@ def _module(request: Request, model: ir.Model, report: Report, weights: Weights)
         _refuse_dynamic(model.graph, report, backend.name)
     if backend.builder:
         builder = resolve_name(backend.builder)(weights)
-        return Emitted(lower(model, builder, resolve_name(backend.rules)))
+        module = lower(model, builder, resolve_name(backend.rules))
+        _warn_of_unchecked(builder.unchecked(), model.graph, report, backend.name)
+        return Emitted(module)
     emitted: Emitted = resolve_name(f"{__name__}.{backend.name}:emit_module")(
         request, model, report, weights
     )
@@ -88,9 +91,19 @@ def _warn(model: ir.Model, report: Report) -> None:
     for node in (n for graph in all_graphs(model) for n in graph if has_trait(n, Trait.RANDOM)):
         reason = "in MLIR it gives the same numbers on every run, and in every iteration of a loop"
         remedy = "For fresh noise, make it an input of the model."
-        where = {"node": label(node), "op_type": node.op_type, "source": source_line(node)}
         report.warnings.append(
-            Warning(code=Code.FIXED_NOISE, reason=reason, remedy=remedy, types=(), **where)
+            Warning(code=Code.FIXED_NOISE, reason=reason, remedy=remedy, **where(label(node), node))
+        )
+
+
+def _warn_of_unchecked(
+    faults: Iterable[tuple[str, str]], graph: ir.Graph, report: Report, dialect: str
+) -> None:
+    nodes = {label(node): node for node in graph}
+    for place, fault in faults:
+        reason = f"{dialect} cannot stop a run, so its result is undefined if {fault}"
+        report.warnings.append(
+            Warning(code=Code.UNCHECKED, reason=reason, **where(place, nodes.get(place)))
         )
 
 

@@ -20,8 +20,7 @@ from lowering.weights import Weights
 from onnx_norm.analysis.facts import Facts
 from onnx_norm.analysis.overflow import Overflows
 from onnx_norm.analysis.ranges import Ranges
-from onnx_norm.analysis.scopes import source_line
-from onnx_norm.emit.request import Emitted, Request
+from onnx_norm.emit.request import Emitted, Request, where
 from onnx_norm.report import Change, Code, Grade, Refusal, Report, Warning
 
 _CHANGES = {
@@ -79,13 +78,7 @@ def _refusal(
                 node, path = first, path.removesuffix(label(node)) + label(first)
     else:
         return None
-    return Refusal(code=code, reason=reason, remedy=remedy, **_where(path, node))
-
-
-def _where(path: str, node: ir.Node | None) -> dict[str, Any]:
-    if node is None:
-        return {"node": path}
-    return {"node": path, "op_type": node.op_type, "source": source_line(node)}
+    return Refusal(code=code, reason=reason, remedy=remedy, **where(path, node))
 
 
 def _report_boundary(module: Any, graph: ir.Graph, report: Report) -> None:
@@ -107,7 +100,7 @@ def _report_boundary(module: Any, graph: ir.Graph, report: Report) -> None:
 def _report_notes(terms: Terms, graph: ir.Graph, report: Report) -> None:
     nodes = {label(node): node for node in graph}
     for (kind, text), places in terms.notes.items():
-        wheres = [_where(place, nodes.get(place)) for place in places]
+        wheres = [where(place, nodes.get(place)) for place in places]
         if kind is Note.EXTENSION:
             report.extensions.append(text)
             reason = f"it needs TOSA's extension '{text}'"

@@ -22,7 +22,7 @@ from onnx_norm.verification.clock import TimeLimitError
 
 ONNX_RUNTIME = "ONNX Runtime"
 _FATAL_ONLY = 4
-_ENGINE_NAMES = {"jit": "the MLIR JIT", "iree": "IREE"}
+_ENGINE_NAMES = {"jit": "the MLIR JIT", "iree": "IREE", "xla": "XLA"}
 
 
 class ProgramError(Exception):

@@ -90,17 +90,18 @@ class Runtimes:
         return self._started(role, programs.in_reference_evaluator, path)
 
     def _compiled(self, lowered: Lowered, size: int, notes: list[str]) -> Program:
-        from lowering.engines import iree
+        from lowering.engines import default_engine, iree
 
         module, weights = lowered.module, lowered.weight_arguments
-        engines = lowered.origin.backend.engines
+        backend = lowered.origin.backend
+        has_slow_default = backend.engines[:2] == ("jit", "iree")
         is_big = size >= BIG_MODEL_BYTES
-        if self._engine is None and is_big and "iree" in engines[1:] and iree.is_installed():
+        if self._engine is None and is_big and has_slow_default and iree.is_installed():
             try:
                 return self._started(RESULT, programs.in_engine, module, "iree", weights)
             except ProgramError as error:
                 notes.append(f"{error}; using the JIT.")
-        engine = self._engine or engines[0]
+        engine = self._engine or default_engine(backend)
         return self._started(RESULT, programs.in_engine, module, engine, weights)
 
     def _started(self, role: str, load: Callable[..., Program], *arguments: Any) -> Program:

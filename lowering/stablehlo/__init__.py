@@ -1,0 +1,1 @@
+"""The primitives in StableHLO, as the ops that XLA optimizes."""

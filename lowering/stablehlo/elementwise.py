@@ -1,0 +1,121 @@
+"""Each elementwise primitive, on operands of the result's shape."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from onnx_ir import DataType
+
+from lowering.common.dtypes import (
+    BFLOAT16,
+    BOOL,
+    FLOAT,
+    FLOATS,
+    FLOATS_16,
+    INT32,
+    INT64,
+    LOW_PRECISION,
+    SIGNED,
+    UINT64,
+)
+from lowering.errors import Unsupported
+from lowering.stablehlo import functions
+from lowering.stablehlo.emitter import emitter_of
+from lowering.tensor import COMPARISONS, Tensor, broadcast_shape
+
+_ARITHMETIC = {
+    "abs": "abs",
+    "add": "add",
+    "div": "divide",
+    "max": "maximum",
+    "min": "minimum",
+    "mul": "multiply",
+    "neg": "negate",
+    "sub": "subtract",
+}
+_OF_FLOATS = _ARITHMETIC | {
+    "atan2": "atan2",
+    "ceil": "ceil",
+    "cos": "cosine",
+    "exp": "exponential",
+    "expm1": "exponential_minus_one",
+    "floor": "floor",
+    "log": "log",
+    "log1p": "log_plus_one",
+    "pow": "power",
+    "rem": "remainder",
+    "round": "round_nearest_even",
+    "sin": "sine",
+    "sqrt": "sqrt",
+    "tan": "tan",
+    "tanh": "tanh",
+}
+_BITWISE = {name: name for name in ("and", "not", "or", "xor")}
+_OF_BOOLS = _BITWISE | {"add": "or", "max": "or", "min": "and", "mul": "and"}
+_OF_UNSIGNED = _ARITHMETIC | _BITWISE | {"rem": "remainder", "shl": "shift_left"}
+_OF_SIGNED = _OF_UNSIGNED | {"shr": "shift_right_arithmetic"}
+_OF_UNSIGNED |= {"shr": "shift_right_logical"}
+
+
+def native(name: str, dtype: DataType, *operands: Tensor, **attributes: str) -> Tensor:
+    shape, like = broadcast_shape(operands), operands[0]
+    spread = (x.broadcast(shape) for x in operands)
+    value = emitter_of(like).hlo(name, dtype, shape, *spread, **attributes)
+    return Tensor(like.builder, dtype, shape, value)
+
+
+def compute(name: str, operands: Sequence[Tensor], dtype: DataType) -> Tensor:
+    x, *others = operands
+    if name == "select":
+        return native("select", dtype, *operands)
+    if name == "cast":
+        return _cast(x, dtype)
+    if name == "bitcast":
+        return native("bitcast_convert", dtype, x)
+    if name in COMPARISONS:
+        # Of a low-precision type, compare the values and not the bytes.
+        real = (each.cast(FLOAT) if x.dtype in LOW_PRECISION else each for each in operands)
+        direction = f"#stablehlo<comparison_direction {name.upper()}>"
+        return native("compare", BOOL, *real, comparison_direction=direction)
+    if dtype in FLOATS:
+        return _of_floats(name, x, others)
+    ops = _OF_BOOLS if dtype == BOOL else _OF_SIGNED if dtype in SIGNED else _OF_UNSIGNED
+    if dtype in LOW_PRECISION or name not in ops:
+        raise Unsupported(f"{name} is not defined for {dtype.name.lower()}")
+    return x if name == "abs" and dtype not in SIGNED else native(ops[name], dtype, *operands)
+
+
+def _of_floats(name: str, x: Tensor, others: Sequence[Tensor]) -> Tensor:
+    if x.dtype in FLOATS_16 and name not in ("abs", "max", "min", "neg"):  # Those do not round.
+        return x.widened().apply(name, *(each.widened() for each in others)).cast(x.dtype)
+    if name in functions.BY_NAME:
+        return functions.BY_NAME[name](x)
+    if name not in _OF_FLOATS:
+        raise Unsupported(f"{name} is not defined for {x.dtype.name.lower()}")
+    if name == "div" and not _has_exact_reciprocal(others[0]):
+        # XLA would multiply by a constant's reciprocal, and floor(21 / 7) could be 2.
+        others = [_opaque(others[0])]
+    return native(_OF_FLOATS[name], x.dtype, x, *others)
+
+
+def _has_exact_reciprocal(x: Tensor) -> bool:
+    return x.constant is not None and x.size == 1 and abs(math.frexp(x.constant.item())[0]) == 0.5
+
+
+def _opaque(x: Tensor) -> Tensor:
+    """The same values, which XLA's simplifier does not look through."""
+    return native("optimization_barrier", x.dtype, x)
+
+
+def _cast(x: Tensor, dtype: DataType) -> Tensor:
+    if dtype == BOOL:
+        return x.ne(0)
+    if FLOAT not in (x.dtype, dtype) and BFLOAT16 in (x.dtype, dtype):
+        return x.cast(FLOAT).cast(dtype)
+    if x.dtype in FLOATS and dtype.is_integer() and dtype not in (INT32, INT64, UINT64):
+        # ONNX leaves a value out of range undefined. This wraps it as ONNX Runtime does.
+        return x.cast(INT32 if dtype.bitwidth < 32 else INT64).cast(dtype)
+    if (x.dtype, dtype) == (FLOAT, BFLOAT16):  # By default, XLA drops a cast there and back.
+        x = native("reduce_precision", FLOAT, x, exponent_bits="8 : i32", mantissa_bits="7 : i32")
+    return native("convert", dtype, x)

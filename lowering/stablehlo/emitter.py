@@ -1,0 +1,131 @@
+"""StableHLO ops on tensors: types, constants, and each distinct op once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from lowering.bindings import Attribute, Operation, Type, Value
+from lowering.builder import Window
+from lowering.common.dtypes import BOOL, INT8, UNSIGNED, Array
+from lowering.errors import Unsupported
+from lowering.fallbacks.scalars import evaluated
+from lowering.fallbacks.windows import windows
+from lowering.module import ModuleBuilder, element_name
+from lowering.sizes import Dim
+from lowering.stablehlo.dialect import register
+from lowering.tensor import Tensor
+from lowering.weights import Weights
+
+
+@dataclass(frozen=True, eq=False)
+class Weight:
+    """A stored tensor, not read until an op needs it."""
+
+    tensor: ir.TensorProtocol
+
+
+@dataclass(frozen=True, eq=False)
+class Windows:
+    """The windows of `x`, not copied out unless something other than a reduction reads them."""
+
+    x: Tensor
+    window: Window
+
+
+def static(dims: Iterable[Dim]) -> list[int]:
+    listed = list(dims)
+    numbers = [dim for dim in listed if isinstance(dim, int)]
+    if len(numbers) != len(listed):
+        raise Unsupported("a shape depends on data, and XLA's shapes are static")
+    return numbers
+
+
+def emitter_of(x: Tensor) -> Emitter:
+    builder: Any = x.builder
+    emitter: Emitter = builder.emitter
+    return emitter
+
+
+class Emitter(ModuleBuilder):
+    CONSTANT = "stablehlo.constant", "value"
+
+    def __init__(self, weights: Weights) -> None:
+        super().__init__(weights)
+        register(self.context)
+
+    def tensor_type(self, dtype: DataType, shape: Sequence[Dim]) -> Type:
+        dims = "".join(f"{size}x" for size in static(shape))
+        return self.type(f"tensor<{dims}{'u' if dtype in UNSIGNED else ''}{element_name(dtype)}>")
+
+    def elements(self, array: Array, dtype: DataType, name: str) -> Attribute:
+        """Never a resource, which a portable artifact cannot hold."""
+        return self.dense(array, dtype)
+
+    def hlo(
+        self, name: str, dtype: DataType, shape: Sequence[Dim], *operands: Tensor, **attributes: str
+    ) -> Value:
+        """An op with one result and no region."""
+        result, values = self.tensor_type(dtype, shape), [*map(self.value, operands)]
+        if (key := (name, result, *values, *attributes.items())) not in self.visible:
+            self.visible[key] = self.op(f"stablehlo.{name}", result, *values, **attributes)
+        return self.visible[key]
+
+    def with_body(
+        self,
+        name: str,
+        results: Sequence[Type],
+        operands: Sequence[Tensor],
+        scalars: Sequence[DataType],
+        body: Callable[..., Tensor],
+        **attributes: str,
+    ) -> Operation:
+        """An op whose region is `body`, a function of `scalars`."""
+        values = [*map(self.value, operands)]
+        op = self.create(f"stablehlo.{name}", results, values, attributes, regions=1)
+        block = self.block(op, [self.tensor_type(dtype, ()) for dtype in scalars])
+        with self.inside(block):
+            pairs = zip(scalars, block.arguments, strict=True)
+            self.end([body(*(Tensor(operands[0].builder, t, (), given) for t, given in pairs))])
+        return op
+
+    def end(self, results: Sequence[Tensor]) -> None:
+        self.create("stablehlo.return", operands=[*map(self.value, results)])
+
+    def value(self, x: Tensor) -> Value:
+        """The tensor as an MLIR value that can be read from here."""
+        if x.known is not None and x.constant is None:
+            return self.value(evaluated(x, self.visible))
+        if 0 in x.shape:
+            return self.literal(np.empty(static(x.shape), x.dtype.numpy()), x.dtype)
+        if isinstance(x.handle, Windows):
+            return self.value(windows(x.handle.x, x.handle.window))
+        if x.constant is None and not isinstance(x.handle, Weight):
+            return x.handle
+        if x.dtype == BOOL and (x.constant is None or x.constant.any() != x.constant.all()):
+            # Stored as bytes, since MLIR versions disagree on how i1 constants are packed.
+            stored = Tensor(x.builder, INT8, x.shape, self._constant(x, INT8))
+            return self.hlo("convert", BOOL, x.shape, stored)
+        return self._constant(x, x.dtype)
+
+    def literal(self, array: Array, dtype: DataType) -> Value:
+        """Bools must all be alike."""
+        kind = self.tensor_type(dtype, array.shape)
+
+        def make() -> Attribute:
+            if array.size and dtype != BOOL:
+                return self.dense(array, dtype)
+            return self.attribute(
+                f"dense<{str(array.all()).lower() if array.size else ''}> : {kind}"
+            )
+
+        return self.constant((kind, array.tobytes()), make)
+
+    def _constant(self, x: Tensor, dtype: DataType) -> Value:
+        array = x.constant
+        return self.weight(x.handle.tensor, dtype) if array is None else self.literal(array, dtype)
