@@ -19,6 +19,8 @@ _RESERVED = frozenset(
     template this thread_local throw true try typedef typeid typename typeof typeof_unqual union
     unix unsigned using virtual void volatile while xor xor_eq""".split()  # noqa: SIM905
 )
+# Types and macros of the standard headers.
+_RESERVED_FORMS = re.compile(r"\w+_t|[A-Z0-9_]+_(MAX|MIN|C|WIDTH)|NULL|EOF|NAN|INFINITY|FILE")
 
 
 def is_taken(function: str) -> bool:
@@ -49,4 +51,4 @@ def _identifier(text: str, prefix: str) -> str:
 
 
 def _is_reserved(name: str) -> bool:
-    return name in _RESERVED or name.endswith("_t")
+    return name in _RESERVED or bool(_RESERVED_FORMS.fullmatch(name))

@@ -25,6 +25,7 @@ from lowering.tosa.views import Static, array_of, bounds_of
 _BYTE = Interval.of_type(INT8)
 # Three slices and a convolution.
 _STEPS_FOR_A_GROUP = 4
+_MAX_DEPTHWISE_STRIDE = 3  # On an Ethos-U.
 
 
 class _Factor(NamedTuple):
@@ -168,6 +169,10 @@ def _convolve(
                 for group in range(groups)
             ]
         return concat(parts, 1)
+    if groups > 1 and emitter.terms.integer_only and max(window.strides) > _MAX_DEPTHWISE_STRIDE:
+        return _subsampled(
+            lambda finer: _convolve(x, weights, bias, finer, padding, groups), window
+        )
     dtype = image.dtype if image.dtype in FLOATS else INT32
     if groups > 1:
         name, kernel = "depthwise_conv2d", kernel.reshape([groups, each, *_planar(extent)])
@@ -185,6 +190,20 @@ def _convolve(
         dilation=integer_array(_planar(window.dilations)),
         acc_type=element_name(storage(dtype)),
     )
+
+
+def _subsampled(convolve: Callable[[Window], Tensor], window: Window) -> Tensor:
+    """With strides that an NPU takes, keeping only the windows that are wanted."""
+    strides = [
+        max(n for n in range(1, _MAX_DEPTHWISE_STRIDE + 1) if s % n == 0) for s in window.strides
+    ]
+    skips = [wanted // own for wanted, own in zip(window.strides, strides, strict=True)]
+    counts = views.static(window.positions)
+    positions = [(count - 1) * skip + 1 for count, skip in zip(counts, skips, strict=True)]
+    y = convolve(window._replace(strides=strides, positions=positions))
+    for axis, (count, skip) in enumerate(zip(counts, skips, strict=True), 2):
+        y = y.slice(axis, 0, count, skip)
+    return y
 
 
 def windowed(

@@ -7,14 +7,15 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from lowering.common.dtypes import BOOL, INT8, INT64, neutral
+from lowering.common.dtypes import BOOL, INT8, INT64, Array, neutral
 from lowering.errors import Unsupported
-from lowering.tensor import Tensor
+from lowering.tensor import Tensor, concat
 from lowering.tosa import layout, views
 from lowering.tosa.views import Static, array_of, compact, joint_bounds
 
 # Finding the repeated indices of a scatter compares each with every other.
 MAX_COMPARISONS = 1 << 26
+MAX_RUNS = 256
 _ON_BYTES = {"or": "max", "and": "min"}
 
 
@@ -36,11 +37,8 @@ def gather(x: Tensor, indices: Mapping[int, Tensor]) -> Tensor:
         raise Unsupported("an index is out of range")
     if len(indices) == 1 and (sliced := _as_slice(x, *next(iter(indices.items())))) is not None:
         return sliced
-    repeats = {axis: _repeats(index, axis, dims[axis]) for axis, index in indices.items()}
-    if all(repeats.values()) and array_of(x) is None:
-        for axis, count in repeats.items():
-            x = layout.repeat_each(x, axis, count)
-        return x
+    if array_of(x) is None and (moved := _axis_by_axis(x, indices)) is not None:
+        return moved
     order = views.stored_order(x)
     indexed = {axis: indices[axis] for axis in order if axis in indices}
     rows = _row_numbers(indexed, dims).broadcast(
@@ -75,13 +73,30 @@ def _as_slice(x: Tensor, axis: int, index: Tensor) -> Tensor | None:
     return layout.reverse(run, axis) if known is None else views.constant(x, np.flip(known, axis))
 
 
-def _repeats(index: Tensor, axis: int, size: int) -> int:
-    """How often the index takes each element in turn, as upsampling does. If it does not, 0."""
-    array = array_of(compact(index))
-    if array is None or array.size != array.shape[axis] or array.size % size:
-        return 0
-    count = array.size // size
-    return count if np.array_equal(array.ravel(), np.arange(size).repeat(count)) else 0
+def _axis_by_axis(x: Tensor, indices: Mapping[int, Tensor]) -> Tensor | None:
+    """For an NPU, which has no GATHER: constant lists of places, as slices and repeats."""
+    if not views.emitter_of(x).terms.integer_only:
+        return None
+    lists = {axis: array_of(compact(index)) for axis, index in indices.items()}
+    for axis, places in lists.items():
+        if places is None or places.size != places.shape[axis]:
+            return None
+        if (taken := _taken(x, axis, places.ravel())) is None:
+            return None
+        x = taken
+    return x
+
+
+def _taken(x: Tensor, axis: int, places: Array) -> Tensor | None:
+    size, count = views.static(x.shape)[axis], len(places)
+    if count % size == 0 and np.array_equal(places, np.arange(size).repeat(count // size)):
+        return layout.repeat_each(x, axis, count // size)
+    if len(steps := set(np.diff(places).tolist())) == 1 and (step := steps.pop()) > 1:
+        return layout.every_nth(x, axis, int(places[0]), count, step)
+    runs = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
+    if len(runs) > MAX_RUNS:
+        return None
+    return concat([x.slice(axis, int(run[0]), len(run)) for run in runs], axis)
 
 
 def _rows_of(table: Tensor, rows: Tensor) -> Tensor:

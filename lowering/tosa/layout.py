@@ -53,6 +53,16 @@ def repeat_each(x: Tensor, axis: int, count: int) -> Tensor:
     return repeated.reshape(_with(shape, axis, shape[axis] * count)).transpose(back)
 
 
+def every_nth(x: Tensor, axis: int, start: int, count: int, step: int) -> Tensor:
+    """As the first of each group of `step`, which takes no GATHER."""
+    span = min(count * step, views.static(x.shape)[axis] - start)
+    y, axis, back = _stored(x.slice(axis, start, span), axis)
+    shape, none = views.static(y.shape), (0,) * x.rank
+    y = y.pad(none, _with(none, axis, count * step - span))
+    groups = y.reshape([math.prod(shape[:axis]) * count, step, math.prod(shape[axis + 1 :])])
+    return groups.slice(1, 0, 1).reshape(_with(shape, axis, count)).transpose(back)
+
+
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     first = parts[0]
     arrays = [array for part in parts if (array := array_of(part)) is not None]

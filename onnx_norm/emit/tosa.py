@@ -65,8 +65,8 @@ def _refusal(
     elif failure.kind is NeedsFloat:
         code, node = Code.TARGET_TYPE, nodes.get(path)
         remedy = (
-            "Quantize it statically, to 8 bits. --interface quantized takes the floats out of the "
-            "inputs and outputs."
+            "For the floats at the inputs and outputs, pass --interface quantized. The rest must "
+            "be 8-bit layers that docs/mlir.md lists under Quantized layers."
         )
     elif failure.kind is Overflow:
         code, remedy = Code.INT32, "Pass --allow overflow to assume that the values fit."

@@ -47,6 +47,15 @@ STEPS = {
     "pad": ("h = Pad(a, pads)", 0.03, 0),
     "pad_off_the_grid": ("h = Pad(a, pads, six)", 0.05, 0),
     "upsample": ('h = Resize<mode = "nearest">(a, , twice)', 0.02, 0),
+    "resize_by_a_half": ('h = Resize<mode = "nearest">(a, , a_half_more)', 0.02, 0),
+    "strided_slice": ("h = Slice(a, ones, nines, last_two, steps)", 0.02, 0),
+    "reflect": ('h = Pad<mode = "reflect">(a, pads)', 0.02, 0),
+    "gather": ("h = Gather<axis = 1>(a, steps)", 0.02, 0),
+    "empty_windows": ("h = MaxPool<kernel_shape = [2, 2], dilations = [7, 1], pads = [1, 1, 1, 1]>(a) ", 0.05, 0),
+    "wide_stride": ("h = AveragePool<kernel_shape = [2, 4], strides = [4, 4]>(a)", 0.012, 1),
+    "wide_depthwise": ("k = DequantizeLinear<axis = 0>(taps, scales) h = Conv<group = 4, strides = [4, 5]>(a, k)", 0.02, 1),
+    "transposed": ("k = DequantizeLinear<axis = 1>(spread, scales) h = ConvTranspose<strides = [2, 2]>(a, k, scales)", 0.05, 1),
+    "sum": ("h = Sum(a, b)", 0.07, 1),
     "depth_to_space": ("h = DepthToSpace<blocksize = 2>(a)", 0.02, 0),
     "softmax": ("h = Softmax(b)", 1 / 256, 1),
     "softmax_of_channels": ("h = Softmax<axis = 1>(a)", 1 / 255, 1),
@@ -64,6 +73,9 @@ def between_quantizers(nodes, step, dtype, shape=(1, 4, 6, 8)):
         "row": rng.standard_normal((4, 1, 1), np.float32), "nought": np.float32(0), "six": np.float32(6),
         "last_two": np.int64([2, 3]), "ones": np.int64([1, 1]), "fives": np.int64([5, 5]),
         "pads": np.int64([0, 0, 1, 2, 0, 0, 0, 1]), "twice": np.float32([1, 1, 2, 2]),
+        "a_half_more": np.float32([1, 1, 1.5, 1.5]), "nines": np.int64([9, 9]), "steps": np.int64([3, 2]),
+        "taps": rng.integers(-127, 128, (4, 1, 2, 2), np.int8), "spread": rng.integers(-127, 128, (4, 4, 2, 2), np.int8),
+        "scales": np.float32([0.003, 0.004, 0.005, 0.006]),
     }  # fmt: skip
     used = {name for node in model.graph.node for name in node.input}
     model.graph.initializer.extend(
@@ -93,14 +105,14 @@ def test_each_step_is_integer_and_near(kind, dtype):
     nodes, step, steps = STEPS[kind]
     model, feeds = between_quantizers(nodes, step, dtype)
     lowered, [expected] = onnx_norm.lower(model, "tosa", forbid="float"), run_ort(model, **feeds)
-    assert len(np.unique(expected)) > 2
+    assert len(np.unique(expected)) > 2 or kind == "empty_windows"
     assert_within(steps, lowered, feeds, expected)
     assert ("rescale" in codes(lowered.report.changes)) == bool(steps)
 
 
 @pytest.mark.slow
 @pytest.mark.sweep
-@pytest.mark.parametrize("kind", STEPS)
+@pytest.mark.parametrize("kind", [kind for kind in STEPS if "dilations" not in STEPS[kind][0]])
 def test_vela_takes_each_step(kind, tmp_path):
     needs("tosa-translate")
     model, _ = between_quantizers(*STEPS[kind][:2], np.uint8)
@@ -115,6 +127,15 @@ def test_softmax_of_flat_peaked_and_random_rows(length):
     feeds["w"][2:4, 0] = 127  # One peak, over many equal terms whose roundings add up.
     lowered = onnx_norm.lower(model, "tosa", forbid="float")
     assert_within(1, lowered, feeds, run_ort(model, **feeds)[0])
+
+
+def test_a_softmax_is_accurate_beside_one():
+    nodes = "t = Softmax(b) u = Mul(t, six) h = Sub(six, u)"
+    model, feeds = between_quantizers(nodes, 2e-5, np.int8, (50, 2))
+    feeds["w"][:, 0], feeds["w"][:, 1] = 127, np.arange(-128, -78)
+    [expected] = run_ort(model, **feeds)
+    for [actual] in results(onnx_norm.lower(model, "tosa"), feeds):
+        assert abs(actual.astype(int) - expected).max() <= 1
 
 
 def test_what_needs_a_float_is_refused_by_name():

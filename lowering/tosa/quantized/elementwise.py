@@ -85,9 +85,11 @@ def _clamp(call: Call) -> Form | None:
     return on_codes(x, lambda codes, grid: int8.clamp(codes, *map(int, grid.codes_of(ends))))
 
 
-@_elementwise("Add Sub")
+@_elementwise("Add Sub Sum")
 def _sum(call: Call) -> Form | None:
-    (a, b), y, sign = call.operands, call.results, 1 if call.op_type == "Add" else -1
+    if len(call.operands) != 2:
+        return None
+    (a, b), y, sign = call.operands, call.results, -1 if call.op_type == "Sub" else 1
     if (
         biased := _biased(a, b, sign, y) or (_biased(b, a, 1, y) if sign > 0 else None)
     ) is not None:
@@ -100,7 +102,9 @@ def _sum(call: Call) -> Form | None:
         return None
 
     def integers() -> Tensor:
-        return native(call.op_type.lower(), *(t.times(t.scale / unit) for t in (left, right)))
+        return native(
+            "add" if sign > 0 else "sub", *(t.times(t.scale / unit) for t in (left, right))
+        )
 
     error = sum(term.error * term.scale.max() / unit + 1 for term in (left, right))
     scale, cost = np.array(unit, ndmin=y.rank), left.cost + right.cost + 1

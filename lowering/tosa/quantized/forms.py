@@ -20,6 +20,8 @@ from lowering.tosa.views import View, array_of
 MAX_COST = 200
 # In steps of the result. With the last rounding, it is then within one step.
 MAX_ERROR = 0.5
+# Past this the model has an infinity, which integers would not.
+_GREATEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 class Grid(NamedTuple):
@@ -125,7 +127,9 @@ Form: TypeAlias = Tabulated | Scaled | Deferred
 
 def note(y: Tensor, form: Form | None) -> Tensor:
     """Returns `y`. The note lasts as long as the region that is being built."""
-    overflows = isinstance(form, Scaled) and form.magnitude > INT32_RANGE.high
+    overflows = isinstance(form, Scaled) and (
+        form.magnitude > INT32_RANGE.high or form.magnitude * form.scale.max() > _GREATEST_FLOAT
+    )
     if form is not None and form.cost <= MAX_COST and not overflows and 0 not in y.shape:
         views.emitter_of(y).visible.setdefault(_key(y), form)
     return y

@@ -121,6 +121,12 @@ def pad(call: Call) -> None:
         note(call.results, on_codes(x, lambda c, grid: padded(c, int(grid.codes_of(fill.item())))))
 
 
+def _may_be_empty(pool: Call) -> bool:
+    """A window that is all padding gives the least float, which no table has."""
+    dilations, pads = (pool.attributes.get(name) or [0] for name in ("dilations", "pads"))
+    return bool(max(dilations) > 1 or max(pads) >= min(pool.attributes.get("kernel_shape", [1])))
+
+
 @after("MaxPool GlobalMaxPool ReduceMax ReduceMin")
 def extreme(call: Call) -> list[Tensor] | None:
     """A table that keeps the order can wait. Quantizing always keeps it."""
@@ -134,7 +140,8 @@ def extreme(call: Call) -> list[Tensor] | None:
 
     if x.dtype == UINT8:
         return [int8.from_codes(choose(int8.to_codes(x)), UINT8)]
-    if isinstance(form := form_of(x), Tabulated) and (np.diff(form.table) >= 0).all():
+    form = form_of(x)
+    if isinstance(form, Tabulated) and (np.diff(form.table) >= 0).all() and not _may_be_empty(call):
         note(results[0], Tabulated(choose(form.codes), form.table))
     elif _is_real(x) and not (isinstance(form, Tabulated) and np.isnan(form.table).any()):
         note(results[0], on_codes(x, lambda codes, _: choose(codes)))

@@ -114,6 +114,29 @@ def convolution(call: Call) -> None:
         note(call.results, _convolution(image, scaled(weights), weights, real, call))
 
 
+@after("ConvTranspose")
+def transposed_convolution(call: Call) -> None:
+    (x, weights, bias), y = map(call.operand, range(3)), call.results
+    if (image := scaled(x)) is None or (kernel := scaled(weights)) is None:
+        return
+    if image.scale.size > 1 or kernel.scale.size != kernel.scale.shape[1]:
+        return
+
+    def compute(steps: Tensor | None) -> Tensor:
+        total: Tensor = call.again(image.centered(), kernel.centered(), None)
+        return total if steps is None else total + steps
+
+    groups = call.attributes["group"] if kernel.scale.size > 1 else 1
+    scale = image.scale.item() * np.tile(kernel.scale, (1, groups, *[1] * (y.rank - 2)))
+    depth = math.prod(views.static([weights.shape[0], *weights.shape[2:]]))
+    product = _accumulated(compute, image, kernel, depth, scale)
+    if product is not None and bias is not None:
+        real = real_constant(bias)
+        along = None if real is None else real.reshape(-1, *[1] * (y.rank - 2))
+        product = None if along is None else plus_bias(product, along, y)
+    note(y, product)
+
+
 @after("MatMul")
 def mat_mul(call: Call) -> None:
     a, b = call.operands

@@ -23,7 +23,7 @@ _BYTES = 3
 _MAX_LENGTH = 2**16 - 1
 # Fractions of 1 have this many bits.
 _BITS = 30
-_NEWTON_STEPS = 2
+_NEWTON_STEPS = 3
 
 
 @after("Softmax")
