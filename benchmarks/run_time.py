@@ -1,6 +1,6 @@
 """The run time of our modules beside ONNX Runtime's, on one core and on two.
 
-Run `python -m benchmarks.run_time`, on Linux. It needs the extras `iree` and `models`.
+Run `python -m benchmarks.run_time [iree|xla]`, on Linux. It needs those extras and `models`.
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import multiprocessing
 import os
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
@@ -83,7 +84,12 @@ def main(folder: Path) -> None:
         "MiniLM, quantized": REAL["minilm_quantized"](),
     }
     models |= {f"{name}, dynamic": models[name] for name in ("Llama", "MiniLM")}
-    table(models, engine="iree")
+    if "xla" not in sys.argv:
+        table(models, engine="iree")
+    if "iree" not in sys.argv:
+        table(
+            {name: models[name] for name in ("MiniLM", "ResNet-50")}, to="stablehlo", engine="xla"
+        )
 
 
 if __name__ == "__main__":

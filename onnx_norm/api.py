@@ -206,6 +206,7 @@ def verify(
     they are the test data beside the model, or are generated. Tolerances follow the types, unless
     `rtol` and `atol` are given.
     MLIR runs in `engine`: by default the JIT or, for a big model, IREE if it is installed.
+    StableHLO runs in XLA or else in IREE.
     `timeout` is the most seconds for one call of either side; the default grows with the weights.
     The outcome is true if the two agree, and its `str()` is a table of the errors.
     """

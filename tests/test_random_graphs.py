@@ -89,6 +89,22 @@ def test_right_or_refused(seed, consumer, record_property):
         expected.assert_matches(actual)
 
 
+@pytest.mark.xla
+@pytest.mark.sweep
+@pytest.mark.parametrize("seed", range(COUNT))
+def test_right_in_xla(seed):
+    graph = random_graph(seed)
+    print(onnx.printer.to_text(graph.model), graph.feeds)  # Shown on a failure.
+    if graph.expected is None:
+        with pytest.raises(onnx_norm.RefusedError, match="ambiguous"):
+            onnx_norm.lower(graph.model, "stablehlo", dims=graph.dims)
+        return
+    module = onnx_norm.lower(graph.model, "stablehlo", dims=graph.dims).module
+    results = programs.in_engine(module, "xla")(graph.feeds)
+    for actual, expected in zip(results, graph.expected, strict=True):
+        expected.assert_matches(actual)
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize("seed", seeds(quick=3, count=COUNT // 2))
 def test_verify_passes(seed):

@@ -17,6 +17,15 @@ def test_matches_onnx_runtime(name):
     assert outcome, str(outcome)
 
 
+@pytest.mark.xla
+@pytest.mark.parametrize("name", ["minilm", "resnet50"])
+def test_in_xla(name):
+    path, (feeds, *_) = REAL[name]()
+    dims = {"batch_size": 1, "sequence_length": 128} if name == "minilm" else {}
+    ours = compiled(path, "xla", to="stablehlo", dims=dims)
+    assert_same(ours(feeds), programs.in_onnx_runtime(path)(feeds), 1e-4)
+
+
 def test_minilm_in_iree():
     path, cases = REAL["minilm"]()
     outcome = onnx_norm.verify(path, onnx_norm.lower(path), inputs=cases)

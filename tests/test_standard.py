@@ -11,7 +11,10 @@ from tests import standard
 from tests.support import ROOT, floats, parse
 
 REFUSALS = tomllib.loads((ROOT / "tests" / "standard_refusals.toml").read_text())
-IN_TOSA = {name: words for words, names in REFUSALS["tosa"].items() for name in names.split()}
+IN_TOSA, IN_STABLEHLO = (
+    {name: words for words, names in REFUSALS[dialect].items() for name in names.split()}
+    for dialect in ("tosa", "stablehlo")
+)
 # The cases are dealt into hands, since listing them takes seconds that every other run would pay.
 HANDS = 64
 
@@ -38,17 +41,13 @@ def test_node_tests(hand):
     assert not faults, "\n".join(faults)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("hand", range(HANDS))
-def test_node_tests_in_tosa(hand):
-    """All in Arm's reference model; the JIT is slower, and gets every eighth."""
+def assert_right_or_as_listed(hand, to, listed, engines_for):
     faults = []
     for number, name in enumerate(sorted(standard.cases())[hand::HANDS]):
-        expected = IN_TOSA.get(name)
-        engines = ("arm", "jit") if number % 8 == 0 and "logcumsum" not in name else ("arm",)
+        expected = listed.get(name)
         try:
-            for engine in engines:
-                standard.run(name, constants=True, engine=engine, to="tosa")
+            for engine in engines_for(number, name):
+                standard.run(name, constants=True, engine=engine, to=to)
             if expected:
                 faults.append(f"{name}: passed, so take it off the list")
         except onnx_norm.RefusedError as error:
@@ -61,8 +60,28 @@ def test_node_tests_in_tosa(hand):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("hand", range(HANDS))
+def test_node_tests_in_tosa(hand):
+    """All in Arm's reference model; the JIT is slower, and gets every eighth."""
+
+    def engines_for(number, name):
+        return ("arm", "jit") if number % 8 == 0 and "logcumsum" not in name else ("arm",)
+
+    assert_right_or_as_listed(hand, "tosa", IN_TOSA, engines_for)
+
+
+@pytest.mark.xla
+@pytest.mark.sweep
+@pytest.mark.parametrize("hand", range(HANDS))
+def test_node_tests_in_stablehlo(hand):
+    assert_right_or_as_listed(hand, "stablehlo", IN_STABLEHLO, lambda *_: ["xla"])
+
+
+@pytest.mark.slow
 def test_the_listed_refusals_exist():
-    assert {*REFUSALS["always"], *REFUSALS["at_run_time"], *IN_TOSA} <= set(standard.cases())
+    assert {*REFUSALS["always"], *REFUSALS["at_run_time"], *IN_TOSA, *IN_STABLEHLO} <= set(
+        standard.cases()
+    )
 
 
 def test_the_backend_interface():

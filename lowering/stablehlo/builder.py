@@ -109,7 +109,15 @@ class StableHloBuilder(Builder):
         return self._moved("broadcast_in_dim", shape, x, broadcast_dimensions=axes)
 
     def reshape(self, x: Tensor, shape: Shape) -> Handle:
-        return self._moved("reshape", shape, x)
+        """A chain of reshapes comes out as one."""
+        if 0 in static(shape):
+            return None
+        x = self.emitter.visible.get(("reshaped from", self.emitter.value(x)), x)
+        if x.shape == shape:
+            return self.emitter.value(x)
+        value = self._moved("reshape", shape, x)
+        self.emitter.visible["reshaped from", value] = x
+        return value
 
     def transpose(self, x: Tensor, order: Sequence[int], shape: Shape) -> Handle:
         return self._moved("transpose", shape, x, permutation=integer_array(order))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from onnx_ir import DataType
@@ -10,7 +9,9 @@ from onnx_ir import DataType
 from lowering.common.dtypes import (
     BFLOAT16,
     BOOL,
+    DOUBLE,
     FLOAT,
+    FLOAT16,
     FLOATS,
     FLOATS_16,
     INT32,
@@ -22,6 +23,7 @@ from lowering.common.dtypes import (
 from lowering.errors import Unsupported
 from lowering.stablehlo import functions
 from lowering.stablehlo.emitter import emitter_of
+from lowering.stablehlo.rounding import guarded, rounded
 from lowering.tensor import COMPARISONS, Tensor, broadcast_shape
 
 _ARITHMETIC = {
@@ -93,19 +95,12 @@ def _of_floats(name: str, x: Tensor, others: Sequence[Tensor]) -> Tensor:
         return functions.BY_NAME[name](x)
     if name not in _OF_FLOATS:
         raise Unsupported(f"{name} is not defined for {x.dtype.name.lower()}")
-    if name == "div" and not _has_exact_reciprocal(others[0]):
-        # XLA would multiply by a constant's reciprocal, and floor(21 / 7) could be 2.
-        others = [_opaque(others[0])]
-    return native(_OF_FLOATS[name], x.dtype, x, *others)
-
-
-def _has_exact_reciprocal(x: Tensor) -> bool:
-    return x.constant is not None and x.size == 1 and abs(math.frexp(x.constant.item())[0]) == 0.5
-
-
-def _opaque(x: Tensor) -> Tensor:
-    """The same values, which XLA's simplifier does not look through."""
-    return native("optimization_barrier", x.dtype, x)
+    if name in ("max", "min"):  # XLA's CPU back end drops a NaN in the second operand.
+        y = native(_OF_FLOATS[name], x.dtype, x, *others)
+        for each in (x, *others):
+            y = each.ne(each).where(each, y)
+        return y
+    return native(_OF_FLOATS[name], x.dtype, *guarded(_OF_FLOATS[name], [x, *others]))
 
 
 def _cast(x: Tensor, dtype: DataType) -> Tensor:
@@ -113,9 +108,17 @@ def _cast(x: Tensor, dtype: DataType) -> Tensor:
         return x.ne(0)
     if FLOAT not in (x.dtype, dtype) and BFLOAT16 in (x.dtype, dtype):
         return x.cast(FLOAT).cast(dtype)
+    if (x.dtype, dtype) == (DOUBLE, FLOAT16):  # XLA would round twice.
+        return _rounded_to_odd(x).cast(dtype)
     if x.dtype in FLOATS and dtype.is_integer() and dtype not in (INT32, INT64, UINT64):
         # ONNX leaves a value out of range undefined. This wraps it as ONNX Runtime does.
         return x.cast(INT32 if dtype.bitwidth < 32 else INT64).cast(dtype)
     if (x.dtype, dtype) == (FLOAT, BFLOAT16):  # By default, XLA drops a cast there and back.
-        x = native("reduce_precision", FLOAT, x, exponent_bits="8 : i32", mantissa_bits="7 : i32")
+        x = rounded(x, dtype)
     return native("convert", dtype, x)
+
+
+def _rounded_to_odd(x: Tensor) -> Tensor:
+    """A double as a float that rounds to float16 just as the double does."""
+    bits, lost = x.bitcast(INT64), 2**29 - 1  # Float has that many fewer bits.
+    return ((bits | (bits & lost) + lost) & ~lost).bitcast(DOUBLE).cast(FLOAT)

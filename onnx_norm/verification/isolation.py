@@ -39,8 +39,9 @@ class _Child:
     def start(self) -> Any:
         """Returns the program's name, and what it runs on the CPU."""
         self._pipe, theirs = multiprocessing.Pipe()
-        # Python warns of other threads' locks. The child starts from scratch all that it uses.
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        # Python and JAX warn of other threads' locks.
+        # The child starts from scratch all that it uses.
+        with warnings.catch_warnings(action="ignore"):
             self._pid = os.fork()
         if not self._pid:
             self._pipe.close()

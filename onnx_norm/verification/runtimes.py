@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -102,6 +103,8 @@ class Runtimes:
             except ProgramError as error:
                 notes.append(f"{error}; using the JIT.")
         engine = self._engine or default_engine(backend)
+        if engine == "xla" and "jax" in sys.modules:  # A fork would wait for threads that it lacks.
+            return programs.in_engine(module, engine, weights)
         return self._started(RESULT, programs.in_engine, module, engine, weights)
 
     def _started(self, role: str, load: Callable[..., Program], *arguments: Any) -> Program:

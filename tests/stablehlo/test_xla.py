@@ -1,0 +1,172 @@
+"""StableHLO, judged by XLA with its default options."""
+
+import math
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import onnx_norm
+from onnx_norm.probe.values import plain_values, without_negative_floats
+from tests.memory.test_models import STATIC
+from tests.pairs import OPERATORS, WORKS, cell_of, hard_values, reference
+from tests.support import (
+    ROOT,
+    assert_same,
+    bfloat16,
+    compiled,
+    floats,
+    name_of,
+    parse,
+    recorded,
+    run_ort,
+)
+from tests.test_faults import CASES, assert_clear, assert_right
+from tests.test_models import path_of
+
+pytestmark = pytest.mark.xla
+
+
+def in_xla(model, **options):
+    return compiled(model, "xla", to="stablehlo", **options)
+
+
+def check(graph, tolerance=None, **feeds):
+    model = parse(graph)
+    assert_same(in_xla(model)(feeds), run_ort(model, **feeds), tolerance)
+
+
+@pytest.mark.parametrize("name", STATIC)
+def test_models(name):
+    outputs = [output.name for output in onnx.load(path_of(name)).graph.output]
+    feeds, answers = recorded(path_of(name).with_name("case_0.npz"))
+    run = in_xla(path_of(name), dims={"batch": 2, "sequence": 8} if name == "llama" else {})
+    assert_same(run(feeds), [answers[o] for o in outputs], 2e-2 if "f16" in name else 1e-4)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("op", [op for op in OPERATORS if op not in ("NonZero", "Range")])
+def test_every_type_on_hard_values(op):
+    for types in (types for name, types in WORKS if name == op):
+        cell = cell_of(op, types)
+        # This Pow ends in a cast of NaN and of infinity, which ONNX leaves undefined.
+        if op == "Pow" and "int" in types.split(",")[0] and "int" not in types.split(",")[-1]:
+            continue
+        run = in_xla(cell.build()[0])
+        for fill in (plain_values, hard_values(op, cell.binding)):
+            feeds = cell.build(without_negative_floats(fill) if op == "Cast" else fill)[1]
+            assert_same(run(feeds), reference(cell, feeds), 1e-7 if types == "double" else None)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_known_faults_are_right_or_refused(name):
+    model, case = CASES[name]
+    try:
+        program = in_xla(model)
+    except onnx_norm.OnnxNormError as error:
+        assert_clear(error)
+    else:
+        assert_right(program(case["inputs"]), model, case)
+
+
+def test_a_quotient_is_not_a_product_by_the_reciprocal():
+    x = np.arange(1000, dtype=np.float32) * 7
+    graph = """(float[1000] x, float d) => (float[1000] y, float[1000] z) <float c = {7}> {
+        y = Div(x, c) z = Div(x, d) }"""
+    check(graph, 0, x=x, d=np.array(7, np.float32))
+
+
+def test_floats_are_not_taken_for_real_numbers():
+    graph = """(float[3] x) => (float[3] y, float[3] z, float[3] w) <float c = {12582912}> {
+        a = Add(x, c) y = Sub(a, c) e = Exp(x) z = Log(e) s = Mul(x, x) w = Sqrt(s) }"""
+    check(graph, x=np.float32([2.7, 200.25, 1e30]))
+
+
+@pytest.mark.parametrize(
+    ("source", "narrow"),
+    [
+        (np.float32, bfloat16),
+        (np.float32, np.float16),
+        (np.float64, np.float32),
+        (np.float64, np.float16),
+    ],
+)
+def test_a_cast_there_and_back_rounds_once(source, narrow):
+    x = np.array([1 + 2.0**-11 + 2.0**-40, 1.0001, 0.1, -3.3, np.nan], source)
+    kinds = [onnx.helper.np_dtype_to_tensor_dtype(np.dtype(t)) for t in (narrow, source)]
+    model = parse(f"""({name_of(source)}[5] x) => ({name_of(source)}[5] y) {{
+        a = Cast<to = {kinds[0]}>(x) y = Cast<to = {kinds[1]}>(a) }}""")
+    assert_same(in_xla(model)({"x": x}), [x.astype(narrow).astype(source)], 0)
+
+
+def test_nan_wins_a_maximum_from_any_place():
+    x = np.where(np.eye(40), np.nan, floats(40, 40)).astype(np.float32)
+    model = parse("""(float[40, 40] x) => (float[40, 40] y, float[40, 1] z, float[1, 40, 1] p) <int64[1] last = {1}, int64[1] first = {0}> {
+        t = Neg(x) u = Transpose(t) m = Min(x, u) y = Relu(m) z = ReduceMax(x, last)
+        i = Unsqueeze(x, first) p = MaxPool<kernel_shape = [40]>(i) }""")
+    expected = np.maximum(np.minimum(x, -x.T), 0), x.max(1, keepdims=True), x.max(1)[None, :, None]
+    assert_same(in_xla(model)({"x": x}), expected)
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(np.float32, 5e-7), (np.float64, 5e-15)])
+def test_the_functions_that_stablehlo_lacks(dtype, error):
+    t, names = (
+        name_of(dtype),
+        ["Erf", "Sinh", "Cosh", "Asinh", "Atan", "Asin", "Acos", "Atanh", "Acosh"],
+    )
+    wide = np.concatenate([np.linspace(-7, 7, 996), [1e-20, -1e-5, 25, 1e-3]]).astype(dtype)
+    feeds = {"wide": wide, "unit": wide / dtype(25.1), "large": 1 + wide**8}
+    operands = ["wide"] * 5 + ["unit"] * 3 + ["large"]
+    outputs = ", ".join(f"{t}[1000] {name}_y" for name in names)
+    nodes = " ".join(f"{name}_y = {name}({x})" for name, x in zip(names, operands, strict=True))
+    model = parse(f"({t}[1000] wide, {t}[1000] unit, {t}[1000] large) => ({outputs}) {{ {nodes} }}")
+    for name, x, y in zip(names, operands, in_xla(model)(feeds), strict=True):
+        exact = np.vectorize(getattr(math, name.lower()))(feeds[x].astype(float))
+        np.testing.assert_allclose(y, exact, rtol=error, err_msg=name)
+
+
+def test_ties_scans_and_repeated_indices():
+    graph = """(float[2, 6] x, int64[2, 3] i) => (float[2, 4] v, int64[2, 4] k, float[2, 6] c, float[2, 6] s, float[2, 3] g)
+        <int64[1] four = {4}, int64 one = {1}> {
+        v, k = TopK(x, four) c = CumSum<exclusive = 1, reverse = 1>(x, one) g = GatherElements<axis = 1>(x, i)
+        s = ScatterElements<axis = 1, reduction = "mul">(x, i, g) }"""
+    x = np.float32([[1, 3, 3, -0.0, 0, 3], [2, 2, 5, 2, -1, 2]])
+    check(graph, x=x, i=np.int64([[-1, 5, 0], [2, 2, -6]]))
+
+
+def test_a_loop_that_stops_itself_around_a_branch():
+    graph = """(float[3] x, int64 n) => (float[3] y) <float limit = {50}> {
+        y = Loop(n, , x) <body = step (int64 i, bool go, float[3] s) => (bool on, float[3] t) {
+            top = ReduceMax<keepdims = 0>(s) on = Less(top, limit) even = Cast<to = 9>(i)
+            t = If(even) <then_branch = a () => (float[3] p) { p = Add(s, s) },
+                          else_branch = b () => (float[3] q) { q = Add(s, x) }> }>
+    }"""
+    for n in (0, 3, 100):
+        check(graph, x=np.float32([1, -2, 3]), n=np.array(n))
+
+
+def test_constants_decide_shapes():
+    graph = """(float[4] x) => (float[1, 2] y, float[2] z) <bool[4] c = {0, 1, 0, 1}> {
+        i = NonZero(c) y = Gather(x, i) z = Compress(x, c) }"""
+    check(graph, x=floats(4))
+
+
+def test_weights_as_arguments_and_verifying_after_jax_has_run(tmp_path):
+    model = parse("(float[2, 300] x) => (float[2, 300] y) { y = MatMul(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(floats(300, 300) / 20, "w"))
+    in_xla(model)({"x": floats(2, 300)})
+    onnx.save(model, path := tmp_path / "m.onnx", save_as_external_data=True)
+    lowered = onnx_norm.lower(path, "stablehlo", weights="arguments", entry="net")
+    outcome = onnx_norm.verify(path, lowered)
+    assert list(lowered.weight_arguments) == ["w"] and outcome and outcome.engine == "XLA"
+
+
+def test_the_example_prints_onnx_runtimes_answer(tmp_path):
+    script = ROOT / "examples" / "call_from_jax.py"
+    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
+    tokens = np.int64([[1, 17, 42, 5, 99, 23, 8, 64]])
+    model = onnx.load(ROOT / "examples" / "llama.onnx")
+    last = run_ort(model, input_ids=tokens, attention_mask=np.ones_like(tokens))[0][0, -1]
+    assert done.stdout == f"next token {last.argmax()}, logit {last.max():.3f}\n", done.stderr
