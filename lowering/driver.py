@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,12 +14,22 @@ import onnx_ir as ir
 from lowering import limits
 from lowering.builder import Builder
 from lowering.common import schemas
-from lowering.common.dtypes import FLOAT
-from lowering.common.graphs import label, resolved_attributes, subgraphs
+from lowering.common.dtypes import FLOAT, UINT32
+from lowering.common.graphs import (
+    IS_STATE,
+    all_graphs,
+    defined_values,
+    label,
+    resolved_attributes,
+    subgraphs,
+)
+from lowering.common.traits import Trait, has_trait
 from lowering.containers import Value
 from lowering.errors import Failure, NotLowered, Unsupported
 from lowering.ops import SHARED
-from lowering.registry import Registry, Rule, Site, Subgraph
+from lowering.ops.noise import next_state
+from lowering.registry import Registry, Rule, Site, Stream, Subgraph
+from lowering.sizes import Dim
 from lowering.tensor import Tensor
 
 
@@ -36,6 +47,9 @@ class _Frame:
     attributes: Mapping[str, ir.Attr] = field(default_factory=dict)
     # In ONNX's own body for an operator, whose nodes mean nothing to the user.
     is_expansion: bool = False
+    # The function calls and the iterations that lead here, outermost first.
+    callers: tuple[ir.Node, ...] = ()
+    iterations: tuple[Dim, ...] = ()
 
     def inside(self, step: str, **changes: Any) -> _Frame:
         path = self.path if self.is_expansion else f"{self.path}{step} > "
@@ -55,18 +69,27 @@ class _Driver:
         self._rules = rules
         self._failures: dict[tuple[str, str], Failure] = {}
         self._repeated_nodes = 0
+        self._state: Tensor | None = None
+        # The number of each node that has drawn, by its callers and itself.
+        self._streams: dict[tuple[ir.Node, ...], int] = {}
 
     def run(self) -> Any:
         graph = self._model.graph
         frame = _Frame(self._model.opset_imports.get("", 0))
         inputs = [value for value in graph.inputs if not value.is_initializer()]
+        state = _state_port(self._model)
+        inputs += [state] if state else []
         try:
-            frame.values.update(zip(inputs, self._builder.begin(inputs), strict=True))
+            arguments = self._builder.begin(inputs)
+            frame.values.update(zip(inputs, arguments, strict=True))
+            self._state = arguments[-1] if state else None
             results = self._graph(graph, frame)
             if not self._failures:
-                return self._builder.finish(
-                    graph.outputs, _tensors(graph.outputs, _present(results))
-                )
+                outputs, tensors = [*graph.outputs], _tensors(graph.outputs, _present(results))
+                if state and self._streams:
+                    outputs.append(state)
+                    tensors.append(next_state(arguments[-1]))
+                return self._builder.finish(outputs, tensors)
         except Unsupported as error:
             self._fail(Failure(None, "", str(error), kind=type(error)))
             for node in _live_nodes(graph):
@@ -101,7 +124,7 @@ class _Driver:
         operands = [self._operand(value, frame) for value in node.inputs]
         attributes = resolved_attributes(node, frame.attributes)
         if (function := self._model.functions.get(node.op_identifier())) is not None:
-            inner = frame.inside(f"{label(node)} > {function.name}")
+            inner = frame.inside(f"{label(node)} > {function.name}", callers=(*frame.callers, node))
             results = self._call(function, operands, {**function.attributes, **attributes}, inner)
         elif (rule := self._rules.find(node.op_type, frame.opset)) is not None:
             results = self._apply(rule, node, operands, attributes, frame)
@@ -132,7 +155,8 @@ class _Driver:
         given = [x.widened() if rule.widen and isinstance(x, Tensor) else x for x in operands]
         defaults = plain(schemas.defaults(node.op_type, frame.opset))
         ranks = [None if y.shape is None else len(y.shape) for y in node.outputs]
-        site = Site(self._builder, _result_count(node), frame.path + label(node), ranks)
+        stream = functools.partial(self._stream, node, frame)
+        site = Site(self._builder, _result_count(node), frame.path + label(node), ranks, stream)
         returned = rule(given, plain(attributes), defaults, site)
         results = [returned] if isinstance(returned, Value) else list(returned)
         for index, result in enumerate(results if rule.widen else ()):
@@ -141,6 +165,11 @@ class _Driver:
             if isinstance(result, Tensor) and result.dtype == FLOAT and isinstance(like, Tensor):
                 results[index] = result.cast(like.dtype)
         return results
+
+    def _stream(self, node: ir.Node, frame: _Frame) -> Stream:
+        assert self._state is not None, f"{node.op_type} lacks Trait.RANDOM"
+        number = self._streams.setdefault((*frame.callers, node), len(self._streams))
+        return Stream(self._state, number, frame.iterations)
 
     def _expand(
         self,
@@ -177,8 +206,14 @@ class _Driver:
         return self._graph(function.graph, inner)
 
     def _subgraph(
-        self, owner: ir.Node, graph: ir.Graph, frame: _Frame, *arguments: Any
+        self,
+        owner: ir.Node,
+        graph: ir.Graph,
+        frame: _Frame,
+        *arguments: Any,
+        iteration: Sequence[Dim],
     ) -> list[Value]:
+        frame = dataclasses.replace(frame, iterations=(*frame.iterations, *iteration))
         if len(arguments) != len(graph.inputs):
             raise Unsupported(f"a subgraph has {len(graph.inputs)} inputs, not {len(arguments)}")
         # A loop's body may be built twice, and must not see the values of the first time.
@@ -194,12 +229,21 @@ class _Driver:
         return _present(self._graph(graph, frame))
 
     def _repeated(
-        self, owner: ir.Node, graph: ir.Graph, frame: _Frame, *arguments: Any
+        self,
+        owner: ir.Node,
+        graph: ir.Graph,
+        frame: _Frame,
+        copies: Iterator[int],
+        *arguments: Any,
+        iteration: Sequence[Dim] = (),
     ) -> list[Value]:
+        """Each of the `copies` of a body is an iteration, unless the rule numbers them itself."""
         self._repeated_nodes += 1 + sum(1 for _ in graph.all_nodes())
         if self._repeated_nodes > limits.MAX_REPEATED_NODES:
             raise Unsupported(f"written out, it is over {limits.MAX_REPEATED_NODES:,} nodes")
-        return self._subgraph(owner, graph, frame, *arguments)
+        return self._subgraph(
+            owner, graph, frame, *arguments, iteration=iteration or [next(copies)]
+        )
 
     def _operand(self, value: ir.Value | None, frame: _Frame) -> Value | None:
         if value is None:
@@ -214,7 +258,9 @@ class _Driver:
         if attribute.type == ir.AttributeType.GRAPH:
             inner = frame.inside(f"{label(node)} > {attribute.name}")
             lower = functools.partial(self._subgraph, node, attribute.value, inner)
-            repeated = functools.partial(self._repeated, node, attribute.value, inner)
+            repeated = functools.partial(
+                self._repeated, node, attribute.value, inner, itertools.count()
+            )
             return Subgraph(attribute.value, lower, repeated)
         if attribute.type == ir.AttributeType.TENSOR:
             return self._builder.stored(attribute.value)
@@ -242,6 +288,20 @@ class _Driver:
 
     def _fail(self, failure: Failure) -> None:
         self._failures.setdefault((failure.path, failure.reason), failure)
+
+
+def _state_port(model: ir.Model) -> ir.Value | None:
+    """The argument and result for the random state, if a node may draw. No value has its name."""
+    nodes = (node for graph in all_graphs(model) for node in graph)
+    if not any(has_trait(node, Trait.RANDOM) or node.op_type == "Dropout" for node in nodes):
+        return None
+    taken = {value.name for graph in all_graphs(model) for value in defined_values(graph)}
+    name = "random_state"
+    while name in taken:
+        name += "_"
+    port = ir.Value(name=name, shape=ir.Shape([4]), type=ir.TensorType(UINT32))
+    port.meta[IS_STATE] = True
+    return port
 
 
 def _live_nodes(graph: ir.Graph) -> list[ir.Node]:

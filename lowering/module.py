@@ -18,6 +18,7 @@ from onnx_ir import DataType
 
 from lowering.bindings import Attribute, Block, Module, Operation, Type, Value, mlir, run_passes
 from lowering.common.dtypes import BFLOAT16, BOOL, DOUBLE, FLOAT, FLOAT16, Array
+from lowering.common.graphs import IS_STATE
 from lowering.sizes import Dim, Shape
 from lowering.weights import MIN_RESOURCE_BYTES, Weights
 
@@ -25,6 +26,7 @@ NAME_ATTRIBUTE, TYPE_ATTRIBUTE = "onnx.name", "onnx.type"
 FILE_ATTRIBUTE, OFFSET_ATTRIBUTE = "onnx.weight_file", "onnx.weight_offset"
 RANGE_ATTRIBUTE = "onnx.range"
 ROLE_ATTRIBUTE, ALIGNMENT_ATTRIBUTE, VALUES_ATTRIBUTE = "onnx.role", "onnx.alignment", "onnx.values"
+STATE_ROLE = "state"
 DYNAMIC = -(2**63)
 
 _FLOAT_NAMES = {FLOAT16: "f16", BFLOAT16: "bf16", FLOAT: "f32", DOUBLE: "f64"}
@@ -205,7 +207,7 @@ class ModuleBuilder:
     def open_function(self, inputs: Sequence[ir.Value], types: Sequence[Type]) -> list[Value]:
         attributes = {"sym_name": self.string("main"), "function_type": "() -> ()"}
         self._function = self.create("func.func", attributes=attributes, regions=1)
-        self._arguments = [self._port(v.name, v.dtype or DataType.UNDEFINED) for v in inputs]
+        self._arguments = [self._model_port(v, v.dtype or DataType.UNDEFINED) for v in inputs]
         self._taken = {value.name for value in inputs}
         entry = self.block(self._function, types)
         self._point = mlir.InsertionPoint(entry)
@@ -221,11 +223,13 @@ class ModuleBuilder:
     ) -> Module:
         self.create("func.return", operands=results)
         entry = self._function.regions[0].blocks[0]
+        if not any(output.meta.get(IS_STATE) for output in outputs):
+            self._remove_state(entry)
         signature = mlir.FunctionType.get(
             [argument.type for argument in entry.arguments], [r.type for r in results], self.context
         )
         self._function.attributes["function_type"] = mlir.TypeAttr.get(signature, self.context)
-        returned = [self._port(v.name, dtype) for v, dtype in zip(outputs, dtypes, strict=True)]
+        returned = [self._model_port(v, dtype) for v, dtype in zip(outputs, dtypes, strict=True)]
         for key, ports in (("arg_attrs", self._arguments), ("res_attrs", returned)):
             dictionaries = [mlir.DictAttr.get(port, self.context) for port in ports]
             self._function.attributes[key] = mlir.ArrayAttr.get(dictionaries, self.context)
@@ -235,6 +239,18 @@ class ModuleBuilder:
             erase_dead_ops(entry)
         self.module.operation.verify()
         return self.module
+
+    def _remove_state(self, entry: Block) -> None:
+        """No node drew from it, as with a Dropout that turns out to be in inference mode."""
+        for index, port in enumerate(self._arguments):
+            if ROLE_ATTRIBUTE in port:
+                entry.erase_argument(index)
+                del self._arguments[index]
+                return
+
+    def _model_port(self, value: ir.Value, dtype: DataType) -> dict[str, Attribute]:
+        role = {ROLE_ATTRIBUTE: self.string(STATE_ROLE)} if value.meta.get(IS_STATE) else {}
+        return self._port(value.name, dtype) | role
 
     def _port(self, name: str | None, dtype: DataType) -> dict[str, Attribute]:
         return {
@@ -247,6 +263,11 @@ def main_function(module: Module) -> Operation:
     """The only function of an emitted module, whatever its name."""
     ops = (view.operation for view in module.body.operations)
     return next(op for op in ops if op.name == "func.func")
+
+
+def role_of(entry: Attribute) -> str:
+    """From an argument's or a result's attributes. It is empty for the model's own."""
+    return str(entry[ROLE_ATTRIBUTE].value) if ROLE_ATTRIBUTE in entry else ""
 
 
 def entry_name(module: Module) -> str:

@@ -7,7 +7,7 @@ import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
 
 import onnx_ir as ir
 
@@ -25,6 +25,16 @@ Results: TypeAlias = Value | Sequence[Value | None]
 _Function = TypeVar("_Function", bound=Callable[..., Results])
 
 
+class Stream(NamedTuple):
+    """What tells one execution of a random node from every other."""
+
+    state: Tensor
+    # Differs for each node, and for each call of a function that holds it.
+    node: int
+    # Of the loops around the node, outermost first.
+    iterations: Sequence[Dim]
+
+
 @dataclass(frozen=True)
 class Site:
     """What a rule with a `site` keyword learns about its node."""
@@ -34,19 +44,24 @@ class Site:
     path: str
     # Those that the model states for the results.
     ranks: Sequence[int | None]
+    # Calling this gives the module a random state.
+    stream: Callable[[], Stream]
 
 
 @dataclass(frozen=True)
 class Subgraph:
-    """A graph in an attribute. Calling it lowers it, and gives tensors or containers."""
+    """A graph in an attribute. Calling it lowers it, and gives tensors or containers.
+
+    A body that is lowered once and runs many times needs its `iteration`, for its random nodes.
+    """
 
     graph: ir.Graph
     lower: Callable[..., list[Any]]
     # The same, within the model's limit on writing a graph out again and again.
     repeated: Callable[..., list[Any]]
 
-    def __call__(self, *arguments: Value) -> list[Any]:
-        return self.lower(*arguments)
+    def __call__(self, *arguments: Value, iteration: Sequence[Dim] = ()) -> list[Any]:
+        return self.lower(*arguments, iteration=iteration)
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,6 @@ class Code(enum.StrEnum):
     EXTENSION = "extension"
     FALLBACK = "fallback"
     FILE_NAME = "file-name"
-    FIXED_NOISE = "fixed-noise"
     FLOATS = "floats"
     FROZEN_INPUT = "frozen-input"
     ILLEGAL_TYPE = "illegal-type"

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 
 import onnx_ir as ir
 
+# A key in `ir.Value.meta`, on the input and output that is the random state.
+IS_STATE = "lowering.is_state"
 _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 
 

@@ -24,6 +24,8 @@ def _is_installed(engine: str) -> bool:
 
 
 def compile_module(module: Module, engine: str) -> Compiled:
+    from lowering.engines.seeded import Seeded  # Loads MLIR.
+
     attributes = module.operation.attributes
     marked = (b for b in reversed(BACKENDS.values()) if b.marker and b.marker in attributes)
     backend = next(marked, BACKENDS["linalg"])
@@ -35,4 +37,4 @@ def compile_module(module: Module, engine: str) -> Compiled:
     compiled: Compiled = (
         resolve_name(backend.runner)(module, compiler) if backend.runner else compiler(module)
     )
-    return compiled
+    return Seeded(compiled) if any(port.is_state for port in compiled.inputs) else compiled

@@ -17,9 +17,10 @@ from lowering.module import (
     ALIGNMENT_ATTRIBUTE,
     NAME_ATTRIBUTE,
     RANGE_ATTRIBUTE,
-    ROLE_ATTRIBUTE,
+    STATE_ROLE,
     TYPE_ATTRIBUTE,
     main_function,
+    role_of,
 )
 
 
@@ -32,6 +33,8 @@ class Port:
     shape: tuple[int | None, ...]
     # What the module takes for granted of an integer input.
     bounds: tuple[int, ...] = ()
+    # The random state, which the model does not have.
+    is_state: bool = False
 
     def accept(self, feeds: Mapping[str, npt.ArrayLike]) -> Array:
         """This port's array, as a copy that compiled code may overwrite."""
@@ -76,7 +79,11 @@ class Compiled(Protocol):
 
 
 def ports(module: Module) -> tuple[list[Port], list[Port]]:
-    """The inputs and the outputs, which a placed module takes as arguments."""
+    """The inputs and the outputs, which a placed module takes as arguments.
+
+    A random state is among the inputs. Its next value is the last output, except in a placed
+    module, which updates it in place.
+    """
     attributes = main_function(module).attributes
     signature = attributes["function_type"].value
 
@@ -86,7 +93,7 @@ def ports(module: Module) -> tuple[list[Port], list[Port]]:
         ("output", "res", signature.results),
     ):
         for entry, kind in zip(attributes[f"{name}_attrs"] if types else [], types, strict=True):
-            own = entry[ROLE_ATTRIBUTE].value if ROLE_ATTRIBUTE in entry else role
+            own = role if role_of(entry) in ("", STATE_ROLE) else role_of(entry)
             if own in sides:
                 sides[own].append(_port(entry, kind))
     return sides["input"], sides["output"]
@@ -106,4 +113,4 @@ def _port(entry: Attribute, kind: Type) -> Port:
     shape = tuple(dim if dim >= 0 else None for dim in kind.shape)
     bounds = tuple(entry[RANGE_ATTRIBUTE]) if RANGE_ATTRIBUTE in entry else ()
     dtype = DataType[entry[TYPE_ATTRIBUTE].value.upper()]
-    return Port(entry[NAME_ATTRIBUTE].value, dtype, shape, bounds)
+    return Port(entry[NAME_ATTRIBUTE].value, dtype, shape, bounds, role_of(entry) == STATE_ROLE)

@@ -9,7 +9,7 @@ from lowering.bindings import Block, Module, Operation, Type, Value, mlir, run_p
 from lowering.errors import Failure, NotLowered
 from lowering.memory import memrefs
 from lowering.memory.memrefs import allocate, create, root_of
-from lowering.module import ROLE_ATTRIBUTE
+from lowering.module import ROLE_ATTRIBUTE, STATE_ROLE, role_of
 from lowering.walk import operations
 
 _WRITABLE = "bufferization.writable"
@@ -103,6 +103,11 @@ def pass_results_as_arguments(function: Operation) -> None:
     end = operations(block)[-1]
     for index, port in enumerate(function.attributes["res_attrs"]):
         result = end.operands[index]
+        if role_of(port) == STATE_ROLE:  # In place, so that a caller cannot forget to pass it on.
+            roles = [*map(role_of, function.attributes["arg_attrs"])]
+            with end.location:
+                create("memref.copy", end, [result, block.arguments[roles.index(STATE_ROLE)]])
+            continue
         kind = mlir.MemRefType.get(result.type.shape, result.type.element_type)
         argument, root = add_argument(function, kind, port, "output"), root_of(result)
         made = memrefs.definition(root)

@@ -34,6 +34,10 @@ def header(
     lines += ["#include <stdbool.h>", "#include <stdint.h>", ""]
     parameters = []
     for index, (port, name) in enumerate(zip(ports, port_names, strict=True)):
+        if port.is_state:
+            lines += _state_lines(port, f"{prefix}_{name.upper()}")
+            parameters.append(f"{_c_type(port)} *{name}")
+            continue
         is_input = index < len(inputs)
         lines += _port_lines("Input" if is_input else "Output", port, f"{prefix}_{name.upper()}")
         parameters.append(f"{'const ' if is_input else ''}{_c_type(port)} *{name}")
@@ -59,6 +63,13 @@ def _port_lines(role: str, port: Port, macro: str) -> Iterator[str]:
     if shape:
         yield f"#define {macro}_SHAPE {{{', '.join(map(str, shape))}}}"
     yield f"#define {macro}_ELEMENTS {math.prod(shape)}"
+    yield ""
+
+
+def _state_lines(port: Port, macro: str) -> Iterator[str]:
+    yield "/* The random state, which each call updates. Before the first call, set words 0 and 1"
+    yield " * to a seed, and words 2 and 3 to zero. Give each thread its own, seeded apart. */"
+    yield f"#define {macro}_ELEMENTS {port.shape[0]}"
     yield ""
 
 

@@ -70,7 +70,8 @@ def loop(
     is_short = isinstance(iterations, int) and iterations <= limits.MAX_UNROLLED_WITH_CONTAINERS
     if is_short and not all(isinstance(x, Tensor) for x in state):
         while done != iterations and again.constant is not None and again.constant.all():
-            again, *results = body.repeated(site.builder.constant(done, INT64), true, *state)
+            number = site.builder.constant(done, INT64)
+            again, *results = body.repeated(number, true, *state, iteration=[done])
             state, done, again = results[: len(state)], done + 1, again.reshape([])
             rows.append([x.unsqueeze([0]) for x in results[len(state) :]])
     if not done or not (done == iterations or again.constant is not None):
@@ -107,7 +108,8 @@ def _looped(
     def step(iteration: Dim, carried: Sequence[Tensor]) -> Iteration:
         number, true = builder.constant(first + iteration, INT64), again.lift(True)
         arguments = merged(carried, {i: x.with_runs() for i, x in lists.items()})
-        goes_on, *results = (body if scans_lists else body.repeated)(number, true, *arguments)
+        lower = body if scans_lists else body.repeated
+        goes_on, *results = lower(number, true, *arguments, iteration=[first + iteration])
         following = _as_declared(results[: len(state)], formals, site)
         paths[1:] = [[x for i, x in enumerate(following) if i not in lists]]
         appended = [stack(results[i].tensors(), 0) for i in lists]
@@ -157,6 +159,7 @@ def scan(
     scan_input_directions: Sequence[int] = (),
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
+    batch_index: Sequence[Dim] = (),
 ) -> list[Tensor]:
     if not 0 < num_scan_inputs <= len(operands):
         raise Unsupported("num_scan_inputs does not suit the operands")
@@ -172,7 +175,8 @@ def scan(
             count - 1 - iteration if _nth(scan_input_directions, i) else iteration
             for i in range(len(rows))
         ]
-        results = body(*carried, *(x.at(0, place) for x, place in zip(rows, places, strict=True)))
+        slices = (x.at(0, place) for x, place in zip(rows, places, strict=True))
+        results = body(*carried, *slices, iteration=[*batch_index, iteration])
         return Iteration(results[:states], results[states:])
 
     results = builder.loop(count, operands[:states], step)
@@ -207,7 +211,11 @@ def scan_of_batches(
         own = [x.at(0, iteration) for x in operands]
         own[states:] = [x.slice(0, 0, count) for x in own[states:]]
         results = scan(
-            *own, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions
+            *own,
+            body=body,
+            num_scan_inputs=num_scan_inputs,
+            scan_input_directions=directions,
+            batch_index=[iteration],
         )
         results[states:] = [
             x.pad([0] * x.rank, [steps - count, *[0] * (x.rank - 1)]) for x in results[states:]

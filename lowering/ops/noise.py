@@ -1,33 +1,84 @@
-"""Random operators. A module has no state, so each node gives the same numbers on every run."""
+"""Random operators. Each number is a hash of the module's state and of where it is drawn.
+
+The state is four uint32: a key, and a 64-bit count of calls. All arithmetic has 32 bits, since TOSA
+has no more.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import math
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from onnx_ir import DataType
 
 from lowering import sizes
-from lowering.common.dtypes import DOUBLE, FLOAT
+from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, INT32, INT64, UINT32
 from lowering.registry import Site, rule
 from lowering.sizes import Dim
-from lowering.tensor import Tensor
+from lowering.tensor import Tensor, stack
 
-# The step and the mixing rounds of SplitMix64.
-_STEP = 0x9E3779B97F4A7C15
-_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
-_DIGITS = {DOUBLE: 53, FLOAT: 24}
+# The low and the high half of 64 bits.
+_Words: TypeAlias = tuple[Tensor, Tensor]
+
+# Each draws from streams of its own, so that one seed does not tie them together.
+_UNIFORM, _RADIUS, _ANGLE = range(3)
 
 
-def _unit(site: Site, shape: Sequence[Dim], dtype: int, stream: object) -> Tensor:
-    """Uniform in [0, 1): a hash of each element's position."""
-    start = int.from_bytes(hashlib.blake2b(repr(stream).encode(), digest_size=8).digest())
-    bits = site.builder.arange(sizes.product(shape)).cast(DataType.UINT64) * _STEP + start
-    for shift, factor in _ROUNDS:
-        bits = (bits ^ (bits >> shift)) * factor
-    real = DOUBLE if dtype == DOUBLE else FLOAT
-    return ((bits >> (64 - _DIGITS[real])).cast(real) * 2.0 ** -_DIGITS[real]).reshape(shape)
+def next_state(state: Tensor) -> Tensor:
+    """The state with one more call counted."""
+    first, second, low, high = (state.at(0, index) for index in range(4))
+    return stack([first, second, low + 1, high + low.eq(2**32 - 1).cast(UINT32)], 0)
+
+
+def _mix(x: Tensor) -> Tensor:
+    """MurmurHash3's finalizer."""
+    x = (x ^ (x >> 16)) * 0x85EBCA6B
+    x = (x ^ (x >> 13)) * 0xC2B2AE35
+    return x ^ (x >> 16)
+
+
+def _fold_in(key: _Words, low: Tensor | int, high: Tensor | int) -> _Words:
+    """A new key. For a given `key`, no two numbers give the same one."""
+    first = _mix(key[0] ^ low)
+    second = _mix(key[1] ^ high ^ first)
+    return _mix(first ^ second), second
+
+
+def _halves(number: Tensor) -> _Words:
+    """By way of int32: IREE cannot compile a scalar's cast from int64 to uint32."""
+    return number.cast(INT32).bitcast(UINT32), (number >> 32).cast(INT32).bitcast(UINT32)
+
+
+def _key(site: Site, seed: float | None, part: int, count: Dim) -> _Words:
+    """As in ONNX Runtime, nodes with one seed and size agree, and yet change from call to call."""
+    builder, stream = site.builder, site.stream()
+    first, second, *calls = (stream.state.at(0, index) for index in range(4))
+    name = repr((stream.node if seed is None else float(seed), part))
+    high, low = divmod(int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]), 2**32)
+    key = builder.constant(low, UINT32), builder.constant(high, UINT32)
+    if seed is None:
+        key = _fold_in(key, first, second)
+    for number in (count, *stream.iterations):
+        key = _fold_in(key, *_halves(builder.constant(number, INT64)))
+    key = _fold_in(key, *calls)
+    for word in key:
+        builder.commit(word)
+    return key
+
+
+def _unit(
+    site: Site, shape: Sequence[Dim], dtype: int, seed: float | None, part: int = _UNIFORM
+) -> Tensor:
+    """Uniform in [0, 1), as double if `dtype` is that, and otherwise as float."""
+    count = sizes.product(shape)
+    low, high = _fold_in(_key(site, seed, part, count), *_halves(site.builder.arange(count)))
+    if dtype == DOUBLE:
+        unit = low.cast(DOUBLE) * 2.0**-32 + (high >> 11).cast(DOUBLE) * 2.0**-53
+    else:
+        unit = (low >> 8).cast(FLOAT) * 2.0**-24
+    return unit.reshape(shape)
 
 
 @rule("RandomUniform")
@@ -40,8 +91,7 @@ def random_uniform(
     high: float,
     seed: float | None = None,
 ) -> Tensor:
-    unit = _unit(site, shape, dtype, site.path if seed is None else seed)
-    return (low + (high - low) * unit).cast(DataType(dtype))
+    return (low + (high - low) * _unit(site, shape, dtype, seed)).cast(DataType(dtype))
 
 
 @rule("RandomNormal")
@@ -55,9 +105,7 @@ def random_normal(
     seed: float | None = None,
 ) -> Tensor:
     """By Box and Muller."""
-    u, v = (
-        _unit(site, shape, dtype, (site.path if seed is None else seed, part)) for part in range(2)
-    )
+    u, v = (_unit(site, shape, dtype, seed, part) for part in (_RADIUS, _ANGLE))
     normal = (-2 * (1 - u).log()).sqrt() * (2 * math.pi * v).apply("cos")
     return (mean + scale * normal).cast(DataType(dtype))
 
@@ -97,5 +145,28 @@ def bernoulli(
     p: Tensor, *, site: Site, dtype: int | None = None, seed: float | None = None
 ) -> Tensor:
     """1 with probability `p`, as the operator's text says. ONNX's function body gives 1 - p."""
-    unit = _unit(site, p.shape, p.dtype, site.path if seed is None else seed)
-    return (unit < p.widened()).cast(DataType(dtype or p.dtype))
+    return (_unit(site, p.shape, p.dtype, seed) < p.widened()).cast(DataType(dtype or p.dtype))
+
+
+@rule("Dropout", since=12)
+def dropout(
+    x: Tensor,
+    ratio: Tensor | None = None,
+    training_mode: Tensor | None = None,
+    *,
+    site: Site,
+    seed: int | None = None,
+) -> list[Tensor]:
+    builder = site.builder
+    if training_mode is None or _is_zero(training_mode) or _is_zero(ratio):
+        return [x, builder.constant(True, BOOL).broadcast(x.shape)]
+    share = builder.constant(0.5, FLOAT) if ratio is None else ratio.cast(FLOAT).reshape([])
+    share = training_mode.reshape([]).where(share, 0)
+    ((share >= 0) & (share < 1)).require("the ratio is outside [0, 1)")
+    mask = _unit(site, x.shape, FLOAT, seed) >= share
+    real = DOUBLE if x.dtype == DOUBLE else FLOAT
+    return [(x.cast(real) * mask.cast(real) / (1 - share).cast(real)).cast(x.dtype), mask]
+
+
+def _is_zero(x: Tensor | None) -> bool:
+    return x is not None and x.constant is not None and not x.constant.any()

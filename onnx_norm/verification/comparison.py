@@ -130,6 +130,11 @@ def distances(actual: Any, expected: Any) -> Array | float:
     return _errors(np.asarray(actual), np.asarray(expected), Tolerance(0))[0]
 
 
+def largest_allowed(expected: Array, tolerance: Tolerance) -> float:
+    """The most by which any element may differ."""
+    return float(np.max(_errors(expected, expected, tolerance)[1], initial=0))
+
+
 def has_numbers(result: Any, slack: Array | float = 0) -> bool:
     """Whether a wrong result could have differed: NaN, infinity and no elements hide anything."""
     if _is_container(result):

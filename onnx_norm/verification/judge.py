@@ -14,7 +14,13 @@ from lowering.common.dtypes import DOUBLE, Array
 from onnx_norm.analysis.dataflow import inputs_behind
 from onnx_norm.report import Code
 from onnx_norm.verification.cases import Case
-from onnx_norm.verification.comparison import Difference, Verification, compare, has_numbers
+from onnx_norm.verification.comparison import (
+    Difference,
+    Verification,
+    compare,
+    has_numbers,
+    largest_allowed,
+)
 from onnx_norm.verification.oracle import Answer, Oracle
 from onnx_norm.verification.programs import ONNX_RUNTIME
 from onnx_norm.verification.settings import Settings
@@ -79,6 +85,16 @@ class Judge:
                 self._outcome.add(found)
                 if found.problem and not self.failure:
                     self.failure = case, found
+
+    def slack(self, case: Case, actual: Mapping[str, Any], expected: Answer) -> dict[str, float]:
+        """For each tensor, the largest error that it had on this case, or was allowed."""
+        found = {}
+        for name, y in expected.outputs.items():
+            if isinstance(y, np.ndarray):
+                allowed = self.tolerance(self._outputs[name], case)
+                error = compare(name, "", actual[name], y, allowed).error
+                found[name] = max(error, largest_allowed(y, allowed))
+        return found
 
     def blind_spot(self) -> str:
         """Why some output showed nothing in any run, if one did not."""

@@ -20,7 +20,7 @@ from lowering.errors import LoweringError
 from onnx_norm.errors import root_cause
 from onnx_norm.verification.clock import TimeLimitError
 
-ONNX_RUNTIME = "ONNX Runtime"
+ONNX_RUNTIME, EVALUATOR = "ONNX Runtime", "ONNX's reference evaluator"
 _FATAL_ONLY = 4
 _ENGINE_NAMES = {"jit": "the MLIR JIT", "iree": "IREE", "xla": "XLA"}
 
@@ -120,7 +120,7 @@ def in_reference_evaluator(model: Path) -> Program:
         with np.errstate(all="ignore"):
             return list(loaded.run(None, dict(feeds)))
 
-    return Program("ONNX's reference evaluator", run)
+    return Program(EVALUATOR, run)
 
 
 def input_bounds(module: Any) -> dict[str, tuple[float, float]]:

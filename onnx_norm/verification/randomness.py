@@ -1,17 +1,29 @@
-"""Random operators: two runtimes draw other numbers, so both sides get the same stand-ins."""
+"""Random operators: two runtimes draw other numbers.
+
+So copies of both sides get the same stand-ins, and the sides themselves are compared by sampling.
+"""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
-from lowering.common.dtypes import element_type
-from lowering.common.graphs import nested_graphs
+from lowering.common.dtypes import Array, element_type
+from lowering.common.graphs import all_graphs, nested_graphs
 from lowering.common.traits import Trait, has_trait
+from onnx_norm.analysis.dataflow import behind
 from onnx_norm.analysis.facts import stored_tensor
-from onnx_norm.verification import locate
+from onnx_norm.verification import locate, sampling
+from onnx_norm.verification.comparison import Difference, Verification
+from onnx_norm.verification.pieces import describe
+from onnx_norm.verification.programs import EVALUATOR, ONNX_RUNTIME, Program
+from onnx_norm.verification.runtimes import Runtimes
 from onnx_norm.verification.splice import Splice, replace_result
+from onnx_norm.verification.subject import Subject
 
 # A value that each can draw, and that hides nothing in a product.
 _STAND_INS = {
@@ -28,6 +40,69 @@ _READ_PROBABILITIES = ("Bernoulli", "Multinomial")
 def random_nodes(model: ir.Model) -> list[ir.Node]:
     nodes = (node for graph in nested_graphs(model.graph) for node in graph if not node.domain)
     return [node for node in nodes if has_trait(node, Trait.RANDOM) or _drops(node)]
+
+
+def random_outputs(flat: ir.Model) -> set[str]:
+    """The names of the outputs that depend on a draw."""
+    drawn = {value for node in random_nodes(flat) for value in node.outputs}
+    return {str(y.name) for y in flat.graph.outputs if not drawn.isdisjoint(behind([y]))}
+
+
+def compare_distributions(
+    flat: ir.Model,
+    subject: Subject,
+    runtimes: Runtimes,
+    feeds: Mapping[str, Array],
+    slack: Mapping[str, float],
+    outcome: Verification,
+) -> None:
+    """Call both sides many times on `feeds`, and add what differs to `outcome`."""
+    draws, wanted = random_nodes(flat), random_outputs(flat)
+    names = [str(value.name) for value in flat.graph.outputs]
+    lead = f"The random numbers of {describe(draws)}"
+
+    def samples(program: Program) -> sampling.Samples:
+        def call() -> dict[str, Any]:
+            return {n: y for n, y in zip(names, program(feeds), strict=True) if n in wanted}
+
+        return sampling.Samples(call)
+
+    result = subject.adapted(runtimes.load(subject, []), flat.graph)
+    has_own_bernoulli = result.name != ONNX_RUNTIME and _bernoullis(subject.model)
+    baselines = runtimes.baselines(_as_specified(flat) if has_own_bernoulli else flat, [])
+    # The evaluator starts from a node's seed again in every call.
+    is_seeded = any("seed" in node.attributes for node in draws)
+    if not baselines or (is_seeded and EVALUATOR in (result.name, baselines[0].name)):
+        outcome.obstacle = f"{lead} cannot be compared, since ONNX Runtime does not run a side."
+        return
+    actual, expected = samples(result), samples(baselines[0])
+    for (output, name), ours, right in sampling.mismatches(actual, expected, slack):
+        problem = f"its {name} averages {ours:.3g}, expected {right:.3g}"
+        kind = next((d.kind for d in outcome.differences.values() if d.output == output), "")
+        error = float(np.nan_to_num(abs(ours - right), posinf=np.inf))
+        outcome.add(Difference(output, baselines[0].name, kind, error, problem))
+    what = "distribution" if actual.count >= sampling.DECISIVE_SAMPLES else "whether they repeat"
+    outcome.notes.append(f"{lead} were compared by {what}, over {2 * actual.count} more calls.")
+
+
+def _bernoullis(model: ir.Model) -> list[ir.Node]:
+    nodes = (node for graph in all_graphs(model) for node in graph if not node.domain)
+    return [node for node in nodes if node.op_type == "Bernoulli"]
+
+
+def _as_specified(flat: ir.Model) -> ir.Model:
+    """A copy whose Bernoulli gives 1 with probability p. ONNX Runtime's does so with 1 - p."""
+
+    def draw(node: ir.Node, s: Splice, like: ir.Value) -> ir.Value:
+        assert node.inputs[0] is not None and like.dtype is not None
+        p = s.real(node.inputs[0])
+        seed = {name: each.value for name, each in node.attributes.items() if name == "seed"}
+        return s.cast(s.op("Less", s.op("RandomUniformLike", p, **seed), p), like.dtype)
+
+    copy = flat.clone()
+    for node in _bernoullis(copy):
+        replace_result(node.outputs[0], functools.partial(draw, node))
+    return copy
 
 
 def without_randomness(typed: ir.Model, result: ir.Model) -> tuple[ir.Model, ir.Model]:

@@ -5,19 +5,18 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from lowering.common.dtypes import FLOAT16, INT64, UINT64
+from lowering.common.dtypes import FLOAT16, INT64, UINT64, Array
 from lowering.common.graphs import all_graphs
 from lowering.errors import OTHER_RANK
-from onnx_norm.analysis.dataflow import behind
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.passes.dims import unranked_tensors
-from onnx_norm.verification import locate
+from onnx_norm.verification import locate, randomness
 from onnx_norm.verification.cases import Case, variations
 from onnx_norm.verification.clock import Clock, TimeLimitError
 from onnx_norm.verification.comparison import Difference, Fault, Verification, compare
@@ -25,9 +24,7 @@ from onnx_norm.verification.decoders import Decoder
 from onnx_norm.verification.generate import Generator
 from onnx_norm.verification.judge import Judge
 from onnx_norm.verification.oracle import Answer, Oracle, expanded, flattened, typed
-from onnx_norm.verification.pieces import describe
 from onnx_norm.verification.programs import Program, ProgramError
-from onnx_norm.verification.randomness import random_nodes, without_randomness
 from onnx_norm.verification.runtimes import Runtimes, weight_bytes
 from onnx_norm.verification.search import Search
 from onnx_norm.verification.settings import Settings
@@ -45,20 +42,25 @@ def verify_whole(
     if _compute_in_float(original, subject.model):
         outcome.notes.append("The original ran with accuracy_level 0, as its decomposition does.")
     flat = flattened(original)
-    if draws := random_nodes(flat):
-        outcome.notes.append(
-            f"The random numbers of {describe(draws)} were not compared: copies of both sides ran "
-            "with fixed ones."
-        )
-        given = [_without_random_answers(case, flat.graph, draws) for case in given]
-        flat, result = without_randomness(flat, flattened(subject.model))
-        original, subject = flat, subject.with_model(result)
+    fixed, fixed_subject = flat, subject
+    if random_outputs := randomness.random_outputs(flat):
+        given = [_without_answers(case, random_outputs) for case in given]
+        fixed, result = randomness.without_randomness(flat, flattened(subject.model))
+        original, fixed_subject = fixed, subject.with_model(result)
     with contextlib.ExitStack() as stack:
         runtimes = Runtimes(stack, settings.engine, Clock(settings.timeout, weight_bytes(original)))
+        oracle = Oracle(original, expanded(fixed), runtimes)
+        verifier = _Verifier(oracle, fixed_subject, runtimes, settings, outcome)
         try:
-            _Verifier(
-                Oracle(original, expanded(flat), runtimes), subject, runtimes, settings, outcome
-            ).run(given)
+            verifier.run(given)
+            if random_outputs and outcome.passed and verifier.first_run:
+                randomness.compare_distributions(
+                    flat, subject, runtimes, *verifier.first_run, outcome
+                )
+            elif random_outputs:
+                outcome.notes.append("Both sides ran with fixed numbers in place of random ones.")
+        except ProgramError as error:
+            outcome.obstacle = f"a side does not run with its own random numbers: {error}"
         except TimeLimitError as error:
             advice = "" if given else ", or give --inputs on which it ends sooner"
             outcome.obstacle = f"{error}. Raise --timeout{advice}."
@@ -84,10 +86,9 @@ def _compute_in_float(original: ir.Model, result: ir.Model) -> bool:
     return bool(nodes)
 
 
-def _without_random_answers(case: Case, graph: ir.Graph, draws: list[ir.Node]) -> Case:
-    drawn = {value for node in draws for value in node.outputs}
-    fixed = {value.name for value in graph.outputs if drawn.isdisjoint(behind([value]))}
-    return dataclasses.replace(case, answers={n: y for n, y in case.answers.items() if n in fixed})
+def _without_answers(case: Case, outputs: set[str]) -> Case:
+    answers = {name: y for name, y in case.answers.items() if name not in outputs}
+    return dataclasses.replace(case, answers=answers)
 
 
 class _Verifier:
@@ -102,6 +103,8 @@ class _Verifier:
         self._oracle, self._subject, self._runtimes = oracle, subject, runtimes
         self._settings, self._outcome = settings, outcome
         self._judge = Judge(oracle, subject, settings, outcome)
+        # Its inputs, and how far rounding errors may move each output on them.
+        self.first_run: tuple[Mapping[str, Array], dict[str, float]] | None = None
 
     def run(self, given: list[Case]) -> None:
         oracle, outcome = self._oracle, self._outcome
@@ -206,6 +209,8 @@ class _Verifier:
             return
         self._outcome.runs += 1
         self._judge.judge(case, actual, expected)
+        if self.first_run is None and found is not None:
+            self.first_run = case.feeds, self._judge.slack(case, actual, found)
 
     def _fault(self, case: Case, difference: Difference) -> Fault | None:
         """Run again with every value on the way to the output that differs as an output."""

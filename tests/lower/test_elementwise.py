@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-import onnx_norm
 from onnx_norm.verification.programs import ProgramError
 from tests.lower.support import check, scalar
 from tests.support import (
@@ -11,7 +10,6 @@ from tests.support import (
     STANDARD,
     assert_same,
     bfloat16,
-    codes,
     edges,
     floats,
     name_of,
@@ -203,7 +201,7 @@ def test_parametric_relu_and_dropout():
     check("Dropout", floats(2, 3), np.float32(0.5), np.bool_(False), results=2)
 
 
-def test_random_operators_have_their_distributions_and_a_warning():
+def test_random_operators_have_their_distributions():
     model = parse(
         """(float[N] x) => (float[N] a, float[N] b, double[N] u) {
             a = RandomNormalLike<mean = 3.0, scale = 2.0>(x)
@@ -211,8 +209,7 @@ def test_random_operators_have_their_distributions_and_a_warning():
             u = RandomUniformLike<low = -1.0, high = 3.0, dtype = 11>(x)
         }"""
     )
-    assert codes(onnx_norm.lower(model).report.warnings) == ["fixed-noise"] * 3
-    a, b, u = run_jit(model, x=floats(100_000))
+    a, b, u = run_jit(model, x=floats(1_000_000))
     quantiles = np.quantile(b, [0.0228, 0.5, 0.8413])
     np.testing.assert_allclose([a.mean(), a.std(), *quantiles], [3, 2, -2, 0, 1], atol=0.03)
     np.testing.assert_allclose(np.quantile(u, [0, 0.25, 1]), [-1, 0, 3], atol=0.03)

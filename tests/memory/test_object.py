@@ -11,6 +11,7 @@ import onnx
 import pytest
 
 import onnx_norm
+from lowering.engines.jit import Jit
 from tests.memory.support import memory_file
 from tests.memory.test_models import STATIC
 from tests.support import (
@@ -191,3 +192,28 @@ def test_the_examples_print_onnx_runtimes_answer(script, programs, tmp_path):
     last = run_ort(model, input_ids=tokens, attention_mask=np.ones_like(tokens))[0][0, -1]
     printed = call("sh", ROOT / "examples" / "c" / script, folder=tmp_path)
     assert printed == f"next token {last.argmax()}, logit {last.max():.3f}\n"
+
+
+def test_a_c_caller_passes_the_random_state(tmp_path):
+    model = parse("(float[8] x) => (float[8] y) { y = RandomUniformLike(x) }")
+    onnx_norm.lower(model, "object").save(tmp_path / "m.o")
+    (tmp_path / "main.c").write_text("""#include <stdalign.h>
+        #include <stdio.h>
+        #include "m.h"
+        alignas(M_ARENA_ALIGNMENT) static char arena[M_ARENA_BYTES];
+        int main(void) {
+            float x[8] = {0}, y[8];
+            uint32_t state[M_RANDOM_STATE_ELEMENTS] = {12, 34};
+            for (int call = 0; call < 3; call++) {
+                if (m(x, state, y, arena)) return 1;
+                for (int i = 0; i < 8; i++) printf("%.9g ", y[i]);
+            }
+            return state[2] != 3;
+        }""")
+    call(needs("gcc"), *STRICT, "main.c", "m.o", "-lm", "-o", "main", folder=tmp_path)
+    drawn = np.float32(call("./main", folder=tmp_path).split())
+    assert len(set(drawn)) == 24
+    in_linalg = Jit(onnx_norm.lower(model).module)
+    for count, y in enumerate(drawn.reshape(3, 8)):
+        feeds = {"x": floats(8), "random_state": np.uint32([12, 34, count, 0])}
+        assert np.array_equal(in_linalg(feeds)[0], y)

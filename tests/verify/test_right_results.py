@@ -92,7 +92,7 @@ def test_random_operators_that_have_no_lowering():
         y = Dropout(x, r, t) c = Multinomial(x) }"""
     )
     found = onnx_norm.verify(model)
-    assert found and "random numbers of c, y were not compared" in str(found)
+    assert found and "random numbers of c, y were compared by distribution" in str(found)
 
 
 def test_a_changed_interface_is_verified():
