@@ -27,8 +27,17 @@ def kernel_types(domain: str, op_type: str) -> Mapping[str, list[str]]:
     return {
         variable: [f"tensor({name})" for name in names.split()]
         for variable, names in entry.items()
-        if variable not in _FORMALS
+        if variable not in (*_FORMALS, "pairs")
     }
+
+
+def unpaired(domain: str, op_type: str, types: Mapping[str, str]) -> tuple[str, str] | None:
+    """Two of these variables' types that each have a kernel, but none together."""
+    for variables, partners in _table().get(domain, {}).get(op_type, {}).get("pairs", {}).items():
+        first, second = (types.get(variable) for variable in variables.split())
+        if first and second and second not in partners[first].split():
+            return first, second
+    return None
 
 
 def microsoft_schema(op_type: str) -> OpSchema | None:

@@ -9,6 +9,7 @@ from onnx_norm.rewriter.expr import Expr, op
 
 # Each one's attributes, in the order of the parameters.
 _PARAMETERS = {
+    "Celu": ("alpha",),
     "Elu": ("alpha",),
     "HardSigmoid": ("alpha", "beta"),
     "HardSwish": (),
@@ -21,6 +22,8 @@ _PARAMETERS = {
     "Tanh": (),
     "ThresholdedRelu": ("alpha",),
 }
+_WITHOUT_DEFAULTS = ("Affine", "Clip", "ParametricSoftplus", "ScaledTanh")
+NAMES = (*_PARAMETERS, *_WITHOUT_DEFAULTS)
 
 
 def activated(x: Expr, name: str, parameters: Mapping[str, float]) -> Expr:
@@ -28,7 +31,7 @@ def activated(x: Expr, name: str, parameters: Mapping[str, float]) -> Expr:
         return x
     if name in _PARAMETERS:
         return op[name](x, **{key: parameters.get(key) for key in _PARAMETERS[name]})
-    if name not in ("Affine", "Clip", "ParametricSoftplus", "ScaledTanh"):
+    if name not in _WITHOUT_DEFAULTS:
         raise Uncovered(f"the activation '{name}'")
     if not {"alpha", "beta"} <= parameters.keys():
         raise Uncovered(f"the activation '{name}' without its two parameters")

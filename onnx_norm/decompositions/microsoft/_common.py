@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+from onnx_norm.decompositions.registry import Site
+from onnx_norm.report import Code
 from onnx_norm.rewriter.expr import Expr, op
 
 
 def plus(x: Expr, term: Expr | None) -> Expr:
     return x if term is None else x + term
+
+
+def runtime_differs(site: Site, fault: str) -> None:
+    """Report a node where we keep to the operator's text, and ONNX Runtime does not."""
+    reason = f"it is computed as specified, but ONNX Runtime {fault}"
+    site.context.warn(site.node, Code.AMBIGUOUS, reason)
 
 
 def softmax_of_rows(x: Expr, axis: int) -> Expr:

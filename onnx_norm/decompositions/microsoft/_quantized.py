@@ -24,6 +24,9 @@ def quantized(x: Expr, scale: Expr, zero: Expr | None, dtype: DataType) -> Expr:
 def real_product(
     a: Expr, a_scale: Expr, a_zero: Expr | None, b: Expr, b_scale: Expr, b_zero: Expr | None
 ) -> Expr:
+    if a.rank == 1:  # The scales broadcast against a product of matrices.
+        y = real_product(a.unsqueeze(0), a_scale, a_zero, b, b_scale, b_zero)
+        return op.Squeeze(y, axes=[-1 if b.rank == 1 else -2])
     return op.MatMulInteger(a, b, a_zero, b_zero).cast(FLOAT) * (a_scale * b_scale)
 
 

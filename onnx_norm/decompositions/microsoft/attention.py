@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from onnx_norm.decompositions.microsoft._attention import (
     MASKED,
-    causal,
-    masked,
+    attention_weights,
     merge_heads,
     scaled_scores,
     split_heads,
@@ -88,11 +87,24 @@ def _attend(
     if past is not None:
         key = op.Concat(past.at(0, 0), key, axis=2)
         value = op.Concat(past.at(0, 1), value, axis=2)
-    scores = plus(scaled_scores(query, key, options.scale), score_bias)
-    scores = masked(scores, mask, options.penalty)
-    if options.is_causal:
-        scores = causal(scores, 0 if past is None else past.size(3))
-    y = merge_heads(op.Softmax(scores, axis=-1) @ value)
+    scores, held = scaled_scores(query, key, options.scale), 0 if past is None else past.size(3)
+    weights = attention_weights(
+        scores,
+        score_bias,
+        _unless_one_column(mask),
+        options.penalty,
+        held if options.is_causal == 1 else None,
+    )
+    y = merge_heads(weights @ value)
     if options.widths and k != v:
         return [y]
     return [y, op.Concat(key.unsqueeze(0), value.unsqueeze(0), axis=0)]
+
+
+def _unless_one_column(mask: Expr | None) -> Expr | None:
+    """ONNX Runtime drops a mask that is the same for every key."""
+    if mask is None or mask.rank != 2:
+        return mask
+    if isinstance(width := mask.size(1), int):
+        return None if width == 1 else mask
+    return op.Where(op.Equal(width, 1), 1, mask)

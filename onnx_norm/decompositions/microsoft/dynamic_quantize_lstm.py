@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lowering.common.dtypes import INT64
-from onnx_norm.decompositions.microsoft._activations import activated, parameter_names
+from onnx_norm.decompositions.microsoft._activations import NAMES, activated, parameter_names
 from onnx_norm.decompositions.microsoft._quantized import dynamic_product
-from onnx_norm.decompositions.registry import Uncovered, microsoft
+from onnx_norm.decompositions.registry import Site, Uncovered, microsoft
 from onnx_norm.rewriter.expr import Expr, loop, op
 
 Activation = Callable[[Expr], Expr]
@@ -33,6 +33,7 @@ def dynamic_quantize_lstm(
     r_scale: Expr,
     r_zero: Expr,
     *,
+    site: Site,
     hidden_size: int,
     direction: str = "forward",
     activations: Sequence[str] = (),
@@ -67,7 +68,7 @@ def dynamic_quantize_lstm(
         )
         blank = x.zeros(x.size(1), hidden_size)
         state = [blank if first is None else first.at(0, way) for first in (first_h, first_c)]
-        y, h, c = _run(cell, inputs, recurrence, state, lengths)
+        y, h, c = _run(cell, inputs, recurrence, state, lengths, bool(site.node.outputs[0].name))
         ways.append((ordered(y).unsqueeze(1), h.unsqueeze(0), c.unsqueeze(0)))
     parts = zip(zip(*ways, strict=True), (1, 0, 0), strict=True)
     return [op.Concat(*each, axis=axis) for each, axis in parts]
@@ -103,6 +104,7 @@ def _run(
     recurrence: Sequence[Expr],
     state: Sequence[Expr],
     lengths: Expr | None,
+    has_y: bool,
 ) -> Sequence[Expr]:
     """Returns every step's output, and the last h and c."""
     count = inputs.index(inputs.size(0))
@@ -111,15 +113,16 @@ def _run(
         new_h, new_c = cell.step(inputs.at(0, time) + dynamic_product(h, *recurrence), c)
         if lengths is None:
             return [new_h, new_c, new_h]
-        # A sequence that has ended gives zeros, which leave the range of the others as it is.
         is_on = (time < lengths.cast(INT64)).unsqueeze(1)
-        y = op.Where(is_on, new_h, 0)
-        return [y, op.Where(is_on, new_c, c), op.Where(is_on, new_h, last[0]), y]
+        y, last_h = op.Where(is_on, new_h, 0), op.Where(is_on, new_h, last[0])
+        # ONNX Runtime quantizes the state from Y if there is one, and else from Y_h. They differ
+        # in the sequences that have ended, which share their range with the others.
+        return [y if has_y else last_h, op.Where(is_on, new_c, c), last_h, y]
 
     if lengths is None:
         h, c, y = loop(count, state, step)
         return y, h, c
-    _, c, h, y = loop(count, [*state, state[0]], step)
+    _, c, h, y = loop(count, [*state, state[0] * 0], step)
     is_run = (lengths > 0).unsqueeze(1)
     return y, op.Where(is_run, h, 0), op.Where(is_run, c, 0)
 
@@ -141,10 +144,14 @@ def _within_longest(x: Expr, lengths: Expr | None) -> Expr:
 def _activations(
     names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
 ) -> list[Activation]:
-    """Each takes the next of the parameters that it needs."""
+    """Each takes the next of the parameters that it needs. Names may be in any case."""
     unused = {"alpha": list(alphas), "beta": list(betas)}
     functions: list[Activation] = []
-    for name in names:
+    spellings = {name.lower(): name for name in NAMES}
+    for given in names:
+        name = spellings.get(given.lower(), given)
         parameters = {key: unused[key].pop(0) for key in parameter_names(name) if unused.get(key)}
+        if name == "ThresholdedRelu" and not parameters:  # ONNX takes 1, and ONNX Runtime 0.
+            raise Uncovered("the activation 'ThresholdedRelu' without its alpha")
         functions.append(functools.partial(activated, name=name, parameters=parameters))
     return functions

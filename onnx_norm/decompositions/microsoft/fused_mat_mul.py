@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from onnx_norm.decompositions.registry import microsoft, rank_of
+from onnx_norm.decompositions.microsoft._common import runtime_differs
+from onnx_norm.decompositions.registry import Site, microsoft, rank_of
 from onnx_norm.rewriter.expr import Expr
 
 
@@ -11,12 +12,15 @@ def fused_mat_mul(
     a: Expr,
     b: Expr,
     *,
+    site: Site,
     alpha: float = 1,
     transA: int = 0,
     transB: int = 0,
     transBatchA: int = 0,
     transBatchB: int = 0,
 ) -> Expr:
+    if transA and a.rank > 1 and b.rank == 1:
+        runtime_differs(site, "reshapes A, and does not transpose it, where B is a vector")
     product = _transposed(a, "A", transA, transBatchA) @ _transposed(b, "B", transB, transBatchB)
     return product if alpha == 1 else product * alpha
 

@@ -5,10 +5,12 @@ The cache may be longer than what it holds, and each sequence has a length of it
 
 from __future__ import annotations
 
-from lowering.common.dtypes import INT64
+import math
+
+from lowering.common.dtypes import INT64, finite_range
 from onnx_norm.decompositions.microsoft._attention import (
     merge_heads,
-    only_where,
+    note_missing_presents,
     rotated,
     scaled_scores,
     split_heads,
@@ -61,7 +63,10 @@ def group_query_attention(
     """`qk_norm_epsilon` acts only with operands that this does not cover."""
     new, total = query.size(1), total_length.reshape().cast(INT64)
     query, key, value = _heads(query, key, value, num_heads, kv_num_heads)
-    columns = query.arange(_cache_length(site, total, past_key, new))
+    held, added = 0 if past_key is None else past_key.size(2), key.size(2)
+    if held != 0 and added != 0:
+        note_missing_presents(site)
+    columns = _columns(site, total, held, added)
     lengths = op.Gather(columns, last_places.reshape(-1, 1)) + 1  # This checks their range.
     # A first prompt is padded on the right. Later steps follow on from each sequence's own end.
     is_prompt = op.Equal(total, new)
@@ -71,15 +76,18 @@ def group_query_attention(
     else:
         starts, ends = op.Max(lengths - op.Max(counts, 0).reshape(-1, 1).cast(INT64), 0), lengths
     rows = starts + query.arange(new)
-    if do_rotary:
+    if do_rotary == 1:
         if cos is None or sin is None:
             raise Uncovered("do_rotary without cos_cache and sin_cache")
-        angles = rows
-        if positions is not None:  # For a first prompt, ONNX Runtime reads only the very first.
-            angles = op.Where(is_prompt, rows + positions.reshape(-1).at(0, 0), positions)
-        query, key = (rotated(x, angles, cos, sin, rotary_interleaved) for x in (query, key))
+        angles = rows if positions is None else _positions(positions, rows, is_prompt, counts)
+        if counts is not None:  # Padding may lie past the tables.
+            angles = op.Where(rows < lengths, angles, 0)
+        query = rotated(query, angles, cos, sin, rotary_interleaved)
+        if added != 0:
+            angles = angles if added == new else angles.slice(1, 0, added)
+            key = rotated(key, angles, cos, sin, rotary_interleaved)
     key, value = (
-        op.Where((columns < ends).unsqueeze(1, 3), _cache(past, x, starts, columns), 0)
+        _cache(past, x, starts, ends, lengths, columns)
         for past, x in ((past_key, key), (past_value, value))
     )
 
@@ -95,7 +103,12 @@ def group_query_attention(
     is_seen = columns < limits.unsqueeze(1, 3)
     if local_window_size >= 0:
         is_seen &= columns > rows.unsqueeze(1, 3) - local_window_size
-    weights = _softmax(only_where(is_seen, scores), sinks, smooth_softmax == 1)
+    # A bias may be the lowest float itself, and what is hidden must still count for less.
+    hidden = finite_range(scores.dtype)[0] if score_bias is None else -math.inf
+    masked = op.Where(is_seen, scores, hidden)
+    weights = _softmax(masked, sinks, smooth_softmax == 1)
+    if local_window_size >= 0 or score_bias is not None:  # A row that sees nothing gives zeros.
+        weights = op.Where(op.Equal(masked, hidden), 0, weights)
     shown = {1: scores, 2: weights}.get(qk_output)
     y = weights.reshape(0, kv_num_heads, group * new, key.size(2)) @ value
     y = merge_heads(y.reshape(0, num_heads, new, query.size(3)))
@@ -114,29 +127,53 @@ def _heads(
     return [packed.slice(1, start, end) for start, end in zip((0, *ends), ends, strict=False)]
 
 
-def _cache_length(site: Site, total: Expr, past: Expr | None, new: Size) -> Size:
-    """The greater of the total and the past's length, unless shapes must be static."""
-    held, backend = 0 if past is None else past.size(2), site.context.options.backend
+def _positions(given: Expr, rows: Expr, is_prompt: Expr, counts: Expr | None) -> Expr:
+    """ONNX Runtime reads them as flat memory, and for a first prompt only the very first."""
+    flat, batch, new = given.reshape(-1), rows.size(0), rows.size(1)
+    own = flat.slice(0, 0, batch * new).reshape(batch, new)
+    return op.Where(is_prompt, rows + flat.at(0, 0), own) if counts is None else own
+
+
+def _columns(site: Site, total: Expr, held: Size, added: Size) -> Expr:
+    """The places in the cache, as many as the greater of the total and the past's length.
+
+    Where shapes must be static, that number is foretold, and checked at run time.
+    """
+    length, backend = op.Max(total, held), site.context.options.backend
     if backend is None or not backend.static_shapes or total.elements is not None:
-        return op.Max(total, held)
-    shape = site.node.outputs[1].shape if site.node.outputs[1:] else None
+        return total.arange(length)
+    if not any(map(site.needs, (1, 2, 3))):  # Then places to spare do no harm.
+        return total.arange(held + added)
+    shape, foretold = site.node.outputs[1].shape, held + added
     if shape is not None and len(shape) == 4 and isinstance(declared := shape[2], int):
-        return declared
-    reason = "its cache is taken to grow by the new tokens, whatever total_sequence_length is"
-    remedy = "For a cache of fixed length, declare that length in the output's shape."
-    site.context.warn(site.node, Code.BOUNDARY, reason, remedy)
-    return held + new
+        foretold = declared
+    else:
+        reason = "its cache must grow by the new tokens: total_sequence_length must say so"
+        remedy = "For a cache of fixed length, declare that length in the output's shape."
+        site.context.warn(site.node, Code.BOUNDARY, reason, remedy)
+    # A false guess is an index out of range.
+    return total.arange(foretold) + op.Gather(
+        total.vector(0), (~op.Equal(length, foretold)).cast(INT64)
+    )
 
 
-def _cache(past: Expr | None, new: Expr, starts: Expr, columns: Expr) -> Expr:
-    """For each sequence: its past up to `starts`, then `new`, then anything."""
+def _cache(
+    past: Expr | None, new: Expr, starts: Expr, ends: Expr, lengths: Expr, columns: Expr
+) -> Expr:
+    """For each sequence: its past up to `starts`, then `new` up to `ends`, then zeros.
+
+    If `new` is empty, the cache is another layer's, whose past has all `lengths` tokens already.
+    """
     held = 0 if past is None else past.size(2)
+    is_shared = op.Equal(new.index(new.size(2)), 0)
+    starts, ends = op.Where(is_shared, lengths, starts), op.Where(is_shared, lengths, ends)
     joined = new if past is None else op.Concat(past, new, axis=2)
     batch, heads, length = new.size(0), new.size(1), held + new.size(2)
     sources = op.Min(op.Where(columns < starts, columns, columns - starts + held), length - 1)
     firsts = (new.arange(batch * heads) * length).reshape(batch, heads, 1)
     rows = joined.reshape(batch * heads * length, new.size(3))
-    return op.Gather(rows, firsts + sources.unsqueeze(1))
+    found = op.Gather(rows, firsts + sources.unsqueeze(1))
+    return op.Where((columns < ends).unsqueeze(1, 3), found, 0)
 
 
 def _softmax(scores: Expr, sinks: Expr | None, is_smooth: bool) -> Expr:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from lowering.common.dtypes import UINT8
-from onnx_norm.decompositions.microsoft._common import plus
+from onnx_norm.decompositions.microsoft._common import plus, runtime_differs
 from onnx_norm.decompositions.microsoft._quantized import unpacked
 from onnx_norm.decompositions.registry import Site, Uncovered, microsoft
-from onnx_norm.report import Code
 from onnx_norm.rewriter.expr import Expr, op
 
 
@@ -30,13 +29,17 @@ def mat_mul_n_bits(
     if block_size < 1:
         raise Uncovered(f"block_size = {block_size}")
     blocks = -(-K // block_size)
+    if 0 in (packed.dims or ()):  # This stands for a projection that is left out.
+        shape = op.Concat(op.Shape(a).slice(0, 0, -1), a.vector(N), axis=0)
+        return plus(op.Expand(a.constant(0), shape), bias)
+    if groups is not None and bits == 2:
+        runtime_differs(site, "reads 4 bits for each weight where there is a g_idx")
     codes, scales = unpacked(packed, bits).reshape(N, -1), scales.reshape(N, blocks)
     if zeros is None:
         zeros = op.Expand(a.constant(2 ** (bits - 1)), a.vector(N, blocks))
     elif zeros.dtype == UINT8:
         if groups is not None:
-            reason = "its packed zero points are applied, though with g_idx ONNX Runtime drops them"
-            site.context.warn(site.node, Code.AMBIGUOUS, reason)
+            runtime_differs(site, "drops packed zero points where there is a g_idx")
         zeros = unpacked(zeros, bits).reshape(N, -1).slice(1, 0, blocks)
     zeros = zeros.cast(a.dtype).reshape(N, blocks)
     if groups is None:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from onnx_norm.decompositions.microsoft._attention import (
     MASKED,
-    causal,
-    masked,
+    attention_weights,
     merge_heads,
+    note_missing_presents,
     scaled_scores,
     split_heads,
 )
-from onnx_norm.decompositions.microsoft._common import plus
-from onnx_norm.decompositions.registry import microsoft, rank_of
+from onnx_norm.decompositions.registry import Site, microsoft, rank_of
 from onnx_norm.rewriter.expr import Expr, op
 
 
@@ -26,6 +25,7 @@ def multi_head_attention(
     past_key: Expr | None = None,
     past_value: Expr | None = None,
     *,
+    site: Site,
     num_heads: int,
     unidirectional: int = 0,
     scale: float = 0,
@@ -41,8 +41,10 @@ def multi_head_attention(
             value += bias.slice(0, 2 * width, bias.size(0))
         key, value = split_heads(key, num_heads), split_heads(value, num_heads)
     if past_key is not None and past_value is not None:
+        note_missing_presents(site)
         key, value = op.Concat(past_key, key, axis=2), op.Concat(past_value, value, axis=2)
-    scores = masked(plus(scaled_scores(query, key, scale), score_bias), mask, mask_filter_value)
-    if unidirectional:
-        scores = causal(scores, 0 if past_key is None else past_key.size(2))
-    return [merge_heads(op.Softmax(scores, axis=-1) @ value), key, value]
+    scores, held = scaled_scores(query, key, scale), 0 if past_key is None else past_key.size(2)
+    weights = attention_weights(
+        scores, score_bias, mask, mask_filter_value, held if unidirectional == 1 else None
+    )
+    return [merge_heads(weights @ value), key, value]

@@ -49,13 +49,10 @@ def quantized_softmax(
     zero: Expr,
     *,
     opset: int,
-    axis: int | None = None,
+    axis: int = -1,
 ) -> Expr:
     real = dequantized(x, x_scale, x_zero)
-    if opset >= 13:
-        y = op.Softmax(real, axis=axis)
-    else:
-        y = softmax_of_rows(real, 1 if axis is None else axis)
+    y = op.Softmax(real, axis=axis) if opset >= 13 else softmax_of_rows(real, axis)
     # ONNX Runtime counts the steps that fit in 1. Quantizers give it 256 of them.
     return quantized(y * op.Floor(1 / scale), y.constant(1), zero, x.dtype)
 

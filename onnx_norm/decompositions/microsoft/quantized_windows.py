@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnx_norm.decompositions.microsoft._quantized import dequantized, quantized
-from onnx_norm.decompositions.registry import microsoft, rank_of
+from onnx_norm.decompositions.registry import Uncovered, microsoft, rank_of
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.expr import Expr, op
 
@@ -25,15 +25,15 @@ def quantized_pool(
     channels_last: int = 0,
     **window: Any,
 ) -> Expr:
-    if (
-        window.get("ceil_mode")
-        and window.get("count_include_pad")
-        and window.get("auto_pad", "NOTSET") == "NOTSET"
-    ):
+    window = _with_one_padding(window)
+    if window.get("ceil_mode") and window.get("count_include_pad") and "auto_pad" not in window:
         window = _with_overhang_padded(window)
 
     def pool(image: Expr) -> Expr:
-        y = op[op_type.removeprefix("QLinear")](dequantized(image, x_scale, x_zero), **window)
+        real, own = dequantized(image, x_scale, x_zero), window
+        if "auto_pad" in window and _skips_elements(window):
+            real, own = _with_explicit_pads(real, window)
+        y = op[op_type.removeprefix("QLinear")](real, **own)
         return quantized(y, scale, zero, x.dtype)
 
     return _with_channels_first(pool, x) if channels_last else pool(x)
@@ -49,7 +49,34 @@ def quantized_conv(x: Expr, *operands: Expr | None, channels_last: int = 0, **wi
 
 @microsoft("NhwcMaxPool", grade=Grade.EXACT)
 def max_pool_of_channels_last(x: Expr, **window: Any) -> Expr:
-    return _with_channels_first(lambda image: op.MaxPool(image, **window), x)
+    return _with_channels_first(lambda image: op.MaxPool(image, **_with_one_padding(window)), x)
+
+
+def _with_one_padding(window: Mapping[str, Any]) -> dict[str, Any]:
+    """`auto_pad` overrides `pads`. It stays only if it pads, and then no window hangs over."""
+    mode = window.get("auto_pad") or "NOTSET"
+    dropped = {"NOTSET": ["auto_pad"], "VALID": ["auto_pad", "pads"]}.get(
+        mode, ["ceil_mode", "pads"]
+    )
+    return {name: given for name, given in window.items() if name not in dropped}
+
+
+def _skips_elements(window: Mapping[str, Any]) -> bool:
+    return bool((np.array(window.get("strides", 1)) > window["kernel_shape"]).any())
+
+
+def _with_explicit_pads(image: Expr, window: Mapping[str, Any]) -> tuple[Expr, dict[str, Any]]:
+    """Here SAME can ask for negative padding, which this kernel takes as a crop."""
+    if None in (sizes := (image.dims or [None] * 3)[2:]):
+        raise Uncovered("SAME padding of a dynamic size, with a stride longer than the kernel")
+    kernel, strides = np.array(window["kernel_shape"]), np.array(window["strides"])
+    needed = kernel - 1 - (np.array(sizes) - 1) % strides
+    before = np.trunc((needed + (window["auto_pad"] == "SAME_LOWER")) / 2).astype(int)
+    for axis, pad in enumerate(before.tolist(), 2):
+        if pad < 0:
+            image = image.slice(axis, -pad, image.size(axis))
+    pads = np.maximum([*before, *(needed - before)], 0).tolist()
+    return image, {**window, "auto_pad": None, "pads": pads}
 
 
 def _with_overhang_padded(window: Mapping[str, Any]) -> dict[str, Any]:

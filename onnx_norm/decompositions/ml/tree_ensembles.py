@@ -12,6 +12,7 @@ from lowering.common.dtypes import DOUBLE, FLOAT, Array
 from onnx_norm.decompositions.ml._forest import MODES, Forest, Splits, Votes
 from onnx_norm.decompositions.ml._scores import (
     TRANSFORMS,
+    as_rows,
     best_label,
     either_label,
     transformed,
@@ -106,7 +107,7 @@ def tree_ensemble(
 
 
 def _features(x: Expr) -> Expr:
-    return x if x.dtype == DOUBLE else x.cast(FLOAT)
+    return as_rows(x if x.dtype == DOUBLE else x.cast(FLOAT))
 
 
 def _numbers(lists: Mapping[str, Any], name: str, dtype: type = float) -> Array:

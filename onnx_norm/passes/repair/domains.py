@@ -16,6 +16,7 @@ from lowering.common.dtypes import (
     INT64,
     INTEGERS,
     LOW_PRECISION_INTEGERS,
+    STANDARD,
     element_type,
     type_name,
 )
@@ -36,7 +37,7 @@ from onnx_norm.rewriter.decisions import (
     apply,
     rewrite_to_fixed_point,
 )
-from onnx_norm.types.domains import MICROSOFT, ML, NOT_ON_CPU
+from onnx_norm.types.domains import MICROSOFT, ML, NOT_ON_CPU, unpaired
 from onnx_norm.types.elements import holds
 from onnx_norm.types.signature import signature_at
 
@@ -69,8 +70,8 @@ def repair_foreign(node: ir.Node, context: Context) -> list[ir.Node] | None:
     if (node.domain, node.op_type) in NOT_ON_CPU and context.target.operators:
         return _expand(node, context, Code.TARGET_FORM, "ONNX Runtime runs it only on GPUs")
     rewrite_to_fixed_point(node, context, [_kernel_types])
-    if lacking := _without_kernel(node, context):
-        why = f"ONNX Runtime has no {node.op_type} of {type_name(lacking[min(lacking)])}"
+    if lacking := _lacking_types(node, context):
+        why = f"ONNX Runtime has no {node.op_type} of {' with '.join(lacking)}"
         return _expand(node, context, Code.ILLEGAL_TYPE, why)
     return None
 
@@ -115,11 +116,22 @@ def _without_kernel(node: ir.Node, context: Context) -> dict[int, DataType]:
     return next((types for v, types in groups if not {*types.values()} <= signature.allowed[v]), {})
 
 
+def _lacking_types(node: ir.Node, context: Context) -> Sequence[str]:
+    """The name of a type, or those of a pair, for which ONNX Runtime has no kernel."""
+    if lacking := _without_kernel(node, context):
+        return [type_name(lacking[min(lacking)])]
+    groups = signature.operands(node) if (signature := context.signature(node)) else {}
+    types = {variable: type_name(found[min(found)]) for variable, found in groups.items()}
+    return unpaired(node.domain, node.op_type, types) or ()
+
+
 def _kernel_types(node: ir.Node, context: Context) -> Decision | None:
     signature, lacking = context.signature(node), _without_kernel(node, context)
     if signature is None or not lacking:
         return None
     index, dtype = min(lacking.items())
+    if dtype not in STANDARD and signature.input_variable(index) == "T_CACHE":
+        return None  # It holds codes, and in a wider type they would be taken for values.
     allowed = signature.allowed[signature.input_variable(index)]
     wider = [t for t in (INT64, FLOAT, DOUBLE) if t in allowed and holds(t, dtype)]
     if node.op_type in _COMPUTED_IN_FLOAT:

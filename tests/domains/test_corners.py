@@ -1,0 +1,113 @@
+"""The models in data/contrib, and their like in data/reported: each is right, or refused by name."""
+
+import numpy as np
+import pytest
+
+import onnx_norm
+from onnx_norm.decompositions.registry import decompositions_of
+from tests.domains.support import Stored, case, real
+from tests.support import DATA, assert_same, compiled, described_case, refusals, run_ort
+
+PATTERNS = ("contrib/*", "reported/gqa_*", "reported/matmulnbits_*", "reported/ms_*")
+CASES = {
+    path.stem: described_case(path.parent, path.stem)
+    for pattern in PATTERNS
+    for path in sorted(DATA.glob(f"{pattern}.json"))
+}
+UNKNOWN = {
+    name: node.op_type
+    for name, (model, _) in CASES.items()
+    for node in model.graph.node
+    if node.domain and not decompositions_of(node.domain, node.op_type)
+}
+COVERED = [name for name in CASES if name not in (*UNKNOWN, "gqa_float8_cache")]
+
+
+def assert_right(program, name):
+    model, described = CASES[name]
+    expected = [described["outputs"][output.name] for output in model.graph.output]
+    assert_same(program(described["inputs"]), expected)
+
+
+@pytest.mark.parametrize("expands", [False, True])
+@pytest.mark.parametrize("name", COVERED)
+def test_in_onnx_runtime(name, expands):
+    result = onnx_norm.normalize(CASES[name][0], "ort", expand_domains=expands).model
+    assert_right(lambda feeds: run_ort(result, **feeds), name)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "engine"),
+    [
+        pytest.param("linalg", "jit", marks=pytest.mark.slow),
+        pytest.param("tosa", "jit", marks=[pytest.mark.slow, pytest.mark.sweep]),
+        pytest.param("stablehlo", "xla", marks=[pytest.mark.xla, pytest.mark.sweep]),
+    ],
+)
+@pytest.mark.parametrize("name", COVERED)
+def test_lowered(name, dialect, engine):
+    model, described = CASES[name]
+    feeds, options = described["inputs"], {}
+    if dialect != "linalg":
+        options["dims"] = {
+            dim.dim_param: size
+            for port in model.graph.input
+            for dim, size in zip(
+                port.type.tensor_type.shape.dim, feeds[port.name].shape, strict=True
+            )
+            if dim.dim_param
+        }
+        options["ranges"] = {port: (-99, 99) for port, x in feeds.items() if x.dtype == np.int64}
+    if (name, dialect) == ("block_gather_no_indices", "tosa"):
+        with pytest.raises(onnx_norm.RefusedError, match="TOSA has no empty tensors"):
+            onnx_norm.lower(model, dialect, **options)
+    else:
+        assert_right(compiled(model, engine, to=dialect, **options), name)
+
+
+@pytest.mark.parametrize("name", UNKNOWN)
+def test_an_operator_that_we_lack_is_refused(name):
+    refusal = refusals(CASES[name][0], expand_domains=True)[0]
+    assert (refusal.code, refusal.op_type) == ("unsupported-operator", UNKNOWN[name])
+
+
+def test_a_float8_cache_is_not_widened():
+    [refusal] = refusals(CASES["gqa_float8_cache"][0], target="ort")
+    assert "no GroupQueryAttention of float8e4m3fn" in refusal.reason
+
+
+def departures():
+    """Nodes with the answers of their operators' texts."""
+    a, v = real(2, 3), real(2)
+    yield case("FusedMatMul", a, v, transA=1, answers=[a.T @ v])
+    codes, rows, bias = np.uint8([[1, 2], [3, 4]]), np.float32([[2], [3]]), real(2)
+    product = np.float32(codes @ codes) * rows + bias
+    yield case("MatMulIntegerToFloat", codes, codes, rows, np.ones((), "f4"), None, None, bias, answers=[product])  # fmt: skip
+    a, groups, sizes = real(1, 16), np.zeros(16, "i4"), {"K": 16, "N": 1, "block_size": 16}
+    for bits, zeros, weight in ((4, Stored([3], "u1"), -3), (2, None, -2)):
+        operands = Stored(np.zeros((1, 1, 2 * bits)), "u1"), Stored([1], "f4"), zeros, groups
+        answer = weight * a.sum(1, keepdims=True)
+        yield case("MatMulNBits", a, *operands, bits=bits, answers=[answer], **sizes)
+    blank, value, past = np.zeros((1, 1, 8), "f4"), real(1, 1, 8), real(1, 1, 1, 8)
+    mean = {"num_heads": 1, "answers": [(value + past[0]) / 2]}
+    yield case("MultiHeadAttention", blank, blank, value, None, None, None, past, past, **mean)
+    lengths = np.int32([1]), np.int32([2])
+    yield case("GroupQueryAttention", blank, blank, value, past, past, *lengths, kv_num_heads=1, **mean)  # fmt: skip
+
+
+@pytest.mark.parametrize("each", list(departures()), ids=lambda each: each.op_type)
+def test_where_onnx_runtime_breaks_the_text_we_keep_to_it_and_say_so(each):
+    result = onnx_norm.normalize(each.model(), "ort", expand_domains=True)
+    each.assert_right(run_ort(result.model, **each.feeds))
+    [warning] = result.report.warnings
+    assert "but ONNX Runtime" in warning.reason
+
+
+@pytest.mark.slow
+def test_a_static_cache_stops_where_its_length_was_foretold_wrongly():
+    model, described = CASES["gqa_window_and_sink_decode"]
+    feeds = described["inputs"]
+    program = compiled(model, to="memref", dims={"past": (past := feeds["past_k"].shape[2])})
+    assert_right(program, "gqa_window_and_sink_decode")
+    with pytest.raises(Exception, match="out of range"):
+        program(feeds | {"total": np.array(past, "i4"), "last": np.int32([past - 1])})
