@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import json
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 import onnx
 import onnx_ir as ir
 
-from lowering.common.backends import BACKENDS, ENGINES, FLAG_OWNERS
+from lowering.common.backends import BACKENDS
 from onnx_norm import pipeline
 from onnx_norm.choices import TOSA_FEATURES, WEIGHT_MODES
 from onnx_norm.emit import emit
@@ -22,7 +22,15 @@ from onnx_norm.emit.request import Request
 from onnx_norm.errors import InputError
 from onnx_norm.files.exporter import ExportedProgram, is_program, with_model
 from onnx_norm.files.read import ModelSource, working_copy
-from onnx_norm.options import Options, StatedRanges, StatedShapes, require_choice
+from onnx_norm.options import (
+    Options,
+    StatedRanges,
+    StatedShapes,
+    names_of,
+    require_choice,
+    require_engine,
+    require_flag,
+)
 from onnx_norm.results import Lowered, Normalized
 
 if TYPE_CHECKING:
@@ -157,13 +165,15 @@ def lower(
     require_choice("to", to, BACKENDS)
     require_choice("weights", weights, WEIGHT_MODES)
     backend = BACKENDS[to]
-    if memory is not None and "memory" not in backend.flags:
-        raise InputError(f"memory needs to={' or '.join(map(json.dumps, FLAG_OWNERS['memory']))}")
+    forbidden = sorted(names_of("forbid", forbid))
+    if memory is not None:
+        require_flag("memory", backend)
+    if forbidden:
+        require_flag("forbid", backend)
     if entry is not None and not (isinstance(entry, str) and _ENTRY.fullmatch(entry)):
         raise InputError(
             f"entry must be ASCII letters, digits and _, and start with a letter; got {entry!r}"
         )
-    forbidden = [forbid] if isinstance(forbid, str) else list(forbid)
     for extension in forbidden:
         require_choice("forbid", extension, TOSA_FEATURES)
     options = Options.of(
@@ -214,9 +224,13 @@ def verify(
     from onnx_norm.verification.settings import Settings
 
     if engine is not None:
-        require_choice("engine", engine, ENGINES)
+        if not isinstance(result, Lowered):
+            raise InputError("engine runs MLIR, so it needs a result of lower")
+        require_engine(engine, result.origin.backend)
+    if not hasattr(seed, "__index__"):
+        raise InputError(f"seed must be a whole number, not {seed!r}")
     for name, number in (("seed", seed), ("rtol", rtol), ("atol", atol), ("timeout", timeout)):
-        if number is not None and not number >= 0:
+        if number is not None and not (isinstance(number, Real) and float(number) >= 0):
             raise InputError(f"{name} must be 0 or more, not {number!r}")
     settings = Settings(seed, engine, rtol, atol, timeout)
     return run(model, normalize(model) if result is None else result, inputs, settings)

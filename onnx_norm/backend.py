@@ -5,34 +5,27 @@ The module itself has the interface of `onnx.backend.base.Backend`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx.backend import base
 
-from lowering.common.backends import ENGINES
+from lowering.common.backends import BACKENDS
 from onnx_norm.api import lower
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.files.read import ModelSource, working_copy
-from onnx_norm.options import require_choice
+from onnx_norm.options import require_choice, require_engine
 from onnx_norm.results import Lowered
 
 __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
-_KEYWORDS = (
-    "to",
-    "target",
-    "pow",
-    "allow",
-    "dims",
-    "ranges",
-    "shapes",
-    "forbid",
-    "memory",
-    "entry",
-)
+# A prepared model holds its weights.
+_LOWERING = frozenset(inspect.signature(lower).parameters) - {"model", "weights"}
+# ONNX's test runner compares with these, and passes them on to `prepare` as well.
+_OF_THE_TEST_RUNNER = frozenset({"atol", "rtol"})
 
 
 class Prepared(base.BackendRep):
@@ -42,7 +35,11 @@ class Prepared(base.BackendRep):
     """
 
     def __init__(self, model: onnx.ModelProto, keywords: Mapping[str, Any]) -> None:
-        self._model, self._keywords = working_copy(model), keywords
+        self._model = working_copy(model)
+        # Each compilation reads them again.
+        self._keywords: dict[str, Any] = {
+            n: list(x) if isinstance(x, Iterator) else x for n, x in keywords.items()
+        }
         graph = self._model.graph
         self._inputs = [str(value.name) for value in graph.inputs]
         self._required = [name for name in self._inputs if name not in graph.initializers]
@@ -56,25 +53,14 @@ class Prepared(base.BackendRep):
         """
         from lowering.errors import LoweringError
 
-        feeds = {name: _array(x) for name, x in self._by_name(inputs).items()}
+        _refuse_unknown("run", kwargs, frozenset())
+        feeds = _by_name("model", inputs, self._required, self._inputs)
         if (overridden := frozenset(feeds).difference(self._required)) not in self._compiled:
             self._compiled[overridden] = self._compile(overridden)
         try:
             return self._outputs(*self._compiled[overridden](feeds))
         except LoweringError as error:
             raise InputError(str(error)) from error
-
-    def _by_name(self, inputs: Any) -> Mapping[str, Any]:
-        if isinstance(inputs, Mapping):
-            if unknown := inputs.keys() - self._inputs:
-                raise InputError(f"the model has no input {min(map(repr, unknown))}")
-            return inputs
-        listed = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
-        for names in (self._required, self._inputs):
-            if len(listed) == len(names):
-                return dict(zip(names, listed, strict=True))
-        counts = " or ".join(map(str, sorted({len(self._required), len(self._inputs)})))
-        raise InputError(f"the model takes {counts} inputs, not {len(listed)}")
 
     def _compile(self, overridden: frozenset[str]) -> Callable[[Mapping[str, Any]], Sequence[Any]]:
         from lowering.engines import compile_module, default_engine
@@ -84,7 +70,7 @@ class Prepared(base.BackendRep):
         for name in overridden:
             model.graph.initializers.pop(name).const_value = None
         lowered = _lowered(model, self._keywords)
-        engine = self._keywords.get("engine", default_engine(lowered.origin.backend))
+        engine = self._keywords.get("engine") or default_engine(lowered.origin.backend)
         try:
             return compile_module(lowered.module, engine)
         except LoweringError as error:
@@ -119,14 +105,16 @@ class Backend(base.Backend):
     ) -> tuple[Any, ...]:
         """The inputs are constants here, so that they can decide shapes."""
         names = [name for name in node.input if name]
-        given = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=False))
-        stored = [onnx.numpy_helper.from_array(_array(x), name) for name, x in given.items()]
+        given = _by_name("node", inputs, names, list(dict.fromkeys(names)))
+        stored = [onnx.numpy_helper.from_array(x, name) for name, x in given.items()]
         outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
+        if outputs_info and len(outputs_info) != len(outputs):
+            raise InputError(f"outputs_info needs {len(outputs)} entries, not {len(outputs_info)}")
         for output, (dtype, shape) in zip(outputs, outputs_info or (), strict=False):
             element = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
             output.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, shape))
         opset = onnx.helper.make_opsetid(
-            "", kwargs.get("opset_version", onnx.defs.onnx_opset_version())
+            "", kwargs.pop("opset_version", onnx.defs.onnx_opset_version())
         )
         graph = onnx.helper.make_graph([node], "node", [], outputs, stored)
         return cls.prepare(
@@ -139,10 +127,31 @@ class Backend(base.Backend):
 
 
 def _lowered(model: ModelSource, keywords: Mapping[str, Any]) -> Lowered:
-    """ONNX's test runner passes keywords of its own, so unknown ones are no error."""
-    if "engine" in keywords:
-        require_choice("engine", keywords["engine"], ENGINES)
-    return lower(model, **{name: keywords[name] for name in _KEYWORDS if name in keywords})
+    _refuse_unknown("prepare", keywords, _LOWERING | _OF_THE_TEST_RUNNER | {"engine"})
+    if (engine := keywords.get("engine")) is not None:
+        require_choice("to", to := keywords.get("to", "linalg"), BACKENDS)
+        require_engine(engine, BACKENDS[to])
+    return lower(model, **{name: keywords[name] for name in _LOWERING & keywords.keys()})
+
+
+def _refuse_unknown(function: str, keywords: Mapping[str, Any], known: frozenset[str]) -> None:
+    if unknown := keywords.keys() - known:
+        taken = ", ".join(sorted(known - _OF_THE_TEST_RUNNER)) or "none"
+        raise InputError(f"{function} has no keyword {min(unknown)!r}; it takes {taken}")
+
+
+def _by_name(owner: str, inputs: Any, *orders: Sequence[str]) -> dict[str, Any]:
+    """The given arrays. A list follows whichever of `orders` has its length."""
+    if isinstance(inputs, Mapping):
+        if unknown := set(inputs).difference(*orders):
+            raise InputError(f"the {owner} has no input {min(map(repr, unknown))}")
+        return {name: _array(x) for name, x in inputs.items()}
+    listed = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+    for names in orders:
+        if len(listed) == len(names):
+            return dict(zip(names, map(_array, listed), strict=True))
+    counts = " or ".join(map(str, sorted(set(map(len, orders)))))
+    raise InputError(f"the {owner} takes {counts} inputs, not {len(listed)}")
 
 
 def _array(given: Any) -> Any:

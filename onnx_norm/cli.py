@@ -56,6 +56,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if given.flatbuffer or (given.emit != "onnx" and BACKENDS[given.emit].binary_suffix):
         if given.generic or given.output == "-":
             parser.error("the output is not text, so it goes with neither --generic nor -o -")
+    if given.generic and (given.output or "").lower().endswith(".mlirbc"):
+        parser.error("bytecode is not text, so it does not go with --generic")
+    for flag in ("dim", "range", "shape"):
+        last = dict(getattr(given, flag))
+        if twice := [name for name, stated in getattr(given, flag) if stated != last[name]]:
+            parser.error(f"--{flag} states '{twice[0]}' twice, differently")
     if given.plot and given.plot.suffix.lower() != ".svg":
         parser.error("--plot draws SVG, so its name must end in .svg")
     if given.engine and given.engine not in (engines := BACKENDS[given.emit].engines):

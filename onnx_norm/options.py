@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -12,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering.common.backends import Backend
+from lowering.common.backends import ENGINES, FLAG_OWNERS, Backend
 from lowering.common.dtypes import FLOAT, FLOAT16, INT32, type_name
 from lowering.common.intervals import Interval
 from onnx_norm.analysis.proofs import Assumptions
@@ -70,19 +71,19 @@ class Options:
     ) -> Options:
         if floats is not None:
             require_choice("floats", floats, FLOAT_TYPES)
-        stated = {name: _interval(name, ends) for name, ends in (ranges or {}).items()}
-        ranked = {name: _shape(name, shape) for name, shape in (shapes or {}).items()}
+        stated = {name: _interval(name, ends) for name, ends in _by_name("ranges", ranges).items()}
+        ranked = {name: _shape(name, shape) for name, shape in _by_name("shapes", shapes).items()}
         return cls(
             load_target(target),
             pow,
-            _names(allow),
-            dict(dims or {}),
+            names_of("allow", allow),
+            _by_name("dims", dims),
             stated,
             ranked,
             expand_domains,
             floats=None if floats is None else DataType.from_numpy(np.dtype(floats)),
-            keep_float32=_names(keep_float32),
-            interface=_names(interface),
+            keep_float32=names_of("keep_float32", keep_float32),
+            interface=names_of("interface", interface),
         )
 
     def __post_init__(self) -> None:
@@ -123,8 +124,20 @@ class Terms:
     assumed: Assumptions = field(default_factory=Assumptions)
 
 
-def _names(given: Iterable[str]) -> frozenset[str]:
-    return frozenset([given] if isinstance(given, str) else given)
+def names_of(keyword: str, given: Iterable[str]) -> frozenset[str]:
+    """One name, or several. A mapping is an error: `{"precision": False}` would allow it."""
+    if isinstance(given, Iterable) and not isinstance(given, Mapping):
+        names = [given] if isinstance(given, str) else list(given)
+        if all(isinstance(name, str) for name in names):
+            return frozenset(names)
+    raise InputError(f"{keyword} needs a name or a list of names, not {given!r}")
+
+
+def _by_name(keyword: str, given: Mapping[str, Any] | None) -> dict[str, Any]:
+    try:
+        return dict(given or {})
+    except (TypeError, ValueError):
+        raise InputError(f"{keyword} needs a mapping by name, not {given!r}") from None
 
 
 def _interval(name: str, ends: Any) -> Interval:
@@ -144,6 +157,19 @@ def _shape(name: str, dims: Any) -> list[int | str]:
     if not isinstance(dims, list | tuple) or not all(map(is_dim, dims)):
         raise InputError(f"the shape of '{name}' needs a list of sizes and names, not {dims!r}")
     return [dim if isinstance(dim, str) else int(dim) for dim in dims]
+
+
+def require_flag(keyword: str, backend: Backend) -> None:
+    """Raise unless `backend` takes this keyword, which not all do."""
+    if keyword not in backend.flags:
+        raise InputError(f"{keyword} needs to={' or '.join(map(json.dumps, FLAG_OWNERS[keyword]))}")
+
+
+def require_engine(engine: str, backend: Backend) -> None:
+    """Raise unless `engine` runs this back end's modules."""
+    require_choice("engine", engine, ENGINES)
+    if engine not in backend.engines:
+        raise InputError(f"{backend.name} runs only in the engine {' or '.join(backend.engines)}")
 
 
 def require_choice(keyword: str, given: object, choices: Collection[str]) -> None:

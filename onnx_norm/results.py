@@ -22,7 +22,7 @@ from onnx_norm.files.preserve import preserved
 from onnx_norm.files.read import working_copy
 from onnx_norm.files.serialize import Skeleton
 from onnx_norm.files.write import write
-from onnx_norm.options import Terms
+from onnx_norm.options import Terms, require_flag
 from onnx_norm.report import Code, Report, Warning
 
 if TYPE_CHECKING:
@@ -123,6 +123,8 @@ class Lowered:
 
         path, weights = Path(path), self._weights
         is_bytecode = path.suffix.lower() == ".mlirbc"
+        if generic and (is_bytecode or flatbuffer or self._save is not None):
+            raise InputError(f"generic is a form of MLIR's text, and {path} would not be text")
         atomic.refuse_overwriting(path, self._inputs())
         if flatbuffer:
             self._save_flatbuffer(path)
@@ -151,8 +153,7 @@ class Lowered:
             self.report.warnings.append(warning)
 
     def _save_flatbuffer(self, path: Path) -> None:
-        if "flatbuffer" not in self.origin.backend.flags:
-            raise InputError('flatbuffer needs to="tosa"')
+        require_flag("flatbuffer", self.origin.backend)
         from onnx_norm.files.flatbuffer import write_flatbuffer
 
         write_flatbuffer(self.module, self._weights, path)

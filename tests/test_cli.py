@@ -57,6 +57,8 @@ def test_a_refusal_writes_only_the_report(command, model):
     [
         (["--dim", "N"], "NAME=N"),
         (["--dim", "M=1"], "its dimensions are N"),
+        (["--dim", "N=1", "--dim", "N=2"], "twice"),
+        (["--emit", "linalg", "--generic", "-o", "out.mlirbc"], "not text"),
         (["--inputs", "x.npz"], "needs --verify"),
         (["--verify", "--inputs", "absent.npz"], "absent.npz"),
         (["-o", "."], "a folder"),
