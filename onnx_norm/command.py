@@ -15,7 +15,7 @@ from lowering.common.backends import BACKENDS
 from onnx_norm import api, terminal
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.files import names
-from onnx_norm.files.atomic import refuse_overwriting, replacing
+from onnx_norm.files.atomic import refuse_overwriting, replacing, together
 from onnx_norm.files.write import as_text, weight_files
 from onnx_norm.report import Report
 from onnx_norm.results import Lowered, Normalized
@@ -41,10 +41,11 @@ def run(given: argparse.Namespace) -> int:
         _tell(result.report, given)
         _tell_whether_it_runs(result.report, given)
         return NOT_DONE if result.report.changes else DONE
-    _write(result, output, given)
-    if given.plot and isinstance(result, Lowered):
-        result.plot(given.plot)
-    _tell(result.report, given)
+    with together():
+        _write(result, output, given)
+        if given.plot and isinstance(result, Lowered):
+            result.plot(given.plot)
+        _tell(result.report, given)
     for path in filter(None, (output, *_headers(given, output), given.plot)):
         terminal.say(f"Wrote {path}")
     if not given.verify:

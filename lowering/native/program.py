@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import os
 import re
+import shutil
+import signal
+import warnings
 from collections.abc import Sequence
-from pathlib import Path
+from typing import BinaryIO, NoReturn
 
 from lowering import copies, walk
 from lowering.bindings import Module, Operation, load, mlir, run_passes
@@ -41,8 +46,41 @@ class Program:
             raise RunError(f"LLVM cannot compile the module: {error}") from error
         self._name = name
 
-    def write(self, path: Path) -> None:
-        self._engine.dump_to_object_file(str(path))
+    def write(self, file: BinaryIO) -> None:
+        """LLVM ends the process on a write error, so it writes to a pipe.
+
+        It holds the interpreter's lock meanwhile, so it does that in a fork.
+        """
+        source, sink = os.pipe()
+        with os.fdopen(source, "rb") as pipe:
+            try:
+                with warnings.catch_warnings(action="ignore"):  # Of locks, which it does not take.
+                    child = os.fork()
+                if not child:
+                    self._dump(sink, source)
+            finally:
+                os.close(sink)
+            try:
+                is_empty = not pipe.peek(1)
+                shutil.copyfileobj(pipe, file)
+            except BaseException:
+                os.kill(child, signal.SIGKILL)
+                raise
+            finally:
+                status = 0
+                with contextlib.suppress(ChildProcessError):  # The host program ignores SIGCHLD.
+                    _, status = os.waitpid(child, 0)
+        if status or is_empty:
+            raise OSError("LLVM did not finish the object file")
+
+    def _dump(self, sink: int, source: int) -> NoReturn:
+        status = 1
+        try:
+            os.close(source)  # Or it would wait for ever if its parent were killed.
+            self._engine.dump_to_object_file(f"/dev/fd/{sink}")
+            status = 0
+        finally:
+            os._exit(status)
 
     def invoke(self, arguments: Sequence[Array]) -> None:
         """Run the very code that `write` gives."""

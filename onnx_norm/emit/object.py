@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import shutil
-import tempfile
 from pathlib import Path
 
 import onnx_ir as ir
@@ -41,15 +39,11 @@ def _save(module: Module, entry: str | None, path: Path) -> None:
     except RunError as error:
         raise InputError(str(error)) from error
     text = header.header(function, *ports(module), arenas(module), program.failures)
-    with (
-        atomic.replacing(header_path) as declarations,
-        atomic.replacing(path) as code,
-        tempfile.TemporaryDirectory() as folder,
-    ):
-        program.write(compiled := Path(folder, "model.o"))
-        with compiled.open("rb") as file:
-            shutil.copyfileobj(file, code)
-        declarations.write(text.encode())
+    with atomic.together():
+        with atomic.replacing(path) as file:
+            program.write(file)
+        with atomic.replacing(header_path) as file:
+            file.write(text.encode())
 
 
 def _refuse_foreign_header(path: Path) -> None:

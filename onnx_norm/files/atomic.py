@@ -1,4 +1,4 @@
-"""Writing files so that a name never stands for half of one."""
+"""Writing files so that a name never stands for half of one, nor for half of a set."""
 
 from __future__ import annotations
 
@@ -7,29 +7,93 @@ import os
 import secrets
 import shutil
 from collections.abc import Collection, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
 
 from onnx_norm.errors import InputError
 
 
+class _Batch:
+    """Files that are whole, and wait for their names."""
+
+    def __init__(self) -> None:
+        # Each name's new file. The first decides whether the batch takes place.
+        self.partials: dict[Path, Path] = {}
+        # Files that already have a name which was free, and that go if the batch does not.
+        self.additions: list[Path] = []
+        # It owns the scratch names.
+        self.scratch = contextlib.ExitStack()
+        self.is_done = False
+
+    def commit(self) -> None:
+        """Several names cannot change at once. So the others' old files first move out of the way.
+
+        A kill in between leaves a file missing, but never an old one beside a new one.
+        """
+        if not self.partials:
+            self.is_done = True
+            return
+        (first, partial), *others = self.partials.items()
+        earlier = {path: self.scratch.enter_context(scratch_beside(path)) for path, _ in others}
+        try:
+            for path, aside in earlier.items():
+                with writing(path), contextlib.suppress(FileNotFoundError):
+                    path.rename(aside)
+            with writing(first):
+                partial.replace(first)
+        finally:
+            self.is_done = not partial.exists()
+            for path, source in others if self.is_done else earlier.items():
+                if os.path.lexists(source):
+                    with writing(path):
+                        source.replace(path)
+
+
+_batch: ContextVar[_Batch | None] = ContextVar("batch", default=None)
+
+
+@contextlib.contextmanager
+def together() -> Iterator[_Batch]:
+    """The files written in the outermost such block all take their names at its end, or none."""
+    if (batch := _batch.get()) is not None:
+        yield batch
+        return
+    token = _batch.set(batch := _Batch())
+    try:
+        with batch.scratch:
+            yield batch
+            batch.commit()
+    finally:
+        _batch.reset(token)
+        for path in () if batch.is_done else batch.additions:
+            path.unlink(missing_ok=True)
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the name `path` once the block has ended well."""
-    with writing(path):
+    """A file that takes the name `path` once the block, and any `together`, has ended well."""
+    with together() as batch, writing(path):
         # /dev/null and /dev/stdout must stay what they are.
         is_descriptor = path.is_symlink() and path.absolute().parts[1] in ("dev", "proc")
         if is_descriptor or (path.exists() and not path.is_file()):
             with path.open("wb") as file:
                 yield file
             return
-        with scratch_beside(path) as partial:
-            with partial.open("xb") as file:
-                yield file
-                flush(file)
-            if path.exists():
-                shutil.copymode(path, partial)
-            partial.replace(path)
+        partial = batch.scratch.enter_context(scratch_beside(path))
+        with partial.open("xb") as file:
+            yield file
+            flush(file)
+        if path.exists():
+            shutil.copymode(path, partial)
+        batch.partials[path] = partial
+
+
+def add(partial: Path, path: Path) -> None:
+    """Give a file a name that is free. Within `together`, it is removed if the rest fails."""
+    with together() as batch, writing(path):
+        batch.additions.append(path)
+        partial.replace(path)
 
 
 @contextlib.contextmanager

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 
 from lowering.bindings import Module
@@ -24,19 +24,17 @@ def write_flatbuffer(module: Module, weights: Weights, path: Path) -> None:
             "ml_dtypes than onnx does, so install them apart: pipx install tosa-tools"
         )
     target = module.operation.attributes[TOSA_ATTRIBUTE].value
-    with atomic.replacing(path) as file, tempfile.TemporaryDirectory() as folder:
-        ours, targeted, serialized = (Path(folder, name) for name in ("a.mlir", "b.mlir", "c.tosa"))
-        with ours.open("wb") as text:
-            write_module(module, text, weights, bytecode=False, generic=True)
-        _run(_OPT, ours, f"--tosa-attach-target={target}", output=targeted)
-        _run(_TRANSLATE, "--serialize", targeted, output=serialized)
-        with serialized.open("rb") as written:
-            shutil.copyfileobj(written, file)
+    write_module(module, text := io.BytesIO(), weights, bytecode=False, generic=True)
+    targeted = _run(_OPT, f"--tosa-attach-target={target}", text.getvalue())
+    with atomic.replacing(path) as file:
+        file.write(_run(_TRANSLATE, "--serialize", targeted))
 
 
-def _run(program: str, *arguments: str | Path, output: Path) -> None:
-    command = [program, *arguments, "-o", output]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    if done.returncode or not output.exists():
-        complaint = next(iter(done.stderr.strip().splitlines()), f"status {done.returncode}")
+def _run(program: str, flag: str, source: bytes) -> bytes:
+    """Through pipes, since these programs abort on a full disk."""
+    done = subprocess.run([program, flag], input=source, capture_output=True)
+    if done.returncode or not done.stdout:
+        lines = done.stderr.decode(errors="replace").strip().splitlines()
+        complaint = next(iter(lines), f"status {done.returncode}")
         raise InputError(f"Arm's {program} failed: {complaint[:400]}")
+    return done.stdout

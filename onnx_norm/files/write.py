@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import filecmp
 import itertools
 import os
@@ -45,8 +46,22 @@ def write(skeleton: Skeleton, path: Path) -> str:
         notes.append(_write_with_weights(skeleton, moving, path))
     else:
         with atomic.replacing(path) as file:
-            file.write(formats.serialized(skeleton.filled(), formats.format_of(path)))
+            file.write(_contents(skeleton.filled(), path))
     return "; ".join(notes)
+
+
+def _contents(proto: onnx.ModelProto, path: Path) -> bytes:
+    """ONNX's text printer writes "..." for some tensors, and does not escape every character."""
+    if (kind := formats.format_of(path)) != formats.TEXT:
+        return formats.serialized(proto, kind)
+    with contextlib.suppress(UnicodeDecodeError, onnx.parser.ParseError):
+        if b"\r" not in (text := formats.serialized(proto, kind)):  # It is read as a line feed.
+            onnx.parser.parse_model(text.decode())
+            return text
+    raise InputError(
+        f"cannot write {path}: ONNX's text format would lose part of this model, such as a 4-bit "
+        "tensor or a string's bytes. Write .textproto."
+    )
 
 
 def _refuse_losses(skeleton: Skeleton, kind: str, path: Path | None) -> None:
@@ -110,10 +125,10 @@ def _write_with_weights(
         )
         proto = skeleton.filled({index: (weights.name, at) for index, at in offsets.items()})
         with atomic.replacing(path) as file:
-            file.write(formats.serialized(proto, formats.format_of(path)))
+            file.write(_contents(proto, path))
             atomic.flush(file)
             if not weights.exists():
-                partial.replace(weights)
+                atomic.add(partial, weights)
     # Another model may share them, so they are not ours to remove.
     unused = sorted(file.name for file in earlier if file.name != weights.name and file.exists())
     note = f"the weights are in {weights.name}"

@@ -14,6 +14,7 @@ import onnx_ir as ir
 
 from lowering.common.dtypes import INTEGERS, element_type
 from lowering.common.graphs import all_graphs
+from onnx_norm.errors import InputError
 from onnx_norm.files.serialize import Skeleton, tensors
 from onnx_norm.files.write import write
 from onnx_norm.passes.check import checker_error
@@ -111,8 +112,13 @@ class Runtimes:
         return self._stack.enter_context(isolated(lambda: load(*arguments), role, self._clock))
 
     def _written(self, skeleton: Skeleton) -> Path:
-        folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="onnx_norm-"))
-        write(skeleton, path := Path(folder, "model.onnx"))
+        try:
+            folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="onnx_norm-"))
+            write(skeleton, path := Path(folder, "model.onnx"))
+        except (InputError, OSError) as error:
+            raise InputError(
+                f"verifying needs a copy of the model in the folder that TMPDIR names: {error}"
+            ) from error
         return path
 
 
