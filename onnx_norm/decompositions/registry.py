@@ -53,6 +53,7 @@ class Decomposition:
     grade: Grade
     when: Callable[..., bool]
     lifts: Sequence[str]
+    guards: bool
     widen: bool
     fixed: Mapping[str, Any]
 
@@ -99,6 +100,7 @@ def decomposition(
     grade: Grade = Grade.EXACT,
     when: Callable[..., bool] = lambda: True,
     lifts: str = "",
+    guards: bool = False,
     widen: bool = False,
     fixed: Mapping[str, Any] | None = None,
 ) -> Callable[[_F], _F]:
@@ -109,14 +111,16 @@ def decomposition(
     `when` takes as many of the same as it names. `uses` lists the operators that the formula
     inserts, but for Cast; `ReduceSum:int64` needs a kernel for that very type. With
     `lifts`, it serves only a node that is past a target's limit on one of these subjects: an
-    attribute, an operand, a pattern or "rank". With `widen`, it sees 16-bit floats as
-    float. `fixed` has the attributes that it covers at one value only.
+    attribute, an operand, a pattern or "rank". With `guards`, it keeps the operator as it is, and
+    mends its operands or its result; the node is then marked as within that limit. With `widen`,
+    it sees 16-bit floats as float. `fixed` has the attributes that it covers at one value only.
     """
 
     def register(formula: _F) -> _F:
         for op_type in op_types.split():
             where = (formula, domain, op_type, since, types, uses.split())
-            _declared.append(Decomposition(*where, grade, when, lifts.split(), widen, fixed or {}))
+            how = (grade, when, lifts.split(), guards, widen, fixed or {})
+            _declared.append(Decomposition(*where, *how))
         return formula
 
     return register

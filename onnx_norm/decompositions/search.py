@@ -15,6 +15,7 @@ from onnx_norm.report import Code
 from onnx_norm.rewriter.builder import Build, Builder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Rewrite
+from onnx_norm.targets.guards import guards_of, mark_guarded
 
 # In `node.meta`: the decompositions that led to this node. None is applied twice.
 _CHAIN = "onnx_norm.decompositions"
@@ -74,7 +75,7 @@ def _candidates(
 def rewrite_by(
     found: Decomposition, node: ir.Node, context: Context, code: Code, why: str
 ) -> Rewrite:
-    build = _marking(found.bind(node, context), node.meta.get(_CHAIN, frozenset()) | {found})
+    build = _marking(found.bind(node, context), node, found)
     reason = f"decomposed by the rule '{found.name}', because {why}"
     return Rewrite(code, reason, build, grade=found.grade)
 
@@ -100,11 +101,16 @@ def _can_finish(
     return all(map(is_available, found.uses))
 
 
-def _marking(build: Build, chain: frozenset[Decomposition]) -> Build:
+def _marking(build: Build, old: ir.Node, found: Decomposition) -> Build:
+    chain = old.meta.get(_CHAIN, frozenset()) | {found}
+    guarded = guards_of(old).union(found.lifts if found.guards else ())
+
     def marked(b: Builder) -> ir.Value | Sequence[ir.Value | None]:
         results = build(b)
         for node in b.nodes:
             node.meta[_CHAIN] = chain
+            if node.op_type == old.op_type:
+                mark_guarded(node, guarded)
         return results
 
     return marked

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import enum
 import math
+import weakref
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
 from lowering.common.dtypes import FLOAT, FLOATS, Array, element_type
 from lowering.common.graphs import subgraphs
+from lowering.common.traits import Trait, has_trait
 from onnx_norm.analysis.data_values import DataValues
-from onnx_norm.analysis.dataflow import behind
+from onnx_norm.analysis.dataflow import behind, reads_elements
 from onnx_norm.analysis.facts import Facts, stored_tensor
 from onnx_norm.types.elements import is_exact_in
 from onnx_norm.types.semantics import Semantics, semantics
@@ -23,6 +26,10 @@ _LONG_SUM = 2**20
 _EXACT_PRODUCTS = 2**8
 _LOGIC = ("And", "Not", "Or", "Xor")
 _TESTS = ("Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual")
+# With a constant, these keep a whole number whole, or a tie a tie.
+_CARRYING = ("Abs", "Add", "Cast", "Clip", "Max", "Min", "Mul", "Neg", "Relu", "Sub")
+# Kept from node to node, since each new one would walk the graph again.
+_DATA_VALUES = weakref.WeakKeyDictionary[Facts, DataValues]()
 
 
 class Pattern(enum.StrEnum):
@@ -35,6 +42,7 @@ class Pattern(enum.StrEnum):
     AXIS_AT_RANK = "axis-at-rank"
     BROADCAST_BATCHES = "broadcast-batches"
     CONSTANT_OPERANDS = "constant-operands"
+    COUNTED_CEIL_MODE = "counted-ceil-mode"
     DILATED_CEIL_MODE = "dilated-ceil-mode"
     DILATED_SAME_PADDING = "dilated-same-padding"
     DYNAMIC_SHAPES = "dynamic-shapes"
@@ -42,13 +50,20 @@ class Pattern(enum.StrEnum):
     EMPTY_TENSORS = "empty-tensors"
     FUSED_CONDITION = "fused-condition"
     GENERAL_SCATTER_ND = "general-scatter-nd"
+    INEXACT_FILL = "inexact-fill"
+    LARGE_ANGLES = "large-angles"
     LONG_INTEGER_PRODUCTS = "long-integer-products"
     LONG_SUMS = "long-sums"
+    MIXED_ACTIVATIONS = "mixed-activations"
     NEGATIVE_INDICES = "negative-indices"
     NEGATIVE_PADS = "negative-pads"
+    PARTIAL_GATHER = "partial-gather"
     PARTIAL_SORT = "partial-sort"
     RESIZED_CHANNELS = "resized-channels"
+    ROUNDED_QUOTIENT = "rounded-quotient"
+    SPECIAL_POWERS = "special-powers"
     STACKING_WHILE_LOOP = "stacking-while-loop"
+    UNCENTRED_VALUES = "uncentred-values"
     UNEVEN_BRANCHES = "uneven-branches"
     VECTOR_OPERANDS = "vector-operands"
     WIDE_PADS = "wide-pads"
@@ -85,7 +100,11 @@ def _broadcast_batches(site: _Site) -> bool:
 
 
 def _constant_operands(site: _Site) -> bool:
-    return not DataValues().reach(site.node)
+    return not _DATA_VALUES.setdefault(site.facts, DataValues()).reach(site.node)
+
+
+def _counted_ceil_mode(site: _Site) -> bool:
+    return all(site.node.attributes.get_int(name, 0) for name in ("ceil_mode", "count_include_pad"))
 
 
 def _is_dilated(site: _Site) -> bool:
@@ -139,6 +158,11 @@ def _general_scatter_nd(site: _Site) -> bool:
     return site.dims(1)[1:] != [1] or _negative_indices(site)
 
 
+def _inexact_fill(site: _Site) -> bool:
+    fill = site.constant(2)
+    return fill is not None and fill.dtype.kind in "iu" and not is_exact_in(fill, FLOAT)
+
+
 def _long_integer_products(site: _Site) -> bool:
     """A result that is only cast to float is rounded anyway."""
     [result] = site.node.outputs
@@ -153,6 +177,12 @@ def _long_sums(site: _Site) -> bool:
     results = site.facts.dims(site.node.outputs[0]) or []
     terms, sums = (math.prod(filter(None, dims)) for dims in (site.dims(0), results))
     return terms > _LONG_SUM * sums
+
+
+def _mixed_activations(site: _Site) -> bool:
+    names = site.node.attributes.get_strings("activations", ())
+    is_two_way = site.node.attributes.get_string("direction", "") == "bidirectional"
+    return is_two_way and names[: len(names) // 2] != names[len(names) // 2 :]
 
 
 def _negative_indices(site: _Site) -> bool:
@@ -187,6 +217,15 @@ def _wide_pads(site: _Site) -> bool:
     return False
 
 
+def _partial_gather(site: _Site) -> bool:
+    """Dynamic sizes are taken to be equal. A consumer may drop a Slice of the data."""
+    data, axis = site.operand(0), site.node.attributes.get_int("axis", 0)
+    if data is not None and (source := data.producer()) and source.op_type == "Slice":
+        return True
+    pairs = enumerate(zip(site.dims(0), site.dims(1), strict=False))
+    return any(a != b for number, (a, b) in pairs if number != axis % len(site.dims(0)))
+
+
 def _partial_sort(site: _Site) -> bool:
     count, dims = site.constant(1), site.dims(0)
     if count is None or not dims:
@@ -207,6 +246,40 @@ def _resized_channels(site: _Site) -> bool:
         return any(scales[axis] != 1 for axis in outer)
     pairs = [(before[axis], after[axis]) for axis in outer if axis < len(after)]
     return any(old != new and None not in (old, new) for old, new in pairs)
+
+
+def _rounded_quotient(site: _Site) -> bool:
+    """The reciprocal of a power of two is exact."""
+    divisor = site.constant(1)
+    if divisor is not None and (abs(np.frexp(divisor.astype(float))[0]) == 0.5).all():
+        return False
+    pending, seen = [*site.node.outputs], set[ir.Node]()
+    while pending:
+        for reader in set(pending.pop().consumers()) - seen:
+            seen.add(reader)
+            is_truncated = reader.op_type == "Cast" and reader.outputs[0].dtype not in FLOATS
+            if is_truncated or has_trait(reader, Trait.DISCONTINUOUS):
+                return True
+            if _carries_last_bit(reader, site.facts):
+                pending += reader.outputs
+    return False
+
+
+def _carries_last_bit(node: ir.Node, facts: Facts) -> bool:
+    if node.op_type in _CARRYING:
+        return sum(x is not None and not facts.is_constant(x) for x in node.inputs) <= 1
+    return semantics(node) is Semantics.DATA_MOVEMENT and reads_elements(node)
+
+
+def _special_powers(site: _Site) -> bool:
+    base, exponent = site.constant(0), site.constant(1)
+    if exponent is not None:
+        return not (np.isfinite(exponent) & (exponent >= 0)).all()
+    return base is None or not (np.isfinite(base) & (base > 0) & (base != 1)).all()
+
+
+def _has_any_values(site: _Site) -> bool:
+    return True
 
 
 def _stacking_while_loop(site: _Site) -> bool:
@@ -243,7 +316,10 @@ NODE_PATTERNS = {
     Pattern.AXIS_AT_RANK: _Test("Flatten", _axis_at_rank, "with an axis below the rank"),
     Pattern.BROADCAST_BATCHES: _Test("MatMul", _broadcast_batches, "on equal batches"),
     Pattern.CONSTANT_OPERANDS: _Test(
-        "BitShift Cast Div", _constant_operands, "on data, not weights"
+        "Abs BitShift Cast Div", _constant_operands, "on data, not weights or shapes"
+    ),
+    Pattern.COUNTED_CEIL_MODE: _Test(
+        "AveragePool", _counted_ceil_mode, "without ceil_mode if it counts its padding"
     ),
     Pattern.DILATED_CEIL_MODE: _Test(
         "AveragePool LpPool MaxPool", _dilated_ceil_mode, "without ceil_mode if it is dilated"
@@ -262,22 +338,37 @@ NODE_PATTERNS = {
     Pattern.GENERAL_SCATTER_ND: _Test(
         "ScatterND", _general_scatter_nd, "with indices of shape [N, 1] that are not negative"
     ),
+    Pattern.INEXACT_FILL: _Test("Pad", _inexact_fill, "with a fill value that float holds"),
+    Pattern.LARGE_ANGLES: _Test("Cos Sin Tan", _has_any_values, "on small angles"),
     Pattern.LONG_INTEGER_PRODUCTS: _Test(
         "ConvInteger MatMulInteger",
         _long_integer_products,
         f"with sums of up to {_EXACT_PRODUCTS} products",
     ),
     Pattern.LONG_SUMS: _Test(_REDUCTIONS, _long_sums, f"over up to {_LONG_SUM:,} elements"),
+    Pattern.MIXED_ACTIVATIONS: _Test(
+        "GRU LSTM RNN", _mixed_activations, "with the same activations in both directions"
+    ),
     Pattern.NEGATIVE_INDICES: _Test(
         "Gather GatherElements GatherND ScatterElements ScatterND",
         _negative_indices,
         "with indices that are not negative",
     ),
     Pattern.NEGATIVE_PADS: _Test("Pad", _negative_pads, "with pads that are not negative"),
+    Pattern.PARTIAL_GATHER: _Test(
+        "GatherElements", _partial_gather, "with indices as large as the data on the other axes"
+    ),
     Pattern.PARTIAL_SORT: _Test("TopK", _partial_sort, "of a whole axis"),
     Pattern.RESIZED_CHANNELS: _Test("Resize", _resized_channels, "along spatial axes"),
+    Pattern.ROUNDED_QUOTIENT: _Test(
+        "Div", _rounded_quotient, "if the quotient is not then rounded or compared"
+    ),
+    Pattern.SPECIAL_POWERS: _Test("Pow", _special_powers, "away from 0, 1 and the infinities"),
     Pattern.STACKING_WHILE_LOOP: _Test(
         "Loop", _stacking_while_loop, "with a fixed count if it has scan outputs"
+    ),
+    Pattern.UNCENTRED_VALUES: _Test(
+        "InstanceNormalization LayerNormalization Multinomial", _has_any_values, "on values near 0"
     ),
     Pattern.UNEVEN_BRANCHES: _Test("If", _uneven_branches, "with branches of equal ranks"),
     Pattern.VECTOR_OPERANDS: _Test("MatMul", _vector_operands, "on operands of rank 2 or more"),

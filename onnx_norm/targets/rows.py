@@ -71,7 +71,9 @@ class Row:
             if name in use.computed:
                 yield Limit(CONSTANT, f"with a constant '{name}'")
         yield from (Limit(n, f"with a scalar '{n}'") for n in self.scalar if n in use.vectors)
-        yield from (Limit(p, NODE_PATTERNS[p].limit) for p in self.avoid if use.shows(p))
+        for pattern in self.avoid:
+            if pattern not in use.guarded and use.shows(pattern):
+                yield Limit(pattern, NODE_PATTERNS[pattern].limit)
 
 
 def _is_among(given: Any, values: Collection[float | str]) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import onnx
@@ -14,8 +14,9 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import STANDARD
 from onnx_norm.analysis.facts import Facts
+from onnx_norm.targets.guards import guards_of
 from onnx_norm.targets.patterns import Pattern
-from onnx_norm.targets.rows import Limit, Row
+from onnx_norm.targets.rows import FINITE_ONLY, Limit, Row
 from onnx_norm.targets.uses import Binding, Use, binding, detailed_use
 from onnx_norm.types.elements import holds
 from onnx_norm.types.signature import Signature
@@ -79,7 +80,7 @@ class Target:
         """Shapes are slow to derive, so it has only the types unless a row asks for more."""
         if any(row.limits_form for row in self.operators.get(node.op_type, ())):
             return detailed_use(node, signature, opset, facts)
-        return Use(node.op_type, opset, binding(node, signature))
+        return Use(node.op_type, opset, binding(node, signature), guarded=guards_of(node))
 
     def check(self, use: Use) -> Verdict:
         """Whether nothing speaks against this use."""
@@ -90,7 +91,9 @@ class Target:
             return Verdict(True)
         typed = [(row, tuple(row.limits_on(use))) for row in rows if row.admits(use.types)]
         if fitting := [row for row, limits in typed if not limits]:
-            return Verdict(True, row=min(fitting, key=_drawbacks))
+            best = min(fitting, key=_drawbacks)
+            is_guarded = FINITE_ONLY in use.guarded
+            return Verdict(True, row=replace(best, finite_only=False) if is_guarded else best)
         return Verdict(False, min((limits for _, limits in typed), key=len, default=()))
 
     def has_kernel(self, op_type: str, opset: int, types: Binding) -> bool:

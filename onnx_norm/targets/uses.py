@@ -12,6 +12,7 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import element_type
 from onnx_norm.analysis.facts import Facts, stored_tensor
+from onnx_norm.targets.guards import guards_of
 from onnx_norm.targets.patterns import Pattern, shows
 from onnx_norm.types.signature import Signature
 
@@ -35,6 +36,8 @@ class Use:
     # and those that may have several elements.
     vectors: frozenset[str] = frozenset()
     shows: Callable[[Pattern], bool] = lambda _: False
+    # The subjects of the limits that it is guarded against.
+    guarded: frozenset[str] = frozenset()
 
 
 def binding(
@@ -67,4 +70,5 @@ def detailed_use(node: ir.Node, signature: Signature, opset: int, facts: Facts) 
         frozenset(name for name, x in operands if stored_tensor(x) is None),
         frozenset(name for name, x in operands if facts.dims(x) not in ([], [1])),
         functools.partial(shows, node=node, facts=facts),
+        guards_of(node),
     )

@@ -86,10 +86,12 @@ NUMPY = {
     "Softplus": lambda x: np.logaddexp(x, 0),
 }
 
+# The probe has no sample that these fit. `tests/targets/test_kernel_faults.py` runs them.
+UNSAMPLED = ("centred_multinomial", "each_direction")
 
 each_decomposition = pytest.mark.parametrize(
     "found",
-    [d for d in all_decompositions() if not d.domain],
+    [d for d in all_decompositions() if not d.domain and d.name not in UNSAMPLED],
     ids=lambda d: f"{d.name}-{d.op_type}",
 )
 

@@ -117,12 +117,6 @@ def test_a_choice_of_integers_is_not_rounded(condition, shape, consumer):
     assert_same(run(graph, consumer, x=x, a=a, b=b), [np.where(x < 0, a, b)])
 
 
-def test_a_relu_that_the_consumer_fuses_stays_with_a_warning():
-    model = parse("(float[2, 2] x) => (float[2, 2] y) { p = MatMul(x, x) y = Relu(p) }")
-    report = normalized(model, target="openvino").report
-    assert not report.changes and "NaN or infinity reaches Relu" in report.warnings[0].reason
-
-
 def test_arithmetic_on_shapes_stays_with_a_warning():
     model = parse("(float[N] x) => (int64[1] y) <int64 two = {2}> { s = Shape(x) y = Div(s, two) }")
     result = normalized(model, target="openvino")
@@ -138,7 +132,7 @@ def test_an_assumption_outlives_the_node_that_needed_it():
 
 
 def test_a_cast_of_a_value_that_no_input_bounds_is_refused():
-    model = parse("(float[N] x) => (int64[N] y) { e = Exp(x) y = Cast<to = 7>(e) }")
+    model = parse("(float[N] x) => (int64[N] y) { e = Cosh(x) y = Cast<to = 7>(e) }")
     assert "--allow overflow" in refusals(model, target="openvino")[0].remedy
     assert codes(normalized(model, target="openvino", allow={"overflow"}).report.changes) == [
         "target-type"

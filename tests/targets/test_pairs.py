@@ -11,9 +11,7 @@ REFUSED = {
             (op, "double")
             for op in [
                 "Acos",
-                "Acosh",
                 "Asin",
-                "Asinh",
                 "Atan",
                 "Atanh",
                 "Conv",

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from lowering.common.dtypes import WIDE_FLOATS, finite_range
+import math
+
+from lowering.common.dtypes import WIDE_FLOATS
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.expr import Expr, op
@@ -11,11 +13,10 @@ from onnx_norm.rewriter.expr import Expr, op
 @decomposition(
     "Log1p",
     types=WIDE_FLOATS,
-    uses="Add Div Equal Greater Log Mul Or Sub Where",
+    uses="Add Div Equal Less Log Mul Sub Where",
     grade=Grade.ROUNDING,
 )
 def log1p(x: Expr) -> Expr:
     rounded = 1 + x
     corrected = op.Log(rounded) * (x / (rounded - 1))
-    is_tiny_or_infinite = op.Equal(rounded, 1) | (x > finite_range(x.dtype)[1])
-    return op.Where(is_tiny_or_infinite, x, corrected)
+    return op.Where(op.Equal(rounded, 1), x, op.Where(x < math.inf, corrected, x))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from lowering.common.dtypes import (
-    WIDE_FLOATS,
-)
+import functools
+
+from lowering.common.dtypes import FLOATS, WIDE_FLOATS
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.expr import Expr, op
@@ -19,9 +19,13 @@ def global_lp_pool(x: Expr, *, p: int) -> Expr:
     return lp_root(op.ReduceSum(lp_terms(x, p), axes=[*range(2, x.rank)]), p)
 
 
-@decomposition(
-    "LpNormalization", types=WIDE_FLOATS, uses=f"{_USES} Div Equal Where", grade=Grade.ROUNDING
+_normalization = functools.partial(
+    decomposition, "LpNormalization", uses=f"{_USES} Div Equal Where", grade=Grade.ROUNDING
 )
+
+
+@_normalization(types=WIDE_FLOATS)
+@_normalization(types=FLOATS, lifts="finite_only", widen=True)
 def lp_normalization(x: Expr, *, axis: int, p: int) -> Expr:
     norm = lp_root(op.ReduceSum(lp_terms(x, p), axes=[axis]), p)
     return x / op.Where(op.Equal(norm, 0), 1, norm)

@@ -6,6 +6,7 @@ import functools
 
 import numpy as np
 
+from lowering.common.dtypes import INT32
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.decompositions.standard._axes import larger
 from onnx_norm.rewriter.expr import Expr, Size, op
@@ -39,6 +40,14 @@ def pad_then_crop(x: Expr, pads: Expr, value: Expr | None = None, axes: Expr | N
         if (start := larger(0 - low, 0)) != 0 or larger(0 - high, 0) != 0:
             y = y.slice(axis, start, start + x.size(axis) + low + high)
     return y
+
+
+@_pad(uses="Equal Expand Pad Shape Where", lifts="inexact-fill", fixed={"mode": "constant"})
+def pad_then_fill(x: Expr, pads: Expr, value: Expr | None = None, axes: Expr | None = None) -> Expr:
+    """For a kernel that takes its fill value through float."""
+    inside = op.Pad(op.Expand(x.constant(1, INT32), op.Shape(x)), pads, axes=axes)
+    fill = 0 if value is None else value
+    return op.Where(op.Equal(inside, 0), fill, op.Pad(x, pads, axes=axes))
 
 
 def _copies_elements(

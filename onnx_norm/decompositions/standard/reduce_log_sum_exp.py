@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
-from lowering.common.dtypes import WIDE_FLOATS
+from lowering.common.dtypes import FLOATS, WIDE_FLOATS
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.expr import Expr, op
 
-
-@decomposition(
+_log_sum_exp = functools.partial(
+    decomposition,
     "ReduceLogSumExp",
-    types=WIDE_FLOATS,
     uses="Add Clip Exp Log ReduceMax ReduceSum Sub",
     grade=Grade.ROUNDING,
 )
+
+
+@_log_sum_exp(types=WIDE_FLOATS)
+@_log_sum_exp(types=FLOATS, lifts="finite_only", widen=True)
 def reduce_log_sum_exp(x: Expr, *axes: Expr, **attributes: Any) -> Expr:
     def finite_maximum(**keepdims: int) -> Expr:
         return op.Clip(op.ReduceMax(x, *axes, **(attributes | keepdims)))

@@ -10,6 +10,7 @@ import numpy as np
 
 from lowering.common.dtypes import (
     BOOL,
+    DOUBLE,
     FLOAT,
     FLOATS,
     FLOATS_16,
@@ -34,6 +35,7 @@ class _Axis(NamedTuple):
     number: int
     size: int
     resized: int
+    # In the type in which coordinates are computed.
     scale: Any
     crop: tuple[Any, Any]
 
@@ -68,7 +70,7 @@ def resize_every_axis(
 
 def _is_static(x: Expr, *parameters: Expr | None, mode: str, **attributes: Any) -> bool:
     is_covered = mode == "nearest" or x.dtype in FLOATS
-    return is_covered and _axes(x, parameters, attributes) is not None
+    return is_covered and _axes(x, parameters, mode, attributes) is not None
 
 
 @decomposition(
@@ -80,7 +82,7 @@ def resize_by_taps(x: Expr, *parameters: Expr | None, mode: str, **attributes: A
     if mode != "nearest" and dtype in FLOATS_16:
         x = x.cast(FLOAT)
     y, rank, outside = x, x.rank, []
-    for axis in _axes(x, parameters, attributes) or ():
+    for axis in _axes(x, parameters, mode, attributes) or ():
         places = _coordinates(axis, transformation)
         if mode == "nearest":
             nearest = _ROUNDINGS[attributes.get("nearest_mode", "round_prefer_floor")](places)
@@ -101,7 +103,7 @@ def resize_by_taps(x: Expr, *parameters: Expr | None, mode: str, **attributes: A
 
 
 def _axes(
-    x: Expr, parameters: Sequence[Expr | None], attributes: dict[str, Any]
+    x: Expr, parameters: Sequence[Expr | None], mode: str, attributes: dict[str, Any]
 ) -> list[_Axis] | None:
     """Those that change. None unless their sizes, and all the parameters, are constant."""
     given = [_given(each) for each in (*parameters, None, None, None)[:3]]
@@ -113,16 +115,18 @@ def _axes(
     numbers = [axis % x.rank for axis in attributes.get("axes", range(x.rank))]
     crops = [(0, 1)] * len(numbers) if roi is None else [*zip(*np.split(roi, 2), strict=True)]
     dims = [x.dims[number] for number in numbers]
-    sizes = np.array([dim or 0 for dim in dims], np.float32)
+    # Runtimes place elements in float. That would leave an interpolated double 7 digits.
+    real: Any = np.float64 if x.dtype == DOUBLE and mode != "nearest" else np.float32
+    sizes = np.array([dim or 0 for dim in dims], real)
     if scales is not None:
         changes = [scale != 1 or crop != (0, 1) for scale, crop in zip(scales, crops, strict=True)]
         if any(change and not dim for change, dim in zip(changes, dims, strict=True)):
             return None
-        counts = np.floor(sizes * scales)
+        counts, scales = np.floor(sizes.astype(np.float32) * scales), scales.astype(real)
     elif counts is None or not all(dims):
         return None
     else:
-        scales = counts.astype(np.float32) / sizes
+        scales = counts.astype(real) / sizes
         if (policy := attributes.get("keep_aspect_ratio_policy", "stretch")) != "stretch":
             scales = np.full_like(scales, scales.min() if policy == "not_larger" else scales.max())
             counts = np.floor(sizes * scales + 0.5)
@@ -131,9 +135,9 @@ def _axes(
 
 
 def _coordinates(axis: _Axis, transformation: str) -> Array:
-    """Where in the input each element of the result lies. In float, as runtimes have it."""
+    """Where in the input each element of the result lies."""
     _, size, count, scale, (start, end) = axis
-    place = np.arange(count, dtype=np.float32)
+    place = np.arange(count, dtype=scale.dtype)
     centred = (place + 0.5) / scale - 0.5
     found: Array
     match transformation:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from lowering.common.dtypes import (
     BOOL,
-    INT64,
 )
 from onnx_norm.decompositions.registry import decomposition
-from onnx_norm.decompositions.standard._axes import along
+from onnx_norm.decompositions.standard.flat_gather import flat_positions
 from onnx_norm.decompositions.standard.scatter_rows import as_rows, has_static_depth
 from onnx_norm.rewriter.expr import Expr, op, results
 
@@ -33,14 +32,7 @@ def scatter_nd_reduction(data: Expr, indices: Expr, updates: Expr, *, reduction:
 def scatter_elements_reduction(
     data: Expr, indices: Expr, updates: Expr, *, axis: int, reduction: str
 ) -> Expr:
-    chosen, flat = indices.cast(INT64), data.index(0)
-    for number in range(data.rank):
-        size = data.index(data.size(number))
-        if number == axis % data.rank:
-            flat = flat * size + op.Where(chosen < 0, chosen + size, chosen)
-        else:
-            flat = flat * size + along(data.arange(indices.size(number)), number, data.rank)
-    rows, changes = flat.reshape(-1), updates.reshape(-1, 1)
+    rows, changes = flat_positions(data, indices, axis).reshape(-1), updates.reshape(-1, 1)
     return _reduced_into(data.reshape(-1, 1), rows, changes, reduction).reshape_like(data)
 
 

@@ -12,7 +12,7 @@ from onnx_norm.rewriter.expr import Expr, op
 @decomposition(
     "Softplus",
     types=WIDE_FLOATS,
-    uses="Abs Add Div Equal Exp Greater Log Mul Neg Or Relu Sub Where",
+    uses="Abs Add Div Equal Exp Less Log Mul Neg Relu Sub Where",
     grade=Grade.ROUNDING,
 )
 def softplus(x: Expr) -> Expr:

@@ -1,0 +1,74 @@
+"""Recurrent layers, in the forms that more consumers take."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lowering.common.dtypes import INT64
+from onnx_norm.decompositions.registry import Site, Uncovered, decomposition
+from onnx_norm.report import Grade
+from onnx_norm.rewriter.expr import Expr, op, results
+
+# Positions count from the operand after X.
+_LENGTHS = 3
+# An LSTM's W, R, B and P have this many blocks, in the order input, output, forget, cell.
+_BLOCKS = {0: 4, 1: 4, 2: 8, 6: 3}
+
+
+def _has_plain_activations(**attributes: Any) -> bool:
+    has_parameters = "activation_alpha" in attributes or "activation_beta" in attributes
+    return not has_parameters and not attributes.get("layout")
+
+
+@decomposition(
+    "GRU LSTM RNN",
+    since=10,
+    uses="Concat Slice",
+    lifts="mixed-activations",
+    when=_has_plain_activations,
+)
+def each_direction(
+    x: Expr, *others: Expr | None, op_type: str, site: Site, **attributes: Any
+) -> Sequence[Expr]:
+    if attributes.get("direction") != "bidirectional" or "activations" not in attributes:
+        raise Uncovered("a layer with one set of activations")
+    names, ways = attributes["activations"], []
+    for side, direction in enumerate(("forward", "reverse")):
+        operands = [
+            each if each is None or position == _LENGTHS else each.slice(0, side, side + 1)
+            for position, each in enumerate(others)
+        ]
+        own = {"direction": direction, "activations": np.split(np.array(names), 2)[side].tolist()}
+        ways.append(results(op_type, len(site.node.outputs), x, *operands, **attributes | own))
+    pairs = enumerate(zip(*ways, strict=True))
+    return [op.Concat(*pair, axis=0 if index else 1) for index, pair in pairs]
+
+
+def _has_sigmoid_gates(**attributes: Any) -> bool:
+    gates = attributes.get("activations", ())[::3]
+    return "hidden_size" in attributes and all(name == "Sigmoid" for name in gates)
+
+
+@decomposition(
+    "LSTM",
+    uses="Gather LSTM Mul",
+    lifts="input_forget",
+    grade=Grade.ROUNDING,
+    when=_has_sigmoid_gates,
+)
+def coupled_gates(
+    x: Expr, *others: Expr | None, site: Site, input_forget: int = 0, **attributes: Any
+) -> Sequence[Expr]:
+    """1 - sigmoid(z) is sigmoid(-z), so the forget gate gets the input gate's weights, negated."""
+    operands, hidden = list(others), attributes["hidden_size"]
+    for position, weights in enumerate(others):
+        if input_forget and weights is not None and position in _BLOCKS:
+            rows = np.arange(_BLOCKS[position] * hidden)
+            forgets = rows // hidden % 4 == 2
+            taken = op.Gather(weights, x.constant(rows - 2 * hidden * forgets, INT64), axis=1)
+            signs = x.constant(np.where(forgets, -1, 1))
+            operands[position] = taken * (signs.unsqueeze(1) if position < 2 else signs)
+    return results("LSTM", len(site.node.outputs), x, *operands, **attributes)

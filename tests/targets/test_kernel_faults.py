@@ -1,0 +1,208 @@
+"""Values and forms on which a consumer's kernel is wrong, and our output is not."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from tests import consumers
+from tests.support import assert_same, floats, normalized, parse, run_ort
+from tests.tools import needs_consumer
+
+MLIR, OPENVINO, WEBGPU = TARGETS = ("onnx-mlir", "openvino", "webgpu")
+INF, NAN = np.inf, np.nan
+
+
+class Case(NamedTuple):
+    # The consumers that get it wrong.
+    targets: tuple
+    body: str
+    feeds: dict
+    # By default, ONNX Runtime's.
+    expected: np.ndarray | None = None
+    tolerance: float = 1e-5
+    stored: str = ""
+    opset: int = 21
+
+
+def pairs_of(values):
+    return dict(zip("ab", np.meshgrid(values, values), strict=True))
+
+
+def standardized(x, axes):
+    x = x.astype(float)
+    spread = np.sqrt(x.var(axes, keepdims=True) + 1e-5)
+    return np.float32((x - x.mean(axes, keepdims=True)) / spread)
+
+
+SIZES = np.float32([INF, 3e38, 1e20, 3e9, 1e4, 89, 88.5, 20, 3, 2, 1, 0.5, 1e-3, 0])
+EDGES = np.float32([NAN, *SIZES, *-SIZES])
+ROWS = np.float32(
+    [[-INF] * 3, [1, -INF, 2], [INF, 1, 2], [NAN, 1, 2], [200, 199, -200], [3e-6, 4e-6, 0]]
+)
+FAR = {"x": 1e4 + floats(2, 4, 6), "s": np.ones(4, np.float32), "b": np.zeros(4, np.float32)}
+BYTES = {"a": np.uint8([7, 255, 237, 128]), "b": np.uint8([4, 2, 7, 2])}
+DIVISORS = np.arange(1, 200, dtype=np.float32)
+IMAGE = floats(1, 2, 4, 4)
+
+
+def layer(gates, ways):
+    return {
+        "x": floats(3, 2, 2),
+        "w": floats(ways, gates * 3, 2, seed=1),
+        "r": floats(ways, gates * 3, 3, seed=2),
+        "b": floats(ways, gates * 6, seed=3),
+    }
+
+
+CASES = {
+    **{
+        op: Case(targets, f"y = {op}(x)", {"x": EDGES})
+        for targets, op_types in {
+            TARGETS: "Clip HardSigmoid Relu Softplus",
+            (MLIR, OPENVINO): "Celu",
+            (OPENVINO,): "Exp Gelu Shrink ThresholdedRelu",
+            (WEBGPU,): "Acosh Asinh Cos Cosh Sin Sinh",
+        }.items()
+        for op in op_types.split()
+    },
+    **{
+        op: Case(targets, f"y = {op}", pairs_of(EDGES))
+        for op, targets in {
+            "Max(a, b)": (MLIR, OPENVINO),
+            "Min(a, b, a)": (MLIR, OPENVINO),
+            "Mod<fmod = 1>(a, b)": (OPENVINO,),
+            "Pow(a, b)": (WEBGPU,),
+        }.items()
+    },
+    **{
+        op: Case((OPENVINO, WEBGPU), f"y = {op}(x)", {"x": ROWS})
+        for op in ("LogSoftmax", "LpNormalization", "Softmax")
+    },
+    "negative power": Case((WEBGPU,), "y = Pow(x, e)", {"x": EDGES}, stored="float e = {-3}"),
+    "fused Relu": Case(TARGETS, "p = MatMul(x, x) y = Relu(p)", {"x": ROWS[3:]}),
+    "log of Softplus": Case(TARGETS, "s = Softplus(x) y = Log(s)", {"x": np.float32([-20, -60])}),
+    "ReduceLogSumExp": Case(
+        TARGETS, "y = ReduceLogSumExp(x, axes)", {"x": ROWS}, stored="int64[1] axes = {1}"
+    ),
+    "least of infinities": Case((OPENVINO,), "y = ReduceMin(x)", {"x": np.float32([INF, INF])}),
+    "least integer": Case((OPENVINO,), "y = ReduceMin(x)", {"x": np.int32([2**30 + 1, 2**30 + 3])}),
+    "fill value": Case(
+        (OPENVINO,),
+        "y = Pad(x, pads, fill)",
+        {"x": np.int32([5])},
+        stored="int64[2] pads = {1, 2}, int32 fill = {2147483647}",
+    ),
+    "byte quotient": Case((OPENVINO,), "y = Div(a, b)", BYTES),
+    "byte shift left": Case((OPENVINO,), 'y = BitShift<direction = "LEFT">(a, b)', BYTES),
+    "byte shift right": Case((OPENVINO,), 'y = BitShift<direction = "RIGHT">(a, b)', BYTES),
+    "whole quotient": Case(
+        (OPENVINO,), "p = Mul(a, b) q = Div(p, b) y = Floor(q)", pairs_of(DIVISORS)
+    ),
+    "extreme quotient": Case((OPENVINO,), "q = Div(a, b) y = Ceil(q)", pairs_of(EDGES[::2])),
+    "quantized tie": Case(
+        (OPENVINO,),
+        "y = QuantizeLinear(x, scale)",
+        {"x": DIVISORS * 41 + 20.5},
+        stored="float scale = {41}",
+    ),
+    "distance of sizes": Case(
+        (OPENVINO,),
+        "p = Shape(a) q = Shape(b) d = Sub(p, q) y = Abs(d)",
+        {"a": floats(2), "b": floats(5)},
+    ),
+    "LayerNormalization": Case(
+        (MLIR, WEBGPU),
+        "y = LayerNormalization<axis = 1>(x, s)",
+        {"x": FAR["x"], "s": np.ones((4, 6), np.float32)},
+        standardized(FAR["x"], (1, 2)),
+        1e-2,
+    ),
+    "InstanceNormalization": Case(
+        (MLIR, WEBGPU), "y = InstanceNormalization(x, s, b)", FAR, standardized(FAR["x"], 2), 1e-2
+    ),
+    "GroupNormalization": Case(
+        (MLIR, WEBGPU),
+        "y = GroupNormalization<num_groups = 2>(x, s, b)",
+        FAR,
+        standardized(FAR["x"].reshape(2, 2, -1), 2).reshape(2, 4, 6),
+        1e-2,
+    ),
+    "MeanVarianceNormalization": Case(
+        (MLIR, WEBGPU),
+        "y = MeanVarianceNormalization<axes = [0, 2]>(x)",
+        {"x": FAR["x"]},
+        standardized(FAR["x"], (0, 2)),
+        1e-2,
+    ),
+    "counted padding": Case(
+        (MLIR, OPENVINO),
+        """y = AveragePool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1],
+        ceil_mode = 1, count_include_pad = 1>(x)""",
+        {"x": IMAGE},
+    ),
+    "statistics of each activation": Case(
+        (MLIR, OPENVINO),
+        "y = BatchNormalization<spatial = 0>(x, p, p, p, p)",
+        {"x": IMAGE, "p": abs(floats(2, 4, 4, seed=1))},
+        opset=8,
+    ),
+    "input_forget": Case(
+        (OPENVINO,), "y = LSTM<hidden_size = 3, input_forget = 1>(x, w, r, b)", layer(4, 1)
+    ),
+    **{
+        f"activations of {op}": Case(
+            (OPENVINO,),
+            f"""all, y = {op}<hidden_size = 3, direction = "bidirectional",
+            activations = [{names}]>(x, w, r, b)""",
+            layer(gates, 2),
+        )
+        for op, gates, names in [
+            ("RNN", 1, '"Tanh", "Relu"'),
+            ("GRU", 3, '"Sigmoid", "Tanh", "Sigmoid", "Relu"'),
+            ("LSTM", 4, '"Sigmoid", "Tanh", "Tanh", "Sigmoid", "Relu", "Sigmoid"'),
+        ]
+    },
+    "Multinomial": Case(
+        (OPENVINO,), "y = Multinomial<sample_size = 4>(x)", {"x": np.float32([[-900, -300, -800]])}
+    ),
+    "fewer columns": Case(
+        (OPENVINO,), "y = GatherElements(x, i)", {"x": floats(2, 3), "i": np.int32([[1, -2]])}
+    ),
+}
+
+
+def model_of(case):
+    """The first axis of a vector is dynamic. Also returns the right results."""
+
+    def port(name, x):
+        dtype = x.dtype.name.replace("float32", "float")
+        return f"{dtype}[{f'{name}_size' if x.ndim == 1 else str(x.shape)[1:-1]}] {name}"
+
+    def with_output(y):
+        inputs = ", ".join(port(*each) for each in case.feeds.items())
+        stored = f"<{case.stored}>" if case.stored else ""
+        return parse(f"({inputs}) => ({y}) {stored} {{ {case.body} }}", case.opset)
+
+    [y] = run_ort(with_output("y"), **case.feeds) if case.expected is None else [case.expected]
+    return with_output(port("y", y)), [y]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_rewrite_gives_the_same_results(name):
+    case = CASES[name]
+    model, expected = model_of(case)
+    result = normalized(model, target=case.targets[-1])
+    assert_same(run_ort(result.model, **case.feeds), expected, case.tolerance)
+
+
+@pytest.mark.consumers
+@pytest.mark.parametrize(
+    ("name", "target"), [(name, target) for name in CASES for target in CASES[name].targets]
+)
+def test_the_consumer_runs_it_right(name, target):
+    needs_consumer(target)
+    case = CASES[name]
+    model, expected = model_of(case)
+    [actual] = consumers.run_on(target, normalized(model, target=target).model, [case.feeds])
+    assert_same(actual, expected, case.tolerance)
