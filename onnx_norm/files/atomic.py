@@ -6,6 +6,7 @@ import contextlib
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Collection, Iterator
 from contextvars import ContextVar
 from pathlib import Path
@@ -25,6 +26,11 @@ class _Batch:
         # It owns the scratch names.
         self.scratch = contextlib.ExitStack()
         self.is_done = False
+
+    def stage(self, partial: Path, path: Path) -> None:
+        if path.exists():
+            shutil.copymode(path, partial)
+        self.partials[path] = partial
 
     def commit(self) -> None:
         """Several names cannot change at once. So the others' old files first move out of the way.
@@ -74,9 +80,7 @@ def together() -> Iterator[_Batch]:
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the name `path` once the block, and any `together`, has ended well."""
     with together() as batch, writing(path):
-        # /dev/null and /dev/stdout must stay what they are.
-        is_descriptor = path.is_symlink() and path.absolute().parts[1] in ("dev", "proc")
-        if is_descriptor or (path.exists() and not path.is_file()):
+        if _is_device(path):
             with path.open("wb") as file:
                 yield file
             return
@@ -84,9 +88,33 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         with partial.open("xb") as file:
             yield file
             flush(file)
-        if path.exists():
-            shutil.copymode(path, partial)
-        batch.partials[path] = partial
+        batch.stage(partial, path)
+
+
+@contextlib.contextmanager
+def replacing_by_name(path: Path) -> Iterator[Path]:
+    """For another library's writer: a stand-in for `path`, in a new folder.
+
+    All that is written to that folder then moves beside `path`, together.
+    """
+    with together() as batch, writing(path):
+        if _is_device(path):
+            yield path
+            return
+        scratch = tempfile.TemporaryDirectory(".partial", ".onnx_norm-", path.absolute().parent)
+        folder = Path(batch.scratch.enter_context(scratch))
+        yield folder / path.name
+        for partial in sorted(folder.iterdir()):
+            with partial.open("r+b") as file:
+                flush(file)
+            with writing(destination := path.with_name(partial.name)):
+                batch.stage(partial, destination)
+
+
+def _is_device(path: Path) -> bool:
+    """/dev/null and /dev/stdout must stay what they are."""
+    is_descriptor = path.is_symlink() and path.absolute().parts[1] in ("dev", "proc")
+    return is_descriptor or (path.exists() and not path.is_file())
 
 
 def add(partial: Path, path: Path) -> None:

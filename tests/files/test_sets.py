@@ -121,3 +121,19 @@ def test_text_that_would_lose_a_tensor_is_not_written(array, tmp_path):
     with pytest.raises(onnx_norm.InputError, match=r"Write \.textproto"):
         onnx_norm.normalize(model).save(tmp_path / "m.onnxtxt")
     assert not contents(tmp_path)
+
+
+def test_the_files_of_another_librarys_writer(tmp_path):
+    def write(text, error=None):
+        with atomic.replacing_by_name(tmp_path / "m.onnx") as path:
+            path.with_name("m.onnx.data").write_bytes(text)
+            if error:
+                raise error
+            path.write_bytes(text)
+
+    write(b"old")
+    with pytest.raises(onnx_norm.InputError, match="No space left"):
+        write(b"new", OSError(errno.ENOSPC, "No space left on device"))
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old", b"old"]
+    write(b"new")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"new", b"new"]
