@@ -156,7 +156,7 @@ class _Driver:
         defaults = plain(schemas.defaults(node.op_type, frame.opset))
         ranks = [None if y.shape is None else len(y.shape) for y in node.outputs]
         stream = functools.partial(self._stream, node, frame)
-        site = Site(self._builder, _result_count(node), frame.path + label(node), ranks, stream)
+        site = Site(self._builder, _result_count(node), ranks, stream)
         returned = rule(given, plain(attributes), defaults, site)
         results = [returned] if isinstance(returned, Value) else list(returned)
         for index, result in enumerate(results if rule.widen else ()):

@@ -41,7 +41,6 @@ class Site:
 
     builder: Builder
     results: int
-    path: str
     # Those that the model states for the results.
     ranks: Sequence[int | None]
     # Calling this gives the module a random state.

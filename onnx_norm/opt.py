@@ -27,7 +27,9 @@ SEPARATOR = "# -----"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    given = _parser().parse_args(arguments)
+    given = (parser := _parser()).parse_args(arguments)
+    if given.emit != "onnx" and (given.print_after_all or given.passes is not pipeline.NORMALIZE):
+        parser.error("--emit runs its own passes, so it takes no --passes or --print-after-all")
     if given.trace:
         TRACE.setLevel(logging.DEBUG)
         TRACE.addHandler(_TracePrinter())
