@@ -11,6 +11,7 @@ import functools
 import json
 import multiprocessing
 import re
+import shlex
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -20,7 +21,8 @@ import numpy as np
 import onnx
 
 import onnx_norm
-from onnx_norm.probe.values import plain_values, without_negative_floats
+from onnx_norm import cli
+from onnx_norm.probe.values import nearly_false, plain_values, without_negative_floats
 from onnx_norm.verification.clock import Clock
 from onnx_norm.verification.consumers import CONSUMERS
 from onnx_norm.verification.isolation import isolated
@@ -57,12 +59,14 @@ def _pair(name, target=None):
         fills = [plain_values, pairs.hard_values(op, cell.binding)]
         if target == "ort" and not (result and pairs.is_rewritten(result)):
             del fills[1:]  # Its own results are the original's.
-        if result and result.terms.assumed.finite:
+        elif result and result.terms.assumed.finite:
             del fills[1:]
+        elif op == "Cast" and types.endswith(",bool"):
+            fills.append(nearly_false)
         for fill in fills:
             feeds = cell.feeds(without_negative_floats(fill) if op == "Cast" else fill)
-            for port, ends in result.terms.assumed.inputs.items() if result else ():
-                feeds[port] = feeds[port].clip(*ends).astype(feeds[port].dtype)
+            for port, ends in result.report.ranges.items() if result else ():
+                feeds[port] = np.nan_to_num(feeds[port]).clip(*ends).astype(feeds[port].dtype)
             if (
                 op == "Pow"
                 and feeds["x0"].dtype.kind == "i"
@@ -153,14 +157,30 @@ def run_on(consumer, model, all_feeds):
             return [program(feeds) for feeds in all_feeds]
 
 
+def named_ranges(report):
+    """The `--range` flags of the refusals' remedies, as a shell and the command would read them."""
+    flags = (re.search("pass (--range .*), or a narrower", each.remedy) for each in report.refusals)
+    words = [word for found in flags if found for word in shlex.split(found[1])]
+    cli.type_flags((parser := argparse.ArgumentParser()).add_argument)
+    return dict(parser.parse_args(words).range)
+
+
 def outcome(target, suite, name, *, as_is=False):
-    """'right', 'refused', 'warned', 'fails' or 'wrong', and why. 'warned' has inputs past a warning."""
-    found = item(suite, name, target)
+    """'right', 'ranged', 'refused', 'fails' or 'wrong', and why.
+
+    'ranged' is refused, and right once it is given the `--range` that the refusal names.
+    """
+    found, ranges, why = item(suite, name, target), {}, ""
     try:
         result = None if as_is else onnx_norm.normalize(found.model, target)
     except onnx_norm.RefusedError as error:
-        return "refused", error.report.refusals[0].reason
-    runs = list(found.runs(result))
+        ranges, why = named_ranges(error.report), error.report.refusals[0].reason
+        if not all("--range" in each.remedy for each in error.report.refusals):
+            return "refused", why
+        result = onnx_norm.normalize(found.model, target, ranges=ranges)
+    runs = [run for run in found.runs(result) if _keeps_to(ranges, run[0])]
+    if not runs:
+        return "refused", why
     try:
         results = run_on(target, result.model if result else found.model, [x for x, _ in runs])
         for actual, (_, expected) in zip(results, runs, strict=True):
@@ -168,16 +188,13 @@ def outcome(target, suite, name, *, as_is=False):
     except ProgramError as error:
         return "fails", str(error)
     except AssertionError as error:
-        is_warned = result and any(_breaks(result.terms.assumed, x) for x, _ in runs)
-        return "warned" if is_warned else "wrong", str(error)
-    return "right", ""
+        return "wrong", str(error)
+    return "ranged" if ranges else "right", why
 
 
-def _breaks(assumed, feeds):
-    if assumed.finite and not all(np.isfinite(x.astype(float)).all() for x in feeds.values()):
-        return True
-    ranges = assumed.inputs.items()
-    return any(((feeds[n] < each.low) | (feeds[n] > each.high)).any() for n, each in ranges)
+def _keeps_to(ranges, feeds):
+    stated = ((feeds[name], *ends) for name, ends in ranges.items() if name in feeds)
+    return all(low <= x <= high for array, low, high in stated for x in array.ravel().tolist())
 
 
 def _printed(target, suite, as_is, name):
@@ -185,7 +202,7 @@ def _printed(target, suite, as_is, name):
         verdict, why = outcome(target, suite, name, as_is=as_is)
     except Exception as error:
         verdict, why = "error", repr(error)
-    if verdict != "right":
+    if verdict not in ("right", "ranged"):
         print(f"{verdict} {name}: {' '.join(why.split())[:240]}", flush=True)
     return verdict
 

@@ -36,6 +36,18 @@ def heirs(
     return found
 
 
+def across_subgraphs(value: ir.Value, scopes: Scopes) -> Iterator[ir.Value]:
+    """What the value becomes as it enters a Loop, goes round it, or leaves any subgraph."""
+    yield from _outside(value, scopes)
+    carried = [(node, index) for node, index in value.uses() if node.op_type == "Loop"]
+    yield from (loop.outputs[index - 2] for loop, index in carried if index >= 2)
+    if value.graph is not None and (owner := scopes.owner(value.graph)):
+        carried += [(owner, 1 + i) for i, y in enumerate(value.graph.outputs) if y is value]
+    for node, index in carried:
+        if (body := node.attributes.get_graph("body")) and index >= 2:
+            yield from body.inputs[index : index + 1] if node.op_type == "Loop" else body.inputs
+
+
 def _results(node: ir.Node, index: int, signature: Signature) -> list[ir.Value]:
     if node.op_type == "Loop":
         body = node.attributes.get_graph("body")

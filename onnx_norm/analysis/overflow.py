@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import bisect
 import functools
+import shlex
+from collections.abc import Mapping
 
 import onnx_ir as ir
 
@@ -14,6 +16,16 @@ from lowering.common.traits import Trait, has_trait
 from onnx_norm.analysis.dataflow import behind
 from onnx_norm.analysis.ranges import Ranges
 from onnx_norm.analysis.transfer import TRANSFERS
+
+_ALLOW_OVERFLOW = "--allow overflow to assume that the values fit"
+
+
+def range_remedy(ranges: Mapping[str, Interval], opt_in: str = _ALLOW_OVERFLOW) -> str:
+    """The flags that state these ranges, to be pasted into a shell."""
+    if not ranges:
+        return f"Pass {opt_in}."
+    flags = " ".join(f"--range {shlex.quote(f'{name}={each}')}" for name, each in ranges.items())
+    return f"If it is true of your inputs, pass {flags}, or a narrower range. Or pass {opt_in}."
 
 
 class Overflows:
@@ -39,17 +51,15 @@ class Overflows:
 
     def remedy(self, value: ir.Value) -> str:
         """The widest ranges that prove this value to fit, and every other for which ranges can."""
-        opt_in = "--allow overflow to assume that the values fit."
         if _is_unproved(value, self._trial(1)):
-            return f"Pass {opt_in}"
+            return range_remedy({})
         inputs, dimensions = self._sources
         # Sizes are named only if it takes them.
         needs_sizes = any(
             _is_unproved(v, self._trial(self._best_bits, False)) for v in self._curable
         )
         stated = self._statements(self._best_bits, inputs, dimensions if needs_sizes else [])
-        flags = " ".join(f"--range {name}={interval}" for name, interval in stated.items())
-        return f"If it is true of your inputs, pass {flags}, or a narrower range. Or pass {opt_in}"
+        return range_remedy(stated)
 
     @functools.cached_property
     def _curable(self) -> list[ir.Value]:
@@ -66,7 +76,7 @@ class Overflows:
 
     def _with_bits(self, bits: int, with_sizes: bool = True) -> Ranges:
         old, inputs = self._ranges, list(self._ranges.graph.inputs)
-        stated = self._statements(bits, inputs, _named_dims(inputs) if with_sizes else [])
+        stated = self._statements(bits, inputs, named_dims(inputs) if with_sizes else [])
         return Ranges(old.graph, old.facts, {**old.stated, **stated}, inputs_fit=old.inputs_fit)
 
     @functools.cached_property
@@ -75,7 +85,7 @@ class Overflows:
         inputs = list(self._ranges.graph.inputs)
         by_value = set(behind(self._curable, passes_ranges_on))
         by_shape = set(behind(self._curable))
-        return [v for v in inputs if v in by_value], _named_dims(
+        return [v for v in inputs if v in by_value], named_dims(
             [v for v in inputs if v in by_shape]
         )
 
@@ -119,7 +129,7 @@ def _is_left_wide(value: ir.Value) -> bool:
     return (node is None or has_trait(node, Trait.SELECTS)) and is_only_cast(value)
 
 
-def _named_dims(values: list[ir.Value]) -> list[str]:
+def named_dims(values: list[ir.Value]) -> list[str]:
     dims = (dim for value in values for dim in value.shape or ())
     return list({dim.value: None for dim in dims if isinstance(dim, ir.SymbolicDim) and dim.value})
 

@@ -82,20 +82,23 @@ class Context:
                 self.graphs.pop(graph, None)
 
     def changed(self, node: ir.Node, code: Code, reason: str, grade: Grade = Grade.EXACT) -> None:
-        self.report.changes.append(Change(code=code, reason=reason, grade=grade, **self._at(node)))
+        self.report.changes.append(
+            Change(code=code, reason=reason, grade=grade, **self.place_of(node))
+        )
 
     def warn(self, node: ir.Node, code: Code, reason: str, remedy: str = "") -> None:
         if (node, code) not in self._warned:
             self._warned.add((node, code))
-            warning = Warning(code=code, reason=reason, remedy=remedy, **self._at(node))
+            warning = Warning(code=code, reason=reason, remedy=remedy, **self.place_of(node))
             self.report.warnings.append(warning)
 
     def refuse(self, node: ir.Node, code: Code, reason: str, remedy: str = "") -> None:
         self.refused.add(node)
-        refusal = Refusal(code=code, reason=reason, remedy=remedy, **self._at(node))
+        refusal = Refusal(code=code, reason=reason, remedy=remedy, **self.place_of(node))
         self.report.refusals.append(refusal)
 
-    def _at(self, node: ir.Node) -> dict[str, Any]:
+    def place_of(self, node: ir.Node) -> dict[str, Any]:
+        """The fields of a report's entry that name the node."""
         types = [type_name(element_type(value)) for value in node.inputs if value is not None]
         return {
             "node": self.scopes.path(node),

@@ -18,7 +18,7 @@ on_consumer = pytest.mark.consumers
 HANDS = 16
 
 
-def faults(target, suite, names, allowed=("right", "refused")):
+def faults(target, suite, names, allowed=("right", "ranged", "refused")):
     needs_consumer(target)
     found = {name: consumers.outcome(target, suite, name) for name in names}
     return {name: outcome for name, outcome in found.items() if outcome[0] not in allowed}
@@ -39,7 +39,7 @@ def test_every_model_is_right(name, target):
 @pytest.mark.parametrize("target", ["onnx-mlir", "openvino"])
 @pytest.mark.parametrize("suite", ["cases", "deployed", "exports", "faults"])
 def test_recorded_models(suite, target):
-    assert not faults(target, suite, consumers.names(suite), ["right", "refused", "warned"])
+    assert not faults(target, suite, consumers.names(suite), ["right", "ranged", "refused"])
 
 
 @on_consumer
@@ -66,7 +66,7 @@ def test_pairs(hand, target):
 def test_pairs_with_weights(hand, target):
     # OpenVINO takes an exponent of 2^31 or more to be odd, as `docs/targets.md` says.
     names = [n for n in consumers.names("stored") if (target, n[:3]) != ("openvino", "Pow")]
-    assert not faults(target, "stored", names[hand::HANDS], ["right", "refused", "warned"])
+    assert not faults(target, "stored", names[hand::HANDS], ["right", "ranged", "refused"])
 
 
 @pytest.mark.parametrize("target", ["ort", pytest.param("openvino", marks=on_consumer)])

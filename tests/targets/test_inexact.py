@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-import onnx_norm
 from tests.consumers import run_on
 from tests.support import (
     assert_same,
@@ -118,17 +117,29 @@ def test_a_choice_of_integers_is_not_rounded(condition, shape, consumer):
 
 
 def test_arithmetic_on_shapes_stays_with_a_warning():
-    model = parse("(float[N] x) => (int64[1] y) <int64 two = {2}> { s = Shape(x) y = Div(s, two) }")
+    model = parse(
+        """(float[N] x) => (float[M] y) <int64 two = {2}>
+        { s = Shape(x) half = Div(s, two) y = ConstantOfShape(half) }"""
+    )
     result = normalized(model, target="openvino")
-    assert op_types(result.model) == ["Shape", "Div"]
+    assert op_types(result.model) == ["Shape", "Div", "ConstantOfShape"]
     assert "no dynamic dimension is over 16777215" in result.report.warnings[0].reason
 
 
-def test_an_assumption_outlives_the_node_that_needed_it():
-    model = parse(
-        "(int64[N] a, int64[N] b, int64[N] c) => (int64[N] y, bool[N] z) { y = Div(a, b) z = Less(c, c) }"
-    )
-    assert {*onnx_norm.normalize(model, "openvino").terms.assumed.inputs} == {"a", "b", "c"}
+@each_consumer
+@pytest.mark.parametrize("direction", ["LEFT", "RIGHT"])
+def test_shifts_of_uint32(direction, consumer):
+    x, n = np.broadcast_arrays(WORDS.view(np.uint32)[:, None], np.uint32([*range(34), 2**31]))
+    graph = f"""(uint32[M, N] x, uint32[M, N] n) => (uint32[M, N] y, uint32[M, N] z) <uint32 k = {{8}}> {{
+        y = BitShift<direction = "{direction}">(x, n) z = BitShift<direction = "{direction}">(x, k) }}"""
+    shift = np.left_shift if direction == "LEFT" else np.right_shift
+    assert_same(run(graph, consumer, x=x, n=n), [shift(x, n), shift(x, np.uint32(8))])
+
+
+@each_consumer
+def test_the_least_int32_is_true(consumer):
+    found = run("(int32[N] x) => (bool[N] y) { y = Cast<to = 9>(x) }", consumer, x=WORDS)
+    assert_same(found, [WORDS != 0])
 
 
 def test_a_cast_of_a_value_that_no_input_bounds_is_refused():

@@ -69,8 +69,10 @@ def _within_limits(node: ir.Node, context: Context, result: DataType) -> Decisio
 
 
 def _stops(source: DataType, result: DataType, target: Target) -> tuple[DataType, ...] | None:
+    # A stop that the consumer holds in another type may leave the very cast that it lacks.
+    usable = [t for t in STANDARD if result != BOOL or t not in target.held_as]
     for count in range(1, MAX_STOPS + 1):
-        for stops in itertools.permutations(STANDARD, count):
+        for stops in itertools.permutations(usable, count):
             steps = itertools.pairwise((source, *stops, result))
             if all(target.can_cast(*step) for step in steps) and _is_same(source, stops, result):
                 return stops

@@ -5,8 +5,10 @@ from __future__ import annotations
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering.common.dtypes import FLOAT, INT32, element_type, type_name
+from lowering.common.dtypes import BOOL, FLOAT, INT32, element_type, type_name
+from lowering.common.graphs import subgraphs
 from lowering.common.intervals import Interval
+from onnx_norm.analysis.overflow import range_remedy
 from onnx_norm.analysis.proofs import Proofs
 from onnx_norm.passes.legalize.rounding import rounded
 from onnx_norm.report import Code
@@ -43,6 +45,21 @@ def legalize_held_cast(node: ir.Node, context: Context, proofs: Proofs) -> Decis
     return None
 
 
+def check_held_outputs(context: Context, proofs: Proofs) -> None:
+    """An integer that only passes through the model, or through a subgraph, is cut too."""
+    for value in context.model.graph.outputs:
+        node, held = value.producer(), context.target.held_narrower(value.dtype)
+        if held is None or not held.is_integer() or (node and not any(subgraphs(node))):
+            continue
+        if not proofs.assume_within(value, Interval.of_type(held), node) and node:
+            assert value.dtype is not None
+            reason = f"{_held(value.dtype, context)}, and '{value.name}' is not proved to fit"
+            if "overflow" in context.options.allow:
+                context.warn(node, Code.ASSUMED, reason)
+            elif node not in context.refused:
+                context.refuse(node, Code.TARGET_TYPE, reason, range_remedy({}))
+
+
 def _drops_the_same(held: DataType, result: DataType) -> bool:
     """Whether the cast loses all that the narrower type does."""
     if held.is_integer():
@@ -63,7 +80,9 @@ def _through(
     assert x is not None and result is not None
     if held.is_integer() or (held == FLOAT and x.dtype is not None and x.dtype.is_integer()):
         limit = Interval.of_type(held) if held.is_integer() else _EXACT_IN_FLOAT
-        if proofs.assume(lambda ranges: ranges.of(x) <= limit, node):
+        if result == BOOL and not context.target.can_cast(held, BOOL):
+            limit &= -limit  # OpenVINO's takes the least int32 for 0.
+        if proofs.assume_within(x, limit, node):
             return None
     return Rewrite(
         Code.TARGET_TYPE,

@@ -11,7 +11,8 @@ from onnx_ir import DataType
 from lowering.common.dtypes import INT64, element_type, type_name
 from lowering.common.intervals import Interval
 from onnx_norm.analysis.data_values import DataValues
-from onnx_norm.analysis.proofs import Proofs
+from onnx_norm.analysis.overflow import range_remedy
+from onnx_norm.analysis.proofs import Claim, Proofs
 from onnx_norm.passes.compute_types import ComputeTypes
 from onnx_norm.passes.legalize import bounds
 from onnx_norm.passes.strategies import (
@@ -81,8 +82,8 @@ class Exactness:
         if limit is None:  # No other operator has more of this type's digits either.
             return choose_strategy(problem, strategies=[lossy_type])
         # Arithmetic on shapes stays in the form that the consumer's shape inference knows.
-        if not self.data.reach(self.node) and self._assume(limit):
-            return None
+        if self._is_shape_arithmetic and self.proofs.can_assume(self._claim(limit)):
+            return self._assume_or_refuse(problem, limit)
         narrower = bounds.narrower_type(target, dtype, row)
         if narrower is None or narrower.bitwidth == dtype.bitwidth:
             exact = first_decision(problem, EXACT_STRATEGIES)
@@ -96,16 +97,22 @@ class Exactness:
             return self._assume_or_refuse(problem, limit)
         return problem.computed_in(ComputeTypes(operands, "" if fits else "overflow"))
 
+    @property
+    def _is_shape_arithmetic(self) -> bool:
+        return not self.data.reach(self.node) and not self.proofs.roles.gives_a_number(self.node)
+
+    def _claim(self, limit: Interval) -> Claim:
+        return bounds.stays_within(self.node, self.signature, self.variable, limit)
+
     def _assume(self, limit: Interval) -> bool:
-        claim = bounds.stays_within(self.node, self.signature, self.variable, limit)
-        return self.proofs.assume(claim, self.node)
+        return self.proofs.assume(self._claim(limit), [*filter(None, self.node.inputs)], self.node)
 
     def _assume_or_refuse(self, problem: Problem, limit: Interval) -> Decision | None:
         if self._assume(limit):
             return None
         reason = f"{problem.why}, and its values are not proved to lie in {limit}"
         if "overflow" not in self.context.options.allow:
-            return Refuse(problem.code, reason, "Pass --allow overflow to assume that they do.")
+            return Refuse(problem.code, reason, range_remedy({}))
         self.context.warn(self.node, Code.ASSUMED, reason)
         return None
 

@@ -9,13 +9,14 @@ import onnx_ir as ir
 from lowering.common.dtypes import FLOAT, FLOATS_16, element_type, type_name
 from onnx_norm.analysis.data_values import DataValues
 from onnx_norm.analysis.proofs import Proofs
+from onnx_norm.analysis.roles import Roles
 from onnx_norm.decompositions.search import decompose
 from onnx_norm.passes.canonicalize.sequences import resolve_sequences
 from onnx_norm.passes.compute_types import ComputeTypes, computed_in
 from onnx_norm.passes.legalize.cast_chains import legalize_cast
 from onnx_norm.passes.legalize.constants import fold_empty, fold_operands
 from onnx_norm.passes.legalize.device import keep_on_device
-from onnx_norm.passes.legalize.held_casts import legalize_held_cast
+from onnx_norm.passes.legalize.held_casts import check_held_outputs, legalize_held_cast
 from onnx_norm.passes.legalize.inexact import Exactness
 from onnx_norm.passes.legalize.unusable import cross_subgraphs
 from onnx_norm.passes.repair.walk import REPAIR_RULES
@@ -35,7 +36,11 @@ def legalize(context: Context) -> None:
     if context.target.rows("SequenceAt", context.opset) == []:
         resolve_sequences(context)
         context.editor.sweep()
-    proofs, data = Proofs(context.model.graph, context.facts, context.options.ranges), DataValues()
+    roles = Roles(context.facts, context.scopes, context.signature)
+    stated, data = context.options.ranges, DataValues()
+    proofs = Proofs(
+        context.model.graph, context.facts, stated, roles, context.assumed, context.place_of
+    )
 
     def target_limits(node: ir.Node, context: Context) -> Decision | None:
         signature = context.signature(node)
@@ -50,7 +55,7 @@ def legalize(context: Context) -> None:
     for node in context.nodes():
         cross_subgraphs(node, context)
         rewrite_to_fixed_point(node, context, (*REPAIR_RULES, target_limits))
-    proofs.add_to(context.assumed)
+    check_held_outputs(context, proofs)
     for cast in context.nodes("Cast"):
         if element_type(cast.outputs[0]) in context.target.unusable_types:
             context.editor.release(cast.outputs[0])

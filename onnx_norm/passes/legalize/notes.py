@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from onnx_norm.analysis.proofs import Assumptions
-from onnx_norm.report import Code, Warning
+from collections.abc import Mapping
+
+from lowering.common.intervals import Interval
+from onnx_norm.analysis.overflow import range_remedy
+from onnx_norm.report import Code, Refusal, Warning
 from onnx_norm.rewriter.context import Context
 from onnx_norm.targets.target import LAST_OPSET
 
@@ -22,9 +25,17 @@ def note_unmeasured(context: Context) -> None:
 
 
 def note_assumptions(context: Context) -> None:
+    """A range is assumed of an index, a mask or a length. Of a number, the user must state it."""
     assumed, name, warnings = context.assumed, context.target.name, context.report.warnings
-    if conditions := _conditions(assumed):
-        reason = f"{name} has too few bits for some nodes, so they are right only if {conditions}"
+    lack = f"{name} has too few bits for some nodes, so they are right only if"
+    if assumed.place is not None and "overflow" not in context.options.allow:
+        size = assumed.size if assumed.has_unnamed_sizes else None
+        reason = f"{lack} {_conditions(assumed.to_state, size)}"
+        remedy = range_remedy({} if assumed.has_unnamed_sizes else assumed.to_state)
+        refusal = Refusal(code=Code.TARGET_TYPE, reason=reason, remedy=remedy, **assumed.place)
+        context.report.refusals.append(refusal)
+    elif conditions := _conditions(assumed.inputs, assumed.size):
+        reason = f"{lack} {conditions}"
         remedy = "State what is true of your inputs with --range, to have it checked."
         warnings.append(Warning(code=Code.ASSUMED, reason=reason, remedy=remedy))
     if assumed.finite:
@@ -34,8 +45,8 @@ def note_assumptions(context: Context) -> None:
         )
 
 
-def _conditions(assumed: Assumptions) -> str:
-    found = [f"'{name}' lies in {interval}" for name, interval in assumed.inputs.items()]
-    if assumed.size is not None:
-        found.append(f"no dynamic dimension is over {assumed.size}")
+def _conditions(ranges: Mapping[str, Interval], size: int | None) -> str:
+    found = [f"'{name}' lies in {interval}" for name, interval in ranges.items()]
+    if size is not None:
+        found.append(f"no dynamic dimension is over {size}")
     return " and ".join(found)

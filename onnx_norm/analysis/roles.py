@@ -1,0 +1,146 @@
+"""Telling a number from an index, a mask or a length, which nobody makes large."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from lowering.common.dtypes import BOOL, FLOATS, INT32, INT64, element_type
+from lowering.common.graphs import subgraphs
+from lowering.common.intervals import Interval
+from lowering.common.traits import Trait, has_trait
+from onnx_norm.analysis.data_values import DataValues
+from onnx_norm.analysis.dataflow import reads_elements
+from onnx_norm.analysis.facts import Facts
+from onnx_norm.analysis.flow import across_subgraphs
+from onnx_norm.analysis.scopes import Scopes
+from onnx_norm.types.semantics import Semantics, semantics
+from onnx_norm.types.signature import Signature
+
+# A product with a mask looks like one with a number. Only the input's name tells them apart.
+_ROLE_IN_NAME = re.compile(r"mask|(?<![a-z])((seq)?len(gth)?|pos(ition)?|(time)?step)s?(?![a-z])")
+# A large operand gives a large result, which is no valid index. Mod or Clip would make it one.
+_GROWING = frozenset(
+    {"Abs", "Add", "CumSum", "Max", "Mul", "Neg", "Range", "ReduceMax", "ReduceSum", "Sub", "Sum"}
+)
+_COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
+_COMBINING = frozenset({"Add", "Div", "Mul", "Sub", "Sum"})
+# Indices that may also be floats or bools, by operator.
+_LOOSE_INDICES = {"Attention": (3,), "OneHot": (0, 1)}
+
+
+class _Trace(NamedTuple):
+    """A value that a followed one has reached."""
+
+    value: ir.Value
+    # Whether what is followed is known to be a mask, a position or a length.
+    has_role: bool
+    # Whether other data has been added to it, as scores are to a mask.
+    is_added: bool = False
+
+
+class Roles:
+    """Follows a value forwards, to see whether it reaches a result as a number."""
+
+    def __init__(
+        self, facts: Facts, scopes: Scopes, signature: Callable[[ir.Node], Signature | None]
+    ) -> None:
+        self._facts, self._scopes, self._signature = facts, scopes, signature
+        self._data = DataValues()
+        self._harmless = set[_Trace]()
+
+    def is_number(self, port: ir.Value) -> bool:
+        """For an input of the model."""
+        words = re.sub("(?<=[a-z])(?=[A-Z])", "_", str(port.name)).lower()
+        return self._escapes([_Trace(port, bool(_ROLE_IN_NAME.search(words)))])
+
+    def gives_a_number(self, node: ir.Node) -> bool:
+        """For a node that computes with sizes."""
+        return self._escapes(_Trace(value, True) for value in node.outputs)
+
+    def _escapes(self, starts: Iterable[_Trace]) -> bool:
+        pending = list(starts)
+        seen = set(pending)
+        while pending:
+            for following in self._next(pending.pop()):
+                if following is None:
+                    return True
+                if following not in seen and following not in self._harmless:
+                    seen.add(following)
+                    pending.append(following)
+        self._harmless |= seen
+        return False
+
+    def _next(self, trace: _Trace) -> Iterator[_Trace | None]:
+        """None stands for a use as a number."""
+        value = trace.value
+        if value.is_graph_output() and value.graph and not self._scopes.owner(value.graph):
+            yield None
+        yield from (trace._replace(value=y) for y in across_subgraphs(value, self._scopes))
+        for node, position in value.uses():
+            if node.op_type == "Loop" or self._ends_well(trace, node, position):
+                continue
+            if self._passes(trace, node, position):
+                is_added = trace.is_added or self._meets_data(node, position)
+                has_role = trace.has_role or element_type(value) == BOOL
+                yield from (_Trace(y, has_role, is_added) for y in node.outputs)
+            else:
+                yield None
+
+    def _ends_well(self, trace: _Trace, node: ir.Node, position: int) -> bool:
+        if not reads_elements(node) or self._is_index(node, position):
+            return True
+        if element_type(trace.value) == BOOL:  # It is a mask once it acts on something else.
+            return not (node.op_type in ("Cast", "Concat", "Not") or has_trait(node, Trait.SELECTS))
+        if node.op_type == "Softmax":
+            return trace.is_added
+        is_angle = node.op_type in ("Cos", "Sin")
+        return trace.has_role and (is_angle or self._meets_data(node, position))
+
+    def _passes(self, trace: _Trace, node: ir.Node, position: int) -> bool:
+        if node.domain or any(subgraphs(node)):
+            return False
+        if trace.has_role or element_type(trace.value) == BOOL:
+            return True
+        if node.op_type in _COMPARISONS:
+            return self._makes_a_mask(node, node.inputs[1 - position])
+        if node.op_type == "Cast":  # Arithmetic on floats can scale a large number down.
+            is_scaled = element_type(trace.value) in FLOATS and trace.value.producer() is not None
+            return not is_scaled or element_type(node.outputs[0]) in (BOOL, *FLOATS)
+        return node.op_type in _GROWING or semantics(node) is Semantics.DATA_MOVEMENT
+
+    def _is_index(self, node: ir.Node, position: int) -> bool:
+        if position in _LOOSE_INDICES.get(node.op_type, ()):
+            return True
+        if node.op_type == "Range" and position == 1:
+            return self._facts.scalar(node.inputs[2]) in (1, -1)
+        signature = self._signature(node)
+        if signature is None or not signature.inputs:
+            return False
+        return signature.allowed[signature.input_variable(position)] <= {INT32, INT64}
+
+    def _meets_data(self, node: ir.Node, position: int) -> bool:
+        own = node.inputs[position]
+        others = (x for x in node.inputs if x is not None and x is not own)
+        return node.op_type in _COMBINING and any(x in self._data for x in others)
+
+    def _makes_a_mask(self, node: ir.Node, other: ir.Value | None) -> bool:
+        """By a test for 0 or 1, or by a comparison with the positions along an axis."""
+        assert other is not None
+        if (array := self._facts.constant(other)) is None:
+            return other not in self._data or _counts(other)
+        if array.size > 1 and Interval.of_array(array) <= Interval(0, array.size):
+            return True
+        return node.op_type == "Equal" and Interval.of_array(array) <= Interval(0, 1)
+
+
+def _counts(value: ir.Value | None) -> bool:
+    """Whether it is a Range, perhaps in another shape or type."""
+    while value is not None and (node := value.producer()) is not None:
+        if node.op_type != "Cast" and not has_trait(node, Trait.LAYOUT):
+            return node.op_type == "Range"
+        value = node.inputs[0]
+    return False

@@ -1,0 +1,29 @@
+"""A shift of uint32 is a product or a quotient in int32."""
+
+from __future__ import annotations
+
+import numpy as np
+import numpy.typing as npt
+
+from lowering.common.dtypes import INT32, UINT32
+from onnx_norm.decompositions.registry import decomposition
+from onnx_norm.rewriter.expr import Expr, op
+
+# 2**n for each shift n, as int32 has those bits. A shift of 32 or more leaves nothing.
+_POWERS = np.array([1 << n for n in range(32)] + [0], np.uint32).view(np.int32)
+
+
+@decomposition("BitShift", types=[UINT32], uses="Add BitwiseAnd Div Gather Less Mul Not Or Where")
+def shift_by_arithmetic(x: Expr, amount: Expr, *, direction: str) -> Expr:
+    """To the right, the top bit is moved apart from the others, since it is int32's sign."""
+    word, n = x.cast(INT32), amount.cast(INT32)
+    place = op.Where((n < 0) | ~(n < 32), 32, n)
+
+    def for_amount(table: npt.ArrayLike) -> Expr:
+        return op.Gather(word.constant(table), place)
+
+    if direction == "LEFT":
+        return (word * for_amount(_POWERS)).cast(UINT32)
+    rest = op.BitwiseAnd(word, for_amount([2**31 - 1] * 31 + [0, 0]))
+    top = (word < 0).cast(INT32) * for_amount([*_POWERS[31::-1], 0])
+    return (rest / for_amount([*_POWERS[:31], 1, 1]) + top).cast(UINT32)

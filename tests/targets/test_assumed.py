@@ -1,0 +1,134 @@
+"""A range is assumed of an index, a mask or a length. Of a number it is stated, or else refused."""
+
+import numpy as np
+import pytest
+
+import onnx_norm
+from tests.consumers import named_ranges, run_on
+from tests.support import assert_same, codes, normalized, op_types, parse, refusals, run_ort
+from tests.tools import needs_consumer
+
+STORED = """<int64 zero = {0}, int64 one = {1}, int64 four = {4}, int64 prime = {1000003},
+    int64[1] first = {0}, int64[1] second = {1}, float[4] table = {1, 2, 3, 4}, float unit = {1},
+    float small = {1e-9}, float low = {-10000}>"""
+LOOP = """Loop(four, "", n) <body = b (int64 i, bool go, int64[4] c) => (bool on, int64[4] c)
+    { on = Identity(go) }>"""
+POSITIONS = "s = Shape(x) size = Squeeze(s) r = Range(zero, size, one)"
+# Each computes `y` of this type from the int64 input `n` and the float input `x`.
+NUMBERS = {
+    "echoed": ("int64", "y = Identity(n)"),
+    "carried": ("int64", f"y = {LOOP}"),
+    "cast": ("float", "y = Cast<to = 1>(n)"),
+    "tested": ("bool", "y = Cast<to = 9>(n)"),
+    "factor": ("float", "f = Cast<to = 1>(n) y = Mul(x, f)"),
+    "angle": ("float", "f = Cast<to = 1>(n) y = Sin(f)"),
+    "logit": ("float", "f = Cast<to = 1>(n) y = Softmax(f)"),
+    "hashed": ("float", "i = Mod(n, four) y = Gather(table, i)"),
+    "clipped": ("float", "i = Clip(n, zero, one) y = Gather(table, i)"),
+    "scaled": ("float", "f = Cast<to = 1>(n) s = Mul(f, small) i = Cast<to = 7>(s) y = Gather(x, i)"),
+    "compared": ("float", "c = Equal(n, four) y = Where(c, x, table)"),
+    "signed": ("float", "c = Less(n, zero) y = Where(c, x, table)"),
+    "mask_and_echo": ("int64", "c = Cast<to = 9>(n) y = Where(c, n, one)"),
+}  # fmt: skip
+ROLES = {
+    "index": ("float", "i = Mul(n, four) j = Sub(i, n) y = Gather(x, j)"),
+    "mask": ("float", "c = Cast<to = 9>(n) y = Where(c, x, low)"),
+    "padding": ("float", "c = Equal(n, zero) d = Not(c) f = Cast<to = 1>(d) y = Mul(x, f)"),
+    "added_mask": ("float", "f = Cast<to = 1>(n) g = Sub(unit, f) h = Mul(g, low) s = Add(x, h) y = Softmax(s)"),
+    "counted_mask": ("float", "c = CumSum(n, zero) i = Sub(c, one) y = Gather(x, i)"),
+    "length": ("float", f"{POSITIONS} c = Less(r, n) y = Where(c, x, low)"),
+    "carried_mask": ("float", f"m = {LOOP} k = Cast<to = 9>(m) y = Where(k, x, low)"),
+}  # fmt: skip
+
+
+def model_of(dtype, body):
+    return parse(f"(int64[4] n, float[4] x) => ({dtype}[4] y) {STORED} {{ {body} }}")
+
+
+def ranges_named_for(model, **options):
+    with pytest.raises(onnx_norm.RefusedError) as refused:
+        onnx_norm.normalize(model, "openvino", **options)
+    assert codes(refused.value.report.refusals) == ["target-type"]
+    return named_ranges(refused.value.report)
+
+
+@pytest.mark.parametrize("name", NUMBERS)
+def test_a_number_needs_the_range_that_the_refusal_names(name):
+    model = model_of(*NUMBERS[name])
+    ranges = ranges_named_for(model)
+    assert list(ranges) == ["n"]
+    assert not onnx_norm.normalize(model, "openvino", ranges=ranges).terms.assumed.inputs
+
+
+@pytest.mark.consumers
+@pytest.mark.parametrize("name", ["echoed", "cast", "tested", "hashed", "clipped", "compared"])
+def test_it_is_right_at_the_ends_of_that_range(name):
+    needs_consumer("openvino")
+    model = model_of(*NUMBERS[name])
+    ranges = ranges_named_for(model)
+    feeds = {"n": np.int64([*ranges["n"], 4, 0]), "x": np.float32([5, 6, 7, 8])}
+    result = onnx_norm.normalize(model, "openvino", ranges=ranges)
+    assert_same(run_on("openvino", result.model, [feeds])[0], run_ort(model, **feeds))
+
+
+@pytest.mark.parametrize("name", ROLES)
+def test_an_index_a_mask_or_a_length_needs_no_flag(name):
+    result = normalized(model_of(*ROLES[name]), target="openvino")
+    assert list(result.terms.assumed.inputs) == ["n"]
+
+
+@pytest.mark.parametrize(
+    ("port", "use", "is_number"),
+    [
+        ("attention_mask", "factor", False),
+        ("positionIds", "angle", False),
+        ("seq_lens", "signed", False),
+        ("attention_mask", "echoed", True),
+        ("length", "cast", True),
+        ("deposit", "factor", True),
+    ],
+)
+def test_a_name_decides_only_what_the_graph_leaves_open(port, use, is_number):
+    dtype, body = NUMBERS[use]
+    model = parse(
+        f"(int64[4] {port}, float[4] x) => ({dtype}[4] y) {STORED} {{ {body.replace('(n', f'({port}')} }}"
+    )
+    if is_number:
+        assert list(ranges_named_for(model)) == [port]
+    else:
+        assert port in normalized(model, target="openvino").terms.assumed.inputs
+
+
+def test_one_refusal_names_every_range_for_a_shell():
+    model = parse(
+        """(int64[N] "a b", int64[N] "c;d", int64[N] e) => (int64[N] y, int64[N] e) { y = Div("a b", "c;d") }"""
+    )
+    ranges = ranges_named_for(model)
+    assert set(ranges) == {"a b", "c;d", "e"}
+    assert not onnx_norm.normalize(model, "openvino", ranges=ranges).report.warnings
+
+
+def test_a_stated_range_that_is_too_wide_gets_a_narrower_one():
+    model = model_of("int64", "y = Mul(n, prime)")
+    assert ranges_named_for(model, ranges={"n": (0, 10**6)}) == {"n": (0, 2047)}
+
+
+def test_allowing_overflow_leaves_a_warning():
+    report = normalized(model_of(*NUMBERS["echoed"]), target="openvino", allow=["overflow"]).report
+    assert "'n' lies in -2147483647:2147483647" in report.warnings[0].reason
+
+
+def test_a_size_that_becomes_a_large_number():
+    graph = "(float[{}] x) => (int64[1] y) <int64 k = {{1000003}}> {{ s = Shape(x) y = Mul(s, k) }}"
+    model = parse(graph.format("N"))
+    assert ranges_named_for(model) == {"N": (0, 2047)}
+    assert not onnx_norm.normalize(model, "openvino", ranges={"N": (0, 2047)}).report.warnings
+    [refusal] = refusals(parse(graph.format("?")), target="openvino")
+    assert "no dynamic dimension is over 2047" in refusal.reason and "--range" not in refusal.remedy
+
+
+def test_a_quotient_of_sizes_is_exact_if_it_is_a_result():
+    model = parse("(bool[N] x) => (int64[1] y) <int64 k = {3}> { s = Shape(x) y = Div(s, k) }")
+    result = normalized(model, target="openvino")
+    assert not result.report.warnings and "Sub" in op_types(result.model)
+    assert_same(run_ort(result.model, x=np.zeros(2**25 + 3, bool)), [np.int64([(2**25 + 3) // 3])])
