@@ -2,7 +2,7 @@
 
 BAD_INPUT, INTERRUPTED = 2, 130
 POW_MODES = ("ort", "cast-exponent")
-OPT_INS = ("precision", "overflow", "interface")
+OPT_INS = ("precision", "overflow", "nonfinite", "interface")
 FLOAT_TYPES = ("float32", "float16")
 INTERFACES = ("int32", "floats", "quantized")
 WEIGHT_MODES = ("embedded", "arguments")

@@ -59,8 +59,6 @@ def _pair(name, target=None):
         fills = [plain_values, pairs.hard_values(op, cell.binding)]
         if target == "ort" and not (result and pairs.is_rewritten(result)):
             del fills[1:]  # Its own results are the original's.
-        elif result and result.terms.assumed.finite:
-            del fills[1:]
         elif op == "Cast" and types.endswith(",bool"):
             fills.append(nearly_false)
         for fill in fills:

@@ -97,16 +97,27 @@ class Proofs:
         """Record the widest ranges under which a claim about `values` holds, if there are any."""
         if claim(self.ranges):
             return True
-        narrows_stated = not self.can_assume(claim)
-        trials = [_Trial(bits, narrows_stated) for bits in range(1, _MOST_BITS + 1)]
-        if not claim(self._within(trials[0])):
+        if (trial := self._widest(claim)) is None:
             return False
-        too_wide = bisect.bisect_left(trials, True, key=lambda each: not claim(self._within(each)))
-        trial = trials[too_wide - 1]
         self._assume_of_inputs(trial, values, node)
         if not claim(self._within(trial._replace(sizes=_Sizes.NONE))):
             self._assume_of_sizes(trial, claim, values, node)
         return True
+
+    def ranges_for(self, claim: Claim, values: Sequence[ir.Value]) -> dict[str, Interval]:
+        """The widest ranges of the inputs with which the claim holds, if those are enough."""
+        trial, sources = self._widest(claim), set(behind(values))
+        if trial is None or not claim(self._within(trial._replace(sizes=_Sizes.NONE))):
+            return {}
+        return {str(v.name): each for v, each in self._inputs_within(trial).items() if v in sources}
+
+    def _widest(self, claim: Claim) -> _Trial | None:
+        narrows_stated = not self.can_assume(claim)
+        trials = [_Trial(bits, narrows_stated) for bits in range(1, _MOST_BITS + 1)]
+        if not claim(self._within(trials[0])):
+            return None
+        too_wide = bisect.bisect_left(trials, True, key=lambda each: not claim(self._within(each)))
+        return trials[too_wide - 1]
 
     def _assume_of_inputs(
         self, trial: _Trial, values: Sequence[ir.Value], node: ir.Node | None

@@ -132,3 +132,28 @@ def test_a_quotient_of_sizes_is_exact_if_it_is_a_result():
     result = normalized(model, target="openvino")
     assert not result.report.warnings and "Sub" in op_types(result.model)
     assert_same(run_ort(result.model, x=np.zeros(2**25 + 3, bool)), [np.int64([(2**25 + 3) // 3])])
+
+
+def test_a_kernel_that_needs_finite_values_is_refused_if_nothing_replaces_it():
+    model = parse("(float[2, 2] x, int64[1] axes) => (float[M, N] y) { y = ReduceMax(x, axes) }")
+    with pytest.raises(onnx_norm.RefusedError, match="NaN or infinite") as refused:
+        onnx_norm.normalize(model, "openvino")
+    proved = onnx_norm.normalize(model, "openvino", ranges=named_ranges(refused.value.report))
+    assert not proved.report.warnings
+    allowed = normalized(model, target="openvino", allow=["nonfinite"])
+    assert "NaN or infinity reaches ReduceMax" in allowed.report.warnings[0].reason
+
+
+@pytest.mark.parametrize(
+    ("operand", "low", "stays"),
+    [("Neg(x)", -1, True), ("Sqrt(x)", 0, True), ("Sqrt(x)", -1, False), ("Div(x, x)", 0, False)],
+)
+def test_a_kernel_stays_if_its_operand_is_proved_finite(operand, low, stays):
+    model = parse(f"(float[2] x) => (float[2] y) {{ z = {operand} s = Tanh(z) y = Relu(s) }}")
+    result = onnx_norm.normalize(model, "openvino", ranges={"x": (low, 9)})
+    assert ("Relu" in op_types(result.model)) == stays
+
+
+def test_an_infinity_does_not_survive_as_a_double():
+    model = parse("(float[2] x) => (double[2] y) { y = Cast<to = 11>(x) }")
+    assert "--range x=" in refusals(model, target="openvino")[0].remedy

@@ -148,3 +148,23 @@ def test_a_cast_of_a_value_that_no_input_bounds_is_refused():
     assert codes(normalized(model, target="openvino", allow={"overflow"}).report.changes) == [
         "target-type"
     ]
+
+
+@pytest.mark.parametrize("target", ["openvino", "webgpu"])
+def test_stored_bounds_past_int32_saturate(target):
+    model = parse(
+        """(int32[1] n, float[3, 3] x) => (int64[1] y, float[M, N] z) <int64 low = {1},
+         int64 high = {2147483648}, int64[1] end = {9223372036854775807}, int64[2] starts = {0, 0}> {
+        wide = Cast<to = 7>(n) y = Clip(wide, low, high)
+        ends = Concat<axis = 0>(wide, end) z = Slice(x, starts, ends) }"""
+    )
+    feeds = {"n": np.int32([2]), "x": np.eye(3, dtype=np.float32)}
+    result = normalized(model, target=target).model
+    assert_same(run_on("ort", result, [feeds])[0], [np.int64([2]), feeds["x"][:2]])
+
+
+@each_consumer
+def test_stored_integers_past_int32_are_folded_whole(consumer):
+    graph = """(float[2] x) => (float[2] y) <int64[2] k = {4294967296, -8589934592}>
+        { f = Cast<to = 1>(k) y = Mul(x, f) }"""
+    assert_same(run(graph, consumer, x=np.float32([1, 1])), [np.float32([2**32, -(2**33)])])

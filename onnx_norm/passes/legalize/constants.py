@@ -7,14 +7,18 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering.common.dtypes import Array, element_type
+from lowering.common.intervals import Interval
 from lowering.common.traits import Trait, has_trait
 from onnx_norm.analysis.facts import stored_tensor
 from onnx_norm.limits import MAX_FOLDED_ELEMENTS
 from onnx_norm.passes.strategies import Problem
+from onnx_norm.report import Code
 from onnx_norm.rewriter.builder import Builder
+from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Rewrite
 from onnx_norm.targets.patterns import Pattern
 from onnx_norm.targets.rows import CONSTANT
+from onnx_norm.types.semantics import Semantics, semantics
 
 
 def fold_operands(p: Problem) -> Decision | None:
@@ -55,6 +59,27 @@ def fold_empty(p: Problem) -> Decision | None:
         return None
     reason = f"replaced by its constant result, because {p.why}"
     return Rewrite(p.code, reason, lambda b: [_stored(b, array) for array in known])
+
+
+def fold_wide_integers(node: ir.Node, context: Context) -> Decision | None:
+    """A consumer may cut a stored integer to the type that it holds before it folds the node."""
+    facts, target = context.facts, context.target
+    is_moved = semantics(node) is Semantics.DATA_MOVEMENT and node.op_type != "Equal"
+    if not target.held_as or is_moved or not all(map(facts.is_constant, node.outputs)):
+        return None
+
+    def is_cut(value: ir.Value) -> bool:
+        held = target.held_narrower(element_type(value))
+        array = facts.constant(value) if held and held.is_integer() else None
+        return array is not None and not Interval.of_array(array) <= Interval.of_type(held)
+
+    if not any(map(is_cut, filter(None, node.inputs))):
+        return None
+    known = [array for array in map(facts.constant, node.outputs) if array is not None]
+    if len(known) < len(node.outputs):
+        return None
+    reason = f"replaced by its constant result, because {target.name} cuts a stored operand"
+    return Rewrite(Code.TARGET_TYPE, reason, lambda b: [_stored(b, array) for array in known])
 
 
 def _if_empty(value: ir.Value, p: Problem) -> Array | None:

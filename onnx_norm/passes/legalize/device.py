@@ -34,12 +34,18 @@ def keep_on_device(use: Use, what: str, exactness: Exactness) -> Decision | None
     on_device = [row for row in target.rows(node.op_type, context.opset) or () if not row.fallback]
     limits = {each.subject for r in on_device if r.admits(use.types) for each in r.limits_on(use)}
     problem = Problem(node, context, accepts, Code.FALLBACK, why, limits, stays_on_device=True)
-    if use.types.get(exactness.variable) == INT64 and exactness.is_proved(INT32_RANGE):
+    if use.types.get(exactness.variable) == INT64 and _fits_in_int32(exactness):
         operands = exactness.operands
         narrowed = [ComputeTypes(dict.fromkeys(operands, INT32))] if operands else []
-        if decision := problem.computed_in(problem.first_accepted(narrowed, context.opset)):
-            return decision
+        if types := problem.first_accepted(narrowed, context.opset):
+            return exactness.narrowed(problem, types)
     return exact_type(problem) or decomposition(problem) or function_body(problem)
+
+
+def _fits_in_int32(exactness: Exactness) -> bool:
+    """What only bounds a Slice must fit too, since our cast of it would wrap."""
+    results = map(exactness.proofs.ranges.of, exactness.node.outputs)
+    return exactness.is_proved(INT32_RANGE) and all(each <= INT32_RANGE for each in results)
 
 
 def _is_read_on_cpu(node: ir.Node, context: Context) -> bool:

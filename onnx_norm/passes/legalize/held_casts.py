@@ -5,11 +5,12 @@ from __future__ import annotations
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering.common.dtypes import BOOL, FLOAT, INT32, element_type, type_name
+from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, INT32, WIDE_FLOATS, element_type, type_name
 from lowering.common.graphs import subgraphs
 from lowering.common.intervals import Interval
 from onnx_norm.analysis.overflow import range_remedy
 from onnx_norm.analysis.proofs import Proofs
+from onnx_norm.passes.legalize.finite import is_taken_as_finite, refuse_nonfinite
 from onnx_norm.passes.legalize.rounding import rounded
 from onnx_norm.report import Code
 from onnx_norm.rewriter.context import Context
@@ -28,9 +29,13 @@ def legalize_held_cast(node: ir.Node, context: Context, proofs: Proofs) -> Decis
         return None
     if context.facts.is_constant(x) and not y.is_graph_output():
         return None  # Consumers fold it as ONNX says.
-    if any(target.held_narrower(t) == FLOAT for t in (source, result)):
-        if source.is_floating_point():  # An infinity may become the greatest float.
+    is_held = any(target.held_narrower(t) == FLOAT for t in (source, result))
+    if is_held and source.is_floating_point() and result in WIDE_FLOATS:
+        if "precision" in context.options.allow:  # It accepts float in place of double.
             context.assumed.finite.add(node.op_type)
+        elif not is_taken_as_finite(node, [y], context, proofs):
+            why = f"{_held(DOUBLE, context)}, and makes an infinity the greatest float"
+            return refuse_nonfinite([y], why, proofs)
     if (held := target.held_narrower(source)) and not _drops_the_same(held, result):
         if decision := _through(held, source, node, context, proofs):
             return decision

@@ -9,12 +9,13 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering.common.dtypes import INT64, element_type, type_name
-from lowering.common.intervals import Interval
+from lowering.common.intervals import INT32_RANGE, Interval
 from onnx_norm.analysis.data_values import DataValues
 from onnx_norm.analysis.overflow import range_remedy
 from onnx_norm.analysis.proofs import Claim, Proofs
 from onnx_norm.passes.compute_types import ComputeTypes
 from onnx_norm.passes.legalize import bounds
+from onnx_norm.passes.legalize.narrow import CHOOSING, cut_to_int32
 from onnx_norm.passes.strategies import (
     EXACT_STRATEGIES,
     Problem,
@@ -24,7 +25,7 @@ from onnx_norm.passes.strategies import (
 )
 from onnx_norm.report import Code
 from onnx_norm.rewriter.context import Context
-from onnx_norm.rewriter.decisions import Decision, Refuse
+from onnx_norm.rewriter.decisions import Decision, Refuse, Rewrite
 from onnx_norm.rewriter.editor import STANDS_FOR
 from onnx_norm.targets.rows import DOUBLE_BITS, Row
 from onnx_norm.targets.uses import Binding
@@ -95,7 +96,21 @@ class Exactness:
         operands = dict.fromkeys(self.operands, narrower)
         if not operands or narrower not in self.signature.allowed[self.variable]:
             return self._assume_or_refuse(problem, limit)
-        return problem.computed_in(ComputeTypes(operands, "" if fits else "overflow"))
+        return self.narrowed(problem, ComputeTypes(operands, "" if fits else "overflow"))
+
+    def narrowed(self, problem: Problem, types: ComputeTypes) -> Decision | None:
+        """The node in these types, which hold all that counts of its operands."""
+        node, facts, operands = self.node, self.context.facts, list(types.operands)
+        stored = (x for x in node.inputs if x is not None and facts.is_constant(x))
+        is_cut = node.op_type in CHOOSING and element_type(node.outputs[0]) == INT64
+        if not is_cut or all(self.proofs.ranges.of(x) <= INT32_RANGE for x in stored):
+            return problem.computed_in(types)
+        return Rewrite(
+            problem.code,
+            f"computed in int32, with its bounds cut to that, because {problem.why}",
+            lambda b: cut_to_int32(b, node, operands, facts),
+            opt_in=types.opt_in,
+        )
 
     @property
     def _is_shape_arithmetic(self) -> bool:

@@ -14,8 +14,9 @@ from onnx_norm.decompositions.search import decompose
 from onnx_norm.passes.canonicalize.sequences import resolve_sequences
 from onnx_norm.passes.compute_types import ComputeTypes, computed_in
 from onnx_norm.passes.legalize.cast_chains import legalize_cast
-from onnx_norm.passes.legalize.constants import fold_empty, fold_operands
+from onnx_norm.passes.legalize.constants import fold_empty, fold_operands, fold_wide_integers
 from onnx_norm.passes.legalize.device import keep_on_device
+from onnx_norm.passes.legalize.finite import is_taken_as_finite, refuse_nonfinite
 from onnx_norm.passes.legalize.held_casts import check_held_outputs, legalize_held_cast
 from onnx_norm.passes.legalize.inexact import Exactness
 from onnx_norm.passes.legalize.unusable import cross_subgraphs
@@ -46,6 +47,8 @@ def legalize(context: Context) -> None:
         signature = context.signature(node)
         if signature is None or node.op_type == "Constant":
             return None
+        if folded := fold_wide_integers(node, context):
+            return folded
         if node.op_type == "Cast":
             return legalize_cast(node, context) or legalize_held_cast(node, context, proofs)
         return _Legalization(
@@ -82,11 +85,18 @@ class _Legalization:
         if verdict.row.fallback:
             return keep_on_device(self.use, self._what, exactness)
         if not exactness.is_reference(verdict.row) and self._needs_finite_values(verdict):
-            why = f"{self.target.name} is wrong on {self._what} that is NaN or infinite"
-            if found := decompose(self.node, self.context, Code.TARGET_FORM, why, only=FINITE_ONLY):
-                return found
-            self.context.assumed.finite.add(self.node.op_type)
+            if decision := self._for_nonfinite_values():
+                return decision
         return _within_a_run(self.node, self.context, self.use)
+
+    def _for_nonfinite_values(self) -> Decision | None:
+        node, context, proofs = self.node, self.context, self.exactness.proofs
+        operands = [*filter(None, node.inputs)]
+        if is_taken_as_finite(node, operands, context, proofs):
+            return None
+        why = f"{self.target.name} is wrong on {self._what} that is NaN or infinite"
+        exact = decompose(node, context, Code.TARGET_FORM, why, only=FINITE_ONLY)
+        return exact or refuse_nonfinite(operands, why, proofs)
 
     @property
     def _what(self) -> str:

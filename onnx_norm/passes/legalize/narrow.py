@@ -13,7 +13,7 @@ from lowering.common.dtypes import INT32, INT64, UINT64, Array, element_type
 from lowering.common.graphs import subgraphs
 from lowering.common.intervals import INT32_RANGE
 from lowering.common.traits import Trait, has_trait
-from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS
+from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS, Facts
 from onnx_norm.analysis.overflow import Overflows, is_only_cast
 from onnx_norm.analysis.ranges import Ranges
 from onnx_norm.passes.legalize.unusable import pass_as
@@ -102,7 +102,10 @@ class _Narrowing:
         reason, opt_in = (_ASSUMED, "overflow") if unproved else (_PROVED, "")
         if any(self._context.facts.is_constant(v) for i in cut if (v := node.inputs[i])):
             return Rewrite(
-                Code.INT32, reason, lambda b: self._cut(b, node, operands), opt_in=opt_in
+                Code.INT32,
+                reason,
+                lambda b: cut_to_int32(b, node, operands, self._context.facts),
+                opt_in=opt_in,
             )
         return Retype(
             Code.INT32,
@@ -208,22 +211,6 @@ class _Narrowing:
         is_available = value in self._saturated or self._context.facts.constant(value) is not None
         return is_available and only_bounds_a_slice(node, position)
 
-    def _cut(self, b: Builder, node: ir.Node, operands: Sequence[int]) -> list[ir.Value]:
-        inputs = list(node.inputs)
-        for position in operands:
-            value = inputs[position]
-            assert value is not None
-            if (array := self._context.facts.constant(value)) is None:
-                inputs[position] = b.cast(value, INT32)
-            elif node.op_type in CHOOSING:
-                inputs[position] = b.constant(
-                    np.clip(array, INT32_RANGE.low, INT32_RANGE.high), INT32
-                )
-            else:
-                inputs[position] = b.constant(_as_bounds(array), INT32)
-        pairs = zip(b.like(node, *inputs), node.outputs, strict=True)
-        return [b.cast(new, old.dtype or INT64) for new, old in pairs]
-
     def _refusal(self, node: ir.Node, value: ir.Value) -> Refuse | None:
         """Only the first node that overflows is named."""
         if any(v and v.producer() in self._context.refused for v in node.inputs):
@@ -231,6 +218,24 @@ class _Narrowing:
             return None
         self._context.refused.add(node)
         return Refuse(Code.INT32, self._overflows.reason(value), self._overflows.remedy(value))
+
+
+def cut_to_int32(
+    b: Builder, node: ir.Node, operands: Sequence[int], facts: Facts
+) -> list[ir.Value]:
+    """The node in int32. A stored bound that does not fit saturates, where a cast would wrap."""
+    inputs = list(node.inputs)
+    for position in operands:
+        value = inputs[position]
+        assert value is not None
+        if (array := facts.constant(value)) is None:
+            inputs[position] = b.cast(value, INT32)
+        elif node.op_type in CHOOSING:
+            inputs[position] = b.constant(np.clip(array, INT32_RANGE.low, INT32_RANGE.high), INT32)
+        else:
+            inputs[position] = b.constant(_as_bounds(array), INT32)
+    pairs = zip(b.like(node, *inputs), node.outputs, strict=True)
+    return [b.cast(new, old.dtype or INT64) for new, old in pairs]
 
 
 def _depends_on_width(node: ir.Node) -> bool:
