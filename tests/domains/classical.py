@@ -138,6 +138,7 @@ def preprocessing():
     for count in (1, 4, 3):
         yield case("Imputer", features(), imputed_value_floats=numbers(count), replaced_value_float=np.nan)
     yield case("Imputer", features(), imputed_value_floats=numbers(4))
+    yield case("Imputer", np.float32([0, 3]), imputed_value_floats=[5.0, 6.0, 7.0])
     yield case("Imputer", features("i8"), imputed_value_int64s=[9, 8, 7, 6], replaced_value_int64=-1)
     rows = np.float32([[0, 0, 0], [-1, -2, -4], [1, -3, 2], [-1, 0, -2]])
     for norm in ("MAX", "L1", "L2"):
@@ -156,6 +157,7 @@ def preprocessing():
 def encoders():
     yield case("OneHotEncoder", features("i8"), cats_int64s=[2, -1, 0])
     yield case("OneHotEncoder", features(missing=False) / 2, cats_int64s=[1, -1, 0], zeros=0)
+    yield case("OneHotEncoder", np.int64([1, 0, 5]), cats_int64s=[1, 1, 0])
     keys = RNG.permutation(60)[:37].tolist()
     for version in (2, 4):
         yield case("LabelEncoder", codes("i8", 9, 9, within=(-2, 62)), keys_int64s=keys, values_floats=numbers(37), default_float=0.5, version=version)

@@ -127,6 +127,12 @@ def test_a_malformed_node_is_refused(call):
     assert refusal.node == "y"
 
 
+@pytest.mark.parametrize("call", ["Scaler<offset = [1.0, 2.0], scale = [1.0, 2.0]>", "Imputer<imputed_value_floats = [1.0, 2.0]>"])  # fmt: skip
+def test_features_past_rank_two_are_refused(call):
+    model = parse(f"(float[3, 2, 1] x) => (float[3, 2, 1] y) {{ y = ai.onnx.ml.{call}(x) }}")
+    assert "each feature at rank 3" in refusals(model, expand_domains=True)[0].reason
+
+
 def test_sizes_that_a_converter_declares_wrongly_are_corrected():
     model = parse(
         """(float[N, 2] x) => (int64[1] label, float[N, 1] p) {

@@ -91,6 +91,7 @@ def experimental():
         yield old(op_type, image, answers=[image])
     for across, variance in itertools.product((0, 1), repeat=2):
         yield old("MeanVarianceNormalization", image + 1, across_channels=across, normalize_variance=variance)
+    yield old("MeanVarianceNormalization", image + 1, across_channels=2, normalize_variance=2)
 
 
 def masks(total):

@@ -24,6 +24,9 @@ def one_hot_encoder(x: Expr, *, cats_int64s: Sequence[int], zeros: int) -> Expr:
     else:
         whole = x.cast(INT64)
     matches = op.Equal(whole.unsqueeze(-1), whole.constant(cats_int64s)).cast(FLOAT)
+    lasts = {category: place for place, category in enumerate(cats_int64s)}
+    if len(lasts) < len(cats_int64s):  # Of equal categories the last counts.
+        matches *= matches.constant(np.isin(range(len(cats_int64s)), [*lasts.values()]))
     if zeros:
         return matches
     # An unknown category is an error, and so it is here: an index out of range.

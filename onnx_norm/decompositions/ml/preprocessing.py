@@ -33,9 +33,10 @@ def imputer(
     if not values:
         raise Uncovered("imputed values of another type than its operand's")
     is_missing = op.IsNaN(x) if math.isnan(replaced) else op.Equal(x, replaced)
-    width = x.size(-1)
-    fits = not isinstance(width, int) or width == len(values)
-    return op.Where(is_missing, _per_feature(x, values if fits else values[:1]), x)
+    fill, width = _per_feature(x, values), x.size(-1)
+    if len(values) > 1 and width != len(values):  # If they do not fit, the first serves all.
+        fill = op.Gather(fill, op.Where(op.Equal(x.index(width), len(values)), x.arange(width), 0))
+    return op.Where(is_missing, fill, x)
 
 
 @ml("Normalizer")
@@ -77,4 +78,8 @@ def feature_vectorizer(*parts: Expr, inputdimensions: Sequence[int]) -> Expr:
 
 
 def _per_feature(x: Expr, values: Sequence[float]) -> Expr:
+    dims = x.dims or []
+    # Past rank 2, ONNX Runtime repeats them every so many elements as the second axis has.
+    if len(values) > 1 and len(dims) > 2 and not dims[1] == dims[-1] == len(values):
+        raise Uncovered(f"a value for each feature at rank {len(dims)}")
     return x.constant(values[0] if len(values) == 1 else values)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from lowering.common.dtypes import DOUBLE, FLOAT
 from onnx_norm.decompositions._shared import layer_norm, rms_norm
-from onnx_norm.decompositions.registry import Site, runtime_only
+from onnx_norm.decompositions.registry import Site, Uncovered, rank_of, runtime_only
 from onnx_norm.rewriter.expr import Expr, op
 
 
@@ -43,9 +43,11 @@ def simplified_layer_norm(
 def early_mean_variance_norm(
     x: Expr, *, across_channels: int = 0, normalize_variance: int = 1
 ) -> Expr:
-    axes = [0, 1, 2, 3] if across_channels else [0, 2, 3]
+    if rank_of(x, "input") != 4:
+        raise Uncovered(f"an input of rank {x.rank}")
+    axes = [0, 1, 2, 3] if across_channels == 1 else [0, 2, 3]
     centered = x - op.ReduceMean(x, axes=axes)
-    if not normalize_variance:
+    if normalize_variance != 1:
         return centered
     return centered / op.Sqrt(op.ReduceMean(centered * centered, axes=axes))
 
