@@ -128,6 +128,7 @@ def machines():
         lists |= {"prob_a": numbers(pairs), "prob_b": numbers(pairs)} if has_odds else {}
         for transform in ("NONE", "LOGISTIC"):
             yield case("SVMClassifier", real(20, 4), classlabels_ints=[7, 3, 5, 1][:classes], vectors_per_class=counts, post_transform=transform, results=2, tolerance=1e-4, **lists, **kernel)
+    yield case("SVMClassifier", features(), classlabels_ints=[7, 3, 5, 1], vectors_per_class=counts, results=2, tolerance=1e-4, first_compared=1, **lists, **kernels[0])
     for classes in (2, 3):
         yield case("SVMClassifier", real(20, 4), classlabels_ints=[7, 3, 5][:classes], coefficients=numbers(4 * classes), rho=[0.2], results=2, **kernels[0])
 

@@ -8,6 +8,7 @@ import pytest
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 
 from onnx_norm.decompositions.registry import all_decompositions
+from onnx_norm.generator import families
 from onnx_norm.types.domains import MICROSOFT, ML, NOT_ON_CPU, kernel_types, unpaired
 from onnx_norm.types.signature import signature_at
 
@@ -20,6 +21,11 @@ def default_of(attribute):
     proto = onnx.AttributeProto.FromString(attribute._default_value)
     value = onnx.helper.get_attribute_value(proto) if proto.type else None
     return value.decode() if isinstance(value, bytes) else value
+
+
+def test_the_generator_has_every_operator_that_runs():
+    generated = {each.operator for each in families().values() if each.domain == MICROSOFT}
+    assert generated == {op_type for op_type in OURS if (MICROSOFT, op_type) not in NOT_ON_CPU}
 
 
 @pytest.mark.parametrize("op_type", OURS)

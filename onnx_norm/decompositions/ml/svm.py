@@ -133,7 +133,8 @@ def _coupled(odds: Expr, classes: int) -> Expr:
         return op.ReduceSum(p * qp, axes=[1]) - qp
 
     def is_far(p: Expr) -> Expr:
-        return ~(op.ReduceMax(abs(residuals(p)), axes=[1]) < _TOLERANCE / classes)
+        is_large = abs(residuals(p)) > _TOLERANCE / classes  # A NaN ends the iteration.
+        return op.ReduceMax(is_large.cast(FLOAT), axes=[1]) > 0
 
     def update(index: Expr, p: Expr) -> list[Expr]:
         moved = p + ones.at(0, index) * residuals(p) / diagonal
