@@ -22,8 +22,8 @@ from lowering.common.dtypes import (
 )
 from lowering.errors import Unsupported
 from lowering.stablehlo import functions
+from lowering.stablehlo.barriers import hidden, unfused
 from lowering.stablehlo.emitter import emitter_of
-from lowering.stablehlo.rounding import guarded, rounded
 from lowering.tensor import COMPARISONS, Tensor, broadcast_shape
 
 _ARITHMETIC = {
@@ -62,7 +62,9 @@ _OF_UNSIGNED |= {"shr": "shift_right_logical"}
 
 def native(name: str, dtype: DataType, *operands: Tensor, **attributes: str) -> Tensor:
     shape, like = broadcast_shape(operands), operands[0]
-    spread = (x.broadcast(shape) for x in operands)
+    spread = [x.broadcast(shape) for x in operands]
+    if name != "select":  # It computes nothing.
+        spread = [*map(hidden, spread)]
     value = emitter_of(like).hlo(name, dtype, shape, *spread, **attributes)
     return Tensor(like.builder, dtype, shape, value)
 
@@ -95,12 +97,11 @@ def _of_floats(name: str, x: Tensor, others: Sequence[Tensor]) -> Tensor:
         return functions.BY_NAME[name](x)
     if name not in _OF_FLOATS:
         raise Unsupported(f"{name} is not defined for {x.dtype.name.lower()}")
+    y = native(_OF_FLOATS[name], x.dtype, x, *others)
     if name in ("max", "min"):  # XLA's CPU back end drops a NaN in the second operand.
-        y = native(_OF_FLOATS[name], x.dtype, x, *others)
         for each in (x, *others):
             y = each.ne(each).where(each, y)
-        return y
-    return native(_OF_FLOATS[name], x.dtype, *guarded(_OF_FLOATS[name], [x, *others]))
+    return unfused(y) if name == "mul" else y
 
 
 def _cast(x: Tensor, dtype: DataType) -> Tensor:
@@ -114,7 +115,7 @@ def _cast(x: Tensor, dtype: DataType) -> Tensor:
         # ONNX leaves a value out of range undefined. This wraps it as ONNX Runtime does.
         return x.cast(INT32 if dtype.bitwidth < 32 else INT64).cast(dtype)
     if (x.dtype, dtype) == (FLOAT, BFLOAT16):  # By default, XLA drops a cast there and back.
-        x = rounded(x, dtype)
+        x = native("reduce_precision", FLOAT, x, exponent_bits="8 : i32", mantissa_bits="7 : i32")
     return native("convert", dtype, x)
 
 

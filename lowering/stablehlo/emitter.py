@@ -58,6 +58,8 @@ class Emitter(ModuleBuilder):
     def __init__(self, weights: Weights) -> None:
         super().__init__(weights)
         register(self.context)
+        # XLA knows a sum or a sort by the ops of its region, so these must stay plain.
+        self.is_in_combiner = False
 
     def tensor_type(self, dtype: DataType, shape: Sequence[Dim]) -> Type:
         dims = "".join(f"{size}x" for size in static(shape))
@@ -89,9 +91,11 @@ class Emitter(ModuleBuilder):
         values = [*map(self.value, operands)]
         op = self.create(f"stablehlo.{name}", results, values, attributes, regions=1)
         block = self.block(op, [self.tensor_type(dtype, ()) for dtype in scalars])
+        self.is_in_combiner = True
         with self.inside(block):
             pairs = zip(scalars, block.arguments, strict=True)
             self.end([body(*(Tensor(operands[0].builder, t, (), given) for t, given in pairs))])
+        self.is_in_combiner = False
         return op
 
     def end(self, results: Sequence[Tensor]) -> None:

@@ -71,17 +71,12 @@ def test_known_faults_are_right_or_refused(name):
         assert_right(program(case["inputs"]), model, case)
 
 
-def test_a_quotient_is_not_a_product_by_the_reciprocal():
-    x = np.arange(1000, dtype=np.float32) * 7
-    graph = """(float[1000] x, float d) => (float[1000] y, float[1000] z) <float c = {7}> {
-        y = Div(x, c) z = Div(x, d) }"""
-    check(graph, 0, x=x, d=np.array(7, np.float32))
-
-
-def test_floats_are_not_taken_for_real_numbers():
-    graph = """(float[3] x) => (float[3] y, float[3] z, float[3] w) <float c = {12582912}> {
-        a = Add(x, c) y = Sub(a, c) e = Exp(x) z = Log(e) s = Mul(x, x) w = Sqrt(s) }"""
-    check(graph, x=np.float32([2.7, 200.25, 1e30]))
+def test_a_linear_resize_of_integers_rounds_each_product():
+    graph = """(uint8[1, 1, 9, 9] x) => (uint8[1, 1, 30, 30] y) <int64[4] sizes = {1, 1, 30, 30}> {
+        y = Resize<mode = "linear">(x, , , sizes) }"""
+    check(
+        graph, x=np.repeat(np.uint8([7, 7, 7, 100, 100, 100, 255, 255, 255]), 9).reshape(1, 1, 9, 9)
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,34 @@
+"""Keeping XLA's algebra from changing results.
+
+Its simplifier takes floats for real numbers: 41 / 41 becomes 41 * (1 / 41), whose floor is 0, and
+(x + c) - c becomes x. So an elementwise op reads each float through a `select` whose mask is true
+but lies behind an `optimization_barrier`, and no rewrite can tell where the float came from.
+XLA's CPU back end drops the barriers before it fuses, and LLVM then drops the selects.
+
+A barrier on the float itself would do for XLA, but IREE would compile each op as a kernel.
+"""
+
+from __future__ import annotations
+
+import math
+
+from lowering.common.dtypes import BOOL, FLOATS
+from lowering.stablehlo.emitter import emitter_of
+from lowering.tensor import Tensor
+
+
+def hidden(x: Tensor) -> Tensor:
+    """The same elements, of which a simplifier knows nothing."""
+    emitter = emitter_of(x)
+    if x.dtype not in FLOATS or emitter.is_in_combiner:
+        return x
+    always = x.builder.constant(True, BOOL).broadcast(x.shape)
+    mask = emitter.hlo("optimization_barrier", BOOL, x.shape, always)
+    return Tensor(x.builder, BOOL, x.shape, mask).where(x, math.nan)
+
+
+def unfused(product: Tensor) -> Tensor:
+    """LLVM comes after the barriers are gone, and would add to a product before rounding it."""
+    if emitter_of(product).is_in_combiner:
+        return product
+    return product.ne(product).where(math.nan, product)
