@@ -12,9 +12,9 @@ from lowering.common.graphs import label
 from lowering.driver import lower
 from lowering.engines.interface import ports
 from lowering.errors import Failure, NeedsDouble, NeedsFloat, NotLowered, Overflow
+from lowering.tosa import quantized, rules
 from lowering.tosa.builder import TosaBuilder
 from lowering.tosa.emitter import storage
-from lowering.tosa.quantized import RULES
 from lowering.tosa.terms import Note, Terms
 from lowering.weights import Weights
 from onnx_norm.analysis.facts import Facts
@@ -41,8 +41,10 @@ def emit_module(request: Request, model: ir.Model, report: Report, weights: Weig
 
     terms = Terms(range_of, "overflow" in options.allow, "precision" in options.allow, forbid)
     terms.integer_only = "float" in forbid or "quantized" in options.interface
+    # The integer forms round otherwise than ONNX, so they are only for those who ask.
+    registry = quantized.RULES if terms.integer_only else rules.RULES
     try:
-        module = lower(model, TosaBuilder(weights, terms, model.graph), RULES)
+        module = lower(model, TosaBuilder(weights, terms, model.graph), registry)
     except NotLowered as error:
         overflows = Overflows(ranges)
         nodes = {label(node): node for node in model.graph}

@@ -62,7 +62,7 @@ STEPS = {
 }  # fmt: skip
 
 
-def between_quantizers(nodes, step, dtype, shape=(1, 4, 6, 8)):
+def between_quantizers(nodes, step, dtype, shape=(1, 4, 6, 8), **others):
     shift, name, rng = 128 * (dtype == np.uint8), name_of(dtype), np.random.default_rng(0)
     model = parse(f"""({name}{list(shape)} x, {name}{list(shape)} w) => ({name} y) {{
         a = DequantizeLinear(x, s1, z1) b = DequantizeLinear(w, s2, z2) {nodes}
@@ -76,7 +76,7 @@ def between_quantizers(nodes, step, dtype, shape=(1, 4, 6, 8)):
         "a_half_more": np.float32([1, 1, 1.5, 1.5]), "nines": np.int64([9, 9]), "steps": np.int64([3, 2]),
         "taps": rng.integers(-127, 128, (4, 1, 2, 2), np.int8), "spread": rng.integers(-127, 128, (4, 4, 2, 2), np.int8),
         "scales": np.float32([0.003, 0.004, 0.005, 0.006]),
-    }  # fmt: skip
+    } | others  # fmt: skip
     used = {name for node in model.graph.node for name in node.input}
     model.graph.initializer.extend(
         numpy_helper.from_array(np.asarray(x), n) for n, x in stored.items() if n in used
@@ -120,6 +120,40 @@ def test_vela_takes_each_step(kind, tmp_path):
     assert_all_on_the_npu(tmp_path / "m.tosa")
 
 
+TIES = {
+    "add": ("h = Add(a, b)", 2**-4),
+    "mul": ("h = Mul(a, b)", 2**-6),
+    "prelu": ("h = PRelu(a, half)", 2**-5),
+    "average_pool": ("h = AveragePool<kernel_shape = [2, 2]>(a)", 2**-5),
+    "padded_average": ("h = AveragePool<kernel_shape = [2, 2], pads = [1, 1, 1, 1]>(a)", 2**-5),
+    "depthwise": ("k = DequantizeLinear(taps, half) h = Conv<group = 4>(a, k)", 2**-1),
+}
+
+
+def with_ties(kind):
+    """Its scales are powers of two, so ONNX Runtime's floats are exact."""
+    nodes, step = TIES[kind]
+    scales = {"s1": np.float32(2**-5), "s2": np.float32(2**-4), "half": np.float32(0.5)}
+    return between_quantizers(nodes, step, np.int8, **scales)
+
+
+@pytest.mark.parametrize("kind", TIES)
+def test_ties_go_to_even(kind):
+    model, feeds = with_ties(kind)
+    lowered = onnx_norm.lower(model, "tosa", forbid="float")
+    assert_within(0, lowered, feeds, run_ort(model, **feeds)[0])
+
+
+@pytest.mark.slow
+@pytest.mark.sweep
+@pytest.mark.parametrize("kind", TIES)
+def test_vela_takes_ties_to_even(kind, tmp_path):
+    needs("tosa-translate")
+    lowered = onnx_norm.lower(with_ties(kind)[0], "tosa", forbid="float")
+    lowered.save(tmp_path / "m.tosa", flatbuffer=True)
+    assert_all_on_the_npu(tmp_path / "m.tosa")
+
+
 @pytest.mark.parametrize("length", [1, 31, 1000, 65535])
 def test_softmax_of_flat_peaked_and_random_rows(length):
     model, feeds = between_quantizers("h = Softmax(b)", 1 / 256, np.int8, (5, length))
@@ -134,7 +168,7 @@ def test_a_softmax_is_accurate_beside_one():
     model, feeds = between_quantizers(nodes, 2e-5, np.int8, (50, 2))
     feeds["w"][:, 0], feeds["w"][:, 1] = 127, np.arange(-128, -78)
     [expected] = run_ort(model, **feeds)
-    for [actual] in results(onnx_norm.lower(model, "tosa"), feeds):
+    for [actual] in results(onnx_norm.lower(model, "tosa", interface="quantized"), feeds):
         assert abs(actual.astype(int) - expected).max() <= 1
 
 
@@ -142,7 +176,9 @@ def test_what_needs_a_float_is_refused_by_name():
     model, feeds = between_quantizers("t = Add(a, b) [odd] h = Sin(t)", 0.01, np.int8)
     found = refusals(model, forbid="float")
     assert ("odd", "Sin") in [(refusal.node, refusal.op_type) for refusal in found]
-    assert_within(1, onnx_norm.lower(model, "tosa"), feeds, run_ort(model, **feeds)[0])
+    assert_within(
+        1, onnx_norm.lower(model, "tosa", interface="quantized"), feeds, run_ort(model, **feeds)[0]
+    )
 
 
 def test_a_float_that_only_passes_through_is_refused():

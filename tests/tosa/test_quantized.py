@@ -56,7 +56,7 @@ def layer(kind, dtype, per_channel):
 @pytest.mark.parametrize("kind", LAYERS)
 def test_a_layer_is_int8_and_within_one_step(kind, dtype, per_channel):
     model, feeds = layer(kind, dtype, per_channel)
-    lowered, [expected] = onnx_norm.lower(model, "tosa"), run_ort(model, **feeds)
+    lowered, [expected] = onnx_norm.lower(model, "tosa", forbid="float"), run_ort(model, **feeds)
     assert "rescale" in ops(lowered) and "f32" not in str(lowered)
     assert len(np.unique(expected)) > 10
     for [actual] in results(lowered, feeds):
@@ -90,16 +90,18 @@ def test_a_network_from_onnx_runtimes_quantizer(tmp_path):
     quantization.quantize_static(
         tmp_path / "float.onnx", path := tmp_path / "qdq.onnx", Reader(), per_channel=True
     )
-    lowered = onnx_norm.lower(path, "tosa")
+    lowered = onnx_norm.lower(path, "tosa", interface="quantized")
     assert ops(lowered).count("rescale") == 3 and ops(lowered).count("transpose") == 2
     assert onnx_norm.verify(path, lowered)
+    lowered = onnx_norm.lower(path, "tosa")
+    assert "rescale" not in ops(lowered) and onnx_norm.verify(path, lowered)
 
 
 def test_without_a_quantized_result_it_stays_float():
     model, feeds = layer("gemm", np.int8, False)
     del model.graph.node[-1]
     model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("h", 1, [5, 6]))
-    lowered = onnx_norm.lower(model, "tosa")
+    lowered = onnx_norm.lower(model, "tosa", interface="quantized")
     assert "rescale" not in ops(lowered) and onnx_norm.verify(model, lowered, inputs=feeds)
 
 
@@ -122,7 +124,8 @@ def test_what_int32_cannot_accumulate_is_done_in_float(dtype, element, depth, bi
         y = QuantizeLinear(p5, step, zero) }}""")
     feeds = {"q": np.full((1, depth), element, dtype), "w": np.full((depth, 1), 127, np.int8)}
     total = element * depth * 127 + 5 * bias
-    check_model(model, feeds, [np.clip(np.rint([[total / step]]), -128, 127).astype(np.int8)])
+    expected = np.clip(np.rint([[total / step]]), -128, 127).astype(np.int8)
+    check_model(model, feeds, [expected], interface="quantized")
 
 
 def test_a_dead_filter_whose_bias_fills_int32():
@@ -139,10 +142,27 @@ def test_a_dead_filter_whose_bias_fills_int32():
         assert abs(actual.astype(int) - expected).max() <= 1
 
 
-def test_q_linear_operators_round_as_onnx_does_unless_floats_are_forbidden():
+def test_q_linear_operators_round_ties_to_even():
     model = parse("""(int8[4, 1] x) => (int8[4, 1] y) <int8[1, 1] w = {1}, float one = {1}, float two = {2}, int8 z = {0}> {
         y = QLinearMatMul(x, one, z, w, one, z, two, z) }""")
     feeds = {"x": np.int8([[1], [3], [-1], [4]])}
     check_model(model, feeds, [np.int8([[0], [2], [0], [2]])])
-    lowered = check_model(model, feeds, [np.int8([[1], [2], [0], [2]])], forbid="float")
+    lowered = check_model(model, feeds, [np.int8([[0], [2], [0], [2]])], forbid="float")
     assert [change.code for change in lowered.report.changes] == ["rescale"]
+
+
+@pytest.mark.parametrize("options", [{}, {"forbid": "float"}], ids=["plain", "integer"])
+def test_residual_sums_do_not_drift(options):
+    """Every other sum is a tie."""
+    steps = " ".join(
+        f"a{i} = DequantizeLinear(q{i}, whole, zero) s{i} = Add(a{i}, b)"
+        f" q{i + 1} = QuantizeLinear(s{i}, whole, zero)"
+        for i in range(6)
+    )
+    model = parse(f"""(int8[256] q0, int8[256] r) => (int8[256] q6)
+        <float whole = {{0.125}}, float half = {{0.0625}}, int8 zero = {{3}}> {{
+        b = DequantizeLinear(r, half, zero) {steps} }}""")
+    rng = np.random.default_rng(0)
+    feeds = {"q0": np.arange(-128, 128, dtype=np.int8), "r": rng.integers(-40, 40, 256, np.int8)}
+    lowered = check_model(model, feeds, **options)
+    assert ("rescale" in ops(lowered)) == bool(options)

@@ -108,7 +108,8 @@ def _sum(call: Call) -> Form | None:
 
     error = sum(term.error * term.scale.max() / unit + 1 for term in (left, right))
     scale, cost = np.array(unit, ndmin=y.rank), left.cost + right.cost + 1
-    return Scaled(integers, scale, _SUM_RANGE + 2, error=error, cost=cost)
+    grains = tuple(grain * term.scale / unit for term in (left, right) for grain in term.grains)
+    return Scaled(integers, scale, _SUM_RANGE + 2, error=error, cost=cost, grains=grains)
 
 
 def _biased(x: Tensor, bias: Tensor, sign: int, y: Tensor) -> Scaled | None:
@@ -142,8 +143,9 @@ def _term(x: Tensor, steps: int) -> Scaled | None:
     if not np.isfinite(greatest := float(abs(real).max(initial=0))):
         return None
     unit = (greatest or 1) / steps
-    whole = views.constant(x, np.asarray(np.rint(real.astype(float) / unit), np.int32))
-    return Scaled(lambda: whole, np.array(unit, ndmin=x.rank), steps * bool(greatest), error=0.5)
+    exact, scale = real.astype(float) / unit, np.array(unit, ndmin=x.rank)
+    whole = views.constant(x, np.asarray(np.rint(exact), np.int32))
+    return Scaled(lambda: whole, scale, steps * bool(greatest), error=0.5, grains=(exact,))
 
 
 @_elementwise("Mul")
@@ -163,6 +165,7 @@ def _product(call: Call) -> Form | None:
         left.magnitude * right.magnitude,
         error=error,
         cost=left.cost + right.cost + 1,
+        grains=tuple(a * b for a in left.grains for b in right.grains),
     )
 
 
@@ -207,5 +210,6 @@ def _parametric_relu(call: Call) -> Form | None:
         above, below = native("maximum", whole, zero), native("minimum", whole, zero)
         return native("add", native("mul", above, zero.lift(rise)), native("mul", below, fall))
 
-    magnitude = x.magnitude * 2**_FACTOR_BITS
-    return Scaled(integers, x.scale * unit, magnitude, error=x.magnitude / 2, cost=x.cost + 1)
+    magnitude, error = x.magnitude * 2**_FACTOR_BITS, x.magnitude / 2
+    grains = (1 / unit, slope / unit)
+    return Scaled(integers, x.scale * unit, magnitude, error=error, cost=x.cost + 1, grains=grains)

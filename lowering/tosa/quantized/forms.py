@@ -12,7 +12,7 @@ from lowering.common.dtypes import FLOAT, INT8, INT32, Array
 from lowering.common.intervals import INT32_RANGE
 from lowering.tensor import Tensor
 from lowering.tosa import views
-from lowering.tosa.quantized import int8
+from lowering.tosa.quantized import int8, ties
 from lowering.tosa.terms import Note
 from lowering.tosa.views import View, array_of
 
@@ -82,6 +82,8 @@ class Scaled:
     cost: int = 1
     # The integers plus a constant, if their op can add one.
     with_bias: Callable[[Tensor], Tensor] | None = None
+    # Each integer is a sum of multiples of these, which broadcast. They tell if ties are common.
+    grains: tuple[Array | float, ...] = (1,)
 
     def centered(self) -> Tensor:
         """As int32, in the form from which a product recovers the bytes and their zero point."""
@@ -98,6 +100,10 @@ class Scaled:
         if not int8.can_rescale(factor) or self.error * factor.max() > MAX_ERROR:
             return None
         x, zero, limit = self.integers(), self.zero, int8.greatest_operand(factor)
+        if array_of(x) is None and ties.are_common([grain * factor for grain in self.grains]):
+            if (codes := ties.to_even(x, factor, self.magnitude, zero, grid.zero)) is not None:
+                views.emitter_of(x).note(Note.RESCALED)
+                return codes
         if self.magnitude > limit:  # Only what saturates anyway is lost, unless the factors differ.
             if limit * factor.min() < 256:
                 return None
@@ -111,7 +117,8 @@ class Scaled:
         def integers() -> Tensor:
             return step(self.integers())
 
-        return replace(self, integers=integers, scale=scale, cost=self.cost + 1, with_bias=None)
+        cost = self.cost + 1
+        return replace(self, integers=integers, scale=scale, cost=cost, with_bias=None, grains=(1,))
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,7 @@ def _product(a: Scaled | None, b: Scaled | None, depth: int) -> Scaled | None:
 
 def _multiplied(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
     """For an NPU, a product by weights is a convolution of one pixel."""
-    is_layer = b.rank == 2 and array_of(b) is not None and views.emitter_of(a).terms.integer_only
+    is_layer = b.rank == 2 and array_of(b) is not None
     if not is_layer or (bias is not None and not _is_by_channel(bias, -1)):
         return a @ b if bias is None else a @ b + bias
     depth, filters = views.static(b.shape)
@@ -164,13 +164,7 @@ def _oriented(x: Scaled | None, is_transposed: int) -> Scaled | None:
     return x.after(lambda whole: whole.transpose([1, 0]), x.scale.T) if x and is_transposed else x
 
 
-# ONNX defines every rounding of the operators below. So they are computed in another way only for
-# a module that may have no floats.
-
-
 def _factor(x: Tensor, scale: Tensor | None, zero: Tensor | None, axis: int) -> Scaled | None:
-    if not views.emitter_of(x).terms.integer_only:
-        return None
     if any(each is not None and each.size != 1 and each.rank > 1 for each in (scale, zero)):
         return None
     form: Form | None = dequantized(

@@ -80,5 +80,6 @@ def average_pool(call: Call) -> None:
         form.magnitude * _WHOLE + magnitude,
         error=magnitude / 2,
         cost=cost,
+        grains=(_WHOLE / counts,),
     )
     note(call.results, averages)
