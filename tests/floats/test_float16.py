@@ -113,6 +113,37 @@ def test_a_mask_that_is_an_input():
     checked(model, {"x": np.float32([0, 0]), "m": np.float32([-3e38, -3e38])})
 
 
+_LOWEST = np.finfo(np.float32).min
+_FORETOLD = {
+    "bound_below_one": ("p = Clip(x, small, nearly) q = Sub(one, p) y = Log(q)", [0.5, 1]),
+    "bound_of_atanh": ("p = Min(x, nearly) y = Atanh(p)", [0.5, 1]),
+    "small_variance": ("s = Sqrt(variance) y = Div(x, s)", [0, 1]),
+    "small_divisor": ("q = Div(x, variance) a = Abs(q) y = Sqrt(a)", [1, 1]),
+    "negative_power": ("p = Softmax(x) m = Neg(one) y = Pow(p, m)", [-18, 0]),
+    "log_of_softmax": ("p = Softmax(x) y = Log(p)", [0, -18]),
+    "mask_then_scale": ("c = Less(x, one) m = Where(c, x, low) s = Mul(m, small) y = Softmax(s)", [0, 2]),
+    "mask_then_divisor": ("c = Less(x, one) m = Where(c, x, low) s = Div(m, k) t = Div(s, k) y = Softmax(t)", [0, 2]),
+    "mask_input_then_divisor": ("m = Add(x, one) s = Div(m, k) y = Softmax(s)", [_LOWEST] * 2),
+    "mask_input_then_factor": ("n = Size(x) f = Cast<to = 1>(n) t = Tanh(f) s = Mul(x, t) y = Softmax(s)", [_LOWEST] * 2),
+    "two_factors": ("a = Mul(x, k) b = Mul(a, k) c = Relu(b) y = Sqrt(c)", [1, 2]),
+    "two_small_factors": ("a = Mul(x, small) b = Mul(a, small) c = Div(b, small) y = Div(c, small)", [1, 2]),
+    "large_alpha": ("r = Unsqueeze(x, axis) p = Gemm<alpha = 1e6>(r, w) q = Squeeze(p) y = Abs(q)", [1, 2]),
+    "large_slope": ("p = LeakyRelu<alpha = 1e6>(x) y = Abs(p)", [-1, 2]),
+    "in_a_sequence": ("s = SequenceConstruct(x, low) n = Constant<value_int = 1>() c = SequenceAt(s, n) y = Add(x, c)", [1, 2]),
+    "large_fill": ("s = Shape(x) c = ConstantOfShape<value = float[1] {1e9}>(s) y = Min(x, c)", [1, 2]),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", _FORETOLD)
+def test_what_the_constants_foretell(name):
+    nodes, x = _FORETOLD[name]
+    model = parse(
+        f"""(float[2] x) => (float[2] y) <{WEIGHT}, float one = {{1}}, float small = {{1e-4}}, float nearly = {{0.9999}},
+        float k = {{300}}, float low = {{-1e9}}, float[2] variance = {{1e-9, 1}}, int64[1] axis = {{0}}> {{ {nodes} }}"""
+    )
+    checked(model, {"x": np.float32(x)})
+
+
 def test_a_weight_that_would_overflow():
     model = parse(
         f"""(float[1, 2] x) => (float[1, 2] y, float[1, 2] z) <{WEIGHT}, float[2, 2] big = {{1e6, 1, 2, 3}}> {{

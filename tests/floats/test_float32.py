@@ -10,7 +10,16 @@ import pytest
 import onnx_norm
 from onnx_norm.files import converted, weights
 from tests.floats.support import run_converted, types
-from tests.support import assert_same, floats, normalized, op_types, parse, refusals, run_ort
+from tests.support import (
+    assert_same,
+    floats,
+    normalized,
+    op_types,
+    parse,
+    refusals,
+    run_ort,
+    run_reference,
+)
 
 GRAPH = """({t}[2] x, bool c) => ({t}[2] y) <int64 n = {{3}}, int64[1] size = {{2}}> {{
     one = Cast<to = {code}>(n) wide = Cast<to = 1>(x) back = Cast<to = {code}>(wide)
@@ -39,6 +48,31 @@ def test_without_the_flag_the_interface_stays():
     result = normalized(model, floats="float32").model
     assert op_types(result) == ["Cast", "Mul", "Div", "Cast"]
     assert_same(run_ort(result, x=np.float16([300, 1])), [np.float16([300, 1])])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "nodes"),
+    [
+        ("int64", "m = Min(x, k) h = Cast<to = 10>(m) y = Cast<to = 7>(h)"),
+        ("bool", "h = Cast<to = 10>(x) y = IsInf(h)"),
+        ("float", "h = Cast<to = 10>(x) t = Transpose(h) y = Cast<to = 1>(t)"),
+        ("float", "h = Cast<to = 16>(x) y = Cast<to = 1>(h)"),
+        ("float", "n = Cast<to = 6>(x) h = Cast<to = 10>(n) y = Cast<to = 1>(h)"),
+        ("float16", "h = Cast<to = 10>(x) d = Add(h, h) y = Floor(d)"),
+    ],
+)
+def test_a_rounding_that_shows_is_kept(dtype, nodes):
+    model = parse(f"(float[3] x) => ({dtype}[3] y) <float k = {{4096}}> {{ {nodes} }}")
+    result, x = normalized(model, floats="float32"), np.float32([1.9999, 2049, 70000])
+    assert_same(run_reference(result.model, x=x), run_reference(model, x=x), 0)
+    assert "rounds on purpose" in result.report.warnings[0].reason
+
+
+def test_a_cast_into_a_16_bit_region_goes():
+    model = parse(
+        """(float[2, 2] x) => (int64[1, 2] y) { h = Cast<to = 10>(x) p = MatMul(h, h) y = ArgMax(p) }"""
+    )
+    assert op_types(normalized(model, floats="float32").model) == ["MatMul", "ArgMax"]
 
 
 def test_double_needs_consent_and_must_fit():

@@ -23,6 +23,7 @@ from onnx_norm.analysis.dataflow import reads_elements
 from onnx_norm.errors import InputError
 from onnx_norm.passes.floats.keep import COORDINATES, Float32Nodes
 from onnx_norm.passes.floats.masks import MASK_SIZES, masks
+from onnx_norm.passes.floats.roundings import explicit_roundings
 from onnx_norm.passes.floats.stored import stored_peaks
 from onnx_norm.rewriter.context import Context
 
@@ -59,6 +60,8 @@ class Choice:
                 node.metadata_props.pop(MARK, None)
         self._boxed = {node for node in nodes if _has_boxed_floats(node)}
         self._fixed = {n: why for n in nodes if self.floats[n] and (why := self._obstacle(n))}
+        if goal == FLOAT:
+            self._fixed |= dict.fromkeys(explicit_roundings(context), "the model rounds on purpose")
         main = context.model.graph
         if any(map(_is_boxed_float, (*main.inputs, *main.outputs))) or any(
             node in self._fixed for node in self._boxed

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Set
 
 import ml_dtypes
 import onnx_ir as ir
@@ -12,6 +12,7 @@ from lowering.common.dtypes import FLOAT, FLOAT16, FLOATS, FLOATS_16, element_ty
 from lowering.common.graphs import nested_graphs, subgraphs
 from lowering.common.traits import Trait, has_trait
 from onnx_norm.analysis.dataflow import reads_elements
+from onnx_norm.passes.floats.gains import Gains
 from onnx_norm.passes.floats.masks import mask_path
 from onnx_norm.passes.floats.stored import held_tensor
 from onnx_norm.rewriter.context import Context
@@ -55,6 +56,10 @@ _EXACT_OPERANDS: Mapping[str, Collection[int]] = {
 }
 # The same, where the operator's data can still have another type.
 COORDINATES: Mapping[str, Collection[int]] = {"Resize": (1, 2), "Upsample": (1,)}
+# The operand at which the result is infinite: 0, or for Atanh 1. Rounding must not take it there.
+_POLES = {"Atanh": 0, "Div": 1, "Log": 0, "Pow": 0, "Reciprocal": 0, "ReduceLogSum": 0}
+# Their results keep clear of a pole, however their operands were rounded.
+_GUARDS = _POWERS | _SUMS | _MEANS | _BOUNDED | _names("Clip Softplus")
 
 
 class Risk(enum.IntEnum):
@@ -84,11 +89,12 @@ class Float32Nodes:
     """`peaks` has the greatest magnitudes of the stored floats, and of any that were measured."""
 
     def __init__(
-        self, context: Context, peaks: Mapping[ir.Value, float], masked: Collection[ir.Value]
+        self, context: Context, peaks: Mapping[ir.Value, float], masked: Set[ir.Value]
     ) -> None:
         self.reasons: dict[ir.Node, str] = {}
         self._facts, self._masked = context.facts, masked
         self._risks: dict[ir.Value, Risk] = {}
+        self._gains = Gains(peaks, masked)
         self._measured = set[ir.Value]()
         for value, peak in peaks.items():
             if value not in masked and (peak > _GREATEST or 0 < peak < _LEAST):
@@ -101,7 +107,9 @@ class Float32Nodes:
             if value not in masked and held_tensor(value) is None and _is_added_as_a_mask(value):
                 self._risks[value] = Risk.MASK
         self._forwards(graph)
-        self._backwards([node for inner in nested_graphs(graph) for node in inner])
+        nodes = [node for inner in nested_graphs(graph) for node in inner]
+        self._before_positions(nodes)
+        self._before_poles(nodes)
         for node in self._on_purpose(context):
             self.reasons.setdefault(node, "the model widens it on purpose")
 
@@ -119,13 +127,20 @@ class Float32Nodes:
             risk = max((self._risks[x] for x in operands if x in self._risks), default=None)
             if self._is_product(node) and risk is not None and risk < Risk.POWER:
                 risk = None
-            own = _own_risk(node)
+            own = max(filter(None, (_own_risk(node), self._foretold(node))), default=None)
             if not self._measured.isdisjoint((*operands, *node.outputs)):
                 self.reasons[node] = "its values leave float16's range on the given inputs"
             elif reason := _own_reason(node) or ((cause := own or risk) and _REASONS[cause]):
                 self.reasons[node] = reason
             if risks := [each for each in (own, risk and self._passed_on(node, risk)) if each]:
                 self._risks |= dict.fromkeys(_wide(node.outputs), max(risks))
+
+    def _foretold(self, node: ir.Node) -> Risk | None:
+        """What the constants do to data of ordinary size."""
+        size = self._gains.visit(node)
+        if not _wide(node.outputs) or node.op_type == "Constant":
+            return None
+        return Risk.OVERFLOW if size > _GREATEST else Risk.SCALE if 0 < size < _LEAST else None
 
     def _passed_on(self, node: ir.Node, risk: Risk) -> Risk | None:
         """Quotients and most products of data bring a statistic back to an ordinary size."""
@@ -138,16 +153,19 @@ class Float32Nodes:
         if self._is_product(node):
             return risk if is_direct else Risk.SCALE if risk == Risk.OVERFLOW else None
         if node.op_type == "Div" and not self._facts.is_constant(operands[1]):
-            return risk if is_direct else None
+            return risk if is_direct or self._risks.get(operands[0]) == Risk.MASK else None
         if node.op_type == "Div" and self._risks.get(operands[1]) == Risk.OVERFLOW:
             return Risk.SCALE
         if node.op_type == "Mul" and not is_direct and risk != Risk.OVERFLOW:
             plain = (x for x in operands if x not in self._risks)
-            if any(x in self._masked or not self._facts.is_constant(x) for x in plain):
+            if any(x in self._masked or not self._is_scale(x, risk) for x in plain):
                 return None
         return risk
 
-    def _backwards(self, nodes: list[ir.Node]) -> None:
+    def _is_scale(self, factor: ir.Value, risk: Risk) -> bool:
+        return risk == Risk.MASK or self._facts.is_constant(factor)
+
+    def _before_positions(self, nodes: list[ir.Node]) -> None:
         pending = list[ir.Value | None]()
         for node in nodes:
             positions = _EXACT_OPERANDS.get(node.op_type, ())
@@ -157,14 +175,37 @@ class Float32Nodes:
                 self.reasons.setdefault(node, "it needs exact angles, positions or counts")
             positions = (*positions, *COORDINATES.get(node.op_type, ()))
             pending += (x for index, x in enumerate(node.inputs) if index in positions)
+        self._keep_behind(pending, "it computes angles, positions or counts")
+
+    def _before_poles(self, nodes: list[ir.Node]) -> None:
+        poles = [node for node in nodes if self._may_meet_a_pole(node)]
+        for node in poles:
+            self.reasons.setdefault(node, "it is infinite if an operand rounds to its pole")
+        operands = [node.inputs[_POLES[node.op_type]] for node in poles]
+        self._keep_behind(operands, "it computes a divisor, or a logarithm's operand", _GUARDS)
+
+    def _may_meet_a_pole(self, node: ir.Node) -> bool:
+        if node.op_type not in _POLES or (x := node.inputs[_POLES[node.op_type]]) is None:
+            return False
+        if node.op_type == "Pow":
+            exponent = node.inputs[1] and self._facts.constant(node.inputs[1])
+            return exponent is None or bool((exponent < 0).any())
+        if not _wide([x]):
+            return False
+        return node.op_type != "Div" or held_tensor(x) is None or self._gains.least(x) < _LEAST
+
+    def _keep_behind(
+        self, pending: list[ir.Value | None], reason: str, last: Collection[str] = ()
+    ) -> None:
+        """Back to the last matrix product, or up to and including one of these operators."""
         seen = set[ir.Node]()
         while pending:
             value = pending.pop()
             source = value.producer() if value and element_type(value) in FLOATS else None
             if source is not None and source not in seen and not self._is_product(source):
                 seen.add(source)
-                self.reasons.setdefault(source, "it computes angles, positions or counts")
-                pending += source.inputs
+                self.reasons.setdefault(source, reason)
+                pending += () if source.op_type in last else source.inputs
 
     def _on_purpose(self, context: Context) -> Iterator[ir.Node]:
         """The float32 regions beside the model's own 16-bit casts, unless they have products."""
@@ -195,7 +236,8 @@ class Float32Nodes:
 
 
 def _wide(values: Collection[ir.Value]) -> list[ir.Value]:
-    return [v for v in values if element_type(v) in FLOATS and element_type(v) != FLOAT16]
+    """Sequences and optionals of such floats too."""
+    return [v for v in values if v.dtype in FLOATS and v.dtype != FLOAT16]
 
 
 def _own_risk(node: ir.Node) -> Risk | None:

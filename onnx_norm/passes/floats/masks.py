@@ -15,7 +15,7 @@ from onnx_norm.types.semantics import Semantics, semantics
 
 # What a mask becomes. Six of them add up to a finite number.
 MASK_SIZES = {FLOAT16: 1e4, FLOAT: 1e30}
-_PASSING = frozenset({"Add", "Cast", "Max", "Min", "Mul", "Neg", "Sub", "Sum"})
+_PASSING = frozenset({"Add", "Cast", "Div", "Max", "Min", "Mul", "Neg", "Sub", "Sum"})
 _ATTENTION_MASK = 3
 
 
@@ -70,24 +70,25 @@ def _can_be_cut(
         others = [x for x in node.inputs if x and x not in path and element_type(x) in FLOATS]
         if not large_scores.isdisjoint(others):
             return False
-        if node.op_type == "Mul" and not _is_indicator(others):  # It is a scale.
-            return False
+        if node.op_type == "Div" or (node.op_type == "Mul" and not _is_indicator(others, peaks)):
+            return False  # A scale follows.
         if node.op_type == "Equal":  # Both sides must be cut alike.
             if any(held_tensor(x) is None or peaks.get(x, 0) >= size for x in others):
                 return False
     return True
 
 
-def _is_indicator(values: Iterable[ir.Value]) -> bool:
-    """Whether they come from nothing but bools, integers, scalars and inputs named as masks."""
+def _is_indicator(values: Iterable[ir.Value], peaks: Mapping[ir.Value, float]) -> bool:
+    """Whether they come from nothing but bools, integers, 0, 1 and inputs named as masks."""
 
     def is_float(node: ir.Node) -> bool:
         return element_type(node.outputs[0]) in FLOATS
 
     for value in behind(values, is_float):
         if element_type(value) in FLOATS:
-            if (tensor := held_tensor(value)) is not None and tensor.size > 1:
-                return False
+            if (tensor := held_tensor(value)) is not None:
+                if tensor.size > 1 or peaks.get(value, 1) not in (0, 1):
+                    return False
             if value.is_graph_input() and "mask" not in str(value.name).lower():
                 return False
     return True
