@@ -100,7 +100,8 @@ class Proofs:
         if (trial := self._widest(claim)) is None:
             return False
         self._assume_of_inputs(trial, values, node)
-        if not claim(self._within(trial._replace(sizes=_Sizes.NONE))):
+        any_sizes = self._within(trial._replace(sizes=_Sizes.NONE))
+        if not claim(any_sizes) and any_sizes.assumes_sizes:
             self._assume_of_sizes(trial, claim, values, node)
         return True
 

@@ -161,6 +161,8 @@ class Ranges:
             return [*map(operator.or_, *(self._walk(body, iterations) for body in bodies.values()))]
         if node.op_type in ("Loop", "Scan"):
             return self._iterate(operands, bodies["body"], iterations)
+        if node.op_type == "SequenceLength":
+            return [self.any_size()]
         is_typed = all(element_type(value) in STANDARD for value in node.inputs if value)
         found = TRANSFERS[node.op_type](operands) if node.op_type in TRANSFERS and is_typed else ANY
         return [found] * len(node.outputs) if isinstance(found, Interval) else found

@@ -77,7 +77,7 @@ class Roles:
     def _next(self, trace: _Trace) -> Iterator[_Trace | None]:
         """None stands for a use as a number."""
         value = trace.value
-        if value.is_graph_output() and value.graph and not self._scopes.owner(value.graph):
+        if value.is_graph_output() and self._is_outermost(value.graph):
             yield None
         yield from (trace._replace(value=y) for y in across_subgraphs(value, self._scopes))
         for node, position in value.uses():
@@ -89,6 +89,9 @@ class Roles:
                 yield from (_Trace(y, has_role, is_added) for y in node.outputs)
             else:
                 yield None
+
+    def _is_outermost(self, graph: ir.Graph | None) -> bool:
+        return graph is None or self._scopes.owner(graph) is None
 
     def _ends_well(self, trace: _Trace, node: ir.Node, position: int) -> bool:
         if not reads_elements(node) or self._is_index(node, position):

@@ -157,3 +157,24 @@ def test_a_kernel_stays_if_its_operand_is_proved_finite(operand, low, stays):
 def test_an_infinity_does_not_survive_as_a_double():
     model = parse("(float[2] x) => (double[2] y) { y = Cast<to = 11>(x) }")
     assert "--range x=" in refusals(model, target="openvino")[0].remedy
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "(int64[2] n) => (int64[2] n) {}",
+        "() => (int64 y) { y = Constant<value_int = 4294967301>() }",
+        """(int64[2] n) => (int64[2] y)
+        { e = SequenceEmpty<dtype = 7>() s = SequenceInsert(e, n) y = ConcatFromSequence<axis = 0>(s) }""",
+    ],
+)
+def test_an_integer_that_nothing_computes_with_is_cut_too(graph):
+    [refusal] = refusals(parse(graph), target="openvino")
+    assert refusal.code == "target-type" and "--allow overflow" in refusal.remedy
+
+
+def test_the_bound_of_a_slice_is_an_index():
+    model = parse(
+        "(float[3] x, int64[1] n) => (float[N] y) <int64[1] a = {0}> { y = Slice(x, a, n) }"
+    )
+    assert list(normalized(model, target="openvino").terms.assumed.inputs) == ["n"]

@@ -25,6 +25,8 @@ def data_variable(node: ir.Node, signature: Signature) -> str | None:
     """The type variable of the elements that the node works on, if it works on any."""
     if not reads_elements(node) or any(subgraphs(node)) or not signature.inputs:
         return None
+    if node.op_type == "SequenceInsert":
+        return signature.inputs[1]
     is_a_setting = node.op_type in ("ConstantOfShape", "OneHot", "Where")
     variable = signature.outputs[0] if is_a_setting else signature.inputs[0]
     is_index = signature.allowed[variable] <= {INT32, INT64}

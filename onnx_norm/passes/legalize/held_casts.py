@@ -6,9 +6,7 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, INT32, WIDE_FLOATS, element_type, type_name
-from lowering.common.graphs import subgraphs
 from lowering.common.intervals import Interval
-from onnx_norm.analysis.overflow import range_remedy
 from onnx_norm.analysis.proofs import Proofs
 from onnx_norm.passes.legalize.finite import is_taken_as_finite, refuse_nonfinite
 from onnx_norm.passes.legalize.rounding import rounded
@@ -34,7 +32,7 @@ def legalize_held_cast(node: ir.Node, context: Context, proofs: Proofs) -> Decis
         if "precision" in context.options.allow:  # It accepts float in place of double.
             context.assumed.finite.add(node.op_type)
         elif not is_taken_as_finite(node, [y], context, proofs):
-            why = f"{_held(DOUBLE, context)}, and makes an infinity the greatest float"
+            why = f"{how_held(DOUBLE, context)}, and makes an infinity the greatest float"
             return refuse_nonfinite([y], why, proofs)
     if (held := target.held_narrower(source)) and not _drops_the_same(held, result):
         if decision := _through(held, source, node, context, proofs):
@@ -43,26 +41,11 @@ def legalize_held_cast(node: ir.Node, context: Context, proofs: Proofs) -> Decis
         return _through(held, result, node, context, proofs)
     if target.held_wider(result) and result.is_integer() and not holds(result, source):
         if source.is_floating_point() or not proofs.ranges.of(x) <= Interval.of_type(result):
-            reason = f"wrapped by arithmetic, because {_held(result, context)}"
+            reason = f"wrapped by arithmetic, because {how_held(result, context)}"
             return Rewrite(Code.TARGET_TYPE, reason, building(_wrapped, x, dtype=result))
     if target.held_wider(source) and source.is_floating_point():
         return _round_trip(x, result, context)
     return None
-
-
-def check_held_outputs(context: Context, proofs: Proofs) -> None:
-    """An integer that only passes through the model, or through a subgraph, is cut too."""
-    for value in context.model.graph.outputs:
-        node, held = value.producer(), context.target.held_narrower(value.dtype)
-        if held is None or not held.is_integer() or (node and not any(subgraphs(node))):
-            continue
-        if not proofs.assume_within(value, Interval.of_type(held), node) and node:
-            assert value.dtype is not None
-            reason = f"{_held(value.dtype, context)}, and '{value.name}' is not proved to fit"
-            if "overflow" in context.options.allow:
-                context.warn(node, Code.ASSUMED, reason)
-            elif node not in context.refused:
-                context.refuse(node, Code.TARGET_TYPE, reason, range_remedy({}))
 
 
 def _drops_the_same(held: DataType, result: DataType) -> bool:
@@ -91,7 +74,7 @@ def _through(
             return None
     return Rewrite(
         Code.TARGET_TYPE,
-        f"cast by way of {type_name(held)}, because {_held(dtype, context)}",
+        f"cast by way of {type_name(held)}, because {how_held(dtype, context)}",
         lambda b: b.cast(b.cast(x, held), result),
         opt_in="overflow" if held.is_integer() else "precision",
     )
@@ -113,12 +96,12 @@ def _round_trip(middle: ir.Value, result: DataType, context: Context) -> Decisio
     x, source = first.inputs[0], element_type(first.inputs[0])
     if x is None or via is None or source is None or holds(via, source):
         return None
-    reason = f"rounded by arithmetic, because {_held(via, context)}"
+    reason = f"rounded by arithmetic, because {how_held(via, context)}"
     return Rewrite(
         Code.TARGET_TYPE, reason, building(lambda y: rounded(y, via, FLOAT).cast(result), x)
     )
 
 
-def _held(dtype: DataType, context: Context) -> str:
+def how_held(dtype: DataType, context: Context) -> str:
     target = context.target
     return f"{target.name} holds {type_name(dtype)} as {type_name(target.held_as[dtype])}"
