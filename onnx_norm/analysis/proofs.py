@@ -86,9 +86,8 @@ class Proofs:
     def ranges(self) -> Ranges:
         return Ranges(self._graph, self._facts, self._stated)
 
-    def can_assume(self, claim: Claim) -> bool:
-        """Whether small enough inputs would do, with the stated ranges as they are."""
-        return claim(self.ranges) or claim(self._within(_Trial(1, narrows_stated=False)))
+    def holds_for_ample_sizes(self, claim: Claim) -> bool:
+        return claim(self._within(_Trial(_AMPLE_SIZE_BITS, narrows_stated=False)))
 
     def assume_within(self, value: ir.Value, limit: Interval, node: ir.Node | None) -> bool:
         return self.assume(lambda ranges: ranges.of(value) <= limit, [value], node)
@@ -113,7 +112,8 @@ class Proofs:
         return {str(v.name): each for v, each in self._inputs_within(trial).items() if v in sources}
 
     def _widest(self, claim: Claim) -> _Trial | None:
-        narrows_stated = not self.can_assume(claim)
+        # What the user has stated is narrowed only if nothing else will do.
+        narrows_stated = not claim(self._within(_Trial(1, narrows_stated=False)))
         trials = [_Trial(bits, narrows_stated) for bits in range(1, _MOST_BITS + 1)]
         if not claim(self._within(trials[0])):
             return None

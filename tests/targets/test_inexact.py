@@ -142,6 +142,18 @@ def test_the_least_int32_is_true(consumer):
     assert_same(found, [WORDS != 0])
 
 
+@each_consumer
+def test_a_quotient_of_a_product_of_sizes(consumer):
+    needs_consumer(consumer)
+    model = parse(
+        """(bool[H, W] x) => (bool[N] y) <int64 k = {3}, int64[1] zero = {0}, int64[1] one = {1}, int64[1] all = {-1}> {
+        s = Shape(x) h = Gather(s, zero) w = Gather(s, one) n = Mul(h, w) end = Div(n, k)
+        flat = Reshape(x, all) y = Slice(flat, zero, end) }"""
+    )
+    result, x = normalized(model, target="openvino").model, np.zeros((5801, 5801), bool)
+    assert run_on(consumer, result, [{"x": x}])[0][0].size == x.size // 3
+
+
 def test_a_cast_of_a_value_that_no_input_bounds_is_refused():
     model = parse("(float[N] x) => (int64[N] y) { e = Cosh(x) y = Cast<to = 7>(e) }")
     assert "--allow overflow" in refusals(model, target="openvino")[0].remedy

@@ -83,7 +83,7 @@ class Exactness:
         if limit is None:  # No other operator has more of this type's digits either.
             return choose_strategy(problem, strategies=[lossy_type])
         # Arithmetic on shapes stays in the form that the consumer's shape inference knows.
-        if self._is_shape_arithmetic and self.proofs.can_assume(self._claim(limit)):
+        if self._is_shape_arithmetic and self.proofs.holds_for_ample_sizes(self._claim(limit)):
             return self._assume_or_refuse(problem, limit)
         narrower = bounds.narrower_type(target, dtype, row)
         if narrower is None or narrower.bitwidth == dtype.bitwidth:
