@@ -35,7 +35,7 @@ def unpaired(domain: str, op_type: str, types: Mapping[str, str]) -> tuple[str, 
     """Two of these variables' types that each have a kernel, but none together."""
     for variables, partners in _table().get(domain, {}).get(op_type, {}).get("pairs", {}).items():
         first, second = (types.get(variable) for variable in variables.split())
-        if first and second and second not in partners[first].split():
+        if first and second and second not in partners.get(first, "").split():
             return first, second
     return None
 

@@ -1,10 +1,12 @@
 """The models in data/contrib, and their like in data/reported: each is right, or refused by name."""
 
 import numpy as np
+import onnx
 import pytest
 
 import onnx_norm
 from onnx_norm.decompositions.registry import decompositions_of
+from onnx_norm.verification.programs import ProgramError
 from tests.domains.support import Stored, case, real
 from tests.support import DATA, assert_same, compiled, described_case, refusals, run_ort
 
@@ -58,6 +60,8 @@ def test_lowered(name, dialect, engine):
             if dim.dim_param
         }
         options["ranges"] = {port: (-99, 99) for port, x in feeds.items() if x.dtype == np.int64}
+        if "total" in feeds:
+            options["ranges"]["total"] = (feeds["total"].item(),) * 2
     if (name, dialect) == ("block_gather_no_indices", "tosa"):
         with pytest.raises(onnx_norm.RefusedError, match="TOSA has no empty tensors"):
             onnx_norm.lower(model, dialect, **options)
@@ -104,10 +108,25 @@ def test_where_onnx_runtime_breaks_the_text_we_keep_to_it_and_say_so(each):
 
 
 @pytest.mark.slow
-def test_a_static_cache_stops_where_its_length_was_foretold_wrongly():
+@pytest.mark.parametrize(("dialect", "error"), [("memref", "out of range"), ("tosa", "'total'")])
+def test_a_cache_that_is_taken_to_grow_is_checked(dialect, error):
     model, described = CASES["gqa_window_and_sink_decode"]
-    feeds = described["inputs"]
-    program = compiled(model, to="memref", dims={"past": (past := feeds["past_k"].shape[2])})
+    feeds, past = described["inputs"], described["inputs"]["past_k"].shape[2]
+    program = compiled(model, to=dialect, dims={"past": past})
     assert_right(program, "gqa_window_and_sink_decode")
-    with pytest.raises(Exception, match="out of range"):
-        program(feeds | {"total": np.array(past, "i4"), "last": np.int32([past - 1])})
+    for total in (past, past + 2):
+        with pytest.raises(ProgramError, match=error):
+            program(feeds | {"total": np.array(total, "i4"), "last": np.int32([past - 1])})
+
+
+def test_stablehlo_cannot_check_that_a_cache_grows():
+    with pytest.raises(onnx_norm.RefusedError) as caught:
+        onnx_norm.lower(CASES["gqa_window_and_sink_decode"][0], "stablehlo", dims={"past": 4})
+    assert "a cache of unknown length" in caught.value.report.refusals[0].reason
+
+
+def test_a_label_encoder_without_a_kernel_is_expanded():
+    lists = {"keys_tensor": np.int32([4, 2]), "values_tensor": np.int16([7, 8]), "default_tensor": np.int16([1])}  # fmt: skip
+    tensors = {name: onnx.numpy_helper.from_array(x) for name, x in lists.items()}
+    each = case("LabelEncoder", np.int32([2, 3]), domain="ai.onnx.ml", version=4, answers=[np.int16([8, 1])], **tensors)  # fmt: skip
+    each.assert_right(run_ort(onnx_norm.normalize(each.model(), "ort").model, **each.feeds))

@@ -3,6 +3,7 @@
 import inspect
 import itertools
 
+import numpy as np
 import onnx
 import pytest
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime
@@ -48,7 +49,8 @@ def test_defaults(op_type):
             schema = onnx.defs.get_schema(op_type.removeprefix("QLinear"))
             assert onnx.helper.get_attribute_value(schema.attributes[name].default_value) == theirs
         else:
-            assert defaults[name] == pytest.approx(theirs, abs=0, rel=1e-6), name
+            ours = defaults[name]
+            assert (np.float32(ours) if isinstance(ours, float) else ours) == theirs, name
 
 
 @pytest.mark.parametrize(
@@ -64,7 +66,11 @@ def test_every_combination_that_we_keep_has_a_kernel(domain, op_type):
     signature = signature_at(op_type, 5, domain) or signature_at(op_type, 3, domain)
     listed = {c.type_param_str: c.allowed_type_strs for c in signature.schema.type_constraints}
     listed |= kernel_types(domain, op_type)
-    variables = {v: types for v, types in listed.items() if v in signature.inputs}
+    variables = {
+        v: types
+        for v, types in listed.items()
+        if v in signature.inputs or op_type == "LabelEncoder"
+    }
 
     def has_kernel(types):
         return any(all(t in kernel.get(v, [t]) for v, t in types.items()) for kernel in kernels)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 
+from lowering.common.backends import Backend
 from lowering.common.dtypes import INT64, finite_range
 from onnx_norm.decompositions.microsoft._attention import (
     merge_heads,
@@ -55,10 +56,10 @@ def group_query_attention(
     scale: float = 0,
     softcap: float = 0,
     local_window_size: int = -1,
-    smooth_softmax: int = 0,
+    smooth_softmax: int = -1,
     do_rotary: int = 0,
     rotary_interleaved: int = 0,
-    qk_norm_epsilon: float = 0,
+    qk_norm_epsilon: float = 1e-6,
 ) -> list[Expr | None]:
     """`qk_norm_epsilon` acts only with operands that this does not cover."""
     new, total = query.size(1), total_length.reshape().cast(INT64)
@@ -137,24 +138,38 @@ def _positions(given: Expr, rows: Expr, is_prompt: Expr, counts: Expr | None) ->
 def _columns(site: Site, total: Expr, held: Size, added: Size) -> Expr:
     """The places in the cache, as many as the greater of the total and the past's length.
 
-    Where shapes must be static, that number is foretold, and checked at run time.
+    Where shapes must be static, that number is foretold, and the total is held to it.
     """
-    length, backend = op.Max(total, held), site.context.options.backend
+    backend = site.context.options.backend
     if backend is None or not backend.static_shapes or total.elements is not None:
-        return total.arange(length)
+        return total.arange(op.Max(total, held))
     if not any(map(site.needs, (1, 2, 3))):  # Then places to spare do no harm.
         return total.arange(held + added)
-    shape, foretold = site.node.outputs[1].shape, held + added
+    if not isinstance(held, int) or not isinstance(added, int):
+        return total.arange(held + added)  # The back end refuses these dimensions by name.
+    length = _foretold_length(site, backend, held, added)
+    if length < held:
+        raise ValueError(f"a present of length {length} cannot hold a past of {held}")
+    # Each look-up gives 0, and fails for other totals. TOSA makes that a range of its input.
+    zeros = op.Gather(total.zeros(length), total - 1)
+    if length > held:
+        zeros += op.Gather(total.vector(0), total - (length + 1))
+    return total.arange(length) + zeros
+
+
+def _foretold_length(site: Site, backend: Backend, held: int, added: int) -> int:
+    shape, total = site.node.outputs[1].shape, site.node.inputs[6]
     if shape is not None and len(shape) == 4 and isinstance(declared := shape[2], int):
-        foretold = declared
-    else:
-        reason = "its cache must grow by the new tokens: total_sequence_length must say so"
-        remedy = "For a cache of fixed length, declare that length in the output's shape."
-        site.context.warn(site.node, Code.BOUNDARY, reason, remedy)
-    # A false guess is an index out of range.
-    return total.arange(foretold) + op.Gather(
-        total.vector(0), (~op.Equal(length, foretold)).cast(INT64)
-    )
+        return declared
+    stated = site.context.options.ranges.get(str(total and total.name))
+    if stated is not None and (stated.high <= held or stated.low == stated.high):
+        return max(held, int(stated.high))
+    remedy = "declare the length of its present, or fix total_sequence_length with --range"
+    if backend.name == "stablehlo":  # It can neither stop a run nor bound an input.
+        raise Uncovered(f"a cache of unknown length: {remedy}")
+    reason = "its cache must grow by the new tokens, and total_sequence_length must say so"
+    site.context.warn(site.node, Code.BOUNDARY, reason, f"For a cache of fixed length, {remedy}.")
+    return held + added
 
 
 def _cache(

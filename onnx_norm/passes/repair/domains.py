@@ -120,8 +120,11 @@ def _lacking_types(node: ir.Node, context: Context) -> Sequence[str]:
     """The name of a type, or those of a pair, for which ONNX Runtime has no kernel."""
     if lacking := _without_kernel(node, context):
         return [type_name(lacking[min(lacking)])]
-    groups = signature.operands(node) if (signature := context.signature(node)) else {}
-    types = {variable: type_name(found[min(found)]) for variable, found in groups.items()}
+    if (signature := context.signature(node)) is None:
+        return ()
+    inputs = zip(signature.inputs, node.inputs, strict=False)
+    values = (*inputs, *zip(signature.outputs, node.outputs, strict=False))
+    types = {variable: type_name(dtype) for variable, x in values if (dtype := element_type(x))}
     return unpaired(node.domain, node.op_type, types) or ()
 
 
