@@ -137,7 +137,15 @@ class Roles:
             return other not in self._data or _counts(other)
         if array.size > 1 and Interval.of_array(array) <= Interval(0, array.size):
             return True
+        if node.op_type == "Less" and other is node.inputs[1] and not array.any():
+            return _wraps_an_index(node)
         return node.op_type == "Equal" and Interval.of_array(array) <= Interval(0, 1)
+
+
+def _wraps_an_index(less: ir.Node) -> bool:
+    """As in `Where(i < 0, i + size, i)`, where `i` is followed further."""
+    readers = less.outputs[0].consumers()
+    return all(node.op_type == "Where" and node.inputs[2] is less.inputs[0] for node in readers)
 
 
 def _counts(value: ir.Value | None) -> bool:

@@ -5,7 +5,7 @@ import pytest
 
 import onnx_norm
 from tests.consumers import named_ranges, run_on
-from tests.support import assert_same, codes, normalized, op_types, parse, refusals, run_ort
+from tests.support import DATA, assert_same, codes, normalized, op_types, parse, refusals, run_ort
 from tests.tools import needs_consumer
 
 STORED = """<int64 zero = {0}, int64 one = {1}, int64 four = {4}, int64 prime = {1000003},
@@ -32,6 +32,7 @@ NUMBERS = {
 }  # fmt: skip
 ROLES = {
     "index": ("float", "i = Mul(n, four) j = Sub(i, n) y = Gather(x, j)"),
+    "wrapped_index": ("float", "c = Less(n, zero) j = Add(n, four) i = Where(c, j, n) y = Gather(x, i)"),
     "mask": ("float", "c = Cast<to = 9>(n) y = Where(c, x, low)"),
     "padding": ("float", "c = Equal(n, zero) d = Not(c) f = Cast<to = 1>(d) y = Mul(x, f)"),
     "added_mask": ("float", "f = Cast<to = 1>(n) g = Sub(unit, f) h = Mul(g, low) s = Add(x, h) y = Softmax(s)"),
@@ -97,6 +98,11 @@ def test_a_name_decides_only_what_the_graph_leaves_open(port, use, is_number):
         assert list(ranges_named_for(model)) == [port]
     else:
         assert port in normalized(model, target="openvino").terms.assumed.inputs
+
+
+def test_the_lengths_of_a_cache_need_no_flag():
+    result = onnx_norm.normalize(DATA / "deployed" / "decoder_step" / "model.onnx", "openvino")
+    assert not result.terms.assumed.to_state and result.terms.assumed.size >= 2**24 - 1
 
 
 def test_one_refusal_names_every_range_for_a_shell():

@@ -1,11 +1,11 @@
-"""A shift of uint32 is a product or a quotient in int32."""
+"""A shift of up to 32 bits is a product or a quotient in int32."""
 
 from __future__ import annotations
 
 import numpy as np
 import numpy.typing as npt
 
-from lowering.common.dtypes import INT32, UINT32
+from lowering.common.dtypes import INT32, UINT8, UINT16, UINT32
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.rewriter.expr import Expr, op
 
@@ -13,7 +13,11 @@ from onnx_norm.rewriter.expr import Expr, op
 _POWERS = np.array([1 << n for n in range(32)] + [0], np.uint32).view(np.int32)
 
 
-@decomposition("BitShift", types=[UINT32], uses="Add BitwiseAnd Div Gather Less Mul Not Or Where")
+@decomposition(
+    "BitShift",
+    types=[UINT8, UINT16, UINT32],
+    uses="Add BitwiseAnd Div Gather Less Mul Not Or Where",
+)
 def shift_by_arithmetic(x: Expr, amount: Expr, *, direction: str) -> Expr:
     """To the right, the top bit is moved apart from the others, since it is int32's sign."""
     word, n = x.cast(INT32), amount.cast(INT32)
@@ -23,7 +27,7 @@ def shift_by_arithmetic(x: Expr, amount: Expr, *, direction: str) -> Expr:
         return op.Gather(word.constant(table), place)
 
     if direction == "LEFT":
-        return (word * for_amount(_POWERS)).cast(UINT32)
+        return (word * for_amount(_POWERS)).cast(x.dtype)
     rest = op.BitwiseAnd(word, for_amount([2**31 - 1] * 31 + [0, 0]))
     top = (word < 0).cast(INT32) * for_amount([*_POWERS[31::-1], 0])
-    return (rest / for_amount([*_POWERS[:31], 1, 1]) + top).cast(UINT32)
+    return (rest / for_amount([*_POWERS[:31], 1, 1]) + top).cast(x.dtype)

@@ -56,5 +56,5 @@ class Gains:
             return max([alpha, *(beta * size for size in sizes[2:])])
         is_passed = node.op_type in _ADDING or semantics(node) is Semantics.DATA_MOVEMENT
         scales = (each for name in _SCALES if (each := node.attributes.get(name)) is not None)
-        given = [abs(each.value) for each in scales if each.type == ir.AttributeType.FLOAT]
+        given = [abs(each.as_float()) for each in scales if each.type == ir.AttributeType.FLOAT]
         return max([*((sizes or [1]) if is_passed else [1]), *filter(math.isfinite, given)])

@@ -188,7 +188,7 @@ class Float32Nodes:
         if node.op_type not in _POLES or (x := node.inputs[_POLES[node.op_type]]) is None:
             return False
         if node.op_type == "Pow":
-            exponent = node.inputs[1] and self._facts.constant(node.inputs[1])
+            exponent = None if node.inputs[1] is None else self._facts.constant(node.inputs[1])
             return exponent is None or bool((exponent < 0).any())
         if not _wide([x]):
             return False
