@@ -115,6 +115,15 @@ def _other_opset(p: Problem) -> Decision | None:
     return None
 
 
+def _successor(p: Problem) -> Decision | None:
+    """Converting the opset replaces an operator that is deprecated there."""
+    opset, newest = p.context.opset, p.context.target.opsets[1]
+    for other in (n for n in range(opset + 1, newest + 1) if n not in p.context.tried_opsets):
+        if (there := signature_at(p.node.op_type, other)) and there.schema.deprecated:
+            return ConvertOpset(other, p.why)
+    return None
+
+
 def _widen_then_expand(p: Problem) -> Decision | None:
     """For an operator that runs in no type, but can be replaced once it is in float."""
     node, context = p.node, p.context
@@ -159,6 +168,7 @@ EXACT_STRATEGIES = (
     _other_opset,
     _widen_then_expand,
     _decomposition_in_newer_opset,
+    _successor,
 )
 STRATEGIES = (*EXACT_STRATEGIES, lossy_type)
 

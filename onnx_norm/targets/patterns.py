@@ -36,10 +36,12 @@ class Pattern(enum.StrEnum):
     """What `avoid` can list. `docs/target-files.md` explains each."""
 
     # Of a whole model.
+    EMPTY_WEIGHTS = "empty-weights"
     INT64 = "int64"
     LOCAL_FUNCTIONS = "local-functions"
     # Of a node.
     AXIS_AT_RANK = "axis-at-rank"
+    BACKWARD_RANGE = "backward-range"
     BROADCAST_BATCHES = "broadcast-batches"
     CONSTANT_OPERANDS = "constant-operands"
     COUNTED_CEIL_MODE = "counted-ceil-mode"
@@ -48,12 +50,14 @@ class Pattern(enum.StrEnum):
     DYNAMIC_SHAPES = "dynamic-shapes"
     EMPTY_AXES = "empty-axes"
     EMPTY_TENSORS = "empty-tensors"
+    FRACTIONAL_SCALES = "fractional-scales"
     FUSED_CONDITION = "fused-condition"
     GENERAL_SCATTER_ND = "general-scatter-nd"
     INEXACT_FILL = "inexact-fill"
     LARGE_ANGLES = "large-angles"
     LONG_INTEGER_PRODUCTS = "long-integer-products"
     LONG_SUMS = "long-sums"
+    MERGING_GROUPS = "merging-groups"
     MIXED_ACTIVATIONS = "mixed-activations"
     NEGATIVE_INDICES = "negative-indices"
     NEGATIVE_PADS = "negative-pads"
@@ -66,6 +70,7 @@ class Pattern(enum.StrEnum):
     UNCENTRED_VALUES = "uncentred-values"
     UNEVEN_BRANCHES = "uneven-branches"
     VECTOR_OPERANDS = "vector-operands"
+    WIDENING_EXPONENT = "widening-exponent"
     WIDE_PADS = "wide-pads"
 
 
@@ -93,10 +98,27 @@ def _axis_at_rank(site: _Site) -> bool:
     return site.node.attributes.get_int("axis", 1) == len(site.dims(0))
 
 
+def _backward_range(site: _Site) -> bool:
+    start, limit, delta = map(site.constant, range(3))
+    if start is None or delta is None:
+        return True
+    if limit is not None:
+        return bool(((limit < start) == (delta > 0)).any() and (limit != start).any())
+    return not ((start == 0).all() and (delta > 0).all() and _is_a_size(site.operand(1)))
+
+
+def _is_a_size(value: ir.Value | None) -> bool:
+    while value and (node := value.producer()):
+        if not reads_elements(node):
+            return True
+        value = node.inputs[0] if has_trait(node, Trait.SELECTS) or node.op_type == "Cast" else None
+    return False
+
+
 def _broadcast_batches(site: _Site) -> bool:
-    """Dynamic sizes are taken to be equal."""
-    pairs = zip(reversed(site.dims(0)[:-2]), reversed(site.dims(1)[:-2]), strict=False)
-    return any(a != b and 1 in (a, b) for a, b in pairs)
+    left, right = ((x and site.facts.shape(x)) or ir.Shape([]) for x in site.node.inputs[:2])
+    pairs = zip(reversed(left[:-2]), reversed(right[:-2]), strict=False)
+    return any(a != b or a == ir.SymbolicDim(None) for a, b in pairs)
 
 
 def _constant_operands(site: _Site) -> bool:
@@ -138,6 +160,16 @@ def _empty_tensors(site: _Site) -> bool:
     return any(0 in (dims := site.dims(i)) and len(dims) > 1 for i in range(len(site.node.inputs)))
 
 
+def _fractional_scales(site: _Site) -> bool:
+    scales = site.node.attributes.get_floats("scales") or site.constant(
+        min(len(site.node.inputs) - 1, 2)
+    )
+    if scales is None or not len(scales):
+        pairs = zip(site.dims(0), site.facts.dims(site.node.outputs[0]) or [], strict=False)
+        scales = [new / old for old, new in pairs if old and new]
+    return any(scale % 1 and math.frexp(scale)[0] != 0.5 for scale in scales)
+
+
 def _fused_condition(site: _Site) -> bool:
     """Fused with logic or with a test of floats, a choice is computed in float."""
     choices = [site.constant(index) for index in (1, 2)]
@@ -177,6 +209,11 @@ def _long_sums(site: _Site) -> bool:
     results = site.facts.dims(site.node.outputs[0]) or []
     terms, sums = (math.prod(filter(None, dims)) for dims in (site.dims(0), results))
     return terms > _LONG_SUM * sums
+
+
+def _merging_groups(site: _Site) -> bool:
+    groups, dims = site.node.attributes.get_int("group", 1), site.dims(1)
+    return groups != 1 and dims[:1] != [groups] and dims[1:2] in ([], [1], [None])
 
 
 def _mixed_activations(site: _Site) -> bool:
@@ -302,6 +339,14 @@ def _vector_operands(site: _Site) -> bool:
     return 1 in (len(site.dims(0)), len(site.dims(1)))
 
 
+def _widening_exponent(site: _Site) -> bool:
+    base, exponent = site.operand(0), site.constant(1)
+    if base is None or exponent is None or (dims := site.facts.dims(base)) is None:
+        return False
+    pairs = zip(reversed(dims), reversed(exponent.shape), strict=False)
+    return exponent.ndim > len(dims) or any(a == 1 != b for a, b in pairs)
+
+
 class _Test(NamedTuple):
     # None stands for all.
     op_types: str | None
@@ -314,7 +359,12 @@ _REDUCTIONS = """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax Reduce
     ReduceProd ReduceSum ReduceSumSquare"""
 NODE_PATTERNS = {
     Pattern.AXIS_AT_RANK: _Test("Flatten", _axis_at_rank, "with an axis below the rank"),
-    Pattern.BROADCAST_BATCHES: _Test("MatMul", _broadcast_batches, "on equal batches"),
+    Pattern.BACKWARD_RANGE: _Test(
+        "Range", _backward_range, "with a limit that lies ahead of its start"
+    ),
+    Pattern.BROADCAST_BATCHES: _Test(
+        "MatMul MatMulInteger", _broadcast_batches, "on equal batches"
+    ),
     Pattern.CONSTANT_OPERANDS: _Test(
         "Abs BitShift Cast Div", _constant_operands, "on data, not weights or shapes"
     ),
@@ -332,6 +382,9 @@ NODE_PATTERNS = {
     Pattern.DYNAMIC_SHAPES: _Test(None, _dynamic_shapes, "on static shapes"),
     Pattern.EMPTY_AXES: _Test(_REDUCTIONS, _empty_axes, "with axes that are not an empty list"),
     Pattern.EMPTY_TENSORS: _Test(None, _empty_tensors, "on tensors that are not empty"),
+    Pattern.FRACTIONAL_SCALES: _Test(
+        "Resize Upsample", _fractional_scales, "with scales that are whole numbers or powers of two"
+    ),
     Pattern.FUSED_CONDITION: _Test(
         "Where", _fused_condition, "with a condition that does not come from logic or from floats"
     ),
@@ -346,6 +399,9 @@ NODE_PATTERNS = {
         f"with sums of up to {_EXACT_PRODUCTS} products",
     ),
     Pattern.LONG_SUMS: _Test(_REDUCTIONS, _long_sums, f"over up to {_LONG_SUM:,} elements"),
+    Pattern.MERGING_GROUPS: _Test(
+        "ConvTranspose", _merging_groups, "with one group, or one input or several outputs in each"
+    ),
     Pattern.MIXED_ACTIVATIONS: _Test(
         "GRU LSTM RNN", _mixed_activations, "with the same activations in both directions"
     ),
@@ -371,7 +427,12 @@ NODE_PATTERNS = {
         "InstanceNormalization LayerNormalization Multinomial", _has_any_values, "on values near 0"
     ),
     Pattern.UNEVEN_BRANCHES: _Test("If", _uneven_branches, "with branches of equal ranks"),
-    Pattern.VECTOR_OPERANDS: _Test("MatMul", _vector_operands, "on operands of rank 2 or more"),
+    Pattern.VECTOR_OPERANDS: _Test(
+        "MatMul MatMulInteger", _vector_operands, "on operands of rank 2 or more"
+    ),
+    Pattern.WIDENING_EXPONENT: _Test(
+        "Pow", _widening_exponent, "on a base as large as its constant exponent"
+    ),
     Pattern.WIDE_PADS: _Test("Pad", _wide_pads, "with pads that are narrower than their axis"),
 }
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests import consumers
-from tests.support import assert_same, floats, normalized, parse, run_ort
+from tests.support import assert_same, floats, normalized, parse, refusals, run_ort
 from tests.tools import needs_consumer
 
 MLIR, OPENVINO, WEBGPU = TARGETS = ("onnx-mlir", "openvino", "webgpu")
@@ -62,7 +62,9 @@ CASES = {
             TARGETS: "Clip HardSigmoid Relu Softplus",
             (MLIR, OPENVINO): "Celu",
             (OPENVINO,): "Exp Gelu Shrink ThresholdedRelu",
-            (WEBGPU,): "Acosh Asinh Cos Cosh Sin Sinh",
+            (WEBGPU,): "Acosh Asinh Cos Sin",
+            (MLIR, WEBGPU): "Cosh Sinh",
+            (MLIR,): "Sign",
         }.items()
         for op in op_types.split()
     },
@@ -169,15 +171,77 @@ CASES = {
     "fewer columns": Case(
         (OPENVINO,), "y = GatherElements(x, i)", {"x": floats(2, 3), "i": np.int32([[1, -2]])}
     ),
+    "backward Range": Case(
+        (MLIR, OPENVINO),
+        "y = Range(a, b, c)",
+        {"a": np.array(6, np.int32), "b": np.array(-7, np.int32)},
+        stored="int32 c = {3}",
+    ),
+    "Range of any step": Case(
+        (MLIR, OPENVINO),
+        "y = Range(a, b, c)",
+        {name: np.array(x, np.float32) for name, x in zip("abc", (1, 3, -0.5), strict=True)},
+    ),
+    "exponent of higher rank": Case(
+        (MLIR,), "y = Pow(x, e)", {"x": np.array(2, np.float32)}, stored="float[1] e = {5}"
+    ),
+    "dynamic batch of one": Case(
+        (MLIR,), "y = MatMul(na, nb)", {"na": floats(1, 2, 3), "nb": floats(4, 3, 2)}
+    ),
+    "product with a vector": Case(
+        (MLIR, OPENVINO),
+        "y = MatMulInteger(a, b)",
+        {"a": BYTES["a"], "b": np.arange(8, dtype=np.uint8).reshape(4, 2)},
+    ),
+    "valid pool that rounds up": Case(
+        (MLIR, OPENVINO),
+        """y = MaxPool<kernel_shape = [2, 2], strides = [2, 2], dilations = [2, 2],
+        ceil_mode = 1, auto_pad = "VALID">(x)""",
+        {"x": floats(1, 1, 6, 6)},
+    ),
+    "merging groups": Case(
+        (WEBGPU,),
+        "y = ConvTranspose<group = 2, strides = [2, 1]>(x, w, b)",
+        {"x": floats(1, 4, 3, 3), "w": floats(4, 1, 2, 2), "b": floats(2)},
+    ),
+    "output_shape": Case(
+        (OPENVINO,),
+        'y = ConvTranspose<auto_pad = "SAME_UPPER", output_shape = [4, 5]>(x, w)',
+        {"x": IMAGE, "w": floats(2, 2, 2, 3)},
+    ),
+    "fractional scales": Case(
+        (OPENVINO,),
+        "y = Upsample(x, scales)",
+        {"x": floats(6, 6)},
+        stored="float[2] scales = {1.3, 1.3}",
+        opset=9,
+    ),
+    "empty weights": Case(
+        (OPENVINO,),
+        "y = Concat<axis = 0>(x, none)",
+        {"x": floats(3, 0)},
+        stored="float[2, 0] none = {}",
+    ),
+    "part of a sequence": Case(
+        (OPENVINO,),
+        "s = SplitToSequence<axis = 1, keepdims = 0>(x) y = SequenceAt(s, i)",
+        {"x": floats(3, 4)},
+        stored="int64 i = {-2}",
+    ),
 }
 
 
 def model_of(case):
-    """The first axis of a vector is dynamic. Also returns the right results."""
+    """A vector's size is dynamic, and so is the first of an input whose name starts with n.
+
+    Also returns the right results.
+    """
 
     def port(name, x):
         dtype = x.dtype.name.replace("float32", "float")
-        return f"{dtype}[{f'{name}_size' if x.ndim == 1 else str(x.shape)[1:-1]}] {name}"
+        is_dynamic = x.ndim == 1 or name.startswith("n")
+        dims = [f"{name}_size", *x.shape[1:]] if is_dynamic else x.shape
+        return f"{dtype}[{', '.join(map(str, dims))}] {name}".replace("[]", "")
 
     def with_output(y):
         inputs = ", ".join(port(*each) for each in case.feeds.items())
@@ -206,3 +270,10 @@ def test_the_consumer_runs_it_right(name, target):
     model, expected = model_of(case)
     [actual] = consumers.run_on(target, normalized(model, target=target).model, [case.feeds])
     assert_same(actual, expected, case.tolerance)
+
+
+@pytest.mark.parametrize("target", [MLIR, OPENVINO])
+@pytest.mark.parametrize("op", ["RandomNormalLike", "RandomUniformLike"])
+def test_draws_that_would_repeat_are_refused(op, target):
+    [refusal] = refusals(parse(f"(float[4] x) => (float[4] y) {{ y = {op}(x) }}"), target=target)
+    assert f"does not run {op}" in refusal.reason

@@ -144,8 +144,7 @@ def test_unlisted_operators_warn_or_fail_but_constant_does_neither(target):
 def test_a_type_that_is_computed_narrower(target):
     limited = target('[operators]\nMul = [{ T = ["int64"], computed_as = "int32" }]')
     model = parse("(int64[N] x) => (int64[N] y) <int64 k = {1000}> { y = Mul(x, k) }")
-    report = normalized(model, target=limited).report
-    assert not report.changes and "'x' lies in -2097151:2097151" in report.warnings[0].reason
+    assert "--range x=-2097151:2097151" in refusals(model, target=limited)[0].remedy
     assert not normalized(model, target=limited, ranges={"x": (0, 2_000_000)}).report.warnings
     [refusal] = refusals(model, target=limited, ranges={"x": (0, 3_000_000)})
     assert "--allow overflow" in refusal.remedy

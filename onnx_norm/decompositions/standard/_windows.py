@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from onnx_norm.decompositions.standard._axes import larger
 from onnx_norm.rewriter.expr import Expr, Size
@@ -38,3 +40,24 @@ def slidings(x: Expr, kernel: Sequence[int], attributes: dict[str, Any]) -> list
             way = way._replace(before=before, after=total - before)
         found.append(way)
     return found
+
+
+def transposed_pads(
+    x: Sequence[int | None], weights: Sequence[int | None], attributes: Mapping[str, Any]
+) -> list[int] | None:
+    """What a ConvTranspose cuts off for SAME or an `output_shape`, if that is known and no gain."""
+    mode, stated = attributes.get("auto_pad", ""), attributes.get("output_shape")
+    kernel = attributes.get("kernel_shape") or weights[2:]
+    if not kernel or None in kernel or not (stated or mode.startswith("SAME")):
+        return None
+    strides, dilations = (np.array(attributes.get(name) or 1) for name in ("strides", "dilations"))
+    reach = (np.array(kernel) - 1) * dilations + 1 + (attributes.get("output_padding") or 0)
+    if stated and (not x or None in x[2:]):
+        return None
+    excess = np.maximum(reach - strides, 0)
+    if stated:
+        excess = (np.array(x[2:]) - 1) * strides + reach - stated[-len(kernel) :]
+    if excess.min() < 0:
+        return None
+    before = excess // 2 if mode == "SAME_UPPER" else excess - excess // 2
+    return [*before.tolist(), *(excess - before).tolist()]

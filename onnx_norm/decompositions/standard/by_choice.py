@@ -52,6 +52,11 @@ def thresholded_relu_by_choice(x: Expr, *, alpha: float) -> Expr:
     return op.Where(op.Less(alpha, x), x, 0)
 
 
+@_by_choice("Sign", uses="Less Where")
+def sign_by_choice(x: Expr) -> Expr:
+    return op.Where(x < 0, -1, op.Where(op.Less(0, x), 1, x))
+
+
 @_by_choice("Shrink", uses="Add Less Sub Where", widen=True)
 def shrink_by_choice(x: Expr, *, bias: float, lambd: float) -> Expr:
     return op.Where(x < -lambd, x + bias, op.Where(op.Less(lambd, x), x - bias, 0))

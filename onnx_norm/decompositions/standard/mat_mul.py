@@ -25,11 +25,19 @@ def mat_mul_of_matrices(a: Expr, b: Expr) -> Expr:
     return _as_matrices(a, b, lambda left, right: left @ right)
 
 
-@_mat_mul(since=8, uses="Concat Expand Gather MatMul Shape Unsqueeze", lifts="broadcast-batches")
+@_mat_mul(
+    since=8,
+    uses="Concat Expand Gather MatMul Shape Unsqueeze",
+    lifts="broadcast-batches",
+    guards=True,
+)
 def mat_mul_of_equal_batches(a: Expr, b: Expr) -> Expr:
     def expanded(x: Expr, other: Expr) -> Expr:
         shared = range(-min(x.rank, other.rank), -2)
-        sizes = [other.size(axis) if (x.dims or [])[axis] == 1 else 1 for axis in shared]
+        sizes = [
+            other.size(axis % other.rank) if (x.dims or [])[axis] in (1, None) else 1
+            for axis in shared
+        ]
         return op.Expand(x, x.vector(*sizes, 1, 1)) if any(size != 1 for size in sizes) else x
 
     return expanded(a, b) @ expanded(b, a)

@@ -43,8 +43,8 @@ def pool(x: Expr, *, op_type: str, kernel_shape: Sequence[int], **attributes: An
     rank, p, is_max = x.rank, attributes.get("p", 2), op_type == "MaxPool"
     y = lp_terms(x, p) if op_type == "LpPool" else x
     for axis, way in enumerate(slidings(x, kernel_shape, attributes), 2):
-        is_explicit = attributes.get("auto_pad", "NOTSET") == "NOTSET"
-        places = _places(x, way, rounds_up=is_explicit and bool(attributes.get("ceil_mode")))
+        is_same = attributes.get("auto_pad", "").startswith("SAME")
+        places = _places(x, way, rounds_up=not is_same and bool(attributes.get("ceil_mode")))
         size = x.index(way.size)
         is_inside = (places > -1) & (places < size)
         windows = op.Gather(y, op.Max(op.Min(places, size - 1), 0), axis=axis)
