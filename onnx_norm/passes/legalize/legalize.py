@@ -16,6 +16,7 @@ from onnx_norm.passes.compute_types import ComputeTypes, computed_in
 from onnx_norm.passes.legalize.cast_chains import legalize_cast
 from onnx_norm.passes.legalize.constants import fold_empty, fold_operands, fold_wide_integers
 from onnx_norm.passes.legalize.device import keep_on_device
+from onnx_norm.passes.legalize.empty_weights import compute_empty_weights
 from onnx_norm.passes.legalize.finite import is_taken_as_finite, refuse_nonfinite
 from onnx_norm.passes.legalize.held_casts import legalize_held_cast
 from onnx_norm.passes.legalize.held_ports import check_held_ports
@@ -58,7 +59,7 @@ def legalize(context: Context) -> None:
 
     for node in context.nodes():
         cross_subgraphs(node, context)
-        rewrite_to_fixed_point(node, context, (*REPAIR_RULES, target_limits))
+        rewrite_to_fixed_point(node, context, (*REPAIR_RULES, compute_empty_weights, target_limits))
     check_held_ports(context, proofs)
     for cast in context.nodes("Cast"):
         if element_type(cast.outputs[0]) in context.target.unusable_types:
