@@ -7,8 +7,9 @@ from typing import Any
 
 import onnx_ir as ir
 
-from lowering.common.dtypes import INTEGERS, element_type, type_name
-from lowering.common.graphs import label
+from lowering.common.dtypes import FLOATS, INTEGERS, element_type, type_name
+from lowering.common.graphs import label, subgraphs
+from lowering.common.intervals import ANY, INT32_RANGE, Interval
 from lowering.driver import lower
 from lowering.engines.interface import ports
 from lowering.errors import Failure, NeedsDouble, NeedsFloat, NotLowered, Overflow
@@ -18,10 +19,13 @@ from lowering.tosa.emitter import storage
 from lowering.tosa.terms import Note, Terms
 from lowering.weights import Weights
 from onnx_norm.analysis.facts import Facts
-from onnx_norm.analysis.overflow import Overflows
+from onnx_norm.analysis.overflow import Overflows, range_remedy
 from onnx_norm.analysis.ranges import Ranges
+from onnx_norm.analysis.roles import Roles
+from onnx_norm.analysis.scopes import Scopes
 from onnx_norm.emit.request import Emitted, Request, where
 from onnx_norm.report import Change, Code, Grade, Refusal, Report, Warning
+from onnx_norm.types.signature import signature_at
 
 _CHANGES = {
     Note.IN_FLOAT: (Code.TARGET_TYPE, "computed in float, because TOSA has no double", Grade.LOSSY),
@@ -51,6 +55,8 @@ def emit_module(request: Request, model: ir.Model, report: Report, weights: Weig
         explained = {f: _refusal(f, overflows, nodes) for f in error.failures}
         report.refusals += dict.fromkeys(filter(None, explained.values()))
         raise NotLowered([f for f in error.failures if explained[f] is None]) from None
+    if not terms.allows_overflow:
+        _refuse_cut_inputs(module, model, ranges, report)
     for node in ranges.trusted:
         terms.note(Note.UNCHECKED, label(node), "an index is out of range")
     _report_boundary(module, model.graph, report)
@@ -81,6 +87,44 @@ def _refusal(
     else:
         return None
     return Refusal(code=code, reason=reason, remedy=remedy, **where(path, node))
+
+
+def _refuse_cut_inputs(module: Any, model: ir.Model, ranges: Ranges, report: Report) -> None:
+    """An index, a mask or a length fits in int32. That a number does, only the user can say."""
+    scopes = Scopes()
+    for node in model.graph.all_nodes():
+        for name, body in subgraphs(node):
+            scopes.enter(body, node, name)
+    opsets = model.opset_imports
+    roles = Roles(
+        ranges.facts, scopes, lambda n: signature_at(n.op_type, opsets[n.domain], n.domain)
+    )
+    values, cut = {value.name: value for value in model.graph.inputs}, dict[str, Interval]()
+    for port in ports(module)[0]:
+        if port.bounds and port.dtype.bitwidth == 64 and port.name in values:
+            own = Interval.of_type(port.dtype) & ranges.stated.get(port.name, ANY)
+            # An input that also indexes a table is within that table, or the original fails.
+            is_cut = (
+                not own <= INT32_RANGE and max(-port.bounds[0], port.bounds[1]) >= INT32_RANGE.high
+            )
+            value = values[port.name]
+            if is_cut and roles.is_number(value) and not _is_exponent(value):
+                cut[port.name] = Interval(*port.bounds)
+    if cut:
+        reason = (
+            f"a result depends on the value of {' and '.join(map(repr, cut))}, "
+            "which int32 does not hold in full"
+        )
+        report.refusals.append(Refusal(code=Code.INT32, reason=reason, remedy=range_remedy(cut)))
+        raise NotLowered([])
+
+
+def _is_exponent(value: ir.Value) -> bool:
+    """Of floats alone. It counts factors, as a length counts elements."""
+    return not value.is_graph_output() and all(
+        (node.op_type, position) == ("Pow", 1) and element_type(node.outputs[0]) in FLOATS
+        for node, position in value.uses()
+    )
 
 
 def _report_boundary(module: Any, graph: ir.Graph, report: Report) -> None:

@@ -166,6 +166,9 @@ def test_a_float_cast_to_int64_needs_a_range():
     check_model(parse(text), {"x": np.float32([-7.9, 1000.5])}, ranges={"x": (-8, 1e6)})
 
 
+WHOLE_INT32 = -(2**31), 2**31 - 1
+
+
 def test_only_the_low_half_matters_to_an_index_or_a_narrower_cast():
     model = parse(
         """(int64[4] mask, float[6] table) => (float[4] y, int32[4] z) <int64 axis = {0}, int64 big = {6364136223846793005}> {
@@ -175,7 +178,8 @@ def test_only_the_low_half_matters_to_an_index_or_a_narrower_cast():
         h = Mul(c, big)
         z = Cast<to = 6>(h) }"""
     )
-    check_model(model, {"mask": np.int64([1, 0, 1, 1]), "table": np.arange(6, dtype=np.float32)})
+    feeds = {"mask": np.int64([1, 0, 1, 1]), "table": np.arange(6, dtype=np.float32)}
+    check_model(model, feeds, ranges={"mask": WHOLE_INT32})
 
 
 def test_the_greatest_int64_is_no_limit():
@@ -184,15 +188,28 @@ def test_the_greatest_int64_is_no_limit():
         y = Min(x, most)
         z = Less(x, most) }"""
     )
-    check_model(model, {"x": np.int64([-(2**31), 2**31 - 1, 0])})
+    check_model(model, {"x": np.int64([-(2**31), 2**31 - 1, 0])}, ranges={"x": WHOLE_INT32})
     assert (
         refusals(parse("() => (int64 y) { y = Constant<value_int = 4294967296>() }"))[0].code
         == "int32"
     )
 
 
+def test_a_number_needs_a_range_and_an_index_does_not():
+    model = parse("""(int64[2] id, int64[2] i, float[5] table) => (int64[2] y, float[2] z) {
+        y = Identity(id) z = Gather(table, i) }""")
+    [refusal] = refusals(model)
+    assert (
+        refusal.code == "int32" and "pass --range id=-2147483648:2147483647, or" in refusal.remedy
+    )
+    assert refusals(model, ranges={"id": (0, 2**40)})[0].code == "int32"
+    feeds = {"id": np.int64([7, -9]), "i": np.int64([4, -1]), "table": np.float32(range(5))}
+    check_model(model, feeds, allow="overflow")
+
+
 def test_the_runner_holds_inputs_to_the_contract_and_extends_signs():
-    lowered = onnx_norm.lower(parse("(int64[2] x) => (int64[2] y) { y = Identity(x) }"), "tosa")
+    model = parse("(int64[2] x) => (int64[2] y) { y = Identity(x) }")
+    lowered = onnx_norm.lower(model, "tosa", ranges={"x": WHOLE_INT32})
     assert 'tensor<2xi32> {onnx.name = "y", onnx.type = "int64"}' in str(lowered)
     assert [w.reason.split(",")[0] for w in lowered.report.warnings] == [
         "input 'x' is int64",
