@@ -6,7 +6,7 @@ import contextlib
 import importlib
 import importlib.util
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy.typing as npt
 
 from lowering.bindings import Module
 from lowering.common.dtypes import BOOL, DOUBLE, FLOATS, Array
+from lowering.engines import subnormals
 from lowering.engines.interface import Port, ports
 from lowering.errors import RunError
 from lowering.module import element_name, entry_name
@@ -70,13 +71,16 @@ class Iree:
         )
 
     def __call__(self, feeds: Mapping[str, npt.ArrayLike]) -> list[Array]:
+        arrays = [port.accept(feeds) for port in self.inputs]
+        return subnormals.run_checked(self._run, self.inputs, self.outputs, arrays)
+
+    def _run(self, arrays: Sequence[Array]) -> list[Array]:
         runtime, device = self._runtime, self._config.device
         arguments, results = (
             runtime.VmVariantList(len(self.inputs)),
             runtime.VmVariantList(len(self.outputs)),
         )
-        for port in self.inputs:
-            array = port.accept(feeds)
+        for port, array in zip(self.inputs, arrays, strict=True):
             arguments.push_ref(
                 device.allocator.allocate_buffer_copy(
                     memory_type=runtime.MemoryType.DEVICE_LOCAL,
@@ -103,9 +107,9 @@ class Iree:
 
 def _compiled(module: Module) -> bytes:
     compiler = importlib.import_module("iree.compiler")
-    has_doubles = element_name(DOUBLE) in module.operation.get_asm(
-        large_elements_limit=0, large_resource_limit=0
-    )
+    text = module.operation.get_asm(large_elements_limit=1, large_resource_limit=0)
+    subnormals.check_constants(text)
+    has_doubles = element_name(DOUBLE) in text
     flags = [*FLAGS, _WITH_SYSTEM_LIBRARIES] if has_doubles else [*FLAGS]
     source = as_bytecode(module)
     with contextlib.suppress(compiler.CompilerToolError):  # It compiles more without them.

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import numpy.typing as npt
 
 from lowering.bindings import Module
 from lowering.common.dtypes import LOW_PRECISION, Array
+from lowering.engines import subnormals
 from lowering.engines.interface import Port, ports
 from lowering.errors import RunError
 from lowering.stablehlo.dialect import portable_artifact
@@ -38,9 +39,13 @@ class Xla:
             raise RunError(f"XLA cannot compile the module: {str(error).splitlines()[0]}") from None
 
     def __call__(self, feeds: Mapping[str, npt.ArrayLike]) -> list[Array]:
-        arrays = [_as_stored(port, port.accept(feeds)) for port in self.inputs]
+        arrays = [port.accept(feeds) for port in self.inputs]
+        return subnormals.run_checked(self._run, self.inputs, self.outputs, arrays)
+
+    def _run(self, arrays: Sequence[Array]) -> list[Array]:
+        stored = [*map(_as_stored, self.inputs, arrays)]
         with self._jax.enable_x64(True):  # Otherwise JAX cuts int64 and double on the way in.
-            results = self._executable.execute(self._jax.device_put(arrays, self._device))
+            results = self._executable.execute(self._jax.device_put(stored, self._device))
         pairs = zip(self.outputs, results, strict=True)
         return [port.from_memory(np.array(y)) for port, y in pairs]
 

@@ -1,14 +1,34 @@
-"""Elementary functions in terms of exp, log and arithmetic. The series suit float, not double."""
+"""Elementary functions in terms of exp, log and arithmetic."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
 
+from onnx_ir import DataType
+
+from lowering.common.dtypes import DOUBLE, FLOATS
+from lowering.fallbacks import circular
+from lowering.fallbacks.erf import erf
+from lowering.fallbacks.formulas import odd, polynomial
+from lowering.fallbacks.power import power
 from lowering.tensor import Tensor
 
-# Above this, 1 is lost beside a square.
-_LARGE = 2.0**14
+# Above this, 1 is lost beside a square, even in double.
+_LARGE = 2.0**28
+# IREE expands these in ways that overflow or cancel: sin(3e9) is -2.6e14, asinh(-1e4) is -inf.
+_UNSAFE = frozenset({"acosh", "asinh", "atanh", "cosh", "pow", "sinh"})
+_UNSAFE_IN_FLOAT = _UNSAFE | {"atan", "cos", "sin", "tan"}
+_UNSAFE_IN_DOUBLE = _UNSAFE | {"erf", "expm1", "log1p"}
+
+
+def is_unsafe(name: str, dtype: DataType) -> bool:
+    """Whether a dialect's own op for this function cannot be trusted."""
+    return dtype in FLOATS and name in (_UNSAFE_IN_DOUBLE if dtype == DOUBLE else _UNSAFE_IN_FLOAT)
+
+
+def written_out(name: str, operands: Sequence[Tensor]) -> Tensor:
+    return BY_NAME[name](*(x.widened() for x in operands)).cast(operands[0].dtype)
 
 
 def _round(x: Tensor) -> Tensor:
@@ -24,38 +44,20 @@ def _log1p(x: Tensor) -> Tensor:
 
 
 def _expm1(x: Tensor) -> Tensor:
-    series = polynomial(x, [1 / math.factorial(n) for n in range(1, 9)]) * x
-    return (x.abs() < 0.5).where(series, x.exp() - 1)
-
-
-def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
-    """The constant term comes first."""
-    total = x.lift(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
-    return total
-
-
-def odd(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    """Extend a function of positive numbers by f(-x) = -f(x)."""
-
-    def extended(x: Tensor) -> Tensor:
-        y = function(x.abs())
-        return x.eq(0).where(x, (x < 0).where(-y, y))
-
-    return extended
+    terms = [1 / math.factorial(n) for n in range(1, 16 if x.dtype == DOUBLE else 9)]
+    return (x.abs() < 0.5).where(polynomial(x, terms) * x, x.exp() - 1)
 
 
 @odd
 def _atan(x: Tensor) -> Tensor:
-    """Brought within tan(π / 8) of zero, where eight terms of the series are enough."""
+    """Brought within tan(π / 8) of zero, where eight terms of the series are enough for float."""
     is_small, is_large = x < math.sqrt(2) - 1, x > math.sqrt(2) + 1
     t = is_small.where(x, is_large.where(-1 / x, (x - 1) / (x + 1)))
     start = is_small.where(0, is_large.where(x.lift(math.pi / 2), math.pi / 4))
     return start + t * polynomial(t * t, [(-1) ** n / (2 * n + 1) for n in range(8)])
 
 
-def half_exp(x: Tensor) -> Tensor:
+def _half_exp(x: Tensor) -> Tensor:
     """exp(x) / 2, which is finite for longer than exp(x)."""
     root = (x * 0.5).exp()
     return root * 0.5 * root
@@ -63,18 +65,23 @@ def half_exp(x: Tensor) -> Tensor:
 
 @odd
 def _sinh(x: Tensor) -> Tensor:
-    series = polynomial(x * x, [1 / math.factorial(n) for n in range(1, 12, 2)]) * x
-    return (x < 1).where(series, half_exp(x) - half_exp(-x))
+    grown = x.apply("expm1")
+    return (x < 20).where(0.5 * (grown + grown / (grown + 1)), _half_exp(x))
+
+
+def _cosh(x: Tensor) -> Tensor:
+    half = (x.abs() < 20).where(x.abs().exp() * 0.5, _half_exp(x.abs()))
+    return half + 0.25 / half
 
 
 @odd
 def _asinh(x: Tensor) -> Tensor:
-    moderate = _log1p(x + x * x / (1 + (1 + x * x).sqrt()))
+    moderate = (x + x * x / (1 + (1 + x * x).sqrt())).apply("log1p")
     return (x > _LARGE).where(x.log() + math.log(2), moderate)
 
 
 def _acosh(x: Tensor) -> Tensor:
-    moderate = _log1p(x - 1 + (x - 1).sqrt() * (x + 1).sqrt())
+    moderate = (x - 1 + (x - 1).sqrt() * (x + 1).sqrt()).apply("log1p")
     return (x > _LARGE).where(x.log() + math.log(2), moderate)
 
 
@@ -84,12 +91,16 @@ BY_NAME: dict[str, Callable[..., Tensor]] = {
     "asin": lambda x: _atan(x / ((1 - x) * (1 + x)).sqrt()),
     "asinh": _asinh,
     "atan": _atan,
-    "atanh": odd(lambda x: 0.5 * _log1p(2 * x / (1 - x))),
-    "cosh": lambda x: half_exp(x) + half_exp(-x),
+    "atanh": odd(lambda x: 0.5 * (2 * x / (1 - x)).apply("log1p")),
+    "cos": circular.cos,
+    "cosh": _cosh,
+    "erf": erf,
     "expm1": _expm1,
     "log10": lambda x: x.log() * (1 / math.log(10)),
     "log1p": _log1p,
+    "pow": power,
     "round": _round,
+    "sin": circular.sin,
     "sinh": _sinh,
-    "tan": lambda x: x.apply("sin") / x.apply("cos"),
+    "tan": circular.tan,
 }

@@ -11,6 +11,8 @@ from lowering import sizes
 from lowering.bindings import Module, Value
 from lowering.builder import Branch, Builder, Handle, LoopBody, Window
 from lowering.common.dtypes import BOOL, FLOAT, LOW_PRECISION, neutral
+from lowering.fallbacks import functions
+from lowering.fallbacks.rounding import LastBit, unfused
 from lowering.linalg import scalar
 from lowering.linalg.body import Body, Scalar
 from lowering.linalg.contractions import Contractions
@@ -42,8 +44,12 @@ class LinalgBuilder(Builder):
         self._values = Values(self._emitter)
         self._control = Control(self, self._emitter, self._values)
         self._contractions = Contractions(self._emitter, self._values)
+        self._last_bit = LastBit()
 
     # The function
+
+    def enter(self, node: ir.Node) -> None:
+        self._last_bit.enter(node)
 
     def at(self, name: str) -> str:
         return self._emitter.at(name)
@@ -112,6 +118,12 @@ class LinalgBuilder(Builder):
             dtype == BOOL and operands[0].dtype in LOW_PRECISION
         ):  # Compare the values, not the bytes.
             operands = [x.cast(FLOAT) for x in operands]
+        if functions.is_unsafe(name, dtype):
+            with self._last_bit.formula():
+                return self._handle(functions.written_out(name, operands), shape)
+        if self._last_bit.forbids_fusing(name, dtype):
+            with self._last_bit.formula():
+                return self._handle(unfused(operands[0] * operands[1]), shape)
 
         def element(body: Body, at: Sequence[Scalar]) -> Scalar:
             given = [self._values.read_broadcast(body, x, at, shape) for x in operands]
@@ -153,6 +165,10 @@ class LinalgBuilder(Builder):
 
     def broadcast(self, x: Tensor, shape: Shape) -> Handle:
         self._values.emit_if_costly(x)
+        return self._handle(x, shape)
+
+    def _handle(self, x: Tensor, shape: Shape) -> Handle:
+        """For the elements of `x`, broadcast to `shape`."""
         return self._values.fuse(
             lambda body, at: self._values.read_broadcast(body, x, at, shape), [x]
         )

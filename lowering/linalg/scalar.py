@@ -41,7 +41,7 @@ _ARITHMETIC = {
 }
 # oeq, une, olt, ole; eq, ne, slt, sle; eq, ne, ult, ule.
 _PREDICATES = {"eq": (1, 0, 0), "ne": (13, 1, 1), "lt": (4, 2, 6), "le": (5, 3, 7)}
-_MATH_NAMES = {"abs": "absf", "pow": "powf", "round": "roundeven"}
+_MATH_NAMES = {"abs": "absf", "round": "roundeven"}
 
 
 def apply(body: Body, name: str, dtype: DataType, operands: Sequence[Scalar]) -> Scalar:

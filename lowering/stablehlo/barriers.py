@@ -25,10 +25,3 @@ def hidden(x: Tensor) -> Tensor:
     always = x.builder.constant(True, BOOL).broadcast(x.shape)
     mask = emitter.hlo("optimization_barrier", BOOL, x.shape, always)
     return Tensor(x.builder, BOOL, x.shape, mask).where(x, math.nan)
-
-
-def unfused(product: Tensor) -> Tensor:
-    """LLVM comes after the barriers are gone, and would add to a product before rounding it."""
-    if emitter_of(product).is_in_combiner:
-        return product
-    return product.ne(product).where(math.nan, product)

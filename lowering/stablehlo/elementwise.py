@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from onnx_ir import DataType
 
@@ -21,8 +21,9 @@ from lowering.common.dtypes import (
     UINT64,
 )
 from lowering.errors import Unsupported
-from lowering.stablehlo import functions
-from lowering.stablehlo.barriers import hidden, unfused
+from lowering.fallbacks import functions
+from lowering.fallbacks.rounding import LEAST_NORMAL, unfused
+from lowering.stablehlo.barriers import hidden
 from lowering.stablehlo.emitter import emitter_of
 from lowering.tensor import COMPARISONS, Tensor, broadcast_shape
 
@@ -45,13 +46,17 @@ _OF_FLOATS = _ARITHMETIC | {
     "floor": "floor",
     "log": "log",
     "log1p": "log_plus_one",
-    "pow": "power",
     "rem": "remainder",
     "round": "round_nearest_even",
     "sin": "sine",
     "sqrt": "sqrt",
     "tan": "tan",
     "tanh": "tanh",
+}
+_BY_ATAN2: dict[str, Callable[[Tensor], Tensor]] = {
+    "acos": lambda x: ((1 - x) * (1 + x)).sqrt().apply("atan2", x),
+    "asin": lambda x: x.apply("atan2", ((1 - x) * (1 + x)).sqrt()),
+    "atan": lambda x: x.apply("atan2", 1),
 }
 _BITWISE = {name: name for name in ("and", "not", "or", "xor")}
 _OF_BOOLS = _BITWISE | {"add": "or", "max": "or", "min": "and", "mul": "and"}
@@ -73,6 +78,7 @@ def compute(name: str, operands: Sequence[Tensor], dtype: DataType) -> Tensor:
     x, *others = operands
     if name == "select":
         return native("select", dtype, *operands)
+    _refuse_subnormal_scalars(operands)
     if name == "cast":
         return _cast(x, dtype)
     if name == "bitcast":
@@ -90,18 +96,31 @@ def compute(name: str, operands: Sequence[Tensor], dtype: DataType) -> Tensor:
     return x if name == "abs" and dtype not in SIGNED else native(ops[name], dtype, *operands)
 
 
+def _refuse_subnormal_scalars(operands: Sequence[Tensor]) -> None:
+    """A subnormal among weights does no harm. One on its own is meant to differ from zero."""
+    for x in operands:
+        if x.dtype in LEAST_NORMAL and x.size == 1 and x.constant is not None:
+            if 0 < abs(number := float(x.constant.item())) < (least := LEAST_NORMAL[x.dtype]):
+                raise Unsupported(
+                    f"the constant {number:.3g} is subnormal, and XLA takes it for zero: "
+                    f"make it at least {least * 1.01:.2g}"
+                )
+
+
 def _of_floats(name: str, x: Tensor, others: Sequence[Tensor]) -> Tensor:
     if x.dtype in FLOATS_16 and name not in ("abs", "max", "min", "neg"):  # Those do not round.
         return x.widened().apply(name, *(each.widened() for each in others)).cast(x.dtype)
-    if name in functions.BY_NAME:
-        return functions.BY_NAME[name](x)
+    if name in _BY_ATAN2 and x.dtype == DOUBLE:
+        return _BY_ATAN2[name](x)
+    if name in (*_BY_ATAN2, "erf", "log10") or functions.is_unsafe(name, x.dtype):
+        return functions.written_out(name, [x, *others])
     if name not in _OF_FLOATS:
         raise Unsupported(f"{name} is not defined for {x.dtype.name.lower()}")
     y = native(_OF_FLOATS[name], x.dtype, x, *others)
     if name in ("max", "min"):  # XLA's CPU back end drops a NaN in the second operand.
         for each in (x, *others):
             y = each.ne(each).where(each, y)
-    return unfused(y) if name == "mul" else y
+    return unfused(y) if name == "mul" and not emitter_of(x).is_in_combiner else y
 
 
 def _cast(x: Tensor, dtype: DataType) -> Tensor:

@@ -17,6 +17,7 @@ from lowering.builder import Branch, Builder, Handle, LoopBody, Window
 from lowering.common.dtypes import BOOL, FLOAT, FLOATS, INT32, INT64, INTEGERS, LOW_PRECISION
 from lowering.common.intervals import INT32_RANGE, Interval
 from lowering.errors import Unsupported
+from lowering.fallbacks.rounding import unfused
 from lowering.fallbacks.windows import windows
 from lowering.module import RANGE_ATTRIBUTE, integer_array
 from lowering.sizes import Dim, Shape
@@ -34,7 +35,6 @@ from lowering.tosa import (
 )
 from lowering.tosa.emitter import MAX_KERNEL, MAX_RANK, Emitter, storage
 from lowering.tosa.native import native, reduced
-from lowering.tosa.rounding import approximate_nodes
 from lowering.tosa.terms import Note, Terms
 from lowering.tosa.validation import validate
 from lowering.tosa.views import View, array_of, can_fold, held, static
@@ -58,7 +58,6 @@ class TosaBuilder(Builder):
         self.emitter = Emitter(weights, terms)
         self._terms = terms
         self._outputs = set(graph.outputs)
-        self._rough = approximate_nodes(graph)
         self._symbols = itertools.count()
 
     # The function
@@ -68,7 +67,7 @@ class TosaBuilder(Builder):
 
     def enter(self, node: ir.Node) -> None:
         self.emitter.budget.step()
-        self.emitter.is_precise = node not in self._rough
+        self.emitter.last_bit.enter(node)
 
     def begin(self, inputs: Sequence[ir.Value]) -> list[Tensor]:
         """An empty input has nothing to pass, so it is no argument."""
@@ -190,7 +189,11 @@ class TosaBuilder(Builder):
                 folded := constants.elementwise(name, operands, dtype, static(shape))
             ) is not None:
                 return folded
-        return held(_computed(name, operands, dtype).broadcast(shape))
+        with self.emitter.last_bit.formula():
+            y = _computed(name, operands, dtype)
+        if self.emitter.last_bit.forbids_fusing(name, dtype):
+            y = unfused(y)
+        return held(y.broadcast(shape))
 
     def reduce(self, combine: str, x: Tensor, axes: Sequence[int], shape: Shape) -> Handle:
         if (folded := constants.reduce(combine, x, axes)) is not None:

@@ -13,6 +13,7 @@ from onnx_ir import DataType
 from lowering.bindings import Attribute, Type, Value
 from lowering.common.dtypes import BFLOAT16, BOOL, DOUBLE, FLOAT, INT8, INT32, INT64, UINT64, Array
 from lowering.errors import NeedsDouble
+from lowering.fallbacks.rounding import LastBit
 from lowering.module import ModuleBuilder
 from lowering.sizes import Dim
 from lowering.tosa.budget import Budget
@@ -40,8 +41,7 @@ class Emitter(ModuleBuilder):
         super().__init__(weights)
         self.terms = terms
         self.budget = Budget()
-        # Whether the node at hand needs quotients and roots rounded correctly.
-        self.is_precise = True
+        self.last_bit = LastBit()
 
     def note(self, kind: Note, text: str = "") -> None:
         self.terms.note(kind, self.place, text)

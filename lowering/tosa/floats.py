@@ -5,9 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, FLOAT16
 from lowering.errors import Unsupported
 from lowering.fallbacks import functions
+from lowering.fallbacks.formulas import exact_product
 from lowering.tensor import COMPARISONS, Tensor
 from lowering.tosa import bits, views
 from lowering.tosa.integers import compare
@@ -19,7 +22,9 @@ _EXACT_OPS = {
     "min": "minimum",
     "neg": "negate",
 }
-_FUNCTION_OPS = frozenset({"cos", "erf", "exp", "log", "sin", "tanh"})
+_FUNCTION_OPS = frozenset({"erf", "exp", "log", "tanh"})
+# Past this or its reciprocal, a divisor is first brought nearer to 1 by that factor.
+_EXTREME, _FACTOR = 2.0**96, 2.0**32
 
 
 def apply(name: str, operands: Sequence[Tensor]) -> Tensor:
@@ -33,11 +38,27 @@ def apply(name: str, operands: Sequence[Tensor]) -> Tensor:
         return y if y.dtype == BOOL else y.cast(dtype)
     if name in COMPARISONS:
         return compare(name, *operands)
+    if name in ("add", "mul", "sub") and (zero := _beside_zero(name, *operands)) is not None:
+        return zero
     if name in _EXACT_OPS or name in _FUNCTION_OPS:
         return native(_EXACT_OPS.get(name, name), *operands)
     if name not in _BUILT:
         raise Unsupported(f"{name} is not defined for {dtype.name.lower()}")
     return _BUILT[name](*operands)
+
+
+def _beside_zero(name: str, a: Tensor, b: Tensor) -> Tensor | None:
+    """Upstream folds x + 0 to x, though x may be -0.0, and x * 0 to 0, though x may be NaN."""
+    for x, other in (a, b), (b, a):
+        zeros = views.array_of(views.compact(other))
+        if zeros is None or zeros.any() or (name == "sub" and other is a):
+            continue
+        if name == "mul":
+            signed = bits.is_negative(x).where(-other, other)
+            return (x.abs() < math.inf).where(signed, math.nan)
+        keeps_sign = x.builder.constant(np.signbit(zeros) == (name == "add"), BOOL)
+        return (x.eq(0) & ~keeps_sign).where(0, x)
+    return None
 
 
 def reduce(combine: str, x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -57,10 +78,19 @@ def reciprocal(x: Tensor) -> Tensor:
 
 
 def _divide(a: Tensor, b: Tensor) -> Tensor:
+    """The reciprocal of a vast divisor is subnormal, and lost. That of a tiny one overflows."""
+    if recall(b, "reciprocal"):
+        return _quotient(a, b)
+    size = views.compact(b).abs()
+    factor = (size > _EXTREME).where(1 / _FACTOR, (size < 1 / _EXTREME).where(_FACTOR, b.lift(1)))
+    return _quotient(a, b * factor) * factor
+
+
+def _quotient(a: Tensor, b: Tensor) -> Tensor:
     """A product with the reciprocal can be off by a unit, which makes floor(21 / 7) 2."""
     inverse = reciprocal(b)
     rough = a * inverse
-    if not views.emitter_of(a).is_precise:
+    if not views.emitter_of(a).last_bit.matters:
         return rough
     return _corrected(rough, _less_product(a, rough, b) * inverse)
 
@@ -68,7 +98,7 @@ def _divide(a: Tensor, b: Tensor) -> Tensor:
 def _sqrt(x: Tensor) -> Tensor:
     inverse = native("rsqrt", x)
     rough = remember(native("reciprocal", inverse), "reciprocal", inverse)
-    if not views.emitter_of(x).is_precise:
+    if not views.emitter_of(x).last_bit.matters:
         return rough
     return _corrected(rough, _less_product(x, rough, rough) * inverse * 0.5)
 
@@ -79,31 +109,14 @@ def _corrected(rough: Tensor, correction: Tensor) -> Tensor:
 
 
 def _less_product(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """`x - a * b` with no rounding error, by Dekker's product, given that the two are close."""
-    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
-    product = a * b
-    error = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
-    return x - product - error
-
-
-def _halves(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Two floats of 12 bits each that add up to `x`."""
-    scaled = x * (2**12 + 1)
-    high = scaled - (scaled - x)
-    return high, x - high
-
-
-def _pow(x: Tensor, y: Tensor) -> Tensor:
-    """POW is undefined for zero, infinity and NaN."""
-    is_ordinary = (x > 0) & (x < math.inf) & (y.abs() < math.inf)
-    ordinary = native("pow", is_ordinary.where(x, 1), (y.abs() < math.inf).where(y, 1))
-    return is_ordinary.where(ordinary, (y * x.log()).exp())
+    """`x - a * b` with no rounding error, given that the two are close."""
+    product, lost = exact_product(a, b)
+    return x - product - lost
 
 
 _BUILT: dict[str, Callable[..., Tensor]] = {
     **functions.BY_NAME,
     "div": _divide,
-    "pow": _pow,
     "rem": bits.remainder,
     "sqrt": _sqrt,
 }

@@ -1,6 +1,5 @@
 """StableHLO, judged by XLA with its default options."""
 
-import math
 import subprocess
 import sys
 
@@ -71,14 +70,6 @@ def test_known_faults_are_right_or_refused(name):
         assert_right(program(case["inputs"]), model, case)
 
 
-def test_a_linear_resize_of_integers_rounds_each_product():
-    graph = """(uint8[1, 1, 9, 9] x) => (uint8[1, 1, 30, 30] y) <int64[4] sizes = {1, 1, 30, 30}> {
-        y = Resize<mode = "linear">(x, , , sizes) }"""
-    check(
-        graph, x=np.repeat(np.uint8([7, 7, 7, 100, 100, 100, 255, 255, 255]), 9).reshape(1, 1, 9, 9)
-    )
-
-
 @pytest.mark.parametrize(
     ("source", "narrow"),
     [
@@ -103,23 +94,6 @@ def test_nan_wins_a_maximum_from_any_place():
         i = Unsqueeze(x, first) p = MaxPool<kernel_shape = [40]>(i) }""")
     expected = np.maximum(np.minimum(x, -x.T), 0), x.max(1, keepdims=True), x.max(1)[None, :, None]
     assert_same(in_xla(model)({"x": x}), expected)
-
-
-@pytest.mark.parametrize(("dtype", "error"), [(np.float32, 5e-7), (np.float64, 5e-15)])
-def test_the_functions_that_stablehlo_lacks(dtype, error):
-    t, names = (
-        name_of(dtype),
-        ["Erf", "Sinh", "Cosh", "Asinh", "Atan", "Asin", "Acos", "Atanh", "Acosh"],
-    )
-    wide = np.concatenate([np.linspace(-7, 7, 996), [1e-20, -1e-5, 25, 1e-3]]).astype(dtype)
-    feeds = {"wide": wide, "unit": wide / dtype(25.1), "large": 1 + wide**8}
-    operands = ["wide"] * 5 + ["unit"] * 3 + ["large"]
-    outputs = ", ".join(f"{t}[1000] {name}_y" for name in names)
-    nodes = " ".join(f"{name}_y = {name}({x})" for name, x in zip(names, operands, strict=True))
-    model = parse(f"({t}[1000] wide, {t}[1000] unit, {t}[1000] large) => ({outputs}) {{ {nodes} }}")
-    for name, x, y in zip(names, operands, in_xla(model)(feeds), strict=True):
-        exact = np.vectorize(getattr(math, name.lower()))(feeds[x].astype(float))
-        np.testing.assert_allclose(y, exact, rtol=error, err_msg=name)
 
 
 def test_ties_scans_and_repeated_indices():

@@ -63,8 +63,9 @@ def test_a_whole_quotient_or_root_is_not_floored_to_the_one_below():
     check_model(model, {"a": np.outer(b, b), "b": b}, tolerance=0)
 
 
-def test_a_quotient_that_nothing_rounds_is_a_plain_product():
-    assert ops(check("Div", floats(9), floats(9, seed=1))) == ["reciprocal", "mul"]
+def test_a_quotient_that_nothing_rounds_is_not_corrected():
+    a, b = np.float32([1e38, 3e-39, 5, -1e-40]), np.float32([-3e38, 1e-39, 7, 1e-44])
+    assert {"add", "sub"}.isdisjoint(ops(check("Div", a, b)))
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])

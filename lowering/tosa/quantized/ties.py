@@ -23,7 +23,7 @@ _OPERAND_BITS = 28
 
 def are_common(grains: Sequence[Array]) -> bool:
     """Whether sums of multiples of these, in steps, often fall halfway between two steps."""
-    is_settled = np.False_
+    is_settled = np.zeros((), bool)
     for denominator in range(1, _RAREST + 1):
         fits = ~is_settled
         for grain in grains:
