@@ -17,6 +17,7 @@ config.test_exec_root = lit_config.params.get(
     "output", str(Path(__file__).parent.parent / "build/lit")
 )
 config.environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+config.environment["PYTHONPATH"] = str(Path(__file__).parent.parent)  # This checkout, not another.
 config.substitutions += [
     ("%onnx-norm", f'"{sys.executable}" -m onnx_norm'),
     ("%opt", f'"{sys.executable}" -m onnx_norm.opt'),

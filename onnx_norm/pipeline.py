@@ -29,6 +29,7 @@ from onnx_norm.passes.legalize.notes import note_assumptions, note_unmeasured
 from onnx_norm.passes.legalize.quantized_interface import quantize_interface
 from onnx_norm.passes.legalize.unusable import change_interface, refuse_leftovers
 from onnx_norm.passes.repair.convert_opset import declare_opset, leave_early_opsets
+from onnx_norm.passes.repair.disputes import settle_disputes
 from onnx_norm.passes.repair.domains import drop_unused_domains
 from onnx_norm.passes.repair.functions import Instances, inline_functions
 from onnx_norm.passes.repair.pools import correct_pool_sizes, require_true_pool_sizes
@@ -37,8 +38,10 @@ from onnx_norm.passes.repair.shapes import (
     correct_shapes,
     correct_shapes_after,
     drop_subgraph_shapes,
+    drop_unproved_sizes,
 )
 from onnx_norm.passes.repair.walk import Repair
+from onnx_norm.passes.shadows import rename_shadows
 from onnx_norm.passes.tidy import tidy
 from onnx_norm.report import Code, Refusal, Report
 from onnx_norm.rewriter.builder import NeedsOpset
@@ -51,6 +54,7 @@ Observer: TypeAlias = Callable[[str, ir.Model], None]
 # Every run starts with these, which need no types, and then repairs the model.
 PREPARE: Mapping[str, Callable[[ir.Model, Options, Report], None]] = {
     "tidy": lambda model, _, report: tidy(model, report),
+    "rename-shadows": lambda model, _, report: rename_shadows(model, report),
     "state-shapes": lambda model, given, report: state_shapes(model.graph, given.shapes, report),
     "record-ranges": lambda model, given, report: record_ranges(model.graph, given.ranges, report),
     "pin-dims": lambda model, given, report: pin_dims(model, given.dims, report),
@@ -160,6 +164,7 @@ def _normalize(
     if repair.from_classical:  # Their converters often declare other sizes than the operators give.
         correct_shapes_after(repair.from_classical, context, any_batch=True)
     infer_input_ranks(context)
+    settle_disputes(context)
     correct_pool_sizes(context)
     context.editor.sweep()
     observe("repair", model)
@@ -172,6 +177,7 @@ def _normalize(
     if report.refusals:
         return None
 
+    drop_unproved_sizes(context)
     instances.commit()
     drop_unused_domains(context)
     return _checked(context)

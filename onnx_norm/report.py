@@ -31,6 +31,7 @@ class Code(enum.StrEnum):
     CONTROL_FLOW = "control-flow"
     DECLARED_OUTPUT = "declared-output"
     DEFAULT_TYPE = "default-type"
+    DISPUTED = "disputed"
     DYNAMIC_DIMENSION = "dynamic-dimension"
     EXTENSION = "extension"
     FALLBACK = "fallback"
@@ -51,6 +52,7 @@ class Code(enum.StrEnum):
     PROMOTION = "promotion"
     REDUNDANT_CAST = "redundant-cast"
     RESCALE = "rescale"
+    RUNTIME_DIFFERS = "runtime-differs"
     STACKED_CLAMPS = "stacked-clamps"
     STALE_ANNOTATION = "stale-annotation"
     STRUCTURE = "structure"
@@ -62,6 +64,7 @@ class Code(enum.StrEnum):
     UNKNOWN_RANK = "unknown-rank"
     UNKNOWN_TYPE = "unknown-type"
     UNMEASURED = "unmeasured"
+    UNPROVED_SIZE = "unproved-size"
     UNSUPPORTED_OPERATOR = "unsupported-operator"
     WEIGHTS = "weights"
 
@@ -142,10 +145,13 @@ class Report:
     extensions: list[str] = field(default_factory=list)
     memory: list[SpaceUse] = field(default_factory=list)
     quantization: list[Quantization] = field(default_factory=list)
+    # For --check: the nodes whose changes the target does not need. It is not in the JSON file.
+    right_as_is: set[str] = field(default_factory=set, repr=False, compare=False)
 
     def to_json(self) -> str:
         """The text of the `--report` file."""
         fields = {"version": REPORT_VERSION, **dataclasses.asdict(self)}
+        del fields["right_as_is"]
         if not self.quantization:  # So a reader that knows no such field meets none.
             del fields["quantization"]
         return json.dumps(fields, indent=2) + "\n"

@@ -20,8 +20,10 @@ from onnx_norm import pipeline
 from onnx_norm.analysis.facts import TRAINED
 from onnx_norm.api import measuring
 from onnx_norm.errors import InputError
+from onnx_norm.files import atomic
 from onnx_norm.files.read import working_copy
 from onnx_norm.options import Options, StatedRanges
+from onnx_norm.passes.canonicalize.reshapes import FRESH_EXPORT
 from onnx_norm.report import Change, Code, Grade, Report
 from onnx_norm.results import Normalized
 from onnx_norm.rewriter.workspace import Names
@@ -52,6 +54,13 @@ class Program(torch.onnx.ONNXProgram):
 
     def optimize(self) -> None:
         """Does nothing: the exporter's optimizer can change results, and the graph is tidy."""
+
+    def save(self, destination: str | os.PathLike[str], **keywords: Any) -> None:
+        """As the exporter's, but an error leaves an earlier model and its weights as they were."""
+        if not isinstance(destination, str | os.PathLike):
+            return super().save(destination, **keywords)
+        with atomic.replacing_by_name(Path(destination)) as path:
+            return super().save(path, **keywords)
 
 
 def export(
@@ -181,6 +190,7 @@ def _normalized(
 ) -> Normalized[ir.Model]:
     def load() -> ir.Model:
         model = working_copy(exported)
+        model.graph.meta[FRESH_EXPORT] = True
         _name_outputs(model.graph, names)
         for value in model.graph.initializers.values() if keeps_weights else ():
             value.meta[TRAINED] = True  # The caller will supply it, so it must not be folded.

@@ -28,6 +28,7 @@ from onnx_norm.verification.consumers import CONSUMERS
 from onnx_norm.verification.isolation import isolated
 from onnx_norm.verification.programs import Program, ProgramError
 from tests.consumers import run_on
+from tests.inferred import false_facts
 
 # The keywords of `normalize`, and the consumer that runs the result.
 TARGETS = {
@@ -44,6 +45,8 @@ DIALECTS = {
     "tosa-iree": ("tosa", "iree"),
     "stablehlo-iree": ("stablehlo", "iree"),
 }
+# "facts" runs nothing of ours: it checks the sizes and constants that we infer.
+ALL = [*TARGETS, *DIALECTS, "facts"]
 # These are told the true ranges of the wide integer inputs.
 NARROW = ("int32", "openvino", "tosa", "tosa-iree")
 # 'fails' is a consumer's or a module's own error: loud, but not our refusal.
@@ -86,6 +89,9 @@ def assert_matches(actual, case):
 
 def outcome(case, consumer):
     """'right', 'refused', 'fails', 'wrong' or 'error', and why."""
+    if consumer == "facts":
+        false = false_facts(case)
+        return ("wrong", false[0]) if false else ("right", "")
     try:
         actual = results(case, consumer)
     except onnx_norm.RefusedError as error:
@@ -167,7 +173,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("consumers", help=", ".join([*TARGETS, *DIALECTS, "or all"]))
+    parser.add_argument("consumers", help=", ".join([*ALL, "or all"]))
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0, help="the first")
     parser.add_argument("--operators", default="", help="a regular expression for the first node")
@@ -175,11 +181,9 @@ def main():
     parser.add_argument("--verbose", action="store_true", help="print each model and its values")
     parser.add_argument("--jobs", type=int, default=1)
     given = parser.parse_args()
-    given.consumers = (
-        [*TARGETS, *DIALECTS] if given.consumers == "all" else given.consumers.split(",")
-    )
+    given.consumers = ALL if given.consumers == "all" else given.consumers.split(",")
     operators = [name for name in families() if re.search(given.operators, name)]
-    if not operators or not set(given.consumers) <= {*TARGETS, *DIALECTS}:
+    if not operators or not set(given.consumers) <= {*ALL}:
         parser.error("no such operator or consumer")
     if "openvino" in given.consumers:  # Imported once, and not in each process.
         CONSUMERS["openvino"].describe()

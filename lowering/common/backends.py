@@ -40,8 +40,6 @@ class Backend:
     flags: tuple[str, ...] = ()
     static_shapes: bool = False
     needs_mlir_21: bool = False
-    # It raises a float to an integer power as it is, so the normalizer need not go through double.
-    keeps_integer_exponents: bool = False
 
 
 _ALL = (
@@ -59,7 +57,6 @@ _ALL = (
         flags=("forbid", "flatbuffer"),
         static_shapes=True,
         needs_mlir_21=True,
-        keeps_integer_exponents=True,
     ),
     Backend(
         name="stablehlo",

@@ -146,14 +146,8 @@ def shrink(x: Tensor, *, bias: float, lambd: float) -> Tensor:
 
 
 @rule("Dropout", since=10)
-def dropout(
-    x: Tensor, ratio: Tensor | float = 0.5, training_mode: Tensor | None = None, *, seed: int = 0
-) -> list[Tensor]:
-    if training_mode is not None:
-        drops_nothing = (
-            ratio.eq(0) if isinstance(ratio, Tensor) else x.builder.constant(False, BOOL)
-        )
-        (~training_mode | drops_nothing).require("in training mode it is random")
+def dropout(x: Tensor, *, ratio: float) -> list[Tensor]:
+    """From opset 12 it can be in training mode, and is in `noise.py`."""
     return [x, x.builder.constant(True, BOOL).broadcast(x.shape)]
 
 

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import re
-from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from lowering import sizes
+from lowering.common.einsum import parse_equation
 from lowering.errors import Unsupported
 from lowering.registry import rule
 from lowering.sizes import Dim
 from lowering.tensor import Tensor, broadcast_dims
-
-_TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 
 class _Term(NamedTuple):
@@ -42,7 +39,10 @@ class _Term(NamedTuple):
 
 @rule("Einsum", since=12, widen=True)
 def einsum(*operands: Tensor, equation: str) -> Tensor:
-    inputs, output = _parse(equation, [x.rank for x in operands])
+    try:
+        inputs, output = parse_equation(equation, [x.rank for x in operands])
+    except ValueError as error:
+        raise Unsupported(str(error)) from None
     terms = _broadcast([_diagonal(x, labels) for x, labels in zip(operands, inputs, strict=True)])
     result = terms.pop(0)
     while terms:
@@ -51,32 +51,6 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
         other = terms.pop(shares.index(any(shares)))
         result = _contract(result, other, {*output, *(a for term in terms for a in term.labels)})
     return result.summed(output).arranged(output)
-
-
-def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]], list[str]]:
-    """The labels of each operand's axes, and of the result's."""
-    left, arrow, right = equation.replace(" ", "").partition("->")
-    if len(texts := left.split(",")) != len(ranks):
-        raise Unsupported(f"the equation has {len(texts)} terms for {len(ranks)} operands")
-    unnamed = [rank - len(text.replace(".", "")) for text, rank in zip(texts, ranks, strict=True)]
-    inputs = [_labels(text, count) for text, count in zip(texts, unnamed, strict=True)]
-    if [len(labels) for labels in inputs] != list(ranks):
-        raise Unsupported("a term of the equation does not suit its operand's rank")
-    uses = Counter(label for labels in inputs for label in labels)
-    if not arrow:
-        right = "..." + "".join(sorted(a for a in uses if a.isalpha() and uses[a] == 1))
-    output = _labels(right, max(unnamed))
-    if len(set(output)) != len(output) or not set(output) <= set(uses):
-        raise Unsupported("a label of the result is repeated, or is in no operand")
-    return inputs, output
-
-
-def _labels(text: str, unnamed: int) -> list[str]:
-    """The axes under an ellipsis are numbered from the last, as they broadcast."""
-    if (match := _TERM.fullmatch(text)) is None:
-        raise Unsupported(f"'{text}' is not a term of an equation")
-    head, ellipsis, tail = match.groups()
-    return [*head, *map(str, range(-unnamed if ellipsis else 0, 0)), *tail]
 
 
 def _diagonal(x: Tensor, labels: list[str]) -> _Term:

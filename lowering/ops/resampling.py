@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnx_ir import DataType
 
@@ -32,6 +32,8 @@ class _Axis:
     count: Dim
     scale: Tensor
     crop: tuple[Tensor, Tensor] | None = None
+    # 1 if no axis changes its size. ONNX Runtime and PyTorch then copy, whatever the scales.
+    is_copied: Dim = 0
 
     @functools.cached_property
     def is_kept(self) -> Dim:
@@ -40,7 +42,9 @@ class _Axis:
         if self.crop:
             same = same & self.crop[0].eq(0) & self.crop[1].eq(1)
         has_same_size = dims.equal(self.size, self.count)
-        return 0 if has_same_size == 0 else dims.minimum(same.item(), has_same_size)
+        if has_same_size == 0:
+            return 0
+        return dims.either(self.is_copied, dims.minimum(same.item(), has_same_size))
 
     def coordinates(self, transformation: str) -> Tensor:
         """Where in the input each element of the result lies."""
@@ -206,7 +210,15 @@ def _changed(x: Tensor, axes: Sequence[_Axis]) -> list[_Axis]:
     for axis in axes:
         has_source = dims.either(dims.less(0, axis.size), dims.equal(axis.count, 0))
         x.builder.require(has_source, "an empty axis cannot grow")
+    if all(map(_may_keep_its_size, axes)):
+        is_copied = dims.product(dims.equal(axis.size, axis.count) for axis in axes)
+        axes = [replace(axis, is_copied=is_copied) for axis in axes]
     return sorted((axis for axis in axes if axis.is_kept != 1), key=lambda axis: axis.number)
+
+
+def _may_keep_its_size(axis: _Axis) -> bool:
+    scale = axis.scale.constant
+    return not axis.crop and (scale is None or 0.5 <= float(scale) < 2)
 
 
 def _unless_kept(axis: _Axis, place: Tensor) -> Tensor:

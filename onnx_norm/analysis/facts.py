@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections import ChainMap
+from collections.abc import Callable, Container, Iterator, Mapping, MutableMapping
 
 import numpy as np
 import onnx_ir as ir
 
 from lowering.common.dtypes import DOUBLE, FLOAT, FLOATS_16, INTEGERS, STANDARD, Array, element_type
-from lowering.common.graphs import subgraphs
+from lowering.common.graphs import nested_graphs, subgraphs
+from onnx_norm.analysis.control_shapes import Iteration, Loops, result_shapes
 from onnx_norm.analysis.inference import infer, positional_proto
+from onnx_norm.analysis.size_rules import rank_only
 from onnx_norm.limits import MAX_FOLDED_ELEMENTS, MAX_FOLDED_IN_ALL
 from onnx_norm.types.signature import Signature, signature_at
 
@@ -20,11 +24,13 @@ TRAINED = "onnx_norm.trained"
 MAX_WIDENED_ELEMENTS = 1 << 14
 # An operand that decides a shape has a few numbers for each axis.
 MAX_SHAPE_ELEMENTS, MAX_SCALES = 64, 8
+# Each level multiplies the work of finding the carried shapes. Deeper ones stay unknown.
+MAX_NESTED_LOOPS = 3
 
 # Operators whose results are the same in every runtime. That leaves out random operators,
 # control flow, dequantization and anything that a math library approximates.
 _FOLDABLE = frozenset(
-    """Abs Add And BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Clip Concat ConstantOfShape
+    """Abs Add And BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Concat ConstantOfShape
     CumSum Div Equal Expand EyeLike Flatten Floor Gather GatherElements GatherND Greater
     GreaterOrEqual Identity Less LessOrEqual Max Min Mod Mul Neg Not Or Pad Range ReduceMax
     ReduceMin ReduceProd ReduceSum Relu Reshape ScatterElements ScatterND Sign Slice Split Squeeze
@@ -70,14 +76,18 @@ def measured(node: ir.Node, shape: ir.Shape | None) -> Array | None:
 class Facts:
     """What follows from the graph's inputs and stored tensors.
 
-    Annotations on intermediate values can be stale, so they never decide a constant.
+    The inputs' static sizes are promises. Any other declared shape may be stale, and gives no size.
     """
 
     def __init__(self, graph: ir.Graph, signature: Callable[[ir.Node], Signature | None]) -> None:
         self._signature = signature
-        self._shapes: dict[ir.Value, ir.Shape | None] = {v: v.shape for v in graph.inputs}
-        self._is_constant: dict[ir.Value, bool] = {}
-        self._arrays: dict[ir.Value, Array | None] = {}
+        self._shapes: MutableMapping[ir.Value, ir.Shape | None] = {}
+        self._promised = {value: _without_negatives(value.shape) for value in graph.inputs}
+        self._shapes.update(self._promised)
+        self._is_constant: MutableMapping[ir.Value, bool] = {}
+        self._arrays: MutableMapping[ir.Value, Array | None] = {}
+        self._loops = Loops(graph)
+        self._suppositions = 0
         self._foldable: float = MAX_FOLDED_IN_ALL
 
     @classmethod
@@ -87,24 +97,26 @@ class Facts:
             model.graph, lambda n: signature_at(n.op_type, opsets.get(n.domain, 0), n.domain)
         )
 
-    def shape(self, value: ir.Value) -> ir.Shape | None:
+    def shape(self, value: ir.Value | None) -> ir.Shape | None:
+        if value is None:
+            return None
         for node in _ancestors(value, self._shapes):
             self._shapes.update(zip(node.outputs, self._infer_shapes(node), strict=True))
+        if value not in self._shapes and (loop := self._loops.with_formal(value)) is not None:
+            self._shapes.update(self._formal_shapes(loop))
         if value not in self._shapes:
             tensor = stored_tensor(value)
             return None if tensor is None else ir.Shape(tensor.shape.numpy())
         return self._shapes[value]
 
     def dims(self, value: ir.Value) -> list[int | None] | None:
-        """The static dimensions. The annotation serves where not even the rank follows."""
-        shape = self.shape(value)
-        shape = value.shape if shape is None else shape
-        return (
-            None if shape is None else [d if isinstance(d, int) and d >= 0 else None for d in shape]
-        )
+        """The static dimensions. Where not even the rank follows, the annotation gives that."""
+        if (shape := self.shape(value)) is None and (shape := rank_only(value.shape)) is None:
+            return None
+        return [dim if isinstance(dim, int) and dim >= 0 else None for dim in shape]
 
     def annotated_shape(self, value: ir.Value | None) -> ir.Shape | None:
-        """The annotation, which knows which dynamic dimensions are equal, or else `shape`."""
+        """The annotation, or else `shape`. It is a hint, and proves nothing."""
         if value is None:
             return None
         return self.shape(value) if value.shape is None else value.shape
@@ -133,6 +145,15 @@ class Facts:
             self._arrays.update(zip(node.outputs, self._evaluate(node), strict=True))
         return self._arrays[value]
 
+    def shape_operands(self, node: ir.Node) -> dict[int, Array]:
+        """Returns, by position, the node's constant operands that are short enough to be sizes."""
+        return {
+            index: array
+            for index, value in enumerate(node.inputs)
+            if value is not None and (shape := self.shape(value)) is not None and len(shape) <= 1
+            if (array := self.constant(value, _shape_limit(value))) is not None
+        }
+
     def scalar(self, value: ir.Value | None) -> Array | None:
         """The value, if it is a constant of rank 0."""
         array = None if value is None else self.constant(value, limit=1)
@@ -151,13 +172,17 @@ class Facts:
 
     def bind(self, value: ir.Value, array: Array) -> None:
         """Record that a function's input is this constant."""
-        self._shapes[value], self._is_constant[value] = ir.Shape(array.shape), True
-        self._arrays[value] = array
+        self.promise(value, ir.Shape(array.shape))
+        self._is_constant[value], self._arrays[value] = True, array
+
+    def promise(self, value: ir.Value, shape: ir.Shape | None) -> None:
+        """Record the shape of a new value, which whoever makes it knows."""
+        self._promised[value] = self._shapes[value] = shape
 
     def declare(self, value: ir.Value) -> None:
         """Record that an input now has a shape."""
-        self._shapes = {v: shape for v, shape in self._shapes.items() if v.producer() is None}
-        self._shapes[value] = value.shape
+        self._promised[value] = value.shape
+        self._shapes = dict(self._promised)
 
     def forget(self, value: ir.Value) -> None:
         """Drop the elements of a value whose type has changed."""
@@ -170,17 +195,30 @@ class Facts:
     def _infer_shapes(self, node: ir.Node) -> list[ir.Shape | None]:
         if node.outputs and (tensor := stored_tensor(node.outputs[0])) is not None:
             return [ir.Shape(tensor.shape.numpy())] * len(node.outputs)
-        signature = self._signature(node)
-        if signature is None or any(subgraphs(node)):
+        if (signature := self._signature(node)) is None:
             return [None] * len(node.outputs)
-        shapes = [None if value is None else self.shape(value) for value in node.inputs]
-        constants = {
-            index: array
-            for index, (value, shape) in enumerate(zip(node.inputs, shapes, strict=True))
-            if value is not None and shape is not None and len(shape) <= 1
-            if (array := self.constant(value, _shape_limit(value))) is not None
-        }
-        return [found.shape for found in infer(node, signature, shapes, constants)]
+        if any(subgraphs(node)):
+            return result_shapes(node, self.shape)
+        shapes = [*map(self.shape, node.inputs)]
+        return [found.shape for found in infer(node, signature, shapes, self.shape_operands(node))]
+
+    def _formal_shapes(self, loop: Iteration) -> dict[ir.Value, ir.Shape | None]:
+        if self._suppositions == MAX_NESTED_LOOPS:
+            return dict.fromkeys(loop.body.inputs)
+        for value in _read_by(loop.node):  # Here, so that no supposition has to repeat the work.
+            self.shape(value)
+        return loop.formal_shapes(self.shape, lambda shapes: self._supposing(shapes).shape)
+
+    def _supposing(self, shapes: Mapping[ir.Value, ir.Shape | None]) -> Facts:
+        """Returns what would follow from these shapes. These facts stay as they are."""
+        other = copy.copy(self)
+        other._shapes = ChainMap(dict(shapes), self._shapes)
+        other._is_constant, other._arrays = (
+            ChainMap({}, self._is_constant),
+            ChainMap({}, self._arrays),
+        )
+        other._suppositions += 1
+        return other
 
     def _gives_constants(self, node: ir.Node) -> bool:
         if _is_foldable(node):
@@ -225,7 +263,7 @@ class Facts:
         except Exception:  # The node fails at run time too; leave that to the consumer.
             return unknown
         # The evaluator is not always right: its Slice, for one, does not clamp as the spec says.
-        if [np.size(result) for result in results] != [self._size(v) for v in node.outputs]:
+        if [ir.Shape(np.shape(result)) for result in results] != [*map(self.shape, node.outputs)]:
             return unknown
         return [
             np.asarray(result).astype(dtype.numpy()) if (dtype := element_type(value)) else None
@@ -241,7 +279,7 @@ def _is_foldable(node: ir.Node) -> bool:
     if node.domain or not node.outputs:
         return False
     dtype = element_type(node.outputs[0])
-    if node.op_type == "Pow":
+    if node.op_type in ("Clip", "Pow"):  # An absent bound cuts an infinity in some runtimes.
         return all(element_type(value) in INTEGERS for value in node.inputs)
     # Runtimes differ on whether 16-bit floats are rounded between operators.
     return node.op_type in _FOLDABLE and not (dtype in FLOATS_16 and node.op_type in _ROUNDING)
@@ -273,4 +311,20 @@ def _ancestors(
             yield node
         else:
             stack.append((current, True))
-            stack.extend((operand, False) for operand in node.inputs if operand is not None)
+            stack.extend((operand, False) for operand in _read_by(node))
+
+
+def _read_by(node: ir.Node) -> Iterator[ir.Value]:
+    """Returns the node's operands, and the outer values that its subgraphs read."""
+    yield from filter(None, node.inputs)
+    for _, body in subgraphs(node) if node.attributes else ():
+        inner = set(nested_graphs(body))
+        read = (value for each in body.all_nodes() for value in each.inputs if value is not None)
+        yield from (value for value in read if value.graph not in inner)
+
+
+def _without_negatives(shape: ir.Shape | None) -> ir.Shape | None:
+    """Some exporters write -1 for a dynamic size, and ONNX's inference would compute with it."""
+    if shape is None:
+        return None
+    return ir.Shape([None if isinstance(dim, int) and dim < 0 else dim for dim in shape])

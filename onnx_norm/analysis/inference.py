@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import onnx
 import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering.common.dtypes import Array
+from onnx_norm.analysis.size_rules import CHECKED, CORRECTIONS, Operands, rank_only
 from onnx_norm.types.elements import has_map
 from onnx_norm.types.signature import Signature, signature_at
 
@@ -52,10 +54,28 @@ def infer(
     shapes: Sequence[ir.Shape | None],
     constants: Mapping[int, Array] | None = None,
 ) -> list[ir.TypeAndShape]:
-    """The results of one node, whose operands have these shapes and, by position, values."""
+    """Returns the results of one node, whose operands have these shapes and, by position, values.
+
+    A size comes only from a rule that was held against real runs. Any other gives just the rank.
+    """
     if node.op_type in POOLS and signature.schema.since_version < OPSET_WITH_TRUE_POOL_SIZES:
         signature = signature_at(node.op_type, OPSET_WITH_TRUE_POOL_SIZES) or signature
-    return infer_as_onnx(node, signature, shapes, constants)
+    found = infer_as_onnx(node, signature, shapes, constants)
+    if node.domain or node.op_type not in CHECKED:
+        return [ir.TypeAndShape(y.type, rank_only(y.shape)) for y in found]
+    if (rule := CORRECTIONS.get(node.op_type)) is None:
+        return found
+
+    def inferred_with(
+        stored: Mapping[int, Array] | None = None, /, **changed: Any
+    ) -> ir.Shape | None:
+        kept = {name: a for name, a in {**node.attributes, **changed}.items() if a is not None}
+        operands = [x and ir.Value(type=x.type) for x in node.inputs]
+        form = ir.node(node.op_type, operands, kept)
+        return infer_as_onnx(form, signature, shapes, stored or constants)[0].shape
+
+    operands = Operands(node, shapes, constants or {}, [y.shape for y in found], inferred_with)
+    return [*map(ir.TypeAndShape, (y.type for y in found), rule(operands))]
 
 
 def infer_as_onnx(

@@ -8,7 +8,7 @@ from pkgutil import resolve_name
 
 import onnx_ir as ir
 
-from lowering.common.graphs import all_graphs, label
+from lowering.common.graphs import label
 from lowering.errors import BindingsError, Failure, NotLowered
 from lowering.weights import Weights
 from onnx_norm.analysis.scopes import source_line
@@ -87,11 +87,6 @@ def _warn(model: ir.Model, report: Report) -> None:
         shown = ", ".join(frozen[:3]) + (f" and {len(frozen) - 3} more" if frozen[3:] else "")
         reason = f"inputs with a default are frozen at it: {shown}"
         report.warnings.append(Warning(code=Code.FROZEN_INPUT, reason=reason))
-    for node in (n for graph in all_graphs(model) for n in graph if n.op_type == "Bernoulli"):
-        reason = "it gives 1 with probability p, as specified; ONNX Runtime does so with 1 - p"
-        report.warnings.append(
-            Warning(code=Code.AMBIGUOUS, reason=reason, **where(label(node), node))
-        )
 
 
 def _warn_of_unchecked(

@@ -32,23 +32,27 @@ def with_model(program: ExportedProgram, model: ir.Model) -> ExportedProgram:
     return made
 
 
+def fx_node(node: ir.Node) -> Any:
+    return node.meta.get(_FX_NODE)
+
+
 def state_true_types(exported: ir.Model, copy: ir.Model) -> None:
     """Annotate a copy with PyTorch's types, in the two places where the exporter states others."""
     lost: dict[str, Any] | None = None
     for graph, twin in zip(nested_graphs(exported.graph), nested_graphs(copy.graph), strict=True):
         for node, copied in zip(graph, twin, strict=True):
-            fx = node.meta.get(_FX_NODE)
+            fx = fx_node(node)
             copied.meta.pop(_FX_NODE, None)  # It will not be true of the edited graph.
             if fx is None or getattr(fx, "op", None) != "call_function":
                 continue
-            if node.op_type == "ReduceMean" and (wanted := _onnx_type(fx.kwargs.get("dtype"))):
+            if node.op_type == "ReduceMean" and (wanted := onnx_type(fx.kwargs.get("dtype"))):
                 # The exporter casts the mean, where PyTorch casts the terms.
                 copied.outputs[0].type = wanted
             if lost is None and graph is exported.graph:
                 lost = _lost_casts(fx.graph)
     for output in copy.graph.outputs if lost else ():
         name = output.metadata_props.get(_ORIGINAL_NAME, output.name)
-        output.type = _onnx_type((lost or {}).get(str(name))) or output.type
+        output.type = onnx_type((lost or {}).get(str(name))) or output.type
 
 
 def _lost_casts(fx_graph: Any) -> dict[str, Any]:
@@ -60,7 +64,7 @@ def _lost_casts(fx_graph: Any) -> dict[str, Any]:
     }
 
 
-def _onnx_type(dtype: Any) -> ir.TensorType | None:
+def onnx_type(dtype: Any) -> ir.TensorType | None:
     if dtype is None or dtype.is_complex:
         return None
     from onnx_ir.tensor_adapters import from_torch_dtype

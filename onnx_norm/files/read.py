@@ -16,6 +16,7 @@ from onnx_norm.errors import InputError, root_cause
 from onnx_norm.files import long_lists, preserve
 from onnx_norm.files.exporter import ExportedProgram, is_program, state_true_types
 from onnx_norm.files.formats import read_proto
+from onnx_norm.files.optimized import as_meant
 from onnx_norm.files.protos import Parts
 from onnx_norm.files.serialize import quiet_onnx_ir, slots, tensors
 from onnx_norm.files.structure import check_structure
@@ -31,7 +32,7 @@ def working_copy(source: ModelSource, folder: Path | None = None) -> ir.Model:
     A ModelProto's weight files are taken to be in `folder`, or else in the current one.
     """
     if is_program(source):
-        source = source.model
+        source = as_meant(source)
     if not isinstance(source, str | os.PathLike | onnx.ModelProto | ir.Model):
         kind = type(source).__name__
         raise InputError(

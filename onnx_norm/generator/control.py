@@ -83,8 +83,8 @@ def _sequence(d: Draft, x: Operand) -> str:
     if d.chance(0.3):
         return d.add("SequenceConstruct", [x, d.tensor(x.shape)])
     axis = d.axis(x.rank)
-    first = d.integer(0, size := x.shape[axis])
-    split = d.pick(None, d.integer(1, 3), [first, size - first])
+    first = d.integer(1, size := x.shape[axis])  # ONNX Runtime joins empty parts wrongly.
+    split = d.pick(None, d.integer(1, 3), [n for n in (first, size - first) if n])
     inputs = [x] if split is None else [x, split]
     return d.add("SplitToSequence", inputs, axis=axis, keepdims=d.flag() if split is None else None)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -52,6 +53,8 @@ class Case(NamedTuple):
     expected: list[Array]
     # How far an integer result may be off, where a float is rounded to it.
     steps: int
+    # What ONNX Runtime ran: the same, but for forms on which it breaks the specification.
+    reference: onnx.ModelProto
 
 
 class Draft(Choices):
@@ -63,6 +66,8 @@ class Draft(Choices):
         self._is_dynamic = self.chance(0.35)
         self._count = 0
         self._results: list[Operand] = []
+        # By first result: nodes that ONNX Runtime gets wrong, whose stand-ins it runs.
+        self._originals: dict[str, onnx.NodeProto] = {}
         # The previous node's result, until the next node takes it as its `data`.
         self.unread: Operand | None = None
         self.is_exact = True
@@ -173,6 +178,15 @@ class Draft(Choices):
         self._graph.node.append(node)
         return str(node.output[0])
 
+    def stands_in_for(self, operator: str, *inputs: Any, **attributes: Any) -> None:
+        """Records that the last node only gives the answer, and that the model has this one.
+
+        That is for a form on which ONNX Runtime breaks the specification.
+        """
+        names = self._graph.node[-1].output[:]
+        self.add(operator, inputs, names, **attributes)
+        self._originals[names[0]] = self._graph.node.pop()
+
     def finish(self) -> Case:
         """Returns the model, with one more output that is computed from its result's sizes."""
         shown = [] if self.hides_values else self._results
@@ -186,9 +200,28 @@ class Draft(Choices):
                 for y in outputs
             ]
         )
+        expected, reference = self._run(model), copy.deepcopy(model)
+        for node in model.graph.node:
+            node.CopyFrom(self._originals.get(node.output[0], node))
         if self.chance(0.4):  # As many exporters do. These annotations can be false.
             model.graph.value_info.extend(onnx.shape_inference.infer_shapes(model).graph.value_info)
-        return Case(model, self._feeds, self._dims, self._run(model), self.steps)
+            if self.chance(0.3) and not self._originals:
+                model = self._with_stale_sizes(model, expected)
+        return Case(model, self._feeds, self._dims, expected, self.steps, reference)
+
+    def _with_stale_sizes(self, model: onnx.ModelProto, expected: list[Array]) -> onnx.ModelProto:
+        """Returns the model with false sizes for the dynamic ones, if ONNX Runtime ignores them."""
+        stale = copy.deepcopy(model)
+        for value in stale.graph.value_info:
+            for dim in value.type.tensor_type.shape.dim:
+                if not dim.HasField("dim_value"):
+                    dim.dim_value = self.integer(1, 3)
+        with contextlib.suppress(Misfit):
+            if all(
+                a.tobytes() == b.tobytes() for a, b in zip(self._run(stale), expected, strict=True)
+            ):
+                return stale
+        return model
 
     def _use_sizes(self, y: Operand) -> Operand:
         """The normalizer folds a constant exponent and a constant CumSum."""

@@ -148,6 +148,6 @@ def bit_cast(d: Draft, op: str) -> None:
 
 @family("Dropout", weight=1, exact=True)
 def dropout(d: Draft, op: str) -> None:
-    results = d.integer(1, 2) if d.opset >= 12 else 1
+    results = d.integer(1, 2) if d.opset >= 12 else 1  # ONNX Runtime has no mask before that.
     x, is_training = d.data(edges="all"), d.maybe(d.stored(np.array(False)))
     d.node(op, x, ratio=d.maybe(0.0, 0.3), training_mode=is_training, results=results)

@@ -173,3 +173,37 @@ def short_time_fourier_transform(d: Draft, op: str) -> None:
     window = d.tensor([frame]) if has_window else None
     length = d.maybe(frame) if has_window else frame
     d.node(op, x, d.integer(1, 4), window, length, onesided=d.flag())
+
+
+@family("CausalConvWithState", weight=2)
+def causal_conv(d: Draft, op: str) -> None:
+    x, taps = d.data([3], FLOAT, least=1), d.integer(1, 4)
+    batch, channels, _ = x.shape
+    bias = d.tensor([channels]) if d.chance(0.5) else None
+    past = d.tensor([batch, channels, taps - 1]) if d.chance(0.5) else None
+    weights = d.tensor([channels, 1, taps])
+    d.node(op, x, weights, bias, past, activation=d.maybe("silu", "none"), results=2)
+
+
+@family("LinearAttention", weight=2)
+def linear_attention(d: Draft, op: str) -> None:
+    batch, length, kv_heads, width, value_width = d.integers(5, 1, 3)
+    heads, rule = kv_heads * d.integer(1, 2), d.pick("linear", "gated", "delta", "gated_delta")
+
+    def steps(size: int, low: float = -1, high: float = 1) -> object:
+        return d.given(d.between([batch, length, size], low, high, np.float32))
+
+    d.node(
+        op,
+        steps(heads * width),
+        steps(kv_heads * width),
+        steps(kv_heads * value_width),
+        d.tensor([batch, kv_heads, width, value_width]) if d.chance(0.5) else None,
+        steps(kv_heads * d.pick(1, width), high=0) if "gated" in rule else None,
+        steps(d.pick(1, kv_heads), low=0) if "delta" in rule else None,
+        q_num_heads=heads,
+        kv_num_heads=kv_heads,
+        update_rule=rule,
+        scale=d.maybe(0.3),
+        results=2,
+    )

@@ -10,7 +10,7 @@ import numpy as np
 from onnx_norm.generator.draft import FLOAT, Draft, Operand
 from onnx_norm.generator.products import right_factor
 from onnx_norm.generator.registry import family
-from onnx_norm.generator.windows import filters, image
+from onnx_norm.generator.windows import filters, image, slide
 
 BYTES = (np.uint8, np.int8)
 
@@ -54,24 +54,24 @@ def integer_mat_mul(d: Draft, op: str) -> None:
     a = d.data(range(1, 5), BYTES, least=1)
     b = codes(d, right_factor(d, a.shape), d.pick(*BYTES))
     columns = d.pick([], b.shape[-1:]) if b.rank == 2 else []
-    _product(d, op, a, b, columns)
+    d.node(op, *_factors(d, op, a, b, columns))
 
 
 @family("ConvInteger QLinearConv", weight=4, exact=True)
 def integer_conv(d: Draft, op: str) -> None:
     shape, attributes = filters(d, x := image(d, BYTES))
-    weights = codes(d, shape, d.pick(*BYTES))
-    bias = d.tensor(shape[:1], np.int32) if op == "QLinearConv" and d.chance(0.5) else None
-    _product(d, op, x, weights, d.pick([], shape[:1]), B=bias, **attributes)
+    operands = _factors(d, op, x, codes(d, shape, d.pick(*BYTES)), d.pick([], shape[:1]))
+    if op == "QLinearConv" and d.chance(0.5):
+        operands.append(d.tensor(shape[:1], np.int32))
+    slide(d, op, operands, shape[2:], **attributes)
 
 
-def _product(
-    d: Draft, op: str, a: Operand, b: Operand, channels: list[int], **attributes: Any
-) -> None:
+def _factors(
+    d: Draft, op: str, a: Operand, b: Operand, channels: list[int]
+) -> list[Operand | None]:
+    """Returns the operands of a product. `channels` is the shape of the weights' scale."""
     zero_a, zero_b = zero_point(d, a.dtype), zero_point(d, b.dtype, channels)
     if not op.startswith("QLinear"):
-        d.node(op, a, b, d.maybe(zero_a), d.maybe(zero_b), **attributes)
-        return
-    operands = a, scale(d), zero_a, b, scale(d, channels), zero_b
-    d.node(op, *operands, scale(d), zero_point(d, a.dtype), **attributes)
+        return [a, b, d.maybe(zero_a), d.maybe(zero_b)]
     d.steps = 1
+    return [a, scale(d), zero_a, b, scale(d, channels), zero_b, scale(d), zero_point(d, a.dtype)]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from onnx_norm.generator.draft import FLOAT, Draft
@@ -29,22 +31,28 @@ def resize(d: Draft, op: str) -> None:
     region += [d.pick(1.0, 0.77, 1.19) if axis in resized else 1.0 for axis in listed]
     absent = np.zeros(0, np.float32) if d.opset < 13 else None
     has_policy = by_sizes and (axes is not None or x.rank <= 2)
+    policy = d.maybe("not_larger", "not_smaller") if has_policy else None
+    operands: list[Any] = [x, region if transform == "tf_crop_and_resize" else absent]
+    operands += [absent, sizes] if by_sizes else [scales]
+    attributes: dict[str, Any] = {
+        "mode": mode,
+        "coordinate_transformation_mode": transform,
+        "nearest_mode": d.maybe(*_ROUNDINGS),
+        "cubic_coeff_a": d.maybe(-0.5),
+        "exclude_outside": d.flag() if mode == "cubic" else None,
+        "extrapolation_value": d.maybe(7.0),
+        "antialias": d.maybe(0, 1) if mode in ("linear", "cubic") else None,
+        "keep_aspect_ratio_policy": policy,
+    }
+    signed = axes and [d.signed(axis, x.rank) for axis in axes]
     d.node(
         op,
-        x,
-        roi=region if transform == "tf_crop_and_resize" else absent,
-        scales=absent if by_sizes else scales,
-        sizes=sizes if by_sizes else None,
-        axes=axes and [d.signed(axis, x.rank) for axis in axes],
-        mode=mode,
-        coordinate_transformation_mode=transform,
-        nearest_mode=d.maybe(*_ROUNDINGS),
-        cubic_coeff_a=d.maybe(-0.5),
-        exclude_outside=d.flag() if mode == "cubic" else None,
-        extrapolation_value=d.maybe(7.0),
-        antialias=d.maybe(0, 1) if mode in ("linear", "cubic") else None,
-        keep_aspect_ratio_policy=d.maybe("not_larger", "not_smaller") if has_policy else None,
+        *(operands if d.opset >= 11 else [x, scales]),
+        axes=axes if policy else signed,
+        **attributes,
     )
+    if policy and signed != axes:  # ONNX Runtime would skip the negative ones.
+        d.stands_in_for(op, *operands, axes=signed, **attributes)
 
 
 @family("Upsample", weight=2)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 
 from onnx_norm.generator.draft import FLOAT, Draft, Misfit, Operand
 from onnx_norm.generator.registry import family
@@ -26,11 +28,37 @@ def window(d: Draft, sizes: list[int]) -> dict[str, Any]:
         "kernel_shape": kernel,
         "auto_pad": auto_pad,
         "pads": [d.integer(0, k - 1) for k in kernel * 2] if has_pads else None,
-        "strides": d.maybe(d.integers(rank, 1, 3)),
+        "strides": d.maybe(d.integers(rank, 1, d.pick(2, 3, 5))),
         "dilations": d.maybe(
             [d.integer(1, 2) if 2 * k - 1 <= n else 1 for k, n in zip(kernel, sizes, strict=True)]
         ),
     }
+
+
+def slide(
+    d: Draft,
+    op: str,
+    operands: Sequence[Any],
+    kernel: Sequence[int],
+    results: int = 1,
+    **given: Any,
+) -> list[Operand]:
+    """Adds a pool or a convolution. ONNX Runtime's SAME padding can break the specification."""
+    if not (given["auto_pad"] or "").startswith("SAME"):
+        return d.node(op, *operands, results=results, **given)
+    given = {k: v for k, v in given.items() if k in onnx.defs.get_schema(op, d.opset).attributes}
+    sizes, strides = np.array(operands[0].shape[2:]), np.array(given["strides"] or 1)
+    reach = (np.array(kernel) - 1) * (given.get("dilations") or 1) + 1
+    total = np.maximum((-(-sizes // strides) - 1) * strides + reach - sizes, 0)
+    before = total // 2 if given["auto_pad"] == "SAME_UPPER" else total - total // 2
+    explicit: dict[str, Any] = {
+        "auto_pad": None,
+        "ceil_mode": None,
+        "pads": np.concatenate([before, total - before]),
+    }
+    found = d.node(op, *operands, results=results, **given | explicit)
+    d.stands_in_for(op, *operands, **given)
+    return found
 
 
 def filters(d: Draft, x: Operand) -> tuple[list[int], dict[str, Any]]:
@@ -45,7 +73,8 @@ def filters(d: Draft, x: Operand) -> tuple[list[int], dict[str, Any]]:
 @family("Conv", weight=6)
 def conv(d: Draft, op: str) -> None:
     shape, attributes = filters(d, x := image(d))
-    d.node(op, x, d.tensor(shape), d.tensor(shape[:1]) if d.chance(0.5) else None, **attributes)
+    operands = [x, d.tensor(shape), *([d.tensor(shape[:1])] if d.chance(0.5) else [])]
+    slide(d, op, operands, shape[2:], **attributes)
 
 
 @family("ConvTranspose", weight=8)
@@ -80,16 +109,13 @@ def deform_conv(d: Draft, op: str) -> None:
 def pool(d: Draft, op: str) -> None:
     x = image(d)
     has_indices = op == "MaxPool" and d.opset >= 8 and d.is_exact and d.chance(0.3)
-    [y, *_] = d.node(
-        op,
-        x,
-        **window(d, x.shape[2:]),
-        ceil_mode=d.flag(),
-        count_include_pad=d.flag(),
-        p=d.maybe(1, 2, 3),
-        storage_order=d.flag() if has_indices else None,
-        results=1 + has_indices,
-    )
+    attributes: dict[str, Any] = window(d, x.shape[2:]) | {
+        "ceil_mode": d.flag(),
+        "count_include_pad": d.flag(),
+        "p": d.maybe(1, 2, 3),
+        "storage_order": d.flag() if has_indices else None,
+    }
+    [y, *_] = slide(d, op, [x], attributes["kernel_shape"], results=1 + has_indices, **attributes)
     if not (abs(y.array) < 1e30).all():
         raise Misfit("a window that holds only padding has no defined result")
 

@@ -86,6 +86,12 @@ class Context:
             Change(code=code, reason=reason, grade=grade, **self.place_of(node))
         )
 
+    def note_if_it_runs(self, node: ir.Node) -> None:
+        """Call before a rewrite that is meant for other consumers than the reference."""
+        if self.target.is_reference and node not in self.editor.inserted:
+            if self.target.check(self.use_of(node)).runs:
+                self.report.right_as_is.add(self.scopes.path(node))
+
     def warn(self, node: ir.Node, code: Code, reason: str, remedy: str = "") -> None:
         if (node, code) not in self._warned:
             self._warned.add((node, code))

@@ -40,6 +40,8 @@ def results(op_type: str, count: int, *operands: Operand | None, **keywords: Any
     """As `op`, for an operator with `count` results."""
     last = [x for x in operands if isinstance(x, Expr)][-1]
     inputs = [_plain(last.constant(x) if isinstance(x, int | float) else x) for x in operands]
+    while inputs[-1] is None:  # OpenVINO does not load an empty name at the end.
+        inputs.pop()
     arguments = {name: _plain(given) for name, given in keywords.items()}
     return [Expr(last.builder, y) for y in last.builder.ops(op_type, inputs, arguments, count)]
 
@@ -107,7 +109,10 @@ class Expr:
 
     def size(self, axis: int) -> Size:
         dims = self.dims
-        known = dims[axis] if dims is not None and -len(dims) <= axis < len(dims) else None
+        known = None
+        if dims is not None and -len(dims) <= axis < len(dims):
+            # onnx-mlir crashes on a negative index into a shape.
+            known, axis = dims[axis], axis % len(dims)
         return op.Gather(op.Shape(self), axis) if known is None else known
 
     def index(self, size: Size) -> Expr:
@@ -184,6 +189,8 @@ def loop(
         ir.Value(type=ir.TensorType(x.dtype), shape=None if x.dims is None else ir.Shape(x.dims))
         for x in (count, true, *state)
     ]
+    for value in formals:
+        b.facts.promise(value, value.shape)
 
     def body() -> list[ir.Value]:
         iteration, condition, *carried = (Expr(b, value) for value in formals)
@@ -214,6 +221,13 @@ def building(formula: Formula, *operands: ir.Value | None, **keywords: Any) -> B
         return [*map(_plain, [built] if isinstance(built, Expr) else built)]
 
     return build
+
+
+def restated(node: ir.Node, **changed: Any) -> Build:
+    """The node with other attributes, as what a `Rewrite` takes. None removes one."""
+    return lambda b: b.ops(
+        node.op_type, node.inputs, {**node.attributes, **changed}, len(node.outputs)
+    )
 
 
 def _plain(given: Any) -> Any:

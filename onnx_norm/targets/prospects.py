@@ -18,6 +18,7 @@ _OPTIONAL = frozenset(
         Code.REDUNDANT_CAST,
         Code.STACKED_CLAMPS,
         Code.TIDIED,
+        Code.UNPROVED_SIZE,
     }
 )
 _DOUBTS = {
@@ -27,7 +28,12 @@ _DOUBTS = {
 
 
 def prospects(report: Report) -> str:
-    needed = [change for change in report.changes if change.code not in _OPTIONAL]
+    needed = [
+        change
+        for change in report.changes
+        if change.code not in _OPTIONAL
+        if report.right_as_is.isdisjoint((change.node, change.node.rpartition("/")[0]))
+    ]
     codes = {warning.code for warning in report.warnings}
     doubts = " and ".join(text for code, text in _DOUBTS.items() if code in codes)
     end = f", {doubts}." if doubts else "."
@@ -36,6 +42,8 @@ def prospects(report: Report) -> str:
         return f"{lead}, and it cannot be rewritten{_causes(report.refusals)}."
     if needed:
         return f"{lead}{_causes(needed)}. Without --check, it is rewritten to run right{end}"
+    if any(change.code == Code.UNPROVED_SIZE for change in report.changes):
+        end = f", {doubts and f'{doubts} and '}if its declared sizes are true."
     return f"As it is, this model runs right on {report.target}{end}"
 
 

@@ -155,9 +155,11 @@ class Judge:
         return is_tighter and not case.is_extreme
 
     def _may_overrule(self, expected: Answer) -> bool:
-        """ONNX Runtime has faults of its own. A result that is meant for it must share them."""
-        is_for_ort = self._subject.report.target == "ort" and self._subject.lowered is None
-        return expected.baseline == ONNX_RUNTIME and not is_for_ort
+        """ONNX Runtime has faults of its own. A result for it shares all but the reported ones."""
+        report = self._subject.report
+        is_for_ort = report.target == "ort" and self._subject.lowered is None
+        differs = any(warning.code == Code.RUNTIME_DIFFERS for warning in report.warnings)
+        return expected.baseline == ONNX_RUNTIME and (differs or not is_for_ort)
 
     def _default_tolerance(self, value: ir.Value) -> Tolerance:
         is_rescaled = self._subject.has_change(Code.RESCALE)

@@ -202,6 +202,25 @@ def test_a_mismatch_raises_and_writes_nothing(torch, tmp_path):
 
 
 @needs_torch
+def test_an_optimized_program_gets_the_types_that_it_lost(torch):
+    """The optimizer also takes the cast for nothing, and the 0.5 for an integer."""
+    model = module(torch, lambda n, x: ((n**x) * 0.5, (n**x).long() * 2, torch.tensor(3) ** x))
+    n, x = torch.tensor([2, 3]), torch.tensor([0.5, 1.5])
+    sizes = [{0: "count"}] * 2
+    program = torch.onnx.export(
+        model, (n, x), input_names=["a", "b"], dynamic_shapes=sizes, verbose=False
+    )
+    result = onnx_norm.normalize(program, target="ort").model
+    assert str(result.model.graph.inputs[0].shape) == "[count]"
+    actual = run_ort(result.model_proto, a=n.numpy(), b=x.numpy())
+    assert_same(actual, [y.numpy() for y in model(n, x)])
+
+    program.model.graph[-1].op_type = "Max"  # A new translation would lose this edit.
+    with pytest.raises(onnx_norm.RefusedError, match="optimize=False"):
+        onnx_norm.normalize(program)
+
+
+@needs_torch
 def test_a_program_goes_to_normalize_lower_and_the_pass(torch):
     model = module(
         torch,

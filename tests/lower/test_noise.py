@@ -166,7 +166,10 @@ def test_dropout_follows_a_mode_given_at_run_time(to):
 def test_bernoulli_gives_one_with_the_probability():
     model = parse("(float[n] p) => (float[n] y) { y = Bernoulli(p) }")
     assert abs(prepare(model).run(np.full(4096, 0.1, "f4")).y.mean() - 0.1) < 0.035
-    assert "ONNX Runtime does so with 1 - p" in onnx_norm.lower(model).report.warnings[0].reason
+    assert (
+        "ONNX Runtime gives 1 with probability 1 - p"
+        in onnx_norm.lower(model).report.warnings[0].reason
+    )
 
 
 @pytest.mark.parametrize("to", ["linalg", "tosa", "stablehlo", "memref"])

@@ -70,7 +70,7 @@ def test_a_detour_through_a_wider_type_is_cut(last):
 
 def test_a_value_is_cast_to_a_type_once():
     model = parse(
-        """(float[3] x, int64[3] e) => (float[3] y, float[3] z, double[3] w) {
+        """(int32[3] x, float[3] e) => (int32[3] y, int32[3] z, double[3] w) {
             w = Cast<to = 11>(x)
             y = Pow(x, e)
             z = Pow(y, e)
@@ -81,7 +81,7 @@ def test_a_value_is_cast_to_a_type_once():
         (node.input[0], node.attribute[0].i) for node in result.graph.node if node.op_type == "Cast"
     ]
     assert len(seen) == len(set(seen)) == 5
-    feeds = {"x": np.float32([-1, 2, 1.1]), "e": np.int64([2**24 + 1, 2, 3])}
+    feeds = {"x": np.int32([9, 2, 10]), "e": np.float32([0.5, 2, 1.5])}
     assert_same(run_ort(result, **feeds), run_ort(model, **feeds))
 
 

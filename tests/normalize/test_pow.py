@@ -12,6 +12,7 @@ from tests.support import (
     UNSIGNED,
     assert_same,
     codes,
+    compiled,
     name_of,
     normalized,
     op_types,
@@ -147,3 +148,40 @@ def test_cast_exponent_warns_only_where_a_value_can_change():
     assert codes(lossy.report.warnings) == ["pow"]
     assert run_ort(lossy.model, x=np.int32([10]), e=np.float32([2.5])) == [100]
     assert normalized(power(np.float32, np.int8), pow="cast-exponent").report.warnings == []
+
+
+@pytest.mark.parametrize("opset", [13, 20])
+@pytest.mark.parametrize("exponent", [np.int32, np.int64, np.uint64])
+def test_a_float_base_stays_in_float(exponent, opset):
+    model = parse(
+        f"(float[N] x, {name_of(exponent)}[N] e) => (float[N] y) {{ y = Pow(x, e) }}", opset
+    )
+    x = np.float32([-1, -0.0, -0.0, -np.inf, 1 + 2**-23, -(1 - 2**-24), -0.5, np.nan])
+    e = np.array([2**24 + 1, 3, 2, 5, 2**24 + 1, 2**28 + 1, 2**30, 0], exponent)
+    result = normalized(model).model
+    assert result.opset_import[0].version == opset
+    assert onnx.TensorProto.DOUBLE not in {
+        v.type.tensor_type.elem_type for v in result.graph.value_info
+    }
+    [y] = run_ort(result, x=x, e=e)
+    np.testing.assert_allclose(y, expected(x, e), 1e-5, 0)
+    assert np.array_equal(np.signbit(y), np.signbit(expected(x, e)))
+
+
+def test_what_takes_a_mixed_power_takes_our_output():
+    result, (x, e) = normalized(power(np.float32, np.int32)).model, operands(np.float32, np.int32)
+    assert_same(compiled(result, to="tosa", dims={"N": len(x)})({"x": x, "e": e}), [expected(x, e)])
+    assert normalized(result, target="openvino").report.refusals == []
+
+
+@pytest.mark.parametrize(
+    ("target", "exponent", "verdict"),
+    [
+        ("ort", np.int64, "runs right"),
+        ("ort", np.int8, "may fail"),
+        ("onnx-mlir", np.int64, "may fail"),
+    ],
+)
+def test_check_knows_where_a_mixed_power_is_right(target, exponent, verdict, command, tmp_path):
+    onnx.save(power(np.float32, exponent), tmp_path / "m.onnx")
+    assert verdict in "".join(command(tmp_path / "m.onnx", "--check", "--target", target)[1:])

@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_norm.analysis.facts import measured, stored_tensor
+from onnx_norm.passes.canonicalize.reshapes import exported_shape
 from onnx_norm.rewriter.builder import Build
 from onnx_norm.rewriter.context import Context
 
@@ -18,7 +19,7 @@ def fold(node: ir.Node, context: Context) -> Build | None:
     if node.op_type == "Constant":
         arrays = [context.facts.constant(node.outputs[0])]
     elif node.op_type in ("Shape", "Size"):
-        arrays = [measured(node, context.facts.annotated_shape(node.inputs[0]))]
+        arrays = [measured(node, exported_shape(node.inputs[0], context))]
     elif None not in stored:
         limit = max([MAX_GROWN_ELEMENTS, *(tensor.size for tensor in stored if tensor)])
         arrays = context.facts.approximate(node, limit)

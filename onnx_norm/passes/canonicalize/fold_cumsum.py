@@ -21,6 +21,7 @@ def fold_cumulative_sums(context: Context) -> None:
         if dtype is None or dtype not in INTEGERS or not context.facts.is_constant(result):
             continue
         if (array := context.facts.constant(result)) is not None:
+            context.note_if_it_runs(node)
             apply(_fold(array, dtype, f"{result.name}_folded"), node, context)
         else:
             context.warn(

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering.common.dtypes import DOUBLE, FLOAT, INT64, UINT64, element_type, type_name
+from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, INT64, UINT64, element_type, type_name
 from onnx_norm.decompositions.standard.integer_pow import signed_exponent
 from onnx_norm.passes.repair.walk import REPAIR_RULES
 from onnx_norm.report import Code, Grade
@@ -21,6 +22,8 @@ def unify_powers(context: Context) -> None:
             reason = "an operand's type is unknown, so its types may still differ"
             context.warn(node, Code.UNKNOWN_TYPE, reason, "Add the type to value_info.")
         decision = _one_type(node, context)
+        if decision is not None:
+            context.note_if_it_runs(node)
         if isinstance(decision, Retype) and decision.grade == Grade.LOSSY:
             base, exponent = (type_name(element_type(value)) for value in node.inputs)
             reason = f"{base} does not hold every {exponent} exponent, so results can change"
@@ -45,16 +48,12 @@ def _one_type(node: ir.Node, context: Context) -> Decision | None:
     if context.options.pow == "cast-exponent":
         reason = f"the exponent is cast to {name}, as asked"
         return Retype(Code.POW, reason, {1: kept}, grade=Grade.LOSSY)
-    if (backend := context.options.backend) and backend.keeps_integer_exponents:
-        if kept.is_floating_point() and other.is_integer():
-            return None
     if kept.is_integer() and other == UINT64:
         reason = "computed in int64, with an exponent that gives the same low bits"
         return Rewrite(Code.POW, reason, building(_with_signed_exponent, base, exponent))
     wide = _holding_both(kept, other)
-    lacks_double = not context.target.has_kernel("Pow", context.opset, {"T": DOUBLE})
-    if wide == DOUBLE != kept and kept.is_floating_point() and other.is_integer() and lacks_double:
-        reason = "computed in float, with the exponent's last bit apart, which float would lose"
+    if wide == DOUBLE != kept and kept.is_floating_point() and other.is_integer():
+        reason = "computed in float, with the sign from the exponent's last bit, which float loses"
         return Rewrite(Code.POW, reason, building(_by_parity, base, exponent), grade=Grade.ROUNDING)
     reason = f"computed in {type_name(wide)}, because {name} does not hold the exponent"
     grade = Grade.EXACT if wide.is_integer() else Grade.ROUNDING
@@ -74,12 +73,11 @@ def _with_signed_exponent(base: Expr, exponent: Expr) -> Expr:
 
 
 def _by_parity(base: Expr, exponent: Expr) -> Expr:
-    """An even exponent stays even as a float, and its rounding moves no finite result by much."""
-    odd = op.BitwiseAnd(exponent, 1)
-    if exponent.dtype.is_signed():  # Both of one sign, so that neither power undoes the other.
-        odd = op.Where(exponent < 0, 0 - odd, odd)
-        even = exponent - odd
-    else:
-        even = op.BitwiseXor(exponent, odd)
-    x = base.cast(FLOAT)
-    return (op.Pow(x, even.cast(FLOAT)) * op.Pow(x, odd.cast(FLOAT))).cast(base.dtype)
+    """Rounding the exponent to float moves a finite result by less than 1e-5 of itself."""
+    x, rounded = base.cast(FLOAT), exponent.cast(FLOAT)
+    if (fixed := base.elements) is not None and not np.signbit(fixed).any():
+        return op.Pow(x, rounded).cast(base.dtype)
+    last_bit = op.BitwiseAnd(exponent, 1) if x.builder.has("BitwiseAnd") else op.Mod(exponent, 2)
+    is_negative = x + 1 / x < 0  # Also for -0.
+    sign = op.Where(is_negative & last_bit.cast(BOOL), x.constant(-1), 1)
+    return (sign * op.Pow(abs(x), rounded)).cast(base.dtype)

@@ -10,13 +10,24 @@ from onnx_norm.analysis.facts import stored_tensor
 from onnx_norm.rewriter.builder import Build
 from onnx_norm.rewriter.context import Context
 
+# In `graph.meta` of the main graph: it comes straight from PyTorch's exporter.
+FRESH_EXPORT = "onnx_norm.fresh_export"
+
+
+def exported_shape(value: ir.Value | None, context: Context) -> ir.Shape | None:
+    """PyTorch has derived the annotations of a fresh export. Those of any other model are hints."""
+    if value is None:
+        return None
+    is_fresh = context.model.graph.meta.get(FRESH_EXPORT)
+    return context.facts.annotated_shape(value) if is_fresh else context.facts.shape(value)
+
 
 def _has_shape_of(value: ir.Value, other: ir.Value, context: Context) -> bool:
-    shape = context.facts.annotated_shape(value)
+    shape = exported_shape(value, context)
     return (
         shape is not None
         and not shape.has_unknown_dim()
-        and shape == context.facts.annotated_shape(other)
+        and shape == exported_shape(other, context)
     )
 
 
@@ -55,7 +66,7 @@ def merge_reshapes(node: ir.Node, context: Context) -> Build | None:
     """A run of reshapes whose result has at most one dynamic dimension is one, to a constant."""
     x, shape = (
         node.inputs[0] if node.inputs else None,
-        context.facts.annotated_shape(node.outputs[0]),
+        exported_shape(node.outputs[0], context),
     )
     if not has_trait(node, Trait.RESHAPES) or x is None or shape is None:
         return None

@@ -16,6 +16,7 @@ from onnx_norm.report import Code
 from onnx_norm.rewriter.builder import NeedsOpset
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Rewrite, apply
+from onnx_norm.rewriter.expr import restated
 from onnx_norm.types.signature import signature_at
 
 _WHY = f"ONNX infers a window too many in ceil mode before opset {OPSET_WITH_TRUE_POOL_SIZES}"
@@ -64,12 +65,7 @@ def _inferable_form(node: ir.Node, context: Context) -> Decision | None:
 
 
 def _with(node: ir.Node, what: str, **changed: Any) -> Rewrite:
-    attributes = {**node.attributes, **changed}
-    return Rewrite(
-        Code.POOL_SIZE,
-        f"{what}, because {_WHY}",
-        lambda b: b.ops(node.op_type, node.inputs, attributes, len(node.outputs)),
-    )
+    return Rewrite(Code.POOL_SIZE, f"{what}, because {_WHY}", restated(node, **changed))
 
 
 def _read_pads(node: ir.Node, sizes: list[int], counts: list[int]) -> list[int]:

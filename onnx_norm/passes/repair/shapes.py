@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
 from lowering.common.dtypes import element_type
+from onnx_norm.analysis.size_rules import Dim
 from onnx_norm.report import Change, Code
 from onnx_norm.rewriter.context import Context
 
@@ -39,6 +40,27 @@ def drop_subgraph_shapes(context: Context) -> bool:
         reason = "the shapes annotated in subgraphs contradicted inference, and were dropped"
         context.report.changes.append(Change(code=Code.STALE_ANNOTATION, reason=reason))
     return bool(shaped)
+
+
+def drop_unproved_sizes(context: Context) -> None:
+    """A consumer may build a declared size in. ONNX Runtime's own results are the original's."""
+    if not context.target.has_limits or context.target.is_reference or context.options.backend:
+        return
+    count = 0
+    for graph in context.graphs:
+        formals = () if graph is context.model.graph else graph.inputs
+        for value in (*formals, *(y for node in graph for y in node.outputs)):
+            if value.shape is None or not any(isinstance(dim, int) for dim in value.shape):
+                continue
+            proved: Sequence[Dim] = context.facts.dims(value) or []
+            if len(proved) == len(value.shape):
+                pairs = zip(value.shape, proved, strict=True)
+                proved = [true if isinstance(dim, int) else dim for dim, true in pairs]
+            if (shape := ir.Shape(proved)) != value.shape:
+                value.shape, count = shape, count + 1
+    if count:
+        reason = f"{count} values declared sizes that the inputs do not prove, and no longer do"
+        context.report.changes.append(Change(code=Code.UNPROVED_SIZE, reason=reason))
 
 
 def correct_shapes_after(

@@ -1,0 +1,140 @@
+"""Shapes through If, Loop and Scan. What a subgraph declares of its own values is not used."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+import onnx_ir as ir
+
+from lowering.common.graphs import nested_graphs, subgraphs
+
+ShapeOf: TypeAlias = Callable[[ir.Value | None], ir.Shape | None]
+Shapes: TypeAlias = dict[ir.Value, ir.Shape | None]
+
+
+class Iteration(NamedTuple):
+    """A Loop or a Scan. The lists of carried values are in step."""
+
+    node: ir.Node
+    body: ir.Graph
+    initial: Sequence[ir.Value | None]
+    carried: Sequence[ir.Value]
+    following: Sequence[ir.Value]
+
+    @classmethod
+    def of(cls, node: ir.Node) -> Iteration | None:
+        body = None if node.domain else node.attributes.get_graph("body")
+        # Scan before opset 9 has one more operand, and a batch axis.
+        if (
+            body is None
+            or node.op_type not in ("Loop", "Scan")
+            or len(node.inputs) != len(body.inputs)
+        ):
+            return None
+        first, result = (2, 1) if node.op_type == "Loop" else (0, 0)
+        end = len(node.inputs) - node.attributes.get_int("num_scan_inputs", 0)
+        following = body.outputs[result : result + end - first]
+        if len(following) != end - first:
+            return None
+        return cls(node, body, node.inputs[first:end], body.inputs[first:end], following)
+
+    def formal_shapes(
+        self, shape_of: ShapeOf, supposing: Callable[[Mapping[ir.Value, ir.Shape | None]], ShapeOf]
+    ) -> Shapes:
+        """Returns what the body's inputs are on every iteration: a fixed point of the body."""
+        shapes: Shapes = dict.fromkeys(self.body.inputs)
+        if self.node.op_type == "Loop":  # ONNX Runtime makes these vectors if they are declared so.
+            declared = (value.shape for value in self.body.inputs[:2])
+            shapes.update(zip(self.body.inputs, map(_one_element, declared), strict=False))
+        else:
+            for (axis, x), row in zip(
+                self._scanned(), self.body.inputs[len(self.carried) :], strict=True
+            ):
+                shapes[row] = _without_axis(shape_of(x), axis)
+        shapes.update(zip(self.carried, map(shape_of, self.initial), strict=True))
+        while True:
+            after = supposing(shapes)
+            pairs = zip(self.carried, self.following, strict=True)
+            widened = {value: _common(shapes[value], after(y)) for value, y in pairs}
+            if all(shape == shapes[value] for value, shape in widened.items()):
+                return shapes
+            shapes.update(widened)
+
+    def result_shapes(self, shape_of: ShapeOf) -> list[ir.Shape | None]:
+        finals = [*map(shape_of, self.carried)]
+        if self.node.op_type == "Loop":
+            # After no iteration at all, the sizes of a scan output are only what the body declares.
+            rows = map(shape_of, self.body.outputs[1 + len(finals) :])
+            return finals + [
+                None if row is None else ir.Shape([None] * (1 + len(row))) for row in rows
+            ]
+        length = next((_size(shape_of(x), axis) for axis, x in self._scanned()), None)
+        outputs = self.body.outputs[len(finals) :]
+        axes = self.node.attributes.get_ints("scan_output_axes") or [0] * len(outputs)
+        return finals + [
+            _with_axis(shape_of(y), a, length) for y, a in zip(outputs, axes, strict=False)
+        ]
+
+    def _scanned(self) -> list[tuple[int, ir.Value | None]]:
+        scanned = self.node.inputs[len(self.carried) :]
+        axes = [*(self.node.attributes.get_ints("scan_input_axes") or ()), *[0] * len(scanned)]
+        return [*zip(axes, scanned, strict=False)]
+
+
+class Loops:
+    """Finds the node of a body, which a graph does not know. It follows edits."""
+
+    def __init__(self, root: ir.Graph) -> None:
+        self._root = root
+        self._owners: dict[ir.Graph, ir.Node | None] = {}
+
+    def with_formal(self, value: ir.Value) -> Iteration | None:
+        if not value.is_graph_input() or (body := value.graph) is None:
+            return None
+        owner = self._owners.get(body)
+        if body not in self._owners or (owner is not None and owner.graph is None):
+            nodes = (
+                node for graph in nested_graphs(self._root) for node in graph if node.attributes
+            )
+            self._owners |= {body: None} | {g: node for node in nodes for _, g in subgraphs(node)}
+        return None if (owner := self._owners[body]) is None else Iteration.of(owner)
+
+
+def result_shapes(node: ir.Node, shape_of: ShapeOf) -> list[ir.Shape | None]:
+    found: list[ir.Shape | None] = []
+    if node.op_type == "If" and len(branches := [g for _, g in subgraphs(node)]) == 2:
+        pairs = zip(*(branch.outputs for branch in branches), strict=False)
+        found = [_common(shape_of(a), shape_of(b)) for a, b in pairs]
+    elif (iteration := Iteration.of(node)) is not None:
+        found = iteration.result_shapes(shape_of)
+    return (found + [None] * len(node.outputs))[: len(node.outputs)]
+
+
+def _common(a: ir.Shape | None, b: ir.Shape | None) -> ir.Shape | None:
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return ir.Shape([m if m == n else None for m, n in zip(a, b, strict=True)])
+
+
+def _one_element(declared: ir.Shape | None) -> ir.Shape:
+    return ir.Shape([1] if declared is not None and len(declared) else [])
+
+
+def _size(shape: ir.Shape | None, axis: int) -> int | ir.SymbolicDim | None:
+    return shape[axis] if shape is not None and -len(shape) <= axis < len(shape) else None
+
+
+def _without_axis(shape: ir.Shape | None, axis: int) -> ir.Shape | None:
+    if shape is None or _size(shape, axis) is None:
+        return None
+    return ir.Shape([dim for i, dim in enumerate(shape) if i != axis % len(shape)])
+
+
+def _with_axis(
+    shape: ir.Shape | None, axis: int, size: int | ir.SymbolicDim | None
+) -> ir.Shape | None:
+    if shape is None:
+        return None
+    place = axis % (len(shape) + 1)
+    return ir.Shape([*shape[:place], size, *shape[place:]])

@@ -1,0 +1,83 @@
+"""The sizes that Resize and Upsample give."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from lowering.common.dtypes import FLOAT
+from onnx_norm.passes.repair.disputes.suspect import Suspect
+from onnx_norm.report import Code
+from onnx_norm.rewriter.decisions import Decision, Refuse
+from onnx_norm.rewriter.expr import Expr, op, restated
+
+_POLICY = "keep_aspect_ratio_policy"
+
+
+def negative_axes(s: Suspect) -> Decision | None:
+    axes = s.attributes.get("axes") or [0]
+    if not _keeps_aspect(s) or min(axes) >= 0:
+        return None
+    fault = f"leaves negative axes out of {_POLICY}"
+    if not (dims := s.dims(0)):
+        reason = f"ONNX Runtime {fault}, and the input's rank is not known"
+        remedy = "State it with --shape, or export positive axes."
+        return s.as_specified(fault, Refuse(Code.AMBIGUOUS, reason, remedy))
+    return s.as_specified(fault, restated(s.node, axes=[axis % len(dims) for axis in axes]))
+
+
+def unchanged_sizes(s: Suspect) -> Decision | None:
+    """PyTorch copies too, so its exports rely on that."""
+    if _crops(s) or (sizes := _sizes(s)) is None:
+        return None
+    axes = _axes(s) if _keeps_aspect(s) else list(_scales(s))
+    if not axes or not all(sizes[axis][0] and sizes[axis][0] == sizes[axis][1] for axis in axes):
+        return None
+    reason = "it keeps every size, and ONNX Runtime then copies its input, whatever the scales"
+    return s.as_onnx_runtime(reason, s.by(lambda x, *_: op.Identity(x)))
+
+
+def rounded_sizes(s: Suspect) -> Decision | None:
+    """Sizes can replace the scales only where they give the very same ones."""
+    if _crops(s) or s.context.opset < 11 or not (scales := _scales(s)) or not s.is_misinferred():
+        return None
+    if (sizes := _sizes(s)) is None:
+        return None
+    for axis, scale in scales.items():
+        before, after = sizes[axis]
+        if not (before and after) or np.float32(after) / np.float32(before) != scale:
+            return None
+
+    def by_sizes(x: Expr, roi: Expr | None, *_: Expr | None) -> Expr:
+        wanted = x.vector(*(sizes[axis][1] or x.size(axis) for axis in _axes(s)))
+        no_scales = x.constant([], FLOAT) if s.context.opset < 13 else None
+        return op.Resize(x, roi, no_scales, wanted, **{**s.node.attributes, _POLICY: None})
+
+    reason = "it gets sizes, because ONNX infers others from its scales"
+    return s.as_onnx_runtime(reason, s.by(by_sizes))
+
+
+def _keeps_aspect(s: Suspect) -> bool:
+    return s.attributes.get(_POLICY, "stretch") != "stretch" and s.operand(3) is not None
+
+
+def _crops(s: Suspect) -> bool:
+    return s.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+
+
+def _axes(s: Suspect) -> list[int]:
+    return list(s.attributes.get("axes") or range(len(s.dims(0) or ())))
+
+
+def _scales(s: Suspect) -> dict[int, np.float32]:
+    """Returns the constant scales other than 1, by axis."""
+    scales = s.attributes.get("scales") or s.constant(min(len(s.node.inputs) - 1, 2))
+    listed = np.ravel(() if scales is None else scales).astype(np.float32)
+    return {axis: scale for axis, scale in zip(_axes(s), listed, strict=False) if scale != 1}
+
+
+def _sizes(s: Suspect) -> list[tuple[int | None, int | None]] | None:
+    """Returns each axis's size before and after."""
+    before, after = s.dims(0), s.context.facts.dims(s.node.outputs[0])
+    if before is None or after is None or len(before) != len(after):
+        return None
+    return [*zip(before, after, strict=True)]

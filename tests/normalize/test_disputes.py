@@ -1,0 +1,197 @@
+"""Forms that tools read differently, and sizes that are only declared."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import onnx_norm
+from tests.consumers import run_on
+from tests.support import (
+    assert_same,
+    codes,
+    floats,
+    normalized,
+    op_types,
+    parse,
+    refusals,
+    run_jit,
+    run_ort,
+    run_reference,
+)
+from tests.tools import needs_consumer
+
+LOWEST = np.finfo(np.float32).min
+# The input's shape, what is stored, and the node.
+DISPUTED = {
+    "resize": ([2, 10], "float[2] s = {1, 0.7}", 'Resize(x, "", s)'),
+    "resize-axes": ([20, 2], "float[1] s = {0.35}", 'Resize<axes = [-2], mode = "linear">(x, "", s)'),
+    "resize-copies": ([3, 8], "float[2] s = {1.2, 1.1}", 'Resize(x, "", s)'),
+    "transposed": ([1, 1, 4], "float[1, 1, 3] w = {1, 2, -1}", 'ConvTranspose<strides = [2], auto_pad = "SAME_LOWER", output_padding = [1]>(x, w)'),
+    "transposed-small": ([1, 1, 4], "float[1, 1, 3] w = {1, 2, -1}", "ConvTranspose<output_shape = [3]>(x, w)"),
+    "einsum": ([1, 3], "float[2, 3] w = {1, 2, 3, 4, 5, 6}", 'Einsum<equation = "ij,ij->ji">(x, w)'),
+    "pool": ([1, 1, 5], "", 'AveragePool<kernel_shape = [3], auto_pad = "SAME_UPPER", pads = [0, 0]>(x)'),
+    "range": ([1], "float a = {0.1}, float b = {0.4}", "Range(a, b, a)"),
+    "prelu": ([3], "float[2, 1] w = {0.5, -2}", "PRelu(x, w)"),
+    "squeeze": ([1, 3, 1], "int64[0] none = {}", "Squeeze(x, none)"),
+    "slice": ([5], "int32[1] a = {-2}, int32[1] b = {2147483647}", 'Slice(x, a, b, "", a)'),
+}  # fmt: skip
+
+
+def sized(shape, stored, node, rank):
+    """`sizes` is a constant CumSum if the sizes of `y` are known, and so is folded."""
+    return parse(f"""(float{shape} x) => (float[{", ".join("?" * rank)}] y, int64[{rank}] sizes)
+        <int64 zero = {{0}}{", " * bool(stored)}{stored}> {{ y = {node} s_ = Shape(y) sizes = CumSum(s_, zero) }}""")
+
+
+def optimized(model, **feeds):
+    """ONNX Runtime's optimizer folds what ONNX infers."""
+    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+
+
+@pytest.mark.parametrize("name", DISPUTED)
+def test_every_reader_gets_onnx_runtimes_result(name):
+    shape, stored, node = DISPUTED[name]
+    x = floats(*shape)
+    bare = parse(f"(float{shape} x) => (y) <{stored}> {{ y = {node} }}".replace("<>", ""))
+    model = sized(shape, stored, node, run_ort(bare, x=x)[0].ndim)
+    expected, result = run_ort(model, x=x), normalized(model)
+    assert codes(result.report.changes) == ["disputed", "constant-cumsum"]
+    assert_same(optimized(result.model, x=x), expected)
+    assert_same(run_jit(model, x=x), expected)
+    [inferred, _] = onnx.shape_inference.infer_shapes(result.model).graph.output
+    assert [dim.dim_value for dim in inferred.type.tensor_type.shape.dim] == [*expected[0].shape]
+
+
+@pytest.mark.parametrize("end", [2**63 - 1, 2**31 - 1, 2**31, 1, -9])
+@pytest.mark.parametrize("step", [-1, 2])
+def test_a_slice_whose_end_and_step_are_inputs(end, step):
+    model = parse("""(float[5] x, int64[1] end, int64[1] step) => (float[n] y)
+        <int64[1] start = {3}> { y = Slice(x, start, end, "", step) }""")
+    feeds = {"x": floats(5), "end": np.array([end]), "step": np.array([step])}
+    expected, result = run_ort(model, **feeds), normalized(model).model
+    assert_same(run_reference(result, **feeds), expected)
+    assert_same(run_jit(model, **feeds), expected)
+
+
+@pytest.mark.parametrize("size", [8, 10])
+def test_a_dynamic_resize_copies_only_if_no_size_changes(size):
+    model = parse('(float[n] x) => (float[m] y) <float[1] s = {1.1}> { y = Resize(x, "", s) }')
+    assert_same(run_jit(model, x=floats(size)), run_ort(model, x=floats(size)))
+
+
+X = np.arange(6, dtype=np.float32).reshape(1, 1, 6)
+# The node, and what the specification gives for X.
+DEPARTURES = {
+    "narrow-pads": ('MaxPool<kernel_shape = [2], dilations = [2], auto_pad = "SAME_UPPER">(x)', [1, 2, 3, 4, 5, 4]),
+    "wide-pads": ('AveragePool<kernel_shape = [2], dilations = [4], auto_pad = "SAME_LOWER">(x)', [2, 3, 2, 3, 2, 3]),
+    "strided": ('LpPool<p = 1, kernel_shape = [2], dilations = [3], strides = [2], auto_pad = "SAME_UPPER">(x)', [2, 5, 3]),
+    "cropped-pool": ('LpPool<p = 1, kernel_shape = [1], strides = [3], auto_pad = "SAME_UPPER">(x)', [0, 3]),
+    "cropped-conv": ('Conv<strides = [6], auto_pad = "SAME_UPPER">(x, one)', [0]),
+    "negative-axes": ('Resize<axes = [-1], keep_aspect_ratio_policy = "not_larger">(x, "", "", three)', [0, 2, 4]),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("size", [6, "n"])
+@pytest.mark.parametrize("name", DEPARTURES)
+def test_the_specification_holds_where_onnx_runtime_breaks_it(name, size):
+    node, answer = DEPARTURES[name]
+    model = parse(f"""(float[1, 1, {size}] x) => (float[1, 1, m] y)
+        <float[1, 1, 1] one = {{1}}, int64[1] three = {{3}}> {{ y = {node} }}""")
+    expected = [np.float32([[answer]])]
+    assert run_ort(model, x=X)[0].tolist() != [[answer]]
+    result = normalized(model, target="ort")
+    assert_same(run_ort(result.model, x=X), expected)
+    assert_same(run_jit(model, x=X), expected)
+    for report in (result.report, onnx_norm.lower(model).report):
+        assert [(w.code, w.node) for w in report.warnings] == [("runtime-differs", "y")]
+
+
+def test_a_dilated_same_pool_whose_indices_need_wide_pads_is_refused():
+    model = parse("""(float[1, 1, 6] x) => (float[1, 1, 6] y, int64[1, 1, 6] i) {
+        y, i = MaxPool<kernel_shape = [2], dilations = [4], auto_pad = "SAME_UPPER">(x) }""")
+    assert codes(refusals(model)) == ["ambiguous"]
+
+
+def attention(mask, stored=""):
+    return parse(
+        f"""(float[1, 1, 3, 2] q, {mask}) => (float[1, 1, 3, 2] y) <float zero = {{0}}, float low = {{{stored or 0}}}>
+        {{ {"m = Where(keep, zero, low)" * bool(stored)} y = Attention(q, q, q, m) }}""",
+        23,
+    )
+
+
+def test_a_row_masked_with_the_lowest_float_attends_evenly():
+    model, q = attention("float[3, 3] m"), floats(1, 1, 3, 2)
+    mask = np.float32([[LOWEST] * 3, [-np.inf] * 3, [0, LOWEST, -np.inf]])
+    expected = [np.stack([q.mean(2), 0 * q[:, :, 0], q[:, :, 0]], 2)]
+    result = normalized(model, target="ort")
+    assert codes(result.report.warnings) == ["runtime-differs"]
+    assert_same(run_ort(result.model, q=q, m=mask), expected)
+    assert_same(run_jit(model, q=q, m=mask), expected)
+    assert onnx_norm.verify(model, result, inputs={"q": q, "m": mask})
+
+
+@pytest.mark.parametrize(("low", "warns"), [("-inf", False), ("-1e9", False), (LOWEST, True)])
+def test_a_mask_of_other_constants_is_left_alone(low, warns):
+    assert bool(normalized(attention("bool[3, 3] keep", low)).report.warnings) == warns
+
+
+@pytest.mark.parametrize("target", ["portable", "ort"])
+def test_bernoulli_gives_one_with_the_probability(target):
+    result = normalized(
+        parse("(float[n] p) => (float[n] y) { y = Bernoulli<seed = 1.0>(p) }"), target=target
+    )
+    assert abs(run_ort(result.model, p=np.full(4096, 0.1, "f4"))[0].mean() - 0.1) < 0.03
+
+
+def test_an_old_dropout_masks_nothing():
+    model = parse("(float[3] x) => (float[3] y, bool[3] mask) { y, mask = Dropout(x) }", 10)
+    assert_same(run_ort(normalized(model).model, x=floats(3)), [floats(3), np.ones(3, bool)])
+
+
+def looping(step, declared):
+    return parse(f"""(float[2] x, int64 n) => (int64[1] sizes) <int64 zero = {{0}}, {declared} y> {{
+        y = Loop(n, "", x) <body = b (int64 i, bool go, {declared} v) => (bool on, float[?] w) {{ on = Identity(go) w = {step} }}>
+        s = Shape(y) sizes = CumSum(s, zero) }}""")
+
+
+@pytest.mark.parametrize(("step", "size"), [("Neg(v)", 2), ("Concat<axis = 0>(v, x)", 8)])
+def test_a_carried_size_is_folded_only_if_the_body_keeps_it(step, size):
+    result = normalized(looping(step, "float[?]")).model
+    assert ("CumSum" in op_types(result)) == (size != 2)
+    assert run_ort(result, x=floats(2), n=np.array(3)) == [size]
+
+
+def test_a_declared_size_is_not_used_by_a_rewrite():
+    """The decomposition of a dilated SAME pool takes the size that it is told."""
+    model = parse(
+        """(float[1, 1, 6] x, int64[k] shape) => (float[1, 1, m] y) <float[1, 1, 4] r> { r = Reshape(x, shape)
+        y = MaxPool<kernel_shape = [2], dilations = [3], strides = [2], auto_pad = "SAME_UPPER">(r) }"""
+    )
+    result = onnx_norm.normalize(model).model
+    assert run_ort(result, x=X, shape=np.array([1, 1, 6]))[0].tolist() == [[[2, 4, 3]]]
+
+
+def test_check_says_that_onnx_runtime_runs_a_disputed_form_and_not_a_departure(command, tmp_path):
+    for node, verdict in [
+        ("Squeeze(x, none)", "runs right"),
+        (DEPARTURES["narrow-pads"][0], "may fail or be wrong"),
+    ]:
+        rank = "n" if "Squeeze" in node else "1, 1, n"
+        model = parse(
+            f"(float[1, 1, 6] x) => (float[{rank}] y) <int64[0] none = {{}}> {{ y = {node} }}"
+        )
+        onnx.save(model, tmp_path / "m.onnx")
+        assert verdict in "".join(command(tmp_path / "m.onnx", "--check", "--target", "ort")[1:])
+
+
+@pytest.mark.consumers
+@pytest.mark.parametrize("target", ["onnx-mlir", "openvino", "webgpu"])
+def test_a_consumer_builds_in_no_stale_size(target):
+    needs_consumer(target)
+    model = parse("""(float[n, 2] x, int64[2] k) => (float[1, 2] y, int64[2] s) <float[1, 2] a, float[2, 3] r> {
+        a = Relu(x) y = Neg(a) r = Reshape(a, k) s = Shape(r) }""")
+    feeds = {"x": floats(3, 2), "k": np.array([1, 6])}
+    result = normalized(model, target=target).model
+    assert_same(run_on(target, result, [feeds])[0], run_ort(model, **feeds))
