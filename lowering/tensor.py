@@ -316,6 +316,9 @@ class Tensor:
         axis = self.axis(axis)
         if (start, count, step) == (0, self.shape[axis], 1):
             return self
+        if self.shape[axis] == 0 and isinstance(count, int):
+            # Only the body of a loop that never runs reads an element of nothing.
+            return self.lift(0).broadcast(_replaced(self.shape, axis, count))
         if self.known is not None or not isinstance(step, int) or step < 0:
             return self.take(axis, self.builder.arange(count) * step + start)
         starts, steps = _replaced((0,) * self.rank, axis, start), [1] * self.rank

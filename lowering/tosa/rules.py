@@ -15,13 +15,13 @@ from lowering.common.traits import Trait, operators_with
 from lowering.errors import Unsupported
 from lowering.fallbacks.scan import cumulative
 from lowering.module import element_name
-from lowering.ops import activations, arithmetic, casts, pooling, reductions
+from lowering.ops import activations, casts, pooling, reductions
 from lowering.ops.convolution import Sliding, sliding
 from lowering.registry import SHARED, Registry, Site, Sizes
 from lowering.sizes import Dim
 from lowering.sums import SHORT_SUM
 from lowering.tensor import Tensor
-from lowering.tosa import bits, contractions, views
+from lowering.tosa import contractions, views
 from lowering.tosa.emitter import MAX_KERNEL
 from lowering.tosa.native import native, recall, reduced, remember
 from lowering.tosa.views import array_of
@@ -88,15 +88,6 @@ def softmax(x: Tensor, *, axis: int) -> Tensor:
         return activations.softmax(x, axis=axis)
     e = (x - reduced("max", x, x.axes(axis))).exp()
     return e / e.sum(axis, keepdims=True)
-
-
-@RULES.instead_of(arithmetic.power)
-def power(x: Tensor, exponent: Tensor) -> Tensor:
-    """A float may not hold an integer exponent, but all that is lost is the sign it gives."""
-    if x.dtype not in FLOATS or exponent.dtype in FLOATS:
-        return arithmetic.power(x, exponent)
-    magnitude = arithmetic.power(x.abs(), exponent.cast(x.dtype))
-    return ((exponent & 1).ne(0) & bits.is_negative(x)).where(-magnitude, magnitude)
 
 
 @RULES.instead_of(casts.bit_cast)

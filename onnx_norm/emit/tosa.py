@@ -108,7 +108,7 @@ def _refuse_cut_inputs(module: Any, model: ir.Model, ranges: Ranges, report: Rep
                 not own <= INT32_RANGE and max(-port.bounds[0], port.bounds[1]) >= INT32_RANGE.high
             )
             value = values[port.name]
-            if is_cut and roles.is_number(value) and not _is_exponent(value):
+            if is_cut and roles.is_number(value) and not _is_exponent(value, ranges.facts):
                 cut[port.name] = Interval(*port.bounds)
     if cut:
         reason = (
@@ -119,12 +119,20 @@ def _refuse_cut_inputs(module: Any, model: ir.Model, ranges: Ranges, report: Rep
         raise NotLowered([])
 
 
-def _is_exponent(value: ir.Value) -> bool:
-    """Of floats alone. It counts factors, as a length counts elements."""
-    return not value.is_graph_output() and all(
-        (node.op_type, position) == ("Pow", 1) and element_type(node.outputs[0]) in FLOATS
-        for node, position in value.uses()
-    )
+def _is_exponent(value: ir.Value, facts: Facts) -> bool:
+    """Whether it only raises floats, and so counts factors as a length counts elements."""
+
+    def is_parity(node: ir.Node) -> bool:
+        operand = {"BitwiseAnd": 1, "Mod": 2}.get(node.op_type)
+        return operand is not None and facts.scalar(node.inputs[1]) == operand
+
+    def raises(node: ir.Node, position: int) -> bool:
+        is_cast = node.op_type == "Cast" and _is_exponent(node.outputs[0], facts)
+        is_power = (node.op_type, position) == ("Pow", 1)
+        return (is_cast or is_power) and element_type(node.outputs[0]) in FLOATS
+
+    uses = [raises(node, position) for node, position in value.uses() if not is_parity(node)]
+    return bool(uses) and all(uses) and not value.is_graph_output()
 
 
 def _report_boundary(module: Any, graph: ir.Graph, report: Report) -> None:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import onnx_norm
 from tests.lower.support import Stored, ints, scalar
 from tests.support import bfloat16, floats, parse
 from tests.tosa.support import check, check_model, ops, refusals, results
@@ -47,6 +48,14 @@ def test_an_integer_exponent_needs_no_double(base, exponent):
     most = min(np.iinfo(exponent).max, 2**31 - 1)
     y = np.array([0, 1, 2, 3, most, most - 1, -3 * (exponent != np.uint32)], exponent)
     check("Pow", x, y, expected=[np.power(x.astype(float), y.astype(float)).astype(base)])
+
+
+@pytest.mark.parametrize("opset", [15, 18])
+def test_the_portable_form_of_a_mixed_pow_needs_no_flag(opset):
+    model = parse("(float[3] x, int64[3] n) => (float[3] y) { y = Pow(x, n) }")
+    model.opset_import[0].version = opset
+    feeds = {"x": np.float32([-1, -2, 10]), "n": np.int64([2**24 + 1, -3, 2])}
+    check_model(onnx_norm.normalize(model).model, feeds, [np.float32([-1, -0.125, 100])], 0)
 
 
 def test_a_whole_quotient_or_root_is_not_floored_to_the_one_below():

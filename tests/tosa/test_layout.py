@@ -220,3 +220,10 @@ def test_bools_are_padded():
 @pytest.mark.parametrize("attributes", [{"strides": [8500]}, {"dilations": [4096]}])
 def test_a_convolution_beyond_the_level(attributes):
     check("Conv", values(np.float32, 1, 1, 9000), values(np.float32, 1, 1, 3), **attributes)
+
+
+@pytest.mark.parametrize("node", ["u = Unique<axis = 0>(x)", "u = Compress<axis = 1>(x, none)"])
+def test_a_loop_that_never_runs_may_read_an_empty_tensor(node):
+    model = parse(f"""(float[0, 5] x, float w) => (float y) <bool[0] none = {{}}> {{
+        {node} s = Size(u) c = Cast<to = 1>(s) y = Add(c, w) }}""")
+    check_model(model, {"x": floats(0, 5), "w": np.array(2, np.float32)}, [np.float32(2)])
