@@ -82,7 +82,7 @@ def _parse(table: dict[str, Any], name: str) -> Target:
     if len(opsets) != 2 or not 1 <= opsets[0] <= opsets[1]:
         raise ConfigError("opsets must be [first, last]")
     operators = _operators(table)
-    patterns = [Pattern.EMPTY_WEIGHTS, Pattern.INT64, Pattern.LOCAL_FUNCTIONS]
+    patterns = [Pattern.EMPTY_WEIGHTS, Pattern.INT64, Pattern.LISTED_BITS, Pattern.LOCAL_FUNCTIONS]
     if table["version"] == 1:
         avoid = _choices(table, "avoid", [*patterns, *_FORMS_OF_VERSION_1], "pattern")
         _add_limits_of_version_1(table, avoid, operators)

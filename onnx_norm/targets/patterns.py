@@ -12,6 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lowering.common.dtypes import FLOAT, FLOATS, Array, element_type
+from lowering.common.einsum import parse_equation
 from lowering.common.graphs import subgraphs
 from lowering.common.traits import Trait, has_trait
 from onnx_norm.analysis.data_values import DataValues
@@ -38,6 +39,7 @@ class Pattern(enum.StrEnum):
     # Of a whole model.
     EMPTY_WEIGHTS = "empty-weights"
     INT64 = "int64"
+    LISTED_BITS = "listed-bits"
     LOCAL_FUNCTIONS = "local-functions"
     # Of a node.
     AXIS_AT_RANK = "axis-at-rank"
@@ -54,6 +56,7 @@ class Pattern(enum.StrEnum):
     FUSED_CONDITION = "fused-condition"
     GENERAL_SCATTER_ND = "general-scatter-nd"
     INEXACT_FILL = "inexact-fill"
+    IRREGULAR_EINSUM = "irregular-einsum"
     LARGE_ANGLES = "large-angles"
     LONG_INTEGER_PRODUCTS = "long-integer-products"
     LONG_SUMS = "long-sums"
@@ -69,6 +72,7 @@ class Pattern(enum.StrEnum):
     STACKING_WHILE_LOOP = "stacking-while-loop"
     UNCENTRED_VALUES = "uncentred-values"
     UNEVEN_BRANCHES = "uneven-branches"
+    UNIT_AXIS = "unit-axis"
     VECTOR_OPERANDS = "vector-operands"
     WIDENING_EXPONENT = "widening-exponent"
     WIDE_PADS = "wide-pads"
@@ -193,6 +197,20 @@ def _general_scatter_nd(site: _Site) -> bool:
 def _inexact_fill(site: _Site) -> bool:
     fill = site.constant(2)
     return fill is not None and fill.dtype.kind in "iu" and not is_exact_in(fill, FLOAT)
+
+
+def _irregular_einsum(site: _Site) -> bool:
+    shapes = [site.dims(index) for index in range(len(site.node.inputs))]
+    try:
+        terms, _ = parse_equation(
+            site.node.attributes.get_string("equation", ""), [*map(len, shapes)]
+        )
+    except ValueError:
+        return False
+    pairs = (zip(term, dims, strict=True) for term, dims in zip(terms, shapes, strict=True))
+    ellipses = {tuple(size for label, size in each if not label.isalpha()) for each in pairs}
+    has_diagonal = any(len({*term}) < len(term) for term in terms)
+    return len(ellipses - {()}) > 1 or (has_diagonal and len(terms) > 1)
 
 
 def _long_integer_products(site: _Site) -> bool:
@@ -335,6 +353,11 @@ def _uneven_branches(site: _Site) -> bool:
     return any(len({*each} - {None}) > 1 for each in zip(*ranks, strict=False))
 
 
+def _unit_axis(site: _Site) -> bool:
+    dims, axis = site.dims(0), site.constant(1)
+    return 1 in (dims if axis is None or not dims else [dims[axis.item()]])
+
+
 def _vector_operands(site: _Site) -> bool:
     return 1 in (len(site.dims(0)), len(site.dims(1)))
 
@@ -392,6 +415,9 @@ NODE_PATTERNS = {
         "ScatterND", _general_scatter_nd, "with indices of shape [N, 1] that are not negative"
     ),
     Pattern.INEXACT_FILL: _Test("Pad", _inexact_fill, "with a fill value that float holds"),
+    Pattern.IRREGULAR_EINSUM: _Test(
+        "Einsum", _irregular_einsum, "without a diagonal, and with ellipses that are alike"
+    ),
     Pattern.LARGE_ANGLES: _Test("Cos Sin Tan", _has_any_values, "on small angles"),
     Pattern.LONG_INTEGER_PRODUCTS: _Test(
         "ConvInteger MatMulInteger",
@@ -427,6 +453,7 @@ NODE_PATTERNS = {
         "InstanceNormalization LayerNormalization Multinomial", _has_any_values, "on values near 0"
     ),
     Pattern.UNEVEN_BRANCHES: _Test("If", _uneven_branches, "with branches of equal ranks"),
+    Pattern.UNIT_AXIS: _Test("CumSum", _unit_axis, "along an axis of more than one element"),
     Pattern.VECTOR_OPERANDS: _Test(
         "MatMul MatMulInteger", _vector_operands, "on operands of rank 2 or more"
     ),

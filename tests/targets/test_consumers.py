@@ -64,8 +64,7 @@ def test_pairs(hand, target):
 @pytest.mark.parametrize("target", ["onnx-mlir", "openvino"])
 @pytest.mark.parametrize("hand", range(HANDS))
 def test_pairs_with_weights(hand, target):
-    # OpenVINO takes an exponent of 2^31 or more to be odd, as `docs/targets.md` says.
-    names = [n for n in consumers.names("stored") if (target, n[:3]) != ("openvino", "Pow")]
+    names = consumers.names("stored")
     assert not faults(target, "stored", names[hand::HANDS], ["right", "ranged", "refused"])
 
 

@@ -150,7 +150,7 @@ CASES = {
         opset=8,
     ),
     "input_forget": Case(
-        (OPENVINO,), "y = LSTM<hidden_size = 3, input_forget = 1>(x, w, r, b)", layer(4, 1)
+        (MLIR, OPENVINO), "y = LSTM<hidden_size = 3, input_forget = 1>(x, w, r, b)", layer(4, 1)
     ),
     **{
         f"activations of {op}": Case(
@@ -228,6 +228,39 @@ CASES = {
         {"x": floats(3, 4)},
         stored="int64 i = {-2}",
     ),
+    "sum of one": Case((MLIR,), "y = CumSum(x, axis)", {"x": IMAGE}, stored="int64 axis = {0}"),
+    "sum of none": Case(
+        (MLIR,), "y = CumSum<exclusive = 1>(x, axis)", {"x": IMAGE}, stored="int64 axis = {-4}"
+    ),
+    "fused Mean": Case((MLIR,), "e = Exp(x) y = Mean(x, e)", {"x": IMAGE}),
+    "dynamic slope": Case(
+        (MLIR,), "y = PRelu(nx, slope)", {"nx": floats(1, 4), "slope": floats(3, 4, seed=1)}
+    ),
+    "interpolated matrix": Case(
+        (MLIR,),
+        'y = Resize<mode = "linear">(x, "", scales)',
+        {"x": floats(3, 4)},
+        stored="float[2] scales = {2, 2}",
+    ),
+    "broadcast ellipsis": Case(
+        (MLIR, WEBGPU),
+        'y = Einsum<equation = "...ij,...jk->...ik">(a, b)',
+        {"a": floats(1, 3, 2, 3), "b": floats(4, 1, 3, 2, seed=1)},
+    ),
+    "diagonal": Case(
+        (MLIR, WEBGPU),
+        'y = Einsum<equation = "...jB,BB...,...jBk->...j">(a, b, c)',
+        {"a": floats(1, 1, 1, 2), "b": floats(2, 2, 1, 1), "c": floats(1, 1, 1, 2, 2)},
+    ),
+    **{
+        f"bits of {dtype}": Case(
+            (OPENVINO,),
+            "c = Cast<to = 1>(w) y = Mul(c, x)",
+            {"x": floats(2)},
+            stored=f"{dtype}[2] w = {{{bits}}}",
+        )
+        for dtype, bits in [("bfloat16", "16128, 49024"), ("float8e4m3fn", "48, 180")]
+    },
 }
 
 

@@ -16,12 +16,12 @@ from onnx_norm.passes.compute_types import ComputeTypes, computed_in
 from onnx_norm.passes.legalize.cast_chains import legalize_cast
 from onnx_norm.passes.legalize.constants import fold_empty, fold_operands, fold_wide_integers
 from onnx_norm.passes.legalize.device import keep_on_device
-from onnx_norm.passes.legalize.empty_weights import compute_empty_weights
 from onnx_norm.passes.legalize.finite import is_taken_as_finite, refuse_nonfinite
 from onnx_norm.passes.legalize.held_casts import legalize_held_cast
 from onnx_norm.passes.legalize.held_ports import check_held_ports
 from onnx_norm.passes.legalize.inexact import Exactness
 from onnx_norm.passes.legalize.unusable import cross_subgraphs
+from onnx_norm.passes.legalize.weights import compute_empty_weights, store_floats_as_bytes
 from onnx_norm.passes.repair.walk import REPAIR_RULES
 from onnx_norm.passes.strategies import STRATEGIES, Problem, choose_strategy
 from onnx_norm.report import Code
@@ -57,9 +57,10 @@ def legalize(context: Context) -> None:
             context.use_of(node), Exactness(node, signature, context, proofs, data)
         ).decide()
 
+    rules = (*REPAIR_RULES, compute_empty_weights, store_floats_as_bytes, target_limits)
     for node in context.nodes():
         cross_subgraphs(node, context)
-        rewrite_to_fixed_point(node, context, (*REPAIR_RULES, compute_empty_weights, target_limits))
+        rewrite_to_fixed_point(node, context, rules)
     check_held_ports(context, proofs)
     for cast in context.nodes("Cast"):
         if element_type(cast.outputs[0]) in context.target.unusable_types:
