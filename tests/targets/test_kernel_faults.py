@@ -261,6 +261,16 @@ CASES = {
         )
         for dtype, bits in [("bfloat16", "16128, 49024"), ("float8e4m3fn", "48, 180")]
     },
+    **{
+        f"linear {op}": Case(
+            (MLIR,),
+            f'y = {op}<mode = "linear">(x, scales)',
+            {"x": IMAGE},
+            stored="float[4] scales = {1, 1, 1.5, 2}",
+            opset=opset,
+        )
+        for op, opset in [("Upsample", 9), ("Resize", 10)]
+    },
 }
 
 

@@ -88,7 +88,7 @@ def test_an_optional_operand_that_it_lacks(target):
         normalized(model, target=limited).model,
         {"x": floats(2, 3), "pads": np.int64([1, 2])},
     )
-    assert [len(node.input) for node in result.graph.node if node.op_type == "Pad"] == [3]
+    assert [len(node.input) for node in result.graph.node if node.op_type == "Pad"] == [2]
     assert_same(run_ort(result, **feeds), run_ort(model, **feeds))
 
 

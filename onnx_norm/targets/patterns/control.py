@@ -1,0 +1,31 @@
+"""Patterns in branches, loops and recurrent layers."""
+
+from __future__ import annotations
+
+from lowering.common.graphs import subgraphs
+from onnx_norm.targets.patterns.registry import Pattern, Site, pattern
+
+
+@pattern(Pattern.MIXED_ACTIVATIONS, "GRU LSTM RNN", "with the same activations in both directions")
+def _mixed_activations(site: Site) -> bool:
+    names = site.node.attributes.get_strings("activations", ())
+    is_two_way = site.node.attributes.get_string("direction", "") == "bidirectional"
+    return is_two_way and names[: len(names) // 2] != names[len(names) // 2 :]
+
+
+@pattern(Pattern.STACKING_WHILE_LOOP, "Loop", "with a fixed count if it has scan outputs")
+def _stacking_while_loop(site: Site) -> bool:
+    body = site.node.attributes["body"].as_graph()
+    if len(body.outputs) < len(body.inputs):  # It has only the condition and the carried values.
+        return False
+    goes_on = body.outputs[0]
+    while (node := goes_on.producer()) and node.op_type == "Identity" and node.inputs[0]:
+        goes_on = node.inputs[0]
+    starts = site.operand(1) is None or bool(site.constant(1))
+    return site.operand(0) is None or not starts or goes_on is not body.inputs[1]
+
+
+@pattern(Pattern.UNEVEN_BRANCHES, "If", "with branches of equal ranks")
+def _uneven_branches(site: Site) -> bool:
+    ranks = [map(site.facts.rank, branch.outputs) for _, branch in subgraphs(site.node)]
+    return any(len({*each} - {None}) > 1 for each in zip(*ranks, strict=False))

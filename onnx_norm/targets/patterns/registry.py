@@ -1,0 +1,108 @@
+"""The names of the patterns, and how a test for one is declared."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import onnx_ir as ir
+
+from lowering.common.dtypes import Array
+from onnx_norm.analysis.facts import Facts, stored_tensor
+
+
+class Pattern(enum.StrEnum):
+    """What `avoid` can list. `docs/target-files.md` explains each."""
+
+    # Of a whole model.
+    EMPTY_WEIGHTS = "empty-weights"
+    INT64 = "int64"
+    LISTED_BITS = "listed-bits"
+    LOCAL_FUNCTIONS = "local-functions"
+    # Of a node.
+    AXIS_AT_RANK = "axis-at-rank"
+    BACKWARD_RANGE = "backward-range"
+    BROADCAST_BATCHES = "broadcast-batches"
+    CONSTANT_OPERANDS = "constant-operands"
+    COUNTED_CEIL_MODE = "counted-ceil-mode"
+    DILATED_CEIL_MODE = "dilated-ceil-mode"
+    DILATED_SAME_PADDING = "dilated-same-padding"
+    DYNAMIC_SHAPES = "dynamic-shapes"
+    EMPTY_AXES = "empty-axes"
+    EMPTY_TENSORS = "empty-tensors"
+    FUSED_CONDITION = "fused-condition"
+    GENERAL_SCATTER_ND = "general-scatter-nd"
+    INEXACT_FILL = "inexact-fill"
+    IRREGULAR_EINSUM = "irregular-einsum"
+    LARGE_ANGLES = "large-angles"
+    LONG_INTEGER_PRODUCTS = "long-integer-products"
+    LONG_SUMS = "long-sums"
+    MERGING_GROUPS = "merging-groups"
+    MIXED_ACTIVATIONS = "mixed-activations"
+    NEGATIVE_INDICES = "negative-indices"
+    NEGATIVE_PADS = "negative-pads"
+    PARTIAL_GATHER = "partial-gather"
+    PARTIAL_SORT = "partial-sort"
+    RESIZED_CHANNELS = "resized-channels"
+    ROUNDED_QUOTIENT = "rounded-quotient"
+    SPECIAL_POWERS = "special-powers"
+    STACKING_WHILE_LOOP = "stacking-while-loop"
+    UNCENTRED_VALUES = "uncentred-values"
+    UNEVEN_BRANCHES = "uneven-branches"
+    UNIT_AXIS = "unit-axis"
+    VECTOR_OPERANDS = "vector-operands"
+    WIDENING_EXPONENT = "widening-exponent"
+    WIDE_PADS = "wide-pads"
+
+
+class Site(NamedTuple):
+    """A node, and what is known of its operands."""
+
+    node: ir.Node
+    facts: Facts
+
+    def operand(self, index: int) -> ir.Value | None:
+        return self.node.inputs[index] if index < len(self.node.inputs) else None
+
+    def dims(self, index: int) -> list[int | None]:
+        value = self.operand(index)
+        return (value and self.facts.dims(value)) or []
+
+    def constant(self, index: int) -> Array | None:
+        value = self.operand(index)
+        return None if value is None else self.facts.constant(value)
+
+    @property
+    def computed(self) -> list[ir.Value]:
+        return [x for x in self.node.inputs if x and stored_tensor(x) is None]
+
+
+_Shows: TypeAlias = Callable[[Site], bool]
+
+
+class _Test(NamedTuple):
+    # None stands for all.
+    op_types: str | None
+    shows: _Shows
+    # To follow "runs it only".
+    limit: str
+
+
+NODE_PATTERNS: dict[Pattern, _Test] = {}
+
+
+def pattern(name: Pattern, op_types: str | None, limit: str) -> Callable[[_Shows], _Shows]:
+    """Register the function that says whether a node of these operators shows the pattern."""
+
+    def register(test: _Shows) -> _Shows:
+        NODE_PATTERNS[name] = _Test(op_types, test, limit)
+        return test
+
+    return register
+
+
+def shows(name: Pattern, node: ir.Node, facts: Facts) -> bool:
+    test = NODE_PATTERNS[name]
+    is_about = test.op_types is None or node.op_type in test.op_types.split()
+    return is_about and test.shows(Site(node, facts))

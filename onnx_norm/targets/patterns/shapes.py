@@ -1,0 +1,130 @@
+"""Patterns in the shapes of a node's operands."""
+
+from __future__ import annotations
+
+import math
+
+import onnx_ir as ir
+
+from lowering.common.dtypes import FLOAT
+from lowering.common.einsum import parse_equation
+from lowering.common.graphs import subgraphs
+from onnx_norm.targets.patterns.registry import Pattern, Site, pattern
+
+_REDUCTIONS = """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
+    ReduceProd ReduceSum ReduceSumSquare"""
+# From here on, a running sum in float loses a percent or more.
+_LONG_SUM = 2**20
+# Float holds a sum of this many products of bytes exactly.
+_EXACT_PRODUCTS = 2**8
+
+
+@pattern(Pattern.AXIS_AT_RANK, "Flatten", "with an axis below the rank")
+def _axis_at_rank(site: Site) -> bool:
+    return site.node.attributes.get_int("axis", 1) == len(site.dims(0))
+
+
+@pattern(Pattern.BROADCAST_BATCHES, "MatMul MatMulInteger", "on equal batches")
+def _broadcast_batches(site: Site) -> bool:
+    left, right = ((x and site.facts.shape(x)) or ir.Shape([]) for x in site.node.inputs[:2])
+    pairs = zip(reversed(left[:-2]), reversed(right[:-2]), strict=False)
+    return any(a != b or a == ir.SymbolicDim(None) for a, b in pairs)
+
+
+@pattern(Pattern.DYNAMIC_SHAPES, None, "on static shapes")
+def _dynamic_shapes(site: Site) -> bool:
+    return any(dims is None or None in dims for dims in map(site.facts.dims, site.computed))
+
+
+@pattern(Pattern.EMPTY_AXES, _REDUCTIONS, "with axes that are not an empty list")
+def _empty_axes(site: Site) -> bool:
+    return site.dims(1) == [0]
+
+
+@pattern(Pattern.EMPTY_TENSORS, None, "on tensors that are not empty")
+def _empty_tensors(site: Site) -> bool:
+    """An empty list, such as the shape of a scalar, is no tensor in this sense."""
+    values = [*site.node.inputs[:1], *site.node.outputs]
+    if site.node.op_type == "ConstantOfShape":
+        values = [*site.node.outputs]
+    values += (y for _, branch in subgraphs(site.node) for y in branch.outputs)
+    if any(0 in (site.facts.dims(value) or ()) for value in values if value):
+        return True
+    return any(0 in (dims := site.dims(i)) and len(dims) > 1 for i in range(len(site.node.inputs)))
+
+
+@pattern(Pattern.IRREGULAR_EINSUM, "Einsum", "without a diagonal, and with ellipses that are alike")
+def _irregular_einsum(site: Site) -> bool:
+    shapes = [site.dims(index) for index in range(len(site.node.inputs))]
+    try:
+        terms, _ = parse_equation(
+            site.node.attributes.get_string("equation", ""), [*map(len, shapes)]
+        )
+    except ValueError:
+        return False
+    pairs = (zip(term, dims, strict=True) for term, dims in zip(terms, shapes, strict=True))
+    ellipses = {tuple(size for label, size in each if not label.isalpha()) for each in pairs}
+    has_diagonal = any(len({*term}) < len(term) for term in terms)
+    return len(ellipses - {()}) > 1 or (has_diagonal and len(terms) > 1)
+
+
+@pattern(Pattern.LONG_SUMS, _REDUCTIONS, f"over up to {_LONG_SUM:,} elements")
+def _long_sums(site: Site) -> bool:
+    results = site.facts.dims(site.node.outputs[0]) or []
+    terms, sums = (math.prod(filter(None, dims)) for dims in (site.dims(0), results))
+    return terms > _LONG_SUM * sums
+
+
+@pattern(
+    Pattern.LONG_INTEGER_PRODUCTS,
+    "ConvInteger MatMulInteger",
+    f"with sums of up to {_EXACT_PRODUCTS} products",
+)
+def _long_integer_products(site: Site) -> bool:
+    """A result that is only cast to float is rounded anyway."""
+    [result] = site.node.outputs
+    casts = [n.op_type == "Cast" and n.outputs[0].dtype == FLOAT for n in result.consumers()]
+    if all(casts) and not result.is_graph_output():
+        return False
+    dims = site.dims(1)[1:] if site.node.op_type == "ConvInteger" else site.dims(1)[-2:][:1]
+    return not dims or None in dims or math.prod(filter(None, dims)) > _EXACT_PRODUCTS
+
+
+@pattern(
+    Pattern.PARTIAL_GATHER, "GatherElements", "with indices as large as the data on the other axes"
+)
+def _partial_gather(site: Site) -> bool:
+    """Dynamic sizes are taken to be equal. A consumer may drop a Slice of the data."""
+    data, axis = site.operand(0), site.node.attributes.get_int("axis", 0)
+    if data is not None and (source := data.producer()) and source.op_type == "Slice":
+        return True
+    pairs = enumerate(zip(site.dims(0), site.dims(1), strict=False))
+    return any(a != b for number, (a, b) in pairs if number != axis % len(site.dims(0)))
+
+
+@pattern(Pattern.PARTIAL_SORT, "TopK", "of a whole axis")
+def _partial_sort(site: Site) -> bool:
+    count, dims = site.constant(1), site.dims(0)
+    if count is None or not dims:
+        return False
+    return bool(count.tolist() != [dims[site.node.attributes.get_int("axis", -1)]])
+
+
+@pattern(Pattern.UNIT_AXIS, "CumSum", "along an axis of more than one element")
+def _unit_axis(site: Site) -> bool:
+    dims, axis = site.dims(0), site.constant(1)
+    return 1 in (dims if axis is None or not dims else [dims[axis.item()]])
+
+
+@pattern(Pattern.VECTOR_OPERANDS, "MatMul MatMulInteger", "on operands of rank 2 or more")
+def _vector_operands(site: Site) -> bool:
+    return 1 in (len(site.dims(0)), len(site.dims(1)))
+
+
+@pattern(Pattern.WIDENING_EXPONENT, "Pow", "on a base as large as its constant exponent")
+def _widening_exponent(site: Site) -> bool:
+    base, exponent = site.operand(0), site.constant(1)
+    if base is None or exponent is None or (dims := site.facts.dims(base)) is None:
+        return False
+    pairs = zip(reversed(dims), reversed(exponent.shape), strict=False)
+    return exponent.ndim > len(dims) or any(a == 1 != b for a, b in pairs)

@@ -1,0 +1,136 @@
+"""Patterns in the values that a node may meet, or in where they come from and go."""
+
+from __future__ import annotations
+
+import weakref
+
+import numpy as np
+import onnx_ir as ir
+
+from lowering.common.dtypes import FLOAT, FLOATS, element_type
+from lowering.common.traits import Trait, has_trait
+from onnx_norm.analysis.data_values import DataValues
+from onnx_norm.analysis.dataflow import behind, reads_elements
+from onnx_norm.analysis.facts import Facts
+from onnx_norm.targets.patterns.registry import Pattern, Site, pattern
+from onnx_norm.types.elements import is_exact_in
+from onnx_norm.types.semantics import Semantics, semantics
+
+_LOGIC = ("And", "Not", "Or", "Xor")
+_TESTS = ("Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual")
+# With a constant, these keep a whole number whole, or a tie a tie.
+_CARRYING = ("Abs", "Add", "Cast", "Clip", "Max", "Min", "Mul", "Neg", "Relu", "Sub")
+# Kept from node to node, since each new one would walk the graph again.
+_DATA_VALUES = weakref.WeakKeyDictionary[Facts, DataValues]()
+
+
+@pattern(Pattern.BACKWARD_RANGE, "Range", "with a limit that lies ahead of its start")
+def _backward_range(site: Site) -> bool:
+    start, limit, delta = map(site.constant, range(3))
+    if start is None or delta is None:
+        return True
+    if limit is not None:
+        return bool(((limit < start) == (delta > 0)).any() and (limit != start).any())
+    return not ((start == 0).all() and (delta > 0).all() and _is_a_size(site.operand(1)))
+
+
+def _is_a_size(value: ir.Value | None) -> bool:
+    while value and (node := value.producer()):
+        if not reads_elements(node):
+            return True
+        value = node.inputs[0] if has_trait(node, Trait.SELECTS) or node.op_type == "Cast" else None
+    return False
+
+
+@pattern(Pattern.CONSTANT_OPERANDS, "Abs BitShift Cast Div", "on data, not weights or shapes")
+def _constant_operands(site: Site) -> bool:
+    return not _DATA_VALUES.setdefault(site.facts, DataValues()).reach(site.node)
+
+
+@pattern(
+    Pattern.FUSED_CONDITION,
+    "Where",
+    "with a condition that does not come from logic or from floats",
+)
+def _fused_condition(site: Site) -> bool:
+    """Fused with logic or with a test of floats, a choice is computed in float."""
+    choices = [site.constant(index) for index in (1, 2)]
+    if all(x is not None and is_exact_in(x, FLOAT) for x in choices):
+        return False
+    # The consumer may drop a node that only moves the condition.
+    moved = behind(
+        filter(None, [site.operand(0)]), lambda n: semantics(n) is Semantics.DATA_MOVEMENT
+    )
+    for node in filter(None, (value.producer() for value in moved)):
+        is_test = node.op_type in _TESTS and element_type(node.inputs[0]) in FLOATS
+        if is_test or node.op_type in _LOGIC:
+            return True
+    return False
+
+
+@pattern(
+    Pattern.GENERAL_SCATTER_ND, "ScatterND", "with indices of shape [N, 1] that are not negative"
+)
+def _general_scatter_nd(site: Site) -> bool:
+    return site.dims(1)[1:] != [1] or _negative_indices(site)
+
+
+@pattern(
+    Pattern.NEGATIVE_INDICES,
+    "Gather GatherElements GatherND ScatterElements ScatterND",
+    "with indices that are not negative",
+)
+def _negative_indices(site: Site) -> bool:
+    if (array := site.constant(1)) is not None:
+        return bool((array < 0).any())
+    indices = site.operand(1)
+    producer = indices.producer() if indices else None
+    return producer is None or producer.op_type != "Abs" or bool(producer.domain)
+
+
+@pattern(Pattern.INEXACT_FILL, "Pad", "with a fill value that float holds")
+def _inexact_fill(site: Site) -> bool:
+    fill = site.constant(2)
+    return fill is not None and fill.dtype.kind in "iu" and not is_exact_in(fill, FLOAT)
+
+
+@pattern(Pattern.ROUNDED_QUOTIENT, "Div", "if the quotient is not then rounded or compared")
+def _rounded_quotient(site: Site) -> bool:
+    """The reciprocal of a power of two is exact."""
+    divisor = site.constant(1)
+    if divisor is not None and (abs(np.frexp(divisor.astype(float))[0]) == 0.5).all():
+        return False
+    pending, seen = [*site.node.outputs], set[ir.Node]()
+    while pending:
+        for reader in set(pending.pop().consumers()) - seen:
+            seen.add(reader)
+            is_truncated = reader.op_type == "Cast" and reader.outputs[0].dtype not in FLOATS
+            if is_truncated or has_trait(reader, Trait.DISCONTINUOUS):
+                return True
+            if _carries_last_bit(reader, site.facts):
+                pending += reader.outputs
+    return False
+
+
+def _carries_last_bit(node: ir.Node, facts: Facts) -> bool:
+    if node.op_type in _CARRYING:
+        return sum(x is not None and not facts.is_constant(x) for x in node.inputs) <= 1
+    return semantics(node) is Semantics.DATA_MOVEMENT and reads_elements(node)
+
+
+@pattern(Pattern.SPECIAL_POWERS, "Pow", "away from 0, 1 and the infinities")
+def _special_powers(site: Site) -> bool:
+    base, exponent = site.constant(0), site.constant(1)
+    if exponent is not None:
+        return not (np.isfinite(exponent) & (exponent >= 0)).all()
+    return base is None or not (np.isfinite(base) & (base > 0) & (base != 1)).all()
+
+
+@pattern(Pattern.LARGE_ANGLES, "Cos Sin Tan", "on small angles")
+@pattern(
+    Pattern.UNCENTRED_VALUES,
+    "InstanceNormalization LayerNormalization Multinomial",
+    "on values near 0",
+)
+def _has_any_values(site: Site) -> bool:
+    return True
