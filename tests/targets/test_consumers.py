@@ -42,6 +42,16 @@ def test_recorded_models(suite, target):
     assert not faults(target, suite, consumers.names(suite), ["right", "ranged", "refused"])
 
 
+@pytest.mark.sweep
+@on_consumer
+@pytest.mark.parametrize("target", ["onnx-mlir", "openvino", "webgpu"])
+@pytest.mark.parametrize("suite", ["contrib", "edges", "reported"])
+def test_no_corner_is_silently_wrong(suite, target):
+    """A consumer may still fail to load one, and say so."""
+    allowed = ["right", "ranged", "refused", "fails"]
+    assert not faults(target, suite, consumers.names(suite), allowed)
+
+
 @on_consumer
 @pytest.mark.parametrize("name", consumers.names("openvino-cases"))
 def test_what_openvino_miscomputes(name):

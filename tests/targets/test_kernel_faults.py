@@ -271,6 +271,9 @@ CASES = {
         )
         for op, opset in [("Upsample", 9), ("Resize", 10)]
     },
+    "fused broadcast": Case(
+        (MLIR,), "f = Floor(x) y = Mul(n, f)", {"x": floats(1, 5), "n": floats(1)}
+    ),
 }
 
 

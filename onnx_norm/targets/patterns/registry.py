@@ -48,6 +48,7 @@ class Pattern(enum.StrEnum):
     ROUNDED_QUOTIENT = "rounded-quotient"
     SPECIAL_POWERS = "special-powers"
     STACKING_WHILE_LOOP = "stacking-while-loop"
+    STRETCHED_INPUT = "stretched-input"
     UNCENTRED_VALUES = "uncentred-values"
     UNEVEN_BRANCHES = "uneven-branches"
     UNIT_AXIS = "unit-axis"

@@ -9,8 +9,11 @@ import onnx_ir as ir
 from lowering.common.dtypes import FLOAT
 from lowering.common.einsum import parse_equation
 from lowering.common.graphs import subgraphs
+from onnx_norm.analysis.dataflow import behind
 from onnx_norm.targets.patterns.registry import Pattern, Site, pattern
 
+BROADCASTING = """Add And BitShift Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul
+    Or Pow Sub Sum Xor"""
 _REDUCTIONS = """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
     ReduceProd ReduceSum ReduceSumSquare"""
 # From here on, a running sum in float loses a percent or more.
@@ -108,6 +111,21 @@ def _partial_sort(site: Site) -> bool:
     if count is None or not dims:
         return False
     return bool(count.tolist() != [dims[site.node.attributes.get_int("axis", -1)]])
+
+
+@pattern(Pattern.STRETCHED_INPUT, BROADCASTING, "if no dynamic size of an input is broadcast")
+def _stretched_input(site: Site) -> bool:
+    result = site.facts.dims(site.node.outputs[0]) or []
+    for index, x in enumerate(site.node.inputs):
+        if any(value.is_graph_input() for value in behind(filter(None, [x]), _is_identity)):
+            pairs = zip(reversed(site.dims(index)), reversed(result), strict=False)
+            if any(own is None and size not in (None, 1) for own, size in pairs):
+                return True
+    return False
+
+
+def _is_identity(node: ir.Node) -> bool:
+    return node.op_type == "Identity"
 
 
 @pattern(Pattern.UNIT_AXIS, "CumSum", "along an axis of more than one element")
