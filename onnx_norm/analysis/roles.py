@@ -96,6 +96,8 @@ class Roles:
     def _ends_well(self, trace: _Trace, node: ir.Node, position: int) -> bool:
         if not reads_elements(node) or self._is_index(node, position):
             return True
+        if self._guards_an_index(node, trace.value):
+            return True
         if element_type(trace.value) == BOOL:  # It is a mask once it acts on something else.
             return not (node.op_type in ("Cast", "Concat", "Not") or has_trait(node, Trait.SELECTS))
         if node.op_type == "Softmax":
@@ -124,6 +126,22 @@ class Roles:
         if signature is None or not signature.inputs:
             return False
         return signature.allowed[signature.input_variable(position)] <= {INT32, INT64}
+
+    def _guards_an_index(self, node: ir.Node, index: ir.Value) -> bool:
+        """As in `j = Min(Max(i, -size), size - 1)` and `Equal(i, j)`, around a look-up."""
+        if node.op_type == "Equal":
+            clamps = (x for x in index.consumers() if self._clamps_an_index(x))
+            return any(node.inputs[1] in y.outputs for x in clamps for y in x.successors())
+        return self._clamps_an_index(node)
+
+    def _clamps_an_index(self, node: ir.Node) -> bool:
+        if node.op_type != "Max" or len(node.inputs) != 2 or node.outputs[0].is_graph_output():
+            return False
+        least = self._facts.scalar(node.inputs[1])
+        return least is not None and all(
+            upper.op_type == "Min" and self._facts.scalar(upper.inputs[-1]) == -1 - least
+            for upper in node.successors()
+        )
 
     def _meets_data(self, node: ir.Node, position: int) -> bool:
         own = node.inputs[position]

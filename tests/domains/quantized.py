@@ -130,6 +130,7 @@ def linear():
         yield case("QLinearAveragePool", *x, *out, kernel_shape=[2, 3], strides=[2, 2], ceil_mode=1, steps=1)
         yield case("QLinearAveragePool", *x, *out, kernel_shape=[2, 3], strides=[2, 2], ceil_mode=1, count_include_pad=1, steps=1)
         yield case("NhwcMaxPool", x[0], kernel_shape=[2, 3], strides=[2, 1])
+        yield case("QLinearAveragePool", *x, *out, kernel_shape=[1, 1], strides=[2, 4], auto_pad="SAME_UPPER", steps=1)
         yield case("QLinearConv", *x, weights(dtype, 4, 8, 3, 3), scales(4), zero(dtype, 0), scale(0.2), zero(dtype), channels_last=1, pads=[1, 1, 1, 1], steps=1)
 
 

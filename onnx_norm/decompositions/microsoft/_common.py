@@ -14,7 +14,7 @@ def plus(x: Expr, term: Expr | None) -> Expr:
 def runtime_differs(site: Site, fault: str) -> None:
     """Report a node where we keep to the operator's text, and ONNX Runtime does not."""
     reason = f"it is computed as specified, but ONNX Runtime {fault}"
-    site.context.warn(site.node, Code.AMBIGUOUS, reason)
+    site.context.warn(site.node, Code.RUNTIME_DIFFERS, reason)
 
 
 def softmax_of_rows(x: Expr, axis: int) -> Expr:

@@ -47,6 +47,9 @@ def gather_block_quantized(
 
     codes = gathered(table, places)
 
+    if 0 in (codes.dims or ()):  # OpenVINO crashes on an empty look-up.
+        return scales.zeros(*map(codes.size, range(codes.rank)))
+
     def for_each_code(parameter: Expr) -> Expr:
         if gather_axis == quantize_axis:
             return gathered(parameter, block_of(places))

@@ -70,7 +70,7 @@ def group_query_attention(
     columns = _columns(site, total, held, added)
     lengths = op.Gather(columns, last_places.reshape(-1, 1)) + 1  # This checks their range.
     # A first prompt is padded on the right. Later steps follow on from each sequence's own end.
-    is_prompt = op.Equal(total, new)
+    is_prompt = op.Equal(total - new, 0)
     if counts is None:
         starts = op.Where(is_prompt, 0, op.Max(lengths - new, 0))
         ends = starts + new

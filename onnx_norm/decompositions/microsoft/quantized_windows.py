@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnx_norm.decompositions.microsoft._quantized import dequantized, quantized
-from onnx_norm.decompositions.registry import Uncovered, microsoft, rank_of
+from onnx_norm.decompositions.registry import microsoft, rank_of
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.expr import Expr, op
 
@@ -30,9 +30,7 @@ def quantized_pool(
         window = _with_overhang_padded(window)
 
     def pool(image: Expr) -> Expr:
-        real, own = dequantized(image, x_scale, x_zero), window
-        if "auto_pad" in window and _skips_elements(window):
-            real, own = _with_explicit_pads(real, window)
+        real, own = _with_explicit_pads(dequantized(image, x_scale, x_zero), window)
         y = op[op_type.removeprefix("QLinear")](real, **own)
         return quantized(y, scale, zero, x.dtype)
 
@@ -49,7 +47,11 @@ def quantized_conv(x: Expr, *operands: Expr | None, channels_last: int = 0, **wi
 
 @microsoft("NhwcMaxPool", grade=Grade.EXACT)
 def max_pool_of_channels_last(x: Expr, **window: Any) -> Expr:
-    return _with_channels_first(lambda image: op.MaxPool(image, **_with_one_padding(window)), x)
+    def pool(image: Expr) -> Expr:
+        image, own = _with_explicit_pads(image, _with_one_padding(window))
+        return op.MaxPool(image, **own)
+
+    return _with_channels_first(pool, x)
 
 
 def _with_one_padding(window: Mapping[str, Any]) -> dict[str, Any]:
@@ -61,14 +63,11 @@ def _with_one_padding(window: Mapping[str, Any]) -> dict[str, Any]:
     return {name: given for name, given in window.items() if name not in dropped}
 
 
-def _skips_elements(window: Mapping[str, Any]) -> bool:
-    return bool((np.array(window.get("strides", 1)) > window["kernel_shape"]).any())
-
-
-def _with_explicit_pads(image: Expr, window: Mapping[str, Any]) -> tuple[Expr, dict[str, Any]]:
-    """Here SAME can ask for negative padding, which this kernel takes as a crop."""
-    if None in (sizes := (image.dims or [None] * 3)[2:]):
-        raise Uncovered("SAME padding of a dynamic size, with a stride longer than the kernel")
+def _with_explicit_pads(image: Expr, window: Mapping[str, Any]) -> tuple[Expr, Mapping[str, Any]]:
+    """With long strides SAME can ask for negative padding, which these kernels take as a crop."""
+    sizes, is_dilated = (image.dims or [None] * 3)[2:], max(window.get("dilations", [1])) > 1
+    if not {"auto_pad", "strides"} <= window.keys() or None in sizes or is_dilated:
+        return image, window
     kernel, strides = np.array(window["kernel_shape"]), np.array(window["strides"])
     needed = kernel - 1 - (np.array(sizes) - 1) % strides
     before = np.trunc((needed + (window["auto_pad"] == "SAME_LOWER")) / 2).astype(int)

@@ -26,6 +26,7 @@ from onnx_norm.decompositions.search import rewrite_by
 from onnx_norm.errors import root_cause
 from onnx_norm.passes.compute_types import ComputeTypes, computed_in
 from onnx_norm.passes.repair.promotion import promote_operands
+from onnx_norm.passes.repair.webgpu_kernels import gap_of
 from onnx_norm.report import Change, Code
 from onnx_norm.rewriter.builder import Builder, NeedsOpset
 from onnx_norm.rewriter.context import Context
@@ -69,6 +70,9 @@ def repair_foreign(node: ir.Node, context: Context) -> list[ir.Node] | None:
         return _expand_domain(node, context)
     if (node.domain, node.op_type) in NOT_ON_CPU and context.target.operators:
         return _expand(node, context, Code.TARGET_FORM, "ONNX Runtime runs it only on GPUs")
+    if context.target.consumer == "webgpu" and (gap := gap_of(node, context.facts)):
+        why = f"{context.target.name}'s {node.op_type} is not right with {gap}"
+        return _expand(node, context, Code.TARGET_FORM, why)
     rewrite_to_fixed_point(node, context, [_kernel_types])
     if lacking := _lacking_types(node, context):
         why = f"ONNX Runtime has no {node.op_type} of {' with '.join(lacking)}"
