@@ -42,6 +42,14 @@ def loose_flag(d: Draft) -> int | None:
     return 2 if d.chance(0.1) else d.flag()
 
 
+def undisputed(d: Draft, window: dict[str, Any]) -> dict[str, Any]:
+    """Returns it without what breaks ONNX Runtime's SAME padding: dilations and long strides."""
+    if "SAME" not in (window["auto_pad"] or ""):
+        return window
+    strides = window["strides"] and d.integers(len(window["strides"]), 1, 2)
+    return window | {"dilations": None, "strides": strides}
+
+
 @family("BiasGelu FastGelu Gelu QuickGelu")
 def gelu(d: Draft, op: str) -> None:
     x = d.data(range(4), HALF_OR_FLOAT, edges="finite")
@@ -101,8 +109,7 @@ def fused_gemm(d: Draft, op: str) -> None:
 @family("FusedConv", weight=2)
 def fused_conv(d: Draft, op: str) -> None:
     shape, window = filters(d, x := image(d))
-    if "SAME" in (window["auto_pad"] or ""):
-        window["dilations"] = None
+    window = undisputed(d, window)
     operands = x, d.tensor(shape), optional(d, shape[:1])
     addend = d.tensor(node(d, op, *operands, **window)[0].shape) if d.chance(0.4) else None
     name = d.pick(None, *_CONV_ACTIVATIONS)

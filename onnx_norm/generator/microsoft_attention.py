@@ -157,6 +157,9 @@ def group_query_attention(d: Draft, op: str) -> None:
     window = d.maybe(-1, 0, 1, 2, 3)
     if step.counts is None and (step.lengths < step.queries).any() and window not in (None, -1):
         raise Misfit("ONNX Runtime's two paths disagree on the window of a row of padding")
+    score_bias = _score_bias(d, [batch, heads, step.queries, step.total], dtype)
+    if score_bias and (score_bias.array == np.finfo(np.float32).min).any() and step.queries == 1:
+        raise Misfit("for one query, it may take either path, and they disagree on a masked row")
     [y, *_] = node(
         d,
         op,
@@ -166,7 +169,7 @@ def group_query_attention(d: Draft, op: str) -> None:
         d.given(np.full(d.pick([], [1]), step.total, np.int32)),
         *(d.stored(table) if rotates else None for table in tables),
         d.input(positions) if d.chance(0.3) else None,
-        _score_bias(d, [batch, heads, step.queries, step.total], dtype),
+        score_bias,
         d.tensor([heads], dtype) if d.chance(0.2) else None,
         *[None] * 4,
         None if step.counts is None else d.input(step.counts),

@@ -11,7 +11,14 @@ import ml_dtypes
 import numpy as np
 
 from onnx_norm.generator.draft import FLOAT, Draft, Operand
-from onnx_norm.generator.microsoft import HALF_OR_FLOAT, family, loose_flag, node, optional
+from onnx_norm.generator.microsoft import (
+    HALF_OR_FLOAT,
+    family,
+    loose_flag,
+    node,
+    optional,
+    undisputed,
+)
 from onnx_norm.generator.quantization import BYTES, codes, scale, zero_point
 from onnx_norm.generator.windows import filters, image, window
 
@@ -195,17 +202,24 @@ def linear_quantization(d: Draft, op: str) -> None:
 
 @family("QLinearAdd QLinearLeakyRelu QLinearMul QLinearSigmoid QLinearWhere")
 def elementwise(d: Draft, op: str) -> None:
-    """ONNX Runtime crashes without most zero points, and on a QLinearWhere of scalars."""
-    x = d.data(range(op == "QLinearWhere", 5), BYTES, edges="finite")
-    operands: list[Operand | None] = [x, *_parameters(d, x.dtype)]
+    """ONNX Runtime crashes without most zero points."""
+    x = d.data(range(5), BYTES, edges="finite")
+
+    def parameters() -> tuple[Operand, Operand]:
+        if op != "QLinearWhere":
+            return _parameters(d, x.dtype)
+        # It also crashes if only some of these are stored.
+        return d.stored(d.between([], 0.02, 0.5, np.float32)), d.stored(d.values([], x.dtype))
+
+    operands: list[Operand | None] = [x, *parameters()]
     if op in ("QLinearLeakyRelu", "QLinearSigmoid") and d.chance(0.3):
         operands[2] = None
     if op in ("QLinearAdd", "QLinearMul", "QLinearWhere"):
-        operands += [_any_codes(d, d.broadcastable(x.shape), x.dtype), *_parameters(d, x.dtype)]
+        operands += [_any_codes(d, d.broadcastable(x.shape), x.dtype), *parameters()]
     if op == "QLinearWhere":
         operands.insert(0, d.tensor(d.broadcastable(x.shape), np.bool_))
     alpha = d.maybe(0.3, -2.0) if op == "QLinearLeakyRelu" else None
-    node(d, op, *operands, *_parameters(d, x.dtype), alpha=alpha)
+    node(d, op, *operands, *parameters(), alpha=alpha)
     d.steps = 1
 
 
@@ -237,8 +251,9 @@ def windows(d: Draft, op: str) -> None:
     shape, attributes = (
         filters(d, planar) if op == "QLinearConv" else ([], window(d, planar.shape[2:]))
     )
-    if op == "QLinearAveragePool" or "SAME" in (attributes["auto_pad"] or ""):
-        attributes["dilations"] = None  # There, ONNX Runtime pads as if there were none.
+    attributes = undisputed(d, attributes)
+    if op == "QLinearAveragePool":
+        attributes["dilations"] = None
     if op == "NhwcMaxPool":
         node(d, op, x, ceil_mode=d.flag(), **attributes)
         return

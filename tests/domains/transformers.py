@@ -172,6 +172,9 @@ def group_query():
     yield attend(S, 0, (S, S), *tables(8), codes("i8", B, S, within=(0, 19)), do_rotary=1)
     yield attend(S, 0, (S, S), None, None, None, real(B, 1, S, S), softcap=1.5)
     yield attend(1, 12, (7, 4), None, None, None, real(1, HEADS, 1, 7), total=7)
+    lowest = np.where(np.arange(S) < 2, np.finfo("f4").min, real(B, 1, S, S))
+    for cap in (0.0, 1.5):
+        yield attend(S, 0, (S, S), None, None, None, lowest, softcap=cap)
     yield attend(S, 0, (S, S), smooth_softmax=1)
     yield attend(1, 6, (7, 4), None, None, None, None, real(HEADS))
     yield attend(S, 0, (S, 3), causal=0)

@@ -104,12 +104,13 @@ def group_query_attention(
     is_seen = columns < limits.unsqueeze(1, 3)
     if local_window_size >= 0:
         is_seen &= columns > rows.unsqueeze(1, 3) - local_window_size
-    # A bias may be the lowest float itself, and what is hidden must still count for less.
-    hidden = finite_range(scores.dtype)[0] if score_bias is None else -math.inf
+    # On ONNX Runtime's flash path a bias of the lowest float hides a key. On the other it does not.
+    is_flash = softcap <= 0 and not qk_output
+    hidden = finite_range(scores.dtype)[0] if is_flash or score_bias is None else -math.inf
     masked = op.Where(is_seen, scores, hidden)
     weights = _softmax(masked, sinks, smooth_softmax == 1)
     if local_window_size >= 0 or score_bias is not None:  # A row that sees nothing gives zeros.
-        weights = op.Where(op.Equal(masked, hidden), 0, weights)
+        weights = op.Where(op.LessOrEqual(masked, hidden), 0, weights)
     shown = {1: scores, 2: weights}.get(qk_output)
     y = weights.reshape(0, kv_num_heads, group * new, key.size(2)) @ value
     y = merge_heads(y.reshape(0, num_heads, new, query.size(3)))

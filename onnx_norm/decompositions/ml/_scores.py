@@ -17,7 +17,7 @@ TRANSFORMS = ("NONE", "LOGISTIC", "SOFTMAX", "SOFTMAX_ZERO", "PROBIT")
 
 def as_rows(x: Expr) -> Expr:
     """A vector is one sample."""
-    return x.reshape(1, -1) if x.rank == 1 else x
+    return x if x.rank > 1 else x.reshape(-1, x.size(-1))
 
 
 def matrix(elements: Sequence[float], rows: int, name: str) -> Array:

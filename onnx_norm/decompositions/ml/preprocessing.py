@@ -70,7 +70,7 @@ def feature_vectorizer(*parts: Expr, inputdimensions: Sequence[int]) -> Expr:
     """Each part is cut, or filled with zeros, to its stated width."""
     columns = []
     for part, width in zip(parts, inputdimensions, strict=False):
-        rows = op.Flatten(as_rows(part).cast(FLOAT))
+        rows = (op.Flatten(part) if rank_of(part, "X") > 1 else as_rows(part)).cast(FLOAT)
         if rows.size(1) != width:
             rows = op.Pad(rows, pads=[0, 0, 0, width]).slice(1, 0, width)
         columns.append(rows)
