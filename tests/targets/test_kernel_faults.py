@@ -323,3 +323,17 @@ def test_the_consumer_runs_it_right(name, target):
 def test_draws_that_would_repeat_are_refused(op, target):
     [refusal] = refusals(parse(f"(float[4] x) => (float[4] y) {{ y = {op}(x) }}"), target=target)
     assert f"does not run {op}" in refusal.reason
+
+
+@pytest.mark.parametrize(
+    ("step", "grows"), [("Concat<axis = 0>(a, x)", True), ("Add(a, x)", False)]
+)
+def test_a_state_that_grows_is_refused_for_onnx_mlir(step, grows):
+    model = parse(
+        f"""(float[N] x, int64 n) => (float[M] y) {{ y = Loop(n, "", x)
+        <body = step (int64 i, bool c, float[?] a) => (bool d, float[?] b) {{ d = Identity(c) b = {step} }}> }}"""
+    )
+    if grows:
+        assert "keeps its shape" in refusals(model, target=MLIR)[0].reason
+    else:
+        assert not normalized(model, target=MLIR).report.refusals

@@ -2,8 +2,25 @@
 
 from __future__ import annotations
 
-from lowering.common.graphs import subgraphs
+import onnx_ir as ir
+
+from lowering.common.graphs import nested_graphs, subgraphs
+from onnx_norm.analysis.control_shapes import Iteration
 from onnx_norm.targets.patterns.registry import Pattern, Site, pattern
+
+_RESIZING = """Compress Concat Expand Gather NonZero Pad Range Resize Slice Split Tile TopK
+    Unique"""
+
+
+@pattern(Pattern.GROWING_STATE, "Loop", "if what it carries keeps its shape")
+def _growing_state(site: Site) -> bool:
+    if (loop := Iteration.of(site.node)) is None:
+        return False
+    shapes = [site.facts.shape(value) for value in loop.carried]
+    if all(shape is not None and ir.SymbolicDim(None) not in list(shape) for shape in shapes):
+        return False
+    nodes = (node for graph in nested_graphs(loop.body) for node in graph)
+    return any(node.op_type in _RESIZING.split() for node in nodes)
 
 
 @pattern(Pattern.MIXED_ACTIVATIONS, "GRU LSTM RNN", "with the same activations in both directions")

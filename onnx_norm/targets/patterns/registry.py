@@ -33,6 +33,7 @@ class Pattern(enum.StrEnum):
     EMPTY_TENSORS = "empty-tensors"
     FUSED_CONDITION = "fused-condition"
     GENERAL_SCATTER_ND = "general-scatter-nd"
+    GROWING_STATE = "growing-state"
     INEXACT_FILL = "inexact-fill"
     IRREGULAR_EINSUM = "irregular-einsum"
     LARGE_ANGLES = "large-angles"
