@@ -108,6 +108,8 @@ class Values:
         if x.known is not None and x.known.size:
             if x.constant is None and x.known.size == 1:
                 return self._size(body, x.known.item(), x)
+            if x.constant is None and x.rank > 1:
+                return self._listed_size(body, x, indices)
             if x.constant is not None and _is_splat(x.constant):
                 return body.outside(self._emitter.literal(x.constant.flat[0], x.dtype))
             if x.constant is not None and (axis := _counting_axis(x.constant)) is not None:
@@ -122,18 +124,27 @@ class Values:
             return body.outside(self._emitter.condition(dim))
         return body.op("arith.index_cast", element_name(x.dtype), body.index(dim))
 
+    def _listed_size(self, body: Body, x: Tensor, indices: Sequence[Scalar]) -> Scalar:
+        """From a flat list, since IREE misplaces the elements of any other `from_elements`."""
+        place = indices[0]
+        for index, size in zip(indices[1:], x.shape[1:], strict=True):
+            row = body.op("arith.muli", "index", place, body.index(size))
+            place = body.op("arith.addi", "index", row, index)
+        return body.extract(self.value(x.reshape([x.size])), x.dtype, [place])
+
     def _emit(self, x: Tensor) -> Value:
         emitter, body = self._emitter, Body(self._emitter)
         if 0 in x.shape:
             return emitter.empty(x.dtype, x.shape)
         if isinstance(x.handle, Fused) and x.handle.whole:
             return x.handle.whole()
-        if x.known is not None and x.constant is None:
+        if x.known is not None and x.constant is None and x.rank < 2:
             elements = [body.inline(self._size(body, dim, x)) for dim in x.known.flat]
             return emitter.op(
                 "tensor.from_elements", emitter.tensor_type(x.dtype, x.shape), *elements
             )
-        if not isinstance(x.handle, Fused) and x.dtype != BOOL:
+        is_stored = x.constant is not None or isinstance(x.handle, Weight)
+        if is_stored and x.dtype != BOOL:
             return self._stored(x)
         result = self.read(body, x, body.loops(x.rank))
         if result.value is not None:

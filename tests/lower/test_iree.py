@@ -28,6 +28,13 @@ def test_doubles_stay_doubles():
     assert_same(compiled(model, "iree")({"x": x}), [np.tanh(x)])
 
 
+def test_a_matrix_of_sizes():
+    """Negative indices into a dynamic axis are one."""
+    graph = "(float[N] x) => (float[2, 2] y) <int64[2, 2] i = {-1, -2, 0, -3}> { y = Gather(x, i) }"
+    run = compiled(parse(graph), "iree")
+    assert_same(run({"x": np.float32(range(7))}), [np.float32([[6, 5], [0, 4]])])
+
+
 def test_a_failed_assertion_is_an_error():
     run = compiled(parse("(float[3] x, int64 i) => (float y) { y = Gather(x, i) }"), "iree")
     with pytest.raises(ProgramError, match="out of range"):
