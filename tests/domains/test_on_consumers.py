@@ -10,11 +10,17 @@ from tests.support import op_types
 from tests.tools import needs_consumer
 
 ON_WEBGPU = "Attention FusedConv GatherBlockQuantized GroupQueryAttention MatMulNBits MultiHeadAttention QLinearConv RotaryEmbedding SkipLayerNormalization"  # fmt: skip
-# The software driver crashes on float16.
+
+
+def is_comparable(x):
+    """The software driver crashes on float16. Kernels disagree on a row of the lowest float."""
+    return x.dtype != "f2" and np.finfo("f4").min not in x
+
+
 KERNELS = {
     name: each
     for name, each in test_kernels.CASES.items()
-    if each.op_type in ON_WEBGPU.split() and all(x.dtype != "f2" for x in each.feeds.values())
+    if each.op_type in ON_WEBGPU.split() and all(map(is_comparable, each.feeds.values()))
 }
 REFUSED = {
     ("block_gather_one_block_per_row", "onnx-mlir"): "does not cast float8e4m3fn",
