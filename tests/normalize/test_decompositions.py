@@ -87,7 +87,13 @@ NUMPY = {
 }
 
 # The probe has no sample that these fit. `tests/targets/test_kernel_faults.py` runs them.
-UNSAMPLED = ("centred_multinomial", "depthwise_then_sum", "each_direction", "single_cum_sum")
+UNSAMPLED = (
+    "centred_multinomial",
+    "depthwise_then_sum",
+    "each_direction",
+    "single_cum_sum",
+    "unexpanded",
+)
 
 each_decomposition = pytest.mark.parametrize(
     "found",

@@ -274,6 +274,22 @@ CASES = {
     "fused broadcast": Case(
         (MLIR,), "f = Floor(x) y = Mul(n, f)", {"x": floats(1, 5), "n": floats(1)}
     ),
+    "empty shape": Case(
+        (OPENVINO,),
+        "y = Expand(x, shape)",
+        {"x": np.array(2, np.float32)},
+        stored="int64[0] shape = {}",
+    ),
+    **{
+        f"ties of {k}, largest {largest}": Case(
+            (OPENVINO,),
+            f"values, y = TopK<largest = {largest}, axis = {axis}>(nx, k)",
+            {"nx": floats(30, 40).round()},
+            stored=f"int64[1] k = {{{k}}}",
+        )
+        for k, largest, axis in [(7, 0, 0), (9, 1, -1), (40, 1, 1)]
+    },
+    "negative alpha": Case(TARGETS, "y = Celu<alpha = -0.5>(x)", {"x": floats(8)}),
 }
 
 

@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 
-from lowering.common.dtypes import FLOATS, finite_range
+from lowering.common.dtypes import FLOATS, WIDE_FLOATS, finite_range
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.expr import Expr, op
@@ -62,8 +62,10 @@ def shrink_by_choice(x: Expr, *, bias: float, lambd: float) -> Expr:
     return op.Where(x < -lambd, x + bias, op.Where(op.Less(lambd, x), x - bias, 0))
 
 
+@decomposition("Celu", types=WIDE_FLOATS, uses="Div Exp Less Mul Sub Where", grade=Grade.ROUNDING)
 @_by_choice("Celu", uses="Div Exp Less Mul Sub Where", grade=Grade.ROUNDING, widen=True)
 def celu_by_choice(x: Expr, *, alpha: float) -> Expr:
+    """ONNX's function body is wrong for a negative alpha."""
     return op.Where(x < 0, (op.Exp(x / alpha) - 1) * alpha, x)
 
 

@@ -1,4 +1,4 @@
-"""Broadcasts that a consumer misses, spelled out."""
+"""Broadcasts that a consumer gets wrong, in other forms."""
 
 from __future__ import annotations
 
@@ -30,3 +30,8 @@ def expanded_operands(*operands: Expr, op_type: str, **attributes: Any) -> Expr:
         return op.Expand(x, x.vector(*sizes)) if any(size != 1 for size in sizes) else x
 
     return op[op_type](*map(expanded, operands), **attributes)
+
+
+@decomposition("Expand", lifts="empty-axes", when=lambda x, shape: shape.dims == [0])
+def unexpanded(x: Expr, shape: Expr) -> Expr:
+    return x

@@ -50,6 +50,7 @@ class Pattern(enum.StrEnum):
     SPECIAL_POWERS = "special-powers"
     STACKING_WHILE_LOOP = "stacking-while-loop"
     STRETCHED_INPUT = "stretched-input"
+    TIED_INDICES = "tied-indices"
     UNCENTRED_VALUES = "uncentred-values"
     UNEVEN_BRANCHES = "uneven-branches"
     UNIT_AXIS = "unit-axis"

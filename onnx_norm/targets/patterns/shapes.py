@@ -39,7 +39,7 @@ def _dynamic_shapes(site: Site) -> bool:
     return any(dims is None or None in dims for dims in map(site.facts.dims, site.computed))
 
 
-@pattern(Pattern.EMPTY_AXES, _REDUCTIONS, "with axes that are not an empty list")
+@pattern(Pattern.EMPTY_AXES, f"Expand {_REDUCTIONS}", "with axes that are not an empty list")
 def _empty_axes(site: Site) -> bool:
     return site.dims(1) == [0]
 

@@ -134,3 +134,10 @@ def _special_powers(site: Site) -> bool:
 )
 def _has_any_values(site: Site) -> bool:
     return True
+
+
+@pattern(Pattern.TIED_INDICES, "TopK", "if its indices are not used, as equal elements may swap")
+def _tied_indices(site: Site) -> bool:
+    count = site.constant(1)
+    is_used = any(y.uses() or y.is_graph_output() for y in site.node.outputs[1:])
+    return is_used and (count is None or bool((count > 1).any()))
