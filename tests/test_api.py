@@ -86,7 +86,7 @@ def test_normalizing_imports_neither_mlir_nor_onnx_runtime():
 def test_the_default_domain_by_its_long_name():
     model = parse(MIXED)
     model.opset_import[0].domain = "ai.onnx"
-    assert "math.powf" in str(onnx_norm.lower(model))
+    assert str(onnx_norm.lower(model)) == str(onnx_norm.lower(parse(MIXED)))
 
 
 @pytest.mark.parametrize("nodes", ["t = Relu(x) y = Clip<min = 0>(t)", "y = Cast<to = 99>(x)"])
