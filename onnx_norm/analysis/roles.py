@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from lowering.common.dtypes import BOOL, FLOATS, INT32, INT64, element_type
+from lowering.common.dtypes import BOOL, FLOAT, FLOATS, INT32, INT64, element_type
 from lowering.common.graphs import subgraphs
 from lowering.common.intervals import Interval
 from lowering.common.traits import Trait, has_trait
@@ -20,8 +20,15 @@ from onnx_norm.analysis.scopes import Scopes
 from onnx_norm.types.semantics import Semantics, semantics
 from onnx_norm.types.signature import Signature
 
-# A product with a mask looks like one with a number. Only the input's name tells them apart.
-_ROLE_IN_NAME = re.compile(r"mask|(?<![a-z])((seq)?len(gth)?|pos(ition)?|(time)?step)s?(?![a-z])")
+# A product with a mask looks like one with a number. Only the names that frameworks give to
+# these inputs tell them apart. A word alone does not: a `content_length` may be any number.
+_MASK_NAME = re.compile(r"(.*_)?(attention|attn|input|pad|padding|pixel|src|tgt)_?masks?|masks?")
+_POSITION_NAME = re.compile(
+    r"(.*_)?(position_?ids|cache_position|(input|start)_pos|timesteps?)|positions"
+    r"|(.*_)?((cache|input|kv|past|seq|sequence)_?len(gth)?s?|seqlens_k)|lengths"
+)
+# The least magnitude that int32 lacks. A float holds it exactly.
+PAST_INT32 = 2.0**31
 # A large operand gives a large result, which is no valid index. Mod or Clip would make it one.
 _GROWING = frozenset(
     {"Abs", "Add", "CumSum", "Max", "Mul", "Neg", "Range", "ReduceMax", "ReduceSum", "Sub", "Sum"}
@@ -30,6 +37,8 @@ _COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrE
 _COMBINING = frozenset({"Add", "Div", "Mul", "Sub", "Sum"})
 # Indices that may also be floats or bools, by operator.
 _LOOSE_INDICES = {"Attention": (3,), "OneHot": (0, 1)}
+# Operands for which no value is too large, so that callers pass INT64_MAX for "no limit".
+_UNBOUNDED = {"Loop": (0,), "Max": (0, 1), "OneHot": (0,), "Slice": (1, 2, 4), "Trilu": (1,)}
 
 
 class _Trace(NamedTuple):
@@ -54,12 +63,46 @@ class Roles:
 
     def is_number(self, port: ir.Value) -> bool:
         """For an input of the model."""
-        words = re.sub("(?<=[a-z])(?=[A-Z])", "_", str(port.name)).lower()
-        return self._escapes([_Trace(port, bool(_ROLE_IN_NAME.search(words)))])
+        has_role = _is_named(port, _MASK_NAME) or _is_named(port, _POSITION_NAME)
+        return self._escapes([_Trace(port, has_role)])
 
     def gives_a_number(self, node: ir.Node) -> bool:
         """For a node that computes with sizes."""
         return self._escapes(_Trace(value, True) for value in node.outputs)
+
+    def may_be_unbounded(self, port: ir.Value) -> bool:
+        """Whether an input is valid however large it is, as a Slice's end or a tested id is."""
+        found = [] if _is_named(port, _MASK_NAME) else [_Trace(port, has_role=False)]
+        seen = set(found)
+        for trace in found:
+            if any(self._takes_any_size(*use) for use in trace.value.uses()):
+                return True
+            for following in filter(None, self._next(trace)):
+                is_integer = element_type(following.value) == INT64
+                # A difference of two large inputs may be small.
+                if is_integer and not following.is_added and following not in seen:
+                    seen.add(following)
+                    found.append(following)
+        return False
+
+    def is_saturated(self, port: ir.Value) -> bool:
+        """Whether the model itself tests the input for values past int32."""
+        return any(self._tests_for_int32(y) for x in port.consumers() for y in x.successors())
+
+    def _takes_any_size(self, node: ir.Node, position: int) -> bool:
+        if node.op_type in ("Cast", *_COMPARISONS):
+            return element_type(node.outputs[0]) == BOOL
+        return position in _UNBOUNDED.get(node.op_type, ())
+
+    def _tests_for_int32(self, node: ir.Node) -> bool:
+        """As in `Less(Cast(input), 2^31)`, in float."""
+        if node.op_type != "Less" or element_type(node.inputs[0]) != FLOAT:
+            return False
+        first, second = map(self._facts.scalar, node.inputs)
+        if first != -PAST_INT32 and second != PAST_INT32:
+            return False
+        casts = [x for x in node.predecessors() if x.op_type == "Cast"]
+        return any(x is not None and x.is_graph_input() for cast in casts for x in cast.inputs)
 
     def _escapes(self, starts: Iterable[_Trace]) -> bool:
         pending = list(starts)
@@ -96,7 +139,7 @@ class Roles:
     def _ends_well(self, trace: _Trace, node: ir.Node, position: int) -> bool:
         if not reads_elements(node) or self._is_index(node, position):
             return True
-        if self._guards_an_index(node, trace.value):
+        if self._guards_an_index(node, trace.value) or self._tests_for_int32(node):
             return True
         if element_type(trace.value) == BOOL:  # It is a mask once it acts on something else.
             return not (node.op_type in ("Cast", "Concat", "Not") or has_trait(node, Trait.SELECTS))
@@ -115,7 +158,13 @@ class Roles:
         if node.op_type == "Cast":  # Arithmetic on floats can scale a large number down.
             is_scaled = element_type(trace.value) in FLOATS and trace.value.producer() is not None
             return not is_scaled or element_type(node.outputs[0]) in (BOOL, *FLOATS)
+        if node.op_type == "Mul" and element_type(trace.value) in FLOATS and not trace.is_added:
+            return self._enlarges(node.inputs[1 - position])  # A mask is never scaled down.
         return node.op_type in _GROWING or semantics(node) is Semantics.DATA_MOVEMENT
+
+    def _enlarges(self, factor: ir.Value | None) -> bool:
+        array = None if factor is None else self._facts.constant(factor)
+        return array is not None and bool((abs(array) >= 1).all())
 
     def _is_index(self, node: ir.Node, position: int) -> bool:
         if position in _LOOSE_INDICES.get(node.op_type, ()):
@@ -158,6 +207,10 @@ class Roles:
         if node.op_type == "Less" and other is node.inputs[1] and not array.any():
             return _wraps_an_index(node)
         return node.op_type == "Equal" and Interval.of_array(array) <= Interval(0, 1)
+
+
+def _is_named(port: ir.Value, names: re.Pattern[str]) -> bool:
+    return bool(names.fullmatch(re.sub("(?<=[a-z])(?=[A-Z])", "_", str(port.name)).lower()))
 
 
 def _wraps_an_index(less: ir.Node) -> bool:

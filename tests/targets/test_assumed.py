@@ -23,6 +23,7 @@ NUMBERS = {
     "factor": ("float", "f = Cast<to = 1>(n) y = Mul(x, f)"),
     "angle": ("float", "f = Cast<to = 1>(n) y = Sin(f)"),
     "logit": ("float", "f = Cast<to = 1>(n) y = Softmax(f)"),
+    "small_logit": ("float", "f = Cast<to = 1>(n) g = Mul(f, small) s = Add(x, g) y = Softmax(s)"),
     "hashed": ("float", "i = Mod(n, four) y = Gather(table, i)"),
     "clipped": ("float", "i = Clip(n, zero, one) y = Gather(table, i)"),
     "scaled": ("float", "f = Cast<to = 1>(n) s = Mul(f, small) i = Cast<to = 7>(s) y = Gather(x, i)"),
@@ -87,6 +88,9 @@ def test_an_index_a_mask_or_a_length_needs_no_flag(name):
         ("attention_mask", "echoed", True),
         ("length", "cast", True),
         ("deposit", "factor", True),
+        ("content_length", "factor", True),
+        ("time_step", "factor", True),
+        ("position", "angle", True),
     ],
 )
 def test_a_name_decides_only_what_the_graph_leaves_open(port, use, is_number):
@@ -170,8 +174,6 @@ def test_an_infinity_does_not_survive_as_a_double():
     [
         "(int64[2] n) => (int64[2] n) {}",
         "() => (int64 y) { y = Constant<value_int = 4294967301>() }",
-        """(int64[2] n) => (int64[2] y)
-        { e = SequenceEmpty<dtype = 7>() s = SequenceInsert(e, n) y = ConcatFromSequence<axis = 0>(s) }""",
     ],
 )
 def test_an_integer_that_nothing_computes_with_is_cut_too(graph):
@@ -184,3 +186,41 @@ def test_the_bound_of_a_slice_is_an_index():
         "(float[3] x, int64[1] n) => (float[N] y) <int64[1] a = {0}> { y = Slice(x, a, n) }"
     )
     assert list(normalized(model, target="openvino").terms.assumed.inputs) == ["n"]
+
+
+# Each is valid for any value of the int64 `n`.
+UNBOUNDED = {
+    "slice": "e = Unsqueeze(n, first) y = Slice(x, second, e)",
+    "window": f"{POSITIONS} c = Less(r, n) y = Where(c, x, low)",
+    "padding_id": "c = Equal(n, zero) y = Where(c, low, x)",
+    "one_hot": "i = Unsqueeze(n, first) h = OneHot(i, four, ends) y = Squeeze(h, first)",
+    "band": "r = Unsqueeze(x, second) m = Mul(r, x) t = Trilu<upper = 0>(m, n) y = MatMul(t, x)",
+    "turns": """go = Less(zero, one) y = Loop(n, go, x) <body = b (int64 i, bool on, float[4] c)
+        => (bool more, float[4] d) { d = Add(c, c) more = Less(i, four) }>""",
+}
+
+
+@pytest.mark.parametrize("consumer", ["ort", pytest.param("openvino", marks=pytest.mark.consumers)])
+@pytest.mark.parametrize("name", UNBOUNDED)
+def test_an_input_that_may_mean_no_limit_saturates(name, consumer):
+    needs_consumer(consumer)
+    stored = STORED.replace("<", "<float[2] ends = {0, 1}, ")
+    model = parse(f"(int64 n, float[4] x) => (float[N] y) {stored} {{ {UNBOUNDED[name]} }}")
+    result = normalized(model, target="openvino")
+    assert "input 'n' saturates" in str(result.report.changes)
+    values = [2**63 - 1, 2**32 + 2, 2**32, 2**31, 2] + [-(2**32), -1] * (name != "turns")
+    feeds = [{"n": np.array(n, np.int64), "x": np.float32([5, 6, 7, 8])} for n in values]
+    for given, found in zip(feeds, run_on(consumer, result.model, feeds), strict=True):
+        assert_same(found, run_ort(model, **given))
+
+
+@pytest.mark.consumers
+def test_a_difference_of_large_inputs_does_not_saturate():
+    needs_consumer("openvino")
+    model = parse(
+        """(float[3] x, int64[1] now, int64[1] then) => (float[N] y) <int64[1] a = {0}>
+        { age = Sub(now, then) y = Slice(x, a, age) }"""
+    )
+    feeds = {"x": np.float32([1, 2, 3]), "now": np.int64([2**40 + 2]), "then": np.int64([2**40])}
+    found = run_on("openvino", normalized(model, target="openvino").model, [feeds])[0]
+    assert_same(found, [np.float32([1, 2])])

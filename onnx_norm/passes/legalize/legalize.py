@@ -20,6 +20,7 @@ from onnx_norm.passes.legalize.finite import is_taken_as_finite, refuse_nonfinit
 from onnx_norm.passes.legalize.held_casts import legalize_held_cast
 from onnx_norm.passes.legalize.held_ports import check_held_ports
 from onnx_norm.passes.legalize.inexact import Exactness
+from onnx_norm.passes.legalize.saturate import saturate_inputs
 from onnx_norm.passes.legalize.unusable import cross_subgraphs
 from onnx_norm.passes.legalize.weights import compute_empty_weights, store_floats_as_bytes
 from onnx_norm.passes.repair.walk import REPAIR_RULES
@@ -62,6 +63,7 @@ def legalize(context: Context) -> None:
         cross_subgraphs(node, context)
         rewrite_to_fixed_point(node, context, rules)
     check_held_ports(context, proofs)
+    saturate_inputs(context, proofs)
     for cast in context.nodes("Cast"):
         if element_type(cast.outputs[0]) in context.target.unusable_types:
             context.editor.release(cast.outputs[0])
