@@ -77,8 +77,11 @@ def _multi_head_attention(call: _Call) -> Mapping[str, bool]:
 def _group_query_attention(call: _Call) -> Mapping[str, bool]:
     window, is_smooth = call.get("local_window_size", -1), call.get("smooth_softmax") == 1
     is_plain = window < 0 and not (is_smooth or call.has(10) or call.has(11) or call.gives(1))
+    # Keys that the model projects itself are as long as its queries.
+    is_given = (keys := call.operand(1)) is not None and keys.is_graph_input()
+    may_share = 0 in call.dims(1) or (is_given and call.may_differ_in_length(0, 1))
     return {
-        "shared keys, with these options": 0 in call.dims(1) and not is_plain,
+        "shared keys, with these options": may_share and not is_plain,
         "position_ids": call.has(9) and call.get("do_rotary") == 1,
         "query_seqlens": call.has(16),
         "causal = 0": not call.get("causal", 1),
