@@ -128,6 +128,8 @@ _FORETOLD = {
     "two_factors": ("a = Mul(x, k) b = Mul(a, k) c = Relu(b) y = Sqrt(c)", [1, 2]),
     "two_small_factors": ("a = Mul(x, small) b = Mul(a, small) c = Div(b, small) y = Div(c, small)", [1, 2]),
     "large_alpha": ("r = Unsqueeze(x, axis) p = Gemm<alpha = 1e6>(r, w) q = Squeeze(p) y = Abs(q)", [1, 2]),
+    "two_large_terms": ("b = Add(x, wide) c = Add(b, wide) y = Sub(c, wide)", [1, 2]),
+    "two_large_weights": ("a = MatMul(x, heavy) b = MatMul(a, heavy) y = Sqrt(b)", [1, 2]),
     "large_slope": ("p = LeakyRelu<alpha = 1e6>(x) y = Abs(p)", [-1, 2]),
     "in_a_sequence": ("s = SequenceConstruct(x, low) n = Constant<value_int = 1>() c = SequenceAt(s, n) y = Add(x, c)", [1, 2]),
     "large_fill": ("s = Shape(x) c = ConstantOfShape<value = float[1] {1e9}>(s) y = Min(x, c)", [1, 2]),
@@ -139,6 +141,7 @@ def test_what_the_constants_foretell(name):
     nodes, x = _FORETOLD[name]
     model = parse(
         f"""(float[2] x) => (float[2] y) <{WEIGHT}, float one = {{1}}, float small = {{1e-4}}, float nearly = {{0.9999}},
+        float wide = {{6e4}}, float[2, 2] heavy = {{300, 0, 0, 300}},
         float k = {{300}}, float low = {{-1e9}}, float[2] variance = {{1e-9, 1}}, int64[1] axis = {{0}}> {{ {nodes} }}"""
     )
     checked(model, {"x": np.float32(x)})

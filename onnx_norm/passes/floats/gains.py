@@ -17,6 +17,8 @@ from onnx_norm.types.semantics import Semantics, semantics
 _ADDING = frozenset({"Abs", "Add", "Cast", "Max", "Mean", "Neg", "Relu", "Sub", "Sum"})
 # The attributes that scale a result, or stand in it.
 _SCALES = ("alpha", "beta", "bias", "gamma", "value", "extrapolation_value")
+# Two such factors overflow.
+_LARGE = 256
 
 
 class Gains:
@@ -51,9 +53,15 @@ class Gains:
             return math.prod(sizes)
         if node.op_type == "Div" and floats:
             return sizes[0] / self.least(floats[1])
+        if node.op_type in ("Add", "Sub", "Sum") and (large := [x for x in sizes if x >= _LARGE]):
+            return sum(large)
+        # Ordinary weights are taken to keep the size, or else every deep network would overflow.
+        product = math.prod(sizes[:2]) if sizes[1:] and sizes[1] >= _LARGE else 1
+        if node.op_type in ("Conv", "MatMul"):
+            return product
         if node.op_type == "Gemm":
             alpha, beta = (abs(node.attributes.get_float(name, 1)) for name in ("alpha", "beta"))
-            return max([alpha, *(beta * size for size in sizes[2:])])
+            return max([alpha * product, *(beta * size for size in sizes[2:])])
         is_passed = node.op_type in _ADDING or semantics(node) is Semantics.DATA_MOVEMENT
         scales = (each for name in _SCALES if (each := node.attributes.get(name)) is not None)
         given = [abs(each.as_float()) for each in scales if each.type == ir.AttributeType.FLOAT]
