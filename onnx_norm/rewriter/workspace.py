@@ -13,12 +13,19 @@ from onnx_norm.analysis import inference
 from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS, Facts
 from onnx_norm.analysis.scopes import Scopes
 from onnx_norm.files.preserve import preserved
+from onnx_norm.report import Code
 from onnx_norm.types.signature import Signature
 
 WHY = "onnx_norm.why"
 # Before this version, an initializer also had to be a graph input.
 _IR_WITH_PLAIN_INITIALIZERS = 4
 _OPSET_WITH_ANY_CONSTANT = 9
+
+
+def is_models_own(cast: ir.Node) -> bool:
+    """Whether the model's author wrote this Cast, perhaps as a CastLike."""
+    why = cast.metadata_props.get(WHY)
+    return why is None or why.startswith(f"{Code.CAST_LIKE}:")
 
 
 class Names:

@@ -56,6 +56,7 @@ def test_without_the_flag_the_interface_stays():
         ("int64", "m = Min(x, k) h = Cast<to = 10>(m) y = Cast<to = 7>(h)"),
         ("bool", "h = Cast<to = 10>(x) y = IsInf(h)"),
         ("float", "h = Cast<to = 10>(x) t = Transpose(h) y = Cast<to = 1>(t)"),
+        ("float", "z = Constant<value = float16 {0}>() h = CastLike(x, z) y = CastLike(h, x)"),
         ("float", "h = Cast<to = 16>(x) y = Cast<to = 1>(h)"),
         ("float", "n = Cast<to = 6>(x) h = Cast<to = 10>(n) y = Cast<to = 1>(h)"),
         ("float16", "h = Cast<to = 10>(x) d = Add(h, h) y = Floor(d)"),

@@ -83,6 +83,20 @@ def test_a_round_trip_through_16_bits_rounds(dtype, consumer):
 
 
 @each_consumer
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "z = Constant<value = float16 {0}>() h = CastLike(x, z) y = CastLike(h, x)",
+        "h = Cast<to = 10>(x) t = Transpose(h) y = Cast<to = 1>(t)",
+    ],
+)
+def test_a_round_trip_in_another_form_rounds(nodes, consumer):
+    x = np.float32([1.0001, 2049, 0.1])
+    found = run(f"(float[3] x) => (float[3] y) {{ {nodes} }}", consumer, x=x)
+    np.testing.assert_array_equal(found[0], x.astype(np.float16))
+
+
+@each_consumer
 def test_infinities_and_nan(consumer):
     x = np.float32([[-np.inf, -np.inf], [np.inf, 1], [-2, -3]])
     graph = "(float[M, N] x, float[2] z) => (float[M, 1] most, float[2] y) <int64[1] a = {1}> { most = ReduceMax(x, a) y = Relu(z) }"

@@ -16,7 +16,7 @@ from onnx_norm.passes.floats.gains import Gains
 from onnx_norm.passes.floats.masks import mask_path
 from onnx_norm.passes.floats.stored import held_tensor
 from onnx_norm.rewriter.context import Context
-from onnx_norm.rewriter.workspace import WHY
+from onnx_norm.rewriter.workspace import is_models_own
 
 _GREATEST = float(ml_dtypes.finfo(FLOAT16.numpy()).max)
 _LEAST = float(ml_dtypes.finfo(FLOAT16.numpy()).smallest_normal)
@@ -212,7 +212,7 @@ class Float32Nodes:
         seen = set[ir.Node]()
         for cast in context.nodes("Cast"):
             ends = [value for value in (*cast.inputs, *cast.outputs) if value is not None]
-            if WHY in cast.metadata_props or set(FLOATS_16).isdisjoint(map(element_type, ends)):
+            if not is_models_own(cast) or set(FLOATS_16).isdisjoint(map(element_type, ends)):
                 continue
             region, pending = list[ir.Node](), ends
             while pending:

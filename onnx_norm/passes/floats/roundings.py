@@ -9,7 +9,7 @@ from lowering.common.traits import Trait, has_trait
 from onnx_norm.analysis.dataflow import behind, reads_elements
 from onnx_norm.analysis.flow import across_subgraphs
 from onnx_norm.rewriter.context import Context
-from onnx_norm.rewriter.workspace import WHY
+from onnx_norm.rewriter.workspace import is_models_own
 from onnx_norm.types.elements import holds
 from onnx_norm.types.semantics import Semantics, semantics
 
@@ -20,7 +20,7 @@ def explicit_roundings(context: Context) -> set[ir.Node]:
     It does if the value is widened again with no arithmetic between, or if it decides an integer
     or a bool before a matrix product has mixed it with others.
     """
-    casts = [node for node in context.nodes("Cast") if WHY not in node.metadata_props]
+    casts = [node for node in context.nodes("Cast") if is_models_own(node)]
     roundings = [node for node in casts if _rounds(node)]
     if not roundings:
         return set()

@@ -7,6 +7,7 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, INT32, WIDE_FLOATS, element_type, type_name
 from lowering.common.intervals import Interval
+from lowering.common.traits import Trait, has_trait
 from onnx_norm.analysis.proofs import Proofs
 from onnx_norm.passes.legalize.finite import is_taken_as_finite, refuse_nonfinite
 from onnx_norm.passes.legalize.rounding import rounded
@@ -14,7 +15,7 @@ from onnx_norm.report import Code
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Rewrite
 from onnx_norm.rewriter.expr import Expr, building, op
-from onnx_norm.rewriter.workspace import WHY
+from onnx_norm.rewriter.workspace import is_models_own
 from onnx_norm.types.elements import holds
 
 _EXACT_IN_FLOAT = Interval(-(2**24), 2**24)
@@ -44,7 +45,7 @@ def legalize_held_cast(node: ir.Node, context: Context, proofs: Proofs) -> Decis
             reason = f"wrapped by arithmetic, because {how_held(result, context)}"
             return Rewrite(Code.TARGET_TYPE, reason, building(_wrapped, x, dtype=result))
     if target.held_wider(source) and source.is_floating_point():
-        return _round_trip(x, result, context)
+        return _round_trip(node, x, result, context)
     return None
 
 
@@ -88,18 +89,22 @@ def _wrapped(x: Expr, *, dtype: DataType) -> Expr:
     return (op.BitwiseAnd(word + half, mask) - half).cast(dtype)
 
 
-def _round_trip(middle: ir.Value, result: DataType, context: Context) -> Decision | None:
+def _round_trip(
+    node: ir.Node, middle: ir.Value, result: DataType, context: Context
+) -> Decision | None:
     """A model's own cast to a 16-bit float, and back. Ours only end a wider computation."""
     first, via = middle.producer(), element_type(middle)
-    if first is None or first.op_type != "Cast" or first.domain or WHY in first.metadata_props:
+    while first and first.inputs and has_trait(first, Trait.LAYOUT) and is_models_own(node):
+        first = moved.producer() if (moved := first.inputs[0]) else None
+    if first is None or first.op_type != "Cast" or first.domain or not is_models_own(first):
         return None
     x, source = first.inputs[0], element_type(first.inputs[0])
     if x is None or via is None or source is None or holds(via, source):
         return None
     reason = f"rounded by arithmetic, because {how_held(via, context)}"
-    return Rewrite(
-        Code.TARGET_TYPE, reason, building(lambda y: rounded(y, via, FLOAT).cast(result), x)
-    )
+    operand, start = (x, source) if first is middle.producer() else (middle, FLOAT)
+    build = building(lambda y: rounded(y.cast(start), via, FLOAT).cast(result), operand)
+    return Rewrite(Code.TARGET_TYPE, reason, build)
 
 
 def how_held(dtype: DataType, context: Context) -> str:
