@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from lowering.common.dtypes import BOOL, FLOAT, FLOATS, INT32, INT64, element_type
+from lowering.common.dtypes import BOOL, FLOAT, FLOATS, INT32, INT64, UINT64, element_type
 from lowering.common.graphs import subgraphs
 from lowering.common.intervals import Interval
 from lowering.common.traits import Trait, has_trait
@@ -38,7 +38,10 @@ _COMBINING = frozenset({"Add", "Div", "Mul", "Sub", "Sum"})
 # Indices that may also be floats or bools, by operator.
 _LOOSE_INDICES = {"Attention": (3,), "OneHot": (0, 1)}
 # Operands for which no value is too large, so that callers pass INT64_MAX for "no limit".
-_UNBOUNDED = {"Loop": (0,), "Max": (0, 1), "OneHot": (0,), "Slice": (1, 2, 4), "Trilu": (1,)}
+_UNBOUNDED = {
+    "Clip": (0, 1, 2), "Loop": (0,), "Max": (0, 1), "Min": (0, 1), "OneHot": (0,),
+    "Slice": (1, 2, 4), "Trilu": (1,),
+}  # fmt: skip
 
 
 class _Trace(NamedTuple):
@@ -78,7 +81,7 @@ class Roles:
             if any(self._takes_any_size(*use) for use in trace.value.uses()):
                 return True
             for following in filter(None, self._next(trace)):
-                is_integer = element_type(following.value) == INT64
+                is_integer = element_type(following.value) in (INT64, UINT64)
                 # A difference of two large inputs may be small.
                 if is_integer and not following.is_added and following not in seen:
                     seen.add(following)

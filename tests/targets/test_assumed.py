@@ -215,6 +215,22 @@ def test_an_input_that_may_mean_no_limit_saturates(name, consumer):
 
 
 @pytest.mark.consumers
+@pytest.mark.parametrize(
+    ("dtype", "port", "body"),
+    [
+        ("int64", "max_seq_len", "e = Min(second, max_seq_len) y = Slice(x, first, e)"),
+        ("uint64", "id", "c = Cast<to = 9>(id) y = Where(c, x, low)"),
+    ],
+)
+def test_a_named_length_and_an_unsigned_id_saturate(dtype, port, body):
+    needs_consumer("openvino")
+    model = parse(f"({dtype}[1] {port}, float[4] x) => (float[N] y) {STORED} {{ {body} }}")
+    feeds = {port: np.array([2**40], dtype), "x": np.float32([5, 6, 7, 8])}
+    found = run_on("openvino", normalized(model, target="openvino").model, [feeds])[0]
+    assert_same(found, run_ort(model, **feeds))
+
+
+@pytest.mark.consumers
 def test_a_difference_of_large_inputs_does_not_saturate():
     needs_consumer("openvino")
     model = parse(
