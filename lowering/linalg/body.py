@@ -16,6 +16,8 @@ from lowering.linalg.emitter import Emitter
 from lowering.module import element_name
 from lowering.sizes import Dim, Shape
 
+_ORDERED_LESS = "4 : i64"
+
 
 @dataclass(eq=False, slots=True)
 class Scalar:
@@ -111,12 +113,21 @@ class Body:
 
     def inline_all(self, results: Sequence[Scalar]) -> list[Value]:
         values: dict[Scalar | None, Value] = {}
+        for scalar in _operands_first([*results]):
+            if scalar.op in ("arith.fptosi", "arith.fptoui"):  # Out here, IREE rounds to nearest.
+                scalar.operands = (self._truncated(*scalar.operands),)
         order = _operands_first([*results])
         for (tensor, expressions), scalar in self._inputs.items():
             if scalar in order:  # With no loops, every index in a map is 0.
                 zeros = [self.emitter.index(0)] * len(expressions)
                 values[scalar] = self.emitter.op("tensor.extract", scalar.type, tensor, *zeros)
         return [*map(self._emit(order, values).__getitem__, results)]
+
+    def _truncated(self, x: Scalar) -> Scalar:
+        kind = str(x.type)
+        whole = self.op("math.floor", kind, self.op("math.absf", kind, x))
+        is_negative = self.op("arith.cmpf", "i1", x, whole, predicate=_ORDERED_LESS)
+        return self.op("arith.select", kind, is_negative, self.op("arith.negf", kind, whole), whole)
 
     def _emit(
         self, order: dict[Scalar, None], values: dict[Scalar | None, Value]

@@ -6,7 +6,7 @@ import pytest
 import onnx_norm
 from lowering.engines import iree
 from onnx_norm.verification.programs import ProgramError
-from tests.support import MODELS, ROOT, assert_same, compiled, floats, name_of, parse
+from tests.support import MODELS, ROOT, assert_same, compiled, floats, name_of, parse, run_ort
 from tests.test_models import check_recorded, path_of
 
 pytestmark = pytest.mark.iree
@@ -33,6 +33,14 @@ def test_a_matrix_of_sizes():
     graph = "(float[N] x) => (float[2, 2] y) <int64[2, 2] i = {-1, -2, 0, -3}> { y = Gather(x, i) }"
     run = compiled(parse(graph), "iree")
     assert_same(run({"x": np.float32(range(7))}), [np.float32([[6, 5], [0, 4]])])
+
+
+def test_a_size_from_a_float_is_truncated():
+    """IREE computes sizes in its virtual machine, whose cast rounds."""
+    model = parse("""(float[3] x, float[1] scale, float[1] start) => (float[?] y, float[?] z)
+        <int64[1] end = {3}> { y = Resize(x, , scale) i = Cast<to = 7>(start) z = Slice(x, i, end) }""")
+    feeds = {"x": floats(3), "scale": np.float32([1.5]), "start": np.float32([-1.75])}
+    assert_same(compiled(model, "iree")(feeds), run_ort(model, **feeds))
 
 
 def test_a_failed_assertion_is_an_error():
