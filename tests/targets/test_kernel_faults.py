@@ -14,7 +14,7 @@ INF, NAN = np.inf, np.nan
 
 
 class Case(NamedTuple):
-    # The consumers that get it wrong.
+    # The consumers that need a rewrite for it.
     targets: tuple
     body: str
     feeds: dict
@@ -290,6 +290,16 @@ CASES = {
         for k, largest, axis in [(7, 0, 0), (9, 1, -1), (40, 1, 1)]
     },
     "negative alpha": Case(TARGETS, "y = Celu<alpha = -0.5>(x)", {"x": floats(8)}),
+    **{
+        f"flattened {op}": Case((target,), f"y = {op}(x)", {"x": IMAGE}, opset=11)
+        for op, target in [("Hardmax", MLIR), ("LogSoftmax", OPENVINO), ("Softmax", WEBGPU)]
+    },
+    "no tiles": Case(
+        (OPENVINO,),
+        "y = Tile(x, repeats)",
+        {"x": floats(5, 1, 4)},
+        stored="int64[3] repeats = {0, 0, 2}",
+    ),
 }
 
 
