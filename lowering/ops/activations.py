@@ -87,7 +87,7 @@ def leaky_relu(x: Tensor, *, alpha: float) -> Tensor:
 
 @rule("PRelu", since=7)
 def parametric_relu(x: Tensor, slope: Tensor) -> Tensor:
-    return (x < 0).where(slope.broadcast(x.shape) * x, x)
+    return (x < 0).where(slope * x, x)
 
 
 @rule("Elu", since=6, widen=True)

@@ -32,7 +32,8 @@ class _Axis:
     count: Dim
     scale: Tensor
     crop: tuple[Tensor, Tensor] | None = None
-    # 1 if no axis changes its size. ONNX Runtime and PyTorch then copy, whatever the scales.
+    # 1 if ONNX Runtime and PyTorch copy it, whatever its scale. They do where no axis changes its
+    # size and, with antialiasing, where this one does not.
     is_copied: Dim = 0
 
     @functools.cached_property
@@ -127,7 +128,7 @@ def resize(
         raise Unsupported("neither scales nor sizes is given")
     if coordinate_transformation_mode == "tf_crop_and_resize":
         resized = _cropped(resized, roi)
-    resized = _changed(x, resized)
+    resized = _changed(x, resized, antialias)
     places = [axis.coordinates(coordinate_transformation_mode) for axis in resized]
 
     if mode == "nearest" and nearest_mode in _ROUNDINGS:
@@ -203,14 +204,19 @@ def _cropped(axes: Sequence[_Axis], roi: Tensor | None) -> list[_Axis]:
     ]
 
 
-def _changed(x: Tensor, axes: Sequence[_Axis]) -> list[_Axis]:
+def _changed(x: Tensor, axes: Sequence[_Axis], antialias: int = 0) -> list[_Axis]:
     """In order, and without those that are known to stay as they are."""
     if len({axis.number for axis in axes}) != len(axes):
         raise Unsupported("an axis is repeated")
     for axis in axes:
         has_source = dims.either(dims.less(0, axis.size), dims.equal(axis.count, 0))
         x.builder.require(has_source, "an empty axis cannot grow")
-    if all(map(_may_keep_its_size, axes)):
+    if antialias:
+        axes = [
+            replace(a, is_copied=dims.equal(a.size, a.count)) if _may_keep_its_size(a) else a
+            for a in axes
+        ]
+    elif all(map(_may_keep_its_size, axes)):
         is_copied = dims.product(dims.equal(axis.size, axis.count) for axis in axes)
         axes = [replace(axis, is_copied=is_copied) for axis in axes]
     return sorted((axis for axis in axes if axis.is_kept != 1), key=lambda axis: axis.number)

@@ -121,7 +121,7 @@ def _einsum(given: Operands) -> Shapes:
     axes = [
         pair for term, x in zip(terms, shapes, strict=True) for pair in zip(term, x, strict=True)
     ]
-    sizes = ([dim for label, dim in axes if label == kept] for kept in result)
+    sizes: list[list[Dim]] = [[dim for label, dim in axes if label == kept] for kept in result]
     return [ir.Shape([functools.reduce(broadcast, dims) for dims in sizes])]
 
 

@@ -40,7 +40,8 @@ def step_function(d: Draft, op: str) -> None:
     weight=1,
 )
 def real_function(d: Draft, op: str) -> None:
-    d.node(op, d.data(edges="all", exact=True))
+    types = FLOAT if op in ("Mish", "Softplus") else FLOATS  # ONNX Runtime's others overflow.
+    d.node(op, d.data(types=types, edges="all", exact=True))
 
 
 @family("Celu Elu Gelu HardSigmoid LeakyRelu Selu Shrink Swish ThresholdedRelu", weight=1)

@@ -94,7 +94,7 @@ def attention(d: Draft, op: str) -> None:
         d.given(d.between([batch], 1, keys, np.int64)) if has_lengths else None,
         q_num_heads=heads if is_flat else None,
         kv_num_heads=kv_heads if is_flat else None,
-        is_causal=d.flag(),
+        is_causal=None if past and queries == 1 < keys else d.flag(),  # ONNX Runtime ignores it.
         scale=d.maybe(0.3),
         softcap=d.maybe(0.0, 2.0),
         results=1 if past is None else 3,
@@ -155,14 +155,12 @@ def recurrent(d: Draft, op: str) -> None:
 @family("DFT")
 def fourier_transform(d: Draft, op: str) -> None:
     shape = [*d.integers(d.integer(2, 3), 1, 5), d.integer(1, 2)]
-    axis = d.integer(1, len(shape) - 2)
+    axis, inverse, onesided = d.integer(1, len(shape) - 2), d.maybe(0, 1), d.maybe(0, 1)
+    # ONNX Runtime pads a half spectrum wrongly.
+    longest = 2 * min(shape[1:-1]) - 1 if inverse and onesided else 8
+    x, length = d.input(d.values(shape, np.float32)), d.maybe(d.integer(1, longest))
     d.node(
-        op,
-        d.input(d.values(shape, np.float32)),
-        d.maybe(d.integer(1, 8)),
-        axis=d.maybe(d.signed(axis, len(shape))),
-        inverse=d.maybe(0, 1),
-        onesided=d.maybe(0, 1),
+        op, x, length, axis=d.maybe(d.signed(axis, len(shape))), inverse=inverse, onesided=onesided
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx_norm.generator.draft import FLOAT, Draft
+from onnx_norm.generator.draft import FLOAT, Draft, Misfit
 from onnx_norm.generator.registry import family
 
 _TRANSFORMS = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
@@ -45,12 +45,14 @@ def resize(d: Draft, op: str) -> None:
         "keep_aspect_ratio_policy": policy,
     }
     signed = axes and [d.signed(axis, x.rank) for axis in axes]
-    d.node(
+    [y] = d.node(
         op,
         *(operands if d.opset >= 11 else [x, scales]),
         axes=axes if policy else signed,
         **attributes,
     )
+    if transform == "tf_crop_and_resize" and any(x.shape[a] == y.shape[a] for a in resized):
+        raise Misfit("ONNX Runtime can ignore the region on an axis that keeps its size")
     if policy and signed != axes:  # ONNX Runtime would skip the negative ones.
         d.stands_in_for(op, *operands, axes=signed, **attributes)
 

@@ -27,6 +27,7 @@ DISPUTED = {
     "resize": ([2, 10], "float[2] s = {1, 0.7}", 'Resize(x, "", s)'),
     "resize-axes": ([20, 2], "float[1] s = {0.35}", 'Resize<axes = [-2], mode = "linear">(x, "", s)'),
     "resize-copies": ([3, 8], "float[2] s = {1.2, 1.1}", 'Resize(x, "", s)'),
+    "resize-antialias": ([4, 5], "float[2] s = {0.7, 1.1}", 'Resize<mode = "linear", antialias = 1>(x, "", s)'),
     "transposed": ([1, 1, 4], "float[1, 1, 3] w = {1, 2, -1}", 'ConvTranspose<strides = [2], auto_pad = "SAME_LOWER", output_padding = [1]>(x, w)'),
     "transposed-small": ([1, 1, 4], "float[1, 1, 3] w = {1, 2, -1}", "ConvTranspose<output_shape = [3]>(x, w)"),
     "einsum": ([1, 3], "float[2, 3] w = {1, 2, 3, 4, 5, 6}", 'Einsum<equation = "ij,ij->ji">(x, w)'),
@@ -111,6 +112,38 @@ def test_a_dilated_same_pool_whose_indices_need_wide_pads_is_refused():
     model = parse("""(float[1, 1, 6] x) => (float[1, 1, 6] y, int64[1, 1, 6] i) {
         y, i = MaxPool<kernel_shape = [2], dilations = [4], auto_pad = "SAME_UPPER">(x) }""")
     assert codes(refusals(model)) == ["ambiguous"]
+
+
+@pytest.mark.parametrize(
+    ("graph", "shapes"),
+    [
+        (
+            """(float[1, 1, 1, 2] a, float[1, 1, 3, 2] b, float[1, 5] c) => (float[1, 1, 1, 2] y, float[1, 1, 5, 2] k, float[1, 1, 5, 2] v)
+            <float[1, 1, 2, 2] past = {1, 2, -1, 0}> { y, k, v = Attention<is_causal = 1>(a, b, b, c, past, past) }""",
+            [(1, 1, 1, 2), (1, 1, 3, 2), (1, 5)],
+        ),
+        (
+            "(float[1, 2, 2] a) => (float[1, 8, 1] y) <int64 n = {8}> { y = DFT<inverse = 1, onesided = 1>(a, n) }",
+            [(1, 2, 2)],
+        ),
+    ],
+    ids=["single-query", "short-spectrum"],
+)
+def test_onnxs_evaluator_decides(graph, shapes):
+    model, feeds = parse(graph, 23), {n: floats(*s) for n, s in zip("abc", shapes, strict=False)}
+    expected, result = run_reference(model, **feeds), normalized(model, target="ort")
+    assert not np.allclose(run_ort(model, **feeds)[0], expected[0], atol=1e-3)
+    assert set(codes(result.report.warnings)) == {"runtime-differs"}
+    assert_same(run_ort(result.model, **feeds), expected)
+    assert_same(run_jit(model, **feeds), expected)
+
+
+def test_a_crop_to_the_same_size_reads_its_region():
+    model = parse("""(float[1, 3] x) => (float[1, 3] y) <float[4] roi = {0, 0.5, 1, 1}, int64[2] s = {1, 3}> {
+        y = Resize<mode = "linear", coordinate_transformation_mode = "tf_crop_and_resize">(x, roi, "", s) }""")
+    x, expected = np.float32([[0, 2, 4]]), [np.float32([[2, 3, 4]])]
+    assert_same(run_jit(model, x=x), expected)
+    assert_same(run_ort(normalized(model, target="ort").model, x=x), expected)
 
 
 def attention(mask, stored=""):

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from lowering.common.dtypes import element_type
 from onnx_norm.analysis.ranges import Ranges
 from onnx_norm.analysis.size_rules import WINDOWS
-from onnx_norm.passes.repair.disputes import broadcasts, masks, positions, resizes, windows
+from onnx_norm.passes.repair.disputes import broadcasts, masks, positions, resizes, signals, windows
 from onnx_norm.passes.repair.disputes.suspect import Suspect
 from onnx_norm.passes.repair.shapes import correct_shapes_after
 from onnx_norm.passes.repair.walk import REPAIR_RULES
@@ -23,16 +23,23 @@ from onnx_norm.rewriter.decisions import Decision, rewrite_to_fixed_point
 
 _RULES: Mapping[str, Sequence[Callable[[Suspect], Decision | None]]] = {
     **dict.fromkeys(WINDOWS, (windows.pads_beside_auto_pad, windows.same_padding)),
-    "Attention": (masks.lowest_mask,),
+    "Attention": (masks.lone_query, masks.lowest_mask),
     "BatchNormalization": (broadcasts.channel_statistics,),
     "Bernoulli": (masks.inverted_draw,),
     "ConvTranspose": (windows.pads_beside_auto_pad, windows.implied_pads),
+    "DFT": (signals.short_spectrum,),
     "Dropout": (masks.blank_mask,),
     "Einsum": (broadcasts.broadcast_labels,),
     "NonZero": (positions.scalar_search,),
     "PRelu": (broadcasts.widening_slope,),
     "Range": (positions.float_count,),
-    "Resize": (resizes.negative_axes, resizes.unchanged_sizes, resizes.rounded_sizes),
+    "Resize": (
+        resizes.negative_axes,
+        resizes.ignored_region,
+        resizes.unchanged_sizes,
+        resizes.unfiltered_axes,
+        resizes.rounded_sizes,
+    ),
     "Slice": (positions.far_ends,),
     "Squeeze": (positions.empty_axes,),
     "Upsample": (resizes.unchanged_sizes,),

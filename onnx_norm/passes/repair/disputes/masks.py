@@ -38,6 +38,23 @@ def blank_mask(s: Suspect) -> Decision | None:
     return s.as_specified(fault, s.by(kept))
 
 
+def lone_query(s: Suspect) -> Decision | None:
+    """With the query twice, ONNX Runtime masks the first as it should."""
+    if not s.attributes.get("is_causal") or s.operand(4) is None:
+        return None
+    queries, keys = ((s.dims(index) or [])[-2:-1] for index in (0, 1))
+    if queries != [1] or not keys or (keys[0] or 0) < 2:
+        return None
+
+    def twice(q: Expr, k: Expr, v: Expr, mask: Expr | None, *others: Expr | None) -> list[Expr]:
+        mask = None if mask is None else op.Expand(mask, mask.vector(2, 1))
+        operands = op.Concat(q, q, axis=-2), k, v, mask, *others
+        found = results("Attention", len(s.node.outputs), *operands, **s.node.attributes)
+        return [y if index in (1, 2) else y.slice(-2, 0, 1) for index, y in enumerate(found)]
+
+    return s.as_specified("lets a single query after a past see every new key", s.by(twice))
+
+
 def lowest_mask(s: Suspect) -> Decision | None:
     """The next float up is as low for every purpose, and ONNX Runtime adds it like any other."""
     mask = s.operand(3)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from lowering.common.dtypes import FLOAT
+from onnx_norm.decompositions.registry import Uncovered, all_decompositions
+from onnx_norm.decompositions.standard.resize import resize_by_taps
 from onnx_norm.passes.repair.disputes.suspect import Suspect
 from onnx_norm.report import Code
 from onnx_norm.rewriter.decisions import Decision, Refuse
@@ -23,6 +25,43 @@ def negative_axes(s: Suspect) -> Decision | None:
         remedy = "State it with --shape, or export positive axes."
         return s.as_specified(fault, Refuse(Code.AMBIGUOUS, reason, remedy))
     return s.as_specified(fault, restated(s.node, axes=[axis % len(dims) for axis in axes]))
+
+
+def ignored_region(s: Suspect) -> Decision | None:
+    if not _crops(s) or (sizes := _sizes(s)) is None:
+        return None
+    axes, region = _axes(s), s.constant(1)
+    kept = [sizes[axis][0] is not None and sizes[axis][0] == sizes[axis][1] for axis in axes]
+    if region is None or region.size != 2 * len(axes):
+        is_ignored = all(kept)
+    else:
+        is_ignored = (kept & (region.reshape(2, -1) != [[0], [1]]).any(0)).any()
+    if not is_ignored:
+        return None
+    fault = "can ignore the region on an axis that keeps its size"
+    [by_taps] = (each for each in all_decompositions() if each.formula is resize_by_taps)
+    try:
+        return s.as_specified(fault, by_taps.bind(s.node, s.context), by_taps.grade)
+    except Uncovered:
+        reason = f"ONNX Runtime {fault}, and no other form of it is known"
+        return s.as_specified(fault, Refuse(Code.AMBIGUOUS, reason, "Export it as a GridSample."))
+
+
+def unfiltered_axes(s: Suspect) -> Decision | None:
+    """PyTorch's antialiasing too leaves alone an axis that keeps its size."""
+    if not s.attributes.get("antialias") or _crops(s) or (sizes := _sizes(s)) is None:
+        return None
+    scales = _scales(s)
+    changing = {a: n for a, n in scales.items() if not sizes[a][0] or sizes[a][0] != sizes[a][1]}
+    if changing == scales:
+        return None
+
+    def scaled(x: Expr, roi: Expr | None, *_: Expr | None) -> Expr:
+        meant = x.constant([float(changing.get(axis, 1)) for axis in _axes(s)], FLOAT)
+        return op.Resize(x, roi, meant, **s.node.attributes)
+
+    reason = "a scale that changes no size is 1, as in ONNX Runtime's antialiasing"
+    return s.as_onnx_runtime(reason, s.by(scaled))
 
 
 def unchanged_sizes(s: Suspect) -> Decision | None:

@@ -1,0 +1,30 @@
+"""Spectra that are shorter than their transform."""
+
+from __future__ import annotations
+
+from onnx_norm.passes.repair.disputes.suspect import Suspect
+from onnx_norm.rewriter.decisions import Decision
+from onnx_norm.rewriter.expr import Expr, op
+
+
+def short_spectrum(s: Suspect) -> Decision | None:
+    if not (s.attributes.get("inverse") and s.attributes.get("onesided")):
+        return None
+    stated = (
+        s.constant(2)
+        if s.operand(2)
+        else s.attributes.get("axis", 1 if s.context.opset < 20 else -2)
+    )
+    if stated is None or (length := s.constant(1)) is None or not (dims := s.dims(0)):
+        return None
+    axis, wanted = int(stated) % len(dims), length.item() // 2 + 1
+    if (bins := dims[axis]) is None or bins >= wanted:
+        return None
+
+    def padded(x: Expr, *others: Expr | None) -> Expr:
+        after = [wanted - bins if each == axis else 0 for each in range(x.rank)]
+        return op.DFT(op.Pad(x, pads=[0] * x.rank + after), *others, **s.node.attributes)
+
+    return s.as_specified(
+        "takes the last bin of a short spectrum for the Nyquist bin", s.by(padded)
+    )
