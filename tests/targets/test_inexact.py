@@ -97,6 +97,24 @@ def test_a_round_trip_in_another_form_rounds(nodes, consumer):
 
 
 @each_consumer
+@pytest.mark.parametrize("source", [np.float32, np.float64, np.int32])
+def test_a_value_cast_to_float16_is_rounded_before_it_decides(source, consumer):
+    x = np.array([2049, 2048, 1.9999, -4099]).astype(source)
+    graph = f"""({name_of(source)}[4] x) => (float16[4] low, bool[4] same, int32[4] whole) {{
+        h = Cast<to = 10>(x) low = Floor(h) top = ReduceMax(h) same = Equal(h, top)
+        minus = Neg(h) whole = Cast<to = 6>(minus) }}"""
+    h = x.astype(np.float16)
+    assert_same(run(graph, consumer, x=x), [np.floor(h), h == h.max(), (-h).astype(np.int32)], 0)
+
+
+def test_a_cast_to_float16_before_a_product_stays_plain():
+    graph = (
+        "(float[2, 2] x) => (int64[1, 2] y) { h = Cast<to = 10>(x) p = MatMul(h, h) y = ArgMax(p) }"
+    )
+    assert "Round" not in op_types(normalized(parse(graph), target="openvino").model)
+
+
+@each_consumer
 def test_infinities_and_nan(consumer):
     x = np.float32([[-np.inf, -np.inf], [np.inf, 1], [-2, -3]])
     graph = "(float[M, N] x, float[2] z) => (float[M, 1] most, float[2] y) <int64[1] a = {1}> { most = ReduceMax(x, a) y = Relu(z) }"

@@ -23,8 +23,8 @@ from onnx_norm.analysis.dataflow import reads_elements
 from onnx_norm.errors import InputError
 from onnx_norm.passes.floats.keep import COORDINATES, Float32Nodes
 from onnx_norm.passes.floats.masks import MASK_SIZES, masks
-from onnx_norm.passes.floats.roundings import explicit_roundings
 from onnx_norm.passes.floats.stored import stored_peaks
+from onnx_norm.passes.roundings import explicit_roundings
 from onnx_norm.rewriter.context import Context
 
 # In `metadata_props`: the node was left in another type by a conversion to this one.

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Container
+
 import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, INT32, WIDE_FLOATS, element_type, type_name
 from lowering.common.intervals import Interval
-from lowering.common.traits import Trait, has_trait
 from onnx_norm.analysis.proofs import Proofs
 from onnx_norm.passes.legalize.finite import is_taken_as_finite, refuse_nonfinite
 from onnx_norm.passes.legalize.rounding import rounded
@@ -15,13 +16,15 @@ from onnx_norm.report import Code
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Rewrite
 from onnx_norm.rewriter.expr import Expr, building, op
-from onnx_norm.rewriter.workspace import is_models_own
 from onnx_norm.types.elements import holds
 
 _EXACT_IN_FLOAT = Interval(-(2**24), 2**24)
 
 
-def legalize_held_cast(node: ir.Node, context: Context, proofs: Proofs) -> Decision | None:
+def legalize_held_cast(
+    node: ir.Node, context: Context, proofs: Proofs, roundings: Callable[[], Container[ir.Node]]
+) -> Decision | None:
+    """`roundings` gives the model's own casts to 16 bits whose rounding shows."""
     [x], [y], target = node.inputs, node.outputs, context.target
     source, result = element_type(x), element_type(y)
     if x is None or source is None or result is None or source == result:
@@ -44,8 +47,9 @@ def legalize_held_cast(node: ir.Node, context: Context, proofs: Proofs) -> Decis
         if source.is_floating_point() or not proofs.ranges.of(x) <= Interval.of_type(result):
             reason = f"wrapped by arithmetic, because {how_held(result, context)}"
             return Rewrite(Code.TARGET_TYPE, reason, building(_wrapped, x, dtype=result))
-    if target.held_wider(source) and source.is_floating_point():
-        return _round_trip(node, x, result, context)
+    if target.held_wider(result) and result not in target.unusable_types and node in roundings():
+        reason = f"rounded by arithmetic, because {how_held(result, context)}"
+        return Rewrite(Code.TARGET_TYPE, reason, building(_rounded_cast, x, dtype=result))
     return None
 
 
@@ -89,22 +93,10 @@ def _wrapped(x: Expr, *, dtype: DataType) -> Expr:
     return (op.BitwiseAnd(word + half, mask) - half).cast(dtype)
 
 
-def _round_trip(
-    node: ir.Node, middle: ir.Value, result: DataType, context: Context
-) -> Decision | None:
-    """A model's own cast to a 16-bit float, and back. Ours only end a wider computation."""
-    first, via = middle.producer(), element_type(middle)
-    while first and first.inputs and has_trait(first, Trait.LAYOUT) and is_models_own(node):
-        first = moved.producer() if (moved := first.inputs[0]) else None
-    if first is None or first.op_type != "Cast" or first.domain or not is_models_own(first):
-        return None
-    x, source = first.inputs[0], element_type(first.inputs[0])
-    if x is None or via is None or source is None or holds(via, source):
-        return None
-    reason = f"rounded by arithmetic, because {how_held(via, context)}"
-    operand, start = (x, source) if first is middle.producer() else (middle, FLOAT)
-    build = building(lambda y: rounded(y.cast(start), via, FLOAT).cast(result), operand)
-    return Rewrite(Code.TARGET_TYPE, reason, build)
+def _rounded_cast(x: Expr, *, dtype: DataType) -> Expr:
+    if x.dtype == DOUBLE:  # A cast to float would need finite values, and this one does not.
+        x = x.cast(dtype)
+    return rounded(x, dtype, FLOAT).cast(dtype)
 
 
 def how_held(dtype: DataType, context: Context) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 
 import onnx_ir as ir
 
@@ -24,6 +25,7 @@ from onnx_norm.passes.legalize.saturate import saturate_inputs
 from onnx_norm.passes.legalize.unusable import cross_subgraphs
 from onnx_norm.passes.legalize.weights import compute_empty_weights, store_floats_as_bytes
 from onnx_norm.passes.repair.walk import REPAIR_RULES
+from onnx_norm.passes.roundings import explicit_roundings
 from onnx_norm.passes.strategies import STRATEGIES, Problem, choose_strategy
 from onnx_norm.report import Code
 from onnx_norm.rewriter.context import Context
@@ -45,6 +47,7 @@ def legalize(context: Context) -> None:
     proofs = Proofs(
         context.model.graph, context.facts, stated, roles, context.assumed, context.place_of
     )
+    roundings = functools.cache(lambda: explicit_roundings(context))
 
     def target_limits(node: ir.Node, context: Context) -> Decision | None:
         signature = context.signature(node)
@@ -53,7 +56,8 @@ def legalize(context: Context) -> None:
         if folded := fold_wide_integers(node, context):
             return folded
         if node.op_type == "Cast":
-            return legalize_cast(node, context) or legalize_held_cast(node, context, proofs)
+            chain = legalize_cast(node, context)
+            return chain or legalize_held_cast(node, context, proofs, roundings)
         return _Legalization(
             context.use_of(node), Exactness(node, signature, context, proofs, data)
         ).decide()
