@@ -228,3 +228,20 @@ def test_a_consumer_builds_in_no_stale_size(target):
     feeds = {"x": floats(3, 2), "k": np.array([1, 6])}
     result = normalized(model, target=target).model
     assert_same(run_on(target, result, [feeds])[0], run_ort(model, **feeds))
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "Resize<axes = [7]>(x, , scale)",
+        'Resize<axes = [-7], keep_aspect_ratio_policy = "not_larger">(x, , , size)',
+        "Slice(x, two, two, two, three)",
+        "DFT<inverse = 1, onesided = 1>(x, two)",
+        'MaxPool<kernel_shape = [0, 2], auto_pad = "SAME_UPPER">(x)',
+    ],
+)
+def test_a_malformed_node_is_refused_and_not_settled(node):
+    graph = f"""(float[1, 1, 4, 2] x) => (float[?, ?, ?, ?] y)
+        <float[1] scale = {{1.1}}, int64[1] size = {{3}}, int64[2] two = {{-1, -2}},
+        int64[3] three = {{-1, -1, -1}}> {{ y = {node} }}"""
+    assert codes(refusals(parse(graph))) == ["invalid-model"]

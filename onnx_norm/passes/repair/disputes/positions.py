@@ -21,6 +21,8 @@ def far_ends(s: Suspect) -> Decision | None:
     stored, direction = s.constant(2), s.constant(4)
     if direction is not None and (direction > 0).all():
         return None
+    if stored is not None and direction is not None and stored.shape != direction.shape:
+        return None
     if stored is None:
         if s.ranges().of(ends).high <= _NEAR_END or s.ranges().of(steps).low > 0:
             return None

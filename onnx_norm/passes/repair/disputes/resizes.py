@@ -17,7 +17,7 @@ _POLICY = "keep_aspect_ratio_policy"
 
 def negative_axes(s: Suspect) -> Decision | None:
     axes = s.attributes.get("axes") or [0]
-    if not _keeps_aspect(s) or min(axes) >= 0:
+    if not _keeps_aspect(s) or min(axes) >= 0 or _has_stray_axis(s):
         return None
     fault = f"leaves negative axes out of {_POLICY}"
     if not (dims := s.dims(0)):
@@ -107,6 +107,12 @@ def _axes(s: Suspect) -> list[int]:
     return list(s.attributes.get("axes") or range(len(s.dims(0) or ())))
 
 
+def _has_stray_axis(s: Suspect) -> bool:
+    """Such a node is left for the checker to refuse."""
+    dims = s.dims(0)
+    return dims is not None and not all(-len(dims) <= axis < len(dims) for axis in _axes(s))
+
+
 def _scales(s: Suspect) -> dict[int, np.float32]:
     """Returns the constant scales other than 1, by axis."""
     scales = s.attributes.get("scales") or s.constant(min(len(s.node.inputs) - 1, 2))
@@ -117,6 +123,6 @@ def _scales(s: Suspect) -> dict[int, np.float32]:
 def _sizes(s: Suspect) -> list[tuple[int | None, int | None]] | None:
     """Returns each axis's size before and after."""
     before, after = s.dims(0), s.context.facts.dims(s.node.outputs[0])
-    if before is None or after is None or len(before) != len(after):
+    if before is None or after is None or len(before) != len(after) or _has_stray_axis(s):
         return None
     return [*zip(before, after, strict=True)]

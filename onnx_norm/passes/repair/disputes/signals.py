@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from onnx_norm.passes.repair.disputes.suspect import Suspect
 from onnx_norm.rewriter.decisions import Decision
 from onnx_norm.rewriter.expr import Expr, op
@@ -17,7 +19,9 @@ def short_spectrum(s: Suspect) -> Decision | None:
     )
     if stated is None or (length := s.constant(1)) is None or not (dims := s.dims(0)):
         return None
-    axis, wanted = int(stated) % len(dims), length.item() // 2 + 1
+    if np.size(stated) != 1 or length.size != 1:
+        return None
+    axis, wanted = np.asarray(stated).item() % len(dims), length.item() // 2 + 1
     if (bins := dims[axis]) is None or bins >= wanted:
         return None
 

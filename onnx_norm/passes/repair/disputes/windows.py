@@ -14,6 +14,7 @@ from onnx_norm.rewriter.decisions import Decision, Refuse
 from onnx_norm.rewriter.expr import Expr, restated
 
 _WEIGHTS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}
+_SAME = ("SAME_UPPER", "SAME_LOWER")
 _CROPS = "crops the input, or stops, where SAME padding would be negative"
 
 
@@ -26,7 +27,7 @@ def pads_beside_auto_pad(s: Suspect) -> Decision | None:
 
 
 def implied_pads(s: Suspect) -> Decision | None:
-    is_same = s.attributes.get("auto_pad", "").startswith("SAME")
+    is_same = s.attributes.get("auto_pad") in _SAME
     if not ((is_same and any(s.attributes.get("output_padding", ()))) or s.is_misinferred()):
         return None
     if (pads := transposed_pads(s.dims(0) or [], s.dims(1) or [], s.attributes)) is None:
@@ -36,7 +37,7 @@ def implied_pads(s: Suspect) -> Decision | None:
 
 
 def same_padding(s: Suspect) -> Decision | None:
-    if not s.attributes.get("auto_pad", "").startswith("SAME"):
+    if s.attributes.get("auto_pad") not in _SAME:
         return None
     weights = _WEIGHTS.get(s.node.op_type)
     kernel = s.attributes.get("kernel_shape") or ((weights and s.dims(weights)) or [])[2:]
@@ -46,11 +47,11 @@ def same_padding(s: Suspect) -> Decision | None:
     sizes = (s.dims(0) or [])[2:] or [None] * len(kernel)
     if not kernel or None in kernel or {*map(len, (strides, dilations, sizes))} != {len(kernel)}:
         return None
+    if min(*kernel, *strides, *dilations) < 1:  # The checker refuses it.
+        return None
     reach = (np.array(kernel) - 1) * dilations + 1
     # What the last window has of the input. A dynamic size counts as the one that leaves most.
-    left = [
-        (n - 1) % step + 1 if n and step else step for n, step in zip(sizes, strides, strict=True)
-    ]
+    left = [(n - 1) % step + 1 if n else step for n, step in zip(sizes, strides, strict=True)]
     needed = reach - left
     if weights is not None:  # A convolution rounds a padding of -1 to nothing.
         form = s.by(explicit_pads, op_type=s.node.op_type, **s.attributes)
