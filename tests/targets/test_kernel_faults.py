@@ -300,6 +300,14 @@ CASES = {
         {"x": floats(5, 1, 4)},
         stored="int64[3] repeats = {0, 0, 2}",
     ),
+    "no axes": Case((WEBGPU,), "y = ReduceLogSum<noop_with_empty_axes = 1>(x)", {"x": abs(IMAGE)}),
+    "Cos of float16": Case((WEBGPU,), "y = Cos(x)", {"x": np.float16(IMAGE)}, tolerance=1e-3),
+    "backward Slice": Case(
+        (WEBGPU,),
+        'y = Slice(nx, starts, ends, "", steps)',
+        {"nx": floats(4, 5)},
+        stored="int64[2] starts = {1, 3}, int64[2] ends = {-99, 0}, int64[2] steps = {-1, -2}",
+    ),
 }
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from lowering.common.dtypes import FLOAT
+from lowering.common.dtypes import FLOAT, FLOAT16
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.decompositions.standard.corrected_quotient import halves
 from onnx_norm.report import Grade
@@ -20,10 +20,11 @@ _LARGE = 2**10
 @decomposition(
     "Cos Sin Tan",
     since=11,
-    types=[FLOAT],
+    types=[FLOAT, FLOAT16],
     uses="Abs Add Floor Less Mul ReduceSum Sub Unsqueeze Where",
     lifts="large-angles",
     guards=True,
+    widen=True,
     grade=Grade.ROUNDING,
 )
 def reduced_angle(x: Expr, *, op_type: str) -> Expr:

@@ -23,6 +23,7 @@ class Pattern(enum.StrEnum):
     # Of a node.
     AXIS_AT_RANK = "axis-at-rank"
     BACKWARD_RANGE = "backward-range"
+    BACKWARD_SLICE = "backward-slice"
     BROADCAST_BATCHES = "broadcast-batches"
     CONSTANT_OPERANDS = "constant-operands"
     COUNTED_CEIL_MODE = "counted-ceil-mode"

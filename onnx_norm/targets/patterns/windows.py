@@ -1,4 +1,4 @@
-"""Patterns in the geometry of pools, convolutions, pads and resizes."""
+"""Patterns in the geometry of pools, convolutions, pads, slices and resizes."""
 
 from __future__ import annotations
 
@@ -80,3 +80,9 @@ def _resized_channels(site: Site) -> bool:
         return any(scales[axis] != 1 for axis in outer)
     pairs = [(before[axis], after[axis]) for axis in outer if axis < len(after)]
     return any(old != new and None not in (old, new) for old, new in pairs)
+
+
+@pattern(Pattern.BACKWARD_SLICE, "Slice", "with steps that are positive")
+def _backward_slice(site: Site) -> bool:
+    steps = site.constant(4)
+    return site.operand(4) is not None and (steps is None or bool((steps < 0).any()))
