@@ -14,7 +14,7 @@ from lowering.common.dtypes import DOUBLE, FLOAT, FLOATS_16, INTEGERS, STANDARD,
 from lowering.common.graphs import nested_graphs, subgraphs
 from onnx_norm.analysis.control_shapes import Iteration, Loops, result_shapes
 from onnx_norm.analysis.inference import infer, positional_proto
-from onnx_norm.analysis.size_rules import rank_only
+from onnx_norm.analysis.size_rules import rank_only, without_negatives
 from onnx_norm.limits import MAX_FOLDED_ELEMENTS, MAX_FOLDED_IN_ALL
 from onnx_norm.types.signature import Signature, signature_at
 
@@ -82,7 +82,7 @@ class Facts:
     def __init__(self, graph: ir.Graph, signature: Callable[[ir.Node], Signature | None]) -> None:
         self._signature = signature
         self._shapes: MutableMapping[ir.Value, ir.Shape | None] = {}
-        self._promised = {value: _without_negatives(value.shape) for value in graph.inputs}
+        self._promised = {value: without_negatives(value.shape) for value in graph.inputs}
         self._shapes.update(self._promised)
         self._is_constant: MutableMapping[ir.Value, bool] = {}
         self._arrays: MutableMapping[ir.Value, Array | None] = {}
@@ -321,10 +321,3 @@ def _read_by(node: ir.Node) -> Iterator[ir.Value]:
         inner = set(nested_graphs(body))
         read = (value for each in body.all_nodes() for value in each.inputs if value is not None)
         yield from (value for value in read if value.graph not in inner)
-
-
-def _without_negatives(shape: ir.Shape | None) -> ir.Shape | None:
-    """Some exporters write -1 for a dynamic size, and ONNX's inference would compute with it."""
-    if shape is None:
-        return None
-    return ir.Shape([None if isinstance(dim, int) and dim < 0 else dim for dim in shape])

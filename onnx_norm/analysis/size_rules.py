@@ -64,6 +64,13 @@ def rank_only(shape: ir.Shape | None) -> ir.Shape | None:
     return None if shape is None else ir.Shape([None] * len(shape))
 
 
+def without_negatives(shape: ir.Shape | None) -> ir.Shape | None:
+    """Some exporters write -1 for a dynamic size, and ONNX's inference would compute with it."""
+    if shape is None:
+        return None
+    return ir.Shape([None if isinstance(dim, int) and dim < 0 else dim for dim in shape])
+
+
 def broadcast(a: Dim, b: Dim) -> Dim:
     """A dynamic size may be 1, so it gives way to a static one."""
     if a == b or b == 1:

@@ -245,3 +245,39 @@ def test_a_malformed_node_is_refused_and_not_settled(node):
         <float[1] scale = {{1.1}}, int64[1] size = {{3}}, int64[2] two = {{-1, -2}},
         int64[3] three = {{-1, -1, -1}}> {{ y = {node} }}"""
     assert codes(refusals(parse(graph))) == ["invalid-model"]
+
+
+@pytest.mark.parametrize(
+    ("target", "consumer"),
+    [("openvino", "ort")]
+    + [
+        pytest.param(name, name, marks=pytest.mark.consumers)
+        for name in ("onnx-mlir", "openvino", "webgpu")
+    ],
+)
+def test_a_float_range_of_inputs_has_onnx_runtimes_length(target, consumer):
+    needs_consumer(consumer)
+    model = parse("(float a, float b, float step) => (float[?] y) { y = Range(a, b, step) }")
+    cases = [(0, 0.3, 0.1), (0.3, 2.3, 1), (0.9, 0, -0.1), (1, 0, 0.5), (2, 2, 0.1), (0, 41, 41)]
+    cases += [(start, 1, 1 / n) for start in (0, -0.7) for n in range(1, 50)]
+    feeds = [
+        dict(zip(("a", "b", "step"), map(np.array, np.float32(c)), strict=True)) for c in cases
+    ]
+    found = run_on(consumer, normalized(model, target=target).model, feeds)
+    for ours, theirs in zip(found, run_on("ort", model, feeds), strict=True):
+        assert_same(ours, theirs)
+
+
+def test_a_size_of_minus_one_is_dynamic():
+    model = parse("""(float[-1, 3] x) => (float[-1, 3] y, int64 n) {
+        y = Concat<axis = 0>(x, x) n = Size(y) }""")
+    x = floats(2, 3)
+    assert_same(run_ort(normalized(model).model, x=x), [np.tile(x, (2, 1)), np.int64(12)])
+
+
+def test_a_counted_range_keeps_its_bounds_for_proofs():
+    model = parse("""(float[n] x) => (float[?] y) <float zero = {0}, float one = {1}> {
+        n = Size(x) f = Cast<to = 1>(n) step = Div(one, f) r = Range(zero, one, step)
+        i = Cast<to = 7>(r) y = Gather(x, i) }""")
+    x = floats(41)
+    assert_same(run_ort(normalized(model, target="openvino").model, x=x), run_ort(model, x=x))

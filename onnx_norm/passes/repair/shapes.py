@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 import onnx_ir as ir
 
 from lowering.common.dtypes import element_type
-from onnx_norm.analysis.size_rules import Dim
+from lowering.common.graphs import defined_values
+from onnx_norm.analysis.size_rules import Dim, without_negatives
 from onnx_norm.report import Change, Code
 from onnx_norm.rewriter.context import Context
 
@@ -15,6 +16,7 @@ from onnx_norm.rewriter.context import Context
 def correct_shapes(context: Context) -> bool:
     """Returns whether anything changed. Slow, so only for models that the checker rejects."""
     changes = len(context.report.changes)
+    _drop_negative_sizes(context)
     for node in context.nodes():
         _spell_out_defaults(node, context)
         for value in node.outputs:
@@ -42,9 +44,15 @@ def drop_subgraph_shapes(context: Context) -> bool:
     return bool(shaped)
 
 
+def has_other_consumer(context: Context) -> bool:
+    """Whether the result is for a measured consumer of ONNX other than ONNX Runtime's CPU."""
+    target = context.target
+    return target.has_limits and not target.is_reference and not context.options.backend
+
+
 def drop_unproved_sizes(context: Context) -> None:
     """A consumer may build a declared size in. ONNX Runtime's own results are the original's."""
-    if not context.target.has_limits or context.target.is_reference or context.options.backend:
+    if not has_other_consumer(context):
         return
     count = 0
     for graph in context.graphs:
@@ -82,6 +90,17 @@ def correct_shapes_after(
             is_one_row = any_batch and value.shape.dims[:1] == (1,) and derived.dims[:1] != (1,)
             if is_one_row or _conflict(value.shape, derived):
                 _correct(node, value, derived, context)
+
+
+def _drop_negative_sizes(context: Context) -> None:
+    """Some exporters write -1 for a dynamic size, and the checker computes with it."""
+    values = (value for graph in context.graphs for value in defined_values(graph))
+    shapes = {value: without_negatives(value.shape) for value in values}
+    if changed := [value for value, shape in shapes.items() if shape != value.shape]:
+        for value in changed:
+            value.shape = shapes[value]
+        reason = f"{len(changed)} values declared negative sizes, which became dynamic ones"
+        context.report.changes.append(Change(code=Code.STALE_ANNOTATION, reason=reason))
 
 
 def _correct(node: ir.Node, value: ir.Value, shape: ir.Shape, context: Context) -> None:

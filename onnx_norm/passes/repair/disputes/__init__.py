@@ -14,7 +14,15 @@ import onnx_ir as ir
 from lowering.common.dtypes import element_type
 from onnx_norm.analysis.ranges import Ranges
 from onnx_norm.analysis.size_rules import WINDOWS
-from onnx_norm.passes.repair.disputes import broadcasts, masks, positions, resizes, signals, windows
+from onnx_norm.passes.repair.disputes import (
+    broadcasts,
+    counts,
+    masks,
+    positions,
+    resizes,
+    signals,
+    windows,
+)
 from onnx_norm.passes.repair.disputes.suspect import Suspect
 from onnx_norm.passes.repair.shapes import correct_shapes_after
 from onnx_norm.passes.repair.walk import REPAIR_RULES
@@ -32,7 +40,7 @@ _RULES: Mapping[str, Sequence[Callable[[Suspect], Decision | None]]] = {
     "Einsum": (broadcasts.broadcast_labels,),
     "NonZero": (positions.scalar_search,),
     "PRelu": (broadcasts.widening_slope,),
-    "Range": (positions.float_count,),
+    "Range": (counts.stored_count, counts.run_time_count),
     "Resize": (
         resizes.negative_axes,
         resizes.ignored_region,

@@ -1,11 +1,11 @@
-"""Which elements or axes an operator picks, and how many."""
+"""Which elements or axes an operator picks."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from lowering.common.dtypes import FLOATS, INT64, element_type
-from onnx_norm.analysis.size_rules import FAR_ENDS, meant_ends, range_count
+from lowering.common.dtypes import INT64
+from onnx_norm.analysis.size_rules import FAR_ENDS, meant_ends
 from onnx_norm.passes.repair.disputes.suspect import Suspect
 from onnx_norm.rewriter.decisions import Decision
 from onnx_norm.rewriter.expr import Expr, op
@@ -54,24 +54,3 @@ def scalar_search(s: Suspect) -> Decision | None:
         return None
     reason = "its scalar is made a vector, as ONNX Runtime takes it"
     return s.as_onnx_runtime(reason, s.by(lambda x: op.NonZero(op.Reshape(x, x.vector(-1)))))
-
-
-def float_count(s: Suspect) -> Decision | None:
-    if element_type(s.operand(0)) not in FLOATS:
-        return None
-    numbers = [n.reshape(()) for n in map(s.constant, range(3)) if n is not None and n.size == 1]
-    if len(numbers) < 3 or (count := range_count(*numbers)) is None:
-        return None
-    start, limit, delta = numbers
-    with np.errstate(all="ignore"):  # Others round the difference, or the quotient too.
-        counts = np.ceil([(limit - start) / delta, float(limit - start) / float(delta)])
-    halfway = np.asarray(float(start) + (count - 0.5) * float(delta), limit.dtype)
-    is_agreed = (np.maximum(counts, 0) == count).all()
-    if is_agreed or halfway == limit or range_count(start, halfway, delta) != count:
-        return None
-
-    def counted(start: Expr, _: Expr, delta: Expr) -> Expr:
-        return op.Range(start, start.constant(halfway), delta)
-
-    reason = f"its limit is moved by half a step, so that every consumer counts {count} elements"
-    return s.as_onnx_runtime(reason, s.by(counted))
