@@ -308,6 +308,15 @@ CASES = {
         {"nx": floats(4, 5)},
         stored="int64[2] starts = {1, 3}, int64[2] ends = {-99, 0}, int64[2] steps = {-1, -2}",
     ),
+    "three operands": Case(
+        (MLIR,),
+        "k = Cast<to = 6>(x) y = Min(k, b, c)",
+        {
+            "x": 9 * IMAGE,
+            "b": np.int32(9 * floats(4, 4, seed=1)),
+            "c": np.int32(9 * floats(1, 2, 4, 4, seed=2)),
+        },
+    ),
 }
 
 

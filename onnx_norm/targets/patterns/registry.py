@@ -40,6 +40,7 @@ class Pattern(enum.StrEnum):
     LARGE_ANGLES = "large-angles"
     LONG_INTEGER_PRODUCTS = "long-integer-products"
     LONG_SUMS = "long-sums"
+    MANY_OPERANDS = "many-operands"
     MERGING_GROUPS = "merging-groups"
     MIXED_ACTIVATIONS = "mixed-activations"
     NEGATIVE_INDICES = "negative-indices"

@@ -146,3 +146,8 @@ def _widening_exponent(site: Site) -> bool:
         return False
     pairs = zip(reversed(dims), reversed(exponent.shape), strict=False)
     return exponent.ndim > len(dims) or any(a == 1 != b for a, b in pairs)
+
+
+@pattern(Pattern.MANY_OPERANDS, "Max Min Sum", "on two operands at most")
+def _many_operands(site: Site) -> bool:
+    return len(site.node.inputs) > 2
