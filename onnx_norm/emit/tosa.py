@@ -24,6 +24,7 @@ from onnx_norm.analysis.ranges import Ranges
 from onnx_norm.analysis.roles import Roles
 from onnx_norm.analysis.scopes import Scopes
 from onnx_norm.emit.request import Emitted, Request, where
+from onnx_norm.passes.canonicalize.power import HIGH_BITS
 from onnx_norm.report import Change, Code, Grade, Refusal, Report, Warning
 from onnx_norm.types.signature import signature_at
 
@@ -123,7 +124,7 @@ def _is_exponent(value: ir.Value, facts: Facts) -> bool:
     """Whether it only raises floats, and so counts factors as a length counts elements."""
 
     def is_parity(node: ir.Node) -> bool:
-        operand = {"BitwiseAnd": 1, "Mod": 2}.get(node.op_type)
+        operand = {"BitwiseAnd": 1, "Div": HIGH_BITS, "Mod": 2}.get(node.op_type)
         return operand is not None and facts.scalar(node.inputs[1]) == operand
 
     def raises(node: ir.Node, position: int) -> bool:

@@ -126,8 +126,12 @@ def test_a_dilated_same_pool_whose_indices_need_wide_pads_is_refused():
             "(float[1, 2, 2] a) => (float[1, 8, 1] y) <int64 n = {8}> { y = DFT<inverse = 1, onesided = 1>(a, n) }",
             [(1, 2, 2)],
         ),
+        (
+            "(float[2, 6, 2] a) => (float[2, 3, 4] y) <int64[1] i = {4}, int64[1] k = {2}> { y = Col2Im<dilations = [2]>(a, i, k) }",
+            [(2, 6, 2)],
+        ),
     ],
-    ids=["single-query", "short-spectrum"],
+    ids=["single-query", "short-spectrum", "dilated-blocks"],
 )
 def test_onnxs_evaluator_decides(graph, shapes):
     model, feeds = parse(graph, 23), {n: floats(*s) for n, s in zip("abc", shapes, strict=False)}

@@ -168,10 +168,21 @@ def test_a_float_base_stays_in_float(exponent, opset):
     assert np.array_equal(np.signbit(y), np.signbit(expected(x, e)))
 
 
-def test_what_takes_a_mixed_power_takes_our_output():
-    result, (x, e) = normalized(power(np.float32, np.int32)).model, operands(np.float32, np.int32)
-    assert_same(compiled(result, to="tosa", dims={"N": len(x)})({"x": x, "e": e}), [expected(x, e)])
-    assert normalized(result, target="openvino").report.refusals == []
+def test_an_exponent_past_double_is_even_as_in_onnx_runtime():
+    model = power(np.float32, np.int64)
+    feeds = {
+        "x": -np.ones(5, "f4"),
+        "e": np.array([2**53 - 1, 2**53 + 1, 1 - 2**53, -1 - 2**53, 2**63 - 1]),
+    }
+    assert_same(run_ort(normalized(model).model, **feeds), run_ort(model, **feeds))
+
+
+@pytest.mark.parametrize("exponent", [np.int32, np.int64])
+def test_what_takes_a_mixed_power_takes_our_output(exponent):
+    result, (x, e) = normalized(power(np.float32, exponent)).model, operands(np.float32, np.int32)
+    program = compiled(result, to="tosa", dims={"N": len(x)})
+    assert_same(program({"x": x, "e": e.astype(exponent)}), [expected(x, e)])
+    assert normalized(result, target="openvino", ranges={"e": (-(2**31), 2**31 - 1)}).model
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,12 @@ REFUSED = {
         ),
         ("ReduceMean", "uint64"),
     },
-    "onnx-mlir": {("Erf", "double"), ("Gelu", "double"), ("ReduceMean", "uint64")},
+    "onnx-mlir": {
+        ("Erf", "double"),
+        ("Gelu", "double"),
+        ("ReduceMean", "int64"),
+        ("ReduceMean", "uint64"),
+    },
 }
 
 

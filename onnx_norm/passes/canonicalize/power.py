@@ -15,6 +15,9 @@ from onnx_norm.rewriter.decisions import Decision, Retype, Rewrite, rewrite_to_f
 from onnx_norm.rewriter.expr import Expr, building, op
 from onnx_norm.types.elements import holds, is_exact_in
 
+# An exponent is divided by this to tell its size exactly, in float and with no 64-bit constant.
+HIGH_BITS = 2**30
+
 
 def unify_powers(context: Context) -> None:
     for node in context.nodes("Pow"):
@@ -78,6 +81,9 @@ def _by_parity(base: Expr, exponent: Expr) -> Expr:
     if (fixed := base.elements) is not None and not np.signbit(fixed).any():
         return op.Pow(x, rounded).cast(base.dtype)
     last_bit = op.BitwiseAnd(exponent, 1) if x.builder.has("BitwiseAnd") else op.Mod(exponent, 2)
+    is_odd = last_bit.cast(BOOL)
+    if exponent.dtype.bitwidth == 64:  # ONNX Runtime, NumPy and C take it as a double.
+        is_odd &= abs((exponent / HIGH_BITS).cast(FLOAT)) < 2**53 / HIGH_BITS
     is_negative = x + 1 / x < 0  # Also for -0.
-    sign = op.Where(is_negative & last_bit.cast(BOOL), x.constant(-1), 1)
+    sign = op.Where(is_negative & is_odd, x.constant(-1), 1)
     return (sign * op.Pow(abs(x), rounded)).cast(base.dtype)

@@ -34,6 +34,7 @@ _RULES: Mapping[str, Sequence[Callable[[Suspect], Decision | None]]] = {
     "Attention": (masks.lone_query, masks.lowest_mask),
     "BatchNormalization": (broadcasts.channel_statistics,),
     "Bernoulli": (masks.inverted_draw,),
+    "Col2Im": (windows.dilated_blocks,),
     "ConvTranspose": (windows.pads_beside_auto_pad, windows.implied_pads),
     "DFT": (signals.short_spectrum,),
     "Dropout": (masks.blank_mask,),

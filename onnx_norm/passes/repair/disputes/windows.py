@@ -11,7 +11,7 @@ from onnx_norm.decompositions.standard.pool import pool
 from onnx_norm.passes.repair.disputes.suspect import Suspect
 from onnx_norm.report import Code, Grade
 from onnx_norm.rewriter.decisions import Decision, Refuse
-from onnx_norm.rewriter.expr import Expr, restated
+from onnx_norm.rewriter.expr import Expr, op, restated
 
 _WEIGHTS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}
 _SAME = ("SAME_UPPER", "SAME_LOWER")
@@ -34,6 +34,29 @@ def implied_pads(s: Suspect) -> Decision | None:
         return None
     reason = "its pads are spelled out, because ONNX infers another size than it gives"
     return s.as_onnx_runtime(reason, restated(s.node, pads=pads, auto_pad=None, output_shape=None))
+
+
+def dilated_blocks(s: Suspect) -> Decision | None:
+    """With the channels in the batch, each image has only one."""
+    dilations, block, columns = s.attributes.get("dilations", [1]), s.constant(2), s.dims(0)
+    if max(dilations, default=1) == 1 or len(dilations) == 2 or s.node in s.context.editor.inserted:
+        return None
+    if block is not None and columns and columns[1:2] == [block.prod()]:
+        return None
+
+    def by_channel(x: Expr, image: Expr, block: Expr) -> Expr:
+        taps = (
+            op.ReduceProd(block, keepdims=0)
+            if block.elements is None
+            else int(block.elements.prod())
+        )
+        batch, channels = x.size(0), x.size(1) // taps
+        y = op.Col2Im(x.reshape(-1, taps, x.size(2)), image, block, **s.node.attributes)
+        return op.Reshape(y, op.Concat(x.vector(batch, channels), image, axis=0))
+
+    return s.as_specified(
+        "mixes the channels of dilated blocks that are not planar", s.by(by_channel)
+    )
 
 
 def same_padding(s: Suspect) -> Decision | None:
