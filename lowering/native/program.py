@@ -8,12 +8,14 @@ import os
 import re
 import shutil
 import signal
+import tempfile
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import BinaryIO, NoReturn
 
 from lowering import copies, walk
-from lowering.bindings import Module, Operation, load, mlir, run_passes
+from lowering.bindings import Block, Module, Operation, load, mlir, run_passes
 from lowering.common.dtypes import Array
 from lowering.engines import to_llvm
 from lowering.engines.jit import on_a_deep_stack
@@ -49,8 +51,13 @@ class Program:
     def write(self, file: BinaryIO) -> None:
         """LLVM ends the process on a write error, so it writes to a pipe.
 
-        It holds the interpreter's lock meanwhile, so it does that in a fork.
+        It holds the interpreter's lock meanwhile, so it does that in a fork. Windows has none.
         """
+        if not hasattr(os, "fork"):
+            with tempfile.TemporaryDirectory() as folder:
+                self._engine.dump_to_object_file(str(path := Path(folder, "model.o")))
+                file.write(path.read_bytes())
+            return
         source, sink = os.pipe()
         with os.fdopen(source, "rb") as pipe:
             try:
@@ -96,8 +103,9 @@ def _to_llvm(module: Module, name: str) -> list[str]:
     main = main_function(module)
     main.attributes["sym_name"] = mlir.StringAttr.get("main")
     main.attributes["llvm.bareptr"] = mlir.UnitAttr.get()
-    _return_zero(main)
     body = main.regions[0].blocks[0]
+    _flatten_empty_arguments(body)
+    _return_zero(main)
     copies.as_linalg(walk.nested(body), keep_plain=True)
     run_passes(module, ["linalg-generalize-named-ops"])  # So no kernel goes to another module.
     for op in walk.nested(body):
@@ -117,6 +125,16 @@ def _to_llvm(module: Module, name: str) -> list[str]:
     return failures
 
 
+def _flatten_empty_arguments(body: Block) -> None:
+    """A bare pointer needs static strides, and MLIR gives an empty memref none."""
+    for argument in body.arguments:
+        if 0 in (kind := argument.type).shape:
+            with mlir.InsertionPoint.at_block_begin(body):
+                nothing = load("dialects.memref").AllocaOp(kind, [], [])
+            argument.replace_all_uses_with(nothing.result)
+            argument.set_type(mlir.MemRefType.get([0], kind.element_type))
+
+
 def _return_zero(function: Operation) -> None:
     code, end = mlir.IntegerType.get_signless(32), walk.operations(walk.blocks(function)[0])[-1]
     with mlir.InsertionPoint(end):
@@ -124,7 +142,7 @@ def _return_zero(function: Operation) -> None:
         zero = mlir.Operation.create("arith.constant", [code], attributes=value)
         mlir.Operation.create("func.return", operands=list(zero.results))
     end.erase()
-    signature = mlir.FunctionType.get(function.attributes["function_type"].value.inputs, [code])
+    signature = mlir.FunctionType.get([x.type for x in walk.blocks(function)[0].arguments], [code])
     function.attributes["function_type"] = mlir.TypeAttr.get(signature)
 
 

@@ -18,6 +18,7 @@ from tests.support import (
     ROOT,
     assert_same,
     bfloat16,
+    compiled,
     floats,
     parse,
     quick_share,
@@ -217,3 +218,10 @@ def test_a_c_caller_passes_the_random_state(tmp_path):
     for count, y in enumerate(drawn.reshape(3, 8)):
         feeds = {"x": floats(8), "random_state": np.uint32([12, 34, count, 0])}
         assert np.array_equal(in_linalg(feeds)[0], y)
+
+
+def test_an_input_and_an_output_may_be_empty():
+    model = parse("""(float[2, 0, 3] past, float[2, 1, 3] key) => (float[2, 1, 3] y, float[2, 0, 3] z) {
+        y = Concat<axis = 1>(past, key) z = Neg(past) }""")
+    feeds = {"past": floats(2, 0, 3), "key": floats(2, 1, 3)}
+    assert_same(compiled(model, to="object")(feeds), [feeds["key"], feeds["past"]])
