@@ -140,10 +140,10 @@ def col2im(d: Draft, op: str) -> None:
     sizes = d.integers(d.integer(1, 3), 1, 5)
     attributes = window(d, sizes)
     kernel, rank = attributes["kernel_shape"], len(sizes)
+    if rank != 2:  # ONNX Runtime misplaces the elements of such dilated blocks.
+        attributes["dilations"] = None
     pads = np.reshape(attributes["pads"] or [0] * 2 * rank, (2, rank)).sum(0)
     spans = (np.array(kernel) - 1) * (attributes["dilations"] or 1) + 1
     count = math.prod((sizes + pads - spans) // (attributes["strides"] or 1) + 1)
-    # ONNX Runtime mixes the channels of dilated blocks that are not planar.
-    channels = 1 if attributes["dilations"] and rank != 2 else d.integer(1, 2)
-    shape = [d.integer(1, 2), channels * math.prod(kernel), int(count)]
+    shape = [d.integer(1, 2), d.integer(1, 2) * math.prod(kernel), int(count)]
     d.node(op, d.input(d.values(shape, np.float32)), sizes, kernel, **attributes)

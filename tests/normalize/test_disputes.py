@@ -127,8 +127,9 @@ def test_a_dilated_same_pool_whose_indices_need_wide_pads_is_refused():
             [(1, 2, 2)],
         ),
         (
-            "(float[2, 6, 2] a) => (float[2, 3, 4] y) <int64[1] i = {4}, int64[1] k = {2}> { y = Col2Im<dilations = [2]>(a, i, k) }",
-            [(2, 6, 2)],
+            """(float[2, 24, 6] a) => (float[2, 2, 4, 2, 5] y) <int64[3] i = {4, 2, 5}, int64[3] k = {3, 2, 2}>
+            { y = Col2Im<dilations = [1, 1, 2]>(a, i, k) }""",
+            [(2, 24, 6)],
         ),
     ],
     ids=["single-query", "short-spectrum", "dilated-blocks"],

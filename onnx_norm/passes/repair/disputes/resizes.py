@@ -8,8 +8,7 @@ from lowering.common.dtypes import FLOAT
 from onnx_norm.decompositions.registry import Uncovered, all_decompositions
 from onnx_norm.decompositions.standard.resize import resize_by_taps
 from onnx_norm.passes.repair.disputes.suspect import Suspect
-from onnx_norm.report import Code
-from onnx_norm.rewriter.decisions import Decision, Refuse
+from onnx_norm.rewriter.decisions import Decision
 from onnx_norm.rewriter.expr import Expr, op, restated
 
 _POLICY = "keep_aspect_ratio_policy"
@@ -21,9 +20,9 @@ def negative_axes(s: Suspect) -> Decision | None:
         return None
     fault = f"leaves negative axes out of {_POLICY}"
     if not (dims := s.dims(0)):
-        reason = f"ONNX Runtime {fault}, and the input's rank is not known"
-        remedy = "State it with --shape, or export positive axes."
-        return s.as_specified(fault, Refuse(Code.AMBIGUOUS, reason, remedy))
+        return s.without_a_form(
+            fault, "State the input's rank with --shape, or export positive axes."
+        )
     return s.as_specified(fault, restated(s.node, axes=[axis % len(dims) for axis in axes]))
 
 
@@ -43,8 +42,7 @@ def ignored_region(s: Suspect) -> Decision | None:
     try:
         return s.as_specified(fault, by_taps.bind(s.node, s.context), by_taps.grade)
     except Uncovered:
-        reason = f"ONNX Runtime {fault}, and no other form of it is known"
-        return s.as_specified(fault, Refuse(Code.AMBIGUOUS, reason, "Export it as a GridSample."))
+        return s.without_a_form(fault, "Export it as a GridSample.")
 
 
 def unfiltered_axes(s: Suspect) -> Decision | None:

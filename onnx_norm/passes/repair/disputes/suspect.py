@@ -74,3 +74,7 @@ class Suspect:
             return form
         reason = "rewritten, so that every consumer gives the specification's result"
         return Rewrite(Code.DISPUTED, reason, form, grade=grade)
+
+    def without_a_form(self, fault: str, remedy: str) -> Decision | None:
+        reason = f"ONNX Runtime {fault}, and no other form of it is known"
+        return self.as_specified(fault, Refuse(Code.AMBIGUOUS, reason, remedy))

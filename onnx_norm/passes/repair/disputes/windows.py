@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from lowering.common.dtypes import Array
+from lowering.common.dtypes import INT64, Array
 from onnx_norm.decompositions.standard._windows import transposed_pads
 from onnx_norm.decompositions.standard.explicit_pads import explicit_pads
 from onnx_norm.decompositions.standard.pool import pool
+from onnx_norm.limits import MAX_FOLDED_ELEMENTS
 from onnx_norm.passes.repair.disputes.suspect import Suspect
-from onnx_norm.report import Code, Grade
-from onnx_norm.rewriter.decisions import Decision, Refuse
+from onnx_norm.report import Grade
+from onnx_norm.rewriter.decisions import Decision
 from onnx_norm.rewriter.expr import Expr, op, restated
 
 _WEIGHTS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}
@@ -37,26 +40,29 @@ def implied_pads(s: Suspect) -> Decision | None:
 
 
 def dilated_blocks(s: Suspect) -> Decision | None:
-    """With the channels in the batch, each image has only one."""
-    dilations, block, columns = s.attributes.get("dilations", [1]), s.constant(2), s.dims(0)
-    if max(dilations, default=1) == 1 or len(dilations) == 2 or s.node in s.context.editor.inserted:
+    """A dilated block is a plain one with zeros between its elements."""
+    dilations = s.attributes.get("dilations", [1])
+    if max(dilations, default=1) == 1 or len(dilations) == 2:
         return None
-    if block is not None and columns and columns[1:2] == [block.prod()]:
-        return None
+    fault = "misplaces the elements of dilated blocks that are not planar"
+    block = s.constant(2)
+    if block is None or block.shape != (len(dilations),) or min(*block, *dilations) < 1:
+        return s.without_a_form(fault, "Export it with a constant block_shape.")
+    reach, taps = (block - 1) * dilations + 1, int(block.prod())
+    if math.prod(reach.tolist()) > MAX_FOLDED_ELEMENTS:
+        return s.without_a_form(fault, "Export it with smaller blocks.")
+    rows = np.full(reach, taps)
+    rows[tuple(slice(None, None, step) for step in dilations)] = np.arange(taps).reshape(block)
 
-    def by_channel(x: Expr, image: Expr, block: Expr) -> Expr:
-        taps = (
-            op.ReduceProd(block, keepdims=0)
-            if block.elements is None
-            else int(block.elements.prod())
+    def spread(x: Expr, image: Expr, _: Expr) -> Expr:
+        padded = op.Pad(x.reshape(0, -1, taps, x.size(2)), pads=[0, 0, 0, 0, 0, 0, 1, 0])
+        columns = op.Gather(padded, x.constant(rows.ravel(), INT64), axis=2).reshape(
+            0, -1, x.size(2)
         )
-        batch, channels = x.size(0), x.size(1) // taps
-        y = op.Col2Im(x.reshape(-1, taps, x.size(2)), image, block, **s.node.attributes)
-        return op.Reshape(y, op.Concat(x.vector(batch, channels), image, axis=0))
+        attributes = {**s.node.attributes, "dilations": None}
+        return op.Col2Im(columns, image, image.constant(reach), **attributes)
 
-    return s.as_specified(
-        "mixes the channels of dilated blocks that are not planar", s.by(by_channel)
-    )
+    return s.as_specified(fault, s.by(spread))
 
 
 def same_padding(s: Suspect) -> Decision | None:
@@ -95,10 +101,7 @@ def _padded_pool(s: Suspect, fault: str, needed: Array | None) -> Decision | Non
             form = restated(s.node, pads=pads.ravel().tolist(), auto_pad=None, ceil_mode=None)
             return s.as_specified(fault, form)
     if s.dims(0) is None or any(y.name for y in s.node.outputs[1:]):
-        reason = f"ONNX Runtime {fault}, and no other form of it is known"
-        return s.as_specified(
-            fault, Refuse(Code.AMBIGUOUS, reason, "Export it with explicit pads.")
-        )
+        return s.without_a_form(fault, "Export it with explicit pads.")
 
     def gathered(x: Expr) -> Expr:
         return pool(x.widened(), op_type=s.node.op_type, **s.attributes).cast(x.dtype)
