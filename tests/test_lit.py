@@ -11,7 +11,7 @@ from lowering.common.backends import BACKENDS
 from onnx_norm import pipeline
 from onnx_norm.decompositions.registry import all_decompositions
 from onnx_norm.report import Code
-from tests.support import ROOT
+from tests.support import ROOT, quick_share
 
 LIT = ROOT / "lit_tests"
 MODELS, SCRIPTS = sorted(LIT.glob("*/*.onnxtxt")), sorted(LIT.glob("*/*.py"))
@@ -20,7 +20,7 @@ TEXT = "".join(path.read_text() for path in MODELS + SCRIPTS)
 
 @pytest.mark.parametrize(
     "path",
-    [*MODELS, *(pytest.param(path, marks=pytest.mark.torch) for path in SCRIPTS)],
+    [*quick_share(MODELS, 3), *(pytest.param(path, marks=pytest.mark.torch) for path in SCRIPTS)],
     ids=lambda path: f"{path.parent.name}/{path.stem}",
 )
 def test_lit(path, tmp_path):

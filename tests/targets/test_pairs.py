@@ -3,6 +3,7 @@
 import pytest
 
 from tests.pairs import OPERATORS, WORKS, outcome
+from tests.support import quick_share
 
 # Without --allow. On onnx-mlir, so is every pair with bfloat16.
 REFUSED = {
@@ -32,7 +33,7 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("target", REFUSED)
-@pytest.mark.parametrize("op", OPERATORS)
+@pytest.mark.parametrize("op", quick_share(OPERATORS, 4))
 def test_operator(op, target):
     for types in (types for name, types in WORKS if name == op):
         is_refused = (op, types) in REFUSED[target] or (
