@@ -39,10 +39,10 @@ def seeds(quick, count=COUNT):
 
 
 def processed(graph, consumer):
-    """Those that lack int64 are told the true ranges of the inputs."""
+    """Those that lack int64, or its mean, are told the true ranges of the inputs."""
     wide = {name: x for name, x in graph.feeds.items() if x.dtype in (np.int64, np.uint64)}
     ranges = {name: (int(x.min()), int(x.max())) for name, x in wide.items()}
-    options = {"ranges": ranges} if consumer in ("int32", "tosa") else {}
+    options = {"ranges": ranges} if consumer in ("int32", "onnx-mlir", "tosa") else {}
     if consumer in ("tosa", "memref"):
         options["dims"] = graph.dims
     if consumer in DIALECTS:
