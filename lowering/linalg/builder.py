@@ -219,7 +219,7 @@ class LinalgBuilder(Builder):
         whole = self._emitter.empty(parts[0].dtype, shape)
         starts: list[Dim] = [0] * len(shape)
         for part, value in zip(parts, values, strict=True):
-            if 0 not in part.shape:
+            if 0 not in (*shape, *part.shape):
                 whole = self._emitter.insert(value, whole, starts, part.shape)
             starts[axis] += part.shape[axis]
         return whole

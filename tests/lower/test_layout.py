@@ -62,6 +62,13 @@ def test_concat_with_an_empty_operand():
     check("Concat", X, floats(2, 0, 4), floats(2, 1, 4), axis=1)
 
 
+def test_concat_of_an_empty_operand_and_a_dynamic_one():
+    model = parse(
+        "(float[0, 2] a, float[n, m] b) => (float[0, k] y) { y = Concat<axis = 1>(a, b) }"
+    )
+    assert run_jit(model, a=floats(0, 2), b=floats(0, 3))[0].shape == (0, 5)
+
+
 def test_split():
     check("Split", X, ints(1, 0, 3), axis=-1, results=3)
     check("Split", X, np.int64([2, 1]), axis=1, results=2)
