@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -198,9 +199,11 @@ class Tensor:
             rows = np.moveaxis(x.known, listed, range(len(listed))).reshape(
                 -1 if x.size else 0, *shape
             )
-            result = x.lift(neutral(combine, x.dtype)).broadcast(shape)
-            for row in range(len(rows)):
-                result = result.apply(combine, x._known(rows[row, ...]))
+            terms = deque([x.lift(neutral(combine, x.dtype)).broadcast(shape)])
+            terms.extend(x._known(rows[row, ...]) for row in range(len(rows)))
+            while len(terms) > 1:  # In pairs, or run-time sizes would nest past Python's stack.
+                terms.append(terms.popleft().apply(combine, terms.popleft()))
+            [result] = terms
         else:
             result = sums.total(x, listed) if combine == "add" else x.reduced(combine, listed)
             result = result.cast(self.dtype)

@@ -156,12 +156,11 @@ def recurrent(d: Draft, op: str) -> None:
 def fourier_transform(d: Draft, op: str) -> None:
     shape = [*d.integers(d.integer(2, 3), 1, 5), d.integer(1, 2)]
     axis, inverse, onesided = d.integer(1, len(shape) - 2), d.maybe(0, 1), d.maybe(0, 1)
-    # ONNX Runtime pads a half spectrum wrongly.
-    longest = 2 * min(shape[1:-1]) - 1 if inverse and onesided else 8
-    x, length = d.input(d.values(shape, np.float32)), d.maybe(d.integer(1, longest))
-    d.node(
-        op, x, length, axis=d.maybe(d.signed(axis, len(shape))), inverse=inverse, onesided=onesided
-    )
+    length, stated = d.maybe(d.integer(1, 8)), d.maybe(d.signed(axis, len(shape)))
+    if length and inverse and onesided:  # ONNX Runtime misreads a half spectrum of another length.
+        length, stated = 2 * shape[axis] - d.integer(1, 2), axis
+    x = d.input(d.values(shape, np.float32))
+    d.node(op, x, length, axis=stated, inverse=inverse, onesided=onesided)
 
 
 @family("STFT", weight=2)

@@ -3,7 +3,7 @@ import pytest
 
 from onnx_norm.verification.programs import ProgramError
 from tests.lower.support import Stored, check, scalar
-from tests.support import edges, floats, values
+from tests.support import assert_same, edges, floats, parse, run_jit, values
 
 X = floats(3, 4, 5)
 
@@ -103,3 +103,10 @@ def test_tf_idf_weights_follow_the_pool(mode):
     check(
         "TfIdfVectorizer", tokens, mode=mode, weights=weights, expected=expected, **pool, **lengths
     )
+
+
+def test_many_stored_indices_into_a_dynamic_axis():
+    indices = np.arange(-128, 128)
+    model = parse(f"""(float[n] x) => (float[256] y) <int64[256] i = {{{", ".join(map(str, indices))}}}>
+        {{ y = GatherElements(x, i) }}""")
+    assert_same(run_jit(model, x=floats(128)), [floats(128)[indices]])

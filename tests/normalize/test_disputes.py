@@ -127,12 +127,16 @@ def test_a_dilated_same_pool_whose_indices_need_wide_pads_is_refused():
             [(1, 2, 2)],
         ),
         (
+            "(float[1, 5, 2] a) => (float[1, 3, 1] y) <int64 n = {3}> { y = DFT<inverse = 1, onesided = 1>(a, n) }",
+            [(1, 5, 2)],
+        ),
+        (
             """(float[2, 24, 6] a) => (float[2, 2, 4, 2, 5] y) <int64[3] i = {4, 2, 5}, int64[3] k = {3, 2, 2}>
             { y = Col2Im<dilations = [1, 1, 2]>(a, i, k) }""",
             [(2, 24, 6)],
         ),
     ],
-    ids=["single-query", "short-spectrum", "dilated-blocks"],
+    ids=["single-query", "short-spectrum", "long-spectrum", "dilated-blocks"],
 )
 def test_onnxs_evaluator_decides(graph, shapes):
     model, feeds = parse(graph, 23), {n: floats(*s) for n, s in zip("abc", shapes, strict=False)}

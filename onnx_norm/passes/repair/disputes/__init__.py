@@ -36,7 +36,7 @@ _RULES: Mapping[str, Sequence[Callable[[Suspect], Decision | None]]] = {
     "Bernoulli": (masks.inverted_draw,),
     "Col2Im": (windows.dilated_blocks,),
     "ConvTranspose": (windows.pads_beside_auto_pad, windows.implied_pads),
-    "DFT": (signals.short_spectrum,),
+    "DFT": (signals.misfit_spectrum,),
     "Dropout": (masks.blank_mask,),
     "Einsum": (broadcasts.broadcast_labels,),
     "NonZero": (positions.scalar_search,),

@@ -1,4 +1,4 @@
-"""Spectra that are shorter than their transform."""
+"""Half spectra whose bins do not suit the length of their transform."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from onnx_norm.rewriter.decisions import Decision
 from onnx_norm.rewriter.expr import Expr, op
 
 
-def short_spectrum(s: Suspect) -> Decision | None:
+def misfit_spectrum(s: Suspect) -> Decision | None:
     if not (s.attributes.get("inverse") and s.attributes.get("onesided")):
         return None
     stated = (
@@ -22,13 +22,12 @@ def short_spectrum(s: Suspect) -> Decision | None:
     if np.size(stated) != 1 or length.size != 1:
         return None
     axis, wanted = np.asarray(stated).item() % len(dims), length.item() // 2 + 1
-    if (bins := dims[axis]) is None or bins >= wanted:
+    if (bins := dims[axis]) is None or bins == wanted:
         return None
 
-    def padded(x: Expr, *others: Expr | None) -> Expr:
+    def fitted(x: Expr, *others: Expr | None) -> Expr:
         after = [wanted - bins if each == axis else 0 for each in range(x.rank)]
-        return op.DFT(op.Pad(x, pads=[0] * x.rank + after), *others, **s.node.attributes)
+        x = op.Pad(x, pads=[0] * x.rank + after) if bins < wanted else x.slice(axis, 0, wanted)
+        return op.DFT(x, *others, **s.node.attributes)
 
-    return s.as_specified(
-        "takes the last bin of a short spectrum for the Nyquist bin", s.by(padded)
-    )
+    return s.as_specified("can misread a half spectrum of another length", s.by(fitted))
