@@ -191,7 +191,7 @@ class Roles:
             return False
         least = self._facts.scalar(node.inputs[1])
         return least is not None and all(
-            upper.op_type == "Min" and self._facts.scalar(upper.inputs[-1]) == -1 - least
+            upper.op_type == "Min" and self._facts.scalar(upper.inputs[-1]) == -1 - least.item()
             for upper in node.successors()
         )
 

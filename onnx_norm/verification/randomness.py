@@ -68,8 +68,9 @@ def compare_distributions(
         return sampling.Samples(call)
 
     result = subject.adapted(runtimes.load(subject, []), flat.graph)
-    has_own_bernoulli = result.name != ONNX_RUNTIME and _bernoullis(subject.model)
-    baselines = runtimes.baselines(_as_specified(flat) if has_own_bernoulli else flat, [])
+    shares_the_fault = result.name == ONNX_RUNTIME and _bernoullis(subject.model)
+    is_corrected = _bernoullis(flat) and not shares_the_fault
+    baselines = runtimes.baselines(_as_specified(flat) if is_corrected else flat, [])
     # The evaluator starts from a node's seed again in every call.
     is_seeded = any("seed" in node.attributes for node in draws)
     if not baselines or (is_seeded and EVALUATOR in (result.name, baselines[0].name)):

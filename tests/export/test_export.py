@@ -64,7 +64,12 @@ def test_the_example_llama(torch, tmp_path, monkeypatch):
         "batch",
         "sequence",
     ]
-    assert len(saved.graph.node) < 200  # The exporter's optimizer leaves 187, of 620.
+    # The exporter's optimizer leaves 187, of 620. onnx-mlir needs more around its dynamic products.
+    reasons = [
+        {p.key: p.value for p in n.metadata_props}.get("onnx_norm.why", "")
+        for n in saved.graph.node
+    ]
+    assert sum(not why.startswith("target-form") for why in reasons) < 200
     assert onnx_norm.verify("llama.onnx", onnx_norm.lower(made["program"]))
 
 

@@ -187,6 +187,11 @@ def test_bernoulli_gives_one_with_the_probability(target):
     assert abs(run_ort(result.model, p=np.full(4096, 0.1, "f4"))[0].mean() - 0.1) < 0.03
 
 
+def test_a_corrected_bernoulli_verifies():
+    model = parse("(float[64] p) => (float[64] y) { y = Bernoulli(p) }")
+    assert onnx_norm.verify(model, inputs={"p": np.full(64, 0.1, "f4")})
+
+
 def test_an_old_dropout_masks_nothing():
     model = parse("(float[3] x) => (float[3] y, bool[3] mask) { y, mask = Dropout(x) }", 10)
     assert_same(run_ort(normalized(model).model, x=floats(3)), [floats(3), np.ones(3, bool)])

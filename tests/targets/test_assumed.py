@@ -240,3 +240,10 @@ def test_a_difference_of_large_inputs_does_not_saturate():
     feeds = {"x": np.float32([1, 2, 3]), "now": np.int64([2**40 + 2]), "then": np.int64([2**40])}
     found = run_on("openvino", normalized(model, target="openvino").model, [feeds])[0]
     assert_same(found, [np.float32([1, 2])])
+
+
+def test_a_clamp_of_unsigned_values_is_no_clamp_of_an_index():
+    model = parse("""(uint8[3] x) => (uint8[3] y) <uint8 low = {1}, uint8 high = {5}> {
+        a = Max(x, low) y = Min(a, high) }""")
+    result = onnx_norm.normalize(model, "openvino").model
+    assert run_ort(result, x=np.uint8([0, 3, 200]))[0].tolist() == [1, 3, 5]
