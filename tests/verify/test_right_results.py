@@ -46,6 +46,8 @@ NOT_ON_ONNX_MLIR = {"twiddles", "packed-input"}
 def test_a_right_result_passes(name, to):
     model = parse(RIGHT[name], 21)
     target = "portable" if name in NOT_ON_ONNX_MLIR else "onnx-mlir"
+    if name in ("noise", "draws"):  # onnx-mlir's draws repeat, so its target refuses them.
+        target = "ort"
     result = onnx_norm.lower(model, to) if to else onnx_norm.normalize(model, target)
     assert (found := onnx_norm.verify(model, result)), str(found)
 
