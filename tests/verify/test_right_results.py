@@ -38,7 +38,7 @@ RIGHT = {
     "packed-input": "(int4[7] x) => (float[7] y) { y = Cast<to = 1>(x) }",
     "size-from-an-input": "(float[2] x, int64[1] n) => (float[N] y) { y = Tile(x, n) }",
 }  # fmt: skip
-NOT_ON_ONNX_MLIR = {"twiddles", "packed-input"}
+NOT_ON_ONNX_MLIR = {"twiddles", "packed-input", "noise", "draws"}
 
 
 @pytest.mark.parametrize("to", [None, "linalg"])
@@ -46,8 +46,6 @@ NOT_ON_ONNX_MLIR = {"twiddles", "packed-input"}
 def test_a_right_result_passes(name, to):
     model = parse(RIGHT[name], 21)
     target = "portable" if name in NOT_ON_ONNX_MLIR else "onnx-mlir"
-    if name in ("noise", "draws"):  # onnx-mlir's draws repeat, so its target refuses them.
-        target = "ort"
     result = onnx_norm.lower(model, to) if to else onnx_norm.normalize(model, target)
     assert (found := onnx_norm.verify(model, result)), str(found)
 
