@@ -20,7 +20,7 @@ import onnx_ir as ir
 import onnx_norm
 from benchmarks.scale import measure
 from lowering.common.dtypes import Array
-from onnx_norm.verification.programs import ProgramError, in_onnx_runtime, in_reference_evaluator
+from onnx_norm.runtimes.programs import ProgramError, in_onnx_runtime, in_reference_evaluator
 from tests import real
 from tests.floats.support import PRODUCTS, computed_in
 from tests.support import DATA, MODELS, recorded

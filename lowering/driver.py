@@ -11,10 +11,9 @@ from typing import Any
 
 import onnx_ir as ir
 
-from lowering import limits
-from lowering.builder import Builder
 from lowering.common import schemas
 from lowering.common.dtypes import FLOAT, UINT32
+from lowering.common.errors import Failure, NotLowered, Unsupported
 from lowering.common.graphs import (
     IS_STATE,
     all_graphs,
@@ -24,13 +23,14 @@ from lowering.common.graphs import (
     subgraphs,
 )
 from lowering.common.traits import Trait, has_trait
-from lowering.containers import Value
-from lowering.errors import Failure, NotLowered, Unsupported
+from lowering.core import limits
+from lowering.core.builder import Builder
+from lowering.core.containers import Value
+from lowering.core.registry import Registry, Rule, Site, Stream, Subgraph
+from lowering.core.sizes import Dim
+from lowering.core.tensor import Tensor
 from lowering.ops import SHARED
 from lowering.ops.noise import next_state
-from lowering.registry import Registry, Rule, Site, Stream, Subgraph
-from lowering.sizes import Dim
-from lowering.tensor import Tensor
 
 
 class _Blocked(Exception):

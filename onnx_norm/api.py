@@ -34,8 +34,8 @@ from onnx_norm.options import (
 from onnx_norm.results import Lowered, Normalized
 
 if TYPE_CHECKING:
-    from onnx_norm.verification.cases import Inputs
     from onnx_norm.verification.comparison import Verification
+    from onnx_norm.verification.inputs.cases import Inputs
 
 _ENTRY = re.compile(r"[A-Za-z]\w*", re.ASCII)
 

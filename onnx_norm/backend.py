@@ -51,7 +51,7 @@ class Prepared(base.BackendRep):
 
         A list has all the inputs, or only those without a default.
         """
-        from lowering.errors import LoweringError
+        from lowering.common.errors import LoweringError
 
         _refuse_unknown("run", kwargs, frozenset())
         feeds = _by_name("model", inputs, self._required, self._inputs)
@@ -63,8 +63,8 @@ class Prepared(base.BackendRep):
             raise InputError(str(error)) from error
 
     def _compile(self, overridden: frozenset[str]) -> Callable[[Mapping[str, Any]], Sequence[Any]]:
+        from lowering.common.errors import LoweringError
         from lowering.engines import compile_module, default_engine
-        from lowering.errors import LoweringError
 
         model = working_copy(self._model)
         for name in overridden:

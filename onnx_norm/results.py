@@ -26,8 +26,8 @@ from onnx_norm.options import Terms, require_flag
 from onnx_norm.report import Code, Report, Warning
 
 if TYPE_CHECKING:
+    from lowering.core.weights import Weights
     from lowering.memory.plan import Plan
-    from lowering.weights import Weights
 
 Model = TypeVar("Model", ir.Model, onnx.ModelProto, ExportedProgram)
 
@@ -102,7 +102,7 @@ class Lowered:
 
     def text(self, *, generic: bool = False) -> str:
         """The module as text. Every MLIR version reads the generic form."""
-        from lowering.output import as_text
+        from lowering.mlir.output import as_text
 
         return as_text(self.module, generic=generic)
 
@@ -119,7 +119,7 @@ class Lowered:
         With `to="object"`, write an object file, and its C header beside it. With `to="tosa"`,
         `flatbuffer` writes TOSA's binary format.
         """
-        from lowering.output import write_module
+        from lowering.mlir.output import write_module
 
         path, weights = Path(path), self._weights
         is_bytecode = path.suffix.lower() == ".mlirbc"
@@ -154,7 +154,7 @@ class Lowered:
 
     def _save_flatbuffer(self, path: Path) -> None:
         require_flag("flatbuffer", self.origin.backend)
-        from onnx_norm.files.flatbuffer import write_flatbuffer
+        from onnx_norm.emit.flatbuffer import write_flatbuffer
 
         write_flatbuffer(self.module, self._weights, path)
         names.warn_if_misnamed(path, names.FLATBUFFER, self.report)

@@ -28,8 +28,8 @@ from onnx_norm.report import Change, Code, Grade, Report
 from onnx_norm.results import Normalized
 from onnx_norm.rewriter.workspace import Names
 from onnx_norm.types.elements import convert, is_exact_in
-from onnx_norm.verification.cases import Inputs
 from onnx_norm.verification.comparison import MismatchError
+from onnx_norm.verification.inputs.cases import Inputs
 
 try:
     import onnxscript  # noqa: F401  (the exporter needs it, and would say so only later)

@@ -23,10 +23,10 @@ import onnx
 import onnx_norm
 from onnx_norm import cli
 from onnx_norm.probe.values import nearly_false, plain_values, without_negative_floats
-from onnx_norm.verification.clock import Clock
-from onnx_norm.verification.consumers import CONSUMERS
-from onnx_norm.verification.isolation import isolated
-from onnx_norm.verification.programs import ProgramError
+from onnx_norm.runtimes.clock import Clock
+from onnx_norm.runtimes.consumers import CONSUMERS
+from onnx_norm.runtimes.programs import ProgramError
+from onnx_norm.runtimes.supervisor import isolated
 from tests import pairs, standard
 from tests.support import DATA, assert_same, described_case, recorded
 

@@ -22,11 +22,11 @@ import onnxruntime
 
 import onnx_norm
 from onnx_norm.generator import families, generate
-from onnx_norm.verification import programs
-from onnx_norm.verification.clock import Clock, TimeLimitError
-from onnx_norm.verification.consumers import CONSUMERS
-from onnx_norm.verification.isolation import isolated
-from onnx_norm.verification.programs import Program, ProgramError
+from onnx_norm.runtimes import programs
+from onnx_norm.runtimes.clock import Clock, TimeLimitError
+from onnx_norm.runtimes.consumers import CONSUMERS
+from onnx_norm.runtimes.programs import Program, ProgramError
+from onnx_norm.runtimes.supervisor import isolated
 from tests.consumers import run_on
 from tests.inferred import false_facts
 

@@ -12,9 +12,9 @@ import onnx_norm
 from lowering.common.dtypes import FLOAT, FLOATS_16, STANDARD, type_name
 from onnx_norm.probe import cells, samples
 from onnx_norm.probe.values import large_values, plain_values, without_negative_floats
+from onnx_norm.runtimes.evaluator import evaluator
+from onnx_norm.runtimes.programs import ProgramError
 from onnx_norm.types.signature import signature_at
-from onnx_norm.verification.evaluator import evaluator
-from onnx_norm.verification.programs import ProgramError
 from tests.support import DATA, assert_same, edges, run_ort
 
 OPSET = 21

@@ -13,10 +13,10 @@ import onnxruntime
 
 import onnx_norm
 from onnx_norm.analysis.data_values import DataValues
-from onnx_norm.verification.clock import Clock
-from onnx_norm.verification.consumers.ort import WebGpu
-from onnx_norm.verification.isolation import isolated
-from onnx_norm.verification.programs import Program
+from onnx_norm.runtimes.clock import Clock
+from onnx_norm.runtimes.consumers.ort import WebGpu
+from onnx_norm.runtimes.programs import Program
+from onnx_norm.runtimes.supervisor import isolated
 from tests.support import DATA, MODELS
 
 

@@ -10,7 +10,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import onnx_norm
-from onnx_norm.verification import programs
+from onnx_norm.runtimes import programs
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"

@@ -78,7 +78,7 @@ def test_normalizing_imports_neither_mlir_nor_onnx_runtime():
     code = "import onnx_norm, sys; onnx_norm.normalize(sys.argv[1]); print(*sys.modules)"
     path = DATA / "models" / "llama" / "model.onnx"
     done = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True)
-    assert {"onnx", "lowering.bindings", "onnxruntime", "torch_mlir", "torch"} & set(
+    assert {"onnx", "lowering.mlir.bindings", "onnxruntime", "torch_mlir", "torch"} & set(
         done.stdout.split()
     ) == {"onnx"}
 

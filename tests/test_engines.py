@@ -7,7 +7,7 @@ import pytest
 from onnx import numpy_helper
 
 import onnx_norm
-from onnx_norm.verification.programs import ProgramError
+from onnx_norm.runtimes.programs import ProgramError
 from tests.support import (
     DATA,
     assert_same,

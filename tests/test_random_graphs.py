@@ -13,7 +13,7 @@ import onnx
 import pytest
 
 import onnx_norm
-from onnx_norm.verification import programs
+from onnx_norm.runtimes import programs
 from tests.pairs import assert_onnx_mlir_runs, run_anywhere
 from tests.random_graphs import RandomGraph
 from tests.support import codes, normalized, run_ort

@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 import onnx_norm
-from onnx_norm.verification import programs
+from onnx_norm.runtimes import programs
 from tests.real import REAL, kokoro, minilm_after
 from tests.support import assert_same, compiled
 

@@ -3,7 +3,7 @@
 import pytest
 
 import onnx_norm
-from onnx_norm.verification.programs import ProgramError
+from onnx_norm.runtimes.programs import ProgramError
 from tests.support import DATA, assert_same, codes, compiled, described_case, run_ort
 
 CASES = {

@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from onnx_norm.verification.clock import Clock
-from onnx_norm.verification.consumers import CONSUMERS
-from onnx_norm.verification.isolation import isolated
-from onnx_norm.verification.programs import Program, ProgramError
+from onnx_norm.runtimes.clock import Clock
+from onnx_norm.runtimes.consumers import CONSUMERS
+from onnx_norm.runtimes.programs import Program, ProgramError
+from onnx_norm.runtimes.supervisor import isolated
 
 
 def needs_consumer(name):

@@ -80,7 +80,7 @@ _ALL = (
     Backend(
         name="object",
         marker=OBJECT_ATTRIBUTE,
-        runner="lowering.native.runner:Native",
+        runner="lowering.codegen.runner:Native",
         engines=("jit",),
         binary_suffix=".o",
         flags=("memory", "plot"),

@@ -6,11 +6,11 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from lowering.common.backends import BACKENDS, ENGINES, Backend
-from lowering.errors import RunError
+from lowering.common.errors import RunError
 
 if TYPE_CHECKING:
-    from lowering.bindings import Module
-    from lowering.engines.interface import Compiled
+    from lowering.mlir.bindings import Module
+    from lowering.mlir.signature import Compiled
 
 
 def default_engine(backend: Backend) -> str:

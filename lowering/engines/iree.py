@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from lowering.bindings import Module
 from lowering.common.dtypes import BOOL, DOUBLE, FLOATS, Array
+from lowering.common.errors import RunError
 from lowering.engines import subnormals
-from lowering.engines.interface import Port, ports
-from lowering.errors import RunError
-from lowering.module import element_name, entry_name
-from lowering.output import as_bytecode
+from lowering.mlir.bindings import Module
+from lowering.mlir.module import element_name, entry_name
+from lowering.mlir.output import as_bytecode
+from lowering.mlir.signature import Port, ports
 
 FLAGS = (
     "--iree-hal-target-device=local",

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from lowering.bindings import Module, load, mlir
+from lowering.codegen.to_llvm import REPORT_FAILURE, to_llvm
 from lowering.common.dtypes import Array
-from lowering.engines.interface import Port, ports
-from lowering.engines.to_llvm import REPORT_FAILURE, to_llvm
-from lowering.errors import RunError
+from lowering.common.errors import RunError
+from lowering.mlir.bindings import Module, load, mlir
+from lowering.mlir.signature import Port, ports
 
 # A ranked memref is two pointers, an offset, then sizes and strides: all 64-bit words.
 _HEADER_WORDS = 3

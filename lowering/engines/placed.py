@@ -8,14 +8,14 @@ from typing import Protocol
 import numpy as np
 import numpy.typing as npt
 
-from lowering import walk
-from lowering.bindings import Module, Value, mlir
 from lowering.common.dtypes import Array
-from lowering.engines.interface import arenas, ports
-from lowering.errors import RunError
+from lowering.common.errors import RunError
 from lowering.memory import memrefs
-from lowering.module import main_function
-from lowering.output import as_bytecode
+from lowering.mlir import walk
+from lowering.mlir.bindings import Module, Value, mlir
+from lowering.mlir.module import main_function
+from lowering.mlir.output import as_bytecode
+from lowering.mlir.signature import arenas, ports
 
 
 class Callee(Protocol):

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lowering.common.dtypes import FLOATS, Array
-from lowering.engines.interface import Port
-from lowering.errors import RunError
+from lowering.common.errors import RunError
 from lowering.fallbacks.rounding import LEAST_NORMAL
-from lowering.module import element_name
+from lowering.mlir.module import element_name
+from lowering.mlir.signature import Port
 
 _SMALL_SCALAR = re.compile(r"(\d\.\d+[eE]-\d+)>? : (?:tensor<(?:\d+x)*)?(bf16|f32|f64)")
 _REMEDY = "which this engine takes for zero. The engine 'jit' keeps it, for linalg."

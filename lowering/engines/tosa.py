@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import numpy.typing as npt
 
-from lowering.bindings import Module, mlir, run_passes
 from lowering.common.backends import TOSA_ATTRIBUTE
 from lowering.common.dtypes import Array
-from lowering.engines.interface import Compiled, Port, ports
+from lowering.common.errors import RunError
 from lowering.engines.tosa_control import to_scf
-from lowering.errors import RunError
-from lowering.module import NAME_ATTRIBUTE, TYPE_ATTRIBUTE, main_function
-from lowering.output import as_bytecode
+from lowering.mlir.bindings import Module, mlir, run_passes
+from lowering.mlir.module import NAME_ATTRIBUTE, TYPE_ATTRIBUTE, main_function
+from lowering.mlir.output import as_bytecode
+from lowering.mlir.signature import Compiled, Port, ports
 from lowering.tosa.emitter import storage
 
 _TO_LINALG = (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lowering.bindings import Block, Operation, Type, Value, mlir
+from lowering.mlir.bindings import Block, Operation, Type, Value, mlir
 
 
 def to_scf(block: Block) -> None:

@@ -9,11 +9,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import numpy.typing as npt
 
-from lowering.bindings import Module
 from lowering.common.dtypes import LOW_PRECISION, Array
+from lowering.common.errors import RunError
 from lowering.engines import subnormals
-from lowering.engines.interface import Port, ports
-from lowering.errors import RunError
+from lowering.mlir.bindings import Module
+from lowering.mlir.signature import Port, ports
 from lowering.stablehlo.dialect import portable_artifact
 
 

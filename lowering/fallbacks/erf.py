@@ -8,8 +8,8 @@ import math
 import numpy as np
 
 from lowering.common.dtypes import DOUBLE
+from lowering.core.tensor import Tensor
 from lowering.fallbacks.formulas import polynomial
-from lowering.tensor import Tensor
 
 # Below the first, erf is its series. Above the second, it is 1.
 _ERF_NEAR, _ERF_FAR = 0.75, 6.0

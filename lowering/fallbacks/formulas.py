@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lowering.common.dtypes import INT32, INT64, Array
-from lowering.tensor import Tensor
+from lowering.core.tensor import Tensor
 
 
 def significand_bits(x: Tensor) -> int:

@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from onnx_ir import DataType
 
 from lowering.common.dtypes import DOUBLE, FLOATS
+from lowering.core.tensor import Tensor
 from lowering.fallbacks import circular
 from lowering.fallbacks.erf import erf
 from lowering.fallbacks.formulas import odd, polynomial
 from lowering.fallbacks.power import power
-from lowering.tensor import Tensor
 
 # Above this, 1 is lost beside a square, even in double.
 _LARGE = 2.0**28

@@ -12,6 +12,7 @@ from fractions import Fraction
 import numpy as np
 
 from lowering.common.dtypes import DOUBLE
+from lowering.core.tensor import Tensor
 from lowering.fallbacks.formulas import (
     exact_product,
     exact_sum,
@@ -20,7 +21,6 @@ from lowering.fallbacks.formulas import (
     polynomial,
     significand_bits,
 )
-from lowering.tensor import Tensor
 
 _LOG_OF_2 = Fraction("0.693147180559945309417232121458176568")
 # No float's or double's binary exponent has more.

@@ -15,7 +15,7 @@ import onnx_ir as ir
 
 from lowering.common.dtypes import BFLOAT16, DOUBLE, FLOAT, FLOATS
 from lowering.common.traits import Trait, has_trait
-from lowering.tensor import Tensor
+from lowering.core.tensor import Tensor
 
 # XLA and IREE take less for zero. float16 is computed in float, where all its values are normal.
 LEAST_NORMAL = {t: float(ml_dtypes.finfo(t.numpy()).tiny) for t in (BFLOAT16, FLOAT, DOUBLE)}

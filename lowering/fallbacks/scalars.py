@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from lowering import sizes
 from lowering.common.dtypes import INT64
-from lowering.sizes import Atom, Dim
-from lowering.tensor import Tensor, stack
+from lowering.core import sizes
+from lowering.core.sizes import Atom, Dim
+from lowering.core.tensor import Tensor, stack
 
 
 def evaluated(x: Tensor, symbols: Mapping[object, Any]) -> Tensor:

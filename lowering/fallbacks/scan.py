@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from lowering.errors import Unsupported
-from lowering.sizes import Dim
-from lowering.tensor import Tensor
+from lowering.common.errors import Unsupported
+from lowering.core.sizes import Dim
+from lowering.core.tensor import Tensor
 
 
 def cumulative(combine: str, x: Tensor, axis: Dim, exclusive: int, reverse: int) -> Tensor:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from lowering.builder import Window
-from lowering.tensor import Tensor
+from lowering.core.builder import Window
+from lowering.core.tensor import Tensor
 
 
 def windows(x: Tensor, window: Window) -> Tensor:

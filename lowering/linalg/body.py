@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 from onnx_ir import DataType
 
-from lowering.bindings import Type, Value
+from lowering.core.sizes import Dim, Shape
 from lowering.linalg.emitter import Emitter
-from lowering.module import element_name
-from lowering.sizes import Dim, Shape
+from lowering.mlir.bindings import Type, Value
+from lowering.mlir.module import element_name
 
 _ORDERED_LESS = "4 : i64"
 

@@ -7,10 +7,12 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering import sizes
-from lowering.bindings import Module, Value
-from lowering.builder import Branch, Builder, Handle, LoopBody, Window
 from lowering.common.dtypes import BOOL, FLOAT, LOW_PRECISION, neutral
+from lowering.core import sizes
+from lowering.core.builder import Branch, Builder, Handle, LoopBody, Window
+from lowering.core.sizes import Dim, Shape
+from lowering.core.tensor import Tensor
+from lowering.core.weights import Weights
 from lowering.fallbacks import functions
 from lowering.fallbacks.rounding import LastBit, unfused
 from lowering.linalg import scalar
@@ -20,10 +22,8 @@ from lowering.linalg.control import Control
 from lowering.linalg.emitter import Emitter
 from lowering.linalg.reshape import reshape
 from lowering.linalg.values import Fused, Values, Weight, broadcast_index
-from lowering.module import element_name, integer_array
-from lowering.sizes import Dim, Shape
-from lowering.tensor import Tensor
-from lowering.weights import Weights
+from lowering.mlir.bindings import Module, Value
+from lowering.mlir.module import element_name, integer_array
 
 # These cost less to compute again than to store and load.
 _CHEAP = frozenset(

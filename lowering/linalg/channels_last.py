@@ -16,14 +16,14 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering.builder import Handle, Window
+from lowering.core.builder import Handle, Window
+from lowering.core.sizes import Dim, Shape
+from lowering.core.sums import FEW_BLOCKS
+from lowering.core.tensor import Tensor
+from lowering.core.weights import Weights
 from lowering.linalg import convolutions
 from lowering.linalg.builder import LinalgBuilder
 from lowering.linalg.values import Fused, Weight
-from lowering.sizes import Dim, Shape
-from lowering.sums import FEW_BLOCKS
-from lowering.tensor import Tensor
-from lowering.weights import Weights
 
 _Item = TypeVar("_Item")
 

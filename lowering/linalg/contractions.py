@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lowering import sizes
-from lowering.bindings import IS_BEFORE_21, Value
-from lowering.builder import Window
 from lowering.common.dtypes import FLOATS, STANDARD
-from lowering.errors import Unsupported
+from lowering.common.errors import Unsupported
+from lowering.core import sizes
+from lowering.core.builder import Window
+from lowering.core.sizes import Shape
+from lowering.core.tensor import Tensor
 from lowering.linalg.emitter import Emitter
 from lowering.linalg.values import Values
-from lowering.sizes import Shape
-from lowering.tensor import Tensor
+from lowering.mlir.bindings import IS_BEFORE_21, Value
 
 
 def _maps(loops: str, *results: str) -> str:

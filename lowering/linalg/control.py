@@ -8,15 +8,15 @@ from dataclasses import dataclass
 
 from onnx_ir import DataType
 
-from lowering import limits, sizes
-from lowering.bindings import Operation, Type, Value
-from lowering.builder import Branch, Builder, Iteration, LoopBody
-from lowering.errors import RanksDiffer, ShapeVaries, Unsupported
+from lowering.common.errors import RanksDiffer, ShapeVaries, Unsupported
+from lowering.core import limits, sizes
+from lowering.core.builder import Branch, Builder, Iteration, LoopBody
+from lowering.core.sizes import Dim, Shape
+from lowering.core.tensor import Tensor, concat
 from lowering.linalg.emitter import Emitter
 from lowering.linalg.values import Values
-from lowering.module import Region
-from lowering.sizes import Dim, Shape
-from lowering.tensor import Tensor, concat
+from lowering.mlir.bindings import Operation, Type, Value
+from lowering.mlir.module import Region
 
 _ANY_SIZE = sizes.symbol(-1)
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import enum
 
-from lowering import sizes
-from lowering.builder import Window
+from lowering.core import sizes
+from lowering.core.builder import Window
+from lowering.core.tensor import Tensor
 from lowering.linalg.contractions import Contractions, steps, visited
-from lowering.tensor import Tensor
 
 _PLAIN = {1: "conv_1d_nwc_wcf", 2: "conv_2d_nhwc_hwcf", 3: "conv_3d_ndhwc_dhwcf"}
 _DEPTHWISE = {1: "depthwise_conv_1d_nwc_wc", 2: "depthwise_conv_2d_nhwc_hwc"}

@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from onnx_ir import DataType
 
-from lowering import sizes
-from lowering.bindings import Block, Type, Value
 from lowering.common.dtypes import BOOL, FLOATS, Array
-from lowering.module import DYNAMIC, ModuleBuilder, element_name, integer_array
-from lowering.sizes import Atom, Dim, Shape, Size
-from lowering.weights import Weights
+from lowering.core import sizes
+from lowering.core.sizes import Atom, Dim, Shape, Size
+from lowering.core.weights import Weights
+from lowering.mlir.bindings import Block, Type, Value
+from lowering.mlir.module import DYNAMIC, ModuleBuilder, element_name, integer_array
 
 _COMPARISONS = {"equal": 0, "less": 2}
 _ATOM_OPS = {"min": "arith.minsi", "max": "arith.maxsi"}

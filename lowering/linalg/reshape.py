@@ -7,10 +7,10 @@ import itertools
 
 from onnx_ir import DataType
 
-from lowering import sizes
-from lowering.bindings import Value
+from lowering.core import sizes
+from lowering.core.sizes import Dim, Shape, Size
 from lowering.linalg.emitter import Emitter
-from lowering.sizes import Dim, Shape, Size
+from lowering.mlir.bindings import Value
 
 Groups = list[list[int]]
 

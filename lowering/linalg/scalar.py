@@ -19,9 +19,9 @@ from lowering.common.dtypes import (
     LOW_PRECISION,
     SIGNED,
 )
-from lowering.errors import Unsupported
+from lowering.common.errors import Unsupported
 from lowering.linalg.body import Body, Scalar
-from lowering.module import element_name
+from lowering.mlir.module import element_name
 
 # For floats, signed integers, and unsigned integers or bools.
 _ARITHMETIC = {

@@ -12,15 +12,15 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from lowering import sizes
-from lowering.bindings import Value
 from lowering.common.dtypes import BOOL, INT64, UINT8, Array
+from lowering.core import sizes
+from lowering.core.sizes import Shape
+from lowering.core.tensor import Tensor
 from lowering.linalg import scalar
 from lowering.linalg.body import Body, Scalar
 from lowering.linalg.emitter import Emitter
-from lowering.module import element_name
-from lowering.sizes import Shape
-from lowering.tensor import Tensor
+from lowering.mlir.bindings import Value
+from lowering.mlir.module import element_name
 
 # Reading a fused expression recurses, and a longer one would be unpleasant to read besides.
 MAX_DEPTH = 64

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lowering import walk
-from lowering.bindings import Block, Module, Operation, Type, Value, mlir, run_passes
-from lowering.errors import Failure, NotLowered
+from lowering.common.errors import Failure, NotLowered
 from lowering.memory import memrefs
 from lowering.memory.memrefs import allocate, create, root_of
-from lowering.module import ROLE_ATTRIBUTE, STATE_ROLE, role_of
-from lowering.walk import operations
+from lowering.mlir import walk
+from lowering.mlir.bindings import Block, Module, Operation, Type, Value, mlir, run_passes
+from lowering.mlir.module import ROLE_ATTRIBUTE, STATE_ROLE, role_of
+from lowering.mlir.walk import operations
 
 _WRITABLE = "bufferization.writable"
 _ONE_SHOT = (

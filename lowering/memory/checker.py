@@ -10,10 +10,15 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from lowering.bindings import Block, Module, Operation, Value, mlir
-from lowering.errors import LoweringError
+from lowering.common.errors import LoweringError
 from lowering.memory.description import Memory
-from lowering.module import ALIGNMENT_ATTRIBUTE, ROLE_ATTRIBUTE, VALUES_ATTRIBUTE, main_function
+from lowering.mlir.bindings import Block, Module, Operation, Value, mlir
+from lowering.mlir.module import (
+    ALIGNMENT_ATTRIBUTE,
+    ROLE_ATTRIBUTE,
+    VALUES_ATTRIBUTE,
+    main_function,
+)
 
 
 class BadPlan(LoweringError):

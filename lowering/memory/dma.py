@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from lowering import walk
-from lowering.bindings import Block, Operation, Value, mlir
 from lowering.memory import memrefs
 from lowering.memory.memrefs import accessed, allocate, create, index, root_of, space_of
+from lowering.mlir import walk
+from lowering.mlir.bindings import Block, Operation, Value, mlir
 
 
 def use_dma(block: Block) -> None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lowering import walk
-from lowering.bindings import Block, Operation, Value
 from lowering.memory import memrefs
 from lowering.memory.memrefs import accessed, root_of
+from lowering.mlir import walk
+from lowering.mlir.bindings import Block, Operation, Value
 
 
 def lifetimes(block: Block) -> tuple[dict[Value, tuple[int, int]], list[str]]:

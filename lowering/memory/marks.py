@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from lowering import limits
-from lowering.bindings import Value, mlir
-from lowering.builder import Branch, Handle, LoopBody
-from lowering.errors import Unsupported
+from lowering.common.errors import Unsupported
+from lowering.core import limits
+from lowering.core.builder import Branch, Handle, LoopBody
+from lowering.core.sizes import Dim
+from lowering.core.tensor import Tensor
+from lowering.core.weights import Weights
 from lowering.linalg.builder import LinalgBuilder
 from lowering.memory.description import Memory
-from lowering.module import NAME_ATTRIBUTE, element_name, integer_array
-from lowering.sizes import Dim
-from lowering.tensor import Tensor
-from lowering.weights import Weights
+from lowering.mlir.bindings import Value, mlir
+from lowering.mlir.module import NAME_ATTRIBUTE, element_name, integer_array
 
 # Reads the buffer of a pinned value. It is in no dialect, and does not outlive placement.
 MARK = "onnx_norm.pinned"

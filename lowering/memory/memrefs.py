@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from lowering.bindings import Operation, Type, Value, mlir
 from lowering.memory.marks import MARK
-from lowering.module import NAME_ATTRIBUTE
-from lowering.walk import with_bodies
+from lowering.mlir.bindings import Operation, Type, Value, mlir
+from lowering.mlir.module import NAME_ATTRIBUTE
+from lowering.mlir.walk import with_bodies
 
 # Their result is another view of their first operand.
 VIEWS = frozenset(

@@ -6,14 +6,14 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from lowering import walk
-from lowering.bindings import Block, Operation, Value, mlir
 from lowering.common.config import ConfigError
 from lowering.memory import memrefs
 from lowering.memory.marks import MARK
 from lowering.memory.memrefs import accessed, allocate, create, root_of, space_of
-from lowering.module import NAME_ATTRIBUTE, VALUES_ATTRIBUTE
-from lowering.walk import operations
+from lowering.mlir import walk
+from lowering.mlir.bindings import Block, Operation, Value, mlir
+from lowering.mlir.module import NAME_ATTRIBUTE, VALUES_ATTRIBUTE
+from lowering.mlir.walk import operations
 
 
 def pin_values(block: Block, spaces: Mapping[str, int]) -> dict[str, int]:

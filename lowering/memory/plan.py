@@ -6,18 +6,23 @@ import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from lowering import copies, walk
-from lowering.bindings import Block, Module, Operation, Value, mlir, run_passes
 from lowering.common.backends import PLACED_ATTRIBUTE
-from lowering.errors import LoweringError
+from lowering.common.errors import LoweringError
+from lowering.core.sizes import INT64_MAX
 from lowering.memory import bufferize, memrefs, pins, planner
 from lowering.memory.checker import check
 from lowering.memory.description import Memory, Space
 from lowering.memory.dma import use_dma
 from lowering.memory.lifetimes import lifetimes
 from lowering.memory.planner import Buffer
-from lowering.module import ALIGNMENT_ATTRIBUTE, NAME_ATTRIBUTE, VALUES_ATTRIBUTE, main_function
-from lowering.sizes import INT64_MAX
+from lowering.mlir import copies, walk
+from lowering.mlir.bindings import Block, Module, Operation, Value, mlir, run_passes
+from lowering.mlir.module import (
+    ALIGNMENT_ATTRIBUTE,
+    NAME_ATTRIBUTE,
+    VALUES_ATTRIBUTE,
+    main_function,
+)
 
 
 @dataclass(frozen=True)

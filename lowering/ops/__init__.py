@@ -1,5 +1,6 @@
 """One rule for each operator, by family. Importing this package registers them."""
 
+from lowering.core.registry import SHARED
 from lowering.ops import (  # noqa: F401
     activations,
     arithmetic,
@@ -29,6 +30,5 @@ from lowering.ops import (  # noqa: F401
     sources,
     text,
 )
-from lowering.registry import SHARED
 
 __all__ = ["SHARED"]

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 
 from lowering.common.dtypes import BOOL, DOUBLE, FLOATS, finite_range
-from lowering.errors import Unsupported
+from lowering.common.errors import Unsupported
+from lowering.core.registry import rule
+from lowering.core.tensor import Tensor
 from lowering.ops.layout import flatten
 from lowering.ops.reductions import position_of
-from lowering.registry import rule
-from lowering.tensor import Tensor
 
 
 @rule("Relu")

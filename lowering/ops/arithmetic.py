@@ -7,8 +7,8 @@ import math
 from collections.abc import Callable, Mapping
 
 from lowering.common.dtypes import FLOATS, SIGNED
-from lowering.registry import rule
-from lowering.tensor import Tensor, broadcast_shape
+from lowering.core.registry import rule
+from lowering.core.tensor import Tensor, broadcast_shape
 
 # Up to here a float power is a few products, which round little more than pow itself.
 _MAX_MULTIPLIED_EXPONENT = 4

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lowering import sizes
-from lowering.builder import Builder
-from lowering.sizes import Dim
+from lowering.core import sizes
+from lowering.core.builder import Builder
+from lowering.core.sizes import Dim
 
 
 def static(axes: Sequence[Dim]) -> list[int] | None:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from onnx_ir import DataType
 
-from lowering import low_precision
 from lowering.common.dtypes import BOOL, UINT8
-from lowering.errors import Unsupported
-from lowering.registry import rule
-from lowering.tensor import Tensor
+from lowering.common.errors import Unsupported
+from lowering.core import low_precision
+from lowering.core.registry import rule
+from lowering.core.tensor import Tensor
 
 
 @rule("Cast", since=6)

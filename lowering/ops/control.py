@@ -7,16 +7,16 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from lowering import limits, sizes
-from lowering.builder import Iteration
 from lowering.common.dtypes import BOOL, INT64
-from lowering.containers import Maybe, Stack, TensorList, Value, flattened, rebuilt
-from lowering.errors import OTHER_RANK, RanksDiffer, ShapeVaries, Unsupported
+from lowering.common.errors import OTHER_RANK, RanksDiffer, ShapeVaries, Unsupported
+from lowering.core import limits, sizes
+from lowering.core.builder import Iteration
+from lowering.core.containers import Maybe, Stack, TensorList, Value, flattened, rebuilt
+from lowering.core.registry import Site, Subgraph, rule
+from lowering.core.sizes import Dim
+from lowering.core.tensor import Tensor, concat, stack
 from lowering.ops.recurrent import require_lengths
 from lowering.ops.sequences import optional_get_element
-from lowering.registry import Site, Subgraph, rule
-from lowering.sizes import Dim
-from lowering.tensor import Tensor, concat, stack
 
 
 @rule("If")

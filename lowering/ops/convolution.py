@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lowering import sizes, sums
-from lowering.builder import Window
 from lowering.common.dtypes import BOOL
-from lowering.errors import Unsupported
+from lowering.common.errors import Unsupported
+from lowering.core import sizes, sums
+from lowering.core.builder import Window
+from lowering.core.registry import Sizes, rule
+from lowering.core.sizes import Dim
+from lowering.core.tensor import Operand, Tensor
 from lowering.ops.layout import checked_shape
 from lowering.ops.taps import interpolate, linear_taps, padded
-from lowering.registry import Sizes, rule
-from lowering.sizes import Dim
-from lowering.tensor import Operand, Tensor
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ import functools
 import math
 from collections.abc import Sequence
 
-from lowering import sizes
-from lowering.builder import Iteration
 from lowering.common.dtypes import BOOL, INT64
-from lowering.errors import Unsupported
+from lowering.common.errors import Unsupported
+from lowering.core import sizes
+from lowering.core.builder import Iteration
+from lowering.core.registry import rule
+from lowering.core.sizes import Dim
+from lowering.core.tensor import Tensor, stack
 from lowering.ops import taps
 from lowering.ops.indexing import true_positions
-from lowering.registry import rule
-from lowering.sizes import Dim
-from lowering.tensor import Tensor, stack
 
 # The low and the high ends of boxes along one axis.
 _Span = tuple[Tensor, Tensor]

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from lowering import sizes
 from lowering.common.einsum import parse_equation
-from lowering.errors import Unsupported
-from lowering.registry import rule
-from lowering.sizes import Dim
-from lowering.tensor import Tensor, broadcast_dims
+from lowering.common.errors import Unsupported
+from lowering.core import sizes
+from lowering.core.registry import rule
+from lowering.core.sizes import Dim
+from lowering.core.tensor import Tensor, broadcast_dims
 
 
 class _Term(NamedTuple):

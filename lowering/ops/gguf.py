@@ -12,9 +12,9 @@ from collections.abc import Callable, Sequence
 from onnx_ir import DataType
 
 from lowering.common.dtypes import FLOAT, FLOAT16, INT32, INT64, UINT8
-from lowering.errors import Unsupported
-from lowering.registry import rule
-from lowering.tensor import Tensor, concat
+from lowering.common.errors import Unsupported
+from lowering.core.registry import rule
+from lowering.core.tensor import Tensor, concat
 
 _NONLINEAR_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 # GGUF doubles the values of float4e2m1, halves their scale, and has no negative zero.

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from lowering.errors import Unsupported
+from lowering.common.errors import Unsupported
+from lowering.core.registry import Sizes, rule
+from lowering.core.tensor import Tensor
 from lowering.ops import taps
 from lowering.ops.layout import checked_shape
-from lowering.registry import Sizes, rule
-from lowering.tensor import Tensor
 
 
 @rule("GridSample")

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from onnx_ir import DataType
 
-from lowering import sizes
 from lowering.common.dtypes import BOOL, DOUBLE, FLOATS, INT64, UNSIGNED
-from lowering.errors import Unsupported
+from lowering.common.errors import Unsupported
+from lowering.core import sizes
+from lowering.core.registry import rule
+from lowering.core.sizes import Dim
+from lowering.core.tensor import Tensor, stack
 from lowering.ops.arithmetic import mod
 from lowering.ops.reductions import cumulative
-from lowering.registry import rule
-from lowering.sizes import Dim
-from lowering.tensor import Tensor, stack
 
 _BOOL_COMBINERS = {"add": "or", "mul": "and"}
 

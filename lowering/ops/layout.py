@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lowering import sizes
-from lowering.builder import Builder
-from lowering.containers import Value
-from lowering.errors import Unsupported
+from lowering.common.errors import Unsupported
+from lowering.core import sizes
+from lowering.core.builder import Builder
+from lowering.core.containers import Value
+from lowering.core.registry import Site, Sizes, rule
+from lowering.core.sizes import Dim, Shape
+from lowering.core.tensor import Tensor, broadcast_dims, concat
 from lowering.ops.axes import marks, spread, static, with_ones, without
-from lowering.registry import Site, Sizes, rule
-from lowering.sizes import Dim, Shape
-from lowering.tensor import Tensor, broadcast_dims, concat
 
 
 def checked_shape(builder: Builder, dims: Sequence[Dim]) -> Shape:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lowering import sizes
-from lowering.builder import Iteration
 from lowering.common.dtypes import FLOATS
-from lowering.errors import Unsupported
+from lowering.common.errors import Unsupported
+from lowering.core import sizes
+from lowering.core.builder import Iteration
+from lowering.core.registry import rule
+from lowering.core.sizes import Dim
+from lowering.core.tensor import Tensor
 from lowering.ops.reductions import arg_max
-from lowering.registry import rule
-from lowering.sizes import Dim
-from lowering.tensor import Tensor
 
 
 @rule("MatMul")

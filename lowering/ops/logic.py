@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from lowering.common.dtypes import BOOL
+from lowering.core.registry import rule
+from lowering.core.tensor import Tensor
 from lowering.ops.arithmetic import primitives
-from lowering.registry import rule
-from lowering.tensor import Tensor
 
 primitives({"Equal": "eq", "Less": "lt", "And": "and", "Or": "or", "Xor": "xor"}, since=7)
 primitives({"LessOrEqual": "le", "Not": "not"})

@@ -13,11 +13,11 @@ from typing import TypeAlias
 
 from onnx_ir import DataType
 
-from lowering import sizes
 from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, INT32, INT64, UINT32
-from lowering.registry import Site, rule
-from lowering.sizes import Dim
-from lowering.tensor import Tensor, stack
+from lowering.core import sizes
+from lowering.core.registry import Site, rule
+from lowering.core.sizes import Dim
+from lowering.core.tensor import Tensor, stack
 
 # The low and the high half of 64 bits.
 _Words: TypeAlias = tuple[Tensor, Tensor]

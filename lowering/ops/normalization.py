@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from onnx_ir import DataType
 
 from lowering.common.dtypes import DOUBLE
-from lowering.errors import Unsupported
-from lowering.registry import Site, rule
-from lowering.tensor import Tensor
+from lowering.common.errors import Unsupported
+from lowering.core.registry import Site, rule
+from lowering.core.tensor import Tensor
 
 
 def _for_statistics(x: Tensor, stash_type: int) -> Tensor:

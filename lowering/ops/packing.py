@@ -6,12 +6,12 @@ import math
 
 from onnx_ir import DataType
 
-from lowering import sizes
 from lowering.common.dtypes import INT64, SIGNED, UINT8
-from lowering.errors import Unsupported
-from lowering.registry import rule
-from lowering.sizes import Dim
-from lowering.tensor import Tensor
+from lowering.common.errors import Unsupported
+from lowering.core import sizes
+from lowering.core.registry import rule
+from lowering.core.sizes import Dim
+from lowering.core.tensor import Tensor
 
 
 @rule("BitShift")

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from lowering import sizes
-from lowering.errors import Unsupported
+from lowering.common.errors import Unsupported
+from lowering.core import sizes
+from lowering.core.registry import Sizes, rule
+from lowering.core.sizes import Dim
+from lowering.core.tensor import Operand, Tensor
 from lowering.ops.axes import spread
-from lowering.registry import Sizes, rule
-from lowering.sizes import Dim
-from lowering.tensor import Operand, Tensor
 
 
 @rule("Pad", since=11)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from lowering import sizes
 from lowering.common.dtypes import FLOATS, extremes
-from lowering.errors import Unsupported
+from lowering.common.errors import Unsupported
+from lowering.core import sizes
+from lowering.core.registry import Site, Sizes, rule
+from lowering.core.tensor import Tensor
 from lowering.ops.convolution import Sliding, geometry, sliding
 from lowering.ops.layout import checked_shape
-from lowering.registry import Site, Sizes, rule
-from lowering.tensor import Tensor
 
 _DISPUTED_DIVISOR = (
     "ONNX and ONNX Runtime disagree on count_include_pad for a dilated window past the padding"

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from onnx_ir import DataType
 
-from lowering import low_precision, sizes
 from lowering.common.dtypes import DOUBLE, FLOAT, FLOATS, INT32, UINT8, finite_range
-from lowering.errors import Unsupported
+from lowering.common.errors import Unsupported
+from lowering.core import low_precision, sizes
+from lowering.core.registry import rule
+from lowering.core.tensor import Tensor
 from lowering.ops.convolution import conv
-from lowering.registry import rule
-from lowering.tensor import Tensor
 
 
 @rule("QuantizeLinear")

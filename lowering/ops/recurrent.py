@@ -6,14 +6,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from lowering import sizes
-from lowering.builder import Iteration
 from lowering.common.dtypes import INT64
-from lowering.errors import Unsupported
+from lowering.common.errors import Unsupported
+from lowering.core import sizes
+from lowering.core.builder import Iteration
+from lowering.core.registry import rule
+from lowering.core.sizes import Dim
+from lowering.core.tensor import Tensor, stack
 from lowering.ops.activations import relu, sigmoid, softplus
-from lowering.registry import rule
-from lowering.sizes import Dim
-from lowering.tensor import Tensor, stack
 
 _Activation = Callable[[Tensor], Tensor]
 # From one step's X·Wᵀ + Wb and the states, the next states. The hidden state comes first.

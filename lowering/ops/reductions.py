@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from lowering import sizes
-from lowering.builder import Iteration
 from lowering.common.dtypes import DOUBLE, FLOATS, neutral
+from lowering.core import sizes
+from lowering.core.builder import Iteration
+from lowering.core.registry import Sizes, rule
+from lowering.core.sizes import Dim
+from lowering.core.tensor import Tensor
 from lowering.ops.axes import from_front, marks, static, without
 from lowering.ops.taps import saturated
-from lowering.registry import Sizes, rule
-from lowering.sizes import Dim
-from lowering.tensor import Tensor
 
 Reduction = Callable[[Tensor, Sequence[int]], Tensor]
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 
 from onnx_ir import DataType
 
-from lowering import sizes as dims
 from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, FLOATS, INT32, INT64
-from lowering.errors import Unsupported
+from lowering.common.errors import Unsupported
+from lowering.core import sizes as dims
+from lowering.core.registry import Sizes, rule
+from lowering.core.sizes import Dim
+from lowering.core.tensor import Tensor
 from lowering.ops import taps
 from lowering.ops.layout import checked_shape
-from lowering.registry import Sizes, rule
-from lowering.sizes import Dim
-from lowering.tensor import Tensor
 
 # The integers that ONNX Runtime interpolates. The others round once, as in ONNX's evaluator.
 _RUNTIME_INTEGERS = frozenset({DataType.INT8, DataType.UINT8, INT32})

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering import sizes
-from lowering.builder import Iteration
 from lowering.common.dtypes import BOOL, FLOAT, INT64
-from lowering.containers import Maybe, Ragged, Run, Stack, TensorList, Value
-from lowering.errors import Unsupported
+from lowering.common.errors import Unsupported
+from lowering.core import sizes
+from lowering.core.builder import Iteration
+from lowering.core.containers import Maybe, Ragged, Run, Stack, TensorList, Value
+from lowering.core.registry import Site, Subgraph, rule
+from lowering.core.sizes import Dim
+from lowering.core.tensor import Tensor, concat
 from lowering.ops.layout import parts_of
-from lowering.registry import Site, Subgraph, rule
-from lowering.sizes import Dim
-from lowering.tensor import Tensor, concat
 
 
 @rule("SequenceEmpty")

@@ -6,14 +6,14 @@ import math
 
 from onnx_ir import DataType
 
-from lowering import sizes
-from lowering.builder import Iteration
 from lowering.common.dtypes import DOUBLE, FLOAT, INT64
-from lowering.errors import Unsupported
+from lowering.common.errors import Unsupported
+from lowering.core import sizes
+from lowering.core.builder import Iteration
+from lowering.core.registry import rule
+from lowering.core.sizes import Dim, Shape
+from lowering.core.tensor import Tensor
 from lowering.ops.layout import checked_shape
-from lowering.registry import rule
-from lowering.sizes import Dim, Shape
-from lowering.tensor import Tensor
 
 # Up to this length a transform is one matrix product. The matrix grows with its square.
 _DIRECT_LENGTH = 512

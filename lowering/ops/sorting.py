@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from lowering import sizes
-from lowering.builder import Iteration
 from lowering.common.dtypes import FLOATS, INT64
-from lowering.errors import Unsupported
+from lowering.common.errors import Unsupported
+from lowering.core import sizes
+from lowering.core.builder import Iteration
+from lowering.core.registry import Site, Sizes, rule
+from lowering.core.sizes import Dim
+from lowering.core.tensor import Tensor
 from lowering.ops.indexing import true_positions
 from lowering.ops.layout import checked_shape
 from lowering.ops.reductions import cumulative
-from lowering.registry import Site, Sizes, rule
-from lowering.sizes import Dim
-from lowering.tensor import Tensor
 
 # Given two tensors of indices: where the first one's key is strictly before the second one's.
 Before = Callable[[Tensor, Tensor], Tensor]

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from onnx_ir import DataType
 
-from lowering import sizes
-from lowering.builder import Builder
 from lowering.common.dtypes import DOUBLE, FLOAT, FLOATS, INT64
+from lowering.core import sizes
+from lowering.core.builder import Builder
+from lowering.core.registry import Site, Sizes, rule
+from lowering.core.sizes import Dim
+from lowering.core.tensor import Tensor
 from lowering.ops.layout import checked_shape
 from lowering.ops.taps import to_index
-from lowering.registry import Site, Sizes, rule
-from lowering.sizes import Dim
-from lowering.tensor import Tensor
 
 
 @rule("Constant")

@@ -8,11 +8,11 @@ import operator
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from lowering import sizes
 from lowering.common.dtypes import DOUBLE, FLOAT, FLOATS, INT64, finite_range
-from lowering.errors import Unsupported
-from lowering.sizes import Dim
-from lowering.tensor import Tensor
+from lowering.common.errors import Unsupported
+from lowering.core import sizes
+from lowering.core.sizes import Dim
+from lowering.core.tensor import Tensor
 
 
 class Tap(NamedTuple):

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lowering import sizes
 from lowering.common.dtypes import FLOAT, INT64, Array
-from lowering.errors import Unsupported
-from lowering.registry import rule
-from lowering.tensor import Tensor
+from lowering.common.errors import Unsupported
+from lowering.core import sizes
+from lowering.core.registry import rule
+from lowering.core.tensor import Tensor
 
 
 @rule("TfIdfVectorizer")

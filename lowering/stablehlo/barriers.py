@@ -13,8 +13,8 @@ from __future__ import annotations
 import math
 
 from lowering.common.dtypes import BOOL, FLOATS
+from lowering.core.tensor import Tensor
 from lowering.stablehlo.emitter import emitter_of
-from lowering.tensor import Tensor
 
 
 def hidden(x: Tensor) -> Tensor:

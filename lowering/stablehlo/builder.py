@@ -8,18 +8,18 @@ from collections.abc import Callable, Mapping, Sequence
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering import sizes
-from lowering.bindings import Module, mlir
-from lowering.builder import Branch, Builder, Handle, LoopBody, Window
 from lowering.common.backends import STABLEHLO_ATTRIBUTE
 from lowering.common.dtypes import BOOL, INT64
-from lowering.module import integer_array
-from lowering.sizes import Dim, Shape
+from lowering.core import sizes
+from lowering.core.builder import Branch, Builder, Handle, LoopBody, Window
+from lowering.core.sizes import Dim, Shape
+from lowering.core.sums import FEW_BLOCKS
+from lowering.core.tensor import Tensor
+from lowering.core.weights import Weights
+from lowering.mlir.bindings import Module, mlir
+from lowering.mlir.module import integer_array
 from lowering.stablehlo import contractions, control, elementwise, indexing
 from lowering.stablehlo.emitter import Emitter, Weight, Windows, static
-from lowering.sums import FEW_BLOCKS
-from lowering.tensor import Tensor
-from lowering.weights import Weights
 
 
 class StableHloBuilder(Builder):

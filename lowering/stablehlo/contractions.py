@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lowering.bindings import Value
-from lowering.builder import Window
 from lowering.common.dtypes import LOW_PRECISION, neutral
-from lowering.errors import Unsupported
-from lowering.module import integer_array
-from lowering.sizes import Shape
+from lowering.common.errors import Unsupported
+from lowering.core.builder import Window
+from lowering.core.sizes import Shape
+from lowering.core.tensor import Tensor
+from lowering.mlir.bindings import Value
+from lowering.mlir.module import integer_array
 from lowering.stablehlo.emitter import Windows, emitter_of, static
-from lowering.tensor import Tensor
 
 # By default, a TPU or a GPU would multiply floats in fewer bits.
 _PRECISION = "[#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]"

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lowering.bindings import Operation, Value
-from lowering.builder import Branch, LoopBody
 from lowering.common.dtypes import INT64
-from lowering.errors import Unsupported
-from lowering.module import Region
-from lowering.sizes import Dim
+from lowering.common.errors import Unsupported
+from lowering.core.builder import Branch, LoopBody
+from lowering.core.sizes import Dim
+from lowering.core.tensor import Tensor
+from lowering.mlir.bindings import Operation, Value
+from lowering.mlir.module import Region
 from lowering.stablehlo.emitter import emitter_of
-from lowering.tensor import Tensor
 
 _UNCOUNTED = "it stacks a result of each iteration, and their number depends on data"
 

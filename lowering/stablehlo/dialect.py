@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from lowering.bindings import Module, load, mlir
-from lowering.module import rename_entry
-from lowering.output import as_bytecode
+from lowering.mlir.bindings import Module, load, mlir
+from lowering.mlir.module import rename_entry
+from lowering.mlir.output import as_bytecode
 
 
 def _bindings() -> Any:

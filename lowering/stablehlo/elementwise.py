@@ -20,12 +20,12 @@ from lowering.common.dtypes import (
     SIGNED,
     UINT64,
 )
-from lowering.errors import Unsupported
+from lowering.common.errors import Unsupported
+from lowering.core.tensor import COMPARISONS, Tensor, broadcast_shape
 from lowering.fallbacks import functions
 from lowering.fallbacks.rounding import LEAST_NORMAL, unfused
 from lowering.stablehlo.barriers import hidden
 from lowering.stablehlo.emitter import emitter_of
-from lowering.tensor import COMPARISONS, Tensor, broadcast_shape
 
 _ARITHMETIC = {
     "abs": "abs",

@@ -10,17 +10,17 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering.bindings import Attribute, Operation, Type, Value
-from lowering.builder import Window
 from lowering.common.dtypes import BOOL, INT8, UNSIGNED, Array
-from lowering.errors import Unsupported
+from lowering.common.errors import Unsupported
+from lowering.core.builder import Window
+from lowering.core.sizes import Dim
+from lowering.core.tensor import Tensor
+from lowering.core.weights import Weights
 from lowering.fallbacks.scalars import evaluated
 from lowering.fallbacks.windows import windows
-from lowering.module import ModuleBuilder, element_name
-from lowering.sizes import Dim
+from lowering.mlir.bindings import Attribute, Operation, Type, Value
+from lowering.mlir.module import ModuleBuilder, element_name
 from lowering.stablehlo.dialect import register
-from lowering.tensor import Tensor
-from lowering.weights import Weights
 
 
 @dataclass(frozen=True, eq=False)

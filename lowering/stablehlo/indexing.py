@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from lowering.bindings import Value
 from lowering.common.dtypes import INT64
-from lowering.module import integer_array
-from lowering.sizes import Shape
+from lowering.core.sizes import Shape
+from lowering.core.tensor import Tensor, broadcast_shape, stack
+from lowering.mlir.bindings import Value
+from lowering.mlir.module import integer_array
 from lowering.stablehlo.emitter import emitter_of, static
-from lowering.tensor import Tensor, broadcast_shape, stack
 
 
 def gather(x: Tensor, indices: Mapping[int, Tensor], shape: Shape) -> Value:

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from lowering import sizes
 from lowering.common.dtypes import INT64
-from lowering.errors import Unsupported
+from lowering.common.errors import Unsupported
+from lowering.core import sizes
+from lowering.core.registry import SHARED, Registry
+from lowering.core.sizes import Dim
+from lowering.core.tensor import Tensor
 from lowering.ops import indexing, reductions, sorting
-from lowering.registry import SHARED, Registry
-from lowering.sizes import Dim
 from lowering.stablehlo import contractions
 from lowering.stablehlo.emitter import emitter_of, static
-from lowering.tensor import Tensor
 
 RULES = Registry(parent=SHARED)
 

@@ -9,7 +9,7 @@ import numpy as np
 from onnx_ir import DataType
 
 from lowering.common.dtypes import FLOAT, INT32, INT64
-from lowering.tensor import Tensor
+from lowering.core.tensor import Tensor
 from lowering.tosa.native import native
 from lowering.tosa.views import array_of, bounds_of, constant
 

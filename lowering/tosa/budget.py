@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from lowering import folding, limits
-from lowering.errors import Unsupported
+from lowering.common.errors import Unsupported
+from lowering.core import folding, limits
 
 
 class Budget:

@@ -11,17 +11,18 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering import folding, limits, sizes
-from lowering.bindings import Module, Value, mlir
-from lowering.builder import Branch, Builder, Handle, LoopBody, Window
 from lowering.common.dtypes import BOOL, FLOAT, FLOATS, INT32, INT64, INTEGERS, LOW_PRECISION
+from lowering.common.errors import Unsupported
 from lowering.common.intervals import INT32_RANGE, Interval
-from lowering.errors import Unsupported
+from lowering.core import folding, limits, sizes
+from lowering.core.builder import Branch, Builder, Handle, LoopBody, Window
+from lowering.core.sizes import Dim, Shape
+from lowering.core.tensor import Tensor
+from lowering.core.weights import Weights
 from lowering.fallbacks.rounding import unfused
 from lowering.fallbacks.windows import windows
-from lowering.module import RANGE_ATTRIBUTE, integer_array
-from lowering.sizes import Dim, Shape
-from lowering.tensor import Tensor
+from lowering.mlir.bindings import Module, Value, mlir
+from lowering.mlir.module import RANGE_ATTRIBUTE, integer_array
 from lowering.tosa import (
     casts,
     constants,
@@ -38,7 +39,6 @@ from lowering.tosa.native import native, reduced
 from lowering.tosa.terms import Note, Terms
 from lowering.tosa.validation import validate
 from lowering.tosa.views import View, array_of, can_fold, held, static
-from lowering.weights import Weights
 
 _LOGIC = {
     "and": "and",

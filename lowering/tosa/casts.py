@@ -5,9 +5,9 @@ from __future__ import annotations
 from onnx_ir import DataType
 
 from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, FLOAT16, FLOATS, INT32, UINT32, finite_range
+from lowering.common.errors import Unsupported
 from lowering.common.intervals import INT32_RANGE, Interval
-from lowering.errors import Unsupported
-from lowering.tensor import Tensor
+from lowering.core.tensor import Tensor
 from lowering.tosa import bits, views
 from lowering.tosa.bounds import SATURATED
 from lowering.tosa.emitter import storage

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from onnx_ir import DataType
 
-from lowering import folding
 from lowering.common.dtypes import BFLOAT16, BOOL, FLOATS, FLOATS_16, Array, neutral
-from lowering.tensor import Tensor
+from lowering.core import folding
+from lowering.core.tensor import Tensor
 from lowering.tosa.emitter import storage
 from lowering.tosa.views import Static, array_of, can_fold, without_repeats
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from onnx_ir import DataType
 
-from lowering.bindings import Value
-from lowering.builder import Window
 from lowering.common.dtypes import FLOATS, INT8, INT32
+from lowering.common.errors import Unsupported
 from lowering.common.intervals import INT32_RANGE, Interval
-from lowering.errors import Unsupported
-from lowering.module import element_name, integer_array
-from lowering.tensor import Tensor, concat
+from lowering.core.builder import Window
+from lowering.core.tensor import Tensor, concat
+from lowering.mlir.bindings import Value
+from lowering.mlir.module import element_name, integer_array
 from lowering.tosa import bounds, views
 from lowering.tosa.emitter import MAX_KERNEL, storage
 from lowering.tosa.integers import from_words, words

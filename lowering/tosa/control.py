@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from lowering import limits, sizes
-from lowering.bindings import Block, Operation, Value, mlir
-from lowering.builder import Branch, Builder, LoopBody
 from lowering.common.dtypes import BOOL, INT64
+from lowering.common.errors import Unsupported
 from lowering.common.intervals import INT32_RANGE, Interval
-from lowering.errors import Unsupported
-from lowering.module import Region, erase_dead_ops
-from lowering.sizes import Dim
-from lowering.tensor import Tensor, stack
+from lowering.core import limits, sizes
+from lowering.core.builder import Branch, Builder, LoopBody
+from lowering.core.sizes import Dim
+from lowering.core.tensor import Tensor, stack
+from lowering.mlir.bindings import Block, Operation, Value, mlir
+from lowering.mlir.module import Region, erase_dead_ops
 from lowering.tosa import views
 from lowering.tosa.bounds import may_be_saturated
 from lowering.tosa.integers import exact

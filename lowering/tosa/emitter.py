@@ -10,15 +10,15 @@ from typing import TypeVar
 import numpy as np
 from onnx_ir import DataType
 
-from lowering.bindings import Attribute, Type, Value
 from lowering.common.dtypes import BFLOAT16, BOOL, DOUBLE, FLOAT, INT8, INT32, INT64, UINT64, Array
-from lowering.errors import NeedsDouble
+from lowering.common.errors import NeedsDouble
+from lowering.core.sizes import Dim
+from lowering.core.weights import MIN_RESOURCE_BYTES, Weights
 from lowering.fallbacks.rounding import LastBit
-from lowering.module import ModuleBuilder
-from lowering.sizes import Dim
+from lowering.mlir.bindings import Attribute, Type, Value
+from lowering.mlir.module import ModuleBuilder
 from lowering.tosa.budget import Budget
 from lowering.tosa.terms import Note, Terms
-from lowering.weights import MIN_RESOURCE_BYTES, Weights
 
 # Of TOSA's level 8K.
 MAX_RANK, MAX_OPERANDS, MAX_KERNEL = 6, 64, 8192

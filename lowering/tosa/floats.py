@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, FLOAT16
-from lowering.errors import Unsupported
+from lowering.common.errors import Unsupported
+from lowering.core.tensor import COMPARISONS, Tensor
 from lowering.fallbacks import functions
 from lowering.fallbacks.formulas import exact_product
-from lowering.tensor import COMPARISONS, Tensor
 from lowering.tosa import bits, views
 from lowering.tosa.integers import compare
 from lowering.tosa.native import native, recall, reduced, remember

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from lowering.common.dtypes import BOOL, INT8, INT64, Array, neutral
-from lowering.errors import Unsupported
-from lowering.tensor import Tensor, concat
+from lowering.common.errors import Unsupported
+from lowering.core.tensor import Tensor, concat
 from lowering.tosa import layout, views
 from lowering.tosa.views import Static, array_of, compact, joint_bounds
 

@@ -13,9 +13,9 @@ from collections.abc import Sequence
 from onnx_ir import DataType
 
 from lowering.common.dtypes import BOOL, INT8, INT32, UINT8, UINT32, UNSIGNED
+from lowering.common.errors import Overflow, Unsupported
 from lowering.common.intervals import INT32_RANGE, Interval
-from lowering.errors import Overflow, Unsupported
-from lowering.tensor import COMPARISONS, Tensor
+from lowering.core.tensor import COMPARISONS, Tensor
 from lowering.tosa import bounds, views
 from lowering.tosa.native import native, recall, reduced, remember
 from lowering.tosa.terms import Note

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lowering.common.dtypes import BOOL, INT32
-from lowering.tensor import Tensor, concat
+from lowering.core.tensor import Tensor, concat
 from lowering.tosa import views
 from lowering.tosa.emitter import MAX_OPERANDS, MAX_RANK
 from lowering.tosa.views import Static, array_of, joint_bounds

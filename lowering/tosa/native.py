@@ -9,10 +9,10 @@ from typing import Any
 
 from onnx_ir import DataType
 
-from lowering.bindings import Value
 from lowering.common.dtypes import INT8
 from lowering.common.intervals import Interval
-from lowering.tensor import Tensor, broadcast_shape
+from lowering.core.tensor import Tensor, broadcast_shape
+from lowering.mlir.bindings import Value
 from lowering.tosa import views
 from lowering.tosa.emitter import MAX_RANK
 from lowering.tosa.views import Static, View

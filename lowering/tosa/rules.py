@@ -10,17 +10,17 @@ import numpy as np
 from onnx_ir import DataType
 
 from lowering.common.dtypes import FLOAT, FLOAT16, FLOATS, INT8, INT32, INT64, finite_range
+from lowering.common.errors import Unsupported
 from lowering.common.intervals import INT32_RANGE, Interval
 from lowering.common.traits import Trait, operators_with
-from lowering.errors import Unsupported
+from lowering.core.registry import SHARED, Registry, Site, Sizes
+from lowering.core.sizes import Dim
+from lowering.core.sums import SHORT_SUM
+from lowering.core.tensor import Tensor
 from lowering.fallbacks.scan import cumulative
-from lowering.module import element_name
+from lowering.mlir.module import element_name
 from lowering.ops import activations, casts, pooling, reductions
 from lowering.ops.convolution import Sliding, sliding
-from lowering.registry import SHARED, Registry, Site, Sizes
-from lowering.sizes import Dim
-from lowering.sums import SHORT_SUM
-from lowering.tensor import Tensor
 from lowering.tosa import contractions, views
 from lowering.tosa.emitter import MAX_KERNEL
 from lowering.tosa.native import native, recall, reduced, remember

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from lowering.errors import Unsupported
+from lowering.common.errors import Unsupported
 
 
 class Note(enum.Enum):

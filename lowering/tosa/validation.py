@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lowering.bindings import Module, Operation, Value, mlir, run_passes
 from lowering.common.backends import TOSA_ATTRIBUTE
-from lowering.errors import Failure, NeedsFloat, NotLowered, Unsupported
-from lowering.module import NAME_ATTRIBUTE, main_function
+from lowering.common.errors import Failure, NeedsFloat, NotLowered, Unsupported
+from lowering.mlir.bindings import Module, Operation, Value, mlir, run_passes
+from lowering.mlir.module import NAME_ATTRIBUTE, main_function
+from lowering.mlir.walk import with_bodies
 from lowering.tosa.terms import Note, Terms
-from lowering.walk import with_bodies
 
 
 def validate(module: Module, terms: Terms) -> None:

@@ -15,14 +15,14 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx_ir import DataType
 
-from lowering.bindings import Value
 from lowering.common.dtypes import Array
+from lowering.common.errors import Unsupported
 from lowering.common.intervals import Interval
-from lowering.errors import Unsupported
+from lowering.core.sizes import Dim
+from lowering.core.tensor import Tensor
 from lowering.fallbacks.scalars import evaluated
-from lowering.module import integer_array
-from lowering.sizes import Dim
-from lowering.tensor import Tensor
+from lowering.mlir.bindings import Value
+from lowering.mlir.module import integer_array
 from lowering.tosa.emitter import MAX_RANK, Emitter
 
 Static: TypeAlias = tuple[int, ...]

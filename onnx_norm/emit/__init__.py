@@ -8,9 +8,9 @@ from pkgutil import resolve_name
 
 import onnx_ir as ir
 
+from lowering.common.errors import BindingsError, Failure, NotLowered
 from lowering.common.graphs import label
-from lowering.errors import BindingsError, Failure, NotLowered
-from lowering.weights import Weights
+from lowering.core.weights import Weights
 from onnx_norm.analysis.scopes import source_line
 from onnx_norm.emit.request import Emitted, Request, where
 from onnx_norm.errors import InputError, RefusedError
@@ -38,15 +38,15 @@ def emit(request: Request, model: ir.Model, report: Report) -> Lowered:
         report.refusals += map(_refusal, error.failures)
         raise RefusedError(report) from None
     if request.entry is not None:
-        from lowering.module import rename_entry
+        from lowering.mlir.module import rename_entry
 
         rename_entry(module, request.entry)
     return Lowered(module, report, weights, origin, plan, save)
 
 
 def _module(request: Request, model: ir.Model, report: Report, weights: Weights) -> Emitted:
-    from lowering.bindings import IS_BEFORE_21
     from lowering.driver import lower
+    from lowering.mlir.bindings import IS_BEFORE_21
 
     backend = request.backend
     if backend.needs_mlir_21 and IS_BEFORE_21:

@@ -8,12 +8,12 @@ import onnx_ir as ir
 
 from lowering.common.config import ConfigError
 from lowering.common.graphs import all_graphs, defined_values
+from lowering.core.weights import Weights
 from lowering.driver import lower
 from lowering.memory import description
 from lowering.memory.description import Memory
 from lowering.memory.marks import MarkingBuilder
 from lowering.memory.plan import Arena, DoesNotFit, Plan, place
-from lowering.weights import Weights
 from onnx_norm.emit.request import Emitted, Request
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.report import Code, Refusal, Report, SpaceUse, Warning

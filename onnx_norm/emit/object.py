@@ -7,14 +7,14 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from lowering.bindings import Module, mlir
+from lowering.codegen import header, names
+from lowering.codegen.builder import FlatWeightsBuilder
+from lowering.codegen.program import Program
 from lowering.common.backends import OBJECT_ATTRIBUTE
-from lowering.engines.interface import arenas, ports
-from lowering.errors import RunError
-from lowering.native import header, names
-from lowering.native.builder import FlatWeightsBuilder
-from lowering.native.program import Program
-from lowering.weights import Weights
+from lowering.common.errors import RunError
+from lowering.core.weights import Weights
+from lowering.mlir.bindings import Module, mlir
+from lowering.mlir.signature import arenas, ports
 from onnx_norm.emit import memref
 from onnx_norm.emit.request import Emitted, Request
 from onnx_norm.errors import InputError

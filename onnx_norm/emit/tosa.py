@@ -8,16 +8,16 @@ from typing import Any
 import onnx_ir as ir
 
 from lowering.common.dtypes import FLOATS, INTEGERS, element_type, type_name
+from lowering.common.errors import Failure, NeedsDouble, NeedsFloat, NotLowered, Overflow
 from lowering.common.graphs import label, subgraphs
 from lowering.common.intervals import ANY, INT32_RANGE, Interval
+from lowering.core.weights import Weights
 from lowering.driver import lower
-from lowering.engines.interface import ports
-from lowering.errors import Failure, NeedsDouble, NeedsFloat, NotLowered, Overflow
+from lowering.mlir.signature import ports
 from lowering.tosa import quantized, rules
 from lowering.tosa.builder import TosaBuilder
 from lowering.tosa.emitter import storage
 from lowering.tosa.terms import Note, Terms
-from lowering.weights import Weights
 from onnx_norm.analysis.facts import Facts
 from onnx_norm.analysis.overflow import Overflows, range_remedy
 from onnx_norm.analysis.ranges import Ranges

@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 
 from lowering.common.dtypes import Array
 from onnx_norm.generator.choices import Choices
-from onnx_norm.verification.programs import ProgramError, in_onnx_runtime
+from onnx_norm.runtimes.programs import ProgramError, in_onnx_runtime
 
 FLOAT: tuple[Any, ...] = (np.float32,)
 FLOATS = (*FLOAT * 6, np.float64, np.float16)

@@ -16,11 +16,10 @@ from onnx_norm import terminal
 from onnx_norm.choices import BAD_INPUT, INTERRUPTED
 from onnx_norm.errors import InputError, OnnxNormError
 from onnx_norm.files.atomic import refuse_overwriting, replacing
-from onnx_norm.probe import consumers
 from onnx_norm.probe.measure import OPERATORS, Measured, Plan, measure
-from onnx_norm.probe.worker import Worker
+from onnx_norm.runtimes.consumers import CONSUMERS, Consumer, supplied
+from onnx_norm.runtimes.worker import Worker
 from onnx_norm.targets.writer import as_toml
-from onnx_norm.verification.consumers import CONSUMERS, Consumer
 
 # onnx-mlir upgrades old opsets before it does anything else, and its releases document no newer.
 _DEFAULT_OPSETS = {"onnx-mlir": 22}
@@ -50,9 +49,9 @@ def _probe(given: argparse.Namespace) -> None:
     if given.consumer:
         consumer = CONSUMERS[given.consumer]
     elif given.backend:
-        consumer = consumers.Backend(given.backend)
+        consumer = supplied.Backend(given.backend)
     else:
-        consumer = consumers.Command(tuple(given.command))
+        consumer = supplied.Command(tuple(given.command))
     name = given.name or given.consumer or given.backend or (given.output or Path("custom")).stem
     path = given.output or Path(f"{name}.toml")
     if not path.absolute().parent.is_dir():

@@ -21,7 +21,7 @@ from lowering.common.dtypes import (
     type_name,
 )
 from onnx_norm.probe.cells import model_at
-from onnx_norm.probe.worker import Failed, Worker
+from onnx_norm.runtimes.worker import Failed, Worker
 
 
 def held_types(worker: Worker, opset: int) -> dict[DataType, DataType]:

@@ -31,13 +31,13 @@ from onnx_norm.probe.cells import Cell
 from onnx_norm.probe.node_tests import Example
 from onnx_norm.probe.samples import MATRIX
 from onnx_norm.probe.values import Fill
-from onnx_norm.probe.worker import Failed, Worker
+from onnx_norm.runtimes.evaluator import evaluator
+from onnx_norm.runtimes.programs import in_onnx_runtime
+from onnx_norm.runtimes.worker import Failed, Worker
 from onnx_norm.targets.rows import DOUBLE_BITS
 from onnx_norm.types.elements import convert, holds, is_exact_in
 from onnx_norm.types.semantics import Semantics, semantics
 from onnx_norm.verification.comparison import compare
-from onnx_norm.verification.evaluator import evaluator
-from onnx_norm.verification.programs import in_onnx_runtime
 from onnx_norm.verification.tolerance import Tolerance
 
 FLOAT_BITS = 24

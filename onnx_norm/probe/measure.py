@@ -26,7 +26,7 @@ from onnx_norm.probe.held_types import held_types
 from onnx_norm.probe.judge import Judge, Outcome, references
 from onnx_norm.probe.rows import Finding, operator_rows
 from onnx_norm.probe.samples import SAMPLES
-from onnx_norm.probe.worker import Failed, Worker
+from onnx_norm.runtimes.worker import Failed, Worker
 from onnx_norm.targets.rows import Row
 from onnx_norm.targets.target import LAST_OPSET, Target
 from onnx_norm.types.signature import signature_at

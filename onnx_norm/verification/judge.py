@@ -13,7 +13,7 @@ import onnx_ir as ir
 from lowering.common.dtypes import DOUBLE, Array
 from onnx_norm.analysis.dataflow import inputs_behind
 from onnx_norm.report import Code
-from onnx_norm.verification.cases import Case
+from onnx_norm.runtimes.programs import ONNX_RUNTIME
 from onnx_norm.verification.comparison import (
     Difference,
     Verification,
@@ -21,8 +21,8 @@ from onnx_norm.verification.comparison import (
     has_numbers,
     largest_allowed,
 )
+from onnx_norm.verification.inputs.cases import Case
 from onnx_norm.verification.oracle import Answer, Oracle
-from onnx_norm.verification.programs import ONNX_RUNTIME
 from onnx_norm.verification.settings import Settings
 from onnx_norm.verification.subject import Subject
 from onnx_norm.verification.tolerance import Tolerance, tolerance

@@ -16,10 +16,10 @@ from onnx_norm import pipeline
 from onnx_norm.analysis.dataflow import behind
 from onnx_norm.errors import RefusedError
 from onnx_norm.options import Options
+from onnx_norm.runtimes.clock import Budget
+from onnx_norm.runtimes.programs import Program, ProgramError
 from onnx_norm.verification import domains, rounding
-from onnx_norm.verification.clock import Budget
 from onnx_norm.verification.comparison import distances
-from onnx_norm.verification.programs import Program, ProgramError
 from onnx_norm.verification.runtimes import BIG_MODEL_BYTES, Runtimes, weight_bytes
 
 MIN_NOISY_RUNS, MAX_NOISY_RUNS = 6, 32

@@ -17,10 +17,10 @@ from lowering.common.graphs import all_graphs, nested_graphs
 from lowering.common.traits import Trait, has_trait
 from onnx_norm.analysis.dataflow import behind
 from onnx_norm.analysis.facts import stored_tensor
+from onnx_norm.runtimes.programs import EVALUATOR, ONNX_RUNTIME, Program
 from onnx_norm.verification import locate, sampling
 from onnx_norm.verification.comparison import Difference, Verification
 from onnx_norm.verification.pieces import describe
-from onnx_norm.verification.programs import EVALUATOR, ONNX_RUNTIME, Program
 from onnx_norm.verification.runtimes import Runtimes
 from onnx_norm.verification.splice import Splice, replace_result
 from onnx_norm.verification.subject import Subject

@@ -20,11 +20,11 @@ from onnx_norm.files.write import write
 from onnx_norm.passes.check import checker_error
 from onnx_norm.report import Code
 from onnx_norm.results import Lowered
-from onnx_norm.verification import programs
-from onnx_norm.verification.clock import Clock
-from onnx_norm.verification.consumers import CONSUMERS, Consumer
-from onnx_norm.verification.isolation import isolated
-from onnx_norm.verification.programs import Program, ProgramError
+from onnx_norm.runtimes import programs
+from onnx_norm.runtimes.clock import Clock
+from onnx_norm.runtimes.consumers import CONSUMERS, Consumer
+from onnx_norm.runtimes.programs import Program, ProgramError
+from onnx_norm.runtimes.supervisor import isolated
 from onnx_norm.verification.subject import Subject
 
 # From here on, IREE's faster code makes up for its slower compiler.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lowering.common.dtypes import Array
-from onnx_norm.verification.clock import Budget
+from onnx_norm.runtimes.clock import Budget
 
 # Each sample takes two calls. With fewer than `DECISIVE_SAMPLES`, no difference is significant.
 MIN_SAMPLES, DECISIVE_SAMPLES, MAX_SAMPLES = 2, 32, 512

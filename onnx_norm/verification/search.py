@@ -9,11 +9,11 @@ import numpy as np
 
 from lowering.common.dtypes import Array
 from onnx_norm.analysis.dataflow import inputs_behind
-from onnx_norm.verification.cases import Case
-from onnx_norm.verification.clock import Budget
-from onnx_norm.verification.distributions import EXTREMES
+from onnx_norm.runtimes.clock import Budget
 from onnx_norm.verification.domains import Hazard
-from onnx_norm.verification.generate import Feeds, Generator
+from onnx_norm.verification.inputs.cases import Case
+from onnx_norm.verification.inputs.distributions import EXTREMES
+from onnx_norm.verification.inputs.generate import Feeds, Generator
 from onnx_norm.verification.oracle import Oracle
 
 # The most changes to try on an ordinary case, an extreme one, and one that the original rejects.

@@ -17,8 +17,8 @@ from onnx_norm.files.read import working_copy
 from onnx_norm.options import Terms
 from onnx_norm.report import Code, Grade, Quantization, Report
 from onnx_norm.results import Lowered, Normalized
+from onnx_norm.runtimes.programs import Program, input_bounds
 from onnx_norm.types.elements import convert
-from onnx_norm.verification.programs import Program, input_bounds
 
 Result: TypeAlias = Normalized[Any] | Lowered
 

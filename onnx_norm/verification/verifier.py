@@ -12,19 +12,19 @@ import numpy as np
 import onnx_ir as ir
 
 from lowering.common.dtypes import FLOAT16, INT64, UINT64, Array
+from lowering.common.errors import OTHER_RANK
 from lowering.common.graphs import all_graphs
-from lowering.errors import OTHER_RANK
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.passes.dims import unranked_tensors
+from onnx_norm.runtimes.clock import Clock, TimeLimitError
+from onnx_norm.runtimes.programs import Program, ProgramError
 from onnx_norm.verification import locate, randomness
-from onnx_norm.verification.cases import Case, variations
-from onnx_norm.verification.clock import Clock, TimeLimitError
 from onnx_norm.verification.comparison import Difference, Fault, Verification, compare
-from onnx_norm.verification.decoders import Decoder
-from onnx_norm.verification.generate import Generator
+from onnx_norm.verification.inputs.cases import Case, variations
+from onnx_norm.verification.inputs.decoders import Decoder
+from onnx_norm.verification.inputs.generate import Generator
 from onnx_norm.verification.judge import Judge
 from onnx_norm.verification.oracle import Answer, Oracle, expanded, flattened, typed
-from onnx_norm.verification.programs import Program, ProgramError
 from onnx_norm.verification.runtimes import Runtimes, weight_bytes
 from onnx_norm.verification.search import Search
 from onnx_norm.verification.settings import Settings

@@ -6,7 +6,7 @@ import pytest
 
 import onnx_norm
 from onnx_norm.decompositions.registry import decompositions_of
-from onnx_norm.verification.programs import ProgramError
+from onnx_norm.runtimes.programs import ProgramError
 from tests.domains.support import Stored, case, real
 from tests.support import DATA, assert_same, compiled, described_case, refusals, run_ort
 

@@ -1,7 +1,7 @@
 import numpy as np
 import onnx
 
-from onnx_norm.verification import programs
+from onnx_norm.runtimes import programs
 from tests.support import assert_same, floats, parse
 
 X = floats(2, 128)

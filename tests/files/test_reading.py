@@ -10,7 +10,7 @@ import onnx_ir
 import pytest
 
 import onnx_norm
-from lowering.engines.interface import ports
+from lowering.mlir.signature import ports
 from tests.files.support import save_external, weighty
 from tests.support import (
     DATA,

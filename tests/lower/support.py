@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from onnx_norm.verification.programs import ProgramError
+from onnx_norm.runtimes.programs import ProgramError
 from tests.support import assert_same, onnx_type, run_jit, run_ort, run_reference
 
 

@@ -15,9 +15,9 @@ from lowering.common.dtypes import (
     LOW_PRECISION_INTEGERS,
     UINT8,
 )
-from lowering.errors import Unsupported
+from lowering.common.errors import Unsupported
+from lowering.core.weights import Weights
 from lowering.linalg.builder import LinalgBuilder
-from lowering.weights import Weights
 from tests.lower.support import Stored, ints, one_node
 from tests.support import run_jit
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onnx_norm.verification.programs import ProgramError
+from onnx_norm.runtimes.programs import ProgramError
 from tests.lower.support import Stored, check, scalar
 from tests.support import assert_same, edges, floats, parse, run_jit, values
 

@@ -5,7 +5,7 @@ import pytest
 
 import onnx_norm
 from lowering.engines import iree
-from onnx_norm.verification.programs import ProgramError
+from onnx_norm.runtimes.programs import ProgramError
 from tests.support import MODELS, ROOT, assert_same, compiled, floats, name_of, parse, run_ort
 from tests.test_models import check_recorded, path_of
 

@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 import onnx_norm
-from onnx_norm.verification.programs import ProgramError
+from onnx_norm.runtimes.programs import ProgramError
 from tests.lower.support import Stored, check, ints, scalar
 from tests.support import STANDARD, assert_same, floats, parse, run_jit, run_ort, values
 

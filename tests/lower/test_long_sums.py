@@ -5,7 +5,7 @@ import pytest
 from onnx import helper
 
 import onnx_norm
-from onnx_norm.verification import programs
+from onnx_norm.runtimes import programs
 from tests.lower.support import ints, one_node
 from tests.support import parse, run_jit
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from onnx_norm import RefusedError
-from onnx_norm.verification.programs import ProgramError
+from onnx_norm.runtimes.programs import ProgramError
 from tests.lower.support import ints, one_node
 from tests.support import floats, run_jit, run_ort
 

@@ -9,8 +9,8 @@ import onnx
 import pytest
 
 import onnx_norm
-from lowering.engines.interface import ports
 from lowering.engines.jit import Jit
+from lowering.mlir.signature import ports
 from onnx_norm.backend import prepare
 from tests.support import ROOT, parse
 

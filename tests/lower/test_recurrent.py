@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import onnx_norm
-from onnx_norm.verification.programs import ProgramError
+from onnx_norm.runtimes.programs import ProgramError
 from tests.lower.support import check, one_node
 from tests.support import assert_same, floats, parse, run_jit, run_ort, values
 

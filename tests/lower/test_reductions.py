@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import onnx_norm
-from onnx_norm.verification import programs
+from onnx_norm.runtimes import programs
 from tests.lower.support import check, ints, scalar
 from tests.support import (
     FLOATS,

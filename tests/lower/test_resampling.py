@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from onnx_norm.verification.programs import ProgramError
+from onnx_norm.runtimes.programs import ProgramError
 from tests.lower.support import Stored, check, ints
 from tests.support import floats
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import onnx_norm
-from onnx_norm.verification.programs import ProgramError
+from onnx_norm.runtimes.programs import ProgramError
 from tests.support import assert_same, codes, compiled, floats, parse, run_ort
 from tests.tosa.support import check_model
 

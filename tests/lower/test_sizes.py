@@ -6,7 +6,7 @@ import operator
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from lowering import sizes
+from lowering.core import sizes
 
 SYMBOLS = [sizes.symbol(0), sizes.symbol(1), sizes.symbol(2, low=-50, high=50)]
 OPERATIONS = {

@@ -1,5 +1,5 @@
 import onnx_norm
-from onnx_norm.verification import programs
+from onnx_norm.runtimes import programs
 from tests.support import assert_same, run_ort
 
 

@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import onnx_norm
-from lowering.bindings import mlir
 from lowering.memory import planner
 from lowering.memory.checker import BadPlan, check
 from lowering.memory.description import Memory, Space
-from onnx_norm.verification import programs
+from lowering.mlir.bindings import mlir
+from onnx_norm.runtimes import programs
 from tests.memory.support import memory_file
 from tests.support import assert_same, floats, parse, run_ort
 

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import onnx_norm
-from onnx_norm.verification import programs
+from onnx_norm.runtimes import programs
 from tests.memory.support import memory_file
 from tests.support import MODELS, ROOT, assert_same, recorded
 from tests.test_models import path_of

@@ -22,10 +22,10 @@ from onnx_norm.probe.variants import typed_variants, variants
 from onnx_norm.report import Report
 from onnx_norm.rewriter.builder import NeedsOpset
 from onnx_norm.rewriter.context import Context
+from onnx_norm.runtimes.evaluator import evaluator
+from onnx_norm.runtimes.programs import ProgramError
 from onnx_norm.targets.target import LAST_OPSET
 from onnx_norm.types.signature import signature_at
-from onnx_norm.verification.evaluator import evaluator
-from onnx_norm.verification.programs import ProgramError
 from tests import pairs, standard
 from tests.support import (
     assert_same,

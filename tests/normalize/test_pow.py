@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnx_norm.verification.programs import ProgramError
+from onnx_norm.runtimes.programs import ProgramError
 from tests.support import (
     FLOATS,
     INTEGERS,

@@ -9,8 +9,8 @@ import numpy as np
 
 from lowering.common.backends import TOSA_ATTRIBUTE
 from lowering.common.dtypes import BFLOAT16, LOW_PRECISION, UNSIGNED
-from lowering.engines.interface import ports
 from lowering.engines.tosa import narrowed
+from lowering.mlir.signature import ports
 from lowering.tosa.emitter import storage
 from tests.tools import needs
 

@@ -9,7 +9,7 @@ import pytest
 from onnx import helper
 
 import onnx_norm
-from onnx_norm.verification import programs
+from onnx_norm.runtimes import programs
 from tests.lower.support import one_node
 from tests.support import assert_same, onnx_type, run_ort
 from tests.tosa.arm import run_in_arm

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import onnx_norm
-from lowering import limits
+from lowering.core import limits
 from tests.lower.support import Stored
 from tests.support import floats, parse, values
 from tests.tosa.support import check, check_model, ops, refusals

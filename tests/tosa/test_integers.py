@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import onnx_norm
 from lowering.common.intervals import Interval
 from lowering.tosa import bounds
-from onnx_norm.verification.programs import ProgramError, in_engine
+from onnx_norm.runtimes.programs import ProgramError, in_engine
 from tests.lower.support import ints
 from tests.support import edges, name_of, onnx_type, parse
 from tests.tosa.support import check, check_model, ops, refusals

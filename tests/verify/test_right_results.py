@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import onnx_norm
-from onnx_norm.verification import clock
+from onnx_norm.runtimes import clock
 from tests.support import DATA, parse, quick_share
 
 STRESS = DATA / "stress"

@@ -7,8 +7,8 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import FLOAT, INT8, INT32, UINT8, Array
 from lowering.common.intervals import Interval
+from lowering.core.tensor import Tensor
 from lowering.ops.quantization import centered, spread
-from lowering.tensor import Tensor
 from lowering.tosa import views
 from lowering.tosa.quantized import int8
 from lowering.tosa.quantized.forms import Form, Grid, Scaled, Tabulated, form_of, note, quantized

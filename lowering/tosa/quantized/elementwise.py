@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from lowering.common.dtypes import FLOAT, INT32, Array, finite_range
-from lowering.tensor import Tensor
+from lowering.core.tensor import Tensor
 from lowering.tosa import views
 from lowering.tosa.native import native
 from lowering.tosa.quantized import int8

@@ -10,7 +10,7 @@ import numpy as np
 
 from lowering.common.dtypes import FLOAT, INT8, INT32, Array
 from lowering.common.intervals import INT32_RANGE
-from lowering.tensor import Tensor
+from lowering.core.tensor import Tensor
 from lowering.tosa import views
 from lowering.tosa.quantized import int8, ties
 from lowering.tosa.terms import Note

@@ -9,7 +9,7 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import INT8, INT32, UINT8, Array
 from lowering.common.intervals import INT32_RANGE
-from lowering.tensor import Tensor
+from lowering.core.tensor import Tensor
 from lowering.tosa import views
 from lowering.tosa.emitter import MAX_RANK
 from lowering.tosa.native import native, recall, remember

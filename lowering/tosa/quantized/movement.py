@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from lowering.common.dtypes import FLOAT, UINT8
-from lowering.tensor import Tensor, concat
+from lowering.core.tensor import Tensor, concat
 from lowering.tosa.quantized import int8
 from lowering.tosa.quantized.forms import (
     MAX_COST,

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from lowering.builder import Window
 from lowering.common.dtypes import FLOAT, Array
+from lowering.core.builder import Window
+from lowering.core.tensor import Tensor
 from lowering.ops.convolution import conv
-from lowering.tensor import Tensor
 from lowering.tosa import views
 from lowering.tosa.quantized import int8
 from lowering.tosa.quantized.boundary import dequantized, grid_of

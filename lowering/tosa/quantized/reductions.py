@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from lowering import sums
 from lowering.common.dtypes import FLOAT, INT32
+from lowering.core import sums
+from lowering.core.tensor import Tensor
 from lowering.ops import pooling
 from lowering.ops.convolution import sliding
 from lowering.ops.reductions import over_axes
-from lowering.tensor import Tensor
 from lowering.tosa import views
 from lowering.tosa.native import native, reduced
 from lowering.tosa.quantized.forms import Scaled, note, scaled

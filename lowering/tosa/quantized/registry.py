@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from lowering.registry import SHARED, Registry, Results, Rule
+from lowering.core.registry import SHARED, Registry, Results, Rule
 from lowering.tosa import rules
 
 RULES = Registry(parent=rules.RULES)

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from lowering.common.dtypes import FLOAT, INT8
-from lowering.tensor import Tensor
+from lowering.core.tensor import Tensor
 from lowering.tosa import views
 from lowering.tosa.native import native, reduced
 from lowering.tosa.quantized import int8

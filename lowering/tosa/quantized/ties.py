@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lowering.common.dtypes import INT8, Array
-from lowering.tensor import Tensor
+from lowering.core.tensor import Tensor
 from lowering.tosa.native import native
 from lowering.tosa.quantized import int8
 

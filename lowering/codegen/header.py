@@ -1,0 +1,95 @@
+"""The C header of a compiled module."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Iterator, Sequence
+
+from lowering.codegen.names import parameter_names
+from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, INTEGERS, type_name
+from lowering.mlir.signature import Arena, Port
+
+BANNER = "/* Written by onnx_norm. Link with the object file of the same name, and with -lm. */"
+_C_TYPES = {BOOL: "bool", FLOAT: "float", DOUBLE: "double"}
+_C_TYPES |= {dtype: f"{type_name(dtype)}_t" for dtype in INTEGERS}
+
+
+def header(
+    function: str,
+    inputs: Sequence[Port],
+    outputs: Sequence[Port],
+    arenas: Sequence[Arena],
+    failures: Sequence[str],
+) -> str:
+    """`failures` are what the codes from 1 on mean."""
+    ports, prefix = [*inputs, *outputs], function.upper()
+    # The arenas choose first, so that the first one's macros always have the same names.
+    names = parameter_names(
+        ["arena", *(f"{arena.space}_arena" for arena in arenas[1:]), *(p.name for p in ports)]
+    )
+    arena_names, port_names = names[: len(arenas)], names[len(arenas) :]
+    lines = [BANNER, f"#ifndef ONNX_NORM_{function}_H", f"#define ONNX_NORM_{function}_H", ""]
+    lines += ["#include <stdbool.h>", "#include <stdint.h>", ""]
+    parameters = []
+    for index, (port, name) in enumerate(zip(ports, port_names, strict=True)):
+        if port.is_state:
+            lines += _state_lines(port, f"{prefix}_{name.upper()}")
+            parameters.append(f"{_c_type(port)} *{name}")
+            continue
+        is_input = index < len(inputs)
+        lines += _port_lines("Input" if is_input else "Output", port, f"{prefix}_{name.upper()}")
+        parameters.append(f"{'const ' if is_input else ''}{_c_type(port)} *{name}")
+    for arena, name in zip(arenas, arena_names, strict=True):
+        lines += _arena_lines(arena, f"{prefix}_{name.upper()}")
+        parameters.append(f"void *{name}")
+    lines += ["#ifdef __cplusplus", 'extern "C" {', "#endif", "", *_contract_lines(failures)]
+    lines += [f"int {function}(", ",\n".join(f"    {each}" for each in parameters) + ");", ""]
+    lines += ["#ifdef __cplusplus", "}", "#endif", "", "#endif", ""]
+    return "\n".join(lines)
+
+
+def _c_type(port: Port) -> str:
+    """A type that C lacks is passed as its bits."""
+    return _C_TYPES.get(port.dtype, f"uint{8 * port.dtype.numpy().itemsize}_t")
+
+
+def _port_lines(role: str, port: Port, macro: str) -> Iterator[str]:
+    shape = [size or 0 for size in port.shape]
+    bits = "" if port.dtype in _C_TYPES else ", as its bits"
+    yield f"/* {role} {_quoted(port.name)}: {type_name(port.dtype)}{bits}. */"
+    yield f"#define {macro}_RANK {len(shape)}"
+    if shape:
+        yield f"#define {macro}_SHAPE {{{', '.join(map(str, shape))}}}"
+    yield f"#define {macro}_ELEMENTS {math.prod(shape)}"
+    yield ""
+
+
+def _state_lines(port: Port, macro: str) -> Iterator[str]:
+    yield "/* The random state, which each call updates. Before the first call, set words 0 and 1"
+    yield " * to a seed, and words 2 and 3 to zero. Give each thread its own, seeded apart. */"
+    yield f"#define {macro}_ELEMENTS {port.shape[0]}"
+    yield ""
+
+
+def _arena_lines(arena: Arena, macro: str) -> Iterator[str]:
+    yield f"/* Scratch memory in space {_quoted(arena.space)}. Its contents do not matter. */"
+    yield f"#define {macro}_BYTES {max(arena.size, 1)}"  # C has no empty array.
+    yield f"#define {macro}_ALIGNMENT {arena.alignment}"
+    yield ""
+
+
+def _contract_lines(failures: Sequence[str]) -> Iterator[str]:
+    yield "/* Tensors are dense and row-major. No two arguments may overlap."
+    if not failures:
+        yield " * Returns 0: this model has no check that can fail."
+    else:
+        yield " * Returns 0 or, leaving the outputs undefined, the check that failed:"
+        yield from (f" *   {code}  {_quoted(text)}" for code, text in enumerate(failures, 1))
+    yield " */"
+
+
+def _quoted(text: str) -> str:
+    """One line of ASCII that can neither end a comment, start one, nor hold a trigraph."""
+    return re.sub(r"[*?]", lambda found: f"\\u{ord(found[0]):04x}", json.dumps(text))

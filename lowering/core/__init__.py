@@ -1,0 +1,1 @@
+"""What rules are written with: tensors, sizes, primitives and the registry. It loads no MLIR."""

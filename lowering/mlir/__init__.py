@@ -1,0 +1,1 @@
+"""MLIR itself: the bindings, a module under construction, its signature and its text."""

@@ -1,0 +1,116 @@
+"""The arguments and results of `@main`, read back from a module."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import numpy.typing as npt
+from onnx_ir import DataType
+
+from lowering.common.dtypes import Array
+from lowering.common.errors import RunError
+from lowering.mlir.bindings import Attribute, Module, Type
+from lowering.mlir.module import (
+    ALIGNMENT_ATTRIBUTE,
+    NAME_ATTRIBUTE,
+    RANGE_ATTRIBUTE,
+    STATE_ROLE,
+    TYPE_ATTRIBUTE,
+    main_function,
+    role_of,
+)
+
+
+@dataclass(frozen=True)
+class Port:
+    """One argument or result. A dynamic dimension is None."""
+
+    name: str
+    dtype: DataType
+    shape: tuple[int | None, ...]
+    # What the module takes for granted of an integer input.
+    bounds: tuple[int, ...] = ()
+    # The random state, which the model does not have.
+    is_state: bool = False
+
+    def accept(self, feeds: Mapping[str, npt.ArrayLike]) -> Array:
+        """This port's array, as a copy that compiled code may overwrite."""
+        if self.name not in feeds:
+            raise RunError(f"input '{self.name}' is missing")
+        array = np.array(feeds[self.name], order="C")
+        if array.dtype != self.dtype.numpy():
+            raise RunError(f"input '{self.name}' is {array.dtype}, not {self.dtype.numpy()}")
+        pairs = zip(self.shape, array.shape, strict=False)
+        if array.ndim != len(self.shape) or any(want not in (None, got) for want, got in pairs):
+            raise RunError(f"input '{self.name}' has shape {array.shape}, not {self.shape}")
+        if self.bounds and array.size:
+            low, high = self.bounds
+            if outside := [n for n in (int(array.min()), int(array.max())) if not low <= n <= high]:
+                raise RunError(
+                    f"input '{self.name}' holds {outside[0]}, but must be within {low}:{high}"
+                )
+        return array
+
+    def from_memory(self, array: Array) -> Array:
+        """What compiled code stored for this port. LLVM defines only the low bit of an i1."""
+        if self.dtype == DataType.BOOL:
+            return np.asarray(array.view(np.uint8) & 1, bool)
+        return array.view(self.dtype.numpy())
+
+
+class Arena(NamedTuple):
+    """The argument that a placed module has for one memory space."""
+
+    space: str
+    size: int
+    alignment: int
+
+
+class Compiled(Protocol):
+    """A compiled `@main`. Call it, as often as you like, with arrays by input name."""
+
+    inputs: list[Port]
+    outputs: list[Port]
+
+    def __call__(self, feeds: Mapping[str, npt.ArrayLike]) -> list[Array]: ...
+
+
+def ports(module: Module) -> tuple[list[Port], list[Port]]:
+    """The inputs and the outputs, which a placed module takes as arguments.
+
+    A random state is among the inputs. Its next value is the last output, except in a placed
+    module, which updates it in place.
+    """
+    attributes = main_function(module).attributes
+    signature = attributes["function_type"].value
+
+    sides: dict[str, list[Port]] = {"input": [], "output": []}
+    for role, name, types in (
+        ("input", "arg", signature.inputs),
+        ("output", "res", signature.results),
+    ):
+        for entry, kind in zip(attributes[f"{name}_attrs"] if types else [], types, strict=True):
+            own = role if role_of(entry) in ("", STATE_ROLE) else role_of(entry)
+            if own in sides:
+                sides[own].append(_port(entry, kind))
+    return sides["input"], sides["output"]
+
+
+def arenas(module: Module) -> list[Arena]:
+    attributes = main_function(module).attributes
+    arguments = zip(attributes["arg_attrs"], attributes["function_type"].value.inputs, strict=True)
+    return [
+        Arena(entry[NAME_ATTRIBUTE].value, kind.shape[0], entry[ALIGNMENT_ATTRIBUTE].value)
+        for entry, kind in arguments
+        if ALIGNMENT_ATTRIBUTE in entry
+    ]
+
+
+def _port(entry: Attribute, kind: Type) -> Port:
+    shape = tuple(dim if dim >= 0 else None for dim in kind.shape)
+    bounds = tuple(entry[RANGE_ATTRIBUTE]) if RANGE_ATTRIBUTE in entry else ()
+    dtype = DataType[entry[TYPE_ATTRIBUTE].value.upper()]
+    return Port(entry[NAME_ATTRIBUTE].value, dtype, shape, bounds, role_of(entry) == STATE_ROLE)

@@ -1,0 +1,28 @@
+"""Walking the ops of a block."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from lowering.mlir.bindings import Block, Operation
+
+
+def operations(block: Block) -> list[Operation]:
+    return [view.operation for view in block.operations]
+
+
+def blocks(op: Operation) -> list[Block]:
+    return [block for region in op.regions for block in region.blocks]
+
+
+def nested(block: Block) -> Iterator[Operation]:
+    """In order, with what branches and loops hold, but not the bodies of linalg ops."""
+    for op in operations(block):
+        yield op
+        for inner in blocks(op) if op.name.startswith("scf.") else ():
+            yield from nested(inner)
+
+
+def with_bodies(op: Operation) -> list[Operation]:
+    inner = (each for block in blocks(op) for each in operations(block))
+    return [op, *(each for outer in inner for each in with_bodies(outer))]

@@ -1,0 +1,158 @@
+"""Seeded inputs that suit a graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+import onnx_ir as ir
+
+from lowering.common.dtypes import BOOL, Array, element_type, finite_range
+from onnx_norm.errors import InputError
+from onnx_norm.limits import MAX_MADE_BYTES
+from onnx_norm.types.elements import convert
+from onnx_norm.verification.inputs.cases import is_mask
+from onnx_norm.verification.inputs.decoders import Decoder
+from onnx_norm.verification.inputs.distributions import (
+    EXTREMES,
+    TAME_INTERVALS,
+    Distribution,
+    Sampler,
+)
+from onnx_norm.verification.inputs.roles import roles, thresholds
+from onnx_norm.verification.subject import Subject
+
+Feeds = Mapping[str, Array]
+T = TypeVar("T")
+
+ATTEMPTS = 8
+# The lengths of the past and of the new tokens.
+DECODER_STEPS = ((3, 1), (0, 4), (5, 2), (1, 1))
+# For an input that decides a size, or that the user said is small.
+MAX_SMALL_VALUE = 9
+
+
+class Generator:
+    """For a typed model without local functions."""
+
+    def __init__(
+        self, model: ir.Model, subject: Subject, rng: np.random.Generator, decoder: Decoder | None
+    ) -> None:
+        self._decoder, self._fixed = decoder, dict[str, Array]()
+        self.rng, self.ranges, self._dims = rng, subject.input_ranges, subject.report.dims
+        self._inputs = {str(value.name): value for value in model.graph.inputs}
+        self._roles, self._thresholds = roles(model), thresholds(model, subject.model)
+        self._has_small_integers = subject.assumes_small_integers
+
+    def ordinary(self) -> Iterator[Feeds]:
+        """Values of about 1. Dynamic dimensions have other sizes each time."""
+        needed = {name: x for name, x in self._inputs.items() if not x.is_initializer()}
+        for attempt in range(ATTEMPTS if needed else 2):
+            sizes = dict(self._dims)
+            if self._decoder:
+                self._size_the_step(self._decoder, sizes, attempt)
+            shapes = {name: self._shape(x, sizes, attempt) for name, x in needed.items()}
+            feeds = {name: self._draw(name, shapes[name], Sampler.ordinary) for name in needed}
+            fixed = self._decoder.fixed_inputs(shapes) if self._decoder else {}
+            self._fixed = {name: x.astype(feeds[name].dtype) for name, x in fixed.items()}
+            yield feeds | self._fixed
+
+    def extreme(self, like: Feeds, turn: int) -> Feeds:
+        """First each distribution for all inputs, then mixtures."""
+        is_mixed = turn >= len(EXTREMES)
+        # Edge values matter in pairs, so they take the most draws.
+        choices = (*EXTREMES, Sampler.edges, Sampler.edges, Sampler.ordinary)
+        common = self._any(choices) if is_mixed else EXTREMES[turn]
+        feeds = dict(like)
+        for name, array in like.items():
+            if not self._stays_small(name) and name not in self._fixed:
+                chosen = self._any(choices) if is_mixed and self.rng.random() < 0.3 else common
+                feeds[name] = self._draw(name, array.shape, chosen)
+        return feeds
+
+    def tame(self, name: str, shape: Sequence[int]) -> Array:
+        """From an interval that some operator needs."""
+        if name in self._fixed:
+            return self._fixed[name]
+        greatest = MAX_SMALL_VALUE if self._stays_small(name) else math.inf
+        intervals = [ends for ends in TAME_INTERVALS if ends[1] <= greatest]
+        low, high = self._any(intervals)
+        return self._draw(name, shape, lambda sampler: sampler.between(low, high))
+
+    def _size_the_step(self, decoder: Decoder, sizes: dict[str, int], attempt: int) -> None:
+        """A prompt on an empty past, one further token, or several. Masks span both."""
+        past, new = DECODER_STEPS[attempt % len(DECODER_STEPS)]
+        held = max(self._size(self._inputs[name], -2, sizes, past) for name in decoder.caches)
+        new = self._size(self._inputs[decoder.tokens], 1, sizes, new)
+        if decoder.counts_mask and held and new > 1:  # ONNX Runtime takes no batch of those.
+            self._size(self._inputs[decoder.tokens], 0, sizes, 1)
+        total = decoder.total(held, new)
+        for name in decoder.masks:
+            self._size(self._inputs[name], -1, sizes, total)
+
+    def _size(self, value: ir.Value, axis: int, sizes: dict[str, int], wanted: int) -> int:
+        """Of one axis: `wanted`, unless it is static, has a size already, or has a range."""
+        assert value.shape is not None
+        axis %= len(value.shape)
+        if isinstance(dim := value.shape[axis], int) and dim >= 0:
+            return dim
+        name = (None if isinstance(dim, int) else dim.value) or f"#{axis - len(value.shape)}"
+        low, high = self.ranges.get(name, (wanted, wanted))
+        size = sizes.setdefault(name, int(min(max(wanted, low), high)))
+        return sizes.get(f"{value.name}:{axis}", size)
+
+    def _any(self, choices: Sequence[T]) -> T:
+        return choices[int(self.rng.integers(len(choices)))]
+
+    def _stays_small(self, name: str) -> bool:
+        value = self._inputs[name]
+        is_integer = value.dtype is not None and value.dtype.is_integer()
+        return self._roles[value].decides_size or (is_integer and self._has_small_integers)
+
+    def _draw(self, name: str, shape: Sequence[int], distribution: Distribution) -> Array:
+        value = self._inputs[name]
+        dtype, rows = element_type(value), self._roles[value].table_size
+        assert dtype is not None
+        sampler = Sampler(self.rng, dtype, shape, self._thresholds)
+        if dtype == ir.DataType.STRING:
+            return np.asarray(self.rng.integers(0, 9, shape)).astype(str).astype(object)
+        if dtype.numpy().kind == "c":
+            return convert(np.asarray(self.rng.standard_normal(shape)), dtype)
+        if is_mask(name) or dtype == BOOL:
+            mask = np.asarray(self.rng.random(shape) < self.rng.choice((0.4, 0.7, 0.95)))
+            if is_mask(name) and shape:
+                mask[..., :1] = True
+            array = convert(mask, dtype)
+        elif rows is not None and dtype.is_integer():
+            array = sampler.between(-rows if distribution is Sampler.edges else 0, rows - 1)
+        else:
+            array = distribution(sampler)
+        return self._within_range(value, array)
+
+    def _shape(self, value: ir.Value, sizes: dict[str, int], attempt: int) -> list[int]:
+        if value.shape is None or element_type(value) is None:
+            raise InputError(f"cannot make up '{value.name}', which is no tensor of known rank")
+        shape = []
+        for axis in range(len(value.shape)):
+            # Distinct sizes expose mixed-up axes; equal ones suit names that secretly agree.
+            wanted = (2 + len(sizes), 7 - len(sizes) % 4, 1, 4, 8, 32, 2, 16)[attempt]
+            shape.append(self._size(value, axis, sizes, wanted))
+        if math.prod(shape) * 8 > MAX_MADE_BYTES:
+            raise InputError(f"'{value.name}' is too large to make up, with the shape {shape}")
+        return shape
+
+    def _within_range(self, value: ir.Value, array: Array) -> Array:
+        """Elements outside the stated range are drawn anew from it, some from its very ends."""
+        if (ends := self.ranges.get(str(value.name))) is None:
+            return array
+        dtype = ir.DataType.from_numpy(array.dtype)
+        low, high = max(ends[0], finite_range(dtype)[0]), min(ends[1], finite_range(dtype)[1])
+        inside = (low <= array) & (array <= high)
+        shares = self.rng.uniform(-0.1, 1.1, array.shape)
+        between = convert(
+            np.asarray(low * (1 - shares.clip(0, 1)) + high * shares.clip(0, 1)), dtype
+        )
+        first, last = (np.asarray(end).astype(array.dtype) for end in (low, high))
+        return np.where(inside, array, np.where(shares >= 1, last, np.clip(between, first, last)))
