@@ -6,6 +6,7 @@ import math
 
 from lowering.common.dtypes import BOOL, DOUBLE, FLOATS, finite_range
 from lowering.common.errors import Unsupported
+from lowering.common.formulas import activations
 from lowering.core.registry import rule
 from lowering.core.tensor import Tensor
 from lowering.ops.layout import flatten
@@ -29,13 +30,13 @@ def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | Non
 
 @rule("Sigmoid", widen=True)
 def sigmoid(x: Tensor) -> Tensor:
-    return 1 / (1 + (-x).exp())
+    return activations.sigmoid(x)
 
 
 @rule("Gelu", widen=True)
 def gelu(x: Tensor, *, approximate: str) -> Tensor:
     if approximate == "none":
-        return 0.5 * x * (1 + (x * math.sqrt(0.5)).erf())
+        return activations.gelu(x)
     if approximate == "tanh":
         return 0.5 * x * (1 + (math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)).tanh())
     raise Unsupported(f"'{approximate}' is not an approximation that ONNX defines")

@@ -10,6 +10,7 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, FLOATS, INT32, INT64
 from lowering.common.errors import Unsupported
+from lowering.common.formulas.resampling import TIE, coordinates, cubic_weight, linear_weight
 from lowering.core import sizes as dims
 from lowering.core.registry import Sizes, rule
 from lowering.core.sizes import Dim
@@ -48,29 +49,10 @@ class _Axis:
         return dims.either(self.is_copied, dims.minimum(same.item(), has_same_size))
 
     def coordinates(self, transformation: str) -> Tensor:
-        """Where in the input each element of the result lies."""
+        """Returns where in the input each element of the result lies."""
         place = self.scale.builder.arange(self.count).cast(self.scale.dtype)
         size, count = place.lift(self.size), place.lift(self.count)
-        centred = (place + 0.5) / self.scale - 0.5
-        match transformation:
-            case "half_pixel":
-                return centred
-            case "half_pixel_symmetric":
-                offset = size / 2 * (1 - count / (self.scale * size))
-                return offset + (place + 0.5) / self.scale - 0.5
-            case "pytorch_half_pixel":
-                return (count > 1).where(centred, 0)
-            case "tf_half_pixel_for_nn":
-                return (place + 0.5) / self.scale
-            case "asymmetric":
-                return place / self.scale
-            case "align_corners":
-                return place * (size - 1) / (count - 1).maximum(1)
-            case "tf_crop_and_resize" if self.crop:
-                start, end = self.crop
-                spread = start * (size - 1) + place * (end - start) * (size - 1) / (count - 1)
-                return (count > 1).where(spread, 0.5 * (start + end) * (size - 1))
-        raise Unsupported(f"'{transformation}' is not a transformation that ONNX defines")
+        return coordinates(transformation, place, size, count, self.scale, self.crop)
 
 
 @rule("Upsample", since=7)
@@ -92,13 +74,11 @@ def upsample(x: Tensor, scales: Tensor, *, mode: str) -> Tensor:
     return _nearest(x, axes, [(axis.scale < 1).where(p.ceil(), p.floor()) for axis, p in pairs])
 
 
-# ONNX Runtime takes a coordinate this near to a half for a tie that rounding has moved.
-_TIE = 1e-6
 _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "floor": Tensor.floor,
     "ceil": Tensor.ceil,
-    "round_prefer_floor": lambda x: (x - x.floor() <= 0.5 + _TIE).where(x.floor(), x.ceil()),
-    "round_prefer_ceil": lambda x: (x - x.floor() < 0.5 - _TIE).where(x.floor(), x.ceil()),
+    "round_prefer_floor": lambda x: (x - x.floor() <= 0.5 + TIE).where(x.floor(), x.ceil()),
+    "round_prefer_ceil": lambda x: (x - x.floor() < 0.5 - TIE).where(x.floor(), x.ceil()),
 }
 
 
@@ -136,10 +116,10 @@ def resize(
     elif mode == "linear" and not antialias:
         y = _linear(x, resized, places)
     elif mode == "linear":
-        tent = _Filter(lambda distance: (1 - distance).maximum(0), 1, antialias, exclude_outside)
+        tent = _Filter(linear_weight, 1, antialias, exclude_outside)
         y = tent.resize(x, resized, places)
     elif mode == "cubic":
-        weight = functools.partial(taps.cubic_weight, a=cubic_coeff_a)
+        weight = functools.partial(cubic_weight, a=cubic_coeff_a)
         y = _Filter(weight, 2, antialias, exclude_outside).resize(x, resized, places)
     else:
         raise Unsupported(f"'{mode}' with '{nearest_mode}' is not a mode that ONNX defines")
