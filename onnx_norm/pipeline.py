@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import enum
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import onnx_ir as ir
@@ -18,7 +19,7 @@ from onnx_norm.passes.canonicalize.mixed_operands import unify_data_operands
 from onnx_norm.passes.canonicalize.power import unify_powers
 from onnx_norm.passes.canonicalize.sequences import resolve_sequences
 from onnx_norm.passes.canonicalize.simplify import simplify
-from onnx_norm.passes.check import checker_error, malformation, refuse_converted, refuse_invalid
+from onnx_norm.passes.check import checked, malformation, refuse_invalid
 from onnx_norm.passes.dims import pin_dims, record_ranges, state_shapes
 from onnx_norm.passes.floats.convert import convert_floats, mark_other_floats
 from onnx_norm.passes.legalize.device import note_fallbacks
@@ -31,74 +32,93 @@ from onnx_norm.passes.legalize.unusable import change_interface, refuse_leftover
 from onnx_norm.passes.repair.convert_opset import declare_opset, leave_early_opsets
 from onnx_norm.passes.repair.disputes import settle_disputes
 from onnx_norm.passes.repair.domains import drop_unused_domains
-from onnx_norm.passes.repair.functions import Instances, inline_functions
-from onnx_norm.passes.repair.pools import correct_pool_sizes, require_true_pool_sizes
-from onnx_norm.passes.repair.ranks import infer_input_ranks, note_unranked, state_branch_ranks
+from onnx_norm.passes.repair.functions import commit_functions, inline_functions
+from onnx_norm.passes.repair.pools import correct_pool_sizes
+from onnx_norm.passes.repair.ranks import infer_input_ranks, state_branch_ranks
 from onnx_norm.passes.repair.shapes import (
-    correct_shapes,
-    correct_shapes_after,
-    drop_subgraph_shapes,
     drop_unproved_sizes,
 )
-from onnx_norm.passes.repair.walk import Repair
+from onnx_norm.passes.repair.walk import repair
 from onnx_norm.passes.shadows import rename_shadows
 from onnx_norm.passes.tidy import tidy
 from onnx_norm.report import Code, Refusal, Report
 from onnx_norm.rewriter.builder import NeedsOpset
 from onnx_norm.rewriter.context import Context
 
-Pass: TypeAlias = Callable[[Context], None]
-# Called with the name of each step that has run, and the model as it is then.
+# Called with the name of each pass that has run, and the model as it is then.
 Observer: TypeAlias = Callable[[str, ir.Model], None]
 
-# Every run starts with these, which need no types, and then repairs the model.
-PREPARE: Mapping[str, Callable[[ir.Model, Options, Report], None]] = {
-    "tidy": lambda model, _, report: tidy(model, report),
-    "rename-shadows": lambda model, _, report: rename_shadows(model, report),
-    "state-shapes": lambda model, given, report: state_shapes(model.graph, given.shapes, report),
-    "record-ranges": lambda model, given, report: record_ranges(model.graph, given.ranges, report),
-    "pin-dims": lambda model, given, report: pin_dims(model, given.dims, report),
-    "inline-functions": inline_functions,
-}
-# A pipeline names some of these. One can make work for another, so they repeat until none finds
-# any; that is also why a second run changes nothing.
-PASSES: Mapping[str, Pass] = {
-    "resolve-sequences": resolve_sequences,
-    "state-branch-ranks": state_branch_ranks,
-    "simplify": simplify,
-    "remove-casts": remove_redundant_casts,
-    "fold-cumsum": fold_cumulative_sums,
-    "compose-clamps": compose_clamps,
-    "unify-powers": unify_powers,
-    "unify-operands": unify_data_operands,
-    "quantize-interface": quantize_interface,
-    "convert-floats": convert_floats,
-    "narrow-interface": narrow_interface,
-    "change-interface": change_interface,
-    "legalize": legalize,
-    "narrow-int64": narrow_int64,
-    "decompose": decompose_all,
-}
-NORMALIZE = (
-    "remove-casts",
-    "fold-cumsum",
-    "compose-clamps",
-    "unify-powers",
-    "unify-operands",
-    "quantize-interface",
-    "convert-floats",
-    "narrow-interface",
-    "change-interface",
-    "legalize",
-    "narrow-int64",
+
+class Phase(enum.Enum):
+    """The parts of a run, in order."""
+
+    PREPARE = enum.auto()  # Needs no types.
+    REPAIR = enum.auto()  # Gives every value its type, and makes every node valid.
+    REWRITE = enum.auto()  # One pass can make work for another, so these run to a fixed point.
+    REVIEW = enum.auto()  # Warns of, or refuses, what is left.
+    FINISH = enum.auto()  # Runs only if nothing is refused.
+
+
+class Pass(NamedTuple):
+    """One named step."""
+
+    name: str
+    run: Callable[[Context], None]
+    phase: Phase
+    # Only the first round of rewrites has it. Later, it would undo what the target needs.
+    once: bool = False
+    # Whether a run has it without naming it.
+    when: Callable[[Options], bool] = lambda options: True
+
+
+def _lowers(options: Options) -> bool:
+    return options.backend is not None
+
+
+def _on_request(options: Options) -> bool:
+    return False
+
+
+TABLE = (
+    Pass("tidy", tidy, Phase.PREPARE),
+    Pass("rename-shadows", rename_shadows, Phase.PREPARE),
+    Pass("state-shapes", state_shapes, Phase.PREPARE),
+    Pass("record-ranges", record_ranges, Phase.PREPARE),
+    Pass("pin-dims", pin_dims, Phase.PREPARE),
+    Pass("inline-functions", inline_functions, Phase.PREPARE),
+    Pass("leave-early-opsets", leave_early_opsets, Phase.REPAIR),
+    Pass("declare-opset", declare_opset, Phase.REPAIR),
+    Pass("repair", repair, Phase.REPAIR),
+    Pass("infer-input-ranks", infer_input_ranks, Phase.REPAIR),
+    Pass("settle-disputes", settle_disputes, Phase.REPAIR),
+    Pass("correct-pool-sizes", correct_pool_sizes, Phase.REPAIR),
+    Pass("resolve-sequences", resolve_sequences, Phase.REWRITE, when=_lowers),
+    Pass("state-branch-ranks", state_branch_ranks, Phase.REWRITE, when=_lowers),
+    Pass("simplify", simplify, Phase.REWRITE, when=_on_request),
+    Pass("remove-casts", remove_redundant_casts, Phase.REWRITE),
+    Pass("fold-cumsum", fold_cumulative_sums, Phase.REWRITE),
+    Pass("compose-clamps", compose_clamps, Phase.REWRITE),
+    Pass("unify-powers", unify_powers, Phase.REWRITE),
+    Pass("unify-operands", unify_data_operands, Phase.REWRITE),
+    Pass("quantize-interface", quantize_interface, Phase.REWRITE, once=True),
+    Pass("convert-floats", convert_floats, Phase.REWRITE, once=True),
+    Pass("narrow-interface", narrow_interface, Phase.REWRITE, once=True),
+    Pass("change-interface", change_interface, Phase.REWRITE),
+    Pass("legalize", legalize, Phase.REWRITE),
+    Pass("narrow-int64", narrow_int64, Phase.REWRITE),
+    Pass("decompose", decompose_all, Phase.REWRITE, when=_on_request),
+    Pass("mark-other-floats", mark_other_floats, Phase.REVIEW),
+    Pass("refuse-leftovers", refuse_leftovers, Phase.REVIEW),
+    Pass("note-unmeasured", note_unmeasured, Phase.REVIEW),
+    Pass("note-assumptions", note_assumptions, Phase.REVIEW),
+    Pass("note-fallbacks", note_fallbacks, Phase.REVIEW),
+    Pass("drop-unproved-sizes", drop_unproved_sizes, Phase.FINISH),
+    Pass("commit-functions", commit_functions, Phase.FINISH),
+    Pass("drop-unused-domains", drop_unused_domains, Phase.FINISH),
 )
-LOWER = ("resolve-sequences", "state-branch-ranks", *NORMALIZE)
-EXPORT = ("resolve-sequences", "simplify", *NORMALIZE)
-# Only the first round has these. Later, one would undo what the target needs.
-_ONCE = ("quantize-interface", "convert-floats", "narrow-interface")
+REWRITES = {each.name: each for each in TABLE if each.phase is Phase.REWRITE}
 # Real models need three.
 MAX_ROUNDS = 50
-_CONTRADICTED = "Inferred shape and existing shape differ"
 
 
 class Outcome(NamedTuple):
@@ -108,29 +128,39 @@ class Outcome(NamedTuple):
     terms: Terms
 
 
+def rewrites_for(options: Options, *also: str) -> list[str]:
+    """Returns the names of the rewrites that the options call for and of `also`, in order."""
+    return [name for name, each in REWRITES.items() if name in also or each.when(options)]
+
+
 def run(
     load: Callable[[], ir.Model],
     options: Options,
-    passes: Sequence[str] = NORMALIZE,
+    rewrites: Sequence[str] | None = None,
     observe: Observer = lambda name, model: None,
 ) -> Outcome:
-    """Normalize the working copy that `load` gives, or raise `RefusedError`."""
-    first, last = options.target.opsets
-    opsets = list[int]()
-    reason = "it was asked for" if first == last else f"{options.target.name} reads no other"
+    """Normalize the working copy that `load` gives, or raise `RefusedError`.
+
+    `rewrites` names the passes of that phase, in place of those that the options call for.
+    """
+    passes = [each for each in TABLE if each.phase is not Phase.REWRITE and each.when(options)]
+    passes += (REWRITES[name] for name in (rewrites_for(options) if rewrites is None else rewrites))
+    needs = list[NeedsOpset]()
     while True:
         model, report = load(), Report(options.target.name)
         try:
-            context = _prepared(model, options, report, opsets, observe)
-            if skeleton := _normalize(context, passes, reason, observe):
-                return Outcome(
-                    model, report, skeleton, Terms(options.target.consumer, context.assumed)
-                )
-        except NeedsOpset as needed:
-            if needed.opset not in opsets and needed.opset <= options.target.opsets[1]:
-                opsets, reason = [*opsets, needed.opset], needed.reason
+            # These edit the model without the editor, so what their context knows goes stale.
+            _run_phase(Phase.PREPARE, passes, Context(model, options, report), observe)
+            context = Context(model, options, report, needs)
+            if skeleton := _normalize(passes, context, observe):
+                terms = Terms(options.target.consumer, context.assumed)
+                return Outcome(model, report, skeleton, terms)
+        except NeedsOpset as need:
+            is_new = all(need.opset != earlier.opset for earlier in needs)
+            if is_new and need.opset <= options.target.opsets[1]:
+                needs.append(need.with_traceback(None))  # Its frames hold the old copy.
                 continue
-            problem = f"{needed.reason}, which takes opset {needed.opset}"
+            problem = f"{need.reason}, which takes opset {need.opset}"
             report.refusals.append(Refusal(code=Code.OPSET, reason=problem))
         except OnnxNormError:
             raise
@@ -143,72 +173,42 @@ def run(
         raise RefusedError(report)
 
 
-def _prepared(
-    model: ir.Model, options: Options, report: Report, opsets: list[int], observe: Observer
-) -> Context:
-    for name, step in PREPARE.items():
-        step(model, options, report)
-        observe(name, model)
-    return Context(model, options, report, opsets)
-
-
-def _normalize(
-    context: Context, passes: Sequence[str], opset_reason: str, observe: Observer
-) -> Skeleton | None:
+def _normalize(passes: Sequence[Pass], context: Context, observe: Observer) -> Skeleton | None:
     """Returns None if anything is refused."""
-    model, report = context.model, context.report
-    leave_early_opsets(context)
-    declare_opset(context, opset_reason)
-    instances = Instances(context)
-    (repair := Repair(context, instances)).graph(model.graph)
-    if repair.from_classical:  # Their converters often declare other sizes than the operators give.
-        correct_shapes_after(repair.from_classical, context, any_batch=True)
-    infer_input_ranks(context)
-    settle_disputes(context)
-    correct_pool_sizes(context)
+    _run_phase(Phase.REPAIR, passes, context, observe)
     context.editor.sweep()
-    observe("repair", model)
-    _run_to_fixed_point(context, passes, observe)
-    mark_other_floats(context)
-    refuse_leftovers(context)
-    note_unmeasured(context)
-    note_assumptions(context)
-    note_fallbacks(context)
-    if report.refusals:
+    _rewrite_to_fixed_point(passes, context, observe)
+    _run_phase(Phase.REVIEW, passes, context, observe)
+    if context.report.refusals:
         return None
-
-    drop_unproved_sizes(context)
-    instances.commit()
-    drop_unused_domains(context)
-    return _checked(context)
+    _run_phase(Phase.FINISH, passes, context, observe)
+    return checked(context)
 
 
-def _run_to_fixed_point(context: Context, passes: Sequence[str], observe: Observer) -> None:
+def _rewrite_to_fixed_point(passes: Sequence[Pass], context: Context, observe: Observer) -> None:
     for _ in range(MAX_ROUNDS):
         edits = context.editor.count
-        for name in passes:
-            PASSES[name](context)
-            context.editor.sweep()
-            observe(name, context.model)
+        _run_phase(Phase.REWRITE, passes, context, observe)
         if edits == context.editor.count:
             return
-        passes = [name for name in passes if name not in _ONCE]
+        passes = [each for each in passes if not each.once]
     raise RuntimeError("the passes keep undoing each other")
 
 
-def _checked(context: Context) -> Skeleton | None:
-    model, report = context.model, context.report
-    error = checker_error(skeleton := Skeleton(model))
-    if error is not None and correct_shapes(context):
-        error = checker_error(skeleton := Skeleton(model))
-    if error is not None and _CONTRADICTED in error and drop_subgraph_shapes(context):
-        error = checker_error(skeleton := Skeleton(model))
-    if error is not None and note_unranked(context):
-        error = checker_error(skeleton, unranked=True)
-    if error is not None:
-        require_true_pool_sizes(context)
-        if context.opset == context.source_opset:
-            refuse_invalid(error, report)
-        else:
-            refuse_converted(error, context.source_opset, context.opset, report)
-    return None if error else skeleton
+def _run_phase(phase: Phase, passes: Sequence[Pass], context: Context, observe: Observer) -> None:
+    for each in passes:
+        if each.phase is phase:
+            each.run(context)
+            if phase is Phase.REWRITE:
+                context.editor.sweep()
+            observe(each.name, context.model)
+
+
+# To go as soon as api.py, torch.py, opt.py and test_lit.py use the table.
+PASSES = REWRITES
+PREPARE = [each.name for each in TABLE if each.phase is Phase.PREPARE]
+NORMALIZE = tuple(
+    name for name, each in REWRITES.items() if each.when not in (_lowers, _on_request)
+)
+LOWER = ("resolve-sequences", "state-branch-ranks", *NORMALIZE)
+EXPORT = ("resolve-sequences", "simplify", *NORMALIZE)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
@@ -11,14 +11,14 @@ from lowering.common.dtypes import STANDARD, element_type, type_name
 from lowering.common.graphs import defined_values, nested_graphs
 from lowering.common.intervals import Interval
 from onnx_norm.errors import InputError
-from onnx_norm.report import Change, Code, Report
+from onnx_norm.report import Change, Code
+from onnx_norm.rewriter.context import Context
 
 
-def state_shapes(
-    graph: ir.Graph, shapes: Mapping[str, Sequence[int | str]], report: Report
-) -> None:
+def state_shapes(context: Context) -> None:
+    graph, report = context.model.graph, context.report
     unranked = {str(value.name): value for value in unranked_tensors(graph.inputs)}
-    for name, dims in shapes.items():
+    for name, dims in context.options.shapes.items():
         if name not in unranked:
             known = f"those are {', '.join(unranked)}" if unranked else "it has none, so use --dim"
             raise InputError(f"'{name}' is not one of the model's inputs of unknown rank; {known}")
@@ -31,8 +31,9 @@ def unranked_tensors(values: Iterable[ir.Value]) -> list[ir.Value]:
     return [v for v in values if v.shape is None and element_type(v) and v.const_value is None]
 
 
-def pin_dims(model: ir.Model, sizes: Mapping[str, int], report: Report) -> None:
+def pin_dims(context: Context) -> None:
     """Replace each named dimension by its size, wherever the name stands."""
+    model, sizes, report = context.model, context.options.dims, context.report
     if not sizes:
         return
     named = sorted(dynamic_dims(model.graph.inputs))
@@ -65,13 +66,14 @@ def _names(value: ir.Value) -> dict[int, str]:
     }
 
 
-def record_ranges(graph: ir.Graph, ranges: Mapping[str, Interval], report: Report) -> None:
+def record_ranges(context: Context) -> None:
     """Check that each range is of an input or a dimension, and holds one of its values."""
+    graph, report = context.model.graph, context.report
     types = {str(v.name): dtype for v in graph.inputs if (dtype := element_type(v)) in STANDARD}
     dims = [
         str(dim) for v in graph.inputs for dim in v.shape or () if str(dim) in _names(v).values()
     ]
-    for name, interval in ranges.items():
+    for name, interval in context.options.ranges.items():
         if name not in types and name not in dims:
             known = ", ".join(dict.fromkeys([*types, *dims]))
             raise InputError(f"the model has no input or dimension '{name}'; it has {known}")

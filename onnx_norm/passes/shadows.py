@@ -11,11 +11,13 @@ import onnx_ir as ir
 from lowering.common.graphs import all_graphs, defined_values, label, subgraphs
 from onnx_norm.errors import RefusedError
 from onnx_norm.files.preserve import preserved
-from onnx_norm.report import Change, Code, Refusal, Report
+from onnx_norm.report import Change, Code, Refusal
+from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.workspace import Names
 
 
-def rename_shadows(model: ir.Model, report: Report) -> None:
+def rename_shadows(context: Context) -> None:
+    model, report = context.model, context.report
     roots = (model.graph, *(function.graph for function in model.functions.values()))
     shadows = [found for root in roots for found in _shadows(root, ChainMap(), None)]
     if not shadows:

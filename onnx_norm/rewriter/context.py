@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import onnx_ir as ir
@@ -14,6 +15,7 @@ from onnx_norm.analysis.proofs import Assumptions
 from onnx_norm.analysis.scopes import Scopes, source_line
 from onnx_norm.options import Options
 from onnx_norm.report import Change, Code, Grade, Refusal, Report, Warning
+from onnx_norm.rewriter.builder import NeedsOpset
 from onnx_norm.rewriter.editor import Editor
 from onnx_norm.targets.uses import Use
 from onnx_norm.types.signature import Signature, signature_at
@@ -21,13 +23,22 @@ from onnx_norm.types.signature import Signature, signature_at
 TYPES_SHOWN = 4
 
 
+@dataclass
+class Instance:
+    """A local function's copy for one way of calling it."""
+
+    original: ir.Function
+    copy: ir.Function
+    calls: list[ir.Node] = field(default_factory=list)
+
+
 class Context:
     """One run over a model that is ours to edit."""
 
     def __init__(
-        self, model: ir.Model, options: Options, report: Report, opsets: Sequence[int] = ()
+        self, model: ir.Model, options: Options, report: Report, needs: Sequence[NeedsOpset] = ()
     ) -> None:
-        """`opsets` are those that earlier attempts asked for. The model moves to the last."""
+        """`needs` are the opsets that earlier attempts asked for. The model moves to the last."""
         self.model = model
         self.options = options
         self.target = options.target
@@ -38,6 +49,7 @@ class Context:
         # The graphs whose types are resolved, outermost first: the main graph, its subgraphs, and
         # one body for each way in which a local function is called.
         self.graphs: dict[ir.Graph, None] = {}
+        self.instances: dict[object, Instance] = {}
         self.refused: set[ir.Node] = set()
         self.assumed = Assumptions()
         self._warned: set[tuple[ir.Node, Code]] = set()
@@ -46,9 +58,11 @@ class Context:
             self._opsets |= function.opset_imports
         self._opsets |= model.opset_imports
         self.source_opset = self.opset
-        nearest = min(max(self.opset, self.target.opsets[0]), self.target.opsets[1])
-        self.tried_opsets = [nearest, *opsets]
-        if self.source_opset or opsets:  # A model of only ai.onnx.ml may import no default opset.
+        first, last = self.target.opsets
+        self.tried_opsets = [min(max(self.opset, first), last), *(need.opset for need in needs)]
+        why = "it was asked for" if first == last else f"{self.target.name} reads no other"
+        self.opset_reason = needs[-1].reason if needs else why
+        if self.source_opset or needs:  # A model of only ai.onnx.ml may import no default opset.
             self._opsets[""] = self.tried_opsets[-1]
 
     @property

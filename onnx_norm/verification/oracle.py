@@ -33,7 +33,7 @@ class Answer(NamedTuple):
 def typed(model: ir.Model) -> ir.Model:
     """With every value's true type, if the model can be repaired."""
     try:
-        return pipeline.run(model.clone, Options.of(), passes=()).model
+        return pipeline.run(model.clone, Options.of(), rewrites=()).model
     except RefusedError:
         return model
 
@@ -49,7 +49,7 @@ def expanded(flat: ir.Model) -> ir.Model:
         return flat
     try:
         options = Options.of(allow=["interface"], expand_domains=True)
-        return pipeline.run(flat.clone, options, passes=()).model
+        return pipeline.run(flat.clone, options, rewrites=()).model
     except RefusedError:
         return flat
 

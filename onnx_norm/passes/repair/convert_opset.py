@@ -20,7 +20,7 @@ from onnx_norm.rewriter.opsets.translate import translate
 from onnx_norm.types.signature import signature_at
 
 
-def declare_opset(context: Context, reason: str) -> None:
+def declare_opset(context: Context) -> None:
     """Relabel the model with the context's opset, and with an IR version that the target reads."""
     model, changes = context.model, context.report.changes
     if context.opset != context.source_opset:
@@ -35,7 +35,7 @@ def declare_opset(context: Context, reason: str) -> None:
         needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", context.opset)])
         model.ir_version = max(model.ir_version, needed)
         was = f"opset {context.source_opset} became" if context.source_opset else "it imports opset"
-        reason = f"{was} {context.opset}, because {reason}"
+        reason = f"{was} {context.opset}, because {context.opset_reason}"
         changes.append(Change(code=Code.OPSET, reason=reason))
     if model.ir_version > (newest := context.target.max_ir_version):
         reason = f"IR version {model.ir_version} became {newest}, the newest that the target reads"

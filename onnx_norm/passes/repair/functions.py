@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 
 import onnx_ir as ir
 from onnx_ir import DataType
@@ -13,9 +12,8 @@ from onnx_ir.passes.common import InlinePass
 from lowering.common.dtypes import Array, element_type, type_name
 from lowering.common.graphs import defined_values, nested_graphs, resolved_attributes, subgraphs
 from onnx_norm.analysis.facts import Facts
-from onnx_norm.options import Options
-from onnx_norm.report import Change, Code, Report
-from onnx_norm.rewriter.context import Context
+from onnx_norm.report import Change, Code
+from onnx_norm.rewriter.context import Context, Instance
 from onnx_norm.rewriter.workspace import Names
 from onnx_norm.targets.patterns import Pattern
 
@@ -25,126 +23,117 @@ MAX_BOUND_ELEMENTS = 1024
 _IR_WITH_FUNCTION_ANNOTATIONS = 10
 
 
-def inline_functions(model: ir.Model, options: Options, report: Report) -> None:
+def inline_functions(context: Context) -> None:
     # What must stay in float32 depends on both sides of a call.
-    is_wanted = options.floats is not None or Pattern.LOCAL_FUNCTIONS in options.target.avoid
-    if is_wanted and InlinePass()(model).modified:
-        report.changes.append(Change(code=Code.TARGET_FORM, reason="local functions were inlined"))
+    is_wanted = (
+        context.options.floats is not None or Pattern.LOCAL_FUNCTIONS in context.target.avoid
+    )
+    if is_wanted and InlinePass()(context.model).modified:
+        reason = "local functions were inlined"
+        context.report.changes.append(Change(code=Code.TARGET_FORM, reason=reason))
 
 
-@dataclass
-class _Instance:
-    original: ir.Function
-    copy: ir.Function
-    calls: list[ir.Node] = field(default_factory=list)
+def is_call(node: ir.Node, model: ir.Model) -> bool:
+    return bool(model.functions) and node.op_identifier() in model.functions
 
 
-class Instances:
-    """Typed copies of local functions. A copy enters the model only if a pass changes it."""
+def body_for(
+    call: ir.Node, meant: Mapping[int, DataType], context: Context
+) -> tuple[ir.Graph | None, bool]:
+    """The body for this call's types, attributes and small constants, and whether it is new.
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._functions = context.model.functions
-        self._instances: dict[object, _Instance] = {}
+    `meant` has the types declared for its results.
+    There is none for a call that passes a graph, since a graph cannot be in two places.
+    """
+    if any(subgraphs(call)):
+        return None, False
+    attributes = sorted(call.attributes.values(), key=lambda attribute: attribute.name)
+    facts = context.facts
+    constants = [None if v is None else _small_constant(v, facts) for v in call.inputs]
+    key = (
+        tuple(None if array is None else (array.shape, array.tobytes()) for array in constants),
+        call.op_identifier(),
+        tuple(meant.items()),
+        tuple(value and repr(value.type) for value in call.inputs),
+        tuple(ir.serde.serialize_attribute(a).SerializeToString() for a in attributes),
+    )
+    is_new = key not in context.instances
+    if is_new:
+        original = context.model.functions[call.op_identifier()]
+        copy = _bound_copy(original, call)
+        for index, value in enumerate(copy.outputs):
+            if index in meant and value.producer() is not None:
+                value.type = ir.TensorType(meant[index])
+        context.instances[key] = Instance(original, copy)
+        for formal, array in zip(copy.inputs, constants, strict=False):
+            if array is not None:
+                facts.bind(formal, array)
+        context.scopes.enter(copy.graph, call, original.name, function=True)
+    context.instances[key].calls.append(call)
+    return context.instances[key].copy.graph, is_new
 
-    def is_call(self, node: ir.Node) -> bool:
-        return bool(self._functions) and node.op_identifier() in self._functions
 
-    def body_for(
-        self, call: ir.Node, meant: Mapping[int, DataType]
-    ) -> tuple[ir.Graph | None, bool]:
-        """The body for this call's types, attributes and small constants, and whether it is new.
+def commit_functions(context: Context) -> None:
+    """Put the changed copies in the model, and drop the originals that they replace."""
+    functions, changed = context.model.functions, _changed(context)
+    names = Names({function.name for function in functions.values()})
+    copies: dict[ir.Function, list[Instance]] = defaultdict(list)
+    for instance in changed:
+        copies[instance.original].append(instance)
+        types = (type_name(element_type(value)) for value in instance.copy.inputs)
+        _install(instance, names.fresh("_".join((instance.original.name, *types))), context)
+    replaced = {instance.original for instance in context.instances.values()} if changed else set()
+    for original in replaced - _reachable(replaced, context.model):
+        del functions[original.identifier()]
+    for original, instances in copies.items():
+        if len(instances) == 1 and original.identifier() not in functions:
+            del functions[instances[0].copy.identifier()]
+            _install(instances[0], original.name, context)
 
-        `meant` has the types declared for its results.
-        There is none for a call that passes a graph, since a graph cannot be in two places.
-        """
-        if any(subgraphs(call)):
-            return None, False
-        attributes = sorted(call.attributes.values(), key=lambda attribute: attribute.name)
-        facts = self._context.facts
-        constants = [None if v is None else _small_constant(v, facts) for v in call.inputs]
-        key = (
-            tuple(None if array is None else (array.shape, array.tobytes()) for array in constants),
-            call.op_identifier(),
-            tuple(meant.items()),
-            tuple(value and repr(value.type) for value in call.inputs),
-            tuple(ir.serde.serialize_attribute(a).SerializeToString() for a in attributes),
-        )
-        is_new = key not in self._instances
-        if is_new:
-            original = self._functions[call.op_identifier()]
-            copy = _bound_copy(original, call)
-            for index, value in enumerate(copy.outputs):
-                if index in meant and value.producer() is not None:
-                    value.type = ir.TensorType(meant[index])
-            self._instances[key] = _Instance(original, copy)
-            for formal, array in zip(copy.inputs, constants, strict=False):
-                if array is not None:
-                    facts.bind(formal, array)
-            self._context.scopes.enter(copy.graph, call, original.name, function=True)
-        self._instances[key].calls.append(call)
-        return self._instances[key].copy.graph, is_new
 
-    def commit(self) -> None:
-        """Put the changed copies in the model, and drop the originals that they replace."""
-        changed = self._changed()
-        names = Names({function.name for function in self._functions.values()})
-        copies: dict[ir.Function, list[_Instance]] = defaultdict(list)
-        for instance in changed:
-            copies[instance.original].append(instance)
-            types = (type_name(element_type(value)) for value in instance.copy.inputs)
-            self._install(instance, names.fresh("_".join((instance.original.name, *types))))
-        replaced = (
-            {instance.original for instance in self._instances.values()} if changed else set()
-        )
-        for original in replaced - self._reachable(replaced):
-            del self._functions[original.identifier()]
-        for original, instances in copies.items():
-            if len(instances) == 1 and original.identifier() not in self._functions:
-                del self._functions[instances[0].copy.identifier()]
-                self._install(instances[0], original.name)
+def _changed(context: Context) -> list[Instance]:
+    """The copies that were edited, and those that call them."""
+    by_body = {instance.copy.graph: instance for instance in context.instances.values()}
+    pending = [body for body in by_body if body in context.editor.edited]
+    changed = set(pending)
+    while pending:
+        for call in by_body[pending.pop()].calls:
+            caller = None if call.graph is None else context.scopes.root(call.graph)
+            if caller in by_body and caller not in changed:
+                changed.add(caller)
+                pending.append(caller)
+    return [instance for body, instance in by_body.items() if body in changed]
 
-    def _changed(self) -> list[_Instance]:
-        """The copies that were edited, and those that call them."""
-        context = self._context
-        by_body = {instance.copy.graph: instance for instance in self._instances.values()}
-        pending = [body for body in by_body if body in context.editor.edited]
-        changed = set(pending)
-        while pending:
-            for call in by_body[pending.pop()].calls:
-                caller = None if call.graph is None else context.scopes.root(call.graph)
-                if caller in by_body and caller not in changed:
-                    changed.add(caller)
-                    pending.append(caller)
-        return [instance for body, instance in by_body.items() if body in changed]
 
-    def _install(self, instance: _Instance, name: str) -> None:
-        model, copy = self._context.model, instance.copy
-        copy.name = name
-        if self._context.opset:
-            copy.opset_imports[""] = self._context.opset
-        # Other callers' shapes may differ, and onnx_ir would not read input annotations back.
-        is_annotated = model.ir_version >= _IR_WITH_FUNCTION_ANNOTATIONS
-        for value in copy.inputs if is_annotated else defined_values(copy.graph):
-            value.type = value.shape = None
-        self._functions[copy.identifier()] = copy
-        for call in instance.calls:
-            call.op_type = name
+def _install(instance: Instance, name: str, context: Context) -> None:
+    model, copy = context.model, instance.copy
+    copy.name = name
+    if context.opset:
+        copy.opset_imports[""] = context.opset
+    # Other callers' shapes may differ, and onnx_ir would not read input annotations back.
+    is_annotated = model.ir_version >= _IR_WITH_FUNCTION_ANNOTATIONS
+    for value in copy.inputs if is_annotated else defined_values(copy.graph):
+        value.type = value.shape = None
+    model.functions[copy.identifier()] = copy
+    for call in instance.calls:
+        call.op_type = name
 
-    def _reachable(self, candidates: set[ir.Function]) -> set[ir.Function]:
-        """The functions that anything but `candidates` calls, directly or not."""
-        others = [f.graph for f in self._functions.values() if f not in candidates]
-        pending, found = [self._context.model.graph, *others], set()
-        while pending:
-            for function in self._callees(pending.pop()):
-                if function not in found:
-                    found.add(function)
-                    pending.append(function.graph)
-        return found
 
-    def _callees(self, root: ir.Graph) -> Iterator[ir.Function]:
-        for graph in nested_graphs(root):
-            yield from (self._functions[n.op_identifier()] for n in graph if self.is_call(n))
+def _reachable(candidates: set[ir.Function], model: ir.Model) -> set[ir.Function]:
+    """The functions that anything but `candidates` calls, directly or not."""
+    others = [f.graph for f in model.functions.values() if f not in candidates]
+    pending, found = [model.graph, *others], set()
+    while pending:
+        for function in _callees(pending.pop(), model):
+            if function not in found:
+                found.add(function)
+                pending.append(function.graph)
+    return found
+
+
+def _callees(root: ir.Graph, model: ir.Model) -> Iterator[ir.Function]:
+    for graph in nested_graphs(root):
+        yield from (model.functions[n.op_identifier()] for n in graph if is_call(n, model))
 
 
 def _small_constant(value: ir.Value, facts: Facts) -> Array | None:

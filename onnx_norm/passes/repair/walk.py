@@ -19,7 +19,7 @@ from onnx_norm.passes.repair.control_flow import ControlFlow, inline_taken_branc
 from onnx_norm.passes.repair.convert_opset import convert_node
 from onnx_norm.passes.repair.default_types import state_result_type
 from onnx_norm.passes.repair.domains import is_foreign, repair_foreign
-from onnx_norm.passes.repair.functions import Instances
+from onnx_norm.passes.repair.functions import body_for, is_call
 from onnx_norm.passes.repair.half_products import StrayFloats
 from onnx_norm.passes.repair.inserts import sequence_element
 from onnx_norm.passes.repair.operand_types import (
@@ -30,6 +30,7 @@ from onnx_norm.passes.repair.operand_types import (
     unbound_axis,
 )
 from onnx_norm.passes.repair.promotion import promotion
+from onnx_norm.passes.repair.shapes import correct_shapes_after
 from onnx_norm.report import Change, Code
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Rule, apply, rewrite_to_fixed_point
@@ -51,12 +52,18 @@ REPAIR_RULES: tuple[Rule, ...] = (
 _CHECKED_EACH_TIME = frozenset({"Mod", "Pad", "STFT", "SplitToSequence"})
 
 
-class Repair:
+def repair(context: Context) -> None:
+    walk = _Walk(context)
+    walk.graph(context.model.graph)
+    if walk.from_classical:  # Their converters often declare other sizes than the operators give.
+        correct_shapes_after(walk.from_classical, context, any_batch=True)
+
+
+class _Walk:
     """The walk over the main graph, its subgraphs, and the local functions that it calls."""
 
-    def __init__(self, context: Context, instances: Instances) -> None:
+    def __init__(self, context: Context) -> None:
         self.context = context
-        self._instances = instances
         self._stray = StrayFloats(context)
         # The nodes that operators of ai.onnx.ml were expanded into.
         self.from_classical: list[ir.Node] = []
@@ -118,7 +125,7 @@ class Repair:
         annotated = [(value, value.type) for value in node.outputs]
         changes = len(context.report.changes)
         state_result_type(node, context, meant)
-        if self._instances.is_call(node):
+        if is_call(node, context.model):
             self._call(node, meant)
         elif (parts := self._parts(node)) is not None:
             for part in parts:
@@ -180,7 +187,7 @@ class Repair:
         return meant if node.graph is self.context.model.graph else {}
 
     def _call(self, node: ir.Node, meant: Mapping[int, DataType]) -> None:
-        body, is_new = self._instances.body_for(node, meant)
+        body, is_new = body_for(node, meant, self.context)
         if body is None:
             return
         if is_new:
