@@ -1,4 +1,6 @@
-import zlib
+import hashlib
+import secrets
+import subprocess
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -8,6 +10,8 @@ from onnx_norm.cli import main
 pytest.register_assert_rewrite(
     "tests.support", "tests.lower.support", "tests.memory.support", "tests.tosa.support"
 )
+
+from tests.support import ROOT, exit_status  # noqa: E402  (Its assertions are rewritten too.)
 
 settings.register_profile(
     "seeded",
@@ -21,13 +25,52 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--sample", type=int, default=1, help="run one in this many cases of a sweep")
+    parser.addoption("--salt", help="decides which cases those are (default: the commit)")
+
+
+def pytest_configure(config):
+    if config.option.sample < 1:
+        raise pytest.UsageError("--sample must be at least 1")
+    if hasattr(config, "workerinput"):
+        config.option.salt = config.workerinput["salt"]
+    elif config.option.sample > 1 and config.option.salt is None:
+        config.option.salt = _commit() or secrets.token_hex(6)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    """xdist's workers must all collect the same tests, even if a commit lands as they start."""
+    node.workerinput["salt"] = node.config.option.salt
+
+
+def _commit():
+    """Empty outside a git checkout."""
+    command = ["git", "rev-parse", "--short=12", "HEAD"]
+    try:
+        return subprocess.check_output(
+            command, cwd=ROOT, text=True, stderr=subprocess.DEVNULL
+        ).strip()
+    except (OSError, subprocess.CalledProcessError):
+        return ""
+
+
+def pytest_report_header(config):
+    """Before the tests too, for a run that is cut short."""
+    return [f"salt: {config.option.salt}"] if config.option.sample > 1 else []
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if config.option.sample > 1:
+        flags = f"--sample {config.option.sample} --salt {config.option.salt}"
+        terminalreporter.write_line(f"To repeat this sample of the sweeps: {flags}")
 
 
 def pytest_collection_modifyitems(config, items):
-    """By a hash, since a stride could fall in step with a parameter."""
+    """Samples by a hash, since a stride could fall in step with a parameter."""
     kept, left_out = [], []
     for item in items:
-        is_sampled = zlib.crc32(item.nodeid.encode()) % config.option.sample == 0
+        digest = hashlib.sha256(f"{config.option.salt} {item.nodeid}".encode()).digest()
+        is_sampled = int.from_bytes(digest) % config.option.sample == 0
         if is_sampled or not item.get_closest_marker("sweep"):
             kept.append(item)
         else:
@@ -39,12 +82,4 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture
 def command(capfd):
     """Runs the command line, and returns its status, standard output and standard error."""
-
-    def run(*arguments):
-        try:
-            status = main([str(argument) for argument in arguments])
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capfd.readouterr()
-
-    return run
+    return lambda *arguments: (exit_status(main, arguments), *capfd.readouterr())

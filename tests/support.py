@@ -62,6 +62,13 @@ def quick_share(cases, every):
     return [pytest.param(case, marks=slow) if i % every else case for i, case in enumerate(cases)]
 
 
+def exit_status(main, arguments):
+    try:
+        return main([str(argument) for argument in arguments])
+    except SystemExit as stop:
+        return stop.code
+
+
 def codes(entries):
     return [str(entry.code) for entry in entries]
 
