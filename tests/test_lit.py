@@ -67,7 +67,8 @@ def test_every_decomposition_has_a_case():
 
 
 def test_every_pass_and_target_has_a_file():
-    passes = {*pipeline.PREPARE, "repair", *pipeline.PASSES} - {"decompose"}
+    prepare = {each.name for each in pipeline.TABLE if each.phase is pipeline.Phase.PREPARE}
+    passes = {*prepare, "repair", *pipeline.REWRITES} - {"decompose"}
     assert passes <= {path.stem for path in LIT.glob("passes/*.onnxtxt")}
     targets = {path.stem for path in ROOT.glob("onnx_norm/targets/*.toml")}
     assert targets <= {path.stem for path in LIT.glob("targets/*.onnxtxt")}
