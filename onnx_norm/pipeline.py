@@ -19,7 +19,7 @@ from onnx_norm.passes.canonicalize.mixed_operands import unify_data_operands
 from onnx_norm.passes.canonicalize.power import unify_powers
 from onnx_norm.passes.canonicalize.sequences import resolve_sequences
 from onnx_norm.passes.canonicalize.simplify import simplify
-from onnx_norm.passes.check import checked, malformation, refuse_invalid
+from onnx_norm.passes.check import malformation, refuse_invalid
 from onnx_norm.passes.dims import pin_dims, record_ranges, state_shapes
 from onnx_norm.passes.floats.convert import convert_floats, mark_other_floats
 from onnx_norm.passes.legalize.device import note_fallbacks
@@ -33,6 +33,7 @@ from onnx_norm.passes.repair.convert_opset import declare_opset, leave_early_ops
 from onnx_norm.passes.repair.disputes import settle_disputes
 from onnx_norm.passes.repair.domains import drop_unused_domains
 from onnx_norm.passes.repair.functions import commit_functions, inline_functions
+from onnx_norm.passes.repair.last_check import checked
 from onnx_norm.passes.repair.pools import correct_pool_sizes
 from onnx_norm.passes.repair.ranks import infer_input_ranks, state_branch_ranks
 from onnx_norm.passes.repair.shapes import (
@@ -80,7 +81,7 @@ def _on_request(options: Options) -> bool:
 
 
 TABLE = (
-    Pass("tidy", tidy, Phase.PREPARE),
+    Pass("tidy", lambda context: tidy(context.model, context.report), Phase.PREPARE),
     Pass("rename-shadows", rename_shadows, Phase.PREPARE),
     Pass("state-shapes", state_shapes, Phase.PREPARE),
     Pass("record-ranges", record_ranges, Phase.PREPARE),

@@ -1,4 +1,4 @@
-"""The last step: nothing leaves that ONNX's full checker rejects."""
+"""Asking ONNX's checker, and reporting what it rejects."""
 
 from __future__ import annotations
 
@@ -9,33 +9,7 @@ import onnx_ir as ir
 
 from onnx_norm.errors import root_cause
 from onnx_norm.files.serialize import Skeleton
-from onnx_norm.passes.repair.pools import require_true_pool_sizes
-from onnx_norm.passes.repair.ranks import note_unranked
-from onnx_norm.passes.repair.shapes import correct_shapes, drop_subgraph_shapes
 from onnx_norm.report import Code, Refusal, Report
-from onnx_norm.rewriter.context import Context
-
-_CONTRADICTED = "Inferred shape and existing shape differ"
-
-
-def checked(context: Context) -> Skeleton | None:
-    """Returns the model as it will be written, with stale shapes mended, or refuses it."""
-    model, report = context.model, context.report
-    error = checker_error(skeleton := Skeleton(model))
-    if error is not None and correct_shapes(context):
-        error = checker_error(skeleton := Skeleton(model))
-    if error is not None and _CONTRADICTED in error and drop_subgraph_shapes(context):
-        error = checker_error(skeleton := Skeleton(model))
-    if error is not None and note_unranked(context):
-        error = checker_error(skeleton, unranked=True)
-    if error is None:
-        return skeleton
-    require_true_pool_sizes(context)
-    if context.opset == context.source_opset:
-        refuse_invalid(error, report)
-    else:
-        _refuse_converted(error, context.source_opset, context.opset, report)
-    return None
 
 
 def refuse_invalid(error: str, report: Report) -> None:
@@ -44,7 +18,7 @@ def refuse_invalid(error: str, report: Report) -> None:
     report.refusals.append(Refusal(code=Code.INVALID_MODEL, reason=reason, remedy=remedy))
 
 
-def _refuse_converted(error: str, source: int, opset: int, report: Report) -> None:
+def refuse_converted(error: str, source: int, opset: int, report: Report) -> None:
     """For a model that changed opset, where the fault need not be the original's."""
     reason = f"after conversion from opset {source} to {opset}, ONNX's checker says: {error}"
     remedy = f"If the original passes onnx.checker, use a target that reads opset {source}."

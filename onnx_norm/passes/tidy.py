@@ -7,16 +7,15 @@ import onnx_ir as ir
 from lowering.common.graphs import all_graphs, defined_values
 from onnx_norm.files.preserve import preserved
 from onnx_norm.files.structure import COPIED_OUTPUTS, WAS_SORTED
-from onnx_norm.report import Change, Code
-from onnx_norm.rewriter.context import Context
+from onnx_norm.report import Change, Code, Report
 from onnx_norm.rewriter.workspace import Names
 from onnx_norm.types.domains import MICROSOFT
 
 _VARIADIC = frozenset({"If", "Loop", "Scan", "SequenceMap", "Split"})
 
 
-def tidy(context: Context) -> None:
-    model, reasons = context.model, []
+def tidy(model: ir.Model, report: Report) -> None:
+    reasons = []
     if model.graph.meta.get(WAS_SORTED):
         reasons.append("nodes were sorted, so that each follows its operands")
     if copied := model.graph.meta.get(COPIED_OUTPUTS):
@@ -39,7 +38,7 @@ def tidy(context: Context) -> None:
         reasons.append(
             f"{named} results got a name, because their nodes depend on how many they have"
         )
-    context.report.changes += [Change(code=Code.STRUCTURE, reason=reason) for reason in reasons]
+    report.changes += [Change(code=Code.STRUCTURE, reason=reason) for reason in reasons]
 
 
 def _rename_repeats(graph: ir.Graph) -> int:
