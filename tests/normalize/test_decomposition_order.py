@@ -1,0 +1,49 @@
+"""Which decomposition is tried first, where several could serve one node."""
+
+import itertools
+
+from onnx_norm.decompositions.registry import all_decompositions, decompositions_of
+
+ORDER = {
+    "ConvInteger": "explicit_pads conv_integer_by_channel",
+    "ConvTranspose": "depthwise_then_sum explicit_crops",
+    "Div": "corrected_quotient expanded_operands",
+    "GRU": "each_direction time_major",
+    "GatherElements": "flat_gather positive_indices",
+    "Greater": "expanded_operands mirrored_comparison",
+    "GreaterOrEqual": "expanded_operands mirrored_comparison",
+    "LSTM": "each_direction coupled_gates time_major",
+    "MatMul": "mat_mul_of_matrices mat_mul_of_equal_batches",
+    "Max": "extreme_by_choice expanded_operands pairwise",
+    "Min": "extreme_by_choice expanded_operands pairwise",
+    "Pad": "pad_every_axis pad_then_crop pad_then_fill",
+    "Pow": "expanded_base expanded_operands special_powers",
+    "RNN": "each_direction time_major",
+    "ReduceLogSumExp": "listed_axes reduce_log_sum_exp",
+    "ReduceMax": "extreme_by_position listed_axes",
+    "ReduceMin": "extreme_by_position listed_axes",
+    "ReduceSum": "sum_by_cum_sum reduce_sum",
+    "Resize": "by_position resize_by_taps",
+    "ScatterElements": "positive_indices scatter_elements_reduction",
+    "ScatterND": "scatter_rows scatter_nd_reduction",
+    "Shrink": "shrink through_float",
+    "Sum": "expanded_operands pairwise",
+    "TopK": "stable_top_k top_k_by_sort",
+}
+
+
+def rivals(op_type):
+    """Those of its decompositions that share a type with another of their kind, in order."""
+    found = decompositions_of("", op_type)
+    pairs = [
+        (a, b)
+        for a, b in itertools.combinations(found, 2)
+        if bool(a.lifts) == bool(b.lifts) and {*a.types} & {*b.types}
+    ]
+    return [each for each in found if any(each in pair for pair in pairs)]
+
+
+def test_rivals_are_tried_in_this_order():
+    op_types = {each.op_type for each in all_decompositions() if not each.domain}
+    found = {op_type: " ".join(each.name for each in rivals(op_type)) for op_type in op_types}
+    assert {op_type: names for op_type, names in found.items() if names} == ORDER
