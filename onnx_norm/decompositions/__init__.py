@@ -1,1 +1,1 @@
-"""Operators in terms of others. Each file of a domain's folder has one decomposition."""
+"""Operators in terms of others: a folder for each domain, and in it a file for each family."""

@@ -10,7 +10,7 @@ from onnx_norm.rewriter.expr import Expr, op
 
 
 def squared_distances(a: Expr, b: Expr) -> Expr:
-    """Between rows. By way of a matrix product, nearby points would lose their digits."""
+    """Returns the squared distances between rows. A matrix product would cancel for near ones."""
     differences = a.unsqueeze(1) - b
     return op.ReduceSum(differences * differences, axes=[2], keepdims=0)
 

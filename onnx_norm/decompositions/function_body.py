@@ -19,7 +19,7 @@ from onnx_norm.rewriter.opsets.translate import emit
 def expansion(
     node: ir.Node, context: Context, opset: int
 ) -> Callable[[Builder], list[ir.Value | None]] | None:
-    """How to build the body that the node has at `opset`, if it has one without control flow."""
+    """Returns what builds the node's function body at `opset`, unless that has control flow."""
     attributes = {**schemas.defaults(node.op_type, opset), **node.attributes}
     operands = [
         (dtype, context.facts.dims(x)) if x and (dtype := element_type(x)) else None

@@ -25,6 +25,7 @@ from onnx_norm.types.signature import Signature, signature_at
 RUNTIME_ONLY = "onnxruntime"
 _F = TypeVar("_F", bound=Formula)
 _declared: list[Decomposition] = []
+_preferred: dict[str, Sequence[Formula]] = {}
 
 
 class Uncovered(Exception):
@@ -132,6 +133,11 @@ ml = functools.partial(decomposition, domain=ML, grade=Grade.ROUNDING)
 runtime_only = functools.partial(decomposition, domain=RUNTIME_ONLY, grade=Grade.ROUNDING)
 
 
+def prefer(op_types: str, formulas: Sequence[Formula]) -> None:
+    """State the order in which these formulas are tried on these standard operators."""
+    _preferred.update(dict.fromkeys(op_types.split(), formulas))
+
+
 def rank_of(x: Expr, name: str) -> int:
     if x.rank < 0:
         raise Uncovered(f"'{name}' of unknown rank")
@@ -147,7 +153,13 @@ def all_decompositions() -> Sequence[Decomposition]:
 
 @functools.cache
 def decompositions_of(domain: str, op_type: str) -> Sequence[Decomposition]:
-    return [d for d in all_decompositions() if (d.domain, d.op_type) == (domain, op_type)]
+    """Returns an operator's decompositions, in the order in which they are tried.
+
+    Those that lift a limit come first, as they change least. `prefer` orders each kind.
+    """
+    found = [d for d in all_decompositions() if (d.domain, d.op_type) == (domain, op_type)]
+    places = {formula: place for place, formula in enumerate(_preferred.get(op_type, ()))}
+    return sorted(found, key=lambda d: (not d.lifts, places.get(d.formula, len(places)), d.name))
 
 
 def _keywords(
@@ -159,7 +171,7 @@ def _keywords(
 
 
 def takes_operand(formula: Formula, index: int) -> bool:
-    """One that it skips is annotated as None."""
+    """Returns whether a formula reads this operand. One that it skips is annotated as None."""
     spec = inspect.getfullargspec(formula)
     return spec.annotations[spec.args[index]] != "None" if spec.args[index:] else bool(spec.varargs)
 

@@ -32,9 +32,10 @@ def decompose(
     only: str = "",
     on_device: bool = False,
 ) -> Rewrite | None:
-    """`why` completes the reason. With `dtype`, as if the first operand had that type.
+    """Returns the rewrite by the first decomposition that fits. `why` completes its reason.
 
-    `limits` are the subjects of those that the node is past. With `only`, it must lift that one.
+    With `dtype`, the first operand counts as having that type. `limits` are the subjects of the
+    limits that the node is past. With `only`, the decomposition must lift that one.
     """
     for found in _candidates(node, context, dtype, [only] if only else limits, on_device):
         if found.since <= context.opset and (found.lifts or not only):
@@ -46,7 +47,7 @@ def decompose(
 def first_opset_with_decomposition(
     node: ir.Node, context: Context, limits: Collection[str]
 ) -> int | None:
-    """Of those after the model's."""
+    """Returns the first opset after the model's in which a decomposition serves this node."""
     candidates = _candidates(node, context, None, limits, False)
     return min((each.since for each in candidates if each.since > context.opset), default=None)
 
@@ -58,11 +59,11 @@ def _candidates(
     limits: Collection[str],
     on_device: bool,
 ) -> Iterator[Decomposition]:
-    """First those that lift a limit and keep the operator, as they change least."""
+    """Yields the decompositions that would help this node, and that the target can finish."""
     if not node.inputs or not all(element_type(x) for x in node.inputs if x is not None):
         return
     dtype, chain = dtype or element_type(node.inputs[0]), node.meta.get(_CHAIN, frozenset())
-    for found in sorted(decompositions_of("", node.op_type), key=lambda each: not each.lifts):
+    for found in decompositions_of("", node.op_type):
         if found.lifts:
             helps = any(subject in limits for subject in found.lifts)
         else:  # One that only changes the operator's types meets the same limits again.
@@ -83,7 +84,7 @@ def rewrite_by(
 def _can_finish(
     found: Decomposition, context: Context, chain: frozenset[Decomposition], on_device: bool
 ) -> bool:
-    """Whether the target has each operator that it uses, or can do without it as well."""
+    """Returns whether the target has each operator that `found` uses, or can do without it."""
     target, opset = context.target, context.opset
 
     def is_available(use: str) -> bool:

@@ -18,7 +18,7 @@ def runtime_differs(site: Site, fault: str) -> None:
 
 
 def softmax_of_rows(x: Expr, axis: int) -> Expr:
-    """Over all axes from `axis` on, as Softmax was before opset 13."""
+    """Takes the softmax over all axes from `axis` on, as Softmax did before opset 13."""
     if axis in (-1, x.rank - 1):
         return op.Softmax(x, axis=-1)
     return op.Softmax(op.Flatten(x, axis=axis), axis=-1).reshape_like(x)

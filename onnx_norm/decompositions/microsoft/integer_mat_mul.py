@@ -6,6 +6,7 @@ from lowering.common.dtypes import FLOAT
 from onnx_norm.decompositions.microsoft._common import plus, runtime_differs
 from onnx_norm.decompositions.microsoft._quantized import dynamic_product, quantized, real_product
 from onnx_norm.decompositions.registry import Site, microsoft
+from onnx_norm.decompositions.standard.quantization import is_single
 from onnx_norm.rewriter.expr import Expr, op
 
 _SCALED_BIAS = "scales the bias too, where a scale has such a shape"
@@ -23,7 +24,7 @@ def mat_mul_integer_to_float(
     *,
     site: Site,
 ) -> Expr:
-    if bias is not None and not (_is_single(a_scale) and _is_by_column(b_scale, b)):
+    if bias is not None and not (is_single(a_scale) and _is_by_column(b_scale, b)):
         runtime_differs(site, _SCALED_BIAS)
     return plus(real_product(a, a_scale, a_zero, b, b_scale, b_zero), bias)
 
@@ -67,13 +68,9 @@ def quantized_gemm(
     return y if y_zero is None else quantized(y, y.constant(1), y_zero, y_zero.dtype)
 
 
-def _is_single(scale: Expr) -> bool:
-    return scale.rank == 0 or scale.dims == [1]
-
-
 def _is_by_column(scale: Expr, b: Expr) -> bool:
-    """Whether it has one element for all of `b`, or one for each column of each matrix."""
-    if _is_single(scale) or (scale.rank, b.rank) == (1, 2):
+    """Returns whether a scale has one element for all of `b`, or one for each of its columns."""
+    if is_single(scale) or (scale.rank, b.rank) == (1, 2):
         return True
     dims = b.dims or []
     return len(dims) > 1 and scale.dims == [*dims[:-2], 1, dims[-1]]

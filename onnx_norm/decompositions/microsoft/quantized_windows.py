@@ -70,7 +70,8 @@ def _with_explicit_pads(image: Expr, window: Mapping[str, Any]) -> tuple[Expr, M
         return image, window
     kernel, strides = np.array(window["kernel_shape"]), np.array(window["strides"])
     needed = kernel - 1 - (np.array(sizes) - 1) % strides
-    before = np.trunc((needed + (window["auto_pad"] == "SAME_LOWER")) / 2).astype(int)
+    halved = needed + 1 if window["auto_pad"] == "SAME_LOWER" else needed
+    before = np.trunc(halved / 2).astype(int)
     for axis, pad in enumerate(before.tolist(), 2):
         if pad < 0:
             image = image.slice(axis, -pad, image.size(axis))

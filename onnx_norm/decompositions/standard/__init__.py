@@ -1,1 +1,1 @@
-"""Operators of the default domain. A file whose name starts with _ has shared formulas."""
+"""Operators of the default domain. A file whose name starts with _ declares no decomposition."""

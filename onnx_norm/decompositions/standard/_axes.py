@@ -1,7 +1,9 @@
-"""The axes of a reduction, and work along one axis."""
+"""Axes and sizes: what the decompositions of several families do with them."""
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +13,7 @@ from onnx_norm.rewriter.expr import Expr, Size, op
 
 
 def reduced_axes(x: Expr, listed: Expr | None, attributes: dict[str, Any]) -> list[int] | None:
-    """In order, if they are constant and the rank is known."""
+    """Returns a reduction's axes in order, if they are constant and the rank is known."""
     axes = attributes.get("axes", ()) if listed is None else listed.elements
     if x.rank < 0 or axes is None:
         return None
@@ -25,12 +27,12 @@ def has_known_axes(x: Expr, listed: Expr | None = None, **attributes: Any) -> bo
 
 
 def without_axes(y: Expr, axes: Sequence[int], attributes: dict[str, Any]) -> Expr:
-    """For a result that has kept them."""
+    """Drops the reduced axes from a result that has kept them, unless `keepdims` is set."""
     return y if attributes.get("keepdims", 1) or not axes else op.Squeeze(y, axes=list(axes))
 
 
 def along(x: Expr, axis: int, rank: int) -> Expr:
-    """Shaped to broadcast with its first axis at `axis` of a tensor of this rank."""
+    """Shapes `x` to broadcast with its first axis at `axis` of a tensor of this rank."""
     missing = rank - axis % rank - x.rank
     return x.unsqueeze(*range(x.rank, x.rank + missing)) if missing > 0 else x
 
@@ -42,3 +44,23 @@ def flipped(x: Expr, axis: int) -> Expr:
 
 def larger(a: Size, b: int) -> Size:
     return max(a, b) if isinstance(a, int) else op.Max(a, b)
+
+
+def size_product(sizes: Sequence[Size]) -> Size:
+    return functools.reduce(operator.mul, sizes) if sizes else 1
+
+
+def as_matrix(x: Expr, axis: int) -> Expr:
+    """Flattens the axes before `axis` into rows, and the others into columns."""
+    sizes = [x.size(number) for number in range(x.rank)]
+    return x.reshape_to(size_product(sizes[:axis]), size_product(sizes[axis:]))
+
+
+def stretched(x: Expr, sizes: Sequence[Size]) -> Expr:
+    """Broadcasts `x` against these sizes, with no node if all are 1."""
+    return op.Expand(x, x.vector(*sizes)) if any(size != 1 for size in sizes) else x
+
+
+def from_front(index: Expr, size: Size) -> Expr:
+    """Counts a negative index, which is from the end of an axis of this size, from its front."""
+    return op.Where(index < 0, index + size, index)

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lowering.common.formulas import windows
 from onnx_norm.decompositions.standard._axes import larger
 from onnx_norm.rewriter.expr import Expr, Size
 
 
 class Sliding(NamedTuple):
-    """Along one spatial axis."""
+    """A window's way along one spatial axis."""
 
     size: Size
     taps: int
@@ -23,7 +24,8 @@ class Sliding(NamedTuple):
 
     @property
     def reach(self) -> int:
-        return (self.taps - 1) * self.dilation + 1
+        reach: int = windows.reach(self.taps, self.dilation)
+        return reach
 
 
 def slidings(x: Expr, kernel: Sequence[int], attributes: dict[str, Any]) -> list[Sliding]:
@@ -34,10 +36,9 @@ def slidings(x: Expr, kernel: Sequence[int], attributes: dict[str, Any]) -> list
         size, stride = x.size(2 + axis), strides[axis]
         way = Sliding(size, taps, stride, dilations[axis], pads[axis], pads[count + axis])
         if mode.startswith("SAME"):
-            last_start = ((size + (stride - 1)) // stride - 1) * stride
-            total = larger(last_start + way.reach - size if stride > 1 else way.reach - 1, 0)
-            before = total // 2 if mode == "SAME_UPPER" else total - total // 2
-            way = way._replace(before=before, after=total - before)
+            total = larger(windows.same_padding(size, stride, way.reach), 0)
+            before, after = windows.split_padding(total, mode)
+            way = way._replace(before=before, after=after)
         found.append(way)
     return found
 
@@ -45,19 +46,19 @@ def slidings(x: Expr, kernel: Sequence[int], attributes: dict[str, Any]) -> list
 def transposed_pads(
     x: Sequence[int | None], weights: Sequence[int | None], attributes: Mapping[str, Any]
 ) -> list[int] | None:
-    """What a ConvTranspose cuts off for SAME or an `output_shape`, if that is known and no gain."""
+    """Returns what a ConvTranspose cuts off for SAME or `output_shape`, if known and no gain."""
     mode, stated = attributes.get("auto_pad", ""), attributes.get("output_shape")
     kernel = attributes.get("kernel_shape") or weights[2:]
     if not kernel or None in kernel or not (stated or mode.startswith("SAME")):
         return None
     strides, dilations = (np.array(attributes.get(name) or 1) for name in ("strides", "dilations"))
-    reach = (np.array(kernel) - 1) * dilations + 1 + (attributes.get("output_padding") or 0)
+    reach = windows.reach(np.array(kernel), dilations) + (attributes.get("output_padding") or 0)
     if stated and (not x or None in x[2:]):
         return None
     excess = np.maximum(reach - strides, 0)
     if stated:
-        excess = (np.array(x[2:]) - 1) * strides + reach - stated[-len(kernel) :]
+        excess = windows.span(np.array(x[2:]), strides, reach) - stated[-len(kernel) :]
     if excess.min() < 0:
         return None
-    before = excess // 2 if mode == "SAME_UPPER" else excess - excess // 2
-    return [*before.tolist(), *(excess - before).tolist()]
+    before, after = windows.split_padding(excess, mode)
+    return [*before.tolist(), *after.tolist()]

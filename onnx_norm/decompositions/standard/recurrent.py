@@ -1,4 +1,4 @@
-"""Recurrent layers, in the forms that more consumers take."""
+"""RNN, GRU and LSTM, in the forms that more consumers take."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from onnx_norm.decompositions.registry import Site, Uncovered, decomposition
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.expr import Expr, op, results
 
-# Positions count from the operand after X.
-_LENGTHS = 3
+# The positions of the lengths and the initial states. They count from the operand after X.
+_LENGTHS, _STATES = 3, (4, 5)
 # An LSTM's W, R, B and P have this many blocks, in the order input, output, forget, cell.
 _BLOCKS = {0: 4, 1: 4, 2: 8, 6: 3}
 
@@ -68,7 +68,27 @@ def coupled_gates(
         if input_forget and weights is not None and position in _BLOCKS:
             rows = np.arange(_BLOCKS[position] * hidden)
             forgets = rows // hidden % 4 == 2
-            taken = op.Gather(weights, x.constant(rows - 2 * hidden * forgets, INT64), axis=1)
+            taken = op.Gather(
+                weights, x.constant(np.where(forgets, rows - 2 * hidden, rows), INT64), axis=1
+            )
             signs = x.constant(np.where(forgets, -1, 1))
             operands[position] = taken * (signs.unsqueeze(1) if position < 2 else signs)
     return results("LSTM", len(site.node.outputs), x, *operands, **attributes)
+
+
+@decomposition("GRU", uses="GRU Transpose", lifts="layout")
+@decomposition("LSTM", uses="LSTM Transpose", lifts="layout")
+@decomposition("RNN", uses="RNN Transpose", lifts="layout")
+def time_major(
+    x: Expr, *others: Expr | None, op_type: str, site: Site, layout: int, **attributes: Any
+) -> Sequence[Expr]:
+    """A recurrent layer with the batch first is the usual one between transposes."""
+    count = len(site.node.outputs)
+    if not layout:
+        return results(op_type, count, x, *others, **attributes)
+    operands = [
+        each.transpose(1, 0, 2) if each is not None and position in _STATES else each
+        for position, each in enumerate(others)
+    ]
+    y, *states = results(op_type, count, x.transpose(1, 0, 2), *operands, **attributes)
+    return [y.transpose(2, 0, 1, 3), *(state.transpose(1, 0, 2) for state in states)]

@@ -10,6 +10,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from lowering.common.formulas import windows
 from onnx_norm.analysis.inference import OPSET_WITH_TRUE_POOL_SIZES, POOLS, infer_as_onnx
 from onnx_norm.passes.repair.shapes import correct_shapes_after
 from onnx_norm.report import Code
@@ -34,7 +35,7 @@ def correct_pool_sizes(context: Context) -> None:
 
 
 def require_true_pool_sizes(context: Context) -> None:
-    """The last resort for a model that the checker rejects, if a pool may be the cause."""
+    """Asks for a later opset if a pool may be why the checker rejects the model."""
     if not context.opset < OPSET_WITH_TRUE_POOL_SIZES <= context.target.opsets[1]:
         return
     for node in _ceil_pools(context):
@@ -52,7 +53,7 @@ def _is_miscounted(node: ir.Node, context: Context) -> bool:
 
 
 def _inferable_form(node: ir.Node, context: Context) -> Decision | None:
-    """The same windows, in floor mode or without the padding that none of them reads."""
+    """Returns the same windows in floor mode or without the padding that none of them reads."""
     true = _true_sizes(node, context)
     if true == _inferred_sizes(node, context, ceil_mode=0):
         return _with(node, "ceil_mode is off", ceil_mode=0)
@@ -69,14 +70,16 @@ def _with(node: ir.Node, what: str, **changed: Any) -> Rewrite:
 
 
 def _read_pads(node: ir.Node, sizes: list[int], counts: list[int]) -> list[int]:
-    """The pads, ending where the last window does."""
+    """Returns the pads, ending where the last window does."""
     rank, attributes = len(sizes), node.attributes
     kernel, pads = attributes["kernel_shape"].as_ints(), list(attributes["pads"].as_ints())
     strides, dilations = (
         attributes.get_ints(name) or [1] * rank for name in ("strides", "dilations")
     )
     for axis in range(rank):
-        end = (counts[axis] - 1) * strides[axis] + (kernel[axis] - 1) * dilations[axis] + 1
+        end = windows.span(
+            counts[axis], strides[axis], windows.reach(kernel[axis], dilations[axis])
+        )
         pads[rank + axis] = min(pads[rank + axis], max(end - pads[axis] - sizes[axis], 0))
     return pads
 
@@ -86,7 +89,7 @@ def _true_sizes(node: ir.Node, context: Context) -> list[int] | None:
 
 
 def _inferred_sizes(node: ir.Node, context: Context, **changed: Any) -> list[int] | None:
-    """What ONNX makes of the pool before opset 22, with these attributes changed."""
+    """Returns the sizes that ONNX infers before opset 22, with these attributes changed."""
     [x], known = node.inputs, signature_at(node.op_type, OPSET_WITH_TRUE_POOL_SIZES - 1)
     assert x is not None and known is not None
     form = ir.node(node.op_type, [ir.Value(type=x.type)], {**node.attributes, **changed})
@@ -94,7 +97,7 @@ def _inferred_sizes(node: ir.Node, context: Context, **changed: Any) -> list[int
 
 
 def _sizes(shape: ir.Shape | None) -> list[int] | None:
-    """The spatial dimensions, if they are static."""
+    """Returns the spatial dimensions, if they are static."""
     if shape is None:
         return None
     sizes = [dim for dim in shape.dims[2:] if isinstance(dim, int)]

@@ -6,7 +6,7 @@ import numpy as np
 
 from lowering.common.dtypes import FLOAT, FLOATS, INT32, INTEGERS, element_type
 from onnx_norm.analysis.size_rules import range_count
-from onnx_norm.decompositions.standard.corrected_quotient import halves
+from onnx_norm.decompositions.standard.division import halves
 from onnx_norm.passes.repair.disputes.suspect import Suspect
 from onnx_norm.passes.repair.shapes import has_other_consumer
 from onnx_norm.report import Code, Grade

@@ -6,7 +6,7 @@ import numpy as np
 
 from lowering.common.dtypes import FLOAT
 from onnx_norm.decompositions.registry import Uncovered, all_decompositions
-from onnx_norm.decompositions.standard.resize import resize_by_taps
+from onnx_norm.decompositions.standard.resampling import resize_by_taps
 from onnx_norm.passes.repair.disputes.suspect import Suspect
 from onnx_norm.rewriter.decisions import Decision
 from onnx_norm.rewriter.expr import Expr, op, restated

@@ -7,9 +7,10 @@ import math
 import numpy as np
 
 from lowering.common.dtypes import INT64, Array
+from lowering.common.formulas import windows
 from onnx_norm.decompositions.standard._windows import transposed_pads
-from onnx_norm.decompositions.standard.explicit_pads import explicit_pads
-from onnx_norm.decompositions.standard.pool import pool
+from onnx_norm.decompositions.standard.convolution import explicit_pads
+from onnx_norm.decompositions.standard.pooling import pool
 from onnx_norm.limits import MAX_FOLDED_ELEMENTS
 from onnx_norm.passes.repair.disputes.suspect import Suspect
 from onnx_norm.report import Grade
@@ -48,7 +49,7 @@ def dilated_blocks(s: Suspect) -> Decision | None:
     block = s.constant(2)
     if block is None or block.shape != (len(dilations),) or min(*block, *dilations) < 1:
         return s.without_a_form(fault, "Export it with a constant block_shape.")
-    reach, taps = (block - 1) * dilations + 1, int(block.prod())
+    reach, taps = windows.reach(block, dilations), int(block.prod())
     if math.prod(reach.tolist()) > MAX_FOLDED_ELEMENTS:
         return s.without_a_form(fault, "Export it with smaller blocks.")
     rows = np.full(reach, taps)
@@ -78,10 +79,10 @@ def same_padding(s: Suspect) -> Decision | None:
         return None
     if min(*kernel, *strides, *dilations) < 1:  # The checker refuses it.
         return None
-    reach = (np.array(kernel) - 1) * dilations + 1
-    # What the last window has of the input. A dynamic size counts as the one that leaves most.
-    left = [(n - 1) % step + 1 if n else step for n, step in zip(sizes, strides, strict=True)]
-    needed = reach - left
+    reach = windows.reach(np.array(kernel), dilations)
+    # A dynamic size counts as the one that needs least: a multiple of the stride.
+    ways = zip(sizes, strides, reach, strict=True)
+    needed = np.array([windows.same_padding(n or step, step, each) for n, step, each in ways])
     if weights is not None:  # A convolution rounds a padding of -1 to nothing.
         form = s.by(explicit_pads, op_type=s.node.op_type, **s.attributes)
         return s.as_specified(_CROPS, form) if needed.min() < -1 else None
@@ -95,8 +96,7 @@ def same_padding(s: Suspect) -> Decision | None:
 def _padded_pool(s: Suspect, fault: str, needed: Array | None) -> Decision | None:
     """`needed` is each axis's padding, unless that depends on a dynamic size."""
     if needed is not None:
-        before = needed // 2 if s.attributes["auto_pad"] == "SAME_UPPER" else needed - needed // 2
-        pads = np.array([before, needed - before])
+        pads = np.array(windows.split_padding(needed, s.attributes["auto_pad"]))
         if (pads < s.attributes["kernel_shape"]).all():  # ONNX Runtime takes no wider pads.
             form = restated(s.node, pads=pads.ravel().tolist(), auto_pad=None, ceil_mode=None)
             return s.as_specified(fault, form)

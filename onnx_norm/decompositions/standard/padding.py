@@ -1,0 +1,97 @@
+"""Pad, in the forms that more consumers take."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from lowering.common.dtypes import INT32
+from onnx_norm.decompositions.registry import decomposition
+from onnx_norm.decompositions.standard._axes import larger
+from onnx_norm.rewriter.expr import Expr, Size, op
+
+
+def _has_known_axes(
+    x: Expr, pads: Expr, value: Expr | None = None, axes: Expr | None = None
+) -> bool:
+    return x.rank > 0 and (axes is None or axes.elements is not None)
+
+
+_pad = functools.partial(decomposition, "Pad", since=11, when=_has_known_axes)
+
+
+_SIZES = "Concat Gather Max Shape Sub Unsqueeze"
+
+
+@_pad(uses="Concat Gather Pad Unsqueeze", lifts="axes")
+def pad_every_axis(
+    x: Expr, pads: Expr, value: Expr | None = None, axes: Expr | None = None, *, mode: str
+) -> Expr:
+    before, after = _amounts(x, pads, axes)
+    return op.Pad(x, x.vector(*before, *after), value, mode=mode)
+
+
+@_pad(uses=f"Add Min Pad Slice {_SIZES}", lifts="negative-pads", fixed={"mode": "constant"})
+def pad_then_crop(x: Expr, pads: Expr, value: Expr | None = None, axes: Expr | None = None) -> Expr:
+    """Pads before it crops, since one side may crop what the other adds."""
+    before, after = _amounts(x, pads, axes)
+    added = [larger(amount, 0) for amount in (*before, *after)]
+    y = op.Pad(x, x.vector(*added), value) if any(n != 0 for n in added) else x
+    for axis, (low, high) in enumerate(zip(before, after, strict=True)):
+        if (start := larger(0 - low, 0)) != 0 or larger(0 - high, 0) != 0:
+            y = y.slice(axis, start, start + x.size(axis) + low + high)
+    return y
+
+
+@_pad(uses="Equal Expand Pad Shape Where", lifts="inexact-fill", fixed={"mode": "constant"})
+def pad_then_fill(x: Expr, pads: Expr, value: Expr | None = None, axes: Expr | None = None) -> Expr:
+    """Serves a kernel that takes its fill value through float."""
+    inside = op.Pad(op.Expand(x.constant(1, INT32), op.Shape(x)), pads, axes=axes)
+    fill = 0 if value is None else value
+    return op.Where(op.Equal(inside, 0), fill, op.Pad(x, pads, axes=axes))
+
+
+def _copies_elements(
+    x: Expr, pads: Expr, value: Expr | None = None, axes: Expr | None = None, *, mode: str
+) -> bool:
+    return mode != "constant" and _has_known_axes(x, pads, value, axes)
+
+
+@_pad(uses=f"Add Min Mod Mul Range {_SIZES}", when=_copies_elements)
+def pad_by_gather(
+    x: Expr, pads: Expr, value: Expr | None = None, axes: Expr | None = None, *, mode: str
+) -> Expr:
+    """A negative amount crops first."""
+    y = x
+    for axis, (low, high) in enumerate(zip(*_amounts(x, pads, axes), strict=True)):
+        if low != 0 or high != 0:
+            start = larger(0 - low, 0)
+            left = x.index(x.size(axis) - start - larger(0 - high, 0))
+            places = x.arange(x.size(axis) + low + high) - larger(low, 0)
+            y = op.Gather(y, _source(places, left, mode) + start, axis=axis)
+    return y
+
+
+def _source(places: Expr, size: Expr, mode: str) -> Expr:
+    """Returns where to read for places that may be outside an axis of this size."""
+    if mode == "edge":
+        return op.Max(op.Min(places, size - 1), 0)
+    period = op.Max(size if mode == "wrap" else (size - 1) * 2, 1)
+    within = op.Mod(op.Mod(places, period) + period, period)
+    return within if mode == "wrap" else op.Min(within, period - within)
+
+
+def _amounts(x: Expr, pads: Expr, axes: Expr | None) -> tuple[list[Size], list[Size]]:
+    """Returns the padding before each axis, and that after it."""
+    listed = np.arange(x.rank) if axes is None else axes.elements
+    assert listed is not None
+    fixed, count = pads.elements, len(listed)
+    amounts: list[Size] = [
+        pads.at(0, i) if fixed is None else int(fixed[i]) for i in range(2 * count)
+    ]
+    before: list[Size] = [0] * x.rank
+    after = before.copy()
+    for axis, low, high in zip(listed, amounts, amounts[count:], strict=False):
+        before[axis], after[axis] = low, high
+    return before, after

@@ -1,0 +1,45 @@
+"""Which decomposition is tried first, where several of an operator's take the same type.
+
+One that lifts a target's limit always comes before one that does not, so they need no line here.
+"""
+
+from __future__ import annotations
+
+from onnx_norm.decompositions.registry import prefer
+from onnx_norm.decompositions.standard import (
+    activations,
+    arithmetic,
+    convolution,
+    division,
+    elementary,
+    indexing,
+    linear,
+    logic,
+    padding,
+    quantization,
+    recurrent,
+    reductions,
+    resampling,
+    sorting,
+)
+
+prefer("ConvInteger", [convolution.explicit_pads, quantization.conv_integer_by_channel])
+prefer("ConvTranspose", [convolution.depthwise_then_sum, convolution.explicit_crops])
+prefer("Div", [division.corrected_quotient, arithmetic.expanded_operands])
+prefer("GatherElements", [indexing.flat_gather, indexing.positive_indices])
+prefer("Greater GreaterOrEqual", [arithmetic.expanded_operands, logic.mirrored_comparison])
+prefer("GRU RNN", [recurrent.each_direction, recurrent.time_major])
+prefer("LSTM", [recurrent.each_direction, recurrent.coupled_gates, recurrent.time_major])
+prefer("MatMul", [linear.mat_mul_of_matrices, linear.mat_mul_of_equal_batches])
+prefer("Max Min", [arithmetic.extreme_by_choice, arithmetic.expanded_operands, arithmetic.pairwise])
+prefer("Pad", [padding.pad_every_axis, padding.pad_then_crop, padding.pad_then_fill])
+prefer("Pow", [arithmetic.expanded_base, arithmetic.expanded_operands, arithmetic.special_powers])
+prefer("ReduceLogSumExp", [reductions.listed_axes, reductions.reduce_log_sum_exp])
+prefer("ReduceMax ReduceMin", [reductions.extreme_by_position, reductions.listed_axes])
+prefer("ReduceSum", [reductions.sum_by_cum_sum, reductions.reduce_sum])
+prefer("Resize", [resampling.by_position, resampling.resize_by_taps])
+prefer("ScatterElements", [indexing.positive_indices, indexing.scatter_elements_reduction])
+prefer("ScatterND", [indexing.scatter_rows, indexing.scatter_nd_reduction])
+prefer("Shrink", [activations.shrink, elementary.through_float])
+prefer("Sum", [arithmetic.expanded_operands, arithmetic.pairwise])
+prefer("TopK", [sorting.stable_top_k, sorting.top_k_by_sort])

@@ -1,0 +1,232 @@
+"""Quantization, and products and convolutions of quantized integers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from onnx_ir import DataType
+
+from lowering.common.dtypes import FLOAT, INT8, INT16, INT32, UINT8, UINT16, finite_range
+from onnx_norm.decompositions.registry import Site, decomposition
+from onnx_norm.decompositions.standard._axes import along
+from onnx_norm.decompositions.standard.convolution import has_static_weights
+from onnx_norm.decompositions.standard.linear import has_ranks
+from onnx_norm.rewriter.expr import Expr, op
+
+_SPREADING = "Div Gather Range Reshape Shape Unsqueeze"
+_QUANTIZED = (INT8, UINT8, INT16, UINT16, INT32)
+
+
+@decomposition(
+    "DequantizeLinear",
+    since=11,
+    types=_QUANTIZED,
+    uses=f"Mul Sub {_SPREADING}",
+    when=lambda x: x.rank >= 0,
+)
+def dequantize_linear(
+    x: Expr,
+    scale: Expr,
+    zero: Expr | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Expr:
+    y = _centred(x, zero, axis, block_size).cast(FLOAT) * _spread(
+        scale.cast(FLOAT), x, axis, block_size
+    )
+    return y.cast(DataType(output_dtype or scale.dtype))
+
+
+def _gives_integers(x: Expr, scale: Expr, *, site: Site) -> bool:
+    return x.rank >= 0 and scale.dtype == FLOAT and site.node.outputs[0].dtype in _QUANTIZED
+
+
+@decomposition(
+    "QuantizeLinear",
+    since=11,
+    types=[FLOAT],
+    uses=f"Add Greater Min Round Where {_SPREADING}",
+    when=_gives_integers,
+)
+def quantize_linear(
+    x: Expr,
+    scale: Expr,
+    zero: Expr | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    saturate: int = 1,
+) -> Expr:
+    """`saturate` matters only for floats."""
+    dtype = DataType(output_dtype or UINT8) if zero is None else zero.dtype
+    offset = None if zero is None else _spread(zero.cast(FLOAT), x, axis, block_size)
+    return _quantized(x / _spread(scale, x, axis, block_size), offset, dtype)
+
+
+@decomposition(
+    "DynamicQuantizeLinear",
+    uses="Add Div Equal Greater Max Min ReduceMax ReduceMin Round Sub Where",
+)
+def dynamic_quantize_linear(x: Expr) -> Sequence[Expr]:
+    least, greatest = op.Min(op.ReduceMin(x, keepdims=0), 0), op.Max(op.ReduceMax(x, keepdims=0), 0)
+    scale = op.Where(op.Equal(least, greatest), 1, (greatest - least) / 255)
+    zero = _quantized((0 - least) / scale, None, UINT8)
+    return _quantized(x / scale, zero, UINT8), scale, zero
+
+
+_BYTES = (INT8, UINT8)
+_REQUANTIZING = "Add Div Greater Min Mul Reshape Round Unsqueeze Where"
+
+
+def _signed_like(data: Expr, weights: Expr, zero: Expr) -> tuple[Expr, Expr]:
+    """Gives the weights the data's type: x86 kernels for mixed signs saturate in 16 bits."""
+    if weights.dtype == data.dtype:
+        return weights, zero
+    shift = -128 if data.dtype == INT8 else 128
+    weights, zero = ((each.cast(INT32) + shift).cast(data.dtype) for each in (weights, zero))
+    return weights, zero
+
+
+@decomposition("MatMulInteger", uses="MatMul Reshape Sub Unsqueeze", when=has_ranks)
+def mat_mul_integer(
+    a: Expr, b: Expr, a_zero: Expr | None = None, b_zero: Expr | None = None
+) -> Expr:
+    return _centred(a, a_zero, -2) @ _centred(b, b_zero, -1)
+
+
+def _has_matrices(a: Expr, a_scale: Expr, a_zero: Expr, b: Expr, *others: Expr) -> bool:
+    return a.rank > 1 and b.rank > 1 and {b.dtype, others[-1].dtype} <= {*_BYTES}
+
+
+@decomposition(
+    "QLinearMatMul",
+    since=11,
+    types=_BYTES,
+    uses=f"MatMulInteger {_REQUANTIZING}",
+    when=_has_matrices,
+)
+def q_linear_mat_mul(
+    a: Expr,
+    a_scale: Expr,
+    a_zero: Expr,
+    b: Expr,
+    b_scale: Expr,
+    b_zero: Expr,
+    y_scale: Expr,
+    y_zero: Expr,
+) -> Expr:
+    scale = _spread(a_scale.cast(FLOAT), a, -2) * _spread(b_scale.cast(FLOAT), b, -1)
+    b, b_zero = _signed_like(a, b, b_zero)
+    return _requantized(op.MatMulInteger(a, b, a_zero, b_zero), scale, y_scale, y_zero)
+
+
+@decomposition(
+    "QLinearConv", since=11, uses=f"ConvInteger {_REQUANTIZING}", when=lambda x: x.rank > 2
+)
+def q_linear_conv(
+    x: Expr,
+    x_scale: Expr,
+    x_zero: Expr,
+    w: Expr,
+    w_scale: Expr,
+    w_zero: Expr,
+    y_scale: Expr,
+    y_zero: Expr,
+    bias: Expr | None = None,
+    **attributes: Any,
+) -> Expr:
+    w, w_zero = _signed_like(x, w, w_zero)
+    y = op.ConvInteger(x, w, x_zero, w_zero, **attributes)
+    if bias is not None:
+        y = y + _spread(bias, x, 1)
+    return _requantized(y, _spread(x_scale, x, 1) * _spread(w_scale, x, 1), y_scale, y_zero)
+
+
+def _requantized(product: Expr, scale: Expr, y_scale: Expr, y_zero: Expr) -> Expr:
+    """The scales are combined first, as in ONNX Runtime: another order rounds differently."""
+    scaled = product.cast(FLOAT) * (scale / _spread(y_scale.cast(FLOAT), product, 0))
+    return _quantized(scaled, _spread(y_zero.cast(FLOAT), product, 0), y_zero.dtype)
+
+
+@decomposition(
+    "ConvInteger",
+    uses="Add ConvInteger Mul Reshape Sub Unsqueeze",
+    lifts="w_zero_point",
+    when=has_static_weights,
+)
+def conv_integer_by_channel(
+    x: Expr, w: Expr, x_zero: Expr | None = None, w_zero: Expr | None = None, **attributes: Any
+) -> Expr:
+    """A filter's zero point takes away that many times the sum of its window."""
+    if w_zero is None:
+        return op.ConvInteger(x, w, x_zero, **attributes)
+    w, w_zero = _signed_like(x, w, w_zero)
+    product = op.ConvInteger(x, w, x_zero, **attributes)
+    sums = op.ConvInteger(
+        x, w.constant(np.ones([n or 0 for n in w.dims or ()])), x_zero, **attributes
+    )
+    return product - sums * _spread(w_zero.cast(INT32), x, 1)
+
+
+def _is_short(x: Expr, w: Expr) -> bool:
+    return has_static_weights(x, w) and _digit_bits(w) > 0
+
+
+def _digit_bits(w: Expr) -> int:
+    """Returns how many bits a digit of the weights may have. Float has 24, and the data takes 8."""
+    return 16 - math.prod(size or 0 for size in (w.dims or [])[1:]).bit_length()
+
+
+@decomposition(
+    "ConvInteger", since=11, uses="Add Conv Floor Mul Reshape Sub Unsqueeze", when=_is_short
+)
+def conv_integer(
+    x: Expr, w: Expr, x_zero: Expr | None = None, w_zero: Expr | None = None, **attributes: Any
+) -> Expr:
+    """Convolves in float, on digits of the weights that are so small that every sum is exact."""
+    data, rest = _centred(x, x_zero, 0).cast(FLOAT), _centred(w, w_zero, 0).cast(FLOAT)
+    bits = _digit_bits(w)
+    base = 1 << bits
+
+    def product(weights: Expr, bits_left: int) -> Expr:
+        if bits_left <= bits:
+            return op.Conv(data, weights, **attributes).cast(INT32)
+        higher = op.Floor(weights * (1 / base))
+        return product(higher, bits_left - bits) * base + product(weights - higher * base, bits)
+
+    return product(rest, 8)
+
+
+def is_single(parameter: Expr) -> bool:
+    return parameter.dims in ([], [1])
+
+
+def _spread(parameter: Expr, x: Expr, axis: int, block_size: int = 0) -> Expr:
+    """Returns a scale or a zero point in a shape that broadcasts to that of `x`."""
+    if is_single(parameter):
+        return parameter if parameter.rank == 0 else parameter.reshape()
+    if block_size:
+        return op.Gather(parameter, x.arange(x.size(axis)) // block_size, axis=axis)
+    return along(parameter, axis, x.rank) if parameter.rank == 1 else parameter
+
+
+def _centred(x: Expr, zero: Expr | None, axis: int, block_size: int = 0) -> Expr:
+    """Returns `x` less its zero point, as int32."""
+    return (
+        x.cast(INT32)
+        if zero is None
+        else x.cast(INT32) - _spread(zero.cast(INT32), x, axis, block_size)
+    )
+
+
+def _quantized(scaled: Expr, zero: Expr | None, dtype: DataType) -> Expr:
+    """Rounds, adds the zero point, and saturates."""
+    y = op.Round(scaled) if zero is None else op.Round(scaled) + zero.cast(scaled.dtype)
+    least, greatest = finite_range(dtype)
+    return op.Where(y > least, op.Min(y, greatest), least).cast(INT32).cast(dtype)
