@@ -26,7 +26,7 @@ from lowering.common.traits import Trait, has_trait
 from lowering.core import limits
 from lowering.core.builder import Builder
 from lowering.core.containers import Value
-from lowering.core.registry import Registry, Rule, Site, Stream, Subgraph
+from lowering.core.registry import Registry, Rule, Site, Stream, Subgraph, qualified_name
 from lowering.core.sizes import Dim
 from lowering.core.tensor import Tensor
 from lowering.ops import SHARED
@@ -41,7 +41,8 @@ class _Blocked(Exception):
 class _Frame:
     """One graph or function body being lowered."""
 
-    opset: int
+    # The version of each domain.
+    opsets: Mapping[str, int]
     path: str = ""
     values: dict[ir.Value, Value | None] = field(default_factory=dict)
     attributes: Mapping[str, ir.Attr] = field(default_factory=dict)
@@ -50,6 +51,9 @@ class _Frame:
     # The function calls and the iterations that lead here, outermost first.
     callers: tuple[ir.Node, ...] = ()
     iterations: tuple[Dim, ...] = ()
+
+    def opset(self, node: ir.Node) -> int:
+        return self.opsets.get(node.domain, 0)
 
     def inside(self, step: str, **changes: Any) -> _Frame:
         path = self.path if self.is_expansion else f"{self.path}{step} > "
@@ -75,7 +79,7 @@ class _Driver:
 
     def run(self) -> Any:
         graph = self._model.graph
-        frame = _Frame(self._model.opset_imports.get("", 0))
+        frame = _Frame(self._model.opset_imports)
         inputs = [value for value in graph.inputs if not value.is_initializer()]
         state = _state_port(self._model)
         inputs += [state] if state else []
@@ -126,7 +130,7 @@ class _Driver:
         if (function := self._model.functions.get(node.op_identifier())) is not None:
             inner = frame.inside(f"{label(node)} > {function.name}", callers=(*frame.callers, node))
             results = self._call(function, operands, {**function.attributes, **attributes}, inner)
-        elif (rule := self._rules.find(node.op_type, frame.opset)) is not None:
+        elif (rule := self._rule(node, frame)) is not None:
             results = self._apply(rule, node, operands, attributes, frame)
         else:
             results = self._expand(node, operands, attributes, frame)
@@ -153,14 +157,14 @@ class _Driver:
             return {name: self._attribute(node, a, frame) for name, a in given.items()}
 
         given = [x.widened() if rule.widen and isinstance(x, Tensor) else x for x in operands]
-        defaults = plain(schemas.defaults(node.op_type, frame.opset))
+        defaults = plain(schemas.defaults(node.op_type, frame.opset(node), node.domain))
         ranks = [None if y.shape is None else len(y.shape) for y in node.outputs]
         stream = functools.partial(self._stream, node, frame)
         site = Site(self._builder, _result_count(node), ranks, stream)
         returned = rule(given, plain(attributes), defaults, site)
         results = [returned] if isinstance(returned, Value) else list(returned)
         for index, result in enumerate(results if rule.widen else ()):
-            source = schemas.operand_typing_result(node.op_type, frame.opset, index)
+            source = _typing_operand(node, frame.opset(node), index)
             like = None if source is None else operands[source]
             if isinstance(result, Tensor) and result.dtype == FLOAT and isinstance(like, Tensor):
                 results[index] = result.cast(like.dtype)
@@ -184,8 +188,8 @@ class _Driver:
             else None
             for x in operands
         ]
-        attributes = {**schemas.defaults(node.op_type, frame.opset), **attributes}
-        function = schemas.body(node, frame.opset, attributes, types)
+        attributes = {**schemas.defaults(node.op_type, frame.opset(node)), **attributes}
+        function = schemas.body(node, frame.opset(node), attributes, types)
         if function is None:
             raise Unsupported("ONNX has no definition for these attributes and types")
         path = frame.path if frame.is_expansion else frame.path + label(node)
@@ -201,8 +205,8 @@ class _Driver:
     ) -> Sequence[Value | None]:
         values: dict[ir.Value, Value | None] = dict.fromkeys(function.inputs)
         values.update(zip(function.inputs, operands, strict=False))
-        opset = function.opset_imports.get("", frame.opset)
-        inner = dataclasses.replace(frame, opset=opset, values=values, attributes=attributes)
+        opsets = {**frame.opsets, **function.opset_imports}
+        inner = dataclasses.replace(frame, opsets=opsets, values=values, attributes=attributes)
         return self._graph(function.graph, inner)
 
     def _subgraph(
@@ -266,14 +270,13 @@ class _Driver:
             return self._builder.stored(attribute.value)
         return attribute.value
 
+    def _rule(self, node: ir.Node, frame: _Frame) -> Rule | None:
+        return self._rules.find(node.op_type, frame.opset(node), node.domain)
+
     def _is_known(self, node: ir.Node, frame: _Frame) -> bool:
-        if node.op_identifier() in self._model.functions:
+        if node.op_identifier() in self._model.functions or self._rule(node, frame):
             return True
-        if node.domain:
-            return False
-        return self._rules.find(node.op_type, frame.opset) is not None or schemas.has_body(
-            node.op_type, frame.opset
-        )
+        return not node.domain and schemas.has_body(node.op_type, frame.opset(node))
 
     def _find_missing_rules(self, node: ir.Node, frame: _Frame) -> None:
         """Look at a node that cannot be tried, so that one run names every unsupported operator."""
@@ -322,6 +325,11 @@ def _read_by(node: ir.Node) -> Iterator[ir.Value]:
             yield from _read_by(nested)
 
 
+def _typing_operand(node: ir.Node, opset: int, result: int) -> int | None:
+    """Returns the operand whose type a result has. With no schema to say, it is the first."""
+    return 0 if node.domain else schemas.operand_typing_result(node.op_type, opset, result)
+
+
 def _result_count(node: ir.Node) -> int:
     """Trailing results with an empty name are absent."""
     return max((n for n, value in enumerate(node.outputs, 1) if value.name != ""), default=0)
@@ -347,5 +355,4 @@ def _tensors(outputs: Sequence[ir.Value], results: Sequence[Value]) -> list[Tens
 
 
 def _no_rule(node: ir.Node) -> str:
-    name = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
-    return f"there is no lowering for {name}"
+    return f"there is no lowering for {qualified_name(node.op_type, node.domain)}"

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from onnx_norm.plugin import NormalizeTypesPass
     from onnx_norm.verification.comparison import MismatchError
 
+__version__ = "0.1.0"
 __all__ = [
     "InputError",
     "MismatchError",

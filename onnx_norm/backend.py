@@ -5,7 +5,6 @@ The module itself has the interface of `onnx.backend.base.Backend`.
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,17 +12,18 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
-from lowering.common.backends import BACKENDS
+from lowering.common.errors import LoweringError
 from onnx_norm.api import lower
+from onnx_norm.emit import backend_named
+from onnx_norm.emit.lowered import Lowered, compiled
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.files.read import ModelSource, working_copy
-from onnx_norm.options import require_choice, require_engine
-from onnx_norm.results import Lowered
+from onnx_norm.options import EmitOptions, TypeOptions
 
 __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
 # A prepared model holds its weights.
-_LOWERING = frozenset(inspect.signature(lower).parameters) - {"model", "weights"}
+_LOWERING = frozenset({"to", *TypeOptions.options(), *EmitOptions.options()} - {"weights"})
 # ONNX's test runner compares with these, and passes them on to `prepare` as well.
 _OF_THE_TEST_RUNNER = frozenset({"atol", "rtol"})
 
@@ -51,8 +51,6 @@ class Prepared(base.BackendRep):
 
         A list has all the inputs, or only those without a default.
         """
-        from lowering.common.errors import LoweringError
-
         _refuse_unknown("run", kwargs, frozenset())
         feeds = _by_name("model", inputs, self._required, self._inputs)
         if (overridden := frozenset(feeds).difference(self._required)) not in self._compiled:
@@ -63,16 +61,12 @@ class Prepared(base.BackendRep):
             raise InputError(str(error)) from error
 
     def _compile(self, overridden: frozenset[str]) -> Callable[[Mapping[str, Any]], Sequence[Any]]:
-        from lowering.common.errors import LoweringError
-        from lowering.engines import compile_module, default_engine
-
         model = working_copy(self._model)
         for name in overridden:
             model.graph.initializers.pop(name).const_value = None
         lowered = _lowered(model, self._keywords)
-        engine = self._keywords.get("engine") or default_engine(lowered.origin.backend)
         try:
-            return compile_module(lowered.module, engine)
+            return compiled(lowered, self._keywords.get("engine"))
         except LoweringError as error:
             raise InputError(str(error)) from error
 
@@ -128,9 +122,7 @@ class Backend(base.Backend):
 
 def _lowered(model: ModelSource, keywords: Mapping[str, Any]) -> Lowered:
     _refuse_unknown("prepare", keywords, _LOWERING | _OF_THE_TEST_RUNNER | {"engine"})
-    if (engine := keywords.get("engine")) is not None:
-        require_choice("to", to := keywords.get("to", "linalg"), BACKENDS)
-        require_engine(engine, BACKENDS[to])
+    backend_named(keywords.get("to", "linalg")).engine(keywords.get("engine"))
     return lower(model, **{name: keywords[name] for name in _LOWERING & keywords.keys()})
 
 

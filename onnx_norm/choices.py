@@ -1,12 +1,8 @@
-"""Exit codes, and the values of flags. Apart from `options`, so that `--help` imports no onnx."""
+"""Exit statuses, and the names that flags take. `--help` reads this, so it imports no onnx."""
 
-BAD_INPUT, INTERRUPTED = 2, 130
-POW_MODES = ("ort", "cast-exponent")
-OPT_INS = ("precision", "overflow", "nonfinite", "interface")
-FLOAT_TYPES = ("float32", "float16")
-INTERFACES = ("int32", "floats", "quantized")
-WEIGHT_MODES = ("embedded", "arguments")
-# Two extensions, and the floating-point profile.
-TOSA_FEATURES = ("bf16", "controlflow", "float")
+DONE, NOT_DONE, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+# Each has a class in the file of its name under emit/.
+BACKENDS = ("linalg", "tosa", "stablehlo", "memref", "object")
+ENGINES = ("jit", "iree", "xla")
 # The consumers that we can run, each with a built-in target of the same name.
 CONSUMER_NAMES = ("ort", "onnx-mlir", "openvino", "webgpu")

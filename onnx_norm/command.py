@@ -7,28 +7,30 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Any
 
 import onnx_ir as ir
 
-from lowering.common.backends import BACKENDS
 from onnx_norm import api, terminal
+from onnx_norm.choices import DONE, NOT_DONE
+from onnx_norm.emit import backend_named
+from onnx_norm.emit.lowered import Lowered, backend_of
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.files import names
 from onnx_norm.files.atomic import refuse_overwriting, replacing, together
 from onnx_norm.files.write import as_text, weight_files
+from onnx_norm.options import EmitOptions, TypeOptions, VerifyOptions
 from onnx_norm.report import Report
-from onnx_norm.results import Lowered, Normalized
+from onnx_norm.results import Normalized, skeleton_of
 from onnx_norm.targets.file import load_target
 from onnx_norm.targets.prospects import prospects
 
-DONE, NOT_DONE = 0, 1
-
 
 def run(given: argparse.Namespace) -> int:
+    given.inputs = given.inputs or []
     for path in given.inputs:
         if not path.exists():
             raise InputError(f"--inputs: there is no file or folder {path}")
+    _refuse_what_the_backend_lacks(given)
     output = _output_path(given)
     try:
         result = _convert(given)
@@ -37,10 +39,10 @@ def run(given: argparse.Namespace) -> int:
         _tell_whether_it_runs(error.report, given)
         terminal.say("No model was written.")
         return NOT_DONE
-    if given.check:
+    if _only_asks(given):
         _tell(result.report, given)
-        _tell_whether_it_runs(result.report, given)
-        return NOT_DONE if result.report.changes else DONE
+        runs = _tell_whether_it_runs(result.report, given)
+        return DONE if (runs if given.will_it_run else not result.report.changes) else NOT_DONE
     with together():
         _write(result, output, given)
         if given.plot and isinstance(result, Lowered):
@@ -50,49 +52,33 @@ def run(given: argparse.Namespace) -> int:
         terminal.say(f"Wrote {path}")
     if not given.verify:
         return DONE
-    outcome = api.verify(
-        given.model,
-        result,
-        inputs=given.inputs,
-        seed=given.seed or 0,
-        engine=given.engine,
-        rtol=given.rtol,
-        atol=given.atol,
-        timeout=given.timeout,
-    )
+    keywords = VerifyOptions.keywords_in(given)
+    outcome = api.verify(given.model, result, inputs=given.inputs, **keywords)
     terminal.say(outcome.renderable())
     return DONE if outcome else NOT_DONE
 
 
-def type_keywords(given: argparse.Namespace) -> dict[str, Any]:
-    """The keywords of `normalize` or of `lower`, from the flags."""
-    keywords = {"target": given.target, "pow": given.pow, "allow": given.allow}
-    keywords |= {"dims": dict(given.dim), "ranges": dict(given.range), "shapes": dict(given.shape)}
-    keywords |= {
-        "floats": given.floats,
-        "keep_float32": given.keep_float32,
-        "interface": given.interface,
-    }
-    if given.emit == "onnx":  # Lowering always expands them.
-        keywords["expand_domains"] = given.expand_domains
-    return keywords
+def _only_asks(given: argparse.Namespace) -> bool:
+    return bool(given.check or given.will_it_run)
+
+
+def _refuse_what_the_backend_lacks(given: argparse.Namespace) -> None:
+    if given.emit == "onnx":
+        return
+    backend = backend_named(given.emit)
+    if (given.flatbuffer or backend.binary_suffix) and (given.generic or given.output == "-"):
+        raise InputError("the output is not text, so it goes with neither --generic nor -o -")
+    if given.engine:
+        backend.engine(given.engine)
 
 
 def _convert(given: argparse.Namespace) -> Normalized[ir.Model] | Lowered:
-    options = type_keywords(given)
-    if given.floats == "float16":
-        options["inputs"] = given.inputs
+    keywords = TypeOptions.keywords_in(given)
+    if given.floats != "float16":  # Then the inputs are only for --verify.
+        del keywords["inputs"]
     if given.emit == "onnx":
-        return api.normalize(Path(given.model), **options)
-    return api.lower(
-        given.model,
-        given.emit,
-        weights=given.weights,
-        forbid=given.forbid,
-        memory=given.memory,
-        entry=given.entry,
-        **options,
-    )
+        return api.normalize(Path(given.model), **keywords)
+    return api.lower(given.model, given.emit, **keywords, **EmitOptions.keywords_in(given))
 
 
 def _output_path(given: argparse.Namespace) -> Path | None:
@@ -101,7 +87,7 @@ def _output_path(given: argparse.Namespace) -> Path | None:
     if (given.output or "").endswith(("/", os.sep)):
         raise InputError(f"cannot write {given.output}: it is a folder. Name a file.")
     inputs = _input_files(given)
-    if given.output != "-" and not given.check:
+    if given.output != "-" and not _only_asks(given):
         refuse_overwriting(path, inputs)  # Saving checks the weight files, which it knows by then.
     taken = re.escape(str(path.resolve())) + r"((\.\d+)?\.data)?"
     for header in _headers(given, path):
@@ -126,7 +112,7 @@ def _suffix(given: argparse.Namespace) -> str:
         return ".norm.onnx"
     if given.flatbuffer:
         return ".tosa"
-    return BACKENDS[given.emit].binary_suffix or f".{given.emit}.mlir"
+    return backend_named(given.emit).binary_suffix or f".{given.emit}.mlir"
 
 
 def _headers(given: argparse.Namespace, output: Path | None) -> list[Path]:
@@ -135,7 +121,7 @@ def _headers(given: argparse.Namespace, output: Path | None) -> list[Path]:
 
 def _input_files(given: argparse.Namespace) -> list[Path]:
     """What the run may read, other than weights."""
-    files = [given.model, Path(given.target), *given.inputs, *filter(None, [given.memory])]
+    files = [given.model, *given.inputs, *map(Path, filter(None, [given.target, given.memory]))]
     for folder in given.inputs:
         files += folder.glob("*put_*.pb")
     for folder in (given.model.parent, *given.inputs):
@@ -148,13 +134,12 @@ def _write(
 ) -> None:
     if not isinstance(result, Lowered):
         if path is None:
-            _print(as_text(result.skeleton()))
+            _print(as_text(skeleton_of(result)))
         else:
             result.save(path)
     elif path is None:
         _print(result.text(generic=given.generic))
-        if not given.generic:
-            result.warn_of_short_syntax()
+        backend_of(result).warn_of_text(generic=given.generic)
     else:
         result.save(path, generic=given.generic, flatbuffer=given.flatbuffer)
 
@@ -173,9 +158,12 @@ def _print(text: str) -> None:
         raise InputError(f"cannot write to standard output: {error.strerror}") from error
 
 
-def _tell_whether_it_runs(report: Report, given: argparse.Namespace) -> None:
-    if given.check and given.emit == "onnx" and load_target(given.target).operators:
+def _tell_whether_it_runs(report: Report, given: argparse.Namespace) -> bool:
+    if given.emit != "onnx":
+        return not report.refusals
+    if given.will_it_run or (given.check and given.target and load_target(given.target).operators):
         terminal.say(prospects(report))
+    return prospects(report).startswith("As it is, this model runs right")
 
 
 def _tell(report: Report, given: argparse.Namespace) -> None:

@@ -12,14 +12,13 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from lowering.common.backends import BACKENDS
-from onnx_norm import api, cli, command, pipeline, terminal
-from onnx_norm.choices import BAD_INPUT
+from onnx_norm import api, pipeline, terminal
+from onnx_norm.choices import BACKENDS, BAD_INPUT
 from onnx_norm.errors import InputError, RefusedError, root_cause
 from onnx_norm.files import formats
 from onnx_norm.files.read import ModelSource, working_copy
 from onnx_norm.files.serialize import Skeleton
-from onnx_norm.options import Options
+from onnx_norm.options import TypeOptions
 from onnx_norm.report import Entry, Report
 from onnx_norm.rewriter.decisions import TRACE
 
@@ -63,7 +62,7 @@ def _models(path: Path, is_split: bool) -> list[ModelSource]:
 
 
 def _convert(source: ModelSource, given: argparse.Namespace) -> tuple[Report, str]:
-    keywords = command.type_keywords(given)
+    keywords = TypeOptions.keywords_in(given)
     if given.emit != "onnx":
         lowered = api.lower(source, given.emit, **keywords)
         return lowered.report, str(lowered)
@@ -72,7 +71,7 @@ def _convert(source: ModelSource, given: argparse.Namespace) -> tuple[Report, st
         if given.print_after_all:
             print(f"# After {name}\n{_text(model)}")
 
-    options = Options.of(**keywords)
+    options = TypeOptions.of(**keywords)
     outcome = pipeline.run(lambda: working_copy(source), options, given.passes, print_after)
     return outcome.report, _text(outcome.model)
 
@@ -128,7 +127,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--trace", action="store_true", help="print each rule that fires, and its decision")
     add("--split-input-file", action="store_true", help=f"lines of '{SEPARATOR}' separate models")
     add("--emit", choices=("onnx", *BACKENDS), default="onnx", help="lower, with all the passes")
-    cli.type_flags(add)
+    TypeOptions.add_flags(add)
     return parser
 
 

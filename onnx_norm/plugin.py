@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import Unpack
 
 import onnx_ir as ir
 
-from onnx_norm.api import normalize
-from onnx_norm.options import Options
+from onnx_norm import steps
+from onnx_norm.files.read import working_copy
+from onnx_norm.options import TypeKeywords, TypeOptions
 from onnx_norm.report import Report
+from onnx_norm.results import Normalized
 
 
 class NormalizeTypesPass(ir.passes.InPlacePass):
@@ -18,15 +20,16 @@ class NormalizeTypesPass(ir.passes.InPlacePass):
     A refusal leaves the model as it was. It is a `RefusedError`, which a pass manager wraps.
     """
 
-    def __init__(self, target: str | os.PathLike[str] = "portable", **options: Any) -> None:
+    def __init__(
+        self, target: str | os.PathLike[str] = "portable", **keywords: Unpack[TypeKeywords]
+    ) -> None:
         super().__init__()
-        checked = {name: given for name, given in options.items() if name != "inputs"}
-        self.report = Report(Options.of(target, **checked).target.name)
-        self._target = target
-        self._options = options
+        self._options = TypeOptions.of(target=target, **keywords)
+        self.report = Report(self._options.target.name)
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        result = normalize(model, self._target, **self._options)
+        outcome = steps.normalize(lambda: working_copy(model), self._options)
+        result = Normalized(outcome.model, outcome)
         self.report = result.report
         if result.report.changes:
             normalized = result.model

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from pkgutil import resolve_name
-
 import onnx
 
 from lowering.common import schemas
-from lowering.common.backends import BACKENDS, Backend
 from lowering.common.traits import Trait, operators_with
+from lowering.core.registry import Registry
 from lowering.ops import SHARED
+from onnx_norm.choices import BACKENDS
 from onnx_norm.decompositions.registry import (
     RUNTIME_ONLY,
     Decomposition,
     all_decompositions,
     takes_operand,
 )
+from onnx_norm.emit import backend_named
+from onnx_norm.emit.backend import Backend
+from onnx_norm.emit.tosa import TosaBackend
 from onnx_norm.types.signature import signature_at
 
 _HEADER = """\
@@ -28,7 +30,8 @@ This page is the output of `python -m onnx_norm.table`.
 What `--emit` lowers to each dialect, for each operator of ONNX's default domain from opset
 7 on. "Rule" is a lowering of our own; "body" goes through ONNX's definition of the operator as a
 function. An attribute or a type that a lowering cannot honour is refused by name. "Same"
-is linalg's rule, and "own" is one that knows the dialect's ops. The limits of
+is linalg's rule, and "own" is one that knows the dialect's ops. "And int8" marks those that can
+be part of a quantized layer. The limits of
 [TOSA](mlir.md#what-tosa-refuses) and of [StableHLO](stablehlo.md#refusals) apply.
 Sequences and optionals lower [inside a graph](mlir.md#sequences-and-optionals).
 
@@ -45,7 +48,9 @@ The last column has the options of ONNX Runtime's schema that are refused by nam
 
 
 def table() -> str:
-    backends = [backend for backend in BACKENDS.values() if backend.rules]
+    # Of the back ends that have the same rules, the first stands for all.
+    by_rules = {backend.rules: backend for backend in map(backend_named, reversed(BACKENDS))}
+    backends = sorted(by_rules.values(), key=lambda backend: BACKENDS.index(backend.name))
     rows = [["Operator", *(backend.name for backend in backends)], ["---"] * (len(backends) + 1)]
     for op_type in sorted(schemas.standard_operators()):
         rows.append([op_type, *(_cell(op_type, backend) for backend in backends)])
@@ -71,13 +76,22 @@ def _not_covered(found: Decomposition) -> str:
     return ", ".join([*fixed, *(f"`{formal.name}`" for formal in formals)])
 
 
-def _cell(op_type: str, backend: Backend) -> str:
-    rules, shared = resolve_name(backend.rules), _support(op_type)
+def _cell(op_type: str, backend: type[Backend]) -> str:
+    shared = _support(op_type)
+    is_own = _overrides(backend.rules, op_type)
     if backend.static_shapes and op_type in operators_with(Trait.DATA_DEPENDENT_SHAPE):
-        return "only of constants" if op_type in rules.rules else "no"
-    if rules is SHARED or shared == "no":
+        return "only of constants" if is_own else "no"
+    if backend.rules is SHARED or shared == "no":
         return shared
-    return "own" if op_type in rules.rules else "same"
+    in_integers = backend is TosaBackend and op_type in TosaBackend.integer_rules.rules
+    return ("own" if is_own else "same") + (", and int8" if in_integers else "")
+
+
+def _overrides(rules: Registry, op_type: str) -> bool:
+    """Whether this registry, or one between it and the shared rules, has the operator."""
+    return rules.parent is not None and (
+        op_type in rules.rules or _overrides(rules.parent, op_type)
+    )
 
 
 def _support(op_type: str) -> str:

@@ -6,7 +6,7 @@ import dataclasses
 import inspect
 import io
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +14,20 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from lowering.common.dtypes import Array
+from lowering.common.dtypes import FLOAT16, Array
 from lowering.common.graphs import defined_values, nested_graphs
-from onnx_norm import pipeline
+from onnx_norm import pipeline, steps
 from onnx_norm.analysis.facts import TRAINED
-from onnx_norm.api import measuring
 from onnx_norm.errors import InputError
 from onnx_norm.files import atomic
 from onnx_norm.files.read import working_copy
-from onnx_norm.options import Options, StatedRanges
+from onnx_norm.options import TypeOptions, VerifyOptions
 from onnx_norm.passes.canonicalize.reshapes import FRESH_EXPORT
 from onnx_norm.report import Change, Code, Grade, Report
 from onnx_norm.results import Normalized
 from onnx_norm.rewriter.workspace import Names
 from onnx_norm.types.elements import convert, is_exact_in
 from onnx_norm.verification.comparison import MismatchError
-from onnx_norm.verification.inputs.cases import Inputs
 
 try:
     import onnxscript  # noqa: F401  (the exporter needs it, and would say so only later)
@@ -68,14 +66,6 @@ def export(
     args: Any = (),
     f: str | os.PathLike[str] | io.BytesIO | None = None,
     *,
-    target: str | os.PathLike[str] = "portable",
-    pow: str = "ort",
-    allow: Iterable[str] = (),
-    ranges: StatedRanges | None = None,
-    floats: str | None = None,
-    keep_float32: Iterable[str] = (),
-    inputs: Inputs | None = None,
-    interface: Iterable[str] = (),
     optimize: bool = True,
     verify: bool = False,
     **keywords: Any,
@@ -86,16 +76,8 @@ def export(
     Raises `RefusedError` if the types cannot be resolved for `target`, and with `verify`,
     `MismatchError` if the result is not shown to agree with eager. Then no file is written.
     """
-    options = Options.of(
-        target,
-        pow,
-        allow,
-        None,
-        ranges,
-        floats=floats,
-        keep_float32=keep_float32,
-        interface=interface,
-    )
+    is_measured = keywords.get("inputs") is not None
+    options = TypeOptions.taken_from(keywords)
     if not keywords.pop("dynamo", True):
         raise InputError("only the dynamo exporter records PyTorch's types; leave out dynamo=False")
     if isinstance(f, str | os.PathLike) and not Path(f).absolute().parent.is_dir():
@@ -120,10 +102,10 @@ def export(
         "external_data": keywords.get("external_data", True),
     }
     keeps_weights = saving["keep_initializers_as_inputs"] or not saving["include_initializers"]
-    if inputs is None and floats == "float16":
+    if options.floats == FLOAT16 and not is_measured:
         traced: Any = exported.exported_program
-        inputs = _feeds(traced, traced.example_inputs, exported.model.graph)
-    options = measuring(options, inputs or ())
+        feeds = _feeds(traced, traced.example_inputs, exported.model.graph)
+        options = dataclasses.replace(options, inputs=[feeds] if feeds else [])
     result = _normalized(exported, options, names, optimize=optimize, keeps_weights=keeps_weights)
     program = Program(result.model, exported.exported_program)
     program.report = result.report
@@ -176,7 +158,7 @@ def _name_outputs(graph: ir.Graph, names: Sequence[str]) -> None:
         value.name = name
 
 
-def _at_opset(options: Options, opset: int) -> Options:
+def _at_opset(options: TypeOptions, opset: int) -> TypeOptions:
     """The opset that was asked for, or the nearest that the target reads."""
     first, last = options.target.opsets
     nearest = min(max(opset, first), last)
@@ -186,7 +168,12 @@ def _at_opset(options: Options, opset: int) -> Options:
 
 
 def _normalized(
-    exported: Any, options: Options, names: Sequence[str], *, optimize: bool, keeps_weights: bool
+    exported: Any,
+    options: TypeOptions,
+    names: Sequence[str],
+    *,
+    optimize: bool,
+    keeps_weights: bool,
 ) -> Normalized[ir.Model]:
     def load() -> ir.Model:
         model = working_copy(exported)
@@ -196,19 +183,19 @@ def _normalized(
             value.meta[TRAINED] = True  # The caller will supply it, so it must not be folded.
         return model
 
-    passes = pipeline.EXPORT if optimize else pipeline.NORMALIZE
-    model, report, skeleton, terms = pipeline.run(load, options, passes)
+    rewrites = pipeline.rewrites_for(options, "resolve-sequences", "simplify") if optimize else None
+    outcome = steps.normalize(load, options, rewrites)
+    model, report = outcome.model, outcome.report
     if optimize:
         reason = f"{exported.model.graph.num_nodes()} nodes became {model.graph.num_nodes()}"
         report.changes.append(Change(code=Code.TIDIED, reason=reason, grade=Grade.ROUNDING))
-    return Normalized(model, report, skeleton, terms)
+    return Normalized(model, outcome)
 
 
 def _verified(
     result: Normalized[ir.Model], model: Any, traced: Any, args: Any, kwargs: Mapping[str, Any]
 ) -> Any:
     from onnx_norm.verification.run import run  # Imports ONNX Runtime.
-    from onnx_norm.verification.settings import Settings
 
     given = traced.example_inputs  # In the order of the graph's inputs.
     if not (args or kwargs):
@@ -231,7 +218,8 @@ def _verified(
             if port.dtype.is_floating_point() or is_exact_in(array, port.dtype):
                 array = convert(array, port.dtype)
         case[f"out:{port.name}"] = array
-    outcome = run(result.model, result, case, Settings(answers_from="PyTorch eager"))
+    options = dataclasses.replace(VerifyOptions.of(), answers_from="PyTorch eager")
+    outcome = run(result.model, result, case, options)
     if not outcome:
         raise MismatchError(outcome)
     return outcome

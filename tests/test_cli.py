@@ -70,3 +70,22 @@ def test_bad_usage(command, model, arguments, message):
     status, _, err = command(model, *arguments)
     assert status == 2 and message in err
     assert names(model.parent) == ["model.onnx"]
+
+
+@pytest.mark.parametrize(
+    ("graph", "arguments", "check", "will_it_run"),
+    [
+        ("(float[2] x) => (float[2] y) { y = Neg(x) }", "--target ort", 0, 0),
+        # There is a cast to remove, but the model is right with it too.
+        ("(float[2] x) => (float[2] y) { t = Cast<to = 1>(x) y = Neg(t) }", "--target ort", 1, 0),
+        ("(uint8[2] x) => (uint8[2] y) { y = Add(x, x) }", "--target openvino", 1, 1),
+        ("(bool a) => (bool y) { y = Sub(a, a) }", "--target ort", 1, 1),
+        ("(float[N] x) => (float[N] y) { y = Neg(x) }", "--emit tosa --dim N=2", 1, 0),
+        ("(float[N] x) => (float[N] y) { y = Neg(x) }", "--emit tosa", 1, 1),
+    ],
+)
+def test_will_it_run_asks_only_that(command, model, graph, arguments, check, will_it_run):
+    onnx.save(parse(graph), model)
+    assert command(model, "--check", *arguments.split())[0] == check
+    assert command(model, "--will-it-run", *arguments.split())[0] == will_it_run
+    assert names(model.parent) == ["model.onnx"]

@@ -109,10 +109,11 @@ class Rule:
 
 
 class Registry:
-    """Rules by operator and since-version. What it lacks, `parent` may have."""
+    """Rules by domain, operator and since-version. What it lacks, `parent` may have."""
 
     def __init__(self, parent: Registry | None = None) -> None:
         self.parent = parent
+        # Newest first. Outside the default domain, an operator's name starts with its domain.
         self.rules: dict[str, list[Rule]] = {}
 
     def instead_of(self, shared: Callable[..., Results]) -> Callable[[_Function], _Function]:
@@ -133,13 +134,13 @@ class Registry:
         return register
 
     def rule(
-        self, *op_types: str, since: int = 1, widen: bool = False
+        self, *op_types: str, domain: str = "", since: int = 1, widen: bool = False
     ) -> Callable[[_Function], _Function]:
         """Register the decorated function. Operands are positional and attributes are keywords."""
 
         def register(function: _Function) -> _Function:
             for op_type in op_types:
-                versions = self.rules.setdefault(op_type, [])
+                versions = self.rules.setdefault(qualified_name(op_type, domain), [])
                 assert all(rule.since != since for rule in versions), f"two rules for {op_type}"
                 versions.append(Rule(function, since, widen))
                 versions.sort(key=lambda rule: -rule.since)
@@ -147,9 +148,14 @@ class Registry:
 
         return register
 
-    def find(self, op_type: str, opset: int) -> Rule | None:
-        own = next((rule for rule in self.rules.get(op_type, ()) if rule.since <= opset), None)
-        return own or (self.parent.find(op_type, opset) if self.parent else None)
+    def find(self, op_type: str, opset: int, domain: str = "") -> Rule | None:
+        versions = self.rules.get(qualified_name(op_type, domain), ())
+        own = next((rule for rule in versions if rule.since <= opset), None)
+        return own or (self.parent.find(op_type, opset, domain) if self.parent else None)
+
+
+def qualified_name(op_type: str, domain: str) -> str:
+    return f"{domain}.{op_type}" if domain else op_type
 
 
 def _conversion(hint: Any) -> Callable[[Tensor], Any] | None:

@@ -1,4 +1,4 @@
-"""Placing a model's buffers: its memory file, and what the report says of the plan."""
+"""A module on buffers, each at a fixed place, and what the report says of that plan."""
 
 from __future__ import annotations
 
@@ -8,43 +8,58 @@ import onnx_ir as ir
 
 from lowering.common.config import ConfigError
 from lowering.common.graphs import all_graphs, defined_values
-from lowering.core.weights import Weights
 from lowering.driver import lower
+from lowering.engines.jit import Jit
+from lowering.engines.placed import Placed
 from lowering.memory import description
 from lowering.memory.description import Memory
 from lowering.memory.marks import MarkingBuilder
 from lowering.memory.plan import Arena, DoesNotFit, Plan, place
-from onnx_norm.emit.request import Emitted, Request
+from lowering.memory.plot import as_svg
+from lowering.mlir.bindings import Module
+from lowering.mlir.signature import Compiled
+from onnx_norm.emit.backend import Backend
 from onnx_norm.errors import InputError, RefusedError
-from onnx_norm.report import Code, Refusal, Report, SpaceUse, Warning
+from onnx_norm.report import Code, Refusal, SpaceUse, Warning
 
 BUFFERS_SHOWN = 12
 
 
-def emit_module(
-    request: Request,
-    model: ir.Model,
-    report: Report,
-    weights: Weights,
-    builder_type: type[MarkingBuilder] = MarkingBuilder,
-) -> Emitted:
-    file, own = request.memory, [function.name for function in model.functions.values()]
-    names = {str(value.name) for graph in all_graphs(model) for value in defined_values(graph)}
-    try:
-        memory = Memory() if file is None else description.read(file, own, names)
-        builder = builder_type(weights, memory)
-        plan = place(module := lower(model, builder), memory, builder.places)
-    except ConfigError as error:
-        raise InputError(f"memory file {file}: {error}") from error
-    except DoesNotFit as error:
-        report.memory += map(_use, error.plan.arenas)
-        report.refusals += [_refusal(a, error.plan) for a in error.plan.arenas if not a.fits]
-        raise RefusedError(report) from None
-    report.memory += map(_use, plan.arenas)
-    report.warnings += (
-        Warning(code=Code.MEMORY, reason=reason) for reason in _idle_pins(model, memory, plan)
-    )
-    return Emitted(module, plan)
+class MemrefBackend(Backend):
+    name = "memref"
+    engines = ("jit",)
+    _builder = MarkingBuilder
+
+    def emit(self) -> Module:
+        try:
+            memory = self._memory()
+            builder = self._builder(self.weights, memory)
+            module = lower(self.model, builder, self.rules)
+            self._plan = place(module, memory, builder.places)
+        except ConfigError as error:
+            raise InputError(f"memory file {self.options.memory}: {error}") from error
+        except DoesNotFit as error:
+            plan = error.plan
+            self.report.memory += map(_use, plan.arenas)
+            self.report.refusals += [_refusal(each, plan) for each in plan.arenas if not each.fits]
+            raise RefusedError(self.report) from None
+        self.report.memory += map(_use, self._plan.arenas)
+        for reason in _idle_pins(self.model, memory, self._plan):
+            self.report.warnings.append(Warning(code=Code.MEMORY, reason=reason))
+        return module
+
+    def plot(self) -> str:
+        return as_svg(self._plan)
+
+    def load(self, engine: str) -> Compiled:
+        return Placed(self.module, Jit)
+
+    def _memory(self) -> Memory:
+        if self.options.memory is None:
+            return Memory()
+        functions = [function.name for function in self.model.functions.values()]
+        values = {str(x.name) for graph in all_graphs(self.model) for x in defined_values(graph)}
+        return description.read(self.options.memory, functions, values)
 
 
 def _idle_pins(model: ir.Model, memory: Memory, plan: Plan) -> Iterator[str]:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
 
 import onnx_ir as ir
 
+from lowering import engines
 from lowering.common.dtypes import FLOATS, INTEGERS, element_type, type_name
 from lowering.common.errors import Failure, NeedsDouble, NeedsFloat, NotLowered, Overflow
 from lowering.common.graphs import label, subgraphs
 from lowering.common.intervals import ANY, INT32_RANGE, Interval
-from lowering.core.weights import Weights
 from lowering.driver import lower
-from lowering.mlir.signature import ports
+from lowering.engines.tosa import Tosa
+from lowering.mlir.bindings import Module
+from lowering.mlir.signature import Compiled, ports
 from lowering.tosa import quantized, rules
 from lowering.tosa.builder import TosaBuilder
 from lowering.tosa.emitter import storage
@@ -23,7 +25,9 @@ from onnx_norm.analysis.overflow import Overflows, range_remedy
 from onnx_norm.analysis.ranges import Ranges
 from onnx_norm.analysis.roles import Roles
 from onnx_norm.analysis.scopes import Scopes
-from onnx_norm.emit.request import Emitted, Request, where
+from onnx_norm.emit.backend import Backend, where
+from onnx_norm.emit.flatbuffer import write_flatbuffer
+from onnx_norm.files import names
 from onnx_norm.passes.canonicalize.power import HIGH_BITS
 from onnx_norm.report import Change, Code, Grade, Refusal, Report, Warning
 from onnx_norm.types.signature import signature_at
@@ -33,36 +37,76 @@ _CHANGES = {
     Note.IN_INT32: (Code.INT32, "computed in int32", Grade.LOSSY),
     Note.RESCALED: (Code.RESCALE, "computed in int8, to within one step", Grade.ROUNDING),
 }
+_SHORT_SYNTAX = Warning(
+    code=Code.SYNTAX,
+    reason="IREE and Arm's tools cannot read this text, since its syntax differs between MLIR "
+    "versions",
+    remedy="For them, pass --generic.",
+)
 
 
-def emit_module(request: Request, model: ir.Model, report: Report, weights: Weights) -> Emitted:
-    """Failures that only this knows how to explain go into the report."""
-    options, forbid = request.options, request.forbid
-    ranges = Ranges(model.graph, Facts.of(model), options.ranges, inputs_fit=True)
+class TosaBackend(Backend):
+    name = "tosa"
+    rules = rules.RULES
+    # These round otherwise than ONNX, so they are only for those who ask for integers alone.
+    integer_rules = quantized.RULES
 
-    def range_of(value: ir.Value) -> tuple[int, int] | None:
-        found = ranges.of(value)
-        return (int(found.low), int(found.high)) if element_type(value) in INTEGERS else None
+    def emit(self) -> Module:
+        model, report, allow = self.model, self.report, self.types.allow
+        ranges = Ranges(model.graph, Facts.of(model), self.types.ranges, inputs_fit=True)
 
-    terms = Terms(range_of, "overflow" in options.allow, "precision" in options.allow, forbid)
-    terms.integer_only = "float" in forbid or "quantized" in options.interface
-    # The integer forms round otherwise than ONNX, so they are only for those who ask.
-    registry = quantized.RULES if terms.integer_only else rules.RULES
-    try:
-        module = lower(model, TosaBuilder(weights, terms, model.graph), registry)
-    except NotLowered as error:
-        overflows = Overflows(ranges)
-        nodes = {label(node): node for node in model.graph}
-        explained = {f: _refusal(f, overflows, nodes) for f in error.failures}
-        report.refusals += dict.fromkeys(filter(None, explained.values()))
-        raise NotLowered([f for f in error.failures if explained[f] is None]) from None
-    if not terms.allows_overflow:
-        _refuse_cut_inputs(module, model, ranges, report)
-    for node in ranges.trusted:
-        terms.note(Note.UNCHECKED, label(node), "an index is out of range")
-    _report_boundary(module, model.graph, report)
-    _report_notes(terms, model.graph, report)
-    return Emitted(module)
+        def range_of(value: ir.Value) -> tuple[int, int] | None:
+            found = ranges.of(value)
+            return (int(found.low), int(found.high)) if element_type(value) in INTEGERS else None
+
+        terms = Terms(range_of, "overflow" in allow, "precision" in allow, self.options.forbid)
+        terms.integer_only = "float" in self.options.forbid or "quantized" in self.types.interface
+        registry = self.integer_rules if terms.integer_only else self.rules
+        try:
+            module = lower(model, TosaBuilder(self.weights, terms, model.graph), registry)
+        except NotLowered as error:
+            raise NotLowered(self._explain(error.failures, Overflows(ranges))) from None
+        if not terms.allows_overflow:
+            _refuse_cut_inputs(module, model, ranges, report)
+        for node in ranges.trusted:
+            terms.note(Note.UNCHECKED, label(node), "an index is out of range")
+        _report_boundary(module, model.graph, report)
+        self._report_notes(terms)
+        return module
+
+    def warn_of_text(self, *, generic: bool) -> None:
+        if not generic and _SHORT_SYNTAX not in self.report.warnings:
+            self.report.warnings.append(_SHORT_SYNTAX)
+
+    def save_flatbuffer(self, path: Path) -> None:
+        write_flatbuffer(self.module, self.weights, path)
+        names.warn_if_misnamed(path, names.FLATBUFFER, self.report)
+
+    def load(self, engine: str) -> Compiled:
+        return Tosa(self.module, engines.compiler(engine))
+
+    def _explain(self, failures: list[Failure], overflows: Overflows) -> list[Failure]:
+        """Reports the failures that only TOSA can explain, and returns the others."""
+        nodes = {label(node): node for node in self.model.graph}
+        explained = {failure: _refusal(failure, overflows, nodes) for failure in failures}
+        self.report.refusals += dict.fromkeys(filter(None, explained.values()))
+        return [failure for failure in failures if explained[failure] is None]
+
+    def _report_notes(self, terms: Terms) -> None:
+        report, nodes = self.report, {label(node): node for node in self.model.graph}
+        for (kind, text), places in terms.notes.items():
+            wheres = [where(place, nodes.get(place)) for place in places]
+            if kind is Note.EXTENSION:
+                report.extensions.append(text)
+                reason = f"it needs TOSA's extension '{text}'"
+                report.warnings.append(Warning(code=Code.EXTENSION, reason=reason, **wheres[0]))
+            elif kind is Note.UNCHECKED:
+                self.warn_of_unchecked("TOSA", [(place, text) for place in places])
+            else:
+                code, reason, grade = _CHANGES[kind]
+                report.changes += [
+                    Change(code=code, reason=reason, grade=grade, **at) for at in wheres
+                ]
 
 
 def _refusal(
@@ -75,7 +119,7 @@ def _refusal(
         code, node = Code.TARGET_TYPE, nodes.get(path)
         remedy = (
             "For the floats at the inputs and outputs, pass --interface quantized. The rest must "
-            "be 8-bit layers that docs/mlir.md lists under Quantized layers."
+            "be 8-bit layers that docs/tosa.md lists under Quantized layers."
         )
     elif failure.kind is Overflow:
         code, remedy = Code.INT32, "Pass --allow overflow to assume that the values fit."
@@ -90,7 +134,7 @@ def _refusal(
     return Refusal(code=code, reason=reason, remedy=remedy, **where(path, node))
 
 
-def _refuse_cut_inputs(module: Any, model: ir.Model, ranges: Ranges, report: Report) -> None:
+def _refuse_cut_inputs(module: Module, model: ir.Model, ranges: Ranges, report: Report) -> None:
     """An index, a mask or a length fits in int32. That a number does, only the user can say."""
     scopes = Scopes()
     for node in model.graph.all_nodes():
@@ -136,7 +180,7 @@ def _is_exponent(value: ir.Value, facts: Facts) -> bool:
     return bool(uses) and all(uses) and not value.is_graph_output()
 
 
-def _report_boundary(module: Any, graph: ir.Graph, report: Report) -> None:
+def _report_boundary(module: Module, graph: ir.Graph, report: Report) -> None:
     for value in graph.inputs:
         if 0 in (value.shape or ()) and not value.is_initializer():
             reason = f"input '{value.name}' is empty, and so is not an argument"
@@ -150,19 +194,3 @@ def _report_boundary(module: Any, graph: ir.Graph, report: Report) -> None:
                 if port.bounds:
                     reason += "; the caller must keep it within {}:{}".format(*port.bounds)
                 report.warnings.append(Warning(code=Code.BOUNDARY, reason=reason))
-
-
-def _report_notes(terms: Terms, graph: ir.Graph, report: Report) -> None:
-    nodes = {label(node): node for node in graph}
-    for (kind, text), places in terms.notes.items():
-        wheres = [where(place, nodes.get(place)) for place in places]
-        if kind is Note.EXTENSION:
-            report.extensions.append(text)
-            reason = f"it needs TOSA's extension '{text}'"
-            report.warnings.append(Warning(code=Code.EXTENSION, reason=reason, **wheres[0]))
-        elif kind is Note.UNCHECKED:
-            reason = f"TOSA cannot stop a run, so its result is undefined if {text}"
-            report.warnings += [Warning(code=Code.UNCHECKED, reason=reason, **at) for at in wheres]
-        else:
-            code, reason, grade = _CHANGES[kind]
-            report.changes += [Change(code=code, reason=reason, grade=grade, **at) for at in wheres]

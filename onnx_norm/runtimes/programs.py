@@ -16,7 +16,7 @@ import onnxruntime
 
 from lowering.common.dtypes import Array
 from lowering.common.errors import LoweringError
-from lowering.engines import compile_module
+from onnx_norm.emit.lowered import Lowered, compiled
 from onnx_norm.errors import root_cause
 from onnx_norm.runtimes.clock import TimeLimitError
 
@@ -130,12 +130,11 @@ def input_bounds(module: Any) -> dict[str, tuple[float, float]]:
     return {port.name: (port.bounds[0], port.bounds[1]) for port in ports(module)[0] if port.bounds}
 
 
-def in_engine(
-    module: Any, engine: str = "jit", weights: Mapping[str, ir.TensorProtocol] | None = None
-) -> Program:
+def in_engine(lowered: Lowered, engine: str = "jit") -> Program:
+    """The program supplies the weights that the module takes as arguments."""
     try:
-        compiled = compile_module(module, engine)
+        function = compiled(lowered, engine)
     except LoweringError as error:
         raise ProgramError(str(error)) from error
-    stored = {name: tensor.numpy() for name, tensor in (weights or {}).items()}
-    return Program(_ENGINE_NAMES[engine], lambda feeds: compiled({**feeds, **stored}))
+    stored = {name: tensor.numpy() for name, tensor in lowered.weight_arguments.items()}
+    return Program(_ENGINE_NAMES[engine], lambda feeds: function({**feeds, **stored}))

@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from lowering.common.dtypes import DOUBLE, Array
 from onnx_norm.analysis.dataflow import inputs_behind
+from onnx_norm.options import VerifyOptions
 from onnx_norm.report import Code
 from onnx_norm.runtimes.programs import ONNX_RUNTIME
 from onnx_norm.verification.comparison import (
@@ -23,7 +24,6 @@ from onnx_norm.verification.comparison import (
 )
 from onnx_norm.verification.inputs.cases import Case
 from onnx_norm.verification.oracle import Answer, Oracle
-from onnx_norm.verification.settings import Settings
 from onnx_norm.verification.subject import Subject
 from onnx_norm.verification.tolerance import Tolerance, tolerance
 
@@ -57,9 +57,9 @@ class Judge:
     """Writes to `outcome`."""
 
     def __init__(
-        self, oracle: Oracle, subject: Subject, settings: Settings, outcome: Verification
+        self, oracle: Oracle, subject: Subject, options: VerifyOptions, outcome: Verification
     ) -> None:
-        self._oracle, self._subject, self._settings = oracle, subject, settings
+        self._oracle, self._subject, self._options = oracle, subject, options
         self._outcome = outcome
         self._outputs = {str(value.name): value for value in oracle.flat.graph.outputs}
         self._defaults = functools.cache(self._default_tolerance)
@@ -71,9 +71,9 @@ class Judge:
         self.failure: tuple[Case, Difference] | None = None
 
     def tolerance(self, value: ir.Value, case: Case) -> Tolerance:
-        default, settings = self._defaults(value), self._settings
-        relative = default.relative if settings.rtol is None else settings.rtol
-        return Tolerance(relative, settings.atol, default.step, is_scaled=case.is_extreme)
+        default, options = self._defaults(value), self._options
+        relative = default.relative if options.rtol is None else options.rtol
+        return Tolerance(relative, options.atol, default.step, is_scaled=case.is_extreme)
 
     def judge(self, case: Case, actual: Mapping[str, Any], answers: list[Answer]) -> None:
         call = _Call(self._oracle, case, actual, self._double_is_float)

@@ -15,7 +15,7 @@ from lowering.common.dtypes import INTEGERS, Array, element_type
 from onnx_norm import pipeline
 from onnx_norm.analysis.dataflow import behind
 from onnx_norm.errors import RefusedError
-from onnx_norm.options import Options
+from onnx_norm.options import TypeOptions
 from onnx_norm.runtimes.clock import Budget
 from onnx_norm.runtimes.programs import Program, ProgramError
 from onnx_norm.verification import domains, rounding
@@ -33,7 +33,7 @@ class Answer(NamedTuple):
 def typed(model: ir.Model) -> ir.Model:
     """With every value's true type, if the model can be repaired."""
     try:
-        return pipeline.run(model.clone, Options.of(), rewrites=()).model
+        return pipeline.run(model.clone, TypeOptions.of(), rewrites=()).model
     except RefusedError:
         return model
 
@@ -48,7 +48,7 @@ def expanded(flat: ir.Model) -> ir.Model:
     if not any(node.domain for node in flat.graph.all_nodes()):
         return flat
     try:
-        options = Options.of(allow=["interface"], expand_domains=True)
+        options = TypeOptions.of(allow=["interface"], expand_domains=True)
         return pipeline.run(flat.clone, options, rewrites=()).model
     except RefusedError:
         return flat

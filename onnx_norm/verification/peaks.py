@@ -12,7 +12,7 @@ from lowering.common.dtypes import FLOAT, FLOAT16, FLOATS, Array, element_type
 from lowering.common.graphs import subgraphs
 from onnx_norm import pipeline
 from onnx_norm.errors import InputError, RefusedError
-from onnx_norm.options import Options
+from onnx_norm.options import TypeOptions
 from onnx_norm.runtimes.clock import Clock, TimeLimitError
 from onnx_norm.runtimes.programs import ProgramError
 from onnx_norm.verification.inputs.cases import Inputs, given_cases
@@ -46,7 +46,7 @@ def measure_peaks(inputs: Inputs, typed: ir.Model) -> dict[str, float]:
 
 def _runnable(typed: ir.Model) -> ir.Model:
     """A copy for ONNX Runtime, in which the values keep their names."""
-    options = Options.of("ort", allow=["precision"])
+    options = TypeOptions.of(target="ort", allow=["precision"])
     target = replace(options.target, opsets=(_OPSET_WITH_WHERE, options.target.opsets[1]))
     try:
         return pipeline.run(typed.clone, replace(options, target=target)).model

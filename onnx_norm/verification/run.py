@@ -12,6 +12,7 @@ import onnx_ir as ir
 from lowering.common.dtypes import INT64, UINT64
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.files.read import ModelSource, working_copy
+from onnx_norm.options import VerifyOptions
 from onnx_norm.passes.tidy import tidy
 from onnx_norm.report import Code, Report
 from onnx_norm.verification.comparison import Verification
@@ -19,7 +20,6 @@ from onnx_norm.verification.inputs.cases import Inputs, data_sets_in, given_case
 from onnx_norm.verification.oracle import typed
 from onnx_norm.verification.pieces import Piece, describe, pieces
 from onnx_norm.verification.runtimes import weight_bytes
-from onnx_norm.verification.settings import Settings
 from onnx_norm.verification.subject import Result, Subject
 from onnx_norm.verification.verifier import verify_whole
 
@@ -31,7 +31,9 @@ NARROWED_RANGE = (-1000, 1000)
 SIZE_RANGE = (1, 2)
 
 
-def run(source: ModelSource, result: Result, inputs: Inputs, settings: Settings) -> Verification:
+def run(
+    source: ModelSource, result: Result, inputs: Inputs, options: VerifyOptions
+) -> Verification:
     original, subject = working_copy(source), Subject.of(result)
     tidy(original, Report())
     beside = data_sets_in(Path(source).parent) if isinstance(source, str | os.PathLike) else []
@@ -48,18 +50,18 @@ def run(source: ModelSource, result: Result, inputs: Inputs, settings: Settings)
         raise InputError(f"input '{overridden[0]}' is frozen at its default in MLIR; leave it out")
     if weight_bytes(original) * COPIES_IN_MEMORY > _memory():
         # Answers are only for the whole, and so are the errors that another float type adds up to.
-        if settings.answers_from or subject.has_change(Code.FLOATS):
+        if options.answers_from or subject.has_change(Code.FLOATS):
             return Verification(obstacle="the weights are too many to run on this machine.")
-        outcome = _piece_by_piece(original, subject, settings)
+        outcome = _piece_by_piece(original, subject, options)
         if given:
             outcome.notes.append("The given inputs and answers were not used.")
         return outcome
-    outcome = verify_whole(original, subject, given, settings)
+    outcome = verify_whole(original, subject, given, options)
     outcome.notes[:0] = notes
     return outcome
 
 
-def _piece_by_piece(original: ir.Model, subject: Subject, settings: Settings) -> Verification:
+def _piece_by_piece(original: ir.Model, subject: Subject, options: VerifyOptions) -> Verification:
     outcome, changed = Verification(is_by_node=True), subject.changed_nodes(original.graph)
     outcome.notes.append(
         f"{weight_bytes(original) / 1e9:,.1f} GB of weights are too many to run on this machine. "
@@ -68,7 +70,7 @@ def _piece_by_piece(original: ir.Model, subject: Subject, settings: Settings) ->
     checked, unchecked = dict[object, Verification](), set(changed)
     for piece in pieces(original, typed(original), subject.model, changed):
         if is_new := piece.kind not in checked:
-            checked[piece.kind] = _one_piece(piece, subject, settings)
+            checked[piece.kind] = _one_piece(piece, subject, options)
         if (found := checked[piece.kind]).obstacle:
             continue
         unchecked -= set(piece.changed)
@@ -84,7 +86,7 @@ def _piece_by_piece(original: ir.Model, subject: Subject, settings: Settings) ->
     return outcome
 
 
-def _one_piece(piece: Piece, subject: Subject, settings: Settings) -> Verification:
+def _one_piece(piece: Piece, subject: Subject, options: VerifyOptions) -> Verification:
     """A rewrite may rest on static sizes, so the true ones have the last word if they run."""
     report, best = subject.report, Verification(obstacle="it was not run")
     ranges = dict.fromkeys(piece.sizes, SIZE_RANGE) | report.ranges
@@ -95,7 +97,7 @@ def _one_piece(piece: Piece, subject: Subject, settings: Settings) -> Verificati
     subject = dataclasses.replace(subject, report=dataclasses.replace(report, ranges=ranges))
     for original, result in piece.models():
         try:
-            found = verify_whole(original, subject.with_model(result), [], settings)
+            found = verify_whole(original, subject.with_model(result), [], options)
         except (InputError, RefusedError) as error:
             found = Verification(obstacle=str(error))
         best = found if best.obstacle or not found.obstacle else best

@@ -12,14 +12,15 @@ from typing import Any
 
 import onnx_ir as ir
 
+from lowering import engines
 from lowering.common.dtypes import INTEGERS, element_type
 from lowering.common.graphs import all_graphs
+from onnx_norm.emit.lowered import Lowered, backend_of
 from onnx_norm.errors import InputError
 from onnx_norm.files.serialize import Skeleton, tensors
 from onnx_norm.files.write import write
 from onnx_norm.passes.check import checker_error
 from onnx_norm.report import Code
-from onnx_norm.results import Lowered
 from onnx_norm.runtimes import programs
 from onnx_norm.runtimes.clock import Clock
 from onnx_norm.runtimes.consumers import CONSUMERS, Consumer
@@ -62,7 +63,7 @@ class Runtimes:
         if subject.lowered is not None:
             return self._compiled(subject.lowered, weight_bytes(subject.model), notes)
         path = self._written(Skeleton(subject.model))
-        if (name := subject.terms.consumer) not in ("", "ort"):
+        if (name := subject.consumer) not in ("", "ort"):
             if not (obstacle := self._obstacle(CONSUMERS[name])):
                 return self._started(RESULT, CONSUMERS[name].load, path)
             notes.append(f"The result did not run on {name}: {obstacle}.")
@@ -92,21 +93,18 @@ class Runtimes:
         return self._started(role, programs.in_reference_evaluator, path)
 
     def _compiled(self, lowered: Lowered, size: int, notes: list[str]) -> Program:
-        from lowering.engines import default_engine, iree
-
-        module, weights = lowered.module, lowered.weight_arguments
-        backend = lowered.origin.backend
+        backend = backend_of(lowered)
         has_slow_default = backend.engines[:2] == ("jit", "iree")
         is_big = size >= BIG_MODEL_BYTES
-        if self._engine is None and is_big and has_slow_default and iree.is_installed():
+        if self._engine is None and is_big and has_slow_default and engines.is_installed("iree"):
             try:
-                return self._started(RESULT, programs.in_engine, module, "iree", weights)
+                return self._started(RESULT, programs.in_engine, lowered, "iree")
             except ProgramError as error:
                 notes.append(f"{error}; using the JIT.")
-        engine = self._engine or default_engine(backend)
+        engine = backend.engine(self._engine)
         if engine == "xla" and "jax" in sys.modules:  # A fork would wait for threads that it lacks.
-            return programs.in_engine(module, engine, weights)
-        return self._started(RESULT, programs.in_engine, module, engine, weights)
+            return programs.in_engine(lowered, engine)
+        return self._started(RESULT, programs.in_engine, lowered, engine)
 
     def _started(self, role: str, load: Callable[..., Program], *arguments: Any) -> Program:
         return self._stack.enter_context(isolated(lambda: load(*arguments), role, self._clock))

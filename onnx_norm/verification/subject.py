@@ -13,10 +13,11 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import DOUBLE, FLOAT, FLOAT16, INT32, Array, element_type, finite_range
 from lowering.common.graphs import all_graphs, defined_values, label
+from onnx_norm.analysis.proofs import Assumptions
+from onnx_norm.emit.lowered import Lowered, backend_of
 from onnx_norm.files.read import working_copy
-from onnx_norm.options import Terms
 from onnx_norm.report import Code, Grade, Quantization, Report
-from onnx_norm.results import Lowered, Normalized
+from onnx_norm.results import Normalized, copy_of, outcome_of
 from onnx_norm.runtimes.programs import Program, input_bounds
 from onnx_norm.types.elements import convert
 
@@ -28,17 +29,21 @@ class Subject:
     model: ir.Model
     report: Report
     lowered: Lowered | None = None
-    terms: Terms = field(default_factory=Terms)
+    # Where the model is meant to run, and what it takes for granted there.
+    consumer: str = ""
+    assumed: Assumptions = field(default_factory=Assumptions)
 
     @classmethod
     def of(cls, result: Result) -> Subject:
         if isinstance(result, Lowered):
-            return cls(working_copy(result.origin.model), result.report, result)
-        return cls(result.working_copy(), result.report, terms=result.terms)
+            return cls(working_copy(backend_of(result).model), result.report, result)
+        outcome = outcome_of(result).terms
+        return cls(copy_of(result), result.report, None, outcome.consumer, outcome.assumed)
 
     def with_model(self, model: ir.Model) -> Subject:
         """A part or a variant of the model, lowered as the whole was. That can be refused."""
-        return replace(self, model=model, lowered=self.lowered and self.lowered.origin.lower(model))
+        lowered = self.lowered and Lowered(backend_of(self.lowered).with_model(model))
+        return replace(self, model=model, lowered=lowered)
 
     def changed_nodes(self, graph: ir.Graph) -> set[ir.Node]:
         """The graph's nodes that the report says were changed, or changed inside."""
@@ -75,7 +80,7 @@ class Subject:
     def input_ranges(self) -> dict[str, tuple[float, float]]:
         """What the user stated, and what the target or a TOSA module takes for granted."""
         if self.lowered is None:
-            assumed = self.terms.assumed.inputs.items()
+            assumed = self.assumed.inputs.items()
             needed = {name: (each.low, each.high) for name, each in assumed}
             return self.stated_ranges | needed | self.report.ranges
         return self.stated_ranges | input_bounds(self.lowered.module)

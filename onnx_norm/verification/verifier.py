@@ -15,6 +15,7 @@ from lowering.common.dtypes import FLOAT16, INT64, UINT64, Array
 from lowering.common.errors import OTHER_RANK
 from lowering.common.graphs import all_graphs
 from onnx_norm.errors import InputError, RefusedError
+from onnx_norm.options import VerifyOptions
 from onnx_norm.passes.dims import unranked_tensors
 from onnx_norm.runtimes.clock import Clock, TimeLimitError
 from onnx_norm.runtimes.programs import Program, ProgramError
@@ -27,7 +28,6 @@ from onnx_norm.verification.judge import Judge
 from onnx_norm.verification.oracle import Answer, Oracle, expanded, flattened, typed
 from onnx_norm.verification.runtimes import Runtimes, weight_bytes
 from onnx_norm.verification.search import Search
-from onnx_norm.verification.settings import Settings
 from onnx_norm.verification.subject import Subject
 
 # A program can be right once and wrong afterwards, so it is never called only once.
@@ -35,7 +35,7 @@ MIN_RUNS, ORDINARY_RUNS = 2, 3
 
 
 def verify_whole(
-    original: ir.Model, subject: Subject, given: list[Case], settings: Settings
+    original: ir.Model, subject: Subject, given: list[Case], options: VerifyOptions
 ) -> Verification:
     outcome = Verification()
     _take_stated_shapes(original.graph, subject.model.graph)
@@ -48,9 +48,9 @@ def verify_whole(
         fixed, result = randomness.without_randomness(flat, flattened(subject.model))
         original, fixed_subject = fixed, subject.with_model(result)
     with contextlib.ExitStack() as stack:
-        runtimes = Runtimes(stack, settings.engine, Clock(settings.timeout, weight_bytes(original)))
+        runtimes = Runtimes(stack, options.engine, Clock(options.timeout, weight_bytes(original)))
         oracle = Oracle(original, expanded(fixed), runtimes)
-        verifier = _Verifier(oracle, fixed_subject, runtimes, settings, outcome)
+        verifier = _Verifier(oracle, fixed_subject, runtimes, options, outcome)
         try:
             verifier.run(given)
             if random_outputs and outcome.passed and verifier.first_run:
@@ -97,18 +97,18 @@ class _Verifier:
         oracle: Oracle,
         subject: Subject,
         runtimes: Runtimes,
-        settings: Settings,
+        options: VerifyOptions,
         outcome: Verification,
     ) -> None:
         self._oracle, self._subject, self._runtimes = oracle, subject, runtimes
-        self._settings, self._outcome = settings, outcome
-        self._judge = Judge(oracle, subject, settings, outcome)
+        self._options, self._outcome = options, outcome
+        self._judge = Judge(oracle, subject, options, outcome)
         # Its inputs, and how far rounding errors may move each output on them.
         self.first_run: tuple[Mapping[str, Array], dict[str, float]] | None = None
 
     def run(self, given: list[Case]) -> None:
         oracle, outcome = self._oracle, self._outcome
-        if not self._settings.answers_from:
+        if not self._options.answers_from:
             oracle.load(outcome.notes, is_lowered=self._subject.lowered is not None)
         if not oracle.baselines and not any(case.answers for case in given):
             outcome.obstacle = (
@@ -140,7 +140,7 @@ class _Verifier:
         return ""
 
     def _search(self) -> Search:
-        rng = np.random.default_rng(self._settings.seed)
+        rng = np.random.default_rng(self._options.seed)
         decoder = Decoder.of(self._oracle.original.graph)
         return Search(self._oracle, Generator(self._oracle.flat, self._subject, rng, decoder))
 
@@ -184,7 +184,7 @@ class _Verifier:
 
     def _call(self, program: Program, case: Case) -> None:
         oracle = self._oracle
-        source = self._settings.answers_from or "the given answers"
+        source = self._options.answers_from or "the given answers"
         expected = [Answer(source, case.answers)] if case.answers else []
         if (found := oracle.answer(case.feeds)) is not None:
             expected.append(found)
@@ -238,7 +238,7 @@ class _Verifier:
         self, reference: ir.Model, values: list[ir.Value], case: Case
     ) -> Iterable[tuple[ir.Value, Any, Any]]:
         """Each value, with its elements in the result and in the reference."""
-        if self._settings.answers_from:
+        if self._options.answers_from:
             return ()
         exposed = locate.exposing(reference, values)
         oracle = Oracle(exposed, self._oracle.flat, self._runtimes)
