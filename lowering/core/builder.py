@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,14 +11,18 @@ import numpy.typing as npt
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering.common.dtypes import INT64, LOW_PRECISION, STANDARD, finite_range
+from lowering.common.dtypes import FLOAT, INT64, LOW_PRECISION, STANDARD, finite_range
 from lowering.common.errors import Unsupported
 from lowering.core import folding, limits, sizes
+from lowering.core.constant import Constant
+from lowering.core.quantized import Quantized
 from lowering.core.sizes import Dim, Shape
-from lowering.core.tensor import Tensor
+from lowering.core.tensor import Operand, Tensor
 
 # What a dialect keeps in `Tensor.handle`. Nothing else looks inside.
 Handle: TypeAlias = object
+# How many elements come before each spatial axis, and how many after.
+Padding: TypeAlias = tuple[Sequence[Dim], Sequence[Dim]]
 
 
 class Window(NamedTuple):
@@ -28,6 +32,15 @@ class Window(NamedTuple):
     strides: Sequence[int]
     dilations: Sequence[int]
     positions: Sequence[Dim]
+
+    def pad(self, x: Tensor, padding: Padding, fill: Operand = 0) -> Tensor:
+        """Returns the image that the kernel moves over."""
+        before, after = padding
+        x = x.pad([0, 0, *before], [0, 0, *after], fill)
+        for axis, (kernel, _, dilation, count) in enumerate(zip(*self, strict=True), 2):
+            if count == 1:  # A lone window's loop may take its range from the axis.
+                x = x.slice(axis, 0, (kernel - 1) * dilation + 1)
+        return x
 
 
 class Iteration(NamedTuple):
@@ -53,6 +66,13 @@ class Builder(abc.ABC):
 
     # Past the end of any axis, and with room to spare for index arithmetic.
     MAX_INDEX = 2**60
+    # The 16-bit floats that `matmul` takes as they are. Others arrive as float.
+    narrow_factors: Collection[DataType] = ()
+    # Whether `matmul` and `convolve` keep a sum of any depth accurate. If not, they get blocks.
+    blocks_deep_products = False
+    # Whether a few such blocks are written out and not looped over, so that each has weights of
+    # its own, which a compiler can pack beforehand.
+    unrolls_blocks = False
 
     def constant(self, elements: npt.ArrayLike | Dim | Sequence[Dim], dtype: DataType) -> Tensor:
         """A tensor of numbers or of `Size`s."""
@@ -68,7 +88,7 @@ class Builder(abc.ABC):
         self.check_type(tensor.dtype)
         shape = tensor.shape.numpy()
         if tensor.size > folding.MAX_ELEMENTS:
-            return Tensor(self, tensor.dtype, shape, self.weight(tensor))
+            return Tensor(self, tensor.dtype, shape, self.weight(Constant(tensor)))
         known = np.array(tensor.numpy())
         if isinstance(tensor, ir.ExternalTensor):
             tensor.release()
@@ -156,8 +176,9 @@ class Builder(abc.ABC):
 
     # Sources
 
-    @abc.abstractmethod
-    def weight(self, tensor: ir.TensorProtocol) -> Handle: ...
+    def weight(self, constant: Constant) -> Handle:
+        """By default, a stored tensor is not read until an op needs it."""
+        return constant
 
     @abc.abstractmethod
     def iota(self, count: Dim) -> Handle: ...
@@ -175,8 +196,19 @@ class Builder(abc.ABC):
         """Combine with add, mul, max or min along `axes`, which the result lacks."""
 
     @abc.abstractmethod
-    def matmul(self, a: Tensor, b: Tensor, shape: Shape) -> Handle:
-        """Both have rank 2, or rank 3 and the same first dimension."""
+    def matmul(self, a: Tensor, b: Tensor, shape: Shape, accumulator: DataType) -> Handle:
+        """Multiply and sum in the type `accumulator`, which the result has.
+
+        The operands have one type. Both have rank 2, or rank 3 and the same first dimension.
+        """
+
+    def quantized_matmul(self, a: Tensor | Quantized, b: Quantized) -> Tensor:
+        """NumPy's matmul of the numbers that the operands stand for.
+
+        Of integers with no scale, the result is exact int32. Otherwise it is float.
+        """
+        left, right = a.widened(), b.widened()
+        return left @ right if left.dtype == right.dtype else left.cast(FLOAT) @ right.cast(FLOAT)
 
     def filters(self, x: Tensor, weights: Tensor, window: Window, groups: int) -> Tensor:
         """A convolution's weights, held as suits the dialect."""
@@ -185,8 +217,21 @@ class Builder(abc.ABC):
     def convolve(
         self, x: Tensor, weights: Tensor, window: Window, groups: int, bias: Tensor | None = None
     ) -> Tensor:
-        """Channels come first in both. Rules use `sums.convolve`."""
+        """Channels come first in both. Rules use `Tensor.convolve`."""
         return self.convolve_by_windows(x, weights, window, groups, bias)
+
+    def quantized_convolve(
+        self,
+        x: Quantized,
+        weights: Quantized,
+        window: Window,
+        padding: Padding,
+        groups: int,
+        bias: Tensor | None = None,
+    ) -> Tensor:
+        """Convolve the numbers that the operands stand for. The padding stands for zeros."""
+        image, filters = x.widened(), weights.widened()
+        return window.pad(image, padding).convolve(filters, window, groups, bias)
 
     def convolve_by_windows(
         self, x: Tensor, weights: Tensor, window: Window, groups: int, bias: Tensor | None
@@ -269,7 +314,7 @@ class Builder(abc.ABC):
         """
 
     def accumulate(self, first: Tensor, count: Dim, term: Callable[[Dim], Tensor]) -> Tensor:
-        """`first + term(0) + term(1) + ...`, with `count` terms after the first."""
+        """Returns `first + term(0) + term(1) + ...`, as a loop of `count` iterations."""
         return self.loop(
             count, [first], lambda iteration, own: Iteration([own[0] + term(iteration)])
         )[0]

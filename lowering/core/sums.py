@@ -80,6 +80,8 @@ def _run_time_stages(x: Tensor, axis: int) -> Tensor:
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """Both have rank 2, or rank 3 and the same first dimension."""
+    if a.builder.blocks_deep_products:
+        return a.multiplied(b)
     depth = a.shape[-1] if isinstance(a.shape[-1], int) else b.shape[-2]
 
     def part(start: Dim, count: Dim) -> Tensor:
@@ -98,7 +100,7 @@ def _as_batch(a: Tensor, b: Tensor) -> Tensor:
     """All blocks in one op. If the product is narrow, theirs take less room than an operand."""
     left = a.builder.blocks(a, a.rank - 1, PRODUCT_BLOCK).moveaxis(-2, -3)
     right = b.builder.blocks(b, b.rank - 2, PRODUCT_BLOCK)
-    return (left @ right).sum(-3)
+    return left.dot(right).sum(-3)
 
 
 def convolve(
@@ -125,6 +127,8 @@ def convolve(
     def whole() -> Tensor:
         return builder.convolve(x, weights, window, groups, bias)
 
+    if builder.blocks_deep_products:
+        return whole()
     return _by_length(x, depth * taps, SHORT_PRODUCT, whole, in_parts)
 
 
@@ -144,6 +148,10 @@ def _sum_of_parts(
     first = length - iterations * size
     for x in operands:
         builder.commit(x)
-    return builder.accumulate(
-        part(0, first), iterations, lambda iteration: part(first + iteration * size, size)
-    )
+
+    def term(iteration: Dim) -> Tensor:
+        return part(first + iteration * size, size)
+
+    if builder.unrolls_blocks and isinstance(iterations, int) and iterations < FEW_BLOCKS:
+        return sum(map(term, range(iterations)), part(0, first))
+    return builder.accumulate(part(0, first), iterations, term)

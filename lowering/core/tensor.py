@@ -16,7 +16,7 @@ from lowering.core import folding, limits, low_precision, sizes, sums
 from lowering.core.sizes import Dim, Shape, Size
 
 if TYPE_CHECKING:
-    from lowering.core.builder import Builder
+    from lowering.core.builder import Builder, Window
 
 Operand: TypeAlias = "Tensor | float | Size"
 Axes: TypeAlias = int | Iterable[int] | None
@@ -224,14 +224,18 @@ class Tensor:
 
     def __matmul__(self, other: Tensor) -> Tensor:
         """As NumPy's matmul."""
+        return self.dot(other).cast(self.dtype)
+
+    def dot(self, other: Tensor) -> Tensor:
+        """Returns `self @ other` in its accumulator's type, which for 16-bit floats is float."""
         _require_one_type([self, other])
         if not (self.rank and other.rank):
             raise Unsupported("a matrix product of a scalar")
         if self.rank == 1:
-            return (self.unsqueeze([0]) @ other).squeeze([-2 if other.rank > 1 else -1])
+            return self.unsqueeze([0]).dot(other).squeeze([-2 if other.rank > 1 else -1])
         if other.rank == 1:
-            return (self @ other.unsqueeze([1])).squeeze([-1])
-        a, b = self.widened(), other.widened()
+            return self.dot(other.unsqueeze([1])).squeeze([-1])
+        a, b = self.as_factor(), other.as_factor()
         (*left, rows, inner), (*right, depth, columns) = a.shape, b.shape
         self.builder.require(sizes.equal(inner, depth), "the inner dimensions differ")
         batch = broadcast_dims(self.builder, [tuple(left), tuple(right)])
@@ -242,12 +246,24 @@ class Tensor:
             b = b.broadcast([*batch, depth, columns]).reshape(
                 [sizes.product(batch), depth, columns]
             )
-        return sums.matmul(a, b).reshape([*batch, rows, columns]).cast(self.dtype)
+        return sums.matmul(a, b).reshape([*batch, rows, columns])
+
+    def as_factor(self) -> Tensor:
+        """Returns it in the type in which the dialect multiplies matrices."""
+        return self if self.dtype in self.builder.narrow_factors else self.widened()
 
     def multiplied(self, other: Tensor) -> Tensor:
         """One matrix product of the dialect, however deep. Rules use `@`."""
         shape = (*self.shape[:-1], other.shape[-1])
-        return self._like(shape, self.builder.matmul(self, other, shape))
+        accumulator = FLOAT if self.dtype in FLOATS_16 else self.dtype
+        handle = self.builder.matmul(self, other, shape, accumulator)
+        return Tensor(self.builder, accumulator, shape, handle)
+
+    def convolve(
+        self, weights: Tensor, window: Window, groups: int, bias: Tensor | None = None
+    ) -> Tensor:
+        """Convolve an image that is already padded. Channels come first in both operands."""
+        return sums.convolve(self, weights, window, groups, bias)
 
     # Layout
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import mmap
 from collections.abc import Iterable
 from pathlib import Path
@@ -31,8 +32,7 @@ class Weights:
         return self._as_arguments and isinstance(tensor, ir.ExternalTensor)
 
     def elements(self, tensor: ir.TensorProtocol) -> Array:
-        """One element to a whole number of bytes, contiguous and aligned."""
-        self.embedded_bytes += tensor.nbytes
+        """Returns one element to a whole number of bytes, contiguous and aligned."""
         if not isinstance(tensor, ir.ExternalTensor) or not self._can_map(tensor):
             return np.require(tensor.numpy(), requirements=["C", "A"])
         if tensor.path not in self._maps:
@@ -48,6 +48,13 @@ class Weights:
         while isinstance(base, np.ndarray | memoryview):
             base = base.obj if isinstance(base, memoryview) else base.base
         return isinstance(base, mmap.mmap)
+
+    def release(self, tensor: ir.TensorProtocol) -> None:
+        """Call this once a tensor's elements have been copied, so that memory holds them once."""
+        if isinstance(tensor, ir.ExternalTensor):
+            self.release_pages()
+            with contextlib.suppress(BufferError):  # The module also holds it as it is.
+                tensor.release()
 
     def release_pages(self) -> None:
         """Drop from memory what has been read through the maps. It can be read again."""

@@ -1,4 +1,4 @@
-"""The primitives, for linalg."""
+"""The builder of linalg, put together from the parts that its options ask for."""
 
 from __future__ import annotations
 
@@ -7,28 +7,28 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering.common.dtypes import BOOL, FLOAT, LOW_PRECISION, neutral
+from lowering.common.dtypes import BOOL, FLOATS_16
+from lowering.common.errors import Unsupported
 from lowering.core import sizes
 from lowering.core.builder import Branch, Builder, Handle, LoopBody, Window
+from lowering.core.constant import Constant
+from lowering.core.inputs import NamedDimensions
 from lowering.core.sizes import Dim, Shape
 from lowering.core.tensor import Tensor
 from lowering.core.weights import Weights
-from lowering.fallbacks import functions
-from lowering.fallbacks.rounding import LastBit, unfused
-from lowering.linalg import scalar
-from lowering.linalg.body import Body, Scalar
-from lowering.linalg.contractions import Contractions
+from lowering.fallbacks.rounding import LastBit
+from lowering.linalg.body import Body
+from lowering.linalg.channels_last import ChannelsLast, as_stored
 from lowering.linalg.control import Control
 from lowering.linalg.emitter import Emitter
-from lowering.linalg.reshape import reshape
-from lowering.linalg.values import Fused, Values, Weight, broadcast_index
+from lowering.linalg.folds import Folds
+from lowering.linalg.marks import Marker, Marks
+from lowering.linalg.options import LinalgOptions
+from lowering.linalg.primitives import Primitives
+from lowering.linalg.values import Fused, Values
 from lowering.mlir.bindings import Module, Value
-from lowering.mlir.module import element_name, integer_array
 
-# These cost less to compute again than to store and load.
-_CHEAP = frozenset(
-    "abs add and bitcast cast eq le lt max min mul ne neg not or select shl shr sub xor".split()  # noqa: SIM905
-)
+_PLAIN = LinalgOptions()
 _MAY_BE_VIEWS = (
     "tensor.extract_slice",
     "tensor.expand_shape",
@@ -39,17 +39,33 @@ _MAY_BE_VIEWS = (
 
 
 class LinalgBuilder(Builder):
-    def __init__(self, weights: Weights) -> None:
-        self._emitter = Emitter(weights)
-        self._values = Values(self._emitter)
-        self._control = Control(self, self._emitter, self._values)
-        self._contractions = Contractions(self._emitter, self._values)
+    """With `marks`, the module is one whose buffers can be placed."""
+
+    def __init__(
+        self, weights: Weights, options: LinalgOptions = _PLAIN, marks: Marks | None = None
+    ) -> None:
+        self.narrow_factors = FLOATS_16 if options.fold_weights else ()
+        self.unrolls_blocks = options.channels_last or options.fold_weights
+        self._options = options
+        self._emitter = emitter = Emitter(weights)
+        self._values = values = Values(emitter, flat_weights=options.flat_weights)
+        self._marker = Marker(marks, emitter, values) if marks else None
+        # Placement gives what a loop carries its home.
+        self._control = Control(self, emitter, values, carries_in_place=marks is None)
+        self._folds = Folds(weights, marks.values if marks else ())
         self._last_bit = LastBit()
+        parts = emitter, values, self._control, self._last_bit
+        self._primitives = (
+            ChannelsLast(*parts, self._folds) if options.channels_last else Primitives(*parts)
+        )
 
     # The function
 
     def enter(self, node: ir.Node) -> None:
-        self._last_bit.enter(node)
+        if self._marker:  # In a placed module, every product is rounded before it is added to.
+            self._marker.enter(node)
+        else:
+            self._last_bit.enter(node)
 
     def at(self, name: str) -> str:
         return self._emitter.at(name)
@@ -61,19 +77,38 @@ class LinalgBuilder(Builder):
             emitter.tensor_type(t, [unknown if d is None else d for d in s]) for t, s in declared
         ]
         arguments = emitter.open_function(inputs, types)
-        named: dict[str, Dim] = {}
-        tensors = []
+        named, tensors = NamedDimensions(self), []
         for value, argument, (dtype, dims) in zip(inputs, arguments, declared, strict=True):
-            shape = list(emitter.measured(argument, dims))
-            for axis, dim in enumerate(value.shape or ()):
-                if isinstance(dim, ir.SymbolicDim) and (dim.value or "").isidentifier():
-                    first = named.setdefault(str(dim.value), shape[axis])
-                    self.require(
-                        sizes.equal(shape[axis], first), f"inputs disagree on '{dim.value}'"
-                    )
-                    shape[axis] = first
+            shape = named.bind(value, emitter.measured(argument, dims))
             tensors.append(Tensor(self, dtype, shape, argument))
-        return tensors
+        return [self._marked(value.name, x) for value, x in zip(inputs, tensors, strict=True)]
+
+    def bind(self, value: ir.Value, x: Tensor) -> Tensor:
+        if self._marker and not all(isinstance(dim, int) for dim in x.shape):
+            raise Unsupported("a shape depends on data, and placement needs static shapes")
+        if self._stays_fused(value) and (fused := self._values.pending(as_stored(x))):
+            fused.is_costly = True  # So a reader that reads elements twice emits it first.
+        else:
+            self.commit(x)
+        x = self._marked(value.name, self._primitives.renewed(x))
+        if isinstance(x.handle, Constant) and self._marker and self._marker.is_pinned(value.name):
+            return Tensor(self, x.dtype, x.shape, self._values.value(x))  # Fold no further.
+        return x
+
+    def _stays_fused(self, value: ir.Value) -> bool:
+        """Whether a node's result is left for its only reader to compute."""
+        if not self._options.fuse_nodes or value.is_graph_output() or len(value.uses()) != 1:
+            return False
+        [(reader, _)] = value.uses()
+        # A reader in a loop's body would compute it in every iteration.
+        return reader.graph is value.graph and not (
+            self._marker and self._marker.needs_buffer(value)
+        )
+
+    def _marked(self, name: str | None, x: Tensor) -> Tensor:
+        if self._marker:
+            self._marker.mark(name, as_stored(x))
+        return x
 
     def finish(self, outputs: Sequence[ir.Value], results: Sequence[Tensor]) -> Module:
         values = []
@@ -98,13 +133,16 @@ class LinalgBuilder(Builder):
         return body.generic(element, x.shape, self._emitter.empty(x.dtype, x.shape))
 
     def commit(self, x: Tensor) -> None:
-        if isinstance(x.handle, Fused):
-            self._values.value(x)
+        if isinstance((stored := as_stored(x)).handle, Fused):
+            self._values.value(stored)
 
     # Sources
 
-    def weight(self, tensor: ir.TensorProtocol) -> Handle:
-        return Weight(tensor)
+    def stored(self, tensor: ir.TensorProtocol) -> Tensor:
+        x = super().stored(tensor)
+        if self._values.is_flat(x) and not self._options.fold_weights:
+            self._values.value(x)
+        return self._marked(tensor.name, x)
 
     def iota(self, count: Dim) -> Handle:
         return self._values.fuse(lambda body, at: body.op("arith.index_cast", "i64", at[0]), [])
@@ -114,213 +152,67 @@ class LinalgBuilder(Builder):
     def elementwise(
         self, name: str, operands: Sequence[Tensor], dtype: DataType, shape: Shape
     ) -> Handle:
-        if (
-            dtype == BOOL and operands[0].dtype in LOW_PRECISION
-        ):  # Compare the values, not the bytes.
-            operands = [x.cast(FLOAT) for x in operands]
-        if functions.is_unsafe(name, dtype):
-            with self._last_bit.formula():
-                return self._handle(functions.written_out(name, operands), shape)
-        if self._last_bit.forbids_fusing(name, dtype):
-            with self._last_bit.formula():
-                return self._handle(unfused(operands[0] * operands[1]), shape)
-
-        def element(body: Body, at: Sequence[Scalar]) -> Scalar:
-            given = [self._values.read_broadcast(body, x, at, shape) for x in operands]
-            if name == "select":
-                return body.op("arith.select", element_name(dtype), *given)
-            if name == "bitcast":
-                return scalar.bitcast(body, given[0], operands[0].dtype, dtype)
-            if name == "cast":
-                return scalar.cast(body, given[0], operands[0].dtype, dtype)
-            return scalar.apply(body, name, operands[0].dtype, given)
-
-        for x in operands:
-            if sizes.product(x.shape) != sizes.product(shape):
-                self._values.emit_if_costly(x)
-        return self._values.fuse(element, operands, is_costly=name not in _CHEAP)
+        return self._primitives.elementwise(name, operands, dtype, shape)
 
     def reduce(self, combine: str, x: Tensor, axes: Sequence[int], shape: Shape) -> Handle:
-        emitter, body = self._emitter, Body(self._emitter)
-        self._values.emit_if_costly(x)
-        output = emitter.filled(emitter.literal(neutral(combine, x.dtype), x.dtype), x.dtype, shape)
-        if 0 in x.shape:
-            return output
-        total = Scalar(emitter.type(element_name(x.dtype)))
-        element = self._values.read(body, x, body.loops(x.rank))
-        result = scalar.apply(body, combine, x.dtype, [total, element])
-        return body.generic(result, x.shape, output, axes, total)
+        return self._primitives.reduce(combine, x, axes, shape)
 
-    def matmul(self, a: Tensor, b: Tensor, shape: Shape) -> Handle:
-        return self._contractions.matmul(a, b, shape)
+    def matmul(self, a: Tensor, b: Tensor, shape: Shape, accumulator: DataType) -> Handle:
+        return self._primitives.matmul(a, b, shape, accumulator)
+
+    def filters(self, x: Tensor, weights: Tensor, window: Window, groups: int) -> Tensor:
+        return self._primitives.filters(x, weights, window, groups)
 
     def convolve(
         self, x: Tensor, weights: Tensor, window: Window, groups: int, bias: Tensor | None = None
     ) -> Tensor:
-        if (y := self._contractions.convolve(x, weights, window, groups)) is None:
-            return self.convolve_by_windows(x, weights, window, groups, bias)
-        return y if bias is None else y + bias.along(1, y.rank)
+        return self._primitives.convolve(x, weights, window, groups, bias)
 
     # Layout
 
     def broadcast(self, x: Tensor, shape: Shape) -> Handle:
-        self._values.emit_if_costly(x)
-        return self._handle(x, shape)
-
-    def _handle(self, x: Tensor, shape: Shape) -> Handle:
-        """For the elements of `x`, broadcast to `shape`."""
-        return self._values.fuse(
-            lambda body, at: self._values.read_broadcast(body, x, at, shape), [x]
-        )
+        return self._primitives.broadcast(x, shape)
 
     def reshape(self, x: Tensor, shape: Shape) -> Handle:
-        def whole() -> Value:
-            if 0 in (*x.shape, *shape):
-                return self._emitter.empty(x.dtype, shape)
-            return reshape(self._emitter, self._values.value(x), x.dtype, x.shape, shape)
-
-        def element(body: Body, at: Sequence[Scalar]) -> Scalar:
-            kept = (index for index, dim in zip(at, shape, strict=True) if dim != 1)
-            return self._values.read(
-                body, x, [body.index(0) if d == 1 else next(kept) for d in x.shape]
-            )
-
-        if [dim for dim in x.shape if dim != 1] != [dim for dim in shape if dim != 1]:
-            return whole()
-        return self._values.fuse(element, [x], None if self._values.pending(x) else whole)
+        folded = self._options.fold_weights and self._folds.reshape(x, shape)
+        return folded or self._primitives.reshape(x, shape)
 
     def transpose(self, x: Tensor, order: Sequence[int], shape: Shape) -> Handle:
-        return self._transposed(x, order, shape)
-
-    def _transposed(self, x: Tensor, order: Sequence[int], shape: Shape) -> Fused:
-        def whole() -> Value:
-            return self._emitter.structured(
-                "linalg.transpose",
-                [self._values.value(x)],
-                self._emitter.empty(x.dtype, shape),
-                lambda given: given[0],
-                permutation=integer_array(order),
-            )
-
-        def element(body: Body, at: Sequence[Scalar]) -> Scalar:
-            return self._values.read(body, x, [at[order.index(axis)] for axis in range(x.rank)])
-
-        return self._values.fuse(element, [x], None if self._values.pending(x) else whole)
+        folded = self._options.fold_weights and self._folds.transpose(x, order)
+        return folded or self._primitives.transpose(x, order, shape)
 
     def slice(self, x: Tensor, starts: Sequence[Dim], steps: Sequence[int], shape: Shape) -> Handle:
-        emitter = self._emitter
-        if 0 in (*shape, *x.shape):
-            return emitter.empty(x.dtype, shape)
-        result, source = emitter.tensor_type(x.dtype, shape), self._values.value(x)
-        return emitter.slicing("tensor.extract_slice", result, [source], starts, shape, steps)
+        folded = self._options.fold_weights and self._folds.slice(x, starts, steps, shape)
+        return folded or self._primitives.slice(x, starts, steps, shape)
 
     def concat(self, parts: Sequence[Tensor], axis: int, shape: Shape) -> Handle:
-        values = [self._values.value(part) for part in parts]
-        whole = self._emitter.empty(parts[0].dtype, shape)
-        starts: list[Dim] = [0] * len(shape)
-        for part, value in zip(parts, values, strict=True):
-            if 0 not in (*shape, *part.shape):
-                whole = self._emitter.insert(value, whole, starts, part.shape)
-            starts[axis] += part.shape[axis]
-        return whole
+        return self._primitives.concat(parts, axis, shape)
 
     def pad(self, x: Tensor, before: Shape, after: Shape, fill: Tensor, shape: Shape) -> Handle:
-        emitter, element = self._emitter, self._values.element(fill)
-        if 0 in x.shape:
-            return emitter.filled(element, x.dtype, shape)
-        (static_low, low), (static_high, high) = emitter.mixed(before), emitter.mixed(after)
-        attributes = {
-            "static_low": static_low,
-            "static_high": static_high,
-            "operandSegmentSizes": integer_array([1, len(low), len(high)], 32),
-        }
-        operands = [self._values.value(x), *low, *high]
-        op = emitter.create(
-            "tensor.pad", [emitter.tensor_type(x.dtype, shape)], operands, attributes, 1
-        )
-        with emitter.inside(emitter.block(op, [emitter.index_type] * x.rank)):
-            emitter.create("tensor.yield", operands=[element])
-        return op.result
+        return self._primitives.pad(x, before, after, fill, shape)
 
     def blocks(self, x: Tensor, axis: int, size: Dim) -> Tensor:
-        """Nothing is copied: not `x` to pad it, nor a fused expression to reshape it."""
-        length = x.shape[axis]
-        count = sizes.ceil_divide(length, size)
-        if not isinstance(size, int) or count * size != length:
-            places = self.arange(count).unsqueeze([1]) * size + self.arange(size)
-            elements = x.take(axis, places.minimum(length - 1))
-            return (places < length).along(axis, elements.rank).where(elements, 0)
-        self._values.emit_if_costly(x)
-        if not self._values.pending(x):
-            return super().blocks(x, axis, size)
-
-        def element(body: Body, at: Sequence[Scalar]) -> Scalar:
-            place = _strided(body, at[axis], size, at[axis + 1], 1)
-            return self._values.read(body, x, [*at[:axis], place, *at[axis + 2 :]])
-
-        shape = (*x.shape[:axis], count, size, *x.shape[axis + 1 :])
-        return Tensor(self, x.dtype, shape, self._values.fuse(element, [x]))
+        fused = self._primitives.blocks(x, axis, size)
+        return super().blocks(x, axis, size) if fused is None else fused
 
     def windows(self, x: Tensor, window: Window) -> Tensor:
-        return self._windows(x, window, first_axis=2)
-
-    def _windows(self, x: Tensor, window: Window, first_axis: int) -> Tensor:
-        """The spatial axes start at `first_axis`."""
-        end, source = first_axis + len(window.kernel), self._values.value(x)
-
-        def element(body: Body, at: Sequence[Scalar]) -> Scalar:
-            steps = zip(
-                at[first_axis:end], window.strides, at[x.rank :], window.dilations, strict=True
-            )
-            spatial = [_strided(body, *each) for each in steps]
-            return body.load(source, x.dtype, [*at[:first_axis], *spatial, *at[end : x.rank]])
-
-        shape = (*x.shape[:first_axis], *window.positions, *x.shape[end:], *window.kernel)
-        return Tensor(self, x.dtype, shape, self._values.fuse(element, []))
+        return self._primitives.windows(x, window)
 
     def gather(self, x: Tensor, indices: Mapping[int, Tensor], shape: Shape) -> Handle:
-        def element(body: Body, at: Sequence[Scalar]) -> Scalar:
-            place = [
-                _as_index(body, self._values.read_broadcast(body, indices[axis], at, shape))
-                if axis in indices
-                else broadcast_index(body, at[axis], x.shape[axis], shape[axis])
-                for axis in range(x.rank)
-            ]
-            return self._values.read(body, x, place)
-
-        self._values.emit_if_costly(x)
-        return self._values.fuse(element, [x, *indices.values()])
+        return self._primitives.gather(x, indices, shape)
 
     def scatter(
         self, x: Tensor, indices: Sequence[Tensor], updates: Tensor, combine: str
     ) -> Handle:
-        emitter = self._emitter
-
-        def step(position: list[Value], tensor: Value) -> Value:
-            body = Body(emitter)
-            at = [body.outside(index) for index in position]
-            place = [_as_index(body, self._values.read(body, index, at)) for index in indices]
-            element = self._values.read(body, updates, at)
-            if combine != "none":
-                element = scalar.apply(
-                    body, combine, x.dtype, [body.extract(tensor, x.dtype, place), element]
-                )
-            # Not tensor.insert, which IREE miscompiles outside a linalg op.
-            new, *starts = body.inline_all([element, *place])
-            origin, ones = [emitter.symbol(start) for start in starts], (1,) * x.rank
-            cell = emitter.slicing(
-                "tensor.extract_slice", emitter.tensor_type(x.dtype, ones), [tensor], origin, ones
-            )
-            return emitter.insert(
-                emitter.structured("linalg.fill", [new], cell, lambda given: given[0]),
-                tensor,
-                origin,
-                ones,
-            )
-
-        if 0 in updates.shape:
-            return self._values.value(x)
-        return self._control.nest(updates.shape, self._values.value(x), step)
+        """Its loops compute outside any linalg op, so a pinned one is given its operands here."""
+        marker = self._marker
+        if not marker or not marker.space or 0 in updates.shape:
+            return self._primitives.scatter(x, indices, updates, combine)
+        x, updates, *indices = (
+            marker.copied(each, marker.space) for each in (x, updates, *indices)
+        )
+        result = self._primitives.scatter(x, indices, updates, combine)
+        return marker.copied(Tensor(self, x.dtype, x.shape, result), 0).handle
 
     # Run-time decisions
 
@@ -332,19 +224,18 @@ class LinalgBuilder(Builder):
         if x.dtype != BOOL:
             index = emitter.op("arith.index_cast", emitter.index_type, element)
             return emitter.symbol(index, sizes.INT64_MIN)
-        size = emitter.symbol(emitter.op("arith.index_castui", emitter.index_type, element), 0, 1)
-        emitter.visible["condition", size] = element
-        return size
+        return emitter.flag(element)
 
     def assertion(self, condition: Dim, message: str) -> None:
-        emitter = self._emitter
-        if (key := ("asserted", condition)) not in emitter.visible:
-            text = emitter.string(f"{emitter.place}: {message}")
-            emitter.create("cf.assert", [], [emitter.condition(condition)], {"msg": text})
-            emitter.visible[key] = None
+        self._emitter.assertion(condition, message)
 
     def branch(self, condition: Dim, then: Branch, otherwise: Branch) -> list[Tensor]:
-        return self._control.branch(condition, then, otherwise)
+        if not (marker := self._marker):
+            return self._control.branch(condition, then, otherwise)
+        marker.count_region()
+        return self._control.branch(
+            condition, lambda: marker.untangled(then()), lambda: marker.untangled(otherwise())
+        )
 
     def loop(
         self,
@@ -353,19 +244,7 @@ class LinalgBuilder(Builder):
         body: LoopBody,
         loop_condition: Tensor | None = None,
     ) -> list[Tensor]:
+        if self._marker:
+            self._marker.count_region()
+            initial = self._marker.untangled(initial)
         return self._control.loop(count, initial, body, loop_condition)
-
-
-def _as_index(body: Body, integer: Scalar) -> Scalar:
-    return body.op("arith.index_cast", "index", integer)
-
-
-def _strided(body: Body, position: Scalar, stride: int, offset: Scalar, dilation: int) -> Scalar:
-    terms = [
-        body.op("arith.muli", "index", index, body.index(step))
-        for index, step in ((position, stride), (offset, dilation))
-    ]
-    # IREE crashes on a map that adds three loops, as a block of a window would.
-    is_affine = position.affine.isalnum() and offset.affine.isalnum()
-    affine = f"({position.affine}) * {stride} + ({offset.affine}) * {dilation}" if is_affine else ""
-    return body.op("arith.addi", "index", *terms, affine=affine)

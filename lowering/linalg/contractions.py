@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+from onnx_ir import DataType
 
 from lowering.common.dtypes import FLOATS, STANDARD
 from lowering.common.errors import Unsupported
@@ -33,12 +35,11 @@ class Contractions:
         self._emitter = emitter
         self._values = values
 
-    def matmul(self, a: Tensor, b: Tensor, shape: Shape) -> Value:
+    def matmul(self, a: Tensor, b: Tensor, shape: Shape, accumulator: DataType) -> Value:
         name, maps = _PRODUCTS[a.rank]
         # The text parser would fill these in, but IREE's bytecode reader crashes without them.
-        return self.named(
-            name, a, b, shape, **{} if IS_BEFORE_21 else {"indexing_maps": maps}
-        ).handle
+        attributes = {} if IS_BEFORE_21 else {"indexing_maps": maps}
+        return self._product(name, a, b, shape, accumulator, attributes)
 
     def convolve(self, x: Tensor, weights: Tensor, window: Window, groups: int) -> Tensor | None:
         """With the channels first. None if linalg has no op for it."""
@@ -61,14 +62,29 @@ class Contractions:
         return None
 
     def named(self, name: str, a: Tensor, b: Tensor, shape: Shape, **attributes: str) -> Tensor:
-        emitter, dtype = self._emitter, a.dtype
+        """Returns the result of the linalg op with this name, in its operands' type."""
+        result = self._product(name, a, b, shape, a.dtype, attributes)
+        return Tensor(a.builder, a.dtype, shape, result)
+
+    def _product(
+        self,
+        name: str,
+        a: Tensor,
+        b: Tensor,
+        shape: Shape,
+        dtype: DataType,
+        attributes: Mapping[str, str],
+    ) -> Value:
+        emitter = self._emitter
         if dtype not in STANDARD:
             raise Unsupported(f"there is no product of {dtype.name.lower()}")
         suffix = "f" if dtype in FLOATS else "i"
 
         def multiply_add(given: Sequence[Value]) -> Value:
-            left, right, total = given
-            product = emitter.op(f"arith.mul{suffix}", total.type, left, right)
+            *factors, total = given
+            if a.dtype != dtype:
+                factors = [emitter.op("arith.extf", total.type, factor) for factor in factors]
+            product = emitter.op(f"arith.mul{suffix}", total.type, *factors)
             return emitter.op(f"arith.add{suffix}", total.type, total, product)
 
         inputs = [self._values.value(a), self._values.value(b)]
@@ -77,7 +93,7 @@ class Contractions:
             result = emitter.structured(
                 f"linalg.{name}", inputs, result, multiply_add, **attributes
             )
-        return Tensor(a.builder, dtype, shape, result)
+        return result
 
 
 def visited(x: Tensor, window: Window, first_axis: int) -> Tensor:

@@ -36,19 +36,21 @@ class _Slot:
 
 
 class Control:
-    def __init__(self, builder: Builder, emitter: Emitter, values: Values) -> None:
+    def __init__(
+        self, builder: Builder, emitter: Emitter, values: Values, *, carries_in_place: bool
+    ) -> None:
         self._builder = builder
         self._emitter = emitter
         self._values = values
         self._rebuilds = Counter[str]()
         # By default, upstream's bufferization takes only a loop that yields the buffers it got.
-        self.carries_in_place = True
+        self._carries_in_place = carries_in_place
 
     def branch(self, condition: Dim, then: Branch, otherwise: Branch) -> list[Tensor]:
         emitter = self._emitter
         regions, results = [emitter.region(), emitter.region()], []
         for region, build in zip(regions, (then, otherwise), strict=True):
-            with emitter.inside(region.block, region.visible):
+            with emitter.inside(region.block, region.scope):
                 results.append(build())
         ranks = [[x.rank for x in tensors] for tensors in results]
         if ranks[0] != ranks[1]:
@@ -57,7 +59,7 @@ class Control:
             raise RanksDiffer(*ranks)
         slots = [_Slot(a.dtype, a.shape).admitting(b) for a, b in zip(*results, strict=True)]
         for region, tensors in zip(regions, results, strict=True):
-            with emitter.inside(region.block, region.visible):
+            with emitter.inside(region.block, region.scope):
                 emitter.create("scf.yield", operands=self._pack(tensors, slots))
         op = emitter.create("scf.if", self._types(slots), [emitter.condition(condition)], regions=2)
         for index, region in enumerate(regions):
@@ -75,12 +77,12 @@ class Control:
         if any(None in slot.dims[1:] for slot in stacks[: outcome.fixed_shapes]):
             region.scaffold.erase()
             raise ShapeVaries("what it appends may change its shape")
-        with emitter.inside(region.block, region.visible):
+        with emitter.inside(region.block, region.scope):
             results = list(outcome.carried)
             for x, slot in zip(outcome.scan_outputs, stacks, strict=True):
                 argument = region.block.add_argument(self._types([slot])[0], emitter.location)
                 results.append(self._push(self._unpack([argument], [slot])[0], x, iteration, slot))
-            if self.carries_in_place:  # Last of all, when nothing more reads the old values.
+            if self._carries_in_place:  # Last of all, when nothing more reads the old values.
                 homes = list(region.block.arguments)[1:]
                 results[: len(slots)] = self._written_to(homes, outcome.carried, slots)
             yielded = self._pack(results, slots + stacks)
@@ -127,7 +129,7 @@ class Control:
         while True:
             region = self._emitter.region([self._emitter.index_type, *self._types(slots)])
             arguments = list(region.block.arguments)
-            with self._emitter.inside(region.block, region.visible):
+            with self._emitter.inside(region.block, region.scope):
                 iteration = self._emitter.symbol(arguments[0], high=sizes.INT64_MAX - 1)
                 outcome = body(iteration, self._unpack(arguments[1:], slots))
             needed = [slot.admitting(x) for slot, x in zip(slots, outcome.carried, strict=True)]

@@ -11,9 +11,10 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import BOOL, FLOATS, Array
 from lowering.core import sizes
+from lowering.core.scopes import Scoped
 from lowering.core.sizes import Atom, Dim, Shape, Size
 from lowering.core.weights import Weights
-from lowering.mlir.bindings import Block, Type, Value
+from lowering.mlir.bindings import Block, Operation, Type, Value
 from lowering.mlir.module import DYNAMIC, ModuleBuilder, element_name, integer_array
 
 _COMPARISONS = {"equal": 0, "less": 2}
@@ -27,6 +28,9 @@ class Emitter(ModuleBuilder):
         super().__init__(weights)
         self.index_type = self.type("index")
         self._symbols = itertools.count()
+        self._indices = Scoped[Dim, Value](self.scopes)
+        self._conditions = Scoped[Dim, Value](self.scopes)
+        self._assertions = Scoped[Dim, Operation](self.scopes)
 
     # Scalars
 
@@ -42,32 +46,38 @@ class Emitter(ModuleBuilder):
     def symbol(self, index: Value, low: int = 0, high: int = sizes.INT64_MAX) -> Size:
         """A `Size` that stands for this value, in this scope."""
         size = sizes.symbol(next(self._symbols), low, high)
-        self.visible[size] = index
+        self._indices[size] = index
+        return size
+
+    def flag(self, condition: Value) -> Size:
+        """Returns a `Size` that is 1 or 0 as this i1 is."""
+        size = self.symbol(self.op("arith.index_castui", self.index_type, condition), 0, 1)
+        self._conditions[size] = condition
         return size
 
     def can_see(self, dim: Dim) -> bool:
-        return all(symbol in self.visible for symbol in sizes.symbols(dim))
+        return all(symbol in self._indices for symbol in sizes.symbols(dim))
 
     def index(self, dim: Dim) -> Value:
         """The size as a value of type index."""
         if isinstance(dim, int):
             return self._parsed(f"{(dim + 2**63) % 2**64 - 2**63} : index")
-        if dim not in self.visible:
+        if dim not in self._indices:
             terms = [self._term(atoms, coefficient) for atoms, coefficient in dim.terms]
-            self.visible[dim] = self._fold("arith.addi", terms)
-        return self.visible[dim]
+            self._indices[dim] = self._fold("arith.addi", terms)
+        return self._indices[dim]
 
     def condition(self, dim: Dim) -> Value:
         """Whether the size is not 0, as an i1."""
-        if (key := ("condition", dim)) not in self.visible:
-            atom = sizes.as_atom(dim)
-            if atom and atom.op in _COMPARISONS:
-                self.visible[key] = self._compare(_COMPARISONS[atom.op], *atom.operands)
-            elif atom and atom.op == "max" and all(sizes.bounds(o)[0] >= 0 for o in atom.operands):
-                self.visible[key] = self._fold("arith.ori", [*map(self.condition, atom.operands)])
-            else:
-                self.visible[key] = self._compare(1, dim, 0)
-        return self.visible[key]
+        return self._conditions.once(dim, lambda: self._is_nonzero(dim))
+
+    def assertion(self, condition: Dim, message: str) -> None:
+        """Stop the run unless `condition` holds. A region checks each condition once."""
+        if condition not in self._assertions:
+            text = {"msg": self.string(f"{self.place}: {message}")}
+            self._assertions[condition] = self.create(
+                "cf.assert", [], [self.condition(condition)], text
+            )
 
     def measured(self, tensor: Value, shape: Sequence[Dim | None]) -> Shape:
         """The shape, with a new symbol for each dimension given as None."""
@@ -84,6 +94,14 @@ class Emitter(ModuleBuilder):
     def _fold(self, name: str, values: Sequence[Value]) -> Value:
         return functools.reduce(lambda a, b: self.op(name, a.type, a, b), values)
 
+    def _is_nonzero(self, dim: Dim) -> Value:
+        atom = sizes.as_atom(dim)
+        if atom and atom.op in _COMPARISONS:
+            return self._compare(_COMPARISONS[atom.op], *atom.operands)
+        if atom and atom.op == "max" and all(sizes.bounds(o)[0] >= 0 for o in atom.operands):
+            return self._fold("arith.ori", [*map(self.condition, atom.operands)])
+        return self._compare(1, dim, 0)
+
     def _compare(self, predicate: int, a: Dim, b: Dim) -> Value:
         operands = self.index(a), self.index(b)
         return self.op("arith.cmpi", self.type("i1"), *operands, predicate=f"{predicate} : i64")
@@ -96,9 +114,7 @@ class Emitter(ModuleBuilder):
 
     def _atom(self, atom: Atom) -> Value:
         size = sizes.of_atom(atom)
-        if size not in self.visible:
-            self.visible[size] = self._evaluate(size, atom.op, atom.operands)
-        return self.visible[size]
+        return self._indices.once(size, lambda: self._evaluate(size, atom.op, atom.operands))
 
     def _evaluate(self, size: Size, op: str, operands: Sequence[Dim]) -> Value:
         if op in _ATOM_OPS:

@@ -8,6 +8,7 @@ import itertools
 from onnx_ir import DataType
 
 from lowering.core import sizes
+from lowering.core.scopes import Scoped
 from lowering.core.sizes import Dim, Shape, Size
 from lowering.linalg.emitter import Emitter
 from lowering.mlir.bindings import Value
@@ -15,15 +16,25 @@ from lowering.mlir.bindings import Value
 Groups = list[list[int]]
 
 
-def reshape(emitter: Emitter, tensor: Value, dtype: DataType, source: Shape, shape: Shape) -> Value:
-    """The two shapes have as many elements. A chain of reshapes comes out as one, and once."""
-    visible = emitter.visible
-    first, first_shape = visible.get(("reshaped from", tensor)) or (tensor, source)
-    if (key := ("reshaped", first, shape)) not in visible:
-        is_undone = shape == first_shape
-        visible[key] = first if is_undone else _reshape(emitter, first, dtype, first_shape, shape)
-        visible["reshaped from", visible[key]] = first, first_shape
-    return visible[key]
+class Reshapes:
+    """A chain of reshapes comes out as one, and once."""
+
+    def __init__(self, emitter: Emitter) -> None:
+        self._emitter = emitter
+        self._origins = Scoped[Value, tuple[Value, Shape]](emitter.scopes)
+        self._results = Scoped[tuple[Value, Shape], Value](emitter.scopes)
+
+    def reshape(self, tensor: Value, dtype: DataType, source: Shape, shape: Shape) -> Value:
+        """The two shapes have as many elements."""
+        first, first_shape = self._origins.get(tensor) or (tensor, source)
+        if shape == first_shape:
+            return first
+        if (first, shape) not in self._results:
+            result = self._results[first, shape] = _reshape(
+                self._emitter, first, dtype, first_shape, shape
+            )
+            self._origins[result] = first, first_shape
+        return self._results[first, shape]
 
 
 def _reshape(

@@ -15,11 +15,11 @@ from lowering.common.dtypes import (
     FLOATS,
     FLOATS_16,
     INT32,
-    INT64,
     LOW_PRECISION,
     SIGNED,
 )
 from lowering.common.errors import Unsupported
+from lowering.core.casts import detour
 from lowering.linalg.body import Body, Scalar
 from lowering.mlir.module import element_name
 
@@ -82,7 +82,7 @@ def cast(body: Body, x: Scalar, source: DataType, dtype: DataType) -> Scalar:
         return apply(body, "ne", source, [x, body.literal(0, source)])
     if (source, dtype) == (DOUBLE, FLOAT16):  # Directly, it needs a run-time library on x86.
         return cast(body, _rounded_to_odd(body, x), FLOAT, dtype)
-    if (via := _detour(source, dtype)) is not None:
+    if (via := detour(source, dtype)) is not None:
         return cast(body, cast(body, x, source, via), via, dtype)
     widens = source == BOOL or dtype.bitwidth > source.bitwidth
     if source in FLOATS and dtype in FLOATS:
@@ -108,12 +108,3 @@ def _rounded_to_odd(body: Body, x: Scalar) -> Scalar:
     grew, is_inexact = (cast(body, apply(body, n, DOUBLE, both), BOOL, INT32) for n in ("lt", "ne"))
     truncated = apply(body, "sub", INT32, [bitcast(body, nearest, FLOAT, INT32), grew])
     return bitcast(body, apply(body, "or", INT32, [truncated, is_inexact]), INT32, FLOAT)
-
-
-def _detour(source: DataType, dtype: DataType) -> DataType | None:
-    if FLOAT not in (source, dtype) and BFLOAT16 in (source, dtype):
-        return FLOAT
-    if source in FLOATS and dtype.is_integer() and dtype not in (INT32, INT64, DataType.UINT64):
-        # ONNX leaves a value out of range undefined. This wraps it as ONNX Runtime does.
-        return INT32 if dtype.bitwidth < 32 else INT64
-    return None

@@ -10,15 +10,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import onnx_ir as ir
 
 from lowering.common.dtypes import BOOL, INT64, UINT8, Array
 from lowering.core import sizes
+from lowering.core.constant import Constant
+from lowering.core.scopes import Scoped
 from lowering.core.sizes import Shape
 from lowering.core.tensor import Tensor
+from lowering.core.weights import MIN_RESOURCE_BYTES
 from lowering.linalg import scalar
 from lowering.linalg.body import Body, Scalar
 from lowering.linalg.emitter import Emitter
+from lowering.linalg.reshape import Reshapes
 from lowering.mlir.bindings import Value
 from lowering.mlir.module import element_name
 
@@ -36,18 +39,14 @@ class Fused:
     is_costly: bool
 
 
-@dataclass(frozen=True, eq=False)
-class Weight:
-    """A stored tensor, not read until an op needs it."""
-
-    tensor: ir.TensorProtocol
-
-
 class Values:
     """Makes fused expressions, reads elements, and emits tensors as MLIR values."""
 
-    def __init__(self, emitter: Emitter) -> None:
+    def __init__(self, emitter: Emitter, *, flat_weights: bool) -> None:
         self._emitter = emitter
+        self._flat_weights = flat_weights
+        self._reshapes = Reshapes(emitter)
+        self._emitted = Scoped[Tensor | Fused | Constant, Value](emitter.scopes)
 
     def fuse(
         self,
@@ -66,7 +65,7 @@ class Values:
 
     def pending(self, x: Tensor) -> Fused | None:
         """The tensor's fused expression, unless it has been emitted."""
-        is_pending = isinstance(x.handle, Fused) and x.handle not in self._emitter.visible
+        is_pending = isinstance(x.handle, Fused) and x.handle not in self._emitted
         return x.handle if is_pending else None
 
     def emit_if_costly(self, x: Tensor) -> None:
@@ -76,12 +75,24 @@ class Values:
 
     def value(self, x: Tensor) -> Value:
         """The tensor as an MLIR value that can be read from here."""
-        if x.handle is not None and not isinstance(x.handle, Fused | Weight):
+        if x.handle is not None and not isinstance(x.handle, Fused | Constant):
             return x.handle
-        key = x if x.handle is None else x.handle
-        if key not in self._emitter.visible:
-            self._emitter.visible[key] = self._emit(x)
-        return self._emitter.visible[key]
+        return self._emitted.once(x if x.handle is None else x.handle, lambda: self._emit(x))
+
+    def reshaped(self, x: Tensor, shape: Shape) -> Value:
+        """Returns the tensor as an MLIR value of another shape."""
+        if 0 in (*x.shape, *shape):
+            return self._emitter.empty(x.dtype, shape)
+        return self._reshapes.reshape(self.value(x), x.dtype, x.shape, shape)
+
+    def is_flat(self, x: Tensor) -> bool:
+        """Whether `x` is a weight that is stored as a vector."""
+        if not self._flat_weights or not isinstance(x.handle, Constant):
+            return False
+        tensor = x.handle.tensor
+        return tensor.nbytes >= MIN_RESOURCE_BYTES and not self._emitter.weights.stays_outside(
+            tensor
+        )
 
     def read(self, body: Body, x: Tensor, indices: Sequence[Scalar]) -> Scalar:
         key = (x, *indices)
@@ -114,7 +125,7 @@ class Values:
                 return body.outside(self._emitter.literal(x.constant.flat[0], x.dtype))
             if x.constant is not None and (axis := _counting_axis(x.constant)) is not None:
                 return body.op("arith.index_cast", "i64", indices[axis])
-        if x.dtype == BOOL and (x.constant is not None or isinstance(x.handle, Weight)):
+        if x.dtype == BOOL and (x.constant is not None or isinstance(x.handle, Constant)):
             # Stored as bytes, as MLIR versions and IREE disagree on how i1 constants are packed.
             return scalar.cast(body, body.load(self._stored(x), UINT8, indices), UINT8, BOOL)
         return body.load(self.value(x), x.dtype, indices)
@@ -143,7 +154,7 @@ class Values:
             return emitter.op(
                 "tensor.from_elements", emitter.tensor_type(x.dtype, x.shape), *elements
             )
-        is_stored = x.constant is not None or isinstance(x.handle, Weight)
+        is_stored = x.constant is not None or isinstance(x.handle, Constant)
         if is_stored and x.dtype != BOOL:
             return self._stored(x)
         result = self.read(body, x, body.loops(x.rank))
@@ -156,7 +167,10 @@ class Values:
         if (array := x.constant) is not None:
             key = (element_name(dtype), array.shape, array.tobytes())
             return emitter.constant(key, lambda: emitter.dense(array, dtype))
-        return emitter.weight(x.handle.tensor, dtype)
+        if self.is_flat(x):
+            flat = emitter.weight(x.handle.reshaped([x.size]), dtype)
+            return self._reshapes.reshape(flat, dtype, (x.size,), x.shape)
+        return emitter.weight(x.handle, dtype)
 
 
 def broadcast_index(body: Body, index: Scalar, own: sizes.Dim, wanted: sizes.Dim) -> Scalar:

@@ -7,8 +7,7 @@ import functools
 import math
 import os
 import re
-from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +17,8 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import BFLOAT16, BOOL, DOUBLE, FLOAT, FLOAT16, Array
 from lowering.common.graphs import IS_STATE
+from lowering.core.constant import Constant
+from lowering.core.scopes import Scope, Scopes
 from lowering.core.sizes import Dim, Shape
 from lowering.core.weights import MIN_RESOURCE_BYTES, Weights
 from lowering.mlir.bindings import (
@@ -66,7 +67,7 @@ class Region:
 
     scaffold: Operation
     block: Block
-    visible: dict[object, Value] = field(default_factory=dict)
+    scope: Scope = field(default_factory=dict)
 
     def move_to(self, op: Operation, region: int) -> None:
         self.block.append_to(op.regions[region])
@@ -89,14 +90,14 @@ class ModuleBuilder:
         self._tensor_types: dict[tuple[DataType, Shape], Type] = {}
         self.location = self._location(self.place)
         self.module: Module = mlir.Module.create(self.location)
-        # What has been emitted and can be read from here: an inner scope's entries go with it.
-        self.visible: MutableMapping[object, Value] = {}
+        # For the tables of what has been emitted, and can be read from the insertion point.
+        self.scopes = Scopes()
         self._point = mlir.InsertionPoint(self.module.body)
         self._function: Operation = None
         self._after_constants: Operation = None
         self._constants: dict[object, Value] = {}
         self.weights = weights
-        self._stored: dict[int, tuple[ir.TensorProtocol, Value]] = {}
+        self._stored: dict[Constant, Value] = {}
         self._arguments: list[dict[str, Attribute]] = []
         self._taken: set[str | None] = set()
 
@@ -142,15 +143,14 @@ class ModuleBuilder:
         return Region(scaffold, self.block(scaffold, types))
 
     @contextlib.contextmanager
-    def inside(self, block: Block, visible: dict[object, Value] | None = None) -> Iterator[None]:
-        """Append to `block`. Pass the same `visible` again to go on where that left off."""
-        outer = self._point, self.visible
-        self._point = mlir.InsertionPoint(block)
-        self.visible = ChainMap({} if visible is None else visible, self.visible)
+    def inside(self, block: Block, scope: Scope | None = None) -> Iterator[None]:
+        """Append to `block`. Pass the same `scope` again to go on where that left off."""
+        outer, self._point = self._point, mlir.InsertionPoint(block)
         try:
-            yield
+            with self.scopes.inside({} if scope is None else scope):
+                yield
         finally:
-            self._point, self.visible = outer
+            self._point = outer
 
     @contextlib.contextmanager
     def before(self, op: Operation) -> Iterator[None]:
@@ -174,16 +174,17 @@ class ModuleBuilder:
         kind = self.tensor_type(dtype, array.shape)
         return mlir.DenseElementsAttr.get(raw, type=kind, context=self.context)
 
-    def weight(self, tensor: ir.TensorProtocol, dtype: DataType) -> Value:
-        """A stored tensor, as a constant of elements `dtype`."""
-        if id(tensor) not in self._stored:
-            if self.weights.stays_outside(tensor):
-                value = self._weight_argument(tensor, dtype)
+    def weight(self, constant: Constant, dtype: DataType) -> Value:
+        """Returns a stored tensor with elements `dtype`: a constant, or an argument."""
+        if constant not in self._stored:
+            if self.weights.stays_outside(constant.tensor):
+                assert not constant.views, "the caller passes the tensor as its file has it"
+                value = self._weight_argument(constant.tensor, dtype)
             else:
-                array, name = self.weights.elements(tensor), tensor.name or ""
-                value = self.constant(id(tensor), lambda: self.elements(array, dtype, name))
-            self._stored[id(tensor)] = tensor, value  # Holding the tensor keeps its id its own.
-        return self._stored[id(tensor)][1]
+                array, name = constant.array(self.weights), constant.tensor.name or ""
+                value = self.constant(constant, lambda: self.elements(array, dtype, name))
+            self._stored[constant] = value
+        return self._stored[constant]
 
     def elements(self, array: Array, dtype: DataType, name: str) -> Attribute:
         """A large array is not copied: it becomes a resource with this name."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from lowering.common.dtypes import BOOL
 from lowering.common.errors import Unsupported
-from lowering.core import sizes, sums
+from lowering.core import sizes
 from lowering.core.builder import Window
 from lowering.core.registry import Sizes, rule
 from lowering.core.sizes import Dim
@@ -28,11 +28,7 @@ class Sliding:
 
     def pad(self, x: Tensor, fill: Operand = 0) -> Tensor:
         after = [a + b for a, b in zip(self.after, self.overhang, strict=True)]
-        x = x.pad([0, 0, *self.before], [0, 0, *after], fill)
-        for axis, (kernel, _, dilation, count) in enumerate(zip(*self.window, strict=True), 2):
-            if count == 1:  # A lone window's loop may take its range from the axis.
-                x = x.slice(axis, 0, (kernel - 1) * dilation + 1)
-        return x
+        return self.window.pad(x, (self.before, after), fill)
 
 
 def geometry(
@@ -94,6 +90,25 @@ def sliding(
     return Sliding(Window(kernel, strides, dilations, positions), befores, afters, overhangs)
 
 
+def sliding_filters(
+    x: Tensor,
+    weights: Tensor,
+    auto_pad: str,
+    group: int,
+    dilations: Sequence[int] | None,
+    kernel_shape: Sequence[int] | None,
+    pads: Sequence[int] | None,
+    strides: Sequence[int] | None,
+) -> Sliding:
+    """Returns the way of a convolution's weights over `x`, which they are required to suit."""
+    x.builder.require(
+        sizes.equal(x.shape[1], weights.shape[1] * group), "the channels do not match"
+    )
+    for given, own in zip(kernel_shape or (), weights.shape[2:], strict=False):
+        x.builder.require(sizes.equal(given, own), "kernel_shape is not that of the weights")
+    return sliding(x, weights.shape[2:], auto_pad, pads, strides, dilations)
+
+
 @rule("Conv", widen=True)
 def conv(
     x: Tensor,
@@ -107,14 +122,9 @@ def conv(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
-    x.builder.require(
-        sizes.equal(x.shape[1], weights.shape[1] * group), "the channels do not match"
-    )
-    for given, own in zip(kernel_shape or (), weights.shape[2:], strict=False):
-        x.builder.require(sizes.equal(given, own), "kernel_shape is not that of the weights")
-    way = sliding(x, weights.shape[2:], auto_pad, pads, strides, dilations)
+    way = sliding_filters(x, weights, auto_pad, group, dilations, kernel_shape, pads, strides)
     bias = None if bias is None else bias.broadcast(weights.shape[:1])
-    return sums.convolve(way.pad(x), weights, way.window, group, bias)
+    return way.pad(x).convolve(weights, way.window, group, bias)
 
 
 @rule("ConvTranspose", widen=True)
@@ -181,7 +191,7 @@ def _spread_by_phases(
     positions = [size + margin for size, margin in zip(x.shape[2:], margins, strict=True)]
     x = x.pad([0, 0, *margins], [0, 0, *margins])
     assert isinstance(groups, int)
-    y = sums.convolve(x, weights, Window(taps, [1] * rank, window.dilations, positions), groups)
+    y = x.convolve(weights, Window(taps, [1] * rank, window.dilations, positions), groups)
 
     leading = [x.shape[0], groups * each]
     y = y.reshape([*leading, *window.strides, *positions])

@@ -19,7 +19,7 @@ def mat_mul(a: Tensor, b: Tensor) -> Tensor:
     return a @ b
 
 
-@rule("Gemm", since=7, widen=True)
+@rule("Gemm", since=7)
 def gemm(
     a: Tensor,
     b: Tensor,
@@ -30,9 +30,11 @@ def gemm(
     transA: int,
     transB: int,
 ) -> Tensor:
-    left = a.moveaxis(-1, -2) if transA and a.rank > 1 else a
-    y = _scaled(left @ (b.transpose([1, 0]) if transB else b), alpha)
-    return y if c is None or beta == 0 else y + _scaled(c, beta).broadcast(y.shape)
+    left, right = a.as_factor(), b.as_factor()
+    bias = None if c is None or beta == 0 else c.widened()
+    left = left.moveaxis(-1, -2) if transA and a.rank > 1 else left
+    y = _scaled(left.dot(right.transpose([1, 0]) if transB else right), alpha)
+    return (y if bias is None else y + _scaled(bias, beta).broadcast(y.shape)).cast(a.dtype)
 
 
 def _scaled(x: Tensor, factor: float) -> Tensor:

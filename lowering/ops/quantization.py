@@ -8,10 +8,11 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import DOUBLE, FLOAT, FLOATS, INT32, UINT8, finite_range
 from lowering.common.errors import Unsupported
-from lowering.core import low_precision, sizes
+from lowering.core import low_precision
+from lowering.core.quantized import Quantized, spread
 from lowering.core.registry import rule
 from lowering.core.tensor import Tensor
-from lowering.ops.convolution import conv
+from lowering.ops.convolution import Sliding, sliding_filters
 
 
 @rule("QuantizeLinear")
@@ -49,8 +50,7 @@ def dequantize_linear(
 ) -> Tensor:
     if (dtype := DataType(output_dtype or scale.dtype)) not in FLOATS:
         raise Unsupported(f"the result cannot be {dtype.name.lower()}: set output_dtype")
-    y = centered(x, None if zero is None else spread(zero, x, axis, block_size))
-    return (y.cast(FLOAT) * spread(scale.cast(FLOAT), x, axis, block_size)).cast(dtype)
+    return Quantized(x, zero, scale, axis, block_size).widened().cast(dtype)
 
 
 @rule("DynamicQuantizeLinear")
@@ -65,7 +65,7 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 def mat_mul_integer(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    return centered(a, None if a_zero is None else _per_row(a_zero, a)) @ centered(b, b_zero)
+    return a.builder.quantized_matmul(_by_rows(a, a_zero), Quantized(b, b_zero))
 
 
 @rule("QLinearMatMul")
@@ -82,8 +82,7 @@ def q_linear_mat_mul(
     # With vectors as matrices, the scales line up with the product.
     added = [axis for axis, x in ((-2, a), (-1, b)) if x.rank == 1]
     a, b = a.unsqueeze([0] if a.rank == 1 else []), b.unsqueeze([1] if b.rank == 1 else [])
-    a, b = centered(a, _per_row(a_zero, a)), centered(b, b_zero)
-    product = a @ b if a.dtype == b.dtype else a.cast(FLOAT) @ b.cast(FLOAT)
+    product = a.builder.quantized_matmul(_by_rows(a, a_zero), Quantized(b, b_zero))
     scale = _per_row(a_scale, a).widened() * b_scale.widened()
     return _requantized(product, scale, y_scale, y_zero).squeeze(added)
 
@@ -102,18 +101,8 @@ def conv_integer(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
-    x = centered(x, None if x_zero is None else x_zero.reshape([]))
-    zero = None if weights_zero is None else spread(weights_zero, weights, 0)
-    return conv(
-        x,
-        centered(weights, zero),
-        auto_pad=auto_pad,
-        group=group,
-        dilations=dilations,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    way = sliding_filters(x, weights, auto_pad, group, dilations, kernel_shape, pads, strides)
+    return _convolved(x, x_zero, weights, weights_zero, way, group)
 
 
 @rule("QLinearConv")
@@ -135,44 +124,35 @@ def q_linear_conv(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
-    y = conv(
-        centered(x, x_zero.reshape([])),
-        centered(weights, spread(weights_zero, weights, 0)),
-        bias,
-        auto_pad=auto_pad,
-        group=group,
-        dilations=dilations,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    way = sliding_filters(x, weights, auto_pad, group, dilations, kernel_shape, pads, strides)
+    y = _convolved(x, x_zero, weights, weights_zero, way, group, bias)
     return _requantized(y, x_scale.reshape([]) * spread(weights_scale, y, 1), y_scale, y_zero)
 
 
-def spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
-    """A scale or a zero point, in a shape that broadcasts to that of `x`."""
-    if parameter.size == 1 or not -x.rank <= axis < x.rank:
-        return parameter.reshape([])
-    axis = x.axis(axis)
-    if block_size <= 0:
-        return parameter.broadcast([x.shape[axis]]).along(axis, x.rank)
-    blocks = list(x.shape)
-    blocks[axis] = sizes.ceil_divide(x.shape[axis], block_size)
-    return parameter.broadcast(blocks).take(axis, x.builder.arange(x.shape[axis]) / block_size)
+def _convolved(
+    x: Tensor,
+    x_zero: Tensor | None,
+    weights: Tensor,
+    weights_zero: Tensor | None,
+    way: Sliding,
+    groups: int,
+    bias: Tensor | None = None,
+) -> Tensor:
+    """The image has one zero point, and the weights may have one for each filter."""
+    image = Quantized(x, None if x_zero is None else x_zero.reshape([]))
+    filters = Quantized(weights, weights_zero, axis=0)
+    bias = None if bias is None else bias.broadcast(weights.shape[:1])
+    padding = way.before, way.after
+    return x.builder.quantized_convolve(image, filters, way.window, padding, groups, bias)
+
+
+def _by_rows(a: Tensor, zero: Tensor | None) -> Quantized:
+    return Quantized(a, None if zero is None else _per_row(zero, a))
 
 
 def _per_row(parameter: Tensor, a: Tensor) -> Tensor:
     """A vector has one element for each row of a product's left operand."""
     return spread(parameter, a, -2) if parameter.rank == 1 else parameter
-
-
-def centered(x: Tensor, zero: Tensor | None) -> Tensor:
-    """Less its zero point, as int32 or float."""
-    dtype = INT32 if x.dtype.is_integer() else FLOAT
-    if zero is None:
-        return x.cast(dtype)
-    zero = zero.reshape([]) if zero.size == 1 else zero
-    return (x.cast(dtype) - zero.cast(dtype)).broadcast(x.shape)
 
 
 def _quantized(y: Tensor, zero: Tensor | None, dtype: DataType, saturate: bool = True) -> Tensor:

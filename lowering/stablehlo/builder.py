@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 from onnx_ir import DataType
@@ -12,20 +11,22 @@ from lowering.common.backends import STABLEHLO_ATTRIBUTE
 from lowering.common.dtypes import BOOL, INT64
 from lowering.core import sizes
 from lowering.core.builder import Branch, Builder, Handle, LoopBody, Window
+from lowering.core.scopes import Scoped
 from lowering.core.sizes import Dim, Shape
-from lowering.core.sums import FEW_BLOCKS
 from lowering.core.tensor import Tensor
 from lowering.core.weights import Weights
-from lowering.mlir.bindings import Module, mlir
+from lowering.mlir.bindings import Module, Value, mlir
 from lowering.mlir.module import integer_array
 from lowering.stablehlo import contractions, control, elementwise, indexing
-from lowering.stablehlo.emitter import Emitter, Weight, Windows, static
+from lowering.stablehlo.emitter import Emitter, Windows, static
 
 
 class StableHloBuilder(Builder):
+    unrolls_blocks = True
+
     def __init__(self, weights: Weights) -> None:
         self.emitter = Emitter(weights)
-        self._symbols = itertools.count()
+        self._reshaped_from = Scoped[Value, Tensor](self.emitter.scopes)
         self._unchecked: dict[tuple[str, str], None] = {}
 
     # The function
@@ -65,9 +66,6 @@ class StableHloBuilder(Builder):
 
     # Sources
 
-    def weight(self, tensor: ir.TensorProtocol) -> Handle:
-        return Weight(tensor)
-
     def iota(self, count: Dim) -> Handle:
         return self.emitter.hlo("iota", INT64, [count], iota_dimension="0 : i64")
 
@@ -83,10 +81,10 @@ class StableHloBuilder(Builder):
     def reduce(self, combine: str, x: Tensor, axes: Sequence[int], shape: Shape) -> Handle:
         return self.emitter.value(contractions.reduce(combine, x, axes, shape))
 
-    def matmul(self, a: Tensor, b: Tensor, shape: Shape) -> Handle:
+    def matmul(self, a: Tensor, b: Tensor, shape: Shape, accumulator: DataType) -> Handle:
         if 0 in (*a.shape, *b.shape):
-            return self.emitter.value(a.lift(0).broadcast(shape))
-        return contractions.matmul(a, b, shape)
+            return self.emitter.value(self.constant(0, accumulator).broadcast(shape))
+        return contractions.matmul(a, b, shape, accumulator)
 
     def convolve(
         self, x: Tensor, weights: Tensor, window: Window, groups: int, bias: Tensor | None = None
@@ -95,12 +93,6 @@ class StableHloBuilder(Builder):
             return self.convolve_by_windows(x, weights, window, groups, bias)
         y = contractions.convolve(x, weights, window, groups)
         return y if bias is None else y + bias.along(1, y.rank)
-
-    def accumulate(self, first: Tensor, count: Dim, term: Callable[[Dim], Tensor]) -> Tensor:
-        """A few terms are written out, so that XLA can slice the weights ahead of time."""
-        if isinstance(count, int) and count < FEW_BLOCKS:
-            return sum(map(term, range(count)), first)
-        return super().accumulate(first, count, term)
 
     # Layout
 
@@ -112,11 +104,12 @@ class StableHloBuilder(Builder):
         """A chain of reshapes comes out as one."""
         if 0 in static(shape):
             return None
-        x = self.emitter.visible.get(("reshaped from", self.emitter.value(x)), x)
+        if (first := self._reshaped_from.get(self.emitter.value(x))) is not None:
+            x = first
         if x.shape == shape:
             return self.emitter.value(x)
         value = self._moved("reshape", shape, x)
-        self.emitter.visible["reshaped from", value] = x
+        self._reshaped_from[value] = x
         return value
 
     def transpose(self, x: Tensor, order: Sequence[int], shape: Shape) -> Handle:
@@ -184,17 +177,13 @@ class StableHloBuilder(Builder):
 
     def item(self, x: Tensor) -> Dim:
         low, high = (0, 1) if x.dtype == BOOL else (sizes.INT64_MIN, sizes.INT64_MAX)
-        size = sizes.symbol(next(self._symbols), low, high)
-        self.emitter.visible[size] = x.cast(INT64)
-        self.emitter.visible["condition", size] = x
-        return size
+        return self.emitter.items.symbol(x, low, high)
 
     def assertion(self, condition: Dim, message: str) -> None:
         self._unchecked[self.emitter.place, message] = None
 
     def branch(self, condition: Dim, then: Branch, otherwise: Branch) -> list[Tensor]:
-        test = self.emitter.visible.get(("condition", condition), self.constant(condition, INT64))
-        return control.branch(test.cast(BOOL), then, otherwise)
+        return control.branch(self.emitter.items.mask(self, condition), then, otherwise)
 
     def loop(
         self,

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from onnx_ir import DataType
+
 from lowering.common.dtypes import LOW_PRECISION, neutral
 from lowering.common.errors import Unsupported
 from lowering.core.builder import Window
@@ -17,7 +19,7 @@ from lowering.stablehlo.emitter import Windows, emitter_of, static
 _PRECISION = "[#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]"
 
 
-def matmul(a: Tensor, b: Tensor, shape: Shape) -> Value:
+def matmul(a: Tensor, b: Tensor, shape: Shape, accumulator: DataType) -> Value:
     _require_arithmetic(a)
     batch = "lhs_batching_dimensions = [0], rhs_batching_dimensions = [0], " if a.rank > 2 else ""
     numbers = (
@@ -26,7 +28,7 @@ def matmul(a: Tensor, b: Tensor, shape: Shape) -> Value:
     )
     return emitter_of(a).hlo(
         "dot_general",
-        a.dtype,
+        accumulator,
         shape,
         a,
         b,

@@ -8,22 +8,21 @@ from lowering.common.dtypes import INT64
 from lowering.common.errors import Unsupported
 from lowering.core.builder import Branch, LoopBody
 from lowering.core.sizes import Dim
+from lowering.core.static import UNCOUNTED
 from lowering.core.tensor import Tensor
 from lowering.mlir.bindings import Operation, Value
 from lowering.mlir.module import Region
-from lowering.stablehlo.emitter import emitter_of
-
-_UNCOUNTED = "it stacks a result of each iteration, and their number depends on data"
+from lowering.stablehlo.emitter import SHAPES, emitter_of
 
 
 def branch(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
     emitter = emitter_of(condition)
     test, regions, results = emitter.value(condition), [emitter.region(), emitter.region()], []
     for region, build in zip(regions, (then, otherwise), strict=True):
-        with emitter.inside(region.block, region.visible):
+        with emitter.inside(region.block, region.scope):
             results.append(build())
             emitter.end(results[-1])
-    _require_alike(*results)
+    SHAPES.require_alike(*results)
     types = [emitter.tensor_type(x.dtype, x.shape) for x in results[0]]
     return _finished(emitter.create("stablehlo.if", types, [test], regions=2), regions, results[0])
 
@@ -33,14 +32,14 @@ def loop(count: Dim, initial: Sequence[Tensor], body: LoopBody, goes_on: Tensor)
     emitter, builder = emitter_of(goes_on), goes_on.builder
     state = [builder.constant(0, INT64), goes_on, *initial]
     step = emitter.region([emitter.tensor_type(x.dtype, x.shape) for x in state])
-    with emitter.inside(step.block, step.visible):
+    with emitter.inside(step.block, step.scope):
         iteration, again, *carried = _like(state, step.block.arguments)
         outcome = body(builder.item(iteration), carried)
-        _require_alike(initial, outcome.carried)
+        SHAPES.require_alike(initial, outcome.carried)
         conditions = [x for x in (goes_on, outcome.loop_condition) if x is not None]
         is_counted = isinstance(count, int) and all(map(_is_true, conditions))
         if outcome.scan_outputs and not is_counted:
-            raise Unsupported(_UNCOUNTED)
+            raise Unsupported(UNCOUNTED)
         stacks = [_with_row(step, count, iteration, row) for row in outcome.scan_outputs]
         again = again if outcome.loop_condition is None else outcome.loop_condition
         emitter.end([iteration + 1, again, *outcome.carried, *stacks])
@@ -49,7 +48,7 @@ def loop(count: Dim, initial: Sequence[Tensor], body: LoopBody, goes_on: Tensor)
     starts = [*map(emitter.value, state)]
     types = [value.type for value in starts]
     test = emitter.region(types)
-    with emitter.inside(test.block, test.visible):
+    with emitter.inside(test.block, test.scope):
         iteration, again, *_ = _like(state, test.block.arguments)
         is_left = iteration < builder.constant(count, INT64)
         emitter.end([is_left if is_counted else again & is_left])
@@ -81,8 +80,3 @@ def _finished(op: Operation, regions: Sequence[Region], like: Sequence[Tensor]) 
 def _like(tensors: Sequence[Tensor], values: Sequence[Value]) -> list[Tensor]:
     pairs = zip(tensors, values, strict=True)
     return [Tensor(x.builder, x.dtype, x.shape, value) for x, value in pairs]
-
-
-def _require_alike(some: Sequence[Tensor], others: Sequence[Tensor]) -> None:
-    if [(x.dtype, x.shape) for x in some] != [(x.dtype, x.shape) for x in others]:
-        raise Unsupported("a shape depends on the path taken, and XLA's shapes are static")

@@ -14,13 +14,12 @@ from lowering.common.dtypes import (
     FLOAT16,
     FLOATS,
     FLOATS_16,
-    INT32,
     INT64,
     LOW_PRECISION,
     SIGNED,
-    UINT64,
 )
 from lowering.common.errors import Unsupported
+from lowering.core.casts import detour
 from lowering.core.tensor import COMPARISONS, Tensor, broadcast_shape
 from lowering.fallbacks import functions
 from lowering.fallbacks.rounding import LEAST_NORMAL, unfused
@@ -126,13 +125,10 @@ def _of_floats(name: str, x: Tensor, others: Sequence[Tensor]) -> Tensor:
 def _cast(x: Tensor, dtype: DataType) -> Tensor:
     if dtype == BOOL:
         return x.ne(0)
-    if FLOAT not in (x.dtype, dtype) and BFLOAT16 in (x.dtype, dtype):
-        return x.cast(FLOAT).cast(dtype)
+    if (via := detour(x.dtype, dtype)) is not None:
+        return x.cast(via).cast(dtype)
     if (x.dtype, dtype) == (DOUBLE, FLOAT16):  # XLA would round twice.
         return _rounded_to_odd(x).cast(dtype)
-    if x.dtype in FLOATS and dtype.is_integer() and dtype not in (INT32, INT64, UINT64):
-        # ONNX leaves a value out of range undefined. This wraps it as ONNX Runtime does.
-        return x.cast(INT32 if dtype.bitwidth < 32 else INT64).cast(dtype)
     if (x.dtype, dtype) == (FLOAT, BFLOAT16):  # By default, XLA drops a cast there and back.
         x = native("reduce_precision", FLOAT, x, exponent_bits="8 : i32", mantissa_bits="7 : i32")
     return native("convert", dtype, x)

@@ -2,32 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering.common.dtypes import BOOL, INT8, UNSIGNED, Array
-from lowering.common.errors import Unsupported
 from lowering.core.builder import Window
+from lowering.core.constant import Constant
+from lowering.core.items import Items
+from lowering.core.scopes import Scoped
 from lowering.core.sizes import Dim
+from lowering.core.static import StaticShapes
 from lowering.core.tensor import Tensor
 from lowering.core.weights import Weights
-from lowering.fallbacks.scalars import evaluated
 from lowering.fallbacks.windows import windows
 from lowering.mlir.bindings import Attribute, Operation, Type, Value
 from lowering.mlir.module import ModuleBuilder, element_name
 from lowering.stablehlo.dialect import register
 
-
-@dataclass(frozen=True, eq=False)
-class Weight:
-    """A stored tensor, not read until an op needs it."""
-
-    tensor: ir.TensorProtocol
+SHAPES = StaticShapes("XLA")
+static = SHAPES.numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,14 +33,6 @@ class Windows:
 
     x: Tensor
     window: Window
-
-
-def static(dims: Iterable[Dim]) -> list[int]:
-    listed = list(dims)
-    numbers = [dim for dim in listed if isinstance(dim, int)]
-    if len(numbers) != len(listed):
-        raise Unsupported("a shape depends on data, and XLA's shapes are static")
-    return numbers
 
 
 def emitter_of(x: Tensor) -> Emitter:
@@ -58,6 +47,8 @@ class Emitter(ModuleBuilder):
     def __init__(self, weights: Weights) -> None:
         super().__init__(weights)
         register(self.context)
+        self.items = Items(self.scopes)
+        self._ops = Scoped[tuple[object, ...], Value](self.scopes)
         # XLA knows a sum or a sort by the ops of its region, so these must stay plain.
         self.is_in_combiner = False
 
@@ -74,9 +65,10 @@ class Emitter(ModuleBuilder):
     ) -> Value:
         """An op with one result and no region."""
         result, values = self.tensor_type(dtype, shape), [*map(self.value, operands)]
-        if (key := (name, result, *values, *attributes.items())) not in self.visible:
-            self.visible[key] = self.op(f"stablehlo.{name}", result, *values, **attributes)
-        return self.visible[key]
+        key = (name, result, *values, *attributes.items())
+        return self._ops.once(
+            key, lambda: self.op(f"stablehlo.{name}", result, *values, **attributes)
+        )
 
     def with_body(
         self,
@@ -104,12 +96,12 @@ class Emitter(ModuleBuilder):
     def value(self, x: Tensor) -> Value:
         """The tensor as an MLIR value that can be read from here."""
         if x.known is not None and x.constant is None:
-            return self.value(evaluated(x, self.visible))
+            return self.value(self.items.evaluated(x))
         if 0 in x.shape:
             return self.literal(np.empty(static(x.shape), x.dtype.numpy()), x.dtype)
         if isinstance(x.handle, Windows):
             return self.value(windows(x.handle.x, x.handle.window))
-        if x.constant is None and not isinstance(x.handle, Weight):
+        if x.constant is None and not isinstance(x.handle, Constant):
             return x.handle
         if x.dtype == BOOL and (x.constant is None or x.constant.any() != x.constant.all()):
             # Stored as bytes, since MLIR versions disagree on how i1 constants are packed.
@@ -132,4 +124,4 @@ class Emitter(ModuleBuilder):
 
     def _constant(self, x: Tensor, dtype: DataType) -> Value:
         array = x.constant
-        return self.weight(x.handle.tensor, dtype) if array is None else self.literal(array, dtype)
+        return self.weight(x.handle, dtype) if array is None else self.literal(array, dtype)

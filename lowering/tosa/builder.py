@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -11,11 +10,12 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering.common.dtypes import BOOL, FLOAT, FLOATS, INT32, INT64, INTEGERS, LOW_PRECISION
+from lowering.common.dtypes import BOOL, FLOAT, FLOATS, INT32, INTEGERS, LOW_PRECISION
 from lowering.common.errors import Unsupported
 from lowering.common.intervals import INT32_RANGE, Interval
 from lowering.core import folding, limits, sizes
 from lowering.core.builder import Branch, Builder, Handle, LoopBody, Window
+from lowering.core.constant import Constant
 from lowering.core.sizes import Dim, Shape
 from lowering.core.tensor import Tensor
 from lowering.core.weights import Weights
@@ -34,9 +34,9 @@ from lowering.tosa import (
     layout,
     views,
 )
+from lowering.tosa.agreement import Agreement, Note
 from lowering.tosa.emitter import MAX_KERNEL, MAX_RANK, Emitter, storage
 from lowering.tosa.native import native, reduced
-from lowering.tosa.terms import Note, Terms
 from lowering.tosa.validation import validate
 from lowering.tosa.views import View, array_of, can_fold, held, static
 
@@ -54,11 +54,10 @@ _LOGIC = {
 class TosaBuilder(Builder):
     MAX_INDEX = 2**30
 
-    def __init__(self, weights: Weights, terms: Terms, graph: ir.Graph) -> None:
-        self.emitter = Emitter(weights, terms)
-        self._terms = terms
+    def __init__(self, weights: Weights, agreement: Agreement, graph: ir.Graph) -> None:
+        self.emitter = Emitter(weights, agreement)
+        self._agreement = agreement
         self._outputs = set(graph.outputs)
-        self._symbols = itertools.count()
 
     # The function
 
@@ -102,13 +101,13 @@ class TosaBuilder(Builder):
             if dtype.bitwidth == 64
             else Interval.of_type(dtype)
         )
-        return held_in & Interval(*self._terms.range_of(value) or held_in)
+        return held_in & Interval(*self._agreement.range_of(value) or held_in)
 
     def bind(self, value: ir.Value, x: Tensor) -> Tensor:
         is_vast = math.prod(static(x.shape)) > limits.MAX_FOLDED_ELEMENTS
         if is_vast and views.compact(x).shape != x.shape:
             x = views.at_run_time(x)  # A rule that read it would write out every repeat.
-        if x.dtype in INTEGERS and (proved := self._terms.range_of(value)):
+        if x.dtype in INTEGERS and (proved := self._agreement.range_of(value)):
             x = x.within(*proved)
         if value in self._outputs:
             _require_port(f"output '{value.name}'", static(x.shape))
@@ -129,7 +128,7 @@ class TosaBuilder(Builder):
             )
         self.at("main")
         module = self.emitter.close_function(outputs, [x.dtype for x in results], values)
-        validate(module, self._terms)
+        validate(module, self._agreement)
         return module
 
     def commit(self, x: Tensor) -> None:
@@ -153,15 +152,16 @@ class TosaBuilder(Builder):
 
     # Sources
 
-    def weight(self, tensor: ir.TensorProtocol) -> Handle:
-        emitter = self.emitter
+    def weight(self, constant: Constant) -> Handle:
+        emitter, tensor = self.emitter, constant.tensor
         emitter.budget.add_weight(tensor)
         is_as_stored = tensor.dtype == storage(tensor.dtype) and tensor.dtype != BOOL
         if is_as_stored and emitter.weights.stays_outside(tensor):
             return View(
-                emitter.weight(tensor, tensor.dtype), views.contiguous(static(tensor.shape.numpy()))
+                emitter.weight(constant, tensor.dtype),
+                views.contiguous(static(tensor.shape.numpy())),
             )
-        return emitter.weights.elements(tensor)
+        return constant.array(emitter.weights)
 
     def iota(self, count: Dim) -> Handle:
         [count], width = static([count]), folding.MAX_ELEMENTS
@@ -206,7 +206,8 @@ class TosaBuilder(Builder):
             y = (floats if x.dtype in FLOATS else integers).reduce(combine, x, axes)
         return held(y.reshape(shape))
 
-    def matmul(self, a: Tensor, b: Tensor, shape: Shape) -> Handle:
+    def matmul(self, a: Tensor, b: Tensor, shape: Shape, accumulator: DataType) -> Handle:
+        a, b = a.cast(accumulator), b.cast(accumulator)
         if 0 in (*a.shape, *b.shape):
             return held(a.lift(0).broadcast(shape))
         return held(contractions.matmul(a, b))
@@ -263,8 +264,10 @@ class TosaBuilder(Builder):
         return held(layout.concatenate(parts, axis))
 
     def pad(self, x: Tensor, before: Shape, after: Shape, fill: Tensor, shape: Shape) -> Handle:
-        padded = held(layout.pad(x, static(before), static(after), fill))
-        self.emitter.visible["padded", id(padded)] = padded, x, before, after, fill
+        low, high = static(before), static(after)
+        padded = held(layout.pad(x, low, high, fill))
+        pads = contractions.PADS.of(self.emitter.scopes)
+        pads[id(padded)] = contractions.Padded(padded, x, low, high, fill)
         return padded
 
     def windows(self, x: Tensor, window: Window) -> Tensor:
@@ -286,17 +289,13 @@ class TosaBuilder(Builder):
     def item(self, x: Tensor) -> Dim:
         if (array := array_of(x)) is not None:
             return int(array.item())
-        size = sizes.symbol(next(self._symbols), *Interval.of_type(x.dtype) & views.bounds_of(x))
-        self.emitter.visible[size] = x.cast(INT64)
-        self.emitter.visible["condition", size] = x
-        return size
+        return self.emitter.items.symbol(x, *Interval.of_type(x.dtype) & views.bounds_of(x))
 
     def assertion(self, condition: Dim, message: str) -> None:
         self.emitter.note(Note.UNCHECKED, message)
 
     def branch(self, condition: Dim, then: Branch, otherwise: Branch) -> list[Tensor]:
-        test = self.emitter.visible.get(("condition", condition), self.constant(condition, INT64))
-        return control.branch(test.cast(BOOL), then, otherwise)
+        return control.branch(self.emitter.items.mask(self, condition), then, otherwise)
 
     def loop(
         self,

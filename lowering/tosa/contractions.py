@@ -13,6 +13,7 @@ from lowering.common.dtypes import FLOATS, INT8, INT32
 from lowering.common.errors import Unsupported
 from lowering.common.intervals import INT32_RANGE, Interval
 from lowering.core.builder import Window
+from lowering.core.scopes import Table
 from lowering.core.tensor import Tensor, concat
 from lowering.mlir.bindings import Value
 from lowering.mlir.module import element_name, integer_array
@@ -43,6 +44,20 @@ class Padding(NamedTuple):
 
     before: Static
     after: Static
+
+
+class Padded(NamedTuple):
+    """A pad's result and its operands. Holding the result keeps its id its own."""
+
+    result: views.Held
+    x: Tensor
+    before: Static
+    after: Static
+    fill: Tensor
+
+
+# By the id of the result's handle, which may be an array.
+PADS = Table[int, Padded]()
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -122,7 +137,7 @@ def convolve(
 
 def _unpadded(x: Tensor, window: Window) -> tuple[Tensor, Padding]:
     """Undo a padding with zeros, which the op can do itself."""
-    found = views.emitter_of(x).visible.get(("padded", id(x.handle)))
+    found = PADS.of(views.emitter_of(x).scopes).get(id(x.handle))
     if found is not None:
         _, inner, before, after, fill = found
         is_zero = (element := array_of(fill)) is not None and element == 0
@@ -169,7 +184,11 @@ def _convolve(
                 for group in range(groups)
             ]
         return concat(parts, 1)
-    if groups > 1 and emitter.terms.integer_only and max(window.strides) > _MAX_DEPTHWISE_STRIDE:
+    if (
+        groups > 1
+        and emitter.agreement.integer_only
+        and max(window.strides) > _MAX_DEPTHWISE_STRIDE
+    ):
         return _subsampled(
             lambda finer: _convolve(x, weights, bias, finer, padding, groups), window
         )

@@ -12,6 +12,7 @@ from lowering.common.intervals import INT32_RANGE, Interval
 from lowering.core import limits, sizes
 from lowering.core.builder import Branch, Builder, LoopBody
 from lowering.core.sizes import Dim
+from lowering.core.static import UNCOUNTED
 from lowering.core.tensor import Tensor, stack
 from lowering.mlir.bindings import Block, Operation, Value, mlir
 from lowering.mlir.module import Region, erase_dead_ops
@@ -19,19 +20,18 @@ from lowering.tosa import views
 from lowering.tosa.bounds import may_be_saturated
 from lowering.tosa.integers import exact
 
-_UNCOUNTED = "it stacks a result of each iteration, and their number depends on data"
 _CONSTANTS = ("tosa.const", "tosa.const_shape")
 
 
 def branch(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
     emitter = views.emitter_of(condition)
-    emitter.terms.use_extension("controlflow", emitter.place)
+    emitter.agreement.use_extension("controlflow", emitter.place)
     test, regions, results = views.value(condition), [emitter.region(), emitter.region()], []
     for region, build in zip(regions, (then, otherwise), strict=True):
-        with emitter.inside(region.block, region.visible):
+        with emitter.inside(region.block, region.scope):
             results.append([_passed(x) for x in build()])
             emitter.create("tosa.yield", operands=[*map(views.value, results[-1])])
-    _require_alike(*results)
+    views.SHAPES.require_alike(*results)
     captured = _isolate(regions)
     types = [emitter.tensor_type(x.dtype, x.shape) for x in results[0]]
     op = emitter.create("tosa.cond_if", types, [test, *captured], regions=2)
@@ -111,7 +111,7 @@ def _while(
 ) -> list[Tensor]:
     """From iteration `first` on. The body is built once, or else nesting would double the work."""
     emitter, builder = views.emitter_of(loop_condition), loop_condition.builder
-    emitter.terms.use_extension("controlflow", emitter.place)
+    emitter.agreement.use_extension("controlflow", emitter.place)
     state = [*map(_passed, (builder.constant(first, INT64), loop_condition, *initial))]
     last_iteration = min(sizes.bounds(count)[1], INT32_RANGE.high) - 1
 
@@ -121,17 +121,17 @@ def _while(
 
     starts = [*map(views.value, state)]
     step = emitter.region([value.type for value in starts])
-    with emitter.inside(step.block, step.visible):
+    with emitter.inside(step.block, step.scope):
         iteration, again, *carried = unpack(step.block.arguments)
         iteration = views.relabelled(iteration, INT64, Interval(0, max(last_iteration, 0)))
         outcome = body(number := builder.item(iteration), carried)
         again = again if outcome.loop_condition is None else outcome.loop_condition
         following = [*map(_passed, (iteration + 1, again, *outcome.carried))]
-        _require_alike(state, following)
+        views.SHAPES.require_alike(state, following)
         is_counted = not first and count == last_iteration + 1 and _is_true(loop_condition)
         may_stop = outcome.loop_condition is not None and not _is_true(outcome.loop_condition)
         if outcome.scan_outputs and (may_stop or not is_counted):
-            raise Unsupported(_UNCOUNTED)
+            raise Unsupported(UNCOUNTED)
         stacks = [
             _passed(_with_row(step, last_iteration + 1, number, x)) for x in outcome.scan_outputs
         ]
@@ -141,7 +141,7 @@ def _while(
     starts += map(views.value, blanks)
     types = [value.type for value in starts]
     test = emitter.region(types)
-    with emitter.inside(test.block, test.visible):
+    with emitter.inside(test.block, test.scope):
         iteration, again, *_ = unpack(test.block.arguments)
         is_left = iteration.within(0, last_iteration + 1) < builder.constant(count, INT64)
         emitter.create("tosa.yield", operands=[views.value(again & is_left)])
@@ -166,11 +166,6 @@ def _passed(x: Tensor) -> Tensor:
         raise Unsupported("TOSA has no empty tensors to pass through a branch or a loop")
     known = views.joint_bounds(x)
     return exact(x) if known and may_be_saturated(known) else x
-
-
-def _require_alike(some: Sequence[Tensor], others: Sequence[Tensor]) -> None:
-    if [(x.dtype, x.shape) for x in some] != [(x.dtype, x.shape) for x in others]:
-        raise Unsupported("a shape depends on the path taken, and TOSA's shapes are static")
 
 
 def _isolate(regions: Sequence[Region]) -> list[Value]:

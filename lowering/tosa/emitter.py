@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-from collections import ChainMap
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -12,13 +11,15 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import BFLOAT16, BOOL, DOUBLE, FLOAT, INT8, INT32, INT64, UINT64, Array
 from lowering.common.errors import NeedsDouble
+from lowering.core.items import Items
+from lowering.core.scopes import Scope, Scoped
 from lowering.core.sizes import Dim
 from lowering.core.weights import MIN_RESOURCE_BYTES, Weights
 from lowering.fallbacks.rounding import LastBit
 from lowering.mlir.bindings import Attribute, Type, Value
 from lowering.mlir.module import ModuleBuilder
+from lowering.tosa.agreement import Agreement, Note
 from lowering.tosa.budget import Budget
-from lowering.tosa.terms import Note, Terms
 
 # Of TOSA's level 8K.
 MAX_RANK, MAX_OPERANDS, MAX_KERNEL = 6, 64, 8192
@@ -37,33 +38,33 @@ def storage(dtype: DataType) -> DataType:
 class Emitter(ModuleBuilder):
     CONSTANT = "tosa.const", "values"
 
-    def __init__(self, weights: Weights, terms: Terms) -> None:
+    def __init__(self, weights: Weights, agreement: Agreement) -> None:
         super().__init__(weights)
-        self.terms = terms
+        self.agreement = agreement
         self.budget = Budget()
         self.last_bit = LastBit()
+        self.items = Items(self.scopes)
+        self._ops = Scoped[tuple[object, ...], Value](self.scopes)
+        self._shapes = Scoped[tuple[int, ...], Value](self.scopes)
 
     def note(self, kind: Note, text: str = "") -> None:
-        self.terms.note(kind, self.place, text)
+        self.agreement.note(kind, self.place, text)
 
     def attempt(self, build: Callable[[], _T | None]) -> _T | None:
         """If `build` gives None, no later op reads what it has emitted."""
-        outer, own = self.visible, dict[object, Value]()
-        self.visible = ChainMap(own, outer)
-        try:
+        scope: Scope = {}
+        with self.scopes.inside(scope):
             result = build()
-        finally:
-            self.visible = outer
         if result is not None:
-            outer.update(own)
+            self.scopes.adopt(scope)
         return result
 
     def admit(self, dtype: DataType) -> None:
         """Call this for the type of every value that exists at run time."""
         if dtype == BFLOAT16:
-            self.terms.use_extension("bf16", self.place)
+            self.agreement.use_extension("bf16", self.place)
         elif dtype == DOUBLE:
-            if not self.terms.allows_precision:
+            if not self.agreement.allows_precision:
                 raise NeedsDouble("it computes in double, which TOSA lacks")
             self.note(Note.IN_FLOAT)
 
@@ -76,16 +77,15 @@ class Emitter(ModuleBuilder):
     ) -> Value:
         self.budget.step()
         result = self.tensor_type(dtype, shape)
-        if (key := (name, result, operands, *attributes.items())) not in self.visible:
-            self.visible[key] = self.op(f"tosa.{name}", result, *operands, **attributes)
-        return self.visible[key]
+        key = (name, result, operands, *attributes.items())
+        return self._ops.once(key, lambda: self.op(f"tosa.{name}", result, *operands, **attributes))
 
     def shape(self, numbers: Sequence[int]) -> Value:
-        if (key := ("shape", *numbers)) not in self.visible:
+        if (key := tuple(numbers)) not in self._shapes:
             kind = self.type(f"!tosa.shape<{len(numbers)}>")
             values = f"dense<{list(numbers) or ''}> : tensor<{len(numbers)}xindex>"
-            self.visible[key] = self.op("tosa.const_shape", kind, values=values)
-        return self.visible[key]
+            self._shapes[key] = self.op("tosa.const_shape", kind, values=values)
+        return self._shapes[key]
 
     def reshape(self, value: Value, dtype: DataType, shape: Sequence[int]) -> Value:
         if tuple(value.type.shape) == tuple(shape):

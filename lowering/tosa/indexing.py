@@ -9,6 +9,7 @@ import numpy as np
 
 from lowering.common.dtypes import BOOL, INT8, INT64, Array, neutral
 from lowering.common.errors import Unsupported
+from lowering.core.orders import inverse
 from lowering.core.tensor import Tensor, concat
 from lowering.tosa import layout, views
 from lowering.tosa.views import Static, array_of, compact, joint_bounds
@@ -55,7 +56,7 @@ def gather(x: Tensor, indices: Mapping[int, Tensor]) -> Tensor:
     order = [*batch, *listed, *channels]
     rows = rows.transpose(order).reshape([_size(dims, batch), _size(extents, listed)])
     found = _rows_of(table, rows).reshape(dims[a] if a in kept else extents[a] for a in order)
-    return found.transpose(views.inverse(order))
+    return found.transpose(inverse(order))
 
 
 def _as_slice(x: Tensor, axis: int, index: Tensor) -> Tensor | None:
@@ -75,7 +76,7 @@ def _as_slice(x: Tensor, axis: int, index: Tensor) -> Tensor | None:
 
 def _axis_by_axis(x: Tensor, indices: Mapping[int, Tensor]) -> Tensor | None:
     """For an NPU, which has no GATHER: constant lists of places, as slices and repeats."""
-    if not views.emitter_of(x).terms.integer_only:
+    if not views.emitter_of(x).agreement.integer_only:
         return None
     lists = {axis: array_of(compact(index)) for axis, index in indices.items()}
     for axis, places in lists.items():
@@ -142,7 +143,7 @@ def scatter(x: Tensor, indices: Sequence[Tensor], updates: Tensor, combine: str)
     order = [*batch, *indexed, *channels]
     table = x.transpose(order).reshape([n, _size(dims, indexed), c])
     table = _scatter_rows(table, rows, updates, combine)
-    return table.reshape(dims[axis] for axis in order).transpose(views.inverse(order))
+    return table.reshape(dims[axis] for axis in order).transpose(inverse(order))
 
 
 def _counted_axis(index: Tensor, size: int) -> int | None:

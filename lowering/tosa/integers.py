@@ -17,8 +17,8 @@ from lowering.common.errors import Overflow, Unsupported
 from lowering.common.intervals import INT32_RANGE, Interval
 from lowering.core.tensor import COMPARISONS, Tensor
 from lowering.tosa import bounds, views
+from lowering.tosa.agreement import Note
 from lowering.tosa.native import native, recall, reduced, remember
-from lowering.tosa.terms import Note
 from lowering.tosa.views import bounds_of, relabelled
 
 SIGN: int = INT32_RANGE.low
@@ -44,7 +44,7 @@ def exact(x: Tensor) -> Tensor:
     if x.dtype.bitwidth < 64 or known <= INT32_RANGE:
         return x
     emitter = views.emitter_of(x)
-    if not emitter.terms.allows_overflow:
+    if not emitter.agreement.allows_overflow:
         low, high = Interval.of_type(x.dtype) & known
         raise Overflow(f"a value in it ranges from {low} to {high}, which int32 does not hold")
     emitter.note(Note.IN_INT32)
@@ -110,7 +110,7 @@ def apply(name: str, operands: Sequence[Tensor]) -> Tensor:
         raise Unsupported(f"{name} is not defined for {dtype.name.lower()}")
     known = bounds.after(name, dtype.bitwidth, *ranges)
     emitter = views.emitter_of(operands[0])
-    is_assumed = dtype.bitwidth == 64 and emitter.terms.allows_overflow
+    is_assumed = dtype.bitwidth == 64 and emitter.agreement.allows_overflow
     if name == "shl" and dtype.bitwidth == 64 and bounds_of(amount := exact(operands[1])).high > 31:
         shifted = (amount < 32).where(operands[0] << amount.minimum(31), 0)
         return relabelled(shifted, dtype, Interval.of_type(dtype) & known)
@@ -191,7 +191,7 @@ def reduce(combine: str, x: Tensor, axes: Sequence[int]) -> Tensor:
         return from_words(reduced(combine, words(x), axes), x.dtype, known)
     count, each = math.prod(views.static(x.shape[axis] for axis in axes)), bounds_of(x)
     known = Interval(count * each.low, count * each.high)
-    is_assumed = x.dtype.bitwidth == 64 and views.emitter_of(x).terms.allows_overflow
+    is_assumed = x.dtype.bitwidth == 64 and views.emitter_of(x).agreement.allows_overflow
     if known <= INT32_RANGE or is_assumed:
         y = from_words(reduced("sum", words(x), axes), x.dtype, known)
         return exact(y)

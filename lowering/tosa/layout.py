@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lowering.common.dtypes import BOOL, INT32
+from lowering.core.orders import inverse
 from lowering.core.tensor import Tensor, concat
 from lowering.tosa import views
 from lowering.tosa.emitter import MAX_OPERANDS, MAX_RANK
@@ -21,7 +22,7 @@ def _with(shape: Static, axis: int, size: int) -> Static:
 def _stored(x: Tensor, axis: int) -> tuple[Tensor, int, list[int]]:
     """The tensor as it is stored, the axis in that, and the transpose that leads back."""
     order = views.stored_order(x)
-    return x.transpose(order), order.index(axis), views.inverse(order)
+    return x.transpose(order), order.index(axis), inverse(order)
 
 
 def slice_along(x: Tensor, axis: int, start: int, count: int) -> Tensor:
@@ -83,7 +84,7 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
         "concat", first.dtype, fitted, *values, axis=f"{at} : i32"
     )
     y = views.result(first, source, first.dtype, shape, joint_bounds(*parts))
-    return y.transpose(views.inverse(order))
+    return y.transpose(inverse(order))
 
 
 def pad(x: Tensor, before: Static, after: Static, fill: Tensor) -> Tensor:
@@ -109,4 +110,4 @@ def pad(x: Tensor, before: Static, after: Static, fill: Tensor) -> Tensor:
     operands = views.value(x.transpose(order)), amounts, views.value(fill, (1,))
     source = emitter.tosa("pad", x.dtype, stored, *operands)
     y = views.result(x, source, x.dtype, stored, joint_bounds(x, fill))
-    return y.transpose(views.inverse(order))
+    return y.transpose(inverse(order))

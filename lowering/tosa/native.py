@@ -11,11 +11,16 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import INT8
 from lowering.common.intervals import Interval
+from lowering.core.orders import inverse
+from lowering.core.scopes import Table
 from lowering.core.tensor import Tensor, broadcast_shape
 from lowering.mlir.bindings import Value
 from lowering.tosa import views
 from lowering.tosa.emitter import MAX_RANK
 from lowering.tosa.views import Static, View
+
+# For a role and an op's result: the value in that role, its type, and a detail.
+_REMEMBERED = Table[tuple[str, Value], tuple[Value, DataType, Any]]()
 
 
 def native(
@@ -44,7 +49,7 @@ def native(
         values += [emitter.zero_point(dtype)] * 2
     source = emitter.tosa(name, dtype, fitted, *values, **attributes)
     y = views.result(like, source, dtype, extents, bounds)
-    return y.transpose(views.inverse(order)).broadcast(shape)
+    return y.transpose(inverse(order)).broadcast(shape)
 
 
 def _within_rank(shapes: list[Static]) -> list[Static]:
@@ -71,14 +76,15 @@ def reduced(name: str, x: Tensor, axes: Sequence[int], bounds: Interval | None =
             axis=f"{at} : i32",
         )
         y = views.result(x, source, x.dtype, (*shape[:axis], 1, *shape[axis + 1 :]), bounds)
-    return y.transpose(views.inverse(order))
+    return y.transpose(inverse(order))
 
 
 def remember(y: Tensor, role: str, x: Tensor, detail: Any = None) -> Tensor:
     """Note that `x`, from which `y` was computed element by element, is its `role`. Returns `y`."""
     if isinstance(x.handle, View) and isinstance(y.handle, View):
         if x.handle.strides == y.handle.strides:
-            views.emitter_of(y).visible[role, y.handle.source] = x.handle.source, x.dtype, detail
+            remembered = _REMEMBERED.of(views.emitter_of(y).scopes)
+            remembered[role, y.handle.source] = x.handle.source, x.dtype, detail
     return y
 
 
@@ -86,7 +92,7 @@ def recall(y: Tensor, role: str) -> tuple[Tensor, Any] | None:
     """What `remember` noted, laid out as `y` is now."""
     if not isinstance(y.handle, View):
         return None
-    if (found := views.emitter_of(y).visible.get((role, y.handle.source))) is None:
+    if (found := _REMEMBERED.of(views.emitter_of(y).scopes).get((role, y.handle.source))) is None:
         return None
     source, dtype, detail = found
     return Tensor(y.builder, dtype, y.shape, View(source, y.handle.strides)), detail

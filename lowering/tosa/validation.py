@@ -9,19 +9,19 @@ from lowering.common.errors import Failure, NeedsFloat, NotLowered, Unsupported
 from lowering.mlir.bindings import Module, Operation, Value, mlir, run_passes
 from lowering.mlir.module import NAME_ATTRIBUTE, main_function
 from lowering.mlir.walk import with_bodies
-from lowering.tosa.terms import Note, Terms
+from lowering.tosa.agreement import Agreement, Note
 
 
-def validate(module: Module, terms: Terms) -> None:
+def validate(module: Module, agreement: Agreement) -> None:
     """Attach the target, with the extensions that are used, and run upstream's strict check."""
-    if "float" in terms.forbidden and (places := dict.fromkeys(_float_places(module))):
+    if "float" in agreement.forbidden and (places := dict.fromkeys(_float_places(module))):
         reason = "it computes in float, which is forbidden"
         raise NotLowered([Failure(None, place, reason, kind=NeedsFloat) for place in places])
-    asked = [key for key in terms.notes if key[0] is Note.EXTENSION]
+    asked = [key for key in agreement.notes if key[0] is Note.EXTENSION]
     used = set(_extensions(module.operation)) if asked else set()
     for key in asked:
         if key[1] not in used:  # Only by ops that turned out to be dead.
-            del terms.notes[key]
+            del agreement.notes[key]
     options = "specification_version=1.0 level=8k profiles=pro_int,pro_fp"
     if used:
         options += f" extensions={','.join(sorted(used))}"

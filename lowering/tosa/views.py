@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -16,16 +15,17 @@ import numpy as np
 from onnx_ir import DataType
 
 from lowering.common.dtypes import Array
-from lowering.common.errors import Unsupported
 from lowering.common.intervals import Interval
-from lowering.core.sizes import Dim
+from lowering.core.orders import inverse
+from lowering.core.static import StaticShapes
 from lowering.core.tensor import Tensor
-from lowering.fallbacks.scalars import evaluated
 from lowering.mlir.bindings import Value
 from lowering.mlir.module import integer_array
 from lowering.tosa.emitter import MAX_RANK, Emitter
 
 Static: TypeAlias = tuple[int, ...]
+SHAPES = StaticShapes("TOSA")
+static = SHAPES.numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,19 +49,11 @@ def emitter_of(x: Tensor) -> Emitter:
     return emitter
 
 
-def static(dims: Iterable[Dim]) -> Static:
-    listed = tuple(dims)
-    numbers = tuple(dim for dim in listed if isinstance(dim, int))
-    if len(numbers) != len(listed):
-        raise Unsupported("a shape depends on data, and TOSA's shapes are static")
-    return numbers
-
-
 def held(x: Tensor) -> Held:
     if x.known is None:
         handle: Held = x.handle
         return handle
-    return x.known if x.constant is not None else held(evaluated(x, emitter_of(x).visible))
+    return x.known if x.constant is not None else held(emitter_of(x).items.evaluated(x))
 
 
 def array_of(x: Tensor) -> Array | None:
@@ -161,10 +153,6 @@ def stored_order(*tensors: Tensor) -> list[int]:
     if not views:
         return list(range(tensors[0].rank))
     return _order(max(views, key=lambda x: math.prod(static(compact(x).shape))).handle.strides)
-
-
-def inverse(order: Sequence[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
 
 
 def without_repeats(array: Array) -> Array:

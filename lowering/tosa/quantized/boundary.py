@@ -7,8 +7,8 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import FLOAT, INT8, INT32, UINT8, Array
 from lowering.common.intervals import Interval
+from lowering.core.quantized import Quantized, spread
 from lowering.core.tensor import Tensor
-from lowering.ops.quantization import centered, spread
 from lowering.tosa import views
 from lowering.tosa.quantized import int8
 from lowering.tosa.quantized.forms import Form, Grid, Scaled, Tabulated, form_of, note, quantized
@@ -44,7 +44,8 @@ def _scaled(x: Tensor, scale: Array, zeros: Array) -> Scaled:
         if (array := array_of(x)) is not None:
             return views.constant(x, np.asarray(array.astype(np.int32) - zeros, np.int32))
         is_uniform = zeros.min() == zeros.max()
-        return centered(x, views.constant(x, np.asarray(zeros.min() if is_uniform else zeros)))
+        zero = views.constant(x, np.asarray(zeros.min() if is_uniform else zeros))
+        return Quantized(x, zero).widened()
 
     low, high = Interval.of_type(x.dtype) if x.dtype in BYTES else views.bounds_of(x)
     return Scaled(integers, scale, max(high - int(zeros.min()), int(zeros.max()) - low))

@@ -11,6 +11,7 @@ import numpy as np
 from lowering.common.dtypes import FLOAT, INT32, Array, finite_range
 from lowering.core.tensor import Tensor
 from lowering.tosa import views
+from lowering.tosa.agreement import Note
 from lowering.tosa.native import native
 from lowering.tosa.quantized import int8
 from lowering.tosa.quantized.forms import (
@@ -26,7 +27,6 @@ from lowering.tosa.quantized.forms import (
     scaled,
 )
 from lowering.tosa.quantized.registry import Call, after
-from lowering.tosa.terms import Note
 from lowering.tosa.views import array_of
 
 _TABULATED = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor Gelu

@@ -10,10 +10,11 @@ import numpy as np
 
 from lowering.common.dtypes import FLOAT, INT8, INT32, Array
 from lowering.common.intervals import INT32_RANGE
+from lowering.core.scopes import Table
 from lowering.core.tensor import Tensor
 from lowering.tosa import views
+from lowering.tosa.agreement import Note
 from lowering.tosa.quantized import int8, ties
-from lowering.tosa.terms import Note
 from lowering.tosa.views import View, array_of
 
 # Each QuantizeLinear builds its form anew, so one that takes more steps than this is not kept.
@@ -130,29 +131,29 @@ class Deferred:
 
 
 Form: TypeAlias = Tabulated | Scaled | Deferred
+_FORMS = Table[object, Form]()
 
 
-def note(y: Tensor, form: Form | None) -> Tensor:
-    """Returns `y`. The note lasts as long as the region that is being built."""
+def note(y: Tensor, form: Form | None) -> None:
+    """Record that `y` has this form. The note lasts as long as the region that is being built."""
     overflows = isinstance(form, Scaled) and (
         form.magnitude > INT32_RANGE.high or form.magnitude * form.scale.max() > _GREATEST_FLOAT
     )
     if form is not None and form.cost <= MAX_COST and not overflows and 0 not in y.shape:
-        views.emitter_of(y).visible.setdefault(_key(y), form)
-    return y
+        _FORMS.of(views.emitter_of(y).scopes).once(_key(y), lambda: form)
 
 
 def form_of(x: object) -> Form | None:
-    found: Form | None = views.emitter_of(x).visible.get(_key(x)) if isinstance(x, Tensor) else None
-    return found
+    return _FORMS.of(views.emitter_of(x).scopes).get(_key(x)) if isinstance(x, Tensor) else None
 
 
 def scaled(x: Tensor | None) -> Scaled | None:
-    form = form_of(x)
-    return form.as_scaled() if isinstance(form, Tabulated) else _only_scaled(form)
+    return as_scaled(form_of(x))
 
 
-def _only_scaled(form: Form | None) -> Scaled | None:
+def as_scaled(form: Form | None) -> Scaled | None:
+    if isinstance(form, Tabulated):
+        return form.as_scaled()
     return form if isinstance(form, Scaled) else None
 
 
@@ -160,8 +161,12 @@ def real_constant(x: Tensor) -> Array | None:
     """The elements, if they are known now. A large quantized weight's are not kept as floats."""
     if (array := array_of(x)) is not None:
         return array
-    form = _only_scaled(form_of(x))
-    if form is None or form.cost > 2 or (whole := array_of(form.integers())) is None:
+    form = form_of(x)
+    if (
+        not isinstance(form, Scaled)
+        or form.cost > 2
+        or (whole := array_of(form.integers())) is None
+    ):
         return None
     return np.asarray((whole.astype(float) - form.zero) * form.scale)
 
@@ -186,5 +191,5 @@ def on_codes(x: Tensor, step: Callable[[Tensor, Grid], Tensor]) -> Deferred | No
 
 def _key(x: Tensor) -> object:
     if isinstance(x.handle, View):
-        return "form", x.handle.source, x.handle.strides, x.shape
-    return "form", x
+        return x.handle.source, x.handle.strides, x.shape
+    return x

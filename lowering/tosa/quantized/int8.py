@@ -9,6 +9,7 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import INT8, INT32, UINT8, Array
 from lowering.common.intervals import INT32_RANGE
+from lowering.core.orders import inverse
 from lowering.core.tensor import Tensor
 from lowering.tosa import views
 from lowering.tosa.emitter import MAX_RANK
@@ -96,7 +97,7 @@ def rescale(
     fitted = (math.prod(shape[:-1]), shape[-1]) if x.rank > MAX_RANK else shape
     operand = views.value(stored, fitted)
     source = emitter.tosa("rescale", dtype, fitted, operand, *parameters, **attributes)
-    return views.result(x, source, dtype, shape).transpose(views.inverse(order))
+    return views.result(x, source, dtype, shape).transpose(inverse(order))
 
 
 def _fixed_point(factor: Array) -> tuple[Array, Array]:

@@ -16,7 +16,7 @@ from lowering.tosa import views
 from lowering.tosa.quantized import int8
 from lowering.tosa.quantized.boundary import dequantized, grid_of
 from lowering.tosa.quantized.elementwise import plus_bias
-from lowering.tosa.quantized.forms import Form, Scaled, Tabulated, note, real_constant, scaled
+from lowering.tosa.quantized.forms import Scaled, as_scaled, note, real_constant, scaled
 from lowering.tosa.quantized.registry import Call, after
 from lowering.tosa.views import array_of
 
@@ -167,12 +167,8 @@ def _oriented(x: Scaled | None, is_transposed: int) -> Scaled | None:
 def _factor(x: Tensor, scale: Tensor | None, zero: Tensor | None, axis: int) -> Scaled | None:
     if any(each is not None and each.size != 1 and each.rank > 1 for each in (scale, zero)):
         return None
-    form: Form | None = dequantized(
-        x, x.builder.constant(1, FLOAT) if scale is None else scale, zero, axis
-    )
-    if isinstance(form, Tabulated):
-        return form.as_scaled()
-    return form if isinstance(form, Scaled) else None
+    scale = x.builder.constant(1, FLOAT) if scale is None else scale
+    return as_scaled(dequantized(x, scale, zero, axis))
 
 
 def _requantized(product: Scaled | None, scale: Tensor, zero: Tensor) -> Tensor | None:

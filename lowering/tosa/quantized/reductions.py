@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from lowering.common.dtypes import FLOAT, INT32
-from lowering.core import sums
 from lowering.core.tensor import Tensor
 from lowering.ops import pooling
 from lowering.ops.convolution import sliding
@@ -67,7 +66,7 @@ def average_pool(call: Call) -> None:
 
     def window_sums() -> Tensor:
         ones = views.constant(x, np.ones([channels, 1, *kernel], INT32.numpy()))
-        return sums.convolve(way.pad(form.centered()), ones, way.window, channels)
+        return way.pad(form.centered()).convolve(ones, way.window, channels)
 
     magnitude, cost = form.magnitude * int(counts.max()), form.cost + 1
     if counts.min() == counts.max():
