@@ -13,6 +13,7 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import FLOAT, INT64, LOW_PRECISION, STANDARD, finite_range
 from lowering.common.errors import Unsupported
+from lowering.common.formulas.windows import reach
 from lowering.core import folding, limits, sizes
 from lowering.core.constant import Constant
 from lowering.core.quantized import Quantized
@@ -39,7 +40,7 @@ class Window(NamedTuple):
         x = x.pad([0, 0, *before], [0, 0, *after], fill)
         for axis, (kernel, _, dilation, count) in enumerate(zip(*self, strict=True), 2):
             if count == 1:  # A lone window's loop may take its range from the axis.
-                x = x.slice(axis, 0, (kernel - 1) * dilation + 1)
+                x = x.slice(axis, 0, reach(kernel, dilation))
         return x
 
 

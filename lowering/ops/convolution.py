@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from lowering.common.dtypes import BOOL
 from lowering.common.errors import Unsupported
+from lowering.common.formulas import windows
 from lowering.core import sizes
 from lowering.core.builder import Window
 from lowering.core.registry import Sizes, rule
@@ -63,14 +64,13 @@ def sliding(
     pads, strides, dilations = geometry(x, rank, auto_pad, pads, strides, dilations)
     rows = []
     for axis, (size, stride) in enumerate(zip(x.shape[2:], strides, strict=True)):
-        reach = (kernel[axis] - 1) * dilations[axis] + 1
+        reach = windows.reach(kernel[axis], dilations[axis])
         before: Dim = pads[axis]
         after: Dim = pads[rank + axis]
         if auto_pad.startswith("SAME"):
             count = sizes.ceil_divide(size, stride)
-            missing = sizes.maximum((count - 1) * stride + reach - size, 0)
-            before = missing // 2 if auto_pad == "SAME_UPPER" else missing - missing // 2
-            after = missing - before
+            missing = sizes.maximum(windows.same_padding(size, stride, reach), 0)
+            before, after = windows.split_padding(missing, auto_pad)
         elif ceil_mode:
             count = sizes.ceil_divide(before + size + after - reach, stride) + 1
             # A window may not start in the padding at the end.
@@ -82,7 +82,7 @@ def sliding(
                 is_clear = sizes.either(sizes.less(-1, slack), sizes.less(slack, 1 - stride))
                 x.builder.require(is_clear, "the kernel is larger than the padded input")
         x.builder.require(sizes.less(-1, count), "the kernel is larger than the padded input")
-        needed = (count - 1) * stride + reach - (before + size + after)
+        needed = windows.span(count, stride, reach) - (before + size + after)
         rows.append(
             (sizes.maximum(count, 0), before, after, sizes.maximum(needed, 0) if ceil_mode else 0)
         )
@@ -150,7 +150,8 @@ def conv_transpose(
     x.builder.require(sizes.equal(x.shape[1], weights.shape[0]), "the channels do not match")
     starts, counts = [], []
     for axis, (size, stride) in enumerate(zip(x.shape[2:], strides, strict=True)):
-        full = (size - 1) * stride + (kernel[axis] - 1) * dilations[axis] + 1 + output_padding[axis]
+        reach = windows.reach(kernel[axis], dilations[axis])
+        full = windows.span(size, stride, reach) + output_padding[axis]
         start: Dim = pads[axis]
         count = full - start - pads[rank + axis]
         if output_shape or auto_pad.startswith("SAME"):
@@ -158,8 +159,7 @@ def conv_transpose(
             count = (
                 output_shape[axis - rank] if output_shape else sizes.minimum(size * stride, full)
             )
-            excess = sizes.maximum(full - count, 0)
-            start = excess // 2 if auto_pad == "SAME_UPPER" else excess - excess // 2
+            start, _ = windows.split_padding(sizes.maximum(full - count, 0), auto_pad)
         starts.append(start)
         counts.append(count)
     weights = weights.reshape([group, weights.shape[0] // group, *weights.shape[1:]])

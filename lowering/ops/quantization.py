@@ -8,6 +8,7 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import DOUBLE, FLOAT, FLOATS, INT32, UINT8, finite_range
 from lowering.common.errors import Unsupported
+from lowering.common.formulas.quantization import byte_scale, saturated
 from lowering.core import low_precision
 from lowering.core.quantized import Quantized, spread
 from lowering.core.registry import rule
@@ -56,7 +57,7 @@ def dequantize_linear(
 @rule("DynamicQuantizeLinear")
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     least, greatest = x.min().minimum(0), x.max().maximum(0)
-    scale = least.eq(greatest).where(1, (greatest - least) / 255)
+    scale = byte_scale(least, greatest)
     zero = _quantized(-least / scale, None, UINT8)
     return _quantized(x / scale, zero, UINT8), scale, zero
 
@@ -162,14 +163,7 @@ def _quantized(y: Tensor, zero: Tensor | None, dtype: DataType, saturate: bool =
     if not dtype.is_integer():
         return low_precision.cast(y, dtype, saturate)
     least, greatest = finite_range(dtype)
-    # NaN becomes the least value, as in ONNX Runtime.
-    return (
-        (y > least)
-        .where(y.minimum(greatest), least)
-        .cast(INT32)
-        .within(int(least), int(greatest))
-        .cast(dtype)
-    )
+    return saturated(y, dtype).cast(INT32).within(int(least), int(greatest)).cast(dtype)
 
 
 def _requantized(product: Tensor, scale: Tensor, y_scale: Tensor, y_zero: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from lowering.common.dtypes import DOUBLE, FLOAT, FLOATS, INT64, finite_range
 from lowering.common.errors import Unsupported
+from lowering.common.formulas.resampling import cubic_weight
 from lowering.core import sizes
 from lowering.core.sizes import Dim
 from lowering.core.tensor import Tensor
@@ -57,13 +58,6 @@ def linear_taps(coordinate: Tensor) -> list[Tap]:
     low = coordinate.floor()
     index = to_index(low)
     return [Tap(index, low + 1 - coordinate), Tap(index + 1, coordinate - low)]
-
-
-def cubic_weight(distance: Tensor, a: float) -> Tensor:
-    """Keys' kernel, for a distance that is not negative."""
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    far = ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
-    return (distance < 1).where(near, (distance < 2).where(far, 0))
 
 
 def cubic_taps(coordinate: Tensor, a: float = -0.75) -> list[Tap]:
