@@ -69,13 +69,23 @@ def infer(
     def inferred_with(
         stored: Mapping[int, Array] | None = None, /, **changed: Any
     ) -> ir.Shape | None:
-        kept = {name: a for name, a in {**node.attributes, **changed}.items() if a is not None}
-        operands = [x and ir.Value(type=x.type) for x in node.inputs]
-        form = ir.node(node.op_type, operands, kept)
-        return infer_as_onnx(form, signature, shapes, stored or constants)[0].shape
+        return shape_as_onnx(node, signature, shapes, stored or constants, changed)
 
     operands = Operands(node, shapes, constants or {}, [y.shape for y in found], inferred_with)
     return [*map(ir.TypeAndShape, (y.type for y in found), rule(operands))]
+
+
+def shape_as_onnx(
+    node: ir.Node,
+    signature: Signature,
+    shapes: Sequence[ir.Shape | None],
+    constants: Mapping[int, Array] | None,
+    changed: Mapping[str, Any],
+) -> ir.Shape | None:
+    """Returns ONNX's shape for the first result with other attributes. None removes one."""
+    kept = {name: a for name, a in {**node.attributes, **changed}.items() if a is not None}
+    form = ir.node(node.op_type, [x and ir.Value(type=x.type) for x in node.inputs], kept)
+    return infer_as_onnx(form, signature, shapes, constants)[0].shape
 
 
 def infer_as_onnx(

@@ -46,6 +46,10 @@ def results(op_type: str, count: int, *operands: Operand | None, **keywords: Any
     return [Expr(last.builder, y) for y in last.builder.ops(op_type, inputs, arguments, count)]
 
 
+def _unary(op_type: str) -> Callable[[Expr], Expr]:
+    return lambda x: op[op_type](x)
+
+
 def _binary(op_type: str, *, reflected: bool = False) -> Callable[[Expr, Operand], Expr]:
     return lambda x, y: op[op_type](y, x) if reflected else op[op_type](x, y)
 
@@ -66,6 +70,13 @@ class Expr:
     __matmul__ = _binary("MatMul")
     __lt__, __gt__ = _binary("Less"), _binary("Greater")
     __and__, __or__ = _binary("And"), _binary("Or")
+    # With `where`, these are what the formulas in `lowering.common.formulas` call.
+    eq, minimum, maximum = _binary("Equal"), _binary("Min"), _binary("Max")
+    sqrt, exp, log, erf = _unary("Sqrt"), _unary("Exp"), _unary("Log"), _unary("Erf")
+
+    def where(self, then: Operand, otherwise: Operand) -> Expr:
+        """Chooses by this mask. At least one of the choices is an `Expr`."""
+        return op.Where(self, then, otherwise)
 
     def __neg__(self) -> Expr:
         return op.Neg(self)

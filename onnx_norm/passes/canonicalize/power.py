@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, INT64, UINT64, element_type, type_name
-from onnx_norm.decompositions.standard.integer_pow import signed_exponent
+from onnx_norm.decompositions.standard.arithmetic import signed_exponent
 from onnx_norm.passes.repair.walk import REPAIR_RULES
 from onnx_norm.report import Code, Grade
 from onnx_norm.rewriter.context import Context
