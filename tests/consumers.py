@@ -28,7 +28,7 @@ from onnx_norm.runtimes.consumers import CONSUMERS
 from onnx_norm.runtimes.programs import ProgramError
 from onnx_norm.runtimes.supervisor import isolated
 from tests import pairs, standard
-from tests.support import DATA, assert_same, described_case, recorded
+from tests.support import DATA, assert_same, described_case, recorded_cases
 
 
 class Item(NamedTuple):
@@ -90,7 +90,7 @@ def _folder(suite, name):
     model, facts = onnx.load(folder / "model.onnx"), folder / "facts.json"
 
     def runs(_):
-        for feeds, answers in map(recorded, sorted(folder.glob("*.npz"))):
+        for feeds, answers in recorded_cases(folder):
             yield feeds, [answers[output.name] for output in model.graph.output]
 
     def compare(actual, expected):

@@ -15,7 +15,7 @@ from onnx_norm.probe.values import large_values, plain_values, without_negative_
 from onnx_norm.runtimes.evaluator import evaluator
 from onnx_norm.runtimes.programs import ProgramError
 from onnx_norm.types.signature import signature_at
-from tests.support import DATA, assert_same, edges, run_ort
+from tests.support import DATA, assert_same, codes, edges, run_ort
 
 OPSET = 21
 ALLOW_ALL = {"precision", "overflow", "interface"}
@@ -140,13 +140,13 @@ def is_rewritten(result):
 
 @functools.cache
 def outcome(op, types, target, allow=False):
-    """'runs' or 'refused'. A wrong result is an AssertionError."""
+    """'runs', or the refusal's code. A wrong result is an AssertionError."""
     cell, options = cell_of(op, types), {"target": target, "allow": ALLOW_ALL if allow else ()}
     try:
         result = onnx_norm.normalize(cell.build()[0], **options)
     except onnx_norm.RefusedError as error:
-        assert all(refusal.code != "invalid-model" for refusal in error.report.refusals)
-        return "refused"
+        [code] = set(codes(error.report.refusals))
+        return code
     assert onnx_norm.normalize(result.model, **options).report.changes == []
     if target == "onnx-mlir":
         assert_onnx_mlir_runs(result.model)

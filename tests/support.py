@@ -117,12 +117,12 @@ def at_opset(opset, folder):
     return path
 
 
-def refusals(model, **options):
-    try:
+def refusals(model, code=None, **options):
+    """Asserts that normalizing is refused with this code and no other, and returns the entries."""
+    with pytest.raises(onnx_norm.RefusedError) as refused:
         onnx_norm.normalize(model, **options)
-    except onnx_norm.RefusedError as error:
-        return error.report.refusals
-    raise AssertionError("the model was not refused")
+    assert code is None or set(codes(refused.value.report.refusals)) == {code}, refused.value
+    return refused.value.report.refusals
 
 
 _TOLERANCES = {"float16": 2e-3, "bfloat16": 1.6e-2, "float32": 1e-5, "float64": 1e-12}
@@ -130,7 +130,7 @@ _TOLERANCES = {"float16": 2e-3, "bfloat16": 1.6e-2, "float32": 1e-5, "float64": 
 
 def assert_same(actual, expected, tolerance=None):
     """The same types and shapes; floats close, and all else equal."""
-    assert len(actual) == len(expected)
+    assert len(actual) == len(expected) > 0
     for got, want in zip(actual, map(np.asarray, expected), strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         if want.dtype.name in _TOLERANCES:
@@ -147,6 +147,13 @@ def recorded(path):
             {key.removeprefix(side): archive[key] for key in archive if key.startswith(side)}
             for side in ("in:", "out:")
         ]
+
+
+def recorded_cases(folder):
+    """The inputs and the outputs of each case in a model's folder. There is at least one."""
+    cases = [recorded(path) for path in sorted(folder.glob("*.npz"))]
+    assert cases, f"{folder} has no recorded case"
+    return cases
 
 
 def described_case(folder, name):

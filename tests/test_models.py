@@ -19,7 +19,7 @@ from tests.support import (
     compiled,
     normalized,
     quick_share,
-    recorded,
+    recorded_cases,
     run_ort,
 )
 from tests.tools import needs
@@ -47,8 +47,7 @@ def path_of(name):
 
 def check_recorded(name, run):
     outputs = [output.name for output in onnx.load(path_of(name)).graph.output]
-    for case in sorted(path_of(name).parent.glob("*.npz")):
-        feeds, answers = recorded(case)
+    for feeds, answers in recorded_cases(path_of(name).parent):
         assert_same(run(feeds), [answers[o] for o in outputs], 2e-2 if "f16" in name else 1e-4)
 
 

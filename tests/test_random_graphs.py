@@ -3,7 +3,6 @@
 ONNX_NORM_RANDOM_GRAPHS sets how many the slow run takes.
 """
 
-import contextlib
 import functools
 import itertools
 import os
@@ -19,7 +18,7 @@ from tests.random_graphs import RandomGraph
 from tests.support import codes, normalized, run_ort
 
 COUNT = int(os.environ.get("ONNX_NORM_RANDOM_GRAPHS", "200"))
-DIALECTS = ["linalg", "tosa", "memref"]
+DIALECTS = ["linalg", "tosa", "memref", "object"]
 # Why each may refuse a graph that has one meaning.
 LIMITS = {
     "portable": set(),
@@ -29,7 +28,12 @@ LIMITS = {
     "linalg": set(),
     "tosa": {"int32", "target-type"},
     "memref": set(),
+    "object": set(),
 }
+# What becomes of the first graphs is listed, so that refusing them all would not pass.
+LISTED = 12
+AMBIGUOUS = {6}
+REFUSED = {"onnx-mlir": {3}, "int32": {7}, "tosa": {4, 8}}
 
 random_graph = functools.lru_cache(1)(RandomGraph)
 
@@ -43,7 +47,7 @@ def processed(graph, consumer):
     wide = {name: x for name, x in graph.feeds.items() if x.dtype in (np.int64, np.uint64)}
     ranges = {name: (int(x.min()), int(x.max())) for name, x in wide.items()}
     options = {"ranges": ranges} if consumer in ("int32", "onnx-mlir", "tosa") else {}
-    if consumer in ("tosa", "memref"):
+    if consumer in ("tosa", "memref", "object"):
         options["dims"] = graph.dims
     if consumer in DIALECTS:
         return onnx_norm.lower(graph.model, consumer, **options)
@@ -68,22 +72,23 @@ def is_within(bounds, feeds):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("consumer", LIMITS)
-@pytest.mark.parametrize("seed", seeds(quick=12))
-def test_right_or_refused(seed, consumer, record_property):
+@pytest.mark.parametrize("seed", seeds(quick=LISTED))
+def test_right_or_refused(seed, consumer):
     graph = random_graph(seed)
     print(onnx.printer.to_text(graph.model), graph.feeds)  # Shown on a failure.
+    is_listed = seed in AMBIGUOUS | REFUSED.get(consumer, set())
     try:
         result = processed(graph, consumer)
     except onnx_norm.RefusedError as error:
         found = set(codes(error.report.refusals)) - LIMITS[consumer]
         assert found == ({"ambiguous"} if graph.expected is None else set())
-        record_property("refused", consumer)
+        assert is_listed or seed >= LISTED
         return
-    assert graph.expected is not None
+    assert graph.expected is not None and not is_listed
     if consumer == "tosa" and not is_within(programs.input_bounds(result.module), graph.feeds):
         with pytest.raises(programs.ProgramError, match="must be within"):
             run(result, consumer, graph.feeds)
-        record_property("refused", consumer)
+        assert seed >= LISTED
         return
     for actual, expected in zip(run(result, consumer, graph.feeds), graph.expected, strict=True):
         expected.assert_matches(actual)
@@ -112,9 +117,11 @@ def test_verify_passes(seed):
     graph = next(g for n in itertools.count(seed, COUNT) if (g := random_graph(n)).expected)
     print(onnx.printer.to_text(graph.model))
     for consumer in np.roll(list(LIMITS), -seed).tolist():
-        with contextlib.suppress(onnx_norm.RefusedError):
+        try:
             result = processed(graph, consumer)
             break
+        except onnx_norm.RefusedError as error:
+            assert set(codes(error.report.refusals)) <= LIMITS[consumer]
     # No runtime loads an invalid graph, so its repair is the baseline.
     baseline = onnx_norm.normalize(graph.model).model if graph.may_be_invalid else graph.model
     outcome = onnx_norm.verify(baseline, result)

@@ -8,10 +8,9 @@ from tests.pairs import assert_onnx_mlir_runs, run_anywhere
 from tests.support import (
     DATA,
     assert_same,
-    codes,
     described_case,
     normalized,
-    recorded,
+    recorded_cases,
     refusals,
     run_jit,
     run_ort,
@@ -36,13 +35,13 @@ def run(model, consumer, feeds, **options):
 def test_case(name, consumer):
     model, case = described_case(DATA / "cases", name)
     if case.get("refuse"):
-        assert codes(refusals(model)) == ["ambiguous"]
+        assert len(refusals(model, "ambiguous")) == 1
     elif consumer in case.get("skip", ()):
         assert onnx_norm.normalize(model, consumer).report.changes == []
     elif consumer in case.get("may_refuse", ()):
-        assert "--allow precision" in refusals(model, target=consumer)[0].remedy
+        assert "--allow precision" in refusals(model, "target-type", target=consumer)[0].remedy
     elif consumer == "onnx-mlir" and name == "matmul_bf16":
-        assert set(codes(refusals(model, target=consumer))) == {"interface"}
+        assert refusals(model, "interface", target=consumer)
     else:
         expected = [case["outputs"][output.name] for output in model.graph.output]
         assert_same(run(model, consumer, case["inputs"]), expected)
@@ -53,10 +52,9 @@ def test_case(name, consumer):
 def test_export(name, consumer):
     model, options = onnx.load(DATA / "exports" / name / "model.onnx"), {}
     if name == "gelu__f64" and consumer != "linalg":
-        assert "--allow precision" in refusals(model, target=consumer)[0].remedy
+        assert "--allow precision" in refusals(model, "target-type", target=consumer)[0].remedy
         options = {"allow": {"precision"}}
-    for path in sorted((DATA / "exports" / name).glob("*.npz")):
-        feeds, answers = recorded(path)
+    for feeds, answers in recorded_cases(DATA / "exports" / name):
         expected = [answers[output.name] for output in model.graph.output]
         assert_same(
             run(model, consumer, feeds, **options), expected, 2e-2 if "f16" in name else 1e-4

@@ -71,12 +71,12 @@ def test_lowered(name, dialect, engine):
 
 @pytest.mark.parametrize("name", UNKNOWN)
 def test_an_operator_that_we_lack_is_refused(name):
-    refusal = refusals(CASES[name][0], expand_domains=True)[0]
-    assert (refusal.code, refusal.op_type) == ("unsupported-operator", UNKNOWN[name])
+    refusal = refusals(CASES[name][0], "unsupported-operator", expand_domains=True)[0]
+    assert refusal.op_type == UNKNOWN[name]
 
 
 def test_a_float8_cache_is_not_widened():
-    [refusal] = refusals(CASES["gqa_float8_cache"][0], target="ort")
+    [refusal] = refusals(CASES["gqa_float8_cache"][0], "unsupported-operator", target="ort")
     assert "no GroupQueryAttention of float8e4m3fn" in refusal.reason
 
 

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import onnx_norm
-from tests.support import DATA, assert_same, compiled, normalized, recorded, run_ort
+from tests.support import DATA, assert_same, compiled, normalized, recorded_cases, run_ort
 from tests.tosa import support as tosa
 
 FOLDERS = {path.name: path for path in sorted((DATA / "deployed").iterdir())}
@@ -22,14 +22,14 @@ def check_recorded(name, run):
     """`run` gives the results of one or more runners."""
     facts = FOLDERS[name] / "facts.json"
     step = json.loads(facts.read_text())["tolerance"] if facts.exists() else None
-    for case in sorted(FOLDERS[name].glob("*.npz")):
-        feeds, answers = recorded(case)
+    for feeds, answers in recorded_cases(FOLDERS[name]):
         expected = [answers[output.name] for output in load(name).graph.output]
         for actual in run(feeds):
             if step is None:
                 assert_same(actual, expected, 2e-2 if "f16" in name else 1e-4)
-            for ours, theirs in zip(actual, expected, strict=True) if step else ():
-                np.testing.assert_allclose(ours, theirs, rtol=0, atol=step, strict=True)
+            else:
+                for ours, theirs in zip(actual, expected, strict=True):
+                    np.testing.assert_allclose(ours, theirs, rtol=0, atol=step, strict=True)
 
 
 def pinned(model, feeds):

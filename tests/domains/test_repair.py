@@ -108,29 +108,32 @@ def test_in_a_subgraph_and_in_a_function():
 )
 def test_what_is_not_covered_is_refused_by_name(call, named):
     model = parse(f"(float[2, 2] x, int32 n) => (float[2, 2] y) {{ y = {call} }}")
-    [refusal] = refusals(model, target="onnx-mlir")
+    [refusal] = refusals(model, "unsupported-operator", target="onnx-mlir")
     assert named in refusal.reason
 
 
 @pytest.mark.parametrize(
-    "call",
+    ("call", "code"),
     [
-        "com.microsoft.Attention<num_heads = 0>(x, x)",
-        "com.microsoft.Attention<num_heads = 2.0>(x, x)",
-        "com.microsoft.Attention<num_heads = 1, qkv_hidden_sizes = [1, 1]>(x, x)",
-        "ai.onnx.ml.SVMRegressor<coefficients = [1.0], rho = [0.0], n_supports = 1, support_vectors = [1.0], kernel_params = [1.0]>(x)",
+        ("com.microsoft.Attention<num_heads = 0>(x, x)", "invalid-model"),
+        ("com.microsoft.Attention<num_heads = 2.0>(x, x)", "unsupported-operator"),
+        ("com.microsoft.Attention<num_heads = 1, qkv_hidden_sizes = [1, 1]>(x, x)", "invalid-model"),
+        ("ai.onnx.ml.SVMRegressor<coefficients = [1.0], rho = [0.0], n_supports = 1, support_vectors = [1.0], kernel_params = [1.0]>(x)", "invalid-model"),
     ],
-)
-def test_a_malformed_node_is_refused(call):
+)  # fmt: skip
+def test_a_malformed_node_is_refused(call, code):
     model = parse(f"(float[2, 2, 2] x) => (float[2, 2, 2] y) {{ y = {call} }}")
-    [refusal] = refusals(model, expand_domains=True)
+    [refusal] = refusals(model, code, expand_domains=True)
     assert refusal.node == "y"
 
 
 @pytest.mark.parametrize("call", ["Scaler<offset = [1.0, 2.0], scale = [1.0, 2.0]>", "Imputer<imputed_value_floats = [1.0, 2.0]>"])  # fmt: skip
 def test_features_past_rank_two_are_refused(call):
     model = parse(f"(float[3, 2, 1] x) => (float[3, 2, 1] y) {{ y = ai.onnx.ml.{call}(x) }}")
-    assert "each feature at rank 3" in refusals(model, expand_domains=True)[0].reason
+    assert (
+        "each feature at rank 3"
+        in refusals(model, "unsupported-operator", expand_domains=True)[0].reason
+    )
 
 
 def test_sizes_that_a_converter_declares_wrongly_are_corrected():
@@ -167,7 +170,7 @@ def test_a_tree_with_a_cycle_is_refused():
         answers=[real(1, 1)],
         **lists,
     )
-    assert "cycle" in refusals(tree.model(), expand_domains=True)[0].reason
+    assert "cycle" in refusals(tree.model(), "unsupported-operator", expand_domains=True)[0].reason
 
 
 def test_long_lists_are_kept_and_read():
@@ -192,7 +195,7 @@ def test_an_operator_of_the_users_own_passes_a_target_with_a_warning():
         "does not take the domain own"
         in normalized(model, target="onnx-mlir").report.warnings[0].reason
     )
-    assert refusals(model, expand_domains=True)
+    assert refusals(model, "unsupported-operator", expand_domains=True)
 
 
 def test_zip_map_becomes_a_tensor_if_the_interface_may_change():

@@ -266,7 +266,7 @@ def test_the_pass_in_a_pipeline():
     assert not passes(model).modified
     assert_same(run_ort(ir.to_proto(model), a=np.array([True, False])), [np.array([True, False])])
     refused = ir.from_proto(text := parse("(bool[2] a) => (bool[2] y) { y = Neg(a) }"))
-    with pytest.raises(onnx_norm.RefusedError):
+    with pytest.raises(onnx_norm.RefusedError, match="ambiguous"):
         ours(refused)
     assert ir.to_proto(refused) == ir.to_proto(ir.from_proto(text))
 

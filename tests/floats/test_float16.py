@@ -28,7 +28,7 @@ def why(result):
 
 def test_it_needs_consent():
     model = parse("(float[2] x) => (float[2] y) { y = Neg(x) }")
-    assert "--allow precision" in refusals(model, floats="float16")[0].remedy
+    assert "--allow precision" in refusals(model, "floats", floats="float16")[0].remedy
 
 
 @pytest.mark.parametrize("square", ["Pow(h, two)", "Mul(h, h)"])

@@ -78,9 +78,12 @@ def test_a_cast_into_a_16_bit_region_goes():
 
 def test_double_needs_consent_and_must_fit():
     graph = "(double[2] x) => (double[2] y) <double k = {{{}}}> {{ y = Min(x, k) }}"
-    assert "--allow precision" in refusals(parse(graph.format(2)), floats="float32")[0].remedy
+    assert (
+        "--allow precision"
+        in refusals(parse(graph.format(2)), "floats", floats="float32")[0].remedy
+    )
     options = {"floats": "float32", "allow": ["precision"]}
-    assert "too large" in refusals(parse(graph.format(1e300)), **options)[0].reason
+    assert "too large" in refusals(parse(graph.format(1e300)), "floats", **options)[0].reason
     unbounded = normalized(parse(graph.format(np.finfo(float).max)), **options).model
     assert_same(run_ort(unbounded, x=np.float64([3, 2**100])), [np.float64([3, 2**100])])
 

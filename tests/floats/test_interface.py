@@ -11,7 +11,7 @@ SUM = "(int64[N] a, int64[N] b) => (int64[N] y, int64[N] same) { y = Add(a, b) s
 
 
 def test_an_output_must_be_proved_to_fit():
-    [refusal] = refusals(parse(SUM), interface=["int32"])
+    [refusal] = refusals(parse(SUM), "interface", interface=["int32"])
     assert "output 'y'" in refusal.reason and "--range a=" in refusal.remedy
 
 
@@ -40,7 +40,10 @@ def test_the_inside_keeps_its_64_bits():
 def test_a_default_must_fit():
     graph = "(int64[1] x = {{{}}}) => (float[1] y) {{ y = Cast<to = 1>(x) }}"
     assert run_ort(normalized(parse(graph.format(7)), interface=["int32"]).model) == [[7]]
-    assert "default" in refusals(parse(graph.format(2**40)), interface=["int32"])[0].reason
+    assert (
+        "default"
+        in refusals(parse(graph.format(2**40)), "interface", interface=["int32"])[0].reason
+    )
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,16 @@ import pytest
 
 import onnx_norm
 from tests.floats.support import PRODUCTS, computed_in, run_converted, to_half, types
-from tests.support import DATA, MODELS, assert_same, compiled, normalized, quick_share, recorded
+from tests.support import (
+    DATA,
+    MODELS,
+    assert_same,
+    compiled,
+    normalized,
+    quick_share,
+    recorded,
+    recorded_cases,
+)
 
 BERT = DATA / "models" / "bert"
 
@@ -16,7 +25,7 @@ def load(name):
 
 
 def assert_right(model, name, tolerance):
-    for feeds, answers in map(recorded, (DATA / "models" / name).glob("*.npz")):
+    for feeds, answers in recorded_cases(DATA / "models" / name):
         expected = [answers[port.name] for port in model.graph.output]
         actual = run_converted(model, feeds)
         widened = [y.astype(right.dtype) for y, right in zip(actual, expected, strict=True)]

@@ -40,9 +40,17 @@ def test_contractions_stay_named():
     assert "linalg.batch_matmul" in str(onnx_norm.lower(model).module)
 
 
-@pytest.mark.parametrize("equation", ["ij->ii", "ij->k", "i->i", "ii->i"])
-def test_bad_equations_are_refused(equation):
-    with pytest.raises(onnx_norm.RefusedError):
+@pytest.mark.parametrize(
+    ("equation", "words"),
+    [
+        ("ij->ii", "Inferred shape and existing shape"),
+        ("ij->k", "output contains a label"),
+        ("i->i", "Rank of input 0"),
+        ("ii->i", "a diagonal is not square"),
+    ],
+)
+def test_bad_equations_are_refused(equation, words):
+    with pytest.raises(onnx_norm.RefusedError, match=words):
         check("Einsum", floats(2, 3), equation=equation, expected=[floats(2)])
 
 

@@ -84,7 +84,7 @@ def test_no_steps():
 
 
 def test_an_activation_without_defaults_is_refused():
-    with pytest.raises(onnx_norm.RefusedError):
+    with pytest.raises(onnx_norm.RefusedError, match="ScaledTanh lacks an alpha or a beta"):
         check_layer("GRU", operands("GRU"), activations=["Sigmoid", "ScaledTanh"])
 
 

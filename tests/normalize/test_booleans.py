@@ -3,7 +3,6 @@ import pytest
 
 from tests.support import (
     assert_same,
-    codes,
     normalized,
     op_types,
     parse,
@@ -96,6 +95,8 @@ def test_a_chain_rewrites_in_one_run_and_new_values_have_type_and_shape():
 
 
 def test_every_ambiguous_node_is_refused_at_once():
-    found = refusals(parse("(bool[4] a) => (bool[4] y, bool[4] z) { y = Sub(a, a) z = Neg(a) }"))
-    assert codes(found) == ["ambiguous", "ambiguous"]
+    found = refusals(
+        parse("(bool[4] a) => (bool[4] y, bool[4] z) { y = Sub(a, a) z = Neg(a) }"), "ambiguous"
+    )
+    assert [refusal.node for refusal in found] == ["y", "z"]
     assert "Xor" in found[0].remedy

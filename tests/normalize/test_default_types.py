@@ -79,8 +79,10 @@ def test_an_annotation_counts_if_it_is_a_quantized_type(annotated, dtype):
 )
 def test_quantize_is_refused_if_its_type_is_in_doubt(result, nodes):
     stored = "<float scale = {0.5}, int8 zero = {3}>"
-    [refusal] = refusals(parse(f"(float[6] x) => ({result}[6] y) {stored} {{ {nodes} }}"))
-    assert (refusal.code, refusal.op_type) == ("ambiguous", "QuantizeLinear")
+    [refusal] = refusals(
+        parse(f"(float[6] x) => ({result}[6] y) {stored} {{ {nodes} }}"), "ambiguous"
+    )
+    assert refusal.op_type == "QuantizeLinear"
 
 
 @pytest.mark.parametrize("opset", [19, 21, 23])
@@ -150,7 +152,7 @@ def test_a_sequence_holds_what_is_put_in_it(start, a, b, dtype):
 
 def test_a_sequence_is_not_widened_after_it_has_rounded():
     start = "c = Cast<to = 10>(b) e = SequenceConstruct(c) s = SequenceInsert(e, a)"
-    assert codes(refusals(joined(start, "int64", "float", "float"))) == ["ambiguous"]
+    assert len(refusals(joined(start, "int64", "float", "float"), "ambiguous")) == 1
 
 
 @pytest.mark.parametrize("dtype", [np.int64, np.float32])
@@ -176,4 +178,4 @@ def test_a_loop_says_what_its_sequence_holds():
 
 @pytest.mark.parametrize("kind", ["", "seq(float[2])"])
 def test_a_loop_does_not_round_to_the_default(kind):
-    assert "its dtype" in refusals(appending(kind))[0].remedy
+    assert "its dtype" in refusals(appending(kind), "ambiguous")[0].remedy

@@ -111,7 +111,7 @@ def test_the_specification_holds_where_onnx_runtime_breaks_it(name, size):
 def test_a_dilated_same_pool_whose_indices_need_wide_pads_is_refused():
     model = parse("""(float[1, 1, 6] x) => (float[1, 1, 6] y, int64[1, 1, 6] i) {
         y, i = MaxPool<kernel_shape = [2], dilations = [4], auto_pad = "SAME_UPPER">(x) }""")
-    assert codes(refusals(model)) == ["ambiguous"]
+    assert len(refusals(model, "ambiguous")) == 1
 
 
 @pytest.mark.parametrize(
@@ -258,7 +258,7 @@ def test_a_malformed_node_is_refused_and_not_settled(node):
     graph = f"""(float[1, 1, 4, 2] x) => (float[?, ?, ?, ?] y)
         <float[1] scale = {{1.1}}, int64[1] size = {{3}}, int64[2] two = {{-1, -2}},
         int64[3] three = {{-1, -1, -1}}> {{ y = {node} }}"""
-    assert codes(refusals(parse(graph))) == ["invalid-model"]
+    assert len(refusals(parse(graph), "invalid-model")) == 1
 
 
 @pytest.mark.parametrize(

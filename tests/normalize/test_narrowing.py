@@ -1,5 +1,6 @@
 """The range analysis, and `--target int32`."""
 
+import collections
 import re
 
 import numpy as np
@@ -14,7 +15,16 @@ from lowering.common.intervals import Interval
 from onnx_norm.analysis.facts import Facts
 from onnx_norm.analysis.ranges import Ranges
 from onnx_norm.types.signature import signature_at
-from tests.support import MODELS, assert_same, normalized, parse, refusals, run_ort, run_reference
+from tests.support import (
+    MODELS,
+    assert_same,
+    codes,
+    normalized,
+    parse,
+    refusals,
+    run_ort,
+    run_reference,
+)
 from tests.test_models import check_recorded, path_of
 
 CONSTANTS = """<int64 axis = {1}, int64[1] axes = {1}, int64[2] shape = {3, 3}, int64[1] two = {2}, int64 three = {3},
@@ -90,18 +100,26 @@ def test_no_value_leaves_its_range(program, p, q, seed):
         assert Interval.of_array(array) <= ranges.of(value), value.name
 
 
-@settings(max_examples=60)
-@given(programs, intervals, intervals, st.integers(0, 99))
-def test_narrowing_keeps_the_results_or_refuses(program, p, q, seed):
-    model, stated = build(program), {"p": p, "q": q}
-    try:
-        narrowed = onnx_norm.normalize(model, "int32", ranges=stated).model
-    except onnx_norm.RefusedError as error:
-        assert {refusal.code for refusal in error.report.refusals} == {"int32"}
-    else:
-        feeds = feeds_within(stated, seed)
-        assert_same(run_exactly(narrowed, feeds), run_exactly(model, feeds))
-        assert_int64_only_where_pinned(narrowed)
+def test_narrowing_keeps_the_results_or_refuses():
+    verdicts = collections.Counter()
+
+    @settings(max_examples=60)
+    @given(programs, intervals, intervals, st.integers(0, 99))
+    def check(program, p, q, seed):
+        model, stated = build(program), {"p": p, "q": q}
+        try:
+            narrowed = onnx_norm.normalize(model, "int32", ranges=stated).model
+        except onnx_norm.RefusedError as error:
+            assert set(codes(error.report.refusals)) == {"int32"}
+            verdicts["refused"] += 1
+        else:
+            feeds = feeds_within(stated, seed)
+            assert_same(run_exactly(narrowed, feeds), run_exactly(model, feeds))
+            assert_int64_only_where_pinned(narrowed)
+            verdicts["right"] += 1
+
+    check()
+    assert verdicts["right"] >= verdicts.total() / 3, verdicts
 
 
 def assert_int64_only_where_pinned(model):
@@ -134,7 +152,7 @@ MASK_SUM = "(int64[2, 816] mask) => (int64[2, 816] y) <int64 axis = {1}> { y = C
 
 
 def test_the_refusal_names_the_node_its_range_and_a_range_that_settles_it():
-    [refusal] = refusals(parse(MASK_SUM), target="int32")
+    [refusal] = refusals(parse(MASK_SUM), "int32", target="int32")
     assert (refusal.node, refusal.op_type) == (
         "y",
         "CumSum",
@@ -142,7 +160,7 @@ def test_the_refusal_names_the_node_its_range_and_a_range_that_settles_it():
     most = 2**21 - 1
     assert f"--range mask={-most}:{most}" in refusal.remedy and "--allow overflow" in refusal.remedy
     narrowed(MASK_SUM, {"mask": np.full((2, 816), most)}, ranges={"mask": (-most, most)})
-    assert refusals(parse(MASK_SUM), target="int32", ranges={"mask": (0, 2 * most)})
+    assert refusals(parse(MASK_SUM), "int32", target="int32", ranges={"mask": (0, 2 * most)})
     result = narrowed(MASK_SUM, {"mask": np.ones((2, 816), np.int64)}, allow={"overflow"})
     assert [change.grade for change in result.report.changes] == ["lossy"]
 
@@ -153,12 +171,12 @@ def test_a_table_bounds_its_index_for_other_readers_too():
         y = Gather(table, u)
         z = Mul(ids, ids) }"""
     narrowed(text, {"ids": np.int64([-9, 8, 0]), "table": np.arange(9, dtype=np.float32)})
-    assert refusals(parse(text.replace("float[1, 3] y, ", "")), target="int32")
+    assert refusals(parse(text.replace("float[1, 3] y, ", "")), "int32", target="int32")
 
 
 def test_a_dynamic_dimension_can_have_a_range():
     text = "(float[n] x) => (int64[1] y) { s = Shape(x)\n y = Mul(s, s) }"
-    assert "--range n=1:32767" in refusals(parse(text), target="int32")[0].remedy
+    assert "--range n=1:32767" in refusals(parse(text), "int32", target="int32")[0].remedy
     narrowed(text, {"x": np.zeros(9, np.float32)}, ranges={"n": (1, 32767)})
 
 
@@ -174,7 +192,7 @@ def test_the_bounds_of_a_slice_saturate():
 
 def test_what_a_kernel_holds_on_the_way_must_fit_too():
     text = "(int64[4] x) => (int64[1] y) { y = ReduceMean(x) }"
-    assert refusals(parse(text), target="int32", ranges={"x": (0, 2**30)})
+    assert refusals(parse(text), "int32", target="int32", ranges={"x": (0, 2**30)})
     narrowed(text, {"x": np.full(4, 2**28)}, ranges={"x": (0, 2**28)})
 
 
@@ -188,7 +206,7 @@ LOOP = """(bool c) => (int64 y, int64[?] z) <int64 n = {ITERATIONS}, int64 one =
 def test_a_loop_is_followed_turn_by_turn():
     narrowed(LOOP.replace("ITERATIONS", "30"), {"c": np.array(True)})
     for turns in ("31", "1000"):
-        assert refusals(parse(LOOP.replace("ITERATIONS", turns)), target="int32")
+        assert refusals(parse(LOOP.replace("ITERATIONS", turns)), "int32", target="int32")
 
 
 @pytest.mark.parametrize(
@@ -221,7 +239,7 @@ def test_a_constant_limit_saturates_if_the_result_fits():
         y = Clip(wide, least, most)
         z = Min(most, wide) }"""
     narrowed(text, {"x": np.int32([-(2**31), 2**31 - 1])})
-    assert refusals(parse(text.replace("Min", "Max")), target="int32")
+    assert refusals(parse(text.replace("Min", "Max")), "int32", target="int32")
 
 
 def test_a_sequence_keeps_its_type():
@@ -246,10 +264,12 @@ def test_a_scan_is_followed_for_its_length():
         y = Scan(zero, n) <num_scan_inputs = 1, scan_input_axes = [1],
             body = b(int64[2] total, int64[2] row) => (int64[2] more) { more = Add(total, row) }> }"""
     narrowed(text, {"x": np.ones((2, 4), bool)})
-    assert refusals(parse(text.replace("{0, 0}", "{0, 2147483644}")), target="int32")
+    assert refusals(parse(text.replace("{0, 0}", "{0, 2147483644}")), "int32", target="int32")
 
 
 def test_the_remedy_names_an_input_that_has_a_default():
     text = "(int64[1] k) => (int64[1] y) <int64[1] k = {5}> { y = Neg(k) }"
-    assert "--range k=" in refusals(parse(text), target="int32")[0].remedy
-    assert refusals(parse(text.replace("5", "5000000000")), target="int32", ranges={"k": (0, 9)})
+    assert "--range k=" in refusals(parse(text), "int32", target="int32")[0].remedy
+    assert refusals(
+        parse(text.replace("5", "5000000000")), "int32", target="int32", ranges={"k": (0, 9)}
+    )

@@ -13,7 +13,6 @@ from tests import older
 from tests.support import (
     assert_same,
     at_opset,
-    codes,
     floats,
     normalized,
     parse,
@@ -29,38 +28,35 @@ def moved(model, opset, tmp_path):
     return result
 
 
+MOVES = [(7, 21), (9, 11), (10, 13), (12, 18), (17, 21), (21, 27), (28, 21), (29, 21)]
+NEWER_THAN_21 = {"CumProd", "LogCumSumExp", "TensorScatter"}
+
+
+def samples_to_move(op):
+    """Each move at whose two ends ONNX Runtime runs the operator, with a sample for it."""
+    ort = load_target("ort")
+    for source, opset in MOVES:
+        found = list(cells(op, source))
+        usual = [cell for cell in found if {*cell.binding.values()} <= {FLOAT, INT64, BOOL}]
+        for cell in (usual or found)[-1:]:
+            if all(ort.has_kernel(op, n, cell.binding) for n in (source, opset)):
+                yield source, opset, *cell.build()
+
+
 @pytest.mark.parametrize(
     "op", sorted(set(SAMPLES) - {*operators_with(Trait.RANDOM)} - {"SwiGLU", "Swish"})
 )  # Neither of these runs at two opsets.
 def test_every_sample_up_and_down(op, tmp_path):
-    ort, tried = load_target("ort"), 0
-    for source, opset in [
-        (7, 21),
-        (9, 11),
-        (10, 13),
-        (12, 18),
-        (17, 21),
-        (21, 27),
-        (28, 21),
-        (29, 21),
-    ]:
-        usual = [
-            c for c in cells(op, source) if {*c.binding.values()} <= {FLOAT, INT64, BOOL}
-        ] or list(cells(op, source))
-        for cell in usual[-1:]:
-            model, feeds = cell.build()
-            if not all(ort.has_kernel(op, n, cell.binding) for n in (source, opset)):
-                continue
-            try:
-                result = moved(model, opset, tmp_path)
-            except onnx_norm.RefusedError as error:
-                assert set(codes(error.report.refusals)) <= {"opset", "illegal-type"}
-                tried += 1
-                continue
+    samples = list(samples_to_move(op))
+    assert samples
+    for source, opset, model, feeds in samples:
+        if op in NEWER_THAN_21:
+            [refusal] = refusals(model, "opset", target=at_opset(opset, tmp_path))
+            assert refusal.reason == f"opset 21 has no {op}"
+        else:
+            result = normalized(moved(model, opset, tmp_path), target="ort").model
             expected = (run_ort if source <= 28 else run_reference)(model, **feeds)
-            assert_same(run_ort(normalized(result, target="ort").model, **feeds), expected)
-            tried += 1
-    assert tried
+            assert_same(run_ort(result, **feeds), expected)
 
 
 @pytest.mark.parametrize(
@@ -106,8 +102,8 @@ def test_subgraphs_and_functions_move_too():
 
 def test_what_an_older_opset_cannot_say_is_refused():
     model = parse("(float[2] x) => (float[2] y) <int64 a = {0}> { y = CumProd(x, a) }", opset=26)
-    [refusal] = refusals(model, target="onnx-mlir")
-    assert (refusal.code, refusal.reason) == ("opset", "opset 22 has no CumProd")
+    [refusal] = refusals(model, "opset", target="onnx-mlir")
+    assert refusal.reason == "opset 22 has no CumProd"
 
 
 def test_before_opset_7():

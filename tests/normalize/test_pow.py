@@ -4,13 +4,13 @@ import numpy as np
 import onnx
 import pytest
 
-from onnx_norm.runtimes.programs import ProgramError
 from tests.support import (
     FLOATS,
     INTEGERS,
     NUMBERS,
     UNSIGNED,
     assert_same,
+    bfloat16,
     codes,
     compiled,
     name_of,
@@ -72,11 +72,16 @@ def test_every_pair_leaves_with_one_type_and_its_result(base, exponent):
     if base in INTEGERS and exponent in INTEGERS:
         assert types <= {onnx.TensorProto.INT32, onnx.TensorProto.INT64}
     assert_same(run_jit(result, x=x, e=e), [expected(x, e)])
-    for version in (model, result):
-        try:
-            assert_same(run_ort(version, x=x, e=e), [expected(x, e)])
-        except ProgramError as error:
-            assert "NOT_IMPLEMENTED" in str(error)
+    if types != {onnx.TensorProto.BFLOAT16}:  # ONNX Runtime has no kernel for that.
+        assert_same(run_ort(result, x=x, e=e), [expected(x, e)])
+    if base is not bfloat16 and exponent in (
+        np.float16,
+        np.float32,
+        np.float64,
+        np.int32,
+        np.int64,
+    ):
+        assert_same(run_ort(model, x=x, e=e), [expected(x, e)])
 
 
 @pytest.mark.parametrize("exponent", INTEGERS)

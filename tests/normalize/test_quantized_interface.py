@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import onnx_norm
-from tests.support import codes, floats, normalized, op_types, parse, refusals, run_ort
+from tests.support import floats, normalized, op_types, parse, refusals, run_ort
 
 STORED = "<float s = {0.05}, uint8 z = {120}, float[3] t = {0.1, 0.2, 0.4}, int8[3] u = {1, -2, 3}>"
 
@@ -48,4 +48,4 @@ def test_nothing_of_the_two_nodes_is_left():
 )
 def test_a_model_with_nothing_to_drop_is_refused(nodes):
     model = parse(f"(float[2, 3] x) => (float[2, 3] y) {STORED} {{ {nodes} }}")
-    assert codes(refusals(model, interface="quantized")) == ["interface"]
+    assert len(refusals(model, "interface", interface="quantized")) == 1

@@ -45,7 +45,7 @@ def test_promotion_of_every_pair(a, b):
         f"({name_of(a)}[N] a, {name_of(b)}[N] b) => (double[M] y) {{ t = Concat<axis = 0>(a, b) y = Cast<to = 11>(t) }}"
     )
     if common is None:
-        assert codes(refusals(model)) == ["ambiguous"]
+        assert len(refusals(model, "ambiguous")) == 1
     else:
         with np.errstate(all="ignore"):
             expected = np.concatenate([edges(a).astype(common), edges(b).astype(common)]).astype(
@@ -80,7 +80,7 @@ def test_a_scalar_that_does_not_fit_keeps_its_value():
     selected = parse(
         "(bool c, uint8[2] x) => (uint8[2] y) <int64 s = {300}> { y = Where(c, x, s) }"
     )
-    assert codes(refusals(selected)) == ["ambiguous"]
+    assert len(refusals(selected, "ambiguous")) == 1
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_a_scalar_that_does_not_fit_keeps_its_value():
 def test_a_declared_type_does_not_narrow_operands_with_no_common_type(op, declared, expected):
     model = parse(f"(int32[2] a, uint64[2] b) => ({name_of(declared)}[2] y) {{ y = {op}(a, b) }}")
     if expected is None:
-        assert codes(refusals(model)) == ["ambiguous"]
+        assert len(refusals(model, "ambiguous")) == 1
     else:
         check(model, [np.array(expected, declared)], a=np.int32([300, -1]), b=np.uint64([2, 1]))
 
@@ -158,9 +158,10 @@ def test_indices_shapes_axes_scales_and_conditions_of_the_wrong_width():
 
 
 def test_float_indices_are_refused_unless_they_are_whole_constants():
-    assert codes(refusals(parse("(float[3] x, float i) => (float y) { y = Gather(x, i) }"))) == [
-        "ambiguous"
-    ]
+    assert (
+        len(refusals(parse("(float[3] x, float i) => (float y) { y = Gather(x, i) }"), "ambiguous"))
+        == 1
+    )
     check(
         parse("(float[3] x) => (float y) <float i = {2}> { y = Gather(x, i) }"),
         [floats(3)[2]],
@@ -412,6 +413,12 @@ def test_a_declared_type_reaches_into_a_function():
 
 
 def test_a_maximum_with_a_scalar_out_of_range_is_refused():
-    assert codes(
-        refusals(parse("(uint8[2] x) => (uint8[2] y) <int64 s = {300}> { y = Max(x, s) }"))
-    ) == ["ambiguous"]
+    assert (
+        len(
+            refusals(
+                parse("(uint8[2] x) => (uint8[2] y) <int64 s = {300}> { y = Max(x, s) }"),
+                "ambiguous",
+            )
+        )
+        == 1
+    )

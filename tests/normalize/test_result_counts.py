@@ -6,7 +6,7 @@ import pytest
 from onnx_norm import pipeline
 from onnx_norm.files.read import working_copy
 from onnx_norm.options import Options
-from tests.support import assert_same, codes, floats, normalized, parse, refusals, run_ort
+from tests.support import assert_same, floats, normalized, parse, refusals, run_ort
 
 X = floats(2, 2, 3)
 TRAINING = [
@@ -41,8 +41,10 @@ def test_training_mode_is_kept(opset, normalization, target):
 
 @pytest.mark.parametrize(("opset", "normalization"), TRAINING)
 def test_training_mode_is_refused_for_onnx_mlir(opset, normalization):
-    [refusal] = refusals(after_a_convolution(opset, normalization), target="onnx-mlir")
-    assert (refusal.code, refusal.op_type) == ("target-form", "BatchNormalization")
+    [refusal] = refusals(
+        after_a_convolution(opset, normalization), "target-form", target="onnx-mlir"
+    )
+    assert refusal.op_type == "BatchNormalization"
 
 
 @pytest.mark.parametrize(("opset", "normalization"), TRAINING)
@@ -56,7 +58,7 @@ def test_training_mode_is_not_fused_into_a_convolution(opset, normalization):
 @pytest.mark.parametrize(("case", "opsets"), [(TRAINING[1], [15, 22]), (TRAINING[2], [7, 13])])
 def test_training_mode_is_not_lost_on_the_way_past_opset_14(case, opsets, tmp_path):
     (target := tmp_path / "target.toml").write_text(f"version = 1\nopsets = {opsets}")
-    assert codes(refusals(after_a_convolution(*case), target=target)) == ["opset"]
+    assert len(refusals(after_a_convolution(*case), "opset", target=target)) == 1
 
 
 def test_a_nameless_part_of_a_split_still_counts():

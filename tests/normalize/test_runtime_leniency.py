@@ -43,7 +43,7 @@ def test_opset_1(call):
 
 
 def test_an_early_dropout_in_training_is_refused():
-    [refusal] = refusals(parse("(float[2] x) => (float[2] y) { y = Dropout(x) }", opset=6))
+    [refusal] = refusals(parse("(float[2] x) => (float[2] y) { y = Dropout(x) }", opset=6), "opset")
     assert "is_test" in refusal.reason
 
 

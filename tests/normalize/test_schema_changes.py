@@ -29,7 +29,9 @@ def move(tmp_path):
 
 @pytest.fixture
 def refusal(tmp_path):
-    return lambda model, opset: refusals(model, target=at_opset(opset, tmp_path))[0]
+    return lambda model, opset, code="opset": refusals(
+        model, code, target=at_opset(opset, tmp_path)
+    )[0]
 
 
 def installed_changes():
@@ -144,7 +146,7 @@ def test_restated(nodes, source, opset, rank, move):
 )  # fmt: skip
 def test_refused(nodes, source, opset, words, refusal):
     found = refusal(on_x(nodes, source), opset)
-    assert found.code == "opset" and found.node and words in found.reason
+    assert found.node and words in found.reason
 
 
 def test_a_bound_is_not_rounded_to_fit_an_attribute(refusal):
@@ -295,6 +297,6 @@ def test_a_function_that_takes_a_graph_is_not_just_relabelled(refusal):
 def test_the_exporter_is_not_blamed_for_the_move(refusal):
     text = """(float[2] x) => (float[2] y) <int64 i = {0}>
         { s = SequenceConstruct(x) t = Identity(s) y = SequenceAt(t, i) }"""
-    found = refusal(parse(text, 14), 13)
+    found = refusal(parse(text, 14), 13, "invalid-model")
     assert "conversion from opset 14 to 13" in found.reason
     assert "export" not in found.remedy.lower()

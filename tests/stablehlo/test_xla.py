@@ -22,7 +22,7 @@ from tests.support import (
     recorded,
     run_ort,
 )
-from tests.test_faults import CASES, assert_clear, assert_right
+from tests.test_faults import CASES, assert_right_or_refused_as_listed
 from tests.test_models import path_of
 
 pytestmark = pytest.mark.xla
@@ -60,14 +60,8 @@ def test_every_type_on_hard_values(op):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_known_faults_are_right_or_refused(name):
-    model, case = CASES[name]
-    try:
-        program = in_xla(model)
-    except onnx_norm.OnnxNormError as error:
-        assert_clear(error)
-    else:
-        assert_right(program(case["inputs"]), model, case)
+def test_known_faults(name):
+    assert_right_or_refused_as_listed(name, "stablehlo", "xla")
 
 
 @pytest.mark.parametrize(

@@ -133,7 +133,7 @@ def test_a_size_that_becomes_a_large_number():
     model = parse(graph.format("N"))
     assert ranges_named_for(model) == {"N": (0, 2047)}
     assert not onnx_norm.normalize(model, "openvino", ranges={"N": (0, 2047)}).report.warnings
-    [refusal] = refusals(parse(graph.format("?")), target="openvino")
+    [refusal] = refusals(parse(graph.format("?")), "target-type", target="openvino")
     assert "no dynamic dimension is over 2047" in refusal.reason and "--range" not in refusal.remedy
 
 
@@ -166,7 +166,7 @@ def test_a_kernel_stays_if_its_operand_is_proved_finite(operand, low, stays):
 
 def test_an_infinity_does_not_survive_as_a_double():
     model = parse("(float[2] x) => (double[2] y) { y = Cast<to = 11>(x) }")
-    assert "--range x=" in refusals(model, target="openvino")[0].remedy
+    assert "--range x=" in refusals(model, "target-form", target="openvino")[0].remedy
 
 
 @pytest.mark.parametrize(
@@ -177,8 +177,8 @@ def test_an_infinity_does_not_survive_as_a_double():
     ],
 )
 def test_an_integer_that_nothing_computes_with_is_cut_too(graph):
-    [refusal] = refusals(parse(graph), target="openvino")
-    assert refusal.code == "target-type" and "--allow overflow" in refusal.remedy
+    [refusal] = refusals(parse(graph), "target-type", target="openvino")
+    assert "--allow overflow" in refusal.remedy
 
 
 def test_the_bound_of_a_slice_is_an_index():

@@ -19,8 +19,11 @@ HANDS = 16
 
 
 def faults(target, suite, names, allowed=("right", "ranged", "refused")):
+    """The outcomes that are not allowed. Of several models, at least half must run right."""
     needs_consumer(target)
     found = {name: consumers.outcome(target, suite, name) for name in names}
+    verdicts = collections.Counter(verdict for verdict, _ in found.values())
+    assert len(found) == 1 or verdicts["right"] + verdicts["ranged"] >= len(found) / 2 > 0, verdicts
     return {name: outcome for name, outcome in found.items() if outcome[0] not in allowed}
 
 
@@ -39,7 +42,7 @@ def test_every_model_is_right(name, target):
 @pytest.mark.parametrize("target", ["onnx-mlir", "openvino"])
 @pytest.mark.parametrize("suite", ["cases", "deployed", "exports", "faults"])
 def test_recorded_models(suite, target):
-    assert not faults(target, suite, consumers.names(suite), ["right", "ranged", "refused"])
+    assert not faults(target, suite, consumers.names(suite))
 
 
 @pytest.mark.sweep
@@ -75,7 +78,7 @@ def test_pairs(hand, target):
 @pytest.mark.parametrize("hand", range(HANDS))
 def test_pairs_with_weights(hand, target):
     names = consumers.names("stored")
-    assert not faults(target, "stored", names[hand::HANDS], ["right", "ranged", "refused"])
+    assert not faults(target, "stored", names[hand::HANDS])
 
 
 @pytest.mark.parametrize("target", ["ort", pytest.param("openvino", marks=on_consumer)])

@@ -188,7 +188,7 @@ def test_a_quotient_of_a_product_of_sizes(consumer):
 
 def test_a_cast_of_a_value_that_no_input_bounds_is_refused():
     model = parse("(float[N] x) => (int64[N] y) { e = Cosh(x) y = Cast<to = 7>(e) }")
-    assert "--allow overflow" in refusals(model, target="openvino")[0].remedy
+    assert "--allow overflow" in refusals(model, "target-type", target="openvino")[0].remedy
     assert codes(normalized(model, target="openvino", allow={"overflow"}).report.changes) == [
         "target-type"
     ]

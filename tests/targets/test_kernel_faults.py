@@ -364,7 +364,9 @@ def test_the_consumer_runs_it_right(name, target):
 @pytest.mark.parametrize("target", [MLIR, OPENVINO])
 @pytest.mark.parametrize("op", ["RandomNormalLike", "RandomUniformLike"])
 def test_draws_that_would_repeat_are_refused(op, target):
-    [refusal] = refusals(parse(f"(float[4] x) => (float[4] y) {{ y = {op}(x) }}"), target=target)
+    [refusal] = refusals(
+        parse(f"(float[4] x) => (float[4] y) {{ y = {op}(x) }}"), "target-type", target=target
+    )
     assert f"does not run {op}" in refusal.reason
 
 
@@ -377,7 +379,7 @@ def test_a_state_that_grows_is_refused_for_onnx_mlir(step, grows):
         <body = step (int64 i, bool c, float[?] a) => (bool d, float[?] b) {{ d = Identity(c) b = {step} }}> }}"""
     )
     if grows:
-        assert "keeps its shape" in refusals(model, target=MLIR)[0].reason
+        assert "keeps its shape" in refusals(model, "target-form", target=MLIR)[0].reason
     else:
         assert not normalized(model, target=MLIR).report.refusals
 

@@ -26,7 +26,7 @@ def test_a_rank_past_the_limit_is_decomposed_or_quoted(target):
     assert_same(run_ort(result, x=x), run_ort(high, x=x))
 
     erf = parse("(float[2, 3, 4] x) => (float[2, 3, 4] y) { y = Erf(x) }")
-    assert "up to rank 2" in refusals(erf, target=limited)[0].reason
+    assert "up to rank 2" in refusals(erf, "target-form", target=limited)[0].reason
 
 
 @pytest.mark.parametrize(("attribute", "is_kept"), [("", True), ("<transB = 1>", False)])
@@ -56,7 +56,7 @@ def test_a_mean_does_not_go_through_a_kernel_of_few_bits(target):
         'reference = true\n[operators]\nReduceMean = [{ T = ["int64"], exact_bits = 24 }]\nReduceSum = []\nCumSum = []'
     )
     model = parse("(int32[2] x) => (int32[1] y) { y = ReduceMean(x) }")
-    assert "--allow overflow" in refusals(model, target=limited)[0].remedy
+    assert "--allow overflow" in refusals(model, "target-type", target=limited)[0].remedy
 
 
 def test_a_sum_does_not_go_through_a_kernel_that_would_round_it(target):
@@ -97,7 +97,7 @@ def test_an_optional_result_that_it_lacks(target):
     model = parse(
         "(float[1, 1, 4] x) => (float[1, 1, 3] y, int64[1, 1, 3] i) { y, i = MaxPool<kernel_shape = [2]>(x) }"
     )
-    assert "only without 'Indices'" in refusals(model, target=limited)[0].reason
+    assert "only without 'Indices'" in refusals(model, "target-form", target=limited)[0].reason
 
 
 def test_an_operand_that_must_be_constant_is_folded_or_quoted(target):
@@ -107,7 +107,7 @@ def test_an_operand_that_must_be_constant_is_folded_or_quoted(target):
     )
     assert op_types(normalized(folded, target=limited).model) == ["Unsqueeze"]
     fed = parse("(float[3] x, int64[1] a) => (float[3, 1] y) { y = Unsqueeze(x, a) }")
-    assert "with a constant 'axes'" in refusals(fed, target=limited)[0].reason
+    assert "with a constant 'axes'" in refusals(fed, "target-form", target=limited)[0].reason
 
 
 def test_a_node_on_an_empty_tensor_becomes_its_result(target):
@@ -137,16 +137,18 @@ def test_unlisted_operators_warn_or_fail_but_constant_does_neither(target):
     )
     [warning] = normalized(model, target=target("[operators]\nMul = [{}]")).report.warnings
     assert (warning.code, warning.op_type) == ("unmeasured", "Sin")
-    [refusal] = refusals(model, target=target('unlisted = "fail"\n[operators]\nMul = [{}]'))
+    [refusal] = refusals(
+        model, "target-type", target=target('unlisted = "fail"\n[operators]\nMul = [{}]')
+    )
     assert refusal.op_type == "Sin"
 
 
 def test_a_type_that_is_computed_narrower(target):
     limited = target('[operators]\nMul = [{ T = ["int64"], computed_as = "int32" }]')
     model = parse("(int64[N] x) => (int64[N] y) <int64 k = {1000}> { y = Mul(x, k) }")
-    assert "--range x=-2097151:2097151" in refusals(model, target=limited)[0].remedy
+    assert "--range x=-2097151:2097151" in refusals(model, "target-type", target=limited)[0].remedy
     assert not normalized(model, target=limited, ranges={"x": (0, 2_000_000)}).report.warnings
-    [refusal] = refusals(model, target=limited, ranges={"x": (0, 3_000_000)})
+    [refusal] = refusals(model, "target-type", target=limited, ranges={"x": (0, 3_000_000)})
     assert "--allow overflow" in refusal.remedy
 
 

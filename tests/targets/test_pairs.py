@@ -36,9 +36,10 @@ REFUSED = {
 @pytest.mark.parametrize("op", quick_share(OPERATORS, 4))
 def test_operator(op, target):
     for types in (types for name, types in WORKS if name == op):
-        is_refused = (op, types) in REFUSED[target] or (
-            target == "onnx-mlir" and "bfloat16" in types
-        )
-        assert outcome(op, types, target) == ("refused" if is_refused else "runs"), types
-        if is_refused:
+        if target == "onnx-mlir" and "bfloat16" in types:
+            expected = "interface"
+        else:
+            expected = "target-type" if (op, types) in REFUSED[target] else "runs"
+        assert outcome(op, types, target) == expected, types
+        if expected != "runs":
             assert outcome(op, types, target, allow=True) == "runs", types

@@ -9,7 +9,6 @@ from tests.support import (
     INTEGERS,
     assert_same,
     bfloat16,
-    codes,
     edges,
     floats,
     name_of,
@@ -58,7 +57,9 @@ def test_sums_and_products_wrap(dtype, target):
     expected = [x.sum(1, dtype), x.prod(1, dtype)]
     feeds = {"x": x, "axes": np.int64([1])}
     if target == "onnx-mlir":
-        assert "only with a constant 'axes'" in refusals(model, target=target)[0].reason
+        assert (
+            "only with a constant 'axes'" in refusals(model, "target-form", target=target)[0].reason
+        )
         model.graph.input.pop()
         model.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop("axes"), "axes"))
     assert_same(run(model, target, feeds), expected)
@@ -75,7 +76,7 @@ def test_the_channels_of_float16_are_resized_in_float():
 
 def test_a_product_of_unknown_length_needs_consent():
     model = parse("(uint32[N] x) => (uint32[1] y) { y = ReduceProd(x) }")
-    assert "--allow overflow" in refusals(model, target="ort")[0].remedy
+    assert "--allow overflow" in refusals(model, "target-type", target="ort")[0].remedy
     assert run(model, "ort", {"x": np.uint32([3, 5])}, allow={"overflow"}) == [[15]]
 
 
@@ -197,7 +198,7 @@ def test_scatter_nd_on_onnx_mlir(indices):
 
 def test_a_lossy_route_is_graded_so():
     model = parse("(double[2] x) => (double[2] y) { y = Erf(x) }")
-    assert codes(refusals(model, target="ort", allow={"overflow"})) == ["target-type"]
+    assert len(refusals(model, "target-type", target="ort", allow={"overflow"})) == 1
     assert [
         c.grade for c in normalized(model, target="ort", allow={"precision"}).report.changes
     ] == ["lossy"]
