@@ -1,7 +1,9 @@
 """Every standard decomposition, in every type, against the operator that it replaces."""
 
+import collections
 import contextlib
 import dataclasses
+import functools
 import itertools
 import math
 import warnings
@@ -86,20 +88,39 @@ NUMPY = {
     "Softplus": lambda x: np.logaddexp(x, 0),
 }
 
-# The probe has no sample that these fit. `tests/targets/test_kernel_faults.py` runs them.
-UNSAMPLED = (
-    "centred_multinomial",
-    "depthwise_then_sum",
-    "each_direction",
-    "single_cum_sum",
-    "unexpanded",
-)
+# The probe has no sample that these fit, so each has a model of its own.
+UNSAMPLED = {
+    "centred_multinomial": "(float[4, 5] x) => (int32[4, 9] y) { y = Multinomial<sample_size = 9, seed = 1.0>(x) }",
+    "depthwise_then_sum": "(float[2, 4, 3, 3] x, float[4, 1, 2, 2] w, float[2] b) => (float[2, 2, 6, 4] y) { y = ConvTranspose<group = 2, strides = [2, 1]>(x, w, b) }",
+    "each_direction": '(float[3, 2, 4] x, float[2, 5, 4] w, float[2, 5, 5] r) => (float[3, 2, 2, 5] y, float[2, 2, 5] h) { y, h = RNN<hidden_size = 5, direction = "bidirectional", activations = ["Tanh", "Sigmoid"]>(x, w, r) }',
+    "single_cum_sum": "(float[3, 1] x) => (float[3, 1] y) <int64 axis = {1}> { y = CumSum<exclusive = 1>(x, axis) }",
+    "unexpanded": "(float[2, 3] x) => (float[2, 3] y) <int64[0] shape = {}> { y = Expand(x, shape) }",
+}  # fmt: skip
 
-each_decomposition = pytest.mark.parametrize(
-    "found",
-    [d for d in all_decompositions() if not d.domain and d.name not in UNSAMPLED],
-    ids=lambda d: f"{d.name}-{d.op_type}",
-)
+# No node test fits these, most often for want of one on integers. The other two tests cover them.
+WITHOUT_NODE_TESTS = {
+    "add_all",
+    "centred_multinomial",
+    "constant_of_shape",
+    "dropout",
+    "each_direction",
+    "float_test",
+    "mat_mul_by_cum_sum",
+    "non_zero",
+    "reduce_mapped",
+    "reduce_prod",
+    "reduce_sum",
+    "relu",
+    "shrink",
+    "sign",
+    "single_cum_sum",
+    "sum_by_cum_sum",
+    "through_float",
+    "unchanged",
+    "unexpanded",
+}
+
+DECOMPOSITIONS = [found for found in all_decompositions() if not found.domain]
 
 
 def decomposed(found, proto):
@@ -123,9 +144,22 @@ def evaluated(model, feeds):
         return [np.asarray(y) for y in evaluator(model).run(None, feeds)]
 
 
-@each_decomposition
-def test_it_gives_the_results_of_its_operator(found):
-    compared = 0
+@pytest.mark.parametrize("most", [2, pytest.param(None, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "found",
+    [found for found in DECOMPOSITIONS if found.name not in UNSAMPLED],
+    ids=lambda found: f"{found.name}-{found.op_type}",
+)
+def test_it_gives_the_results_of_its_operator(found, most):
+    """The default run compares the first two cases that fit, and the slow one all."""
+    cases = [*itertools.islice(itertools.chain(in_each_type(found), in_each_form(found)), most)]
+    assert cases
+    for actual, expected, tolerance in cases:
+        assert_same(actual, expected, tolerance)
+
+
+def in_each_type(found):
+    """Yields results, expected results and a tolerance, for the probe's sample."""
     for dtype in (dtype for dtype in STANDARD if dtype in found.types):
         if (sample := model_for(found, dtype)) is None:
             continue
@@ -135,34 +169,31 @@ def test_it_gives_the_results_of_its_operator(found):
             # Attributes are floats, even in an operator on doubles.
             tolerance = 1e-7 if dtype == DOUBLE else None
             for feeds in cases:
-                assert_same(evaluated(result, feeds), reference(proto, feeds), tolerance)
-                compared += 1
-    assert compared + compare_variants(found)
+                yield evaluated(result, feeds), reference(proto, feeds), tolerance
 
 
-def compare_variants(found):
-    """The probe's other forms, with static shapes and dynamic ones. Returns how many fit."""
+def in_each_form(found):
+    """Yields the same for the probe's other forms, with static shapes and dynamic ones."""
     usable = [cell for cell in cells.cells(found.op_type, 21) if cell.data_type in found.types]
     if found.name == "through_float":  # No reference has these on integers.
         usable = []
-    usual, compared = max(usable, key=lambda cell: cell.ordinariness, default=None), 0
+    usual = max(usable, key=lambda cell: cell.ordinariness, default=None)
     forms = [*variants(found.op_type), *typed_variants(found.op_type, FLOAT)] if usual else []
     for form, is_dynamic in itertools.product(forms, (False, True)):
         cell = dataclasses.replace(usual, sample=dataclasses.replace(form, is_dynamic=is_dynamic))
         if not cell.is_valid or (found.name == "pad_every_axis" and form.answer):
             continue
-        with contextlib.suppress(Uncovered), warnings.catch_warnings(action="ignore"):
+        try:
             result = decomposed(found, cell.model)
+        except Uncovered:
+            continue
+        with warnings.catch_warnings(action="ignore"):
             opinions = list(references(cell, cell.feeds()))
-            # The evaluator misplaces a pool's padding.
-            is_pool = found.op_type.endswith("Pool") and "SAME_LOWER" in form.keywords.values()
-            for expected in opinions[-1:] if is_pool else opinions[:1]:
-                actual = run_somewhere(result, cell.feeds())
-                assert_same(
-                    actual, [y.astype(x.dtype) for x, y in zip(actual, expected, strict=True)]
-                )
-                compared += 1
-    return compared
+        # The evaluator misplaces a pool's padding.
+        is_pool = found.op_type.endswith("Pool") and "SAME_LOWER" in form.keywords.values()
+        for expected in opinions[-1:] if is_pool else opinions[:1]:
+            actual = run_somewhere(result, cell.feeds())
+            yield actual, [y.astype(x.dtype) for x, y in zip(actual, expected, strict=True)], None
 
 
 def run_somewhere(model, feeds):
@@ -173,14 +204,47 @@ def run_somewhere(model, feeds):
         return evaluated(model, feeds)
 
 
-@pytest.mark.slow
-@each_decomposition
-def test_it_passes_the_node_tests_that_it_fits(found):
+@pytest.mark.parametrize("name", UNSAMPLED)
+def test_one_without_a_sample_gives_the_results_of_its_operator(name):
+    model = parse(UNSAMPLED[name])
+    [found] = (d for d in DECOMPOSITIONS if d.name == name and [d.op_type] == op_types(model))
+    shapes = {
+        x.name: [n.dim_value for n in x.type.tensor_type.shape.dim] for x in model.graph.input
+    }
+    feeds = {port: floats(*shape) for port, shape in shapes.items()}
+    assert_same(run_ort(decomposed(found, model), **feeds), run_ort(model, **feeds))
+
+
+@functools.cache
+def node_tests():
+    """Returns the names of ONNX's tests of one node, by its operator."""
+    names = collections.defaultdict(list)
     for name, example in standard.cases().items():
-        if op_types(example.model) == [found.op_type]:
-            model, feeds, expected = standard.prepared(name, constants=True)
-            with contextlib.suppress(Uncovered, NeedsOpset):
-                standard.compare(name, evaluated(decomposed(found, model), feeds), expected)
+        if len(nodes := example.model.graph.node) == 1:
+            names[nodes[0].op_type].append(name)
+    return names
+
+
+def passed_node_tests(found):
+    """Returns how many node tests it fits. It must pass each."""
+    count = 0
+    for name in node_tests()[found.op_type]:
+        model, feeds, expected = standard.prepared(name, constants=True)
+        opset = model.opset_import[0]
+        if opset.version < found.since:  # It can move there if its operator is still the same.
+            if signature_at(found.op_type, found.since).schema.since_version <= opset.version:
+                opset.version = found.since
+        with contextlib.suppress(Uncovered, NeedsOpset):
+            standard.compare(name, evaluated(decomposed(found, model), feeds), expected)
+            count += 1
+    return count
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", sorted({found.name for found in DECOMPOSITIONS}))
+def test_it_passes_the_node_tests_that_it_fits(name):
+    count = sum(passed_node_tests(found) for found in DECOMPOSITIONS if found.name == name)
+    assert count == 0 if name in WITHOUT_NODE_TESTS else count > 0
 
 
 @pytest.fixture
@@ -201,9 +265,11 @@ GRAPHS = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("dtype", quick_share(["float", "float16", "double"], 3))
-@pytest.mark.parametrize("op_type", GRAPHS)
-def test_a_target_that_lacks_the_operator(op_type, dtype, lacking):
+@pytest.mark.parametrize(
+    "case", quick_share(itertools.product(GRAPHS, ["float16", "float", "double"]), 12), ids="-".join
+)
+def test_a_target_that_lacks_the_operator(case, lacking):
+    op_type, dtype = case
     model = parse(GRAPHS[op_type].replace("T[", f"{dtype}["))
     result = normalized(model, target=lacking(*GRAPHS))
     assert op_type not in op_types(result.model)
