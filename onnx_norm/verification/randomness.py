@@ -17,6 +17,10 @@ from lowering.common.graphs import all_graphs, nested_graphs
 from lowering.common.traits import Trait, has_trait
 from onnx_norm.analysis.dataflow import behind
 from onnx_norm.analysis.facts import stored_tensor
+from onnx_norm.options import Options
+from onnx_norm.passes.repair.disputes.masks import bernoulli_as_specified
+from onnx_norm.report import Report
+from onnx_norm.rewriter.context import Context
 from onnx_norm.runtimes.programs import EVALUATOR, ONNX_RUNTIME, Program
 from onnx_norm.verification import locate, sampling
 from onnx_norm.verification.comparison import Difference, Verification
@@ -43,7 +47,7 @@ def random_nodes(model: ir.Model) -> list[ir.Node]:
 
 
 def random_outputs(flat: ir.Model) -> set[str]:
-    """The names of the outputs that depend on a draw."""
+    """Returns the names of the outputs that depend on a draw."""
     drawn = {value for node in random_nodes(flat) for value in node.outputs}
     return {str(y.name) for y in flat.graph.outputs if not drawn.isdisjoint(behind([y]))}
 
@@ -92,22 +96,16 @@ def _bernoullis(model: ir.Model) -> list[ir.Node]:
 
 
 def _as_specified(flat: ir.Model) -> ir.Model:
-    """A copy whose Bernoulli gives 1 with probability p. ONNX Runtime's does so with 1 - p."""
-
-    def draw(node: ir.Node, s: Splice, like: ir.Value) -> ir.Value:
-        assert node.inputs[0] is not None and like.dtype is not None
-        p = s.real(node.inputs[0])
-        seed = {name: each.value for name, each in node.attributes.items() if name == "seed"}
-        return s.cast(s.op("Less", s.op("RandomUniformLike", p, **seed), p), like.dtype)
-
+    """Returns a copy whose Bernoulli gives 1 with probability p, not ONNX Runtime's 1 - p."""
     copy = flat.clone()
+    editor = Context(copy, Options.of(), Report()).editor
     for node in _bernoullis(copy):
-        replace_result(node.outputs[0], functools.partial(draw, node))
+        editor.rewrite(node, bernoulli_as_specified(node), "")
     return copy
 
 
 def without_randomness(typed: ir.Model, result: ir.Model) -> tuple[ir.Model, ir.Model]:
-    """Copies of the original and the result, neither of which has local functions.
+    """Returns copies of the original and the result, neither of which has local functions.
 
     Draws go by their names, as the result may compute one with several nodes.
     """
@@ -137,7 +135,7 @@ def _filled(number: float, s: Splice, like: ir.Value) -> ir.Value:
 
 
 def _drops(node: ir.Node) -> bool:
-    """Whether this is a Dropout that may be in training mode."""
+    """Returns whether this is a Dropout that may be in training mode."""
     if node.op_type != "Dropout" or len(node.inputs) < 3 or node.inputs[2] is None:
         return False
     mode = stored_tensor(node.inputs[2])

@@ -11,18 +11,24 @@ from lowering.common.traits import Trait, has_trait
 from onnx_norm.analysis.facts import stored_tensor
 from onnx_norm.passes.repair.disputes.suspect import Suspect
 from onnx_norm.report import Grade
+from onnx_norm.rewriter.builder import Build
 from onnx_norm.rewriter.decisions import Decision
-from onnx_norm.rewriter.expr import Expr, op, results
+from onnx_norm.rewriter.expr import Expr, building, op, results
 
 
 def inverted_draw(s: Suspect) -> Decision | None:
     """ONNX's function body has the same fault, so every consumer that expands it needs this."""
+    return s.as_specified("gives 1 with probability 1 - p", bernoulli_as_specified(s.node))
+
+
+def bernoulli_as_specified(node: ir.Node) -> Build:
+    """Returns a form of a Bernoulli node that gives 1 with probability p in every consumer."""
 
     def drawn(p: Expr) -> Expr:
-        is_one = op.RandomUniformLike(wide := p.widened(), seed=s.attributes.get("seed")) < wide
-        return is_one.cast(element_type(s.node.outputs[0]) or p.dtype)
+        uniform = op.RandomUniformLike(wide := p.widened(), seed=node.attributes.get("seed"))
+        return (uniform < wide).cast(element_type(node.outputs[0]) or p.dtype)
 
-    return s.as_specified("gives 1 with probability 1 - p", s.by(drawn))
+    return building(drawn, *node.inputs)
 
 
 def blank_mask(s: Suspect) -> Decision | None:
