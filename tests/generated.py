@@ -66,7 +66,7 @@ def results(case, consumer):
     lowered = onnx_norm.lower(
         case.model, dialect, dims=None if dialect == "linalg" else case.dims, **options
     )
-    return programs.in_engine(lowered.module, engine)(case.feeds)
+    return programs.in_engine(lowered, engine)(case.feeds)
 
 
 def assert_matches(actual, case):

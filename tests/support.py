@@ -83,7 +83,7 @@ def run_reference(model, **feeds):
 
 
 def compiled(model, engine="jit", **options):
-    return programs.in_engine(onnx_norm.lower(model, **options).module, engine)
+    return programs.in_engine(onnx_norm.lower(model, **options), engine)
 
 
 def run_jit(model, **feeds):

@@ -8,7 +8,6 @@ import onnx
 import pytest
 
 from lowering import ops
-from lowering.common.backends import BACKENDS
 from onnx_norm import pipeline
 from onnx_norm.decompositions.registry import all_decompositions
 from onnx_norm.report import Code
@@ -74,7 +73,7 @@ def test_every_pass_and_target_has_a_file():
     assert targets <= {path.stem for path in LIT.glob("targets/*.onnxtxt")}
 
 
-@pytest.mark.parametrize("dialect", [name for name, backend in BACKENDS.items() if backend.rules])
+@pytest.mark.parametrize("dialect", ["linalg", "tosa", "stablehlo"])
 def test_every_operator_family_has_a_case(dialect):
     modules = {rule.function.__module__ for rules in ops.SHARED.rules.values() for rule in rules}
     labels = re.findall(r"@(\w+):", (LIT / dialect / "families.onnxtxt").read_text())

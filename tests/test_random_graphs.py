@@ -56,7 +56,7 @@ def processed(graph, consumer):
 
 def run(result, consumer, feeds):
     if consumer in DIALECTS:
-        return programs.in_engine(result.module)(feeds)
+        return programs.in_engine(result)(feeds)
     if consumer == "onnx-mlir":
         assert_onnx_mlir_runs(result.model)
     return (
@@ -104,8 +104,8 @@ def test_right_in_xla(seed):
         with pytest.raises(onnx_norm.RefusedError, match="ambiguous"):
             onnx_norm.lower(graph.model, "stablehlo", dims=graph.dims)
         return
-    module = onnx_norm.lower(graph.model, "stablehlo", dims=graph.dims).module
-    results = programs.in_engine(module, "xla")(graph.feeds)
+    lowered = onnx_norm.lower(graph.model, "stablehlo", dims=graph.dims)
+    results = programs.in_engine(lowered, "xla")(graph.feeds)
     for actual, expected in zip(results, graph.expected, strict=True):
         expected.assert_matches(actual)
 

@@ -141,4 +141,4 @@ def test_old_batch_normalization_trains_if_it_has_more_results(opset, spatial, r
         mean, var = x.mean(axes).reshape(2, -1), x.var(axes).reshape(2, -1)
     y = (x - mean) / np.sqrt(var + 1e-5) * scale + bias
     running = [feeds["var"] * 0.75 + x.var(axes) * 0.25] if trains else []
-    assert_same(programs.in_engine(onnx_norm.lower(model, dialect).module)(feeds), [y, *running])
+    assert_same(programs.in_engine(onnx_norm.lower(model, dialect))(feeds), [y, *running])

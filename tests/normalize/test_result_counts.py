@@ -5,7 +5,7 @@ import pytest
 
 from onnx_norm import pipeline
 from onnx_norm.files.read import working_copy
-from onnx_norm.options import Options
+from onnx_norm.options import TypeOptions
 from tests.support import assert_same, floats, normalized, parse, refusals, run_ort
 
 X = floats(2, 2, 3)
@@ -50,7 +50,7 @@ def test_training_mode_is_refused_for_onnx_mlir(opset, normalization):
 @pytest.mark.parametrize(("opset", "normalization"), TRAINING)
 def test_training_mode_is_not_fused_into_a_convolution(opset, normalization):
     model = after_a_convolution(opset, normalization)
-    options = Options.of("portable", "ort", (), None, None)
+    options = TypeOptions.of()
     outcome = pipeline.run(lambda: working_copy(model), options, ["simplify"])
     assert_same(run_ort(outcome.skeleton.filled(), x=X), by_the_batch())
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from onnx_norm.results import outcome_of
 from tests.consumers import run_on
 from tests.support import (
     assert_same,
@@ -31,7 +32,7 @@ WORDS = np.int32(
 def run(graph, consumer, **feeds):
     needs_consumer(consumer)
     result = normalized(parse(graph), target="openvino")
-    assert not result.terms.assumed.inputs
+    assert not outcome_of(result).terms.assumed.inputs
     return run_on(consumer, result.model, [feeds])[0]
 
 

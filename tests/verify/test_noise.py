@@ -8,6 +8,7 @@ import pytest
 import onnx_norm
 from lowering.engines.seeded import Seeded
 from lowering.ops import noise
+from onnx_norm.emit.lowered import backend_of
 from onnx_norm.verification import sampling
 from tests.support import ROOT, floats, parse
 
@@ -26,7 +27,7 @@ def _few_samples(monkeypatch):
 def verified(model):
     model = parse(model) if isinstance(model, str) else model
     lowered = onnx_norm.lower(model)
-    [port] = lowered.origin.model.graph.inputs
+    [port] = backend_of(lowered).model.graph.inputs
     return onnx_norm.verify(model, lowered, inputs={port.name: floats(*port.shape)})
 
 
