@@ -17,7 +17,7 @@ from lowering.common.graphs import all_graphs, nested_graphs
 from lowering.common.traits import Trait, has_trait
 from onnx_norm.analysis.dataflow import behind
 from onnx_norm.analysis.facts import stored_tensor
-from onnx_norm.options import Options
+from onnx_norm.options import TypeOptions
 from onnx_norm.passes.repair.disputes.masks import bernoulli_as_specified
 from onnx_norm.report import Report
 from onnx_norm.rewriter.context import Context
@@ -98,7 +98,7 @@ def _bernoullis(model: ir.Model) -> list[ir.Node]:
 def _as_specified(flat: ir.Model) -> ir.Model:
     """Returns a copy whose Bernoulli gives 1 with probability p, not ONNX Runtime's 1 - p."""
     copy = flat.clone()
-    editor = Context(copy, Options.of(), Report()).editor
+    editor = Context(copy, TypeOptions.of(), Report()).editor
     for node in _bernoullis(copy):
         editor.rewrite(node, bernoulli_as_specified(node), "")
     return copy

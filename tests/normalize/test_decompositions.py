@@ -16,7 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import onnx_norm
 from lowering.common.dtypes import DOUBLE, FLOAT, INT8, STANDARD, UINT8
 from onnx_norm.decompositions.registry import Uncovered, all_decompositions
-from onnx_norm.options import Options
+from onnx_norm.options import TypeOptions
 from onnx_norm.probe import cells
 from onnx_norm.probe.judge import references
 from onnx_norm.probe.values import plain_values
@@ -125,7 +125,7 @@ DECOMPOSITIONS = [found for found in all_decompositions() if not found.domain]
 
 def decomposed(found, proto):
     """Raises `Uncovered` if it does not fit."""
-    context = Context(model := ir.from_proto(proto), Options.of(), Report())
+    context = Context(model := ir.from_proto(proto), TypeOptions.of(), Report())
     for value in model.graph.initializers.values():
         value.type = ir.TensorType(value.const_value.dtype)
     [node] = model.graph
@@ -291,12 +291,14 @@ def test_training_is_not_taken_for_inference(lacking):
         """(float[4, 3] x, float[3] p) => (float[4, 3] y) {
         y, m, v = BatchNormalization<training_mode = 1>(x, p, p, p, p) }"""
     )
-    assert refusals(model, target=lacking("BatchNormalization"))
+    assert refusals(model, "target-type", target=lacking("BatchNormalization"))
 
 
 def test_one_that_the_target_cannot_finish_is_skipped(lacking):
     """The refusal is then about the user's own node."""
     [refusal] = refusals(
-        parse(GRAPHS["Sigmoid"].replace("T[", "float[")), target=lacking("Sigmoid", "Exp")
+        parse(GRAPHS["Sigmoid"].replace("T[", "float[")),
+        "target-type",
+        target=lacking("Sigmoid", "Exp"),
     )
     assert refusal.op_type == "Sigmoid"

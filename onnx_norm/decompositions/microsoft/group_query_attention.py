@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 
-from lowering.common.backends import Backend
 from lowering.common.dtypes import INT64, finite_range
 from onnx_norm.decompositions.microsoft._attention import (
     merge_heads,
@@ -17,6 +16,7 @@ from onnx_norm.decompositions.microsoft._attention import (
     split_heads,
 )
 from onnx_norm.decompositions.registry import Site, Uncovered, microsoft
+from onnx_norm.options import BackendNeeds
 from onnx_norm.report import Code
 from onnx_norm.rewriter.expr import Expr, Size, op
 
@@ -158,7 +158,7 @@ def _columns(site: Site, total: Expr, held: Size, added: Size) -> Expr:
     return total.arange(length) + zeros
 
 
-def _foretold_length(site: Site, backend: Backend, held: int, added: int) -> int:
+def _foretold_length(site: Site, backend: BackendNeeds, held: int, added: int) -> int:
     shape, total = site.node.outputs[1].shape, site.node.inputs[6]
     if shape is not None and len(shape) == 4 and isinstance(declared := shape[2], int):
         return declared

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lowering.common.dtypes import INT64
-from onnx_norm.decompositions.registry import Site, Uncovered, decomposition
+from onnx_norm.decompositions.registry import Site, decomposition
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.expr import Expr, op, results
 
@@ -18,9 +18,10 @@ _LENGTHS, _STATES = 3, (4, 5)
 _BLOCKS = {0: 4, 1: 4, 2: 8, 6: 3}
 
 
-def _has_plain_activations(**attributes: Any) -> bool:
+def _has_activations_each_way(**attributes: Any) -> bool:
     has_parameters = "activation_alpha" in attributes or "activation_beta" in attributes
-    return not has_parameters and not attributes.get("layout")
+    has_two_sets = attributes.get("direction") == "bidirectional" and "activations" in attributes
+    return has_two_sets and not has_parameters and not attributes.get("layout")
 
 
 @decomposition(
@@ -28,13 +29,12 @@ def _has_plain_activations(**attributes: Any) -> bool:
     since=10,
     uses="Concat Slice",
     lifts="mixed-activations",
-    when=_has_plain_activations,
+    when=_has_activations_each_way,
 )
 def each_direction(
     x: Expr, *others: Expr | None, op_type: str, site: Site, **attributes: Any
 ) -> Sequence[Expr]:
-    if attributes.get("direction") != "bidirectional" or "activations" not in attributes:
-        raise Uncovered("a layer with one set of activations")
+    """Splits a bidirectional layer into one for each direction."""
     names, ways = attributes["activations"], []
     for side, direction in enumerate(("forward", "reverse")):
         operands = [

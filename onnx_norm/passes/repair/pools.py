@@ -11,7 +11,7 @@ from typing import Any
 import onnx_ir as ir
 
 from lowering.common.formulas import windows
-from onnx_norm.analysis.inference import OPSET_WITH_TRUE_POOL_SIZES, POOLS, infer_as_onnx
+from onnx_norm.analysis.inference import OPSET_WITH_TRUE_POOL_SIZES, POOLS, shape_as_onnx
 from onnx_norm.passes.repair.shapes import correct_shapes_after
 from onnx_norm.report import Code
 from onnx_norm.rewriter.builder import NeedsOpset
@@ -92,8 +92,7 @@ def _inferred_sizes(node: ir.Node, context: Context, **changed: Any) -> list[int
     """Returns the sizes that ONNX infers before opset 22, with these attributes changed."""
     [x], known = node.inputs, signature_at(node.op_type, OPSET_WITH_TRUE_POOL_SIZES - 1)
     assert x is not None and known is not None
-    form = ir.node(node.op_type, [ir.Value(type=x.type)], {**node.attributes, **changed})
-    return _sizes(infer_as_onnx(form, known, [context.facts.shape(x)])[0].shape)
+    return _sizes(shape_as_onnx(node, known, [context.facts.shape(x)], None, changed))
 
 
 def _sizes(shape: ir.Shape | None) -> list[int] | None:
