@@ -180,11 +180,3 @@ def _filter_order(rank: int) -> list[int]:
 
 def _ordered(items: Sequence[_Item], order: Sequence[int]) -> tuple[_Item, ...]:
     return tuple(items[axis] for axis in order)
-
-
-def ChannelsLastBuilder(weights: object) -> object:
-    """The old name, until its user has switched."""
-    from pkgutil import resolve_name
-
-    options = resolve_name("lowering.linalg.options:LinalgOptions")(channels_last=True)
-    return resolve_name("lowering.linalg.builder:LinalgBuilder")(weights, options)

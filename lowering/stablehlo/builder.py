@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering.common.backends import STABLEHLO_ATTRIBUTE
 from lowering.common.dtypes import BOOL, INT64
 from lowering.core import sizes
 from lowering.core.builder import Branch, Builder, Handle, LoopBody, Window
@@ -15,7 +14,7 @@ from lowering.core.scopes import Scoped
 from lowering.core.sizes import Dim, Shape
 from lowering.core.tensor import Tensor
 from lowering.core.weights import Weights
-from lowering.mlir.bindings import Module, Value, mlir
+from lowering.mlir.bindings import Module, Value
 from lowering.mlir.module import integer_array
 from lowering.stablehlo import contractions, control, elementwise, indexing
 from lowering.stablehlo.emitter import Emitter, Windows, static
@@ -54,9 +53,7 @@ class StableHloBuilder(Builder):
             self.declared_shape(output, x)
             values.append(self.emitter.value(x))
         self.at("main")
-        module = self.emitter.close_function(outputs, [x.dtype for x in results], values)
-        module.operation.attributes[STABLEHLO_ATTRIBUTE] = mlir.UnitAttr.get(module.context)
-        return module
+        return self.emitter.close_function(outputs, [x.dtype for x in results], values)
 
     def commit(self, x: Tensor) -> None:
         """Fusion is left to XLA."""

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lowering.common.backends import TOSA_ATTRIBUTE
 from lowering.common.errors import Failure, NeedsFloat, NotLowered, Unsupported
 from lowering.mlir.bindings import Module, Operation, Value, mlir, run_passes
 from lowering.mlir.module import NAME_ATTRIBUTE, main_function
 from lowering.mlir.walk import with_bodies
 from lowering.tosa.agreement import Agreement, Note
+
+# The options of `tosa-attach-target` that a module was validated with.
+TOSA_ATTRIBUTE = "onnx.tosa_target"
 
 
 def validate(module: Module, agreement: Agreement) -> None:

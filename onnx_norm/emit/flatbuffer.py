@@ -7,10 +7,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from lowering.common.backends import TOSA_ATTRIBUTE
 from lowering.core.weights import Weights
 from lowering.mlir.bindings import Module
 from lowering.mlir.output import write_module
+from lowering.tosa.validation import TOSA_ATTRIBUTE
 from onnx_norm.errors import InputError
 from onnx_norm.files import atomic
 

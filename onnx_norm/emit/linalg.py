@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from lowering.driver import lower
-from lowering.linalg.channels_last import ChannelsLastBuilder
+from lowering.linalg.builder import LinalgBuilder
+from lowering.linalg.options import LinalgOptions
 from lowering.mlir.bindings import Module
 from onnx_norm.emit.backend import Backend
 
@@ -14,4 +15,5 @@ class LinalgBackend(Backend):
     needs_mlir_21 = False
 
     def emit(self) -> Module:
-        return lower(self.model, ChannelsLastBuilder(self.weights), self.rules)
+        builder = LinalgBuilder(self.weights, LinalgOptions(channels_last=True))
+        return lower(self.model, builder, self.rules)

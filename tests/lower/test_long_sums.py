@@ -103,7 +103,7 @@ def test_long_sum(case, dialect, engine, dynamic):
     model, feeds = one_node(op, operands, attributes, 22, 1, dynamic=dynamic)
     expected = reference(*(x.astype(float) for x in feeds.values()))
     model.graph.output[0].type.CopyFrom(helper.make_tensor_type_proto(1, [None] * expected.ndim))
-    [actual] = programs.in_engine(onnx_norm.lower(model, dialect).module, engine)(feeds)
+    [actual] = programs.in_engine(onnx_norm.lower(model, dialect), engine)(feeds)
     assert actual.shape == expected.shape
     # A layer norm takes the mean from terms that are close to it.
     np.testing.assert_allclose(actual, expected, 2e-5, 2e-5 if case == "layer norm" else 0)
@@ -113,7 +113,7 @@ def test_long_sum(case, dialect, engine, dynamic):
 def test_one_module_serves_every_length(engine):
     model = parse("""(float[2,n] x, float[n,3] w) => (float[2] sum, float[2,3] product)
         <int64[1] axes = {1}> { sum = ReduceSum<keepdims=0>(x, axes) product = MatMul(x, w) }""")
-    program = programs.in_engine(onnx_norm.lower(model, "linalg").module, engine)
+    program = programs.in_engine(onnx_norm.lower(model, "linalg"), engine)
     for n in (0, 1, 1024, 1025, 4096, 4097, 5120, 65_537):
         x = np.arange(2 * n, dtype=np.float32).reshape(2, n) % 7  # Their sums are exact.
         w = np.arange(3 * n, dtype=np.float32).reshape(n, 3) % 5

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from lowering.common.backends import TOSA_ATTRIBUTE
 from lowering.common.dtypes import BFLOAT16, LOW_PRECISION, UNSIGNED
 from lowering.engines.tosa import narrowed
 from lowering.mlir.signature import ports
 from lowering.tosa.emitter import storage
+from lowering.tosa.validation import TOSA_ATTRIBUTE
 from tests.tools import needs
 
 

@@ -26,7 +26,7 @@ def ops(lowered):
 
 def results(lowered, feeds):
     """From each judge in turn."""
-    yield programs.in_engine(lowered.module)(feeds)
+    yield programs.in_engine(lowered)(feeds)
     if HAS_ARM:
         yield run_in_arm(lowered, feeds)
 

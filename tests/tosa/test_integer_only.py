@@ -51,7 +51,7 @@ STEPS = {
     "strided_slice": ("h = Slice(a, ones, nines, last_two, steps)", 0.02, 0),
     "reflect": ('h = Pad<mode = "reflect">(a, pads)', 0.02, 0),
     "gather": ("h = Gather<axis = 1>(a, steps)", 0.02, 0),
-    "empty_windows": ("h = MaxPool<kernel_shape = [2, 2], dilations = [7, 1], pads = [1, 1, 1, 1]>(a) ", 0.05, 0),
+    "empty_windows": ("e = MaxPool<kernel_shape = [2, 2], dilations = [7, 1], pads = [1, 1, 1, 1]>(a) t = MaxPool<kernel_shape = [2, 2], pads = [0, 1, 0, 1]>(a) h = Concat<axis = 2>(e, t)", 0.05, 0),
     "wide_stride": ("h = AveragePool<kernel_shape = [2, 4], strides = [4, 4]>(a)", 0.012, 1),
     "wide_depthwise": ("k = DequantizeLinear<axis = 0>(taps, scales) h = Conv<group = 4, strides = [4, 5]>(a, k)", 0.02, 1),
     "transposed": ("k = DequantizeLinear<axis = 1>(spread, scales) h = ConvTranspose<strides = [2, 2]>(a, k, scales)", 0.05, 1),
@@ -105,7 +105,7 @@ def test_each_step_is_integer_and_near(kind, dtype):
     nodes, step, steps = STEPS[kind]
     model, feeds = between_quantizers(nodes, step, dtype)
     lowered, [expected] = onnx_norm.lower(model, "tosa", forbid="float"), run_ort(model, **feeds)
-    assert len(np.unique(expected)) > 2 or kind == "empty_windows"
+    assert len(np.unique(expected)) > 2
     assert_within(steps, lowered, feeds, expected)
     assert ("rescale" in codes(lowered.report.changes)) == bool(steps)
 
@@ -168,8 +168,8 @@ def test_a_softmax_is_accurate_beside_one():
     model, feeds = between_quantizers(nodes, 2e-5, np.int8, (50, 2))
     feeds["w"][:, 0], feeds["w"][:, 1] = 127, np.arange(-128, -78)
     [expected] = run_ort(model, **feeds)
-    for [actual] in results(onnx_norm.lower(model, "tosa", interface="quantized"), feeds):
-        assert abs(actual.astype(int) - expected).max() <= 1
+    assert len(np.unique(expected)) > 10
+    assert_within(1, onnx_norm.lower(model, "tosa", forbid="float"), feeds, expected)
 
 
 def test_what_needs_a_float_is_refused_by_name():

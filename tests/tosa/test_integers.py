@@ -215,7 +215,7 @@ def test_the_runner_holds_inputs_to_the_contract_and_extends_signs():
         "input 'x' is int64",
         "output 'y' is int64",
     ]
-    run = in_engine(lowered.module)
+    run = in_engine(lowered)
     [y] = run({"x": np.int64([-(2**31), 5])})
     assert y.dtype == np.int64 and y.tolist() == [-(2**31), 5]
     with pytest.raises(ProgramError, match="holds 2147483648, but must be within"):
