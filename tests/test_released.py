@@ -1,12 +1,15 @@
 """Files that users stored with a released version keep their meaning."""
 
 import json
+import tomllib
 
+import pytest
 from onnx_ir import DataType
 
 import onnx_norm
 from lowering.memory.description import Memory, Space, read
 from onnx_norm.targets.file import load_target
+from onnx_norm.targets.migrate import migrate
 from onnx_norm.targets.uses import Use
 from tests.support import DATA, ROOT, assert_same, codes, floats, normalized, parse, run_ort
 
@@ -67,6 +70,38 @@ def test_a_node_of_an_inexact_kernels_own_type_stays():
     model = parse("(int64[3] x) => (int64[1] y) { y = ReduceSum(x) }", 17, ir_version=9)
     report = onnx_norm.normalize(model, target=TARGET).report
     assert (report.changes, report.warnings) == ([], [])
+
+
+def test_version_1_becomes_version_2():
+    table = migrate(tomllib.loads(TARGET.read_text()))
+    assert (table["version"], table["reference"], "inexact" in table) == (2, True, False)
+    assert migrate(table) == table and load_target(TARGET).is_reference
+
+
+def test_several_limits_on_one_operator_all_hold(tmp_path):
+    text = TARGET.read_text().replace('"local-functions"', '"general-scatter-nd"')
+    (path := tmp_path / "t.toml").write_text(text)
+    rows = load_target(path).operators["ScatterND"]
+    assert [(row.types["T"], row.attributes, row.avoid) for row in rows] == [
+        ({DataType.FLOAT}, {}, ("general-scatter-nd",)),
+        ({DataType.FLOAT16}, {"reduction": ("none",)}, ("general-scatter-nd",)),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("domains = []", "there is no key 'domains'"),
+        ("operators = 3", "operators must be a table"),
+        ("avoid = [[]]", "there is no pattern"),
+        ('[inexact]\nAdd = ["int46"]', "inexact.Add: there is no type"),
+        ("[inexact]\nAd = []", "inexact: there is no operator"),
+    ],
+)
+def test_a_mistake_in_version_1_is_named_in_its_own_words(text, message, tmp_path):
+    (path := tmp_path / "t.toml").write_text(f"version = 1\n{text}")
+    with pytest.raises(onnx_norm.InputError, match=message):
+        load_target(path)
 
 
 def test_a_memory_file_of_version_1():

@@ -14,39 +14,33 @@ from onnx_ir import DataType
 from lowering.common import config
 from lowering.common.config import ConfigError, one_of, table_of, typed
 from lowering.common.dtypes import (
-    BOOL,
     FLOATS,
-    FLOATS_16,
     INTEGERS,
-    LOW_PRECISION,
-    STANDARD,
-    type_name,
 )
 from lowering.common.schemas import history
 from onnx_norm.choices import CONSUMER_NAMES
 from onnx_norm.errors import InputError
+from onnx_norm.targets.migrate import migrate
 from onnx_norm.targets.patterns import NODE_PATTERNS, Pattern
-from onnx_norm.targets.rows import DOUBLE_BITS, Row, limited
+from onnx_norm.targets.rows import TYPES, Row, limited
 from onnx_norm.targets.target import LAST_OPSET, Target
 
 FORMAT_VERSION = 2
 _FOLDER = Path(__file__).parent
-_TYPES = {type_name(dtype): dtype for dtype in (*STANDARD, *LOW_PRECISION)}
 _KEYS = (
-    *("version", "name", "measured_on", "opsets", "max_ir_version", "unusable_types", "avoid"),
-    *("casts", "operators"),
+    *("name", "measured_on", "consumer", "reference", "opsets", "max_ir_version", "other_types"),
+    *("unusable_types", "held_as", "avoid", "domains", "unlisted", "casts", "operators"),
 )
-_NEWER_KEYS = ("consumer", "reference", "other_types", "held_as", "domains", "unlisted")
-_KEYS_OF_VERSION = {1: (*_KEYS, "inexact"), 2: (*_KEYS, *_NEWER_KEYS, "by_hand")}
+_MODEL_PATTERNS = (
+    Pattern.EMPTY_WEIGHTS,
+    Pattern.INT64,
+    Pattern.LISTED_BITS,
+    Pattern.LOCAL_FUNCTIONS,
+)
 _LIMITS = (
     *("attributes", "min_rank", "max_rank", "without", "constant", "scalar", "avoid"),
     *("exact_bits", "computed_as", "finite_only", "fallback"),
 )
-# Version 1 named these for the whole file.
-_FORMS_OF_VERSION_1: dict[str, tuple[str, dict[str, Any]]] = {
-    "nonzero-above-rank-1": ("NonZero", {"min_rank": 1, "max_rank": 1}),
-    "general-scatter-nd": ("ScatterND", {"avoid": (Pattern.GENERAL_SCATTER_ND,)}),
-}
 _MOST_BITS_OR_RANK = 128
 _T = TypeVar("_T")
 
@@ -70,48 +64,40 @@ def _built_in(name: str) -> Target:
 
 def _read(path: Path) -> Target:
     try:
-        return _parse(config.read(path, FORMAT_VERSION), path.stem)
+        return _parse(migrate(config.read(path, FORMAT_VERSION)), path.stem)
     except ConfigError as error:
         raise InputError(f"target file {path}: {error}") from error
 
 
 def _parse(table: dict[str, Any], name: str) -> Target:
-    table_of(table, _KEYS_OF_VERSION[table["version"]])
+    table_of(table, (*_KEYS, "version", "by_hand"))
     table = _with_hand_edits(table)
     opsets = [typed(n, int, "opsets") for n in _field(table, "opsets", [1, LAST_OPSET])]
     if len(opsets) != 2 or not 1 <= opsets[0] <= opsets[1]:
         raise ConfigError("opsets must be [first, last]")
-    operators = _operators(table)
-    patterns = [Pattern.EMPTY_WEIGHTS, Pattern.INT64, Pattern.LISTED_BITS, Pattern.LOCAL_FUNCTIONS]
-    if table["version"] == 1:
-        avoid = _choices(table, "avoid", [*patterns, *_FORMS_OF_VERSION_1], "pattern")
-        _add_limits_of_version_1(table, avoid, operators)
-    else:
-        avoid = _choices(table, "avoid", patterns, "pattern")
     domains = (typed(each, str, "each of domains") for each in _field(table, "domains", [""]))
     return Target(
         name=_field(table, "name", name),
         measured_on=_field(table, "measured_on", ""),
         consumer=_choice(table, "consumer", CONSUMER_NAMES),
-        is_reference=_field(table, "reference", table["version"] == 1),
+        is_reference=_field(table, "reference", False),
         opsets=(opsets[0], min(opsets[1], LAST_OPSET)),
         max_ir_version=_field(table, "max_ir_version", onnx.IR_VERSION),
         other_types=_types(table.get("other_types", []), "other_types"),
         unusable_types=_types(table.get("unusable_types", []), "unusable_types"),
         held_as={t: _held(t, _type(held, key), key) for t, held, key in _by_type(table, "held_as")},
-        avoid=frozenset(pattern for pattern in patterns if pattern in avoid),
+        avoid=frozenset(map(Pattern, _choices(table, "avoid", _MODEL_PATTERNS, "pattern"))),
         domains=frozenset(domains) if "domains" in table else None,
         unlisted_fail=_choice(table, "unlisted", ("warn", "fail")) == "fail",
         casts={t: _types(results, key) for t, results, key in _by_type(table, "casts")},
-        operators=operators,
+        operators=_operators(table),
     )
 
 
 def _with_hand_edits(table: dict[str, Any]) -> dict[str, Any]:
     """A key of `by_hand` replaces the file's own or, if that is a table, some of its entries."""
-    keys = {*_KEYS, *_NEWER_KEYS, "limits"} - {"version"}
     edited = dict(table)
-    for key, new in table_of(table.get("by_hand", {}), keys, "by_hand").items():
+    for key, new in table_of(table.get("by_hand", {}), (*_KEYS, "limits"), "by_hand").items():
         old = table.get(key)
         edited[key] = {**old, **new} if isinstance(old, dict) and isinstance(new, dict) else new
     return edited
@@ -124,24 +110,11 @@ def _operators(table: dict[str, Any]) -> dict[str, list[Row]]:
     }
     for op_type, given in _by_operator(table, "limits"):
         where = f"by_hand.limits.{op_type}"
-        limits = _limits(table_of(given, (*_LIMITS, "T"), where), op_type, where)
-        types = _types(given["T"], f"{where}.T") if "T" in given else None
-        operators[op_type] = limited(operators.get(op_type), types, **limits)
+        for each in given if isinstance(given, list) else [given]:
+            limits = _limits(table_of(each, (*_LIMITS, "T"), where), op_type, where)
+            types = _types(each["T"], f"{where}.T") if "T" in each else None
+            operators[op_type] = limited(operators.get(op_type), types, **limits)
     return operators
-
-
-def _add_limits_of_version_1(
-    table: dict[str, Any], avoid: Collection[str], operators: dict[str, list[Row]]
-) -> None:
-    """It had a table of inexact kernels, and implied that a scatter reduces in few types."""
-    for op_type in operators.keys() & {"ScatterElements", "ScatterND"}:
-        plain = {"reduction": ("none",)}
-        operators[op_type] = limited(operators[op_type], (BOOL, *FLOATS_16), attributes=plain)
-    for op_type, names in _by_operator(table, "inexact"):
-        types = _types(names, f"inexact.{op_type}")
-        operators[op_type] = limited(operators.get(op_type), types, exact_bits=DOUBLE_BITS)
-    for op_type, limits in (form for name, form in _FORMS_OF_VERSION_1.items() if name in avoid):
-        operators[op_type] = limited(operators.get(op_type), **limits)
 
 
 def _by_operator(table: dict[str, Any], key: str) -> Iterable[tuple[str, Any]]:
@@ -211,7 +184,7 @@ def _names(op_type: str, *kinds: str) -> frozenset[str]:
 
 
 def _type(name: Any, key: str) -> DataType:
-    return _TYPES[one_of(name, _TYPES, key, "type")]
+    return TYPES[one_of(name, TYPES, key, "type")]
 
 
 def _held(dtype: DataType, held: DataType, key: str) -> DataType:

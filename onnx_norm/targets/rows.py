@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx_ir import DataType
 
-from lowering.common.dtypes import STANDARD
+from lowering.common.dtypes import LOW_PRECISION, STANDARD, type_name
 from onnx_norm.targets.patterns import NODE_PATTERNS, Pattern
 from onnx_norm.targets.uses import Binding, Use
 
+# By the names that a target file gives them.
+TYPES = {type_name(dtype): dtype for dtype in (*STANDARD, *LOW_PRECISION)}
 # A kernel that is inexact for large integers is taken to go through double.
 DOUBLE_BITS = 53
 # The subjects of limits that have no other name.

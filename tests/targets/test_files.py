@@ -55,7 +55,7 @@ def test_amendments_by_hand(tmp_path):
 def test_a_new_consumer_is_a_new_file(tmp_path):
     path = tmp_path / "dsp.toml"
     path.write_text(
-        'version = 1\nopsets = [13, 17]\n[operators]\nReduceMax = [{ T = ["float"] }]\n'
+        'version = 2\nopsets = [13, 17]\n[operators]\nReduceMax = [{ T = ["float"] }]\n'
     )
     result = normalized(
         parse("(int8[N] x) => (int8[1] y) <int64[1] a = {0}> { y = ReduceMax(x, a) }"), target=path
@@ -70,17 +70,16 @@ def test_a_new_consumer_is_a_new_file(tmp_path):
     [
         ("", "version = 2"),
         ("version = 3", "upgrade"),
-        ("version = 1\nname =", "line 2|end of document"),
-        ("version = 1\nopset = [7, 9]", "did you mean 'opsets'"),
-        ("version = 1\nopsets = [9, 7]", "first, last"),
-        ("version = 1\n[operators]\nMatmul = []", "did you mean 'MatMul'"),
-        ('version = 1\n[operators]\nAdd = ["float"]', "each row of operators.Add must be a table"),
+        ("version = 2\nname =", "line 2|end of document"),
+        ("version = 2\nopset = [7, 9]", "did you mean 'opsets'"),
+        ("version = 2\nopsets = [9, 7]", "first, last"),
+        ("version = 2\n[operators]\nMatmul = []", "did you mean 'MatMul'"),
+        ('version = 2\n[operators]\nAdd = ["float"]', "each row of operators.Add must be a table"),
         (
-            'version = 1\n[operators]\nAdd = [{ V = ["float"] }]',
+            'version = 2\n[operators]\nAdd = [{ V = ["float"] }]',
             "operators.Add: there is no type variable",
         ),
-        ('version = 1\n[casts]\nfloat = ["float32"]', "did you mean 'float'"),
-        ("version = 1\ndomains = []", "domains"),
+        ('version = 2\n[casts]\nfloat = ["float32"]', "did you mean 'float'"),
         ("version = 2\n[inexact]", "inexact"),
         ("version = 2\n[operators]\nAdd = [{ maxrank = 4 }]", "did you mean 'max_rank'"),
         (
