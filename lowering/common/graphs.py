@@ -43,6 +43,15 @@ def defined_values(graph: ir.Graph) -> Iterator[ir.Value]:
         yield from node.outputs
 
 
+def read_by(node: ir.Node) -> Iterator[ir.Value]:
+    """The node's operands, and the outer values that its subgraphs read or give as results."""
+    yield from filter(None, node.inputs)
+    for _, body in subgraphs(node) if node.attributes else ():
+        read = (*body.outputs, *(value for inner in body for value in read_by(inner)))
+        own = set(defined_values(body))
+        yield from (value for value in read if value not in own)
+
+
 def label(node: ir.Node) -> str:
     """The node's name or, as names are optional, that of its first result."""
     return node.name or next((value.name for value in node.outputs if value.name), node.op_type)

@@ -10,10 +10,10 @@ import onnx_ir as ir
 from lowering.common.graphs import nested_graphs, subgraphs
 
 ShapeOf: TypeAlias = Callable[[ir.Value | None], ir.Shape | None]
-Shapes: TypeAlias = dict[ir.Value, ir.Shape | None]
+ShapeByValue: TypeAlias = dict[ir.Value, ir.Shape | None]
 
 
-class Iteration(NamedTuple):
+class LoopParts(NamedTuple):
     """A Loop or a Scan. The lists of carried values are in step."""
 
     node: ir.Node
@@ -23,7 +23,7 @@ class Iteration(NamedTuple):
     following: Sequence[ir.Value]
 
     @classmethod
-    def of(cls, node: ir.Node) -> Iteration | None:
+    def of(cls, node: ir.Node) -> LoopParts | None:
         body = None if node.domain else node.attributes.get_graph("body")
         # Scan before opset 9 has one more operand, and a batch axis.
         if (
@@ -41,9 +41,9 @@ class Iteration(NamedTuple):
 
     def formal_shapes(
         self, shape_of: ShapeOf, supposing: Callable[[Mapping[ir.Value, ir.Shape | None]], ShapeOf]
-    ) -> Shapes:
+    ) -> ShapeByValue:
         """Returns what the body's inputs are on every iteration: a fixed point of the body."""
-        shapes: Shapes = dict.fromkeys(self.body.inputs)
+        shapes: ShapeByValue = dict.fromkeys(self.body.inputs)
         if self.node.op_type == "Loop":  # ONNX Runtime makes these vectors if they are declared so.
             declared = (value.shape for value in self.body.inputs[:2])
             shapes.update(zip(self.body.inputs, map(_one_element, declared), strict=False))
@@ -89,7 +89,7 @@ class Loops:
         self._root = root
         self._owners: dict[ir.Graph, ir.Node | None] = {}
 
-    def with_formal(self, value: ir.Value) -> Iteration | None:
+    def with_formal(self, value: ir.Value) -> LoopParts | None:
         if not value.is_graph_input() or (body := value.graph) is None:
             return None
         owner = self._owners.get(body)
@@ -98,7 +98,7 @@ class Loops:
                 node for graph in nested_graphs(self._root) for node in graph if node.attributes
             )
             self._owners |= {body: None} | {g: node for node in nodes for _, g in subgraphs(node)}
-        return None if (owner := self._owners[body]) is None else Iteration.of(owner)
+        return None if (owner := self._owners[body]) is None else LoopParts.of(owner)
 
 
 def result_shapes(node: ir.Node, shape_of: ShapeOf) -> list[ir.Shape | None]:
@@ -106,7 +106,7 @@ def result_shapes(node: ir.Node, shape_of: ShapeOf) -> list[ir.Shape | None]:
     if node.op_type == "If" and len(branches := [g for _, g in subgraphs(node)]) == 2:
         pairs = zip(*(branch.outputs for branch in branches), strict=False)
         found = [_common(shape_of(a), shape_of(b)) for a, b in pairs]
-    elif (iteration := Iteration.of(node)) is not None:
+    elif (iteration := LoopParts.of(node)) is not None:
         found = iteration.result_shapes(shape_of)
     return (found + [None] * len(node.outputs))[: len(node.outputs)]
 

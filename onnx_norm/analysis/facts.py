@@ -11,8 +11,8 @@ import numpy as np
 import onnx_ir as ir
 
 from lowering.common.dtypes import DOUBLE, FLOAT, FLOATS_16, INTEGERS, STANDARD, Array, element_type
-from lowering.common.graphs import nested_graphs, subgraphs
-from onnx_norm.analysis.control_shapes import Iteration, Loops, result_shapes
+from lowering.common.graphs import read_by, subgraphs
+from onnx_norm.analysis.control_shapes import LoopParts, Loops, result_shapes
 from onnx_norm.analysis.inference import infer, positional_proto
 from onnx_norm.analysis.size_rules import rank_only, without_negatives
 from onnx_norm.limits import MAX_FOLDED_ELEMENTS, MAX_FOLDED_IN_ALL
@@ -202,10 +202,10 @@ class Facts:
         shapes = [*map(self.shape, node.inputs)]
         return [found.shape for found in infer(node, signature, shapes, self.shape_operands(node))]
 
-    def _formal_shapes(self, loop: Iteration) -> dict[ir.Value, ir.Shape | None]:
+    def _formal_shapes(self, loop: LoopParts) -> dict[ir.Value, ir.Shape | None]:
         if self._suppositions == MAX_NESTED_LOOPS:
             return dict.fromkeys(loop.body.inputs)
-        for value in _read_by(loop.node):  # Here, so that no supposition has to repeat the work.
+        for value in read_by(loop.node):  # Here, so that no supposition has to repeat the work.
             self.shape(value)
         return loop.formal_shapes(self.shape, lambda shapes: self._supposing(shapes).shape)
 
@@ -311,13 +311,4 @@ def _ancestors(
             yield node
         else:
             stack.append((current, True))
-            stack.extend((operand, False) for operand in _read_by(node))
-
-
-def _read_by(node: ir.Node) -> Iterator[ir.Value]:
-    """Returns the node's operands, and the outer values that its subgraphs read."""
-    yield from filter(None, node.inputs)
-    for _, body in subgraphs(node) if node.attributes else ():
-        inner = set(nested_graphs(body))
-        read = (value for each in body.all_nodes() for value in each.inputs if value is not None)
-        yield from (value for value in read if value.graph not in inner)
+            stack.extend((operand, False) for operand in read_by(node))

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering.common.dtypes import Array
-from onnx_norm.analysis.size_rules import CHECKED, CORRECTIONS, Operands, rank_only
+from onnx_norm.analysis.size_rules import CHECKED, CORRECTIONS, ShapedNode, rank_only
 from onnx_norm.types.elements import has_map
 from onnx_norm.types.signature import Signature, signature_at
 
@@ -71,7 +71,7 @@ def infer(
     ) -> ir.Shape | None:
         return shape_as_onnx(node, signature, shapes, stored or constants, changed)
 
-    operands = Operands(node, shapes, constants or {}, [y.shape for y in found], inferred_with)
+    operands = ShapedNode(node, shapes, constants or {}, [y.shape for y in found], inferred_with)
     return [*map(ir.TypeAndShape, (y.type for y in found), rule(operands))]
 
 

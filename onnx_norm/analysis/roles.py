@@ -29,6 +29,10 @@ _POSITION_NAME = re.compile(
 )
 # The least magnitude that int32 lacks. A float holds it exactly.
 PAST_INT32 = 2.0**31
+# An exponent is divided by this to tell its size exactly, in float and with no 64-bit constant.
+HIGH_BITS = 2**30
+# How a rewritten Pow finds whether its exponent is odd: the second operand, by operator.
+_PARITY_TESTS = {"BitwiseAnd": 1, "Div": HIGH_BITS, "Mod": 2}
 # A large operand gives a large result, which is no valid index. Mod or Clip would make it one.
 _GROWING = frozenset(
     {"Abs", "Add", "CumSum", "Max", "Mul", "Neg", "Range", "ReduceMax", "ReduceSum", "Sub", "Sum"}
@@ -91,6 +95,20 @@ class Roles:
     def is_saturated(self, port: ir.Value) -> bool:
         """Whether the model itself tests the input for values past int32."""
         return any(self._tests_for_int32(y) for x in port.consumers() for y in x.successors())
+
+    def is_exponent(self, value: ir.Value) -> bool:
+        """Whether a value only raises floats, and so counts factors as a length counts elements."""
+        uses = [self._raises(*use) for use in value.uses() if not self._tests_parity(use.node)]
+        return bool(uses) and all(uses) and not value.is_graph_output()
+
+    def _raises(self, node: ir.Node, position: int) -> bool:
+        is_cast = node.op_type == "Cast" and self.is_exponent(node.outputs[0])
+        is_power = (node.op_type, position) == ("Pow", 1)
+        return (is_cast or is_power) and element_type(node.outputs[0]) in FLOATS
+
+    def _tests_parity(self, node: ir.Node) -> bool:
+        operand = _PARITY_TESTS.get(node.op_type)
+        return operand is not None and self._facts.scalar(node.inputs[1]) == operand
 
     def _takes_any_size(self, node: ir.Node, position: int) -> bool:
         if node.op_type in ("Cast", *_COMPARISONS):

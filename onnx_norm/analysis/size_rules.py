@@ -47,7 +47,7 @@ CHECKED = frozenset(
 FAR_ENDS = (2**31 - 1, 2**63 - 1)
 
 
-class Operands(NamedTuple):
+class ShapedNode(NamedTuple):
     node: ir.Node
     shapes: Shapes
     # By position.
@@ -91,14 +91,14 @@ def meant_ends(ends: Array, steps: Array) -> Array:
     return np.where(np.isin(ends, FAR_ENDS) & (steps < 0), np.iinfo(ends.dtype).min, ends)
 
 
-def _attention(given: Operands) -> Shapes:
+def _attention(given: ShapedNode) -> Shapes:
     """ONNX reads a dynamic width as 0."""
     return [
         shape and ir.Shape([None if dim == 0 else dim for dim in shape]) for shape in given.inferred
     ]
 
 
-def _conv_transpose(given: Operands) -> Shapes:
+def _conv_transpose(given: ShapedNode) -> Shapes:
     """ONNX adds `output_padding` after SAME, and loses the axes where `output_shape` is small."""
     x, attributes = given.shapes[0], given.node.attributes
     plain = given.inferred_with(output_shape=None, auto_pad=None, pads=None)
@@ -117,7 +117,7 @@ def _conv_transpose(given: Operands) -> Shapes:
     return [ir.Shape([*plain[:2], *sizes])]
 
 
-def _einsum(given: Operands) -> Shapes:
+def _einsum(given: ShapedNode) -> Shapes:
     """ONNX takes each label's size from its first operand, which may be one that broadcasts."""
     shapes = [shape for shape in given.shapes if shape is not None]
     equation = given.node.attributes.get_string("equation", "")
@@ -132,13 +132,13 @@ def _einsum(given: Operands) -> Shapes:
     return [ir.Shape([functools.reduce(broadcast, dims) for dims in sizes])]
 
 
-def _non_zero(given: Operands) -> Shapes:
+def _non_zero(given: ShapedNode) -> Shapes:
     """ONNX Runtime takes a scalar for a vector."""
     [x] = given.shapes
     return [ir.Shape([1, None])] if x is not None and not len(x) else given.inferred
 
 
-def _prelu(given: Operands) -> Shapes:
+def _prelu(given: ShapedNode) -> Shapes:
     """ONNX Runtime broadcasts both ways."""
     x, slope = given.shapes
     if x is None or slope is None:
@@ -148,14 +148,14 @@ def _prelu(given: Operands) -> Shapes:
     return [ir.Shape([*map(broadcast, *padded)])]
 
 
-def _range(given: Operands) -> Shapes:
+def _range(given: ShapedNode) -> Shapes:
     numbers = [array for array in given.constants.values() if array.size == 1]
     if len(numbers) < 3 or numbers[0].dtype.kind == "i":
         return given.inferred
     return [ir.Shape([range_count(*numbers)])]
 
 
-def _resize(given: Operands) -> Shapes:
+def _resize(given: ShapedNode) -> Shapes:
     """ONNX Runtime multiplies a size by its scale in float, and ONNX's inference in double."""
     [y], x, node = given.inferred, given.shapes[0], given.node
     if x is None or y is None or len(x) != len(y):
@@ -194,7 +194,7 @@ def _scaled(size: Dim, scale: np.float32, rounded: Callable[[float], int]) -> Di
     return rounded(float(scale * np.float32(size)))
 
 
-def _slice(given: Operands) -> Shapes:
+def _slice(given: ShapedNode) -> Shapes:
     """ONNX clamps a far end, even going backwards, and then finds nothing."""
     ends, steps = given.constants.get(2), given.constants.get(4)
     if ends is None or steps is None or ends.shape != steps.shape:
@@ -204,7 +204,7 @@ def _slice(given: Operands) -> Shapes:
     return [given.inferred_with({**given.constants, 2: meant})]
 
 
-def _squeeze(given: Operands) -> Shapes:
+def _squeeze(given: ShapedNode) -> Shapes:
     """ONNX Runtime takes empty axes for none at all, and so drops every 1."""
     x, *listed = given.shapes
     if given.has(1):
@@ -216,7 +216,7 @@ def _squeeze(given: Operands) -> Shapes:
     return [ir.Shape([dim for dim in x if dim != 1]) if x is not None and is_static else None]
 
 
-def _window(given: Operands) -> Shapes:
+def _window(given: ShapedNode) -> Shapes:
     """Given both, ONNX Runtime follows `auto_pad`, and ONNX's inference follows `pads`."""
     attributes = given.node.attributes
     if "pads" in attributes and (attributes.get_string("auto_pad") or "NOTSET") != "NOTSET":
@@ -225,7 +225,7 @@ def _window(given: Operands) -> Shapes:
 
 
 WINDOWS = ("AveragePool", "Conv", "ConvInteger", "LpPool", "MaxPool", "QLinearConv")
-CORRECTIONS: Mapping[str, Callable[[Operands], Shapes]] = {
+CORRECTIONS: Mapping[str, Callable[[ShapedNode], Shapes]] = {
     **dict.fromkeys(WINDOWS, _window),
     "Attention": _attention,
     "ConvTranspose": _conv_transpose,

@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from lowering import engines
-from lowering.common.dtypes import FLOATS, INTEGERS, element_type, type_name
+from lowering.common.dtypes import INTEGERS, element_type, type_name
 from lowering.common.errors import Failure, NeedsDouble, NeedsFloat, NotLowered, Overflow
 from lowering.common.graphs import label, subgraphs
 from lowering.common.intervals import ANY, INT32_RANGE, Interval
@@ -28,7 +28,6 @@ from onnx_norm.analysis.scopes import Scopes
 from onnx_norm.emit.backend import Backend, where
 from onnx_norm.emit.flatbuffer import write_flatbuffer
 from onnx_norm.files import names
-from onnx_norm.passes.canonicalize.power import HIGH_BITS
 from onnx_norm.report import Change, Code, Grade, Refusal, Report, Warning
 from onnx_norm.types.signature import signature_at
 
@@ -153,7 +152,7 @@ def _refuse_cut_inputs(module: Module, model: ir.Model, ranges: Ranges, report: 
                 not own <= INT32_RANGE and max(-port.bounds[0], port.bounds[1]) >= INT32_RANGE.high
             )
             value = values[port.name]
-            if is_cut and roles.is_number(value) and not _is_exponent(value, ranges.facts):
+            if is_cut and roles.is_number(value) and not roles.is_exponent(value):
                 cut[port.name] = Interval(*port.bounds)
     if cut:
         reason = (
@@ -162,22 +161,6 @@ def _refuse_cut_inputs(module: Module, model: ir.Model, ranges: Ranges, report: 
         )
         report.refusals.append(Refusal(code=Code.INT32, reason=reason, remedy=range_remedy(cut)))
         raise NotLowered([])
-
-
-def _is_exponent(value: ir.Value, facts: Facts) -> bool:
-    """Whether it only raises floats, and so counts factors as a length counts elements."""
-
-    def is_parity(node: ir.Node) -> bool:
-        operand = {"BitwiseAnd": 1, "Div": HIGH_BITS, "Mod": 2}.get(node.op_type)
-        return operand is not None and facts.scalar(node.inputs[1]) == operand
-
-    def raises(node: ir.Node, position: int) -> bool:
-        is_cast = node.op_type == "Cast" and _is_exponent(node.outputs[0], facts)
-        is_power = (node.op_type, position) == ("Pow", 1)
-        return (is_cast or is_power) and element_type(node.outputs[0]) in FLOATS
-
-    uses = [raises(node, position) for node, position in value.uses() if not is_parity(node)]
-    return bool(uses) and all(uses) and not value.is_graph_output()
 
 
 def _report_boundary(module: Module, graph: ir.Graph, report: Report) -> None:

@@ -23,7 +23,7 @@ MIN_WEIGHT_BYTES = 1024
 _PENDING = "#pending"
 
 # A weight file's name, and an offset in it.
-Place: TypeAlias = tuple[str, int]
+FileOffset: TypeAlias = tuple[str, int]
 _Slot: TypeAlias = tuple[ir.TensorProtocol, Callable[[ir.TensorProtocol], None]]
 
 
@@ -42,7 +42,7 @@ class Skeleton:
         if self.preserved.has_maps:
             preserve.restore_maps(Parts.of(self.proto))
 
-    def filled(self, moved: Mapping[int, Place] | None = None) -> onnx.ModelProto:
+    def filled(self, moved: Mapping[int, FileOffset] | None = None) -> onnx.ModelProto:
         """The whole model. `moved` has the new places of some weights, by their index."""
         proto = onnx.ModelProto()
         proto.CopyFrom(self.proto)
@@ -82,7 +82,7 @@ class Skeleton:
         return tensor
 
 
-def _fill(stored: onnx.TensorProto, tensor: ir.TensorProtocol, place: Place | None) -> None:
+def _fill(stored: onnx.TensorProto, tensor: ir.TensorProtocol, place: FileOffset | None) -> None:
     stored.ClearField("external_data")
     entries: dict[str, object]
     if place is not None:

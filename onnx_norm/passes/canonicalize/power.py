@@ -7,6 +7,7 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, INT64, UINT64, element_type, type_name
+from onnx_norm.analysis.roles import HIGH_BITS
 from onnx_norm.decompositions.standard.arithmetic import signed_exponent
 from onnx_norm.passes.repair.walk import REPAIR_RULES
 from onnx_norm.report import Code, Grade
@@ -14,9 +15,6 @@ from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Retype, Rewrite, rewrite_to_fixed_point
 from onnx_norm.rewriter.expr import Expr, building, op
 from onnx_norm.types.elements import holds, is_exact_in
-
-# An exponent is divided by this to tell its size exactly, in float and with no 64-bit constant.
-HIGH_BITS = 2**30
 
 
 def unify_powers(context: Context) -> None:

@@ -16,8 +16,6 @@ FRESH_EXPORT = "onnx_norm.fresh_export"
 
 def exported_shape(value: ir.Value | None, context: Context) -> ir.Shape | None:
     """PyTorch has derived the annotations of a fresh export. Those of any other model are hints."""
-    if value is None:
-        return None
     is_fresh = context.model.graph.meta.get(FRESH_EXPORT)
     return context.facts.annotated_shape(value) if is_fresh else context.facts.shape(value)
 

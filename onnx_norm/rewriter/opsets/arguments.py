@@ -12,7 +12,7 @@ import onnx_ir as ir
 from lowering.common.dtypes import BOOL, FLOAT, FLOATS, Array, finite_range
 from onnx_norm.analysis.facts import PLAIN_CONSTANTS
 from onnx_norm.rewriter.builder import Builder
-from onnx_norm.rewriter.opsets.call import Call, Converter, Crossing, Plan, Untranslatable
+from onnx_norm.rewriter.opsets.call import Call, Converter, Crossing, Replacement, Untranslatable
 from onnx_norm.types.elements import convert, is_exact_in
 
 
@@ -67,7 +67,7 @@ def to_attributes(*names: str) -> Converter:
     return converter
 
 
-def reduction_down(call: Call, at: Crossing) -> Call | Plan:
+def reduction_down(call: Call, at: Crossing) -> Call | Replacement:
     axes = call.operand(1)
     is_empty = axes is None or at.dims(axes) == [0]
     plain = call.without("noop_with_empty_axes")
@@ -83,7 +83,7 @@ def reduction_down(call: Call, at: Crossing) -> Call | Plan:
     return over_a_new_axis
 
 
-def slice_down(call: Call, at: Crossing) -> Call | Plan:
+def slice_down(call: Call, at: Crossing) -> Call | Replacement:
     if call.operand(4) is not None and (at.required_constant(call, 4) != 1).any():
         raise at.lacks("Slice with steps")
     return to_attributes("starts", "ends", "axes")(call.with_operand(4, None), at)
@@ -115,13 +115,13 @@ def clip_down(call: Call, at: Crossing) -> Call:
     return call
 
 
-def pad_up(call: Call, at: Crossing) -> Call | Plan:
+def pad_up(call: Call, at: Crossing) -> Call | Replacement:
     if "value" in call.attributes:
         call = call.with_operand(2, _like_data(call.attributes["value"], call, at))
     return to_operands("pads")(call.without("value"), at)
 
 
-def pad_down(call: Call, at: Crossing) -> Call | Plan:
+def pad_down(call: Call, at: Crossing) -> Call | Replacement:
     if call.operand(2) is not None and at.attribute(call, "mode") == "constant":
         call = call.with_attributes(value=_float(at.required_constant(call, 2), "value", call, at))
     return to_attributes("pads")(call.with_operand(2, None), at)
@@ -164,7 +164,7 @@ def undilated(call: Call, at: Crossing) -> Call:
     return call.without("dilations") if set(call.attributes.get("dilations", ())) <= {1} else call
 
 
-def shape_then_slice(call: Call, at: Crossing) -> Call | Plan:
+def shape_then_slice(call: Call, at: Crossing) -> Call | Replacement:
     start, end = at.attribute(call, "start"), call.attributes.get("end")
     whole = call.without("start", "end")
     if start == 0 and end is None:
@@ -216,7 +216,7 @@ def scatter_elements(call: Call, at: Crossing) -> Call:
     return replace(call, op_type="ScatterElements")
 
 
-def of_a_plain_value(call: Call, at: Crossing) -> Call | Plan:
+def of_a_plain_value(call: Call, at: Crossing) -> Call | Replacement:
     """From opset 18, the operand of OptionalGetElement and OptionalHasElement need not be one."""
     x = call.operand(0)
     if isinstance(x, ir.Value) and (x.type is None or isinstance(x.type, ir.OptionalType)):

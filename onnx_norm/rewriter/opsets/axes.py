@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from lowering.common.dtypes import FLOAT, INT64
 from onnx_norm.rewriter.builder import Builder
-from onnx_norm.rewriter.opsets.call import Call, Crossing, Plan
+from onnx_norm.rewriter.opsets.call import Call, Crossing, Replacement
 
 
 def from_the_front(call: Call, at: Crossing) -> Call:
@@ -38,7 +38,7 @@ def top_k_axis(call: Call, at: Crossing) -> Call:
     return call if at.attribute(call, "axis") == -1 else from_the_front(call, at)
 
 
-def gather_indices(call: Call, at: Crossing) -> Call | Plan:
+def gather_indices(call: Call, at: Crossing) -> Call | Replacement:
     if _is_never_negative(call, 1, at):
         return call
     axis, dims = at.attribute(call, "axis"), at.dims(call.operand(0))
@@ -57,7 +57,7 @@ def gather_indices(call: Call, at: Crossing) -> Call | Plan:
     return build
 
 
-def one_hot_indices(call: Call, at: Crossing) -> Call | Plan:
+def one_hot_indices(call: Call, at: Crossing) -> Call | Replacement:
     if (axis := at.attribute(call, "axis")) < -1:
         call = call.with_attributes(axis=axis + at.rank(call) + 1)
     if _is_never_negative(call, 0, at):

@@ -18,7 +18,7 @@ from onnx_norm.types.signature import Signature
 
 # An array is a constant that is not in the graph yet.
 Operand: TypeAlias = ir.Value | Array | None
-Plan: TypeAlias = Callable[[Builder], list[ir.Value]]
+Replacement: TypeAlias = Callable[[Builder], list[ir.Value]]
 
 
 class Untranslatable(Exception):
@@ -132,7 +132,7 @@ class Crossing:
 
 
 # Gives the call as the entered schema says it, or a plan that reaches the final opset.
-Converter: TypeAlias = Callable[[Call, Crossing], Call | Plan]
+Converter: TypeAlias = Callable[[Call, Crossing], Call | Replacement]
 
 
 def _as_value(b: Builder, operand: ir.Value | Array) -> ir.Value:

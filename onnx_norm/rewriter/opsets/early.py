@@ -7,10 +7,10 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from onnx_norm.rewriter.builder import Builder
-from onnx_norm.rewriter.opsets.call import Call, Crossing, Plan, Untranslatable
+from onnx_norm.rewriter.opsets.call import Call, Crossing, Replacement, Untranslatable
 
 
-def explicit_broadcast(call: Call, at: Crossing) -> Call | Plan:
+def explicit_broadcast(call: Call, at: Crossing) -> Call | Replacement:
     """The second operand's axes lined up with those of the first from `axis` on."""
     plain, axis = call.without("broadcast", "axis"), call.attributes.get("axis")
     if not call.attributes.get("broadcast") or axis is None:
@@ -18,7 +18,7 @@ def explicit_broadcast(call: Call, at: Crossing) -> Call | Plan:
     return _lined_up(plain, at, axis % max(at.rank(call), 1))
 
 
-def slope_of_channels(call: Call, at: Crossing) -> Call | Plan:
+def slope_of_channels(call: Call, at: Crossing) -> Call | Replacement:
     """A vector had a slope for each channel."""
     dims = at.dims(call.operand(1))
     if dims is not None and (len(dims) != 1 or dims == [1]):
@@ -26,7 +26,7 @@ def slope_of_channels(call: Call, at: Crossing) -> Call | Plan:
     return _lined_up(call, at, 1)
 
 
-def _lined_up(call: Call, at: Crossing, axis: int) -> Call | Plan:
+def _lined_up(call: Call, at: Crossing, axis: int) -> Call | Replacement:
     if (dims := at.dims(call.operand(1))) is None:
         raise Untranslatable(f"opset {at.opset} needs the rank of its second operand to be known")
     added = list(range(len(dims), at.rank(call) - axis))

@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from onnx_norm.rewriter.opsets.arguments import lacking
-from onnx_norm.rewriter.opsets.call import Call, Crossing, Operand, Plan, Untranslatable
+from onnx_norm.rewriter.opsets.call import Call, Crossing, Operand, Replacement, Untranslatable
 
 _COORDINATES = "coordinate_transformation_mode"
 _GRID_MODES = {"bilinear": "linear", "bicubic": "cubic"}
 _EMPTY = np.zeros(0, np.float32)
 
 
-def upsample_as_resize(call: Call, at: Crossing) -> Call | Plan:
+def upsample_as_resize(call: Call, at: Crossing) -> Call | Replacement:
     resize = replace(call, op_type="Resize")
     # Its scales are at least 1, which the converter of Resize could not tell.
     return resize if at.opset == 10 else _asymmetric(resize, "floor").emit
@@ -53,7 +53,7 @@ def _rounding_of_opset_10(scales: Operand, at: Crossing) -> str:
     return "ceil" if known.min() < 1 else "floor"
 
 
-def resize_with_gaps(call: Call, at: Crossing) -> Call | Plan:
+def resize_with_gaps(call: Call, at: Crossing) -> Call | Replacement:
     call = call.with_operand(2, None) if _has_sizes(call, at) else call.with_operand(3, None)
     return lacking(_COORDINATES, "tf_half_pixel_for_nn")(call, at)
 

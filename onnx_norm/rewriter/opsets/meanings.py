@@ -9,13 +9,13 @@ import onnx_ir as ir
 
 from lowering.common.dtypes import FLOAT, FLOATS, element_type
 from onnx_norm.rewriter.builder import Builder
-from onnx_norm.rewriter.opsets.call import Call, Crossing, Plan, Untranslatable
+from onnx_norm.rewriter.opsets.call import Call, Crossing, Replacement, Untranslatable
 from onnx_norm.rewriter.opsets.precision import in_one_type
 
 _OLD_HAMMING = {"alpha": float(np.float32(25 / 46)), "beta": float(np.float32(21 / 46))}
 
 
-def along_rows_up(call: Call, at: Crossing) -> Call | Plan:
+def along_rows_up(call: Call, at: Crossing) -> Call | Replacement:
     """Before opset 13, Softmax and its kin treat all axes from `axis` on as one."""
     x, axis = call.value(0), at.attribute(call, "axis")
     if axis == -1 or axis + 1 == at.facts.rank(x):
@@ -23,7 +23,7 @@ def along_rows_up(call: Call, at: Crossing) -> Call | Plan:
     return lambda b: [b.reshape_like(b.op(call.op_type, b.op("Flatten", x, axis=axis), axis=1), x)]
 
 
-def along_rows_down(call: Call, at: Crossing) -> Call | Plan:
+def along_rows_down(call: Call, at: Crossing) -> Call | Replacement:
     x, axis = call.value(0), at.attribute(call, "axis")
     if axis == -1 or axis + 1 == (rank := at.rank(call)):
         return call.with_attributes(axis=axis)
@@ -72,7 +72,7 @@ def batch_norm_up(call: Call, at: Crossing) -> Call:
     return call
 
 
-def batch_norm_down(call: Call, at: Crossing) -> Call | Plan:
+def batch_norm_down(call: Call, at: Crossing) -> Call | Replacement:
     if at.attribute(call, "training_mode"):
         raise at.lacks("attribute 'training_mode'")
     return in_one_type(call.without("training_mode"), at)
@@ -96,7 +96,7 @@ def dropout_down(call: Call, at: Crossing) -> Call:
     return without_mask(call, at).with_operand(2, None).with_operand(1, None).without("seed")
 
 
-def attention_up(call: Call, at: Crossing) -> Call | Plan:
+def attention_up(call: Call, at: Crossing) -> Call | Replacement:
     """A mask with one column is broadcast over the keys in opset 23, and padded from 24."""
     if _masks_every_key(call, at):
         return call
@@ -126,7 +126,7 @@ def _masks_every_key(call: Call, at: Crossing) -> bool:
     return mask[-1] == keys[-2] + past[-2]
 
 
-def shift_within_width(call: Call, at: Crossing) -> Call | Plan:
+def shift_within_width(call: Call, at: Crossing) -> Call | Replacement:
     """Only from opset 28 is a shift by the type's width or more defined, as 0."""
     dtype, amounts = at.dtype(call), at.constant(call.operand(1))
     if dtype.is_signed():
@@ -141,7 +141,7 @@ def shift_within_width(call: Call, at: Crossing) -> Call | Plan:
     return build
 
 
-def mod_down(call: Call, at: Crossing) -> Call | Plan:
+def mod_down(call: Call, at: Crossing) -> Call | Replacement:
     if at.attribute(call, "fmod") or at.dtype(call) not in FLOATS:
         return call
     return lambda b: [floored_mod(b, call.value(0), call.value(1))]

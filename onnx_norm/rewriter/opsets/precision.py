@@ -9,14 +9,14 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import DOUBLE, FLOAT, FLOATS, FLOATS_16, INT64, UINT64, element_type
 from onnx_norm.rewriter.builder import Builder
-from onnx_norm.rewriter.opsets.call import Call, Crossing, Plan
+from onnx_norm.rewriter.opsets.call import Call, Crossing, Replacement
 from onnx_norm.types.elements import convert, holds, is_exact_in
 
 _WITHOUT_INFINITY = (DataType.FLOAT8E4M3FNUZ, DataType.FLOAT8E5M2FNUZ)
 _WITH_INFINITY = (*FLOATS, DataType.FLOAT8E5M2, DataType.STRING)
 
 
-def in_one_type(call: Call, at: Crossing) -> Call | Plan:
+def in_one_type(call: Call, at: Crossing) -> Call | Replacement:
     """The older schema ties operands that the newer lets differ. The results keep their types."""
     types = [at.dtype(call, index) for index in range(len(call.inputs))]
     if len(set(zip(at.entered.inputs, types, strict=True))) == len(set(at.entered.inputs)):
@@ -33,7 +33,7 @@ def in_one_type(call: Call, at: Crossing) -> Call | Plan:
     return build
 
 
-def power_in_one_type(call: Call, at: Crossing) -> Call | Plan:
+def power_in_one_type(call: Call, at: Crossing) -> Call | Replacement:
     base, exponent = at.dtype(call, 0), at.dtype(call, 1)
     known = at.constant(call.operand(1))
     if base != exponent and known is not None and is_exact_in(known, base):
@@ -44,7 +44,7 @@ def power_in_one_type(call: Call, at: Crossing) -> Call | Plan:
     return in_one_type(call, at)
 
 
-def cast_up(call: Call, at: Crossing) -> Call | Plan:
+def cast_up(call: Call, at: Crossing) -> Call | Replacement:
     """Before opset 24, a saturating cast to a FNUZ type takes an infinity to NaN."""
     if not _saturates_infinity(call, at):
         return call
@@ -58,7 +58,7 @@ def cast_up(call: Call, at: Crossing) -> Call | Plan:
     return build
 
 
-def cast_down(call: Call, at: Crossing) -> Call | Plan:
+def cast_down(call: Call, at: Crossing) -> Call | Replacement:
     """From opset 24, it takes an infinity to the largest number."""
     call = call.without("round_mode")
     if not _saturates_infinity(call, at):
@@ -102,7 +102,7 @@ def quantize_by_zero_point(call: Call, at: Crossing) -> Call:
     return call.without("output_dtype")
 
 
-def quantize_in_precision(call: Call, at: Crossing) -> Call | Plan:
+def quantize_in_precision(call: Call, at: Crossing) -> Call | Replacement:
     """From opset 23, the division is in the scale's type or in `precision`."""
     dtype = DataType(at.attribute(call, "precision") or at.dtype(call, 1))
     return _with_operands_in(dtype, (0, 1), call.without("precision"), at)
@@ -114,7 +114,7 @@ def quantize_as_promoted(call: Call, at: Crossing) -> Call:
     return call.with_attributes(precision=FLOAT) if scale in FLOATS_16 and x != scale else call
 
 
-def dequantize_in_precision(call: Call, at: Crossing) -> Call | Plan:
+def dequantize_in_precision(call: Call, at: Crossing) -> Call | Replacement:
     """From opset 23, the product is in the scale's type or in `output_dtype`."""
     dtype = DataType(at.attribute(call, "output_dtype") or at.dtype(call, 1))
     return _with_operands_in(dtype, (1,), call.without("output_dtype"), at)
@@ -122,7 +122,7 @@ def dequantize_in_precision(call: Call, at: Crossing) -> Call | Plan:
 
 def _with_operands_in(
     dtype: DataType, indices: tuple[int, ...], call: Call, at: Crossing
-) -> Call | Plan:
+) -> Call | Replacement:
     if all(at.dtype(call, index) == dtype for index in indices):
         return call
     if dtype not in (FLOAT, *FLOATS_16):

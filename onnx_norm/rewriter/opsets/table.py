@@ -16,7 +16,7 @@ from onnx_norm.rewriter.opsets.call import Converter
 
 
 @dataclass(frozen=True, eq=False)
-class Change:
+class Revision:
     """How a call goes to the older schema and to the newer.
 
     After either, an attribute that the entered schema lacks is dropped if it has its default.
@@ -28,26 +28,26 @@ class Change:
 
 
 # Other types or clearer words, with the same arguments. Repair works around a missing type.
-TYPES = Change()
+TYPES = Revision()
 # New arguments whose defaults give the old meaning.
-ADDED = Change()
-REFUSED = Change(arguments.refused, arguments.refused)
+ADDED = Revision()
+REFUSED = Revision(arguments.refused, arguments.refused)
 
 
-def _only_up(converter: Converter = arguments.unchanged) -> Change:
-    return Change(arguments.refused, converter)
+def _only_up(converter: Converter = arguments.unchanged) -> Revision:
+    return Revision(arguments.refused, converter)
 
 
-_AXES = Change(to_attributes("axes"), to_operands("axes"))
-_REDUCED_AXES = Change(arguments.reduction_down, to_operands("axes"))
-_DILATIONS = Change(arguments.undilated)
+_AXES = Revision(to_attributes("axes"), to_operands("axes"))
+_REDUCED_AXES = Revision(arguments.reduction_down, to_operands("axes"))
+_DILATIONS = Revision(arguments.undilated)
 _REDUCTIONS = """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
     ReduceProd ReduceSumSquare"""
 # These take every type, and so change with each new one.
 _MOVERS = "Constant Identity If Loop Reshape Scan Shape Size"
 _MORE_MOVERS = f"{_MOVERS} ConstantOfShape Flatten Pad Squeeze Transpose Unsqueeze"
 
-_BY_OPSET: Mapping[int, Mapping[str, Change]] = {
+_BY_OPSET: Mapping[int, Mapping[str, Revision]] = {
     2: {
         "GlobalLpPool LpPool": _only_up(early.whole_norm),
         "Pad": _only_up(early.pads_renamed),
@@ -73,47 +73,47 @@ _BY_OPSET: Mapping[int, Mapping[str, Change]] = {
         "PRelu": _only_up(early.slope_of_channels),
         "Upsample": _only_up(early.upsample_by_scales),
     },
-    8: {"MaxPool": ADDED, "Max Mean Min Sum": Change(meanings.without_broadcasting)},
+    8: {"MaxPool": ADDED, "Max Mean Min Sum": Revision(meanings.without_broadcasting)},
     9: {
         "Cast Constant Flatten Gemm Greater Less MatMul PRelu": TYPES,
-        "BatchNormalization": Change(
+        "BatchNormalization": Revision(
             meanings.batch_norm_with_channels, meanings.batch_norm_by_channel
         ),
         "Scan": REFUSED,
-        "Upsample": Change(to_attributes("scales"), to_operands("scales", dtype=np.float32)),
+        "Upsample": Revision(to_attributes("scales"), to_operands("scales", dtype=np.float32)),
     },
     10: {
         "AveragePool": ADDED,
-        "Dropout": Change(meanings.without_mask, meanings.without_mask),
+        "Dropout": Revision(meanings.without_mask, meanings.without_mask),
         "MaxPool": _DILATIONS,
-        "Slice": Change(arguments.slice_down, to_operands("starts", "ends", "axes")),
-        "TopK": Change(arguments.top_k_down, to_operands("k")),
-        "Upsample": Change(up=images.upsample_as_resize),
+        "Slice": Revision(arguments.slice_down, to_operands("starts", "ends", "axes")),
+        "TopK": Revision(arguments.top_k_down, to_operands("k")),
+        "Upsample": Revision(up=images.upsample_as_resize),
     },
     11: {
         "AveragePool Conv Equal Loop LpPool MaxPool MaxUnpool NonMaxSuppression": TYPES,
         "Constant DepthToSpace": ADDED,
         f"""ArgMax ArgMin Compress Concat Flatten Hardmax LogSoftmax {_REDUCTIONS} ReduceSum
-        Softmax Split Squeeze Unsqueeze""": Change(axes.from_the_front),
-        "Clip": Change(arguments.clip_down, arguments.clip_up),
-        "ConvTranspose": Change(images.evenly_cropped, images.evenly_cropped),
-        "Gather": Change(axes.gather_indices),
-        "Gemm": Change(arguments.gemm_with_bias),
-        "If": Change(meanings.branches_of_one_shape),
-        "OneHot": Change(axes.one_hot_indices),
-        "Pad": Change(arguments.pad_down, arguments.pad_up),
-        "Resize": Change(images.resize_without_coordinates, images.resize_with_coordinates),
-        "Scan": Change(axes.scan_axes),
-        "Scatter": Change(up=arguments.scatter_elements),
-        "Slice": Change(axes.slice_axes),
-        "TopK": Change(axes.top_k_axis),
+        Softmax Split Squeeze Unsqueeze""": Revision(axes.from_the_front),
+        "Clip": Revision(arguments.clip_down, arguments.clip_up),
+        "ConvTranspose": Revision(images.evenly_cropped, images.evenly_cropped),
+        "Gather": Revision(axes.gather_indices),
+        "Gemm": Revision(arguments.gemm_with_bias),
+        "If": Revision(meanings.branches_of_one_shape),
+        "OneHot": Revision(axes.one_hot_indices),
+        "Pad": Revision(arguments.pad_down, arguments.pad_up),
+        "Resize": Revision(images.resize_without_coordinates, images.resize_with_coordinates),
+        "Scan": Revision(axes.scan_axes),
+        "Scatter": Revision(up=arguments.scatter_elements),
+        "Slice": Revision(axes.slice_axes),
+        "TopK": Revision(axes.top_k_axis),
     },
     12: {
         "Clip Max MaxPool Min ReduceMax ReduceMin": TYPES,
         "ArgMax ArgMin GatherND": ADDED,
-        "Constant": Change(arguments.constant_as_tensor),
-        "Dropout": Change(meanings.dropout_down, meanings.dropout_up),
-        "Pow": Change(precision.power_in_one_type),
+        "Constant": Revision(arguments.constant_as_tensor),
+        "Dropout": Revision(meanings.dropout_down, meanings.dropout_up),
+        "Pow": Revision(precision.power_in_one_type),
     },
     13: {
         f"""Abs Add ArgMax ArgMin Cast Ceil Clip Concat Constant DepthToSpace Div Dropout Equal Erf
@@ -122,55 +122,55 @@ _BY_OPSET: Mapping[int, Mapping[str, Change]] = {
         NegativeLogLikelihoodLoss NonZero Pad Pow Reciprocal {_REDUCTIONS} Relu Reshape
         ScatterElements ScatterND Shape Sigmoid Sign Size Slice SoftmaxCrossEntropyLoss
         SpaceToDepth Sqrt Sub Sum Tanh Tile Transpose""": TYPES,
-        "DequantizeLinear QuantizeLinear": Change(precision.per_tensor),
-        "Hardmax LogSoftmax Softmax": Change(meanings.along_rows_down, meanings.along_rows_up),
+        "DequantizeLinear QuantizeLinear": Revision(precision.per_tensor),
+        "Hardmax LogSoftmax Softmax": Revision(meanings.along_rows_down, meanings.along_rows_up),
         "ReduceSum": _REDUCED_AXES,
-        "Resize": Change(images.resize_without_gaps, images.resize_with_gaps),
-        "Split": Change(to_attributes("split"), to_operands("split")),
+        "Resize": Revision(images.resize_without_gaps, images.resize_with_gaps),
+        "Split": Revision(to_attributes("split"), to_operands("split")),
         "Squeeze Unsqueeze": _AXES,
     },
     14: {
         "Add CumSum Div Identity Mul Relu Sub": TYPES,
         "GRU LSTM RNN": ADDED,
-        "BatchNormalization": Change(meanings.batch_norm_down, meanings.batch_norm_up),
-        "Reshape": Change(arguments.reshape_without_zeros),
+        "BatchNormalization": Revision(meanings.batch_norm_down, meanings.batch_norm_up),
+        "Reshape": Revision(arguments.reshape_without_zeros),
     },
     15: {
         "Pow": TYPES,
-        "BatchNormalization": Change(precision.in_one_type),
-        "Shape": Change(arguments.shape_then_slice),
+        "BatchNormalization": Revision(precision.in_one_type),
+        "Shape": Revision(arguments.shape_then_slice),
     },
     16: {
         "GreaterOrEqual Identity If LeakyRelu LessOrEqual Loop PRelu Scan Where": TYPES,
         "ScatterElements ScatterND": ADDED,
-        "RoiAlign": Change(images.roi_align_down, images.roi_align_up),
+        "RoiAlign": Revision(images.roi_align_down, images.roi_align_up),
     },
     18: {
         "Resize": ADDED,
         "LpPool": _DILATIONS,
-        "OptionalGetElement OptionalHasElement": Change(arguments.of_a_plain_value),
-        "Pad": Change(arguments.pad_every_axis),
+        "OptionalGetElement OptionalHasElement": Revision(arguments.of_a_plain_value),
+        "Pad": Revision(arguments.pad_every_axis),
         _REDUCTIONS: _REDUCED_AXES,
-        "ScatterElements ScatterND": Change(lacking("reduction", "max", "min")),
-        "Split": Change(arguments.split_down, arguments.split_up),
+        "ScatterElements ScatterND": Revision(lacking("reduction", "max", "min")),
+        "Split": Revision(arguments.split_down, arguments.split_up),
     },
     19: {
         f"{_MOVERS} DequantizeLinear Equal": TYPES,
         "AveragePool": _DILATIONS,
-        "Cast CastLike QuantizeLinear": Change(dropping("saturate")),
-        "Pad": Change(lacking("mode", "wrap")),
-        "Resize": Change(lacking("coordinate_transformation_mode", "half_pixel_symmetric")),
+        "Cast CastLike QuantizeLinear": Revision(dropping("saturate")),
+        "Pad": Revision(lacking("mode", "wrap")),
+        "Resize": Revision(lacking("coordinate_transformation_mode", "half_pixel_symmetric")),
     },
     20: {
         "ConstantOfShape IsInf IsNaN ReduceMax ReduceMin": TYPES,
-        "DFT": Change(arguments.dft_down, arguments.dft_up),
-        "GridSample": Change(images.grid_sample_down, images.grid_sample_up),
+        "DFT": Revision(arguments.dft_down, arguments.dft_up),
+        "GridSample": Revision(images.grid_sample_down, images.grid_sample_up),
     },
     21: {
         f"{_MORE_MOVERS} Cast CastLike QLinearMatMul": TYPES,
         "DequantizeLinear": ADDED,
         "GroupNormalization": REFUSED,
-        "QuantizeLinear": Change(precision.quantize_by_zero_point),
+        "QuantizeLinear": Revision(precision.quantize_by_zero_point),
     },
     22: {
         # The pools' windows are the same. Only their inference changed: see `repair/pools.py`.
@@ -183,13 +183,13 @@ _BY_OPSET: Mapping[int, Mapping[str, Change]] = {
     },
     23: {
         f"{_MORE_MOVERS} Cast CastLike": TYPES,
-        "DequantizeLinear": Change(precision.dequantize_in_precision),
-        "QuantizeLinear": Change(precision.quantize_in_precision, precision.quantize_as_promoted),
+        "DequantizeLinear": Revision(precision.dequantize_in_precision),
+        "QuantizeLinear": Revision(precision.quantize_in_precision, precision.quantize_as_promoted),
     },
     24: {
         f"{_MORE_MOVERS} DequantizeLinear QuantizeLinear SplitToSequence TopK": TYPES,
-        "Attention": Change(meanings.attention_down, meanings.attention_up),
-        "Cast CastLike": Change(precision.cast_down, precision.cast_up),
+        "Attention": Revision(meanings.attention_down, meanings.attention_up),
+        "Cast CastLike": Revision(precision.cast_down, precision.cast_up),
     },
     25: {
         f"{_MORE_MOVERS} Cast CastLike DequantizeLinear QuantizeLinear": TYPES,
@@ -201,21 +201,21 @@ _BY_OPSET: Mapping[int, Mapping[str, Change]] = {
         OptionalGetElement OptionalHasElement QuantizeLinear ReduceLogSum ReduceLogSumExp
         ReverseSequence Unique""": TYPES,
         "SpaceToDepth": ADDED,
-        "BitShift": Change(meanings.shift_within_width),
-        "Mod": Change(meanings.mod_down),
+        "BitShift": Revision(meanings.shift_within_width),
+        "Mod": Revision(meanings.mod_down),
     },
     29: {
         "GatherND": TYPES,
         "CausalConvWithState LinearAttention": ADDED,
-        "Gemm": Change(meanings.gemm_of_matrices),
-        "HammingWindow": Change(meanings.hamming_down, meanings.hamming_up),
+        "Gemm": Revision(meanings.gemm_of_matrices),
+        "HammingWindow": Revision(meanings.hamming_down, meanings.hamming_up),
         # The newer takes the variance about the mean. The older loses it where the mean is large.
-        "MeanVarianceNormalization": Change(arguments.refused),
-        "ScatterElements ScatterND": Change(lacking("reduction", "mean")),
+        "MeanVarianceNormalization": Revision(arguments.refused),
+        "ScatterElements ScatterND": Revision(lacking("reduction", "mean")),
     },
 }
 
-CHANGES: Mapping[tuple[str, int], Change] = {
+CHANGES: Mapping[tuple[str, int], Revision] = {
     (op_type, opset): change
     for opset, changes in _BY_OPSET.items()
     for op_types, change in changes.items()

@@ -13,14 +13,14 @@ import onnx_ir as ir
 
 from onnx_norm.analysis.facts import Facts
 from onnx_norm.rewriter.builder import Builder, NeedsOpset
-from onnx_norm.rewriter.opsets.call import Call, Crossing, Plan, Untranslatable
+from onnx_norm.rewriter.opsets.call import Call, Crossing, Replacement, Untranslatable
 from onnx_norm.rewriter.opsets.table import CHANGES
 from onnx_norm.types.signature import Signature, signature_at
 
 _VARIADIC = onnx.defs.OpSchema.FormalParameterOption.Variadic
 
 
-def translate(call: Call, source: int, opset: int, facts: Facts) -> Plan | None:
+def translate(call: Call, source: int, opset: int, facts: Facts) -> Replacement | None:
     """How to build, at `opset`, what `call` means at `source`. None if it is said the same way."""
     said = call
     while (left := signature_at(said.op_type, source)) is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from lowering.common.graphs import nested_graphs, subgraphs
-from onnx_norm.analysis.control_shapes import Iteration
+from onnx_norm.analysis.control_shapes import LoopParts
 from onnx_norm.targets.patterns.registry import Pattern, Site, pattern
 
 _RESIZING = """Compress Concat Expand Gather NonZero Pad Range Resize Slice Split Tile TopK
@@ -14,7 +14,7 @@ _RESIZING = """Compress Concat Expand Gather NonZero Pad Range Resize Slice Spli
 
 @pattern(Pattern.GROWING_STATE, "Loop", "if what it carries keeps its shape")
 def _growing_state(site: Site) -> bool:
-    if (loop := Iteration.of(site.node)) is None:
+    if (loop := LoopParts.of(site.node)) is None:
         return False
     shapes = [site.facts.shape(value) for value in loop.carried]
     if all(shape is not None and ir.SymbolicDim(None) not in list(shape) for shape in shapes):

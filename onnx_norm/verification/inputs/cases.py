@@ -23,7 +23,7 @@ from onnx_norm.types.elements import convert, is_exact_in
 
 Source: TypeAlias = str | os.PathLike[str] | Mapping[str, npt.ArrayLike]
 Inputs: TypeAlias = Source | Iterable[Source]
-Ranges: TypeAlias = Mapping[str, tuple[float, float]]
+StatedRanges: TypeAlias = Mapping[str, tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Case:
     # Whether the values were made large, or small, on purpose.
     is_extreme: bool = False
 
-    def outside(self, ranges: Ranges) -> str | None:
+    def outside(self, ranges: StatedRanges) -> str | None:
         """An input that leaves its range."""
         for name, (low, high) in ranges.items():
             if name in self.feeds and ((self.feeds[name] < low) | (self.feeds[name] > high)).any():
@@ -44,7 +44,9 @@ class Case:
         return None
 
 
-def given_cases(inputs: Inputs, graph: ir.Graph, ranges: Ranges, notes: list[str]) -> list[Case]:
+def given_cases(
+    inputs: Inputs, graph: ir.Graph, ranges: StatedRanges, notes: list[str]
+) -> list[Case]:
     cases = []
     found: Mapping[str, Mapping[str, npt.ArrayLike]]
     for source in [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else inputs or ():
