@@ -10,7 +10,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from onnx_norm import api, terminal
+from onnx_norm import api, progress, terminal
 from onnx_norm.choices import DONE, NOT_DONE
 from onnx_norm.emit import backend_named
 from onnx_norm.emit.lowered import Lowered, backend_of
@@ -22,9 +22,10 @@ from onnx_norm.options import EmitOptions, TypeOptions, VerifyOptions
 from onnx_norm.report import Report
 from onnx_norm.results import Normalized, skeleton_of
 from onnx_norm.targets.file import load_target
-from onnx_norm.targets.prospects import prospects
+from onnx_norm.targets.prospects import Answer, Prospects
 
 
+@progress.shown()
 def run(given: argparse.Namespace) -> int:
     given.inputs = given.inputs or []
     for path in given.inputs:
@@ -53,7 +54,8 @@ def run(given: argparse.Namespace) -> int:
     if not given.verify:
         return DONE
     keywords = VerifyOptions.keywords_in(given)
-    outcome = api.verify(given.model, result, inputs=given.inputs, **keywords)
+    with progress.step("Verifying"):
+        outcome = api.verify(given.model, result, inputs=given.inputs, **keywords)
     terminal.say(outcome.renderable())
     return DONE if outcome else NOT_DONE
 
@@ -132,16 +134,23 @@ def _input_files(given: argparse.Namespace) -> list[Path]:
 def _write(
     result: Normalized[ir.Model] | Lowered, path: Path | None, given: argparse.Namespace
 ) -> None:
-    if not isinstance(result, Lowered):
-        if path is None:
-            _print(as_text(skeleton_of(result)))
+    if path is None:
+        with progress.step("Printing"):
+            text = _text(result, given)
+        _print(text)
+        return
+    with progress.step("Writing"):
+        if isinstance(result, Lowered):
+            result.save(path, generic=given.generic, flatbuffer=given.flatbuffer)
         else:
             result.save(path)
-    elif path is None:
-        _print(result.text(generic=given.generic))
-        backend_of(result).warn_of_text(generic=given.generic)
-    else:
-        result.save(path, generic=given.generic, flatbuffer=given.flatbuffer)
+
+
+def _text(result: Normalized[ir.Model] | Lowered, given: argparse.Namespace) -> str:
+    if not isinstance(result, Lowered):
+        return as_text(skeleton_of(result))
+    backend_of(result).warn_of_text(generic=given.generic)
+    return result.text(generic=given.generic)
 
 
 def _print(text: str) -> None:
@@ -161,9 +170,10 @@ def _print(text: str) -> None:
 def _tell_whether_it_runs(report: Report, given: argparse.Namespace) -> bool:
     if given.emit != "onnx":
         return not report.refusals
+    prospects = Prospects.of(report)
     if given.will_it_run or (given.check and given.target and load_target(given.target).operators):
-        terminal.say(prospects(report))
-    return prospects(report).startswith("As it is, this model runs right")
+        terminal.say(str(prospects))
+    return prospects.answer is Answer.RUNS
 
 
 def _tell(report: Report, given: argparse.Namespace) -> None:

@@ -9,7 +9,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypedDict
 
@@ -285,9 +285,3 @@ class VerifyKeywords(TypedDict, total=False):
 
 
 Options = TypeOptions  # Until its users have moved.
-
-
-@dataclass(frozen=True)
-class Terms:  # Until its users have moved.
-    consumer: str = ""
-    assumed: Any = field(default_factory=dict)

@@ -8,9 +8,11 @@ from typing import NamedTuple, TypeAlias
 
 import onnx_ir as ir
 
+from onnx_norm import progress
+from onnx_norm.analysis.proofs import Assumptions
 from onnx_norm.errors import OnnxNormError, RefusedError
 from onnx_norm.files.serialize import Skeleton
-from onnx_norm.options import Options, Terms
+from onnx_norm.options import TypeOptions
 from onnx_norm.passes.canonicalize.casts import remove_redundant_casts
 from onnx_norm.passes.canonicalize.clamps import compose_clamps
 from onnx_norm.passes.canonicalize.decompose_all import decompose_all
@@ -69,14 +71,14 @@ class Pass(NamedTuple):
     # Only the first round of rewrites has it. Later, it would undo what the target needs.
     once: bool = False
     # Whether a run has it without naming it.
-    when: Callable[[Options], bool] = lambda options: True
+    when: Callable[[TypeOptions], bool] = lambda options: True
 
 
-def _lowers(options: Options) -> bool:
+def _lowers(options: TypeOptions) -> bool:
     return options.backend is not None
 
 
-def _on_request(options: Options) -> bool:
+def _on_request(options: TypeOptions) -> bool:
     return False
 
 
@@ -126,17 +128,19 @@ class Outcome(NamedTuple):
     model: ir.Model
     report: Report
     skeleton: Skeleton
-    terms: Terms
+    # Where the model is meant to run, and what it takes for granted there.
+    consumer: str
+    assumed: Assumptions
 
 
-def rewrites_for(options: Options, *also: str) -> list[str]:
+def rewrites_for(options: TypeOptions, *also: str) -> list[str]:
     """Returns the names of the rewrites that the options call for and of `also`, in order."""
     return [name for name, each in REWRITES.items() if name in also or each.when(options)]
 
 
 def run(
     load: Callable[[], ir.Model],
-    options: Options,
+    options: TypeOptions,
     rewrites: Sequence[str] | None = None,
     observe: Observer = lambda name, model: None,
 ) -> Outcome:
@@ -148,14 +152,16 @@ def run(
     passes += (REWRITES[name] for name in (rewrites_for(options) if rewrites is None else rewrites))
     needs = list[NeedsOpset]()
     while True:
-        model, report = load(), Report(options.target.name)
+        with progress.step("Reading"):
+            model, report = load(), Report(options.target.name)
         try:
-            # These edit the model without the editor, so what their context knows goes stale.
-            _run_phase(Phase.PREPARE, passes, Context(model, options, report), observe)
-            context = Context(model, options, report, needs)
-            if skeleton := _normalize(passes, context, observe):
-                terms = Terms(options.target.consumer, context.assumed)
-                return Outcome(model, report, skeleton, terms)
+            with progress.step("Normalizing"):
+                # These edit the model without the editor, so what their context knows goes stale.
+                _run_phase(Phase.PREPARE, passes, Context(model, options, report), observe)
+                context = Context(model, options, report, needs)
+                skeleton = _normalize(passes, context, observe)
+            if skeleton:
+                return Outcome(model, report, skeleton, options.target.consumer, context.assumed)
         except NeedsOpset as need:
             is_new = all(need.opset != earlier.opset for earlier in needs)
             if is_new and need.opset <= options.target.opsets[1]:
@@ -199,7 +205,8 @@ def _rewrite_to_fixed_point(passes: Sequence[Pass], context: Context, observe: O
 def _run_phase(phase: Phase, passes: Sequence[Pass], context: Context, observe: Observer) -> None:
     for each in passes:
         if each.phase is phase:
-            each.run(context)
+            with progress.step(each.name):
+                each.run(context)
             if phase is Phase.REWRITE:
                 context.editor.sweep()
             observe(each.name, context.model)
@@ -207,9 +214,6 @@ def _run_phase(phase: Phase, passes: Sequence[Pass], context: Context, observe: 
 
 # To go as soon as api.py, torch.py, opt.py and test_lit.py use the table.
 PASSES = REWRITES
-PREPARE = [each.name for each in TABLE if each.phase is Phase.PREPARE]
 NORMALIZE = tuple(
     name for name, each in REWRITES.items() if each.when not in (_lowers, _on_request)
 )
-LOWER = ("resolve-sequences", "state-branch-ranks", *NORMALIZE)
-EXPORT = ("resolve-sequences", "simplify", *NORMALIZE)

@@ -95,6 +95,8 @@ class Change(Entry):
     """An edit that was made."""
 
     grade: Grade = Grade.EXACT
+    # The target is right without it, and only other consumers need it. It is not in the JSON file.
+    for_others: bool = field(default=False, repr=False, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,13 +147,15 @@ class Report:
     extensions: list[str] = field(default_factory=list)
     memory: list[SpaceUse] = field(default_factory=list)
     quantization: list[Quantization] = field(default_factory=list)
-    # For --check: the nodes whose changes the target does not need. It is not in the JSON file.
+    # To go as soon as disputes/suspect.py uses the context's.
     right_as_is: set[str] = field(default_factory=set, repr=False, compare=False)
 
     def to_json(self) -> str:
         """The text of the `--report` file."""
         fields = {"version": REPORT_VERSION, **dataclasses.asdict(self)}
         del fields["right_as_is"]
+        for change in fields["changes"]:
+            del change["for_others"]
         if not self.quantization:  # So a reader that knows no such field meets none.
             del fields["quantization"]
         return json.dumps(fields, indent=2) + "\n"

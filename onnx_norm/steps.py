@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
-from onnx_norm import pipeline
+from onnx_norm import pipeline, progress
 from onnx_norm.emit.lowered import Lowered
 from onnx_norm.errors import InputError
 from onnx_norm.files.read import ModelSource, working_copy
@@ -41,4 +41,5 @@ def lower(
         )
     types = replace(types, backend=backend)
     outcome = normalize(lambda: working_copy(source), types)
-    return Lowered(backend(outcome.model, types, options, outcome.report))
+    with progress.step("Lowering"):
+        return Lowered(backend(outcome.model, types, options, outcome.report))

@@ -1,11 +1,9 @@
-"""Printing text, tables and progress."""
+"""Printing text and tables."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import io
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -29,18 +27,6 @@ def say(message: str | RenderableType) -> None:
         console.print(message)
     else:
         console.print(Text(as_text(message)), soft_wrap=True)
-
-
-@contextlib.contextmanager
-def progress(description: str, total_bytes: int) -> Iterator[Callable[[int], None]]:
-    """A bar, if standard error is a terminal. Call what this gives with the bytes just done."""
-    from rich.progress import DownloadColumn, Progress  # Slow to import, and seldom needed.
-
-    console, columns = Console(stderr=True), (*Progress.get_default_columns(), DownloadColumn())
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        yield functools.partial(bar.advance, bar.add_task(description, total=total_bytes))
 
 
 def as_text(renderable: RenderableType) -> str:

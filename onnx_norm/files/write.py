@@ -12,6 +12,7 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
+from onnx_norm import progress
 from onnx_norm.errors import InputError
 from onnx_norm.files import atomic, formats
 from onnx_norm.files.converted import ConvertedTensor
@@ -152,10 +153,8 @@ def weight_files(path: Path) -> set[Path]:
 
 def _stream(moving: Mapping[int, ir.TensorProtocol], path: Path, total: int) -> dict[int, int]:
     """Returns each weight's offset."""
-    from onnx_norm.terminal import progress  # rich is slow to import.
-
     offsets = {}
-    with path.open("xb") as file, progress("Writing weights", total) as advance:
+    with path.open("xb") as file, progress.step("weights", total) as advance:
         for index, tensor in moving.items():
             alignment = _PAGE if tensor.nbytes >= _PAGE * _CACHE_LINE else _CACHE_LINE
             offsets[index] = file.seek(-file.tell() % alignment, os.SEEK_CUR)

@@ -13,7 +13,7 @@ from lowering.common.graphs import nested_graphs, subgraphs
 from onnx_norm.analysis.facts import Facts
 from onnx_norm.analysis.proofs import Assumptions
 from onnx_norm.analysis.scopes import Scopes, source_line
-from onnx_norm.options import Options
+from onnx_norm.options import TypeOptions
 from onnx_norm.report import Change, Code, Grade, Refusal, Report, Warning
 from onnx_norm.rewriter.builder import NeedsOpset
 from onnx_norm.rewriter.editor import Editor
@@ -36,7 +36,11 @@ class Context:
     """One run over a model that is ours to edit."""
 
     def __init__(
-        self, model: ir.Model, options: Options, report: Report, needs: Sequence[NeedsOpset] = ()
+        self,
+        model: ir.Model,
+        options: TypeOptions,
+        report: Report,
+        needs: Sequence[NeedsOpset] = (),
     ) -> None:
         """`needs` are the opsets that earlier attempts asked for. The model moves to the last."""
         self.model = model
@@ -51,6 +55,8 @@ class Context:
         self.graphs: dict[ir.Graph, None] = {}
         self.instances: dict[object, Instance] = {}
         self.refused: set[ir.Node] = set()
+        # The nodes that the target runs right, and whatever has taken their places.
+        self.right_as_is: set[ir.Node] = set()
         self.assumed = Assumptions()
         self._warned: set[tuple[ir.Node, Code]] = set()
         self._opsets: dict[str, int] = {}
@@ -96,15 +102,14 @@ class Context:
                 self.graphs.pop(graph, None)
 
     def changed(self, node: ir.Node, code: Code, reason: str, grade: Grade = Grade.EXACT) -> None:
-        self.report.changes.append(
-            Change(code=code, reason=reason, grade=grade, **self.place_of(node))
-        )
+        fields = self.place_of(node) | {"for_others": node in self.right_as_is}
+        self.report.changes.append(Change(code=code, reason=reason, grade=grade, **fields))
 
     def note_if_it_runs(self, node: ir.Node) -> None:
         """Call before a rewrite that is meant for other consumers than the reference."""
         if self.target.is_reference and node not in self.editor.inserted:
             if self.target.check(self.use_of(node)).runs:
-                self.report.right_as_is.add(self.scopes.path(node))
+                self.right_as_is.add(node)
 
     def warn(self, node: ir.Node, code: Code, reason: str, remedy: str = "") -> None:
         if (node, code) not in self._warned:

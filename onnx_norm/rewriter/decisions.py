@@ -104,6 +104,13 @@ def apply(decision: Decision, node: ir.Node, context: Context) -> list[ir.Node]:
         node.meta[OPTED_IN] = True
     grade = Grade.LOSSY if decision.opt_in else decision.grade
     context.changed(node, decision.code, decision.reason, grade)
+    successors = _edit(decision, node, context)
+    if node in context.right_as_is:
+        context.right_as_is.update(successors)
+    return successors
+
+
+def _edit(decision: Retype | Rewrite, node: ir.Node, context: Context) -> list[ir.Node]:
     why = f"{decision.code}: {decision.reason}"
     if isinstance(decision, Retype):
         return context.editor.retype(

@@ -1,17 +1,16 @@
-"""The time that a verification takes: its limit, its progress, and how much to spare for extras."""
+"""The time that a verification takes: its limit, and how much to spare for extras."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
 
-from onnx_norm import terminal
+from onnx_norm import progress
 
 # The default limit for one call is a minute, and one more for each 100 MB of weights.
 BASE_SECONDS, BYTES_PER_SECOND = 60, 100e6 / 60
 # Compiling takes longer than running.
 LOAD_FACTOR = 10
-PROGRESS_SECONDS = 10
 # For each kind of work that is worth repeating only if it is quick.
 SPARE_SECONDS = 10
 
@@ -25,19 +24,14 @@ class Clock:
         default = round(BASE_SECONDS + weight_bytes / BYTES_PER_SECOND)
         self.call_limit = default if timeout is None else timeout
         self.load_limit = LOAD_FACTOR * max(self.call_limit, BASE_SECONDS)
-        self._start = self._last_said = time.monotonic()
 
     def wait(self, is_done_within: Callable[[float], bool], activity: str, limit: float) -> None:
-        """Block until the work is done, and say now and then what it is."""
+        """Blocks until the work is done, or raises `TimeLimitError`."""
         deadline = time.monotonic() + limit
-        while True:
-            if (now := time.monotonic()) - self._last_said >= PROGRESS_SECONDS:
-                terminal.say(f"Verifying for {now - self._start:.0f} s: {activity}")
-                self._last_said = now
-            if is_done_within(min(max(deadline - now, 0), 1)):
-                return
-            if time.monotonic() >= deadline:
-                raise TimeLimitError(f"{activity} took over {limit:g} s")
+        with progress.step(activity):
+            while not is_done_within(min(max(deadline - time.monotonic(), 0), 1)):
+                if time.monotonic() >= deadline:
+                    raise TimeLimitError(f"{activity} took over {limit:g} s")
 
 
 class Budget:

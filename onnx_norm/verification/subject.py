@@ -37,7 +37,7 @@ class Subject:
     def of(cls, result: Result) -> Subject:
         if isinstance(result, Lowered):
             return cls(working_copy(backend_of(result).model), result.report, result)
-        outcome = outcome_of(result).terms
+        outcome = outcome_of(result)
         return cls(copy_of(result), result.report, None, outcome.consumer, outcome.assumed)
 
     def with_model(self, model: ir.Model) -> Subject:

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering.common.dtypes import FLOATS, element_type, finite_range
+from onnx_norm import progress
 from onnx_norm.analysis.facts import stored_tensor
 from onnx_norm.files.converted import pieces
 from onnx_norm.files.serialize import is_weight
@@ -33,13 +34,11 @@ def stored_floats(context: Context) -> Iterator[tuple[ir.Value, ir.TensorProtoco
 
 def stored_peaks(context: Context, goal: DataType) -> dict[ir.Value, float]:
     """The greatest finite magnitude of each stored tensor whose type goes further than `goal`."""
-    from onnx_norm.terminal import progress  # rich is slow to import.
-
     most = finite_range(goal)[1]
     wider = {v: t for v, t in stored_floats(context) if finite_range(t.dtype)[1] > most}
     peaks = dict.fromkeys(wider, 0.0)
     total = sum(tensor.nbytes for tensor in wider.values() if is_weight(tensor))
-    with progress("Checking weights", total) as advance:
+    with progress.step("checking weights", total) as advance:
         for value, tensor in wider.items():
             for piece in pieces(tensor):
                 sizes = np.abs(piece)
