@@ -1,3 +1,4 @@
+import gc
 import hashlib
 import secrets
 import subprocess
@@ -21,6 +22,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# A graph is a web of cycles, which the default threshold of 700 would scan many times as it grows.
+gc.set_threshold(50_000)
 
 
 def pytest_addoption(parser):
@@ -77,6 +81,11 @@ def pytest_collection_modifyitems(config, items):
             left_out.append(item)
     config.hook.pytest_deselected(items=left_out)
     items[:] = kept
+
+
+def pytest_collection_finish():
+    """Spares the collector the modules and the cases, which live to the end."""
+    gc.freeze()
 
 
 @pytest.fixture

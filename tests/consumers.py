@@ -21,7 +21,7 @@ import numpy as np
 import onnx
 
 import onnx_norm
-from onnx_norm import 
+from onnx_norm.options import TypeOptions
 from onnx_norm.probe.values import nearly_false, plain_values, without_negative_floats
 from onnx_norm.runtimes.clock import Clock
 from onnx_norm.runtimes.consumers import CONSUMERS
@@ -159,8 +159,8 @@ def named_ranges(report):
     """The `--range` flags of the refusals' remedies, as a shell and the command would read them."""
     flags = (re.search("pass (--range .*), or a narrower", each.remedy) for each in report.refusals)
     words = [word for found in flags if found for word in shlex.split(found[1])]
-    .type_flags((parser := argparse.ArgumentParser()).add_argument)
-    return dict(parser.parse_args(words).range)
+    TypeOptions.add_flags((parser := argparse.ArgumentParser()).add_argument)
+    return dict(parser.parse_args(words).ranges or ())
 
 
 def outcome(target, suite, name, *, as_is=False):

@@ -1,13 +1,14 @@
 import json
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import onnx
 import onnx_ir as ir
 import pytest
 
 import onnx_norm
-from tests.support import DATA, codes, parse
+from tests.support import DATA, parse
 
 MIXED = "(float[N] x, int64[N] e) => (float[N] y) <double[N] t> { t = Neg(x) y = Pow(t, e) }"
 
@@ -26,10 +27,8 @@ def test_the_callers_ir_model_is_untouched(extra):
     model = ir.from_proto(parse(MIXED.replace("t = Neg", f"{extra} t = Neg")))
     before = ir.to_proto(model)
     for function in (onnx_norm.normalize, onnx_norm.lower):
-        try:
+        with pytest.raises(onnx_norm.RefusedError, match="ambiguous") if extra else nullcontext():
             function(model, dims={"N": 3})
-        except onnx_norm.RefusedError as error:
-            assert extra and codes(error.report.refusals) == ["ambiguous"]
         assert ir.to_proto(model) == before
 
 
@@ -52,18 +51,18 @@ def test_the_report_points_to_the_exporters_source_line():
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("options", "words"),
     [
-        {"pow": "fast"},
-        {"allow": {"all"}},
-        {"target": "x"},
-        {"dims": {"M": 1}},
-        {"dims": {"N": -1}},
-        {"to": "c"},
+        ({"pow": "fast"}, "pow must be one of"),
+        ({"allow": {"all"}}, "allow must be one of"),
+        ({"target": "x"}, "target 'x' is neither a file"),
+        ({"dims": {"M": 1}}, "no dimension 'M'"),
+        ({"dims": {"N": -1}}, "a size of 0 or more"),
+        ({"to": "c"}, "to must be one of"),
     ],
 )
-def test_a_bad_keyword_is_our_error(options):
-    with pytest.raises(onnx_norm.InputError):
+def test_a_bad_keyword_is_our_error(options, words):
+    with pytest.raises(onnx_norm.InputError, match=words):
         onnx_norm.lower(parse(MIXED), **options)
 
 

@@ -49,19 +49,27 @@ def one_node(op, operands, attributes, opset, results, *, dynamic):
     ), feeds
 
 
+def reference_results(model, feeds):
+    """ONNX's evaluator stands in for a kernel that ONNX Runtime lacks."""
+    try:
+        return run_ort(model, **feeds)
+    except ProgramError as error:
+        if "NOT_IMPLEMENTED" not in str(error):
+            raise
+        return run_reference(model, **feeds)
+
+
 def check(op, *operands, opset=22, results=1, expected=None, tolerance=None, **attributes):
-    """With static and with dynamic dimensions. ONNX's evaluator stands in for a missing kernel."""
-    for dynamic in (False, True):
-        model, feeds = one_node(op, operands, attributes, opset, results, dynamic=dynamic)
-        if expected is None:
-            try:
-                expected = run_ort(model, **feeds)
-            except ProgramError as error:
-                if "NOT_IMPLEMENTED" not in str(error):
-                    raise
-                expected = run_reference(model, **feeds)
-        for output, array in zip(model.graph.output, map(np.asarray, expected), strict=True):
-            output.type.CopyFrom(
-                helper.make_tensor_type_proto(onnx_type(array.dtype), [None] * array.ndim)
-            )
-        assert_same(run_jit(model, **feeds), expected, tolerance)
+    """With static and with dynamic dimensions, side by side: each module costs a compilation."""
+    model, feeds = one_node(op, operands, attributes, opset, results, dynamic=False)
+    twin, _ = one_node(op, operands, attributes, opset, results, dynamic=True)
+    expected = list(reference_results(model, feeds) if expected is None else expected)
+    if twin != model:
+        model.graph.MergeFrom(onnx.compose.add_prefix_graph(twin.graph, "dynamic_"))
+        feeds |= {f"dynamic_{name}": array for name, array in feeds.items()}
+        expected *= 2
+    for output, array in zip(model.graph.output, map(np.asarray, expected), strict=True):
+        output.type.CopyFrom(
+            helper.make_tensor_type_proto(onnx_type(array.dtype), [None] * array.ndim)
+        )
+    assert_same(run_jit(model, **feeds), expected, tolerance)

@@ -60,9 +60,7 @@ def test_a_number_needs_the_range_that_the_refusal_names(name):
     model = model_of(*NUMBERS[name])
     ranges = ranges_named_for(model)
     assert list(ranges) == ["n"]
-    assert not outcome_of(
-        onnx_norm.normalize(model, "openvino", ranges=ranges)
-    ).terms.assumed.inputs
+    assert not outcome_of(onnx_norm.normalize(model, "openvino", ranges=ranges)).assumed.inputs
 
 
 @pytest.mark.consumers
@@ -79,7 +77,7 @@ def test_it_is_right_at_the_ends_of_that_range(name):
 @pytest.mark.parametrize("name", ROLES)
 def test_an_index_a_mask_or_a_length_needs_no_flag(name):
     result = normalized(model_of(*ROLES[name]), target="openvino")
-    assert list(outcome_of(result).terms.assumed.inputs) == ["n"]
+    assert list(outcome_of(result).assumed.inputs) == ["n"]
 
 
 @pytest.mark.parametrize(
@@ -104,15 +102,12 @@ def test_a_name_decides_only_what_the_graph_leaves_open(port, use, is_number):
     if is_number:
         assert list(ranges_named_for(model)) == [port]
     else:
-        assert port in outcome_of(normalized(model, target="openvino")).terms.assumed.inputs
+        assert port in outcome_of(normalized(model, target="openvino")).assumed.inputs
 
 
 def test_the_lengths_of_a_cache_need_no_flag():
     result = onnx_norm.normalize(DATA / "deployed" / "decoder_step" / "model.onnx", "openvino")
-    assert (
-        not outcome_of(result).terms.assumed.to_state
-        and outcome_of(result).terms.assumed.size >= 2**24 - 1
-    )
+    assert not outcome_of(result).assumed.to_state and outcome_of(result).assumed.size >= 2**24 - 1
 
 
 def test_one_refusal_names_every_range_for_a_shell():
@@ -191,7 +186,7 @@ def test_the_bound_of_a_slice_is_an_index():
     model = parse(
         "(float[3] x, int64[1] n) => (float[N] y) <int64[1] a = {0}> { y = Slice(x, a, n) }"
     )
-    assert list(outcome_of(normalized(model, target="openvino")).terms.assumed.inputs) == ["n"]
+    assert list(outcome_of(normalized(model, target="openvino")).assumed.inputs) == ["n"]
 
 
 # Each is valid for any value of the int64 `n`.

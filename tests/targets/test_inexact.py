@@ -32,7 +32,7 @@ WORDS = np.int32(
 def run(graph, consumer, **feeds):
     needs_consumer(consumer)
     result = normalized(parse(graph), target="openvino")
-    assert not outcome_of(result).terms.assumed.inputs
+    assert not outcome_of(result).assumed.inputs
     return run_on(consumer, result.model, [feeds])[0]
 
 
