@@ -113,18 +113,12 @@ def described(case):
         return f"{onnx.printer.to_text(case.model)}\n{case.feeds}\n{case.expected}"
 
 
-class _SilentClock(Clock):
-    def wait(self, is_done_within, activity, limit):
-        if not is_done_within(limit):
-            raise TimeLimitError(f"it took over {limit:g} s")
-
-
 def _sweep(seeds, operators, given):
     """In a child process, which is replaced if it crashes or hangs."""
     totals, pending = collections.Counter(), collections.deque(seeds)
     worker = Program("a worker", lambda call: call[0](*call[1:]))
     while pending:
-        with isolated(lambda: worker, "a model", _SilentClock(120, 0)) as call:
+        with isolated(lambda: worker, "a model", Clock(120, 0)) as call:
             for _ in range(min(len(pending), 200)):  # Compiled code is never freed.
                 verdicts = _verdicts(call, seed := pending.popleft(), operators, given.consumers)
                 for consumer, case, verdict, why in verdicts:

@@ -113,7 +113,7 @@ def _interface(model):
 def at_opset(opset, folder):
     """A target file that takes all that the schemas allow at this opset, and no other."""
     path = folder / f"{opset}.toml"
-    path.write_text(f"version = 1\nopsets = [{opset}, {opset}]")
+    path.write_text(f"version = 2\nreference = true\nopsets = [{opset}, {opset}]")
     return path
 
 

@@ -114,7 +114,9 @@ def test_before_opset_7():
 
 
 def test_attributes_of_pytorchs_exporter_reach_old_opsets(tmp_path):
-    (target := tmp_path / "old.toml").write_text('version = 1\nname = "old"\nopsets = [11, 11]\n')
+    (target := tmp_path / "old.toml").write_text(
+        'version = 2\nreference = true\nname = "old"\nopsets = [11, 11]\n'
+    )
     text = """(float[n, 6] x, float[2, 3] w) => (float[n, 2, 3] y, int64[1] s, float[6] z) {
         k = Constant<value_ints = [-1, 2, 3]>()
         y = Reshape<allowzero = 1>(x, k)

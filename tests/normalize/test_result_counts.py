@@ -57,7 +57,9 @@ def test_training_mode_is_not_fused_into_a_convolution(opset, normalization):
 
 @pytest.mark.parametrize(("case", "opsets"), [(TRAINING[1], [15, 22]), (TRAINING[2], [7, 13])])
 def test_training_mode_is_not_lost_on_the_way_past_opset_14(case, opsets, tmp_path):
-    (target := tmp_path / "target.toml").write_text(f"version = 1\nopsets = {opsets}")
+    (target := tmp_path / "target.toml").write_text(
+        f"version = 2\nreference = true\nopsets = {opsets}"
+    )
     assert len(refusals(after_a_convolution(*case), "opset", target=target)) == 1
 
 

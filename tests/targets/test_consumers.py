@@ -182,7 +182,7 @@ def test_what_stands_in_for_a_consumer_wraps_as_it_does(op, monkeypatch):
             "div_int32_ids",
             "openvino",
             1,
-            "on openvino, because of Div at y. Without --check, it is rewritten",
+            "on openvino, because of Div at y. Normalizing rewrites it",
         ),
         ("hash_int64", "openvino", 1, "cannot be rewritten, because of Mul at scaled"),
     ],

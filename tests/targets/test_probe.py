@@ -12,6 +12,7 @@ from tests import standard
 FAULTY = """
 import os, time
 import numpy as np
+import onnx.reference.ops  # Slow, so not within the first case's time.
 from onnx.reference import ReferenceEvaluator
 
 class prepare:
@@ -136,7 +137,7 @@ def test_a_crash_a_hang_and_a_wrong_result_each_cost_one_cell(tmp_path, monkeypa
         "--opset",
         "21",
         "--timeout",
-        "8",
+        "4",
     )
     assert types_of(target, "Neg") == {"int64", "float16", "bfloat16", "float", "double"}
     assert (target.opsets, target.max_ir_version) == ((7, 21), 10)

@@ -5,7 +5,6 @@ import onnx
 import pytest
 
 import onnx_norm
-from onnx_norm.runtimes import clock
 from tests.support import DATA, parse, quick_share
 
 STRESS = DATA / "stress"
@@ -115,9 +114,8 @@ def test_an_unused_array_gets_a_warning(key, message, command, tmp_path):
     assert status == 0 and "warning" in said and message in " ".join(said.split())
 
 
-def test_a_long_run_shows_progress_and_is_stopped(command, tmp_path, monkeypatch):
-    monkeypatch.setattr(clock, "PROGRESS_SECONDS", 0)
+def test_a_long_run_is_stopped(command, tmp_path):
     flags = ["-o", tmp_path / "out.onnx", "--verify", "--timeout", "0.2"]
     status, _, said = command(STRESS / "endless_loop.onnxtxt", *flags)
-    assert status == 1 and "Verifying for" in said
+    assert status == 1 and "Verifying" not in said
     assert "running the original took over 0.2 s. Raise --timeout" in said
