@@ -12,11 +12,13 @@ dependencies = [
     "onnxruntime>=1.32",
     "rich>=13",
 ]
-# Only --emit needs this, for its copy of upstream MLIR's Python bindings. It does not need torch.
+# Only --emit needs these. llvmlite writes object files. torch-mlir has a copy of upstream MLIR's
+# Python bindings, and does not need torch.
 # It has no wheel for free-threaded Python, or for Windows on Arm.
 if not sysconfig.get_config_var("Py_GIL_DISABLED"):
-    dependencies.append(
-        'torch-mlir>=20261001; sys_platform != "win32" or platform_machine != "ARM64"'
-    )
+    dependencies += [
+        f'{package}; sys_platform != "win32" or platform_machine != "ARM64"'
+        for package in ("llvmlite>=0.50", "torch-mlir>=20261001")
+    ]
 
 setup(install_requires=dependencies)

@@ -12,8 +12,10 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
+from lowering.common.errors import BindingsError
 from onnx_norm import api, pipeline, terminal
 from onnx_norm.choices import BACKENDS, BAD_INPUT
+from onnx_norm.emit.lowered import Lowered
 from onnx_norm.errors import InputError, RefusedError, root_cause
 from onnx_norm.files import formats
 from onnx_norm.files.read import ModelSource, working_copy
@@ -23,12 +25,15 @@ from onnx_norm.report import Entry, Report
 from onnx_norm.rewriter.decisions import TRACE
 
 SEPARATOR = "# -----"
+_COMPILED_HERE = ("linalg", "memref", "object")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     given = (parser := _parser()).parse_args(arguments)
-    if given.emit != "onnx" and (given.print_after_all or given.passes is not pipeline.NORMALIZE):
+    if given.emit != "onnx" and (given.print_after_all or given.passes is not None):
         parser.error("--emit runs its own passes, so it takes no --passes or --print-after-all")
+    if given.emit not in _COMPILED_HERE and given.stop_after:
+        parser.error(f"--stop-after needs --emit with one of {', '.join(_COMPILED_HERE)}")
     if given.trace:
         TRACE.setLevel(logging.DEBUG)
         TRACE.addHandler(_TracePrinter())
@@ -62,18 +67,41 @@ def _models(path: Path, is_split: bool) -> list[ModelSource]:
 
 
 def _convert(source: ModelSource, given: argparse.Namespace) -> tuple[Report, str]:
-    keywords = TypeOptions.keywords_in(given)
+    if given.stop_after:
+        return _generate_code(source, given)
     if given.emit != "onnx":
-        lowered = api.lower(source, given.emit, **keywords)
+        lowered = _lower(source, given)
         return lowered.report, str(lowered)
 
     def print_after(name: str, model: ir.Model) -> None:
         if given.print_after_all:
             print(f"# After {name}\n{_text(model)}")
 
-    options = TypeOptions.of(**keywords)
+    options = TypeOptions.of(**TypeOptions.keywords_in(given))
     outcome = pipeline.run(lambda: working_copy(source), options, given.passes, print_after)
     return outcome.report, _text(outcome.model)
+
+
+def _lower(source: ModelSource, given: argparse.Namespace) -> Lowered:
+    return api.lower(source, given.emit, memory=given.memory, **TypeOptions.keywords_in(given))
+
+
+def _generate_code(source: ModelSource, given: argparse.Namespace) -> tuple[Report, str]:
+    """Lowering itself runs the first stages of a placed module, so the stage is watched for."""
+    from lowering.codegen import pipeline as codegen  # Loads MLIR.
+    from lowering.codegen.options import CodegenOptions
+
+    texts = []
+
+    def keep_text(stage: str, unit: codegen.Compilation) -> None:
+        if stage == given.stop_after:
+            texts.append("".join(map(str, unit.modules)))
+
+    with codegen.observed(keep_text):
+        lowered = _lower(source, given)
+        options = CodegenOptions(optimize=given.emit == "object")
+        codegen.run(lowered.module, options, given.stop_after)
+    return lowered.report, texts[-1]
 
 
 def _text(model: ir.Model) -> str:
@@ -106,9 +134,19 @@ class _TracePrinter(logging.Handler):
 
 def _pass_names(text: str) -> list[str]:
     names = [name.strip() for name in text.split(",") if name.strip() not in ("", "repair")]
-    if unknown := [name for name in names if name not in pipeline.PASSES]:
+    if unknown := [name for name in names if name not in pipeline.REWRITES]:
         raise argparse.ArgumentTypeError(f"there is no pass {unknown[0]!r}; see --help")
     return names
+
+
+def _stage_name(text: str) -> str:
+    try:
+        from lowering.codegen.pipeline import STAGES
+    except BindingsError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+    if text not in STAGES:
+        raise argparse.ArgumentTypeError(f"the stages are {', '.join(STAGES)}")
+    return text
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -118,15 +156,21 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--passes",
         type=_pass_names,
-        default=pipeline.NORMALIZE,
         metavar="A,B",
-        help=f"run these after repair, to a fixed point: {', '.join(pipeline.PASSES)}; "
+        help=f"run these after repair, to a fixed point: {', '.join(pipeline.REWRITES)}; "
         "'repair' runs none (default: those of normalize)",
     )
     add("--print-after-all", action="store_true", help="print the model after each pass")
     add("--trace", action="store_true", help="print each rule that fires, and its decision")
     add("--split-input-file", action="store_true", help=f"lines of '{SEPARATOR}' separate models")
     add("--emit", choices=("onnx", *BACKENDS), default="onnx", help="lower, with all the passes")
+    add("--memory", type=Path, metavar="FILE", help="the memory file, for memref and object")
+    add(
+        "--stop-after",
+        type=_stage_name,
+        metavar="STAGE",
+        help="print the module after this stage of code generation, from bufferize to to-llvm",
+    )
     TypeOptions.add_flags(add)
     return parser
 

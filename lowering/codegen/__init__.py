@@ -1,1 +1,1 @@
-"""A placed module as an object file and a C header."""
+"""From linalg to machine code, for the JIT and the object file alike."""

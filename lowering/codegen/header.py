@@ -7,23 +7,19 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
+from lowering.codegen.executable import Executable
 from lowering.codegen.names import parameter_names
 from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, INTEGERS, type_name
-from lowering.mlir.signature import Arena, Port
+from lowering.mlir.signature import ArenaPort, Port
 
 BANNER = "/* Written by onnx_norm. Link with the object file of the same name, and with -lm. */"
 _C_TYPES = {BOOL: "bool", FLOAT: "float", DOUBLE: "double"}
 _C_TYPES |= {dtype: f"{type_name(dtype)}_t" for dtype in INTEGERS}
 
 
-def header(
-    function: str,
-    inputs: Sequence[Port],
-    outputs: Sequence[Port],
-    arenas: Sequence[Arena],
-    failures: Sequence[str],
-) -> str:
-    """`failures` are what the codes from 1 on mean."""
+def text(executable: Executable) -> str:
+    function, failures = executable.entry, executable.failures
+    inputs, outputs, arenas = executable.signature
     ports, prefix = [*inputs, *outputs], function.upper()
     # The arenas choose first, so that the first one's macros always have the same names.
     names = parameter_names(
@@ -73,7 +69,7 @@ def _state_lines(port: Port, macro: str) -> Iterator[str]:
     yield ""
 
 
-def _arena_lines(arena: Arena, macro: str) -> Iterator[str]:
+def _arena_lines(arena: ArenaPort, macro: str) -> Iterator[str]:
     yield f"/* Scratch memory in space {_quoted(arena.space)}. Its contents do not matter. */"
     yield f"#define {macro}_BYTES {max(arena.size, 1)}"  # C has no empty array.
     yield f"#define {macro}_ALIGNMENT {arena.alignment}"

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import numpy.typing as npt
 
-from lowering.common.backends import TOSA_ATTRIBUTE
 from lowering.common.dtypes import Array
 from lowering.common.errors import RunError
 from lowering.engines.tosa_control import to_scf
@@ -16,6 +15,7 @@ from lowering.mlir.module import NAME_ATTRIBUTE, TYPE_ATTRIBUTE, main_function
 from lowering.mlir.output import as_bytecode
 from lowering.mlir.signature import Compiled, Port, ports
 from lowering.tosa.emitter import storage
+from lowering.tosa.validation import TOSA_ATTRIBUTE
 
 _TO_LINALG = (
     "func.func(tosa-to-scf,tosa-to-linalg-named,tosa-to-linalg,"

@@ -1,4 +1,4 @@
-"""From tensors to buffers that can each have one fixed place."""
+"""From tensors to buffers."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from lowering.memory import memrefs
 from lowering.memory.memrefs import allocate, create, root_of
 from lowering.mlir import walk
 from lowering.mlir.bindings import Block, Module, Operation, Type, Value, mlir, run_passes
-from lowering.mlir.module import ROLE_ATTRIBUTE, STATE_ROLE, role_of
+from lowering.mlir.module import ROLE_ATTRIBUTE, STATE_ROLE, main_function, role_of
 from lowering.mlir.walk import operations
 
 _WRITABLE = "bufferization.writable"
@@ -19,8 +19,16 @@ _ONE_SHOT = (
 )
 
 
-def bufferize(module: Module, function: Operation) -> None:
-    """Afterwards, no buffer passes through a branch or a loop."""
+def for_the_heap(module: Module) -> None:
+    """Each buffer is freed after its last use, and the results are left to the caller."""
+    run_passes(
+        module, [_ONE_SHOT, "buffer-deallocation-pipeline", "convert-bufferization-to-memref"]
+    )
+
+
+def for_arenas(module: Module) -> None:
+    """Afterwards, no buffer passes through a branch or a loop, so each can have one fixed place."""
+    function = main_function(module)
     ports = function.attributes["arg_attrs"]
     untouched = [with_entry(port, _WRITABLE, mlir.BoolAttr.get(False)) for port in ports]
     function.attributes["arg_attrs"] = mlir.ArrayAttr.get(untouched)

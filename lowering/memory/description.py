@@ -1,4 +1,4 @@
-"""A device's memories, as a memory file describes them. `docs/mlir.md` explains each key."""
+"""A device's memories, as a memory file describes them. `docs/memory.md` explains each key."""
 
 from __future__ import annotations
 

@@ -64,3 +64,14 @@ def _start(copy: Operation) -> list[Value]:
     origin = [zero] * source.type.rank
     create("memref.dma_start", copy, [source, *origin, target, *origin, count, tag, zero])
     return [tag, zero, count]
+
+
+def as_copies(block: Block, at: str) -> None:
+    """MLIR does not lower DMA. Make each transfer a copy, at its "start" or at its "wait"."""
+    ends: dict[Value, list[Value]] = {}
+    for op in [op for op in walk.nested(block) if op.name.startswith("memref.dma_")]:
+        *buffers, tag = filter(memrefs.is_buffer, op.operands)
+        ends[tag] = buffers or ends[tag]
+        if op.name.endswith(at):
+            memrefs.create("memref.copy", op, ends[tag])
+        op.erase()

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from lowering.memory.marks import MARK
+from lowering.linalg.marks import MARK
 from lowering.mlir.bindings import Operation, Type, Value, mlir
 from lowering.mlir.module import NAME_ATTRIBUTE
 from lowering.mlir.walk import with_bodies

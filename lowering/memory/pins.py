@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from lowering.common.config import ConfigError
+from lowering.linalg.marks import MARK
 from lowering.memory import memrefs
-from lowering.memory.marks import MARK
 from lowering.memory.memrefs import accessed, allocate, create, root_of, space_of
 from lowering.mlir import walk
 from lowering.mlir.bindings import Block, Operation, Value, mlir

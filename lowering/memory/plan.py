@@ -1,4 +1,4 @@
-"""The whole stage, and the plan that it gives."""
+"""Giving each buffer its place, and the plan that results."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from lowering.common.backends import PLACED_ATTRIBUTE
 from lowering.common.errors import LoweringError
 from lowering.core.sizes import INT64_MAX
 from lowering.memory import bufferize, memrefs, pins, planner
@@ -75,11 +74,10 @@ class DoesNotFit(LoweringError):
 
 
 def place(module: Module, memory: Memory, places: Mapping[str, int]) -> Plan:
-    """Change a linalg module in place. `places` has the space of each pinned location."""
+    """Change a bufferized module in place. `places` has the space of each pinned location."""
     function = main_function(module)
     block = function.regions[0].blocks[0]
     with module.context, function.location:
-        bufferize.bufferize(module, function)
         pinned = pins.pin_values(block, memory.values)
         bufferize.pass_results_as_arguments(function)
         pins.pin_operators(block, places)
@@ -108,7 +106,6 @@ def place(module: Module, memory: Memory, places: Mapping[str, int]) -> Plan:
                 _view(op, whole, indices[offset])
         if len(memory.spaces) == 1:  # With more, copies are for the user's back end to lower.
             copies.as_linalg(walk.nested(block), keep_plain=True)
-        module.operation.attributes[PLACED_ATTRIBUTE] = mlir.UnitAttr.get()
         module.operation.verify()
     check(module, memory, places, pinned)
     return plan

@@ -61,12 +61,24 @@ class Port:
         return array.view(self.dtype.numpy())
 
 
-class Arena(NamedTuple):
+class ArenaPort(NamedTuple):
     """The argument that a placed module has for one memory space."""
 
     space: str
     size: int
     alignment: int
+
+
+class Signature(NamedTuple):
+    """All that a module's function takes and gives. Only a placed module has arenas."""
+
+    inputs: list[Port]
+    outputs: list[Port]
+    arenas: list[ArenaPort]
+
+    @classmethod
+    def of(cls, module: Module) -> Signature:
+        return cls(*ports(module), _arenas(module))
 
 
 class Compiled(Protocol):
@@ -99,11 +111,12 @@ def ports(module: Module) -> tuple[list[Port], list[Port]]:
     return sides["input"], sides["output"]
 
 
-def arenas(module: Module) -> list[Arena]:
+def _arenas(module: Module) -> list[ArenaPort]:
     attributes = main_function(module).attributes
-    arguments = zip(attributes["arg_attrs"], attributes["function_type"].value.inputs, strict=True)
+    types = attributes["function_type"].value.inputs
+    arguments = zip(attributes["arg_attrs"] if types else [], types, strict=True)
     return [
-        Arena(entry[NAME_ATTRIBUTE].value, kind.shape[0], entry[ALIGNMENT_ATTRIBUTE].value)
+        ArenaPort(entry[NAME_ATTRIBUTE].value, kind.shape[0], entry[ALIGNMENT_ATTRIBUTE].value)
         for entry, kind in arguments
         if ALIGNMENT_ATTRIBUTE in entry
     ]

@@ -6,18 +6,22 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from lowering.codegen import pipeline
+from lowering.codegen.options import CodegenOptions
 from lowering.common.config import ConfigError
 from lowering.common.graphs import all_graphs, defined_values
 from lowering.driver import lower
-from lowering.engines.jit import Jit
 from lowering.engines.placed import Placed
+from lowering.linalg.builder import LinalgBuilder
+from lowering.linalg.marks import Marks
+from lowering.linalg.options import LinalgOptions
 from lowering.memory import description
 from lowering.memory.description import Memory
-from lowering.memory.marks import MarkingBuilder
-from lowering.memory.plan import Arena, DoesNotFit, Plan, place
+from lowering.memory.plan import Arena, DoesNotFit, Plan
 from lowering.memory.plot import as_svg
 from lowering.mlir.bindings import Module
 from lowering.mlir.signature import Compiled
+from onnx_norm import progress
 from onnx_norm.emit.backend import Backend
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.report import Code, Refusal, SpaceUse, Warning
@@ -28,14 +32,12 @@ BUFFERS_SHOWN = 12
 class MemrefBackend(Backend):
     name = "memref"
     engines = ("jit",)
-    _builder = MarkingBuilder
+    _linalg_options = LinalgOptions()
 
     def emit(self) -> Module:
         try:
             memory = self._memory()
-            builder = self._builder(self.weights, memory)
-            module = lower(self.model, builder, self.rules)
-            self._plan = place(module, memory, builder.places)
+            module, self._plan = self._placed(memory)
         except ConfigError as error:
             raise InputError(f"memory file {self.options.memory}: {error}") from error
         except DoesNotFit as error:
@@ -52,7 +54,17 @@ class MemrefBackend(Backend):
         return as_svg(self._plan)
 
     def load(self, engine: str) -> Compiled:
-        return Placed(self.module, Jit)
+        return Placed.in_jit(self.module)
+
+    def _placed(self, memory: Memory) -> tuple[Module, Plan]:
+        marks = Marks(memory.operators, memory.values)
+        builder = LinalgBuilder(self.weights, self._linalg_options, marks)
+        module = lower(self.model, builder, self.rules)
+        options = CodegenOptions(memory=memory, places=marks.places)
+        with progress.step("placing buffers"):
+            plan = pipeline.run(module, options, stop_after="place").plan
+        assert plan is not None
+        return module, plan
 
     def _memory(self) -> Memory:
         if self.options.memory is None:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 
 from lowering.codegen import header, names
-from lowering.codegen.builder import FlatWeightsBuilder
-from lowering.codegen.program import Program
-from lowering.codegen.runner import Native
+from lowering.codegen.executable import Executable, compile
+from lowering.codegen.options import CodegenOptions
 from lowering.common.errors import RunError
-from lowering.engines.jit import Jit
-from lowering.mlir.signature import Compiled, arenas, ports
+from lowering.engines.placed import Placed
+from lowering.linalg.options import LinalgOptions
+from lowering.mlir.signature import Compiled
+from onnx_norm import progress
 from onnx_norm.emit.memref import MemrefBackend
 from onnx_norm.errors import InputError
 from onnx_norm.files import atomic
@@ -21,7 +22,8 @@ from onnx_norm.options import EmitOptions
 class ObjectBackend(MemrefBackend):
     name = "object"
     binary_suffix = ".o"
-    _builder = FlatWeightsBuilder
+    _linalg_options = LinalgOptions(flat_weights=True)
+    _saved: Executable | None = None
 
     @classmethod
     def check(cls, options: EmitOptions) -> None:
@@ -34,19 +36,21 @@ class ObjectBackend(MemrefBackend):
         function = self.options.entry or names.function_name(path.stem)
         _refuse_foreign_header(header_path)
         try:
-            program = Program(self.module, function)
+            with progress.step("compiling"):
+                executable = compile(self.module, CodegenOptions(optimize=True, entry=function))
         except RunError as error:
             raise InputError(str(error)) from error
-        text = header.header(function, *ports(self.module), arenas(self.module), program.failures)
         with atomic.together():
             with atomic.replacing(path) as file:
-                program.write(file)
+                file.write(executable.object_code())
             with atomic.replacing(header_path) as file:
-                file.write(text.encode())
+                file.write(header.text(executable).encode())
+        self._saved = executable
         files.warn_if_misnamed(path, files.OBJECT, self.report)
 
     def load(self, engine: str) -> Compiled:
-        return Native(self.module, Jit)
+        """Runs the very code that was last saved, if any was."""
+        return Placed([self._saved or compile(self.module, CodegenOptions(optimize=True))])
 
 
 def _refuse_foreign_header(path: Path) -> None:

@@ -6,6 +6,7 @@ import copy
 import functools
 import warnings
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from lowering.common.traits import Trait, operators_with
 from onnx_norm import pipeline
 from onnx_norm.errors import RefusedError
 from onnx_norm.files.read import working_copy
-from onnx_norm.options import Options
+from onnx_norm.options import TypeOptions
 from onnx_norm.targets.target import Target
 
 # The names, in any schema, of operands that decide a shape. Exporters write them as constants.
@@ -104,7 +105,7 @@ def _readable(model: onnx.ModelProto, reads: Target) -> onnx.ModelProto | None:
     [node], (first, last) = model.graph.node, reads.opsets
     if first <= model.opset_import[0].version <= last and model.ir_version <= reads.max_ir_version:
         return model
-    options = Options(reads, "ort", frozenset(), {}, {}, {}, expand_domains=False)
+    options = replace(TypeOptions.of(), target=reads)
     try:
         converted = pipeline.run(lambda: working_copy(model), options, ()).skeleton.filled()
     except RefusedError:

@@ -17,7 +17,7 @@ def check(model, *cases, memory=None):
     """The runner fills the arenas with garbage, and tries both moments of a transfer."""
     lowered = onnx_norm.lower(model, "memref", memory=memory)
     assert "memref.alloc" not in str(lowered) and "tensor." not in str(lowered)
-    run = programs.in_engine(lowered.module)
+    run = programs.in_engine(lowered)
     for feeds in (*cases, cases[0]):
         assert_same(run(feeds), run_ort(model, **feeds))
     return lowered

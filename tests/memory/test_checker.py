@@ -150,4 +150,4 @@ def test_random_graphs_with_random_pins_run_right(tmp_path, program, operators, 
         model, "memref", memory=memory_file(tmp_path, transfer, operators=operators, values=values)
     )
     feeds = {"x": floats(4, 4) / np.float32(4)}
-    assert_same(programs.in_engine(lowered.module)(feeds), run_ort(model, **feeds), 1e-4)
+    assert_same(programs.in_engine(lowered)(feeds), run_ort(model, **feeds), 1e-4)

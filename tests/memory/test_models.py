@@ -19,7 +19,7 @@ def check_model(name, memory=None):
     cases = [recorded(case) for case in sorted(path_of(name).parent.glob("*.npz"))]
     dims = {"batch": 2, "sequence": 8} if name == "llama" else {}
     lowered = onnx_norm.lower(path_of(name), "memref", dims=dims, memory=memory)
-    run = programs.in_engine(lowered.module)
+    run = programs.in_engine(lowered)
     for feeds, answers in [*(cases[:1] if dims else cases), cases[0]]:
         assert_same(run(feeds), [answers[o] for o in outputs], 2e-2 if "f16" in name else 1e-4)
     return lowered

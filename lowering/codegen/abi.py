@@ -1,0 +1,130 @@
+"""How compiled code is called: the entry takes only pointers, and returns a code.
+
+In a placed module, each points to the elements of an input, an output or an arena. Otherwise each
+points to the descriptor of an input, or to room for that of a result, which the caller frees.
+The code is 0, or the number of the check that failed.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+
+from lowering.common.dtypes import Array
+from lowering.memory import memrefs
+from lowering.mlir import walk
+from lowering.mlir.bindings import Block, Module, Operation, Type, Value, mlir
+from lowering.mlir.signature import Port, Signature
+
+ENTRY = "main"
+# A descriptor is two pointers, an offset, then sizes and strides: all 64-bit words.
+_HEADER_WORDS = 3
+
+_free = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None).free
+_free.argtypes, _free.restype = [ctypes.c_void_p], None
+
+
+def pass_pointers(function: Operation, signature: Signature) -> None:
+    """Give a function on buffers this convention. It returns 0 until `return_codes` has run."""
+    code = mlir.IntegerType.get_signless(32)
+    [body] = walk.blocks(function)
+    if signature.arenas:
+        _flatten_empty_arguments(body)
+    else:
+        _pass_descriptors(function)
+    end = walk.operations(body)[-1]
+    zero = memrefs.create("arith.constant", end, [], code, value=mlir.IntegerAttr.get(code, 0))
+    memrefs.create("func.return", end, [zero])
+    end.erase()
+    kind = mlir.FunctionType.get([argument.type for argument in body.arguments], [code])
+    function.attributes["function_type"] = mlir.TypeAttr.get(kind)
+    function.attributes["llvm.bareptr"] = mlir.UnitAttr.get()
+
+
+def _flatten_empty_arguments(body: Block) -> None:
+    """A bare pointer needs static strides, and MLIR gives an empty memref none."""
+    first, no_operands = walk.operations(body)[0], mlir.DenseI32ArrayAttr.get([0, 0])
+    for argument in body.arguments:
+        if 0 in (kind := argument.type).shape:
+            argument.replace_all_uses_with(
+                memrefs.create("memref.alloca", first, [], kind, operandSegmentSizes=no_operands)
+            )
+            argument.set_type(mlir.MemRefType.get([0], kind.element_type))
+
+
+def _pass_descriptors(function: Operation) -> None:
+    [body] = walk.blocks(function)
+    ops = walk.operations(body)
+
+    def pointer_to(kind: Type) -> Value:
+        return body.add_argument(mlir.MemRefType.get([], kind), function.location)
+
+    for _ in range(len(body.arguments)):
+        kind = body.arguments[0].type
+        loaded = memrefs.create("memref.load", ops[0], [pointer_to(kind)], kind)
+        body.arguments[0].replace_all_uses_with(loaded)
+        body.erase_argument(0)
+    for result in ops[-1].operands:
+        memrefs.create("memref.store", ops[-1], [result, pointer_to(result.type)])
+    for name in ("arg_attrs", "res_attrs"):
+        if name in function.attributes:
+            del function.attributes[name]
+
+
+def return_codes(module: Module) -> list[str]:
+    """Upstream lowers `cf.assert` to puts and abort. Return a number for each message instead.
+
+    Gives the messages of the numbers from 1 on.
+    """
+    symbols, codes = mlir.SymbolTable(module.operation), dict[str, int]()
+    for block in walk.blocks(symbols[ENTRY].operation):
+        if block.operations[len(block.operations) - 1].operation.name != "llvm.unreachable":
+            continue
+        ops = walk.operations(block)
+        address = next(op for op in ops if op.name == "llvm.mlir.addressof")
+        text = symbols[address.attributes["global_name"].value]
+        message = np.array(text.attributes["value"]).tobytes()[:-1].decode(errors="replace")
+        code = mlir.Attribute.parse(f"{codes.setdefault(message, len(codes) + 1)} : i32")
+        result = memrefs.create("llvm.mlir.constant", ops[0], [], code.type, value=code)
+        memrefs.create("llvm.return", ops[0], [result])
+        for op in reversed(ops):
+            op.erase()
+        symbols.erase(text)
+    return list(codes)
+
+
+def descriptor_of(array: Array) -> Array:
+    """For a contiguous array."""
+    strides = [math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim)]
+    return np.array([array.ctypes.data, array.ctypes.data, 0, *array.shape, *strides], np.int64)
+
+
+def room_for_descriptor(port: Port) -> Array:
+    return np.zeros(_HEADER_WORDS + 2 * len(port.shape), np.int64)
+
+
+def take_results(descriptors: Sequence[Array], ports: Sequence[Port]) -> list[Array]:
+    """Copy the results into arrays, and free their buffers."""
+    results = [*map(_array, descriptors, ports)]
+    for allocation in {int(descriptor[0]) for descriptor in descriptors}:
+        _free(allocation)
+    return results
+
+
+def _array(descriptor: Array, port: Port) -> Array:
+    _, address, offset, *rest = descriptor.tolist()
+    dtype, shape, strides = port.dtype.numpy(), rest[: len(port.shape)], rest[len(port.shape) :]
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    memory = (ctypes.c_char * (span * dtype.itemsize)).from_address(
+        address + offset * dtype.itemsize
+    )
+    array = np.ndarray(
+        shape, dtype, memoryview(memory), strides=[s * dtype.itemsize for s in strides]
+    ).copy()
+    return port.from_memory(array)

@@ -1,0 +1,183 @@
+"""The only driver of LLVM: from the LLVM dialect to machine code, and into this process.
+
+Unoptimized code comes from the bindings' ExecutionEngine, which every MLIR version has. An object
+file comes from llvmlite, which can write one for any machine.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import hashlib
+import importlib
+import re
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+from lowering.codegen import constants, outline
+from lowering.codegen.abi import ENTRY
+from lowering.codegen.machine import Machine
+from lowering.common.errors import RunError
+from lowering.mlir.bindings import Module, load, mlir
+
+T = TypeVar("T")
+
+_STACK_BYTES = 255 << 20  # The most that Windows gives a thread.
+# llvmlite returns no file of 2 GiB, and the small code model reaches no further.
+_MAX_WEIGHT_BYTES = 2_000_000_000
+_PACKED = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+class Function(NamedTuple):
+    """Machine code in this process, which lasts as long as `owner`.
+
+    It takes one array, with the address of each argument and then that of the result.
+    """
+
+    address: int
+    owner: object
+
+    def __call__(self, pointers: Sequence[int], result: Any) -> None:
+        arguments = [*map(ctypes.c_void_p, pointers)]
+        cells = [*map(ctypes.addressof, arguments), ctypes.addressof(result)]
+        _PACKED(self.address)((ctypes.c_void_p * len(cells))(*cells))
+
+
+def jit(module: Module, heavy_kernels: Module | None) -> Function:
+    """Compile for this process. Only the heavy kernels are optimized."""
+    new_engine = load("execution_engine").ExecutionEngine
+    engine, kernels = new_engine(module, opt_level=0), None
+    if heavy_kernels is not None:
+        kernels = new_engine(heavy_kernels, opt_level=3)
+        for name, getter in outline.address_getters(heavy_kernels).items():
+            Function(kernels.raw_lookup(getter), kernels)([], address := ctypes.c_void_p())
+            engine.raw_register_runtime(name, address)
+    if not (entry := _on_a_deep_stack(lambda: engine.raw_lookup(ENTRY))):
+        raise RuntimeError("it calls a function that this process lacks")
+    return Function(entry, (engine, kernels))
+
+
+def host() -> Machine:
+    llvm = _llvmlite()
+    features = llvm.get_host_cpu_features().flatten()
+    return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def object_code(module: Module, machine: Machine, entry: str) -> bytes:
+    """An optimized object file whose only symbol is the function `entry`. Uses up `module`."""
+    translate = getattr(load("dialects.llvm"), "translate_module_to_llvmir", None)
+    if translate is None:
+        raise RunError("an object file needs newer MLIR bindings. Unset ONNX_NORM_MLIR.")
+    with module.context, mlir.Location.unknown():
+        constants.floats_as_integers(module)
+        weights = constants.take_weights(module)
+    if sum(map(len, weights.values())) > _MAX_WEIGHT_BYTES:
+        raise RunError(
+            "an object file holds at most 2 GB of weights. Keep them out with --weights arguments."
+        )
+    # The attributes of intrinsics, which each version of LLVM knows for itself.
+    text = re.sub(r"(?m)^attributes #.*$", "", translate(module.operation))
+    return _on_a_deep_stack(lambda: _compile(text, weights, machine, entry))
+
+
+def _compile(text: str, weights: Mapping[str, memoryview], machine: Machine, entry: str) -> bytes:
+    llvm = _llvmlite()
+    target = llvm.Target.from_triple(machine.triple).create_target_machine(
+        machine.processor, machine.features, opt=3, reloc="pic", codemodel="default"
+    )
+    context = llvm.create_context()
+
+    def parse(source: str) -> Any:
+        heading = f'target triple = "{machine.triple}" target datalayout = "{target.target_data}"'
+        return llvm.parse_assembly(f"{heading}\n{source}", context)
+
+    module = parse(text)
+    _optimize(module, target)
+    tag = hashlib.sha256(text.encode()).hexdigest()
+    module.link_in(parse(_blanks(weights, tag)))
+    for symbol in (*module.functions, *module.global_variables):
+        if symbol.name != ENTRY and not symbol.is_declaration:
+            symbol.linkage = "internal"  # Only now: LLVM adds calls of the runtime as it emits.
+    module.get_function(ENTRY).name = entry
+    return _filled(target.emit_object(module), weights, tag)
+
+
+def _optimize(module: Any, target: Any) -> None:
+    for function in module.functions:
+        if not function.is_declaration:
+            function.add_function_attribute("noinline")  # LLVM is slow on one huge function.
+    tuning = _llvmlite().create_pipeline_tuning_options(speed_level=3)
+    tuning.slp_vectorization = True
+    builder = _llvmlite().create_pass_builder(target, tuning)
+    builder.getModulePassManager().run(module, builder)
+
+
+def _blanks(weights: Mapping[str, memoryview], tag: str) -> str:
+    """Define each weight as its tag and number, and then zeros, which take no room as text.
+
+    `externally_initialized` keeps LLVM from reading them, and `linkonce` drops those not in use.
+    """
+    lines = []
+    for number, (name, data) in enumerate(weights.items()):
+        mark = f"{tag}{number:08}"
+        head, tail = f"[{len(mark)} x i8]", f"[{len(data) - len(mark)} x i8]"
+        lines.append(
+            f'@"{name}" = linkonce externally_initialized constant <{{ {head}, {tail} }}> '
+            f'<{{ {head} c"{mark}", {tail} zeroinitializer }}>, align 64'
+        )
+    return "\n".join(lines)
+
+
+def _filled(code: bytes, weights: Mapping[str, memoryview], tag: str) -> bytes:
+    """Put each weight in the place of its blank. That works in any format of object file."""
+    pieces, done, numbered = [], 0, list(weights.values())
+    for mark in re.finditer(tag.encode() + rb"(\d{8})", code):
+        data = numbered[int(mark[1])]
+        pieces += [memoryview(code)[done : mark.start()], data]
+        done = mark.start() + len(data)
+    return b"".join([*pieces, memoryview(code)[done:]])
+
+
+def load_object(code: bytes, entry: str, count: int) -> Function:
+    """Link an object file into this process. Its function takes `count` pointers."""
+    llvm = _llvmlite()
+    engine = llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_ir(_unpacking(entry, count))
+    library = builder.add_current_process().export_symbol("call.packed").link(engine, "model")
+    return Function(library["call.packed"], (library, engine))
+
+
+def _unpacking(entry: str, count: int) -> str:
+    """A caller of `entry` with `Function`'s convention: ctypes passes at most 1,024 arguments."""
+    lines = [f"declare i32 @{entry}({', '.join(['ptr'] * count)})"]
+    lines += ["define void @call.packed(ptr %cells) noinline optnone {"]
+    for i in range(count + 1):
+        lines += [f"%cell{i} = getelementptr ptr, ptr %cells, i32 {i}"]
+        lines += [f"%address{i} = load ptr, ptr %cell{i}"]
+    lines += [f"%argument{i} = load ptr, ptr %address{i}" for i in range(count)]
+    lines += [f"%code = call i32 @{entry}({', '.join(f'ptr %argument{i}' for i in range(count))})"]
+    return "\n".join([*lines, f"store i32 %code, ptr %address{count}", "ret void", "}"])
+
+
+@functools.cache
+def _llvmlite() -> Any:
+    try:
+        llvm = importlib.import_module("llvmlite.binding")
+    except ImportError as error:
+        raise RunError(f"llvmlite does not load ({error}). Run: pip install llvmlite") from error
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm
+
+
+def _on_a_deep_stack(work: Callable[[], T]) -> T:
+    """LLVM recurses along a function's blocks, and a large model has tens of thousands."""
+    usual = threading.stack_size(_STACK_BYTES)
+    try:
+        with ThreadPoolExecutor(1) as executor:
+            return executor.submit(work).result()
+    finally:
+        threading.stack_size(usual)
