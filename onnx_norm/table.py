@@ -23,17 +23,28 @@ from onnx_norm.types.signature import signature_at
 _HEADER = """\
 # Operators
 
-This page is the output of `python -m onnx_norm.table`.
+This page lists the operators that `--emit` can lower. It is the output of:
+
+```sh
+python -m onnx_norm.table
+```
 
 ## The default domain
 
-What `--emit` lowers to each dialect, for each operator of ONNX's default domain from opset
-7 on. "Rule" is a lowering of our own; "body" goes through ONNX's definition of the operator as a
-function. An attribute or a type that a lowering cannot honour is refused by name. "Same"
-is linalg's rule, and "own" is one that knows the dialect's ops. "And int8" marks those that can
-be part of a quantized layer. The limits of
-[TOSA](mlir.md#what-tosa-refuses) and of [StableHLO](stablehlo.md#refusals) apply.
-Sequences and optionals lower [inside a graph](mlir.md#sequences-and-optionals).
+The table has each operator of ONNX's default domain, from opset 7 on.
+
+| Entry | Meaning |
+| --- | --- |
+| rule | We have a lowering for it. |
+| body | It is lowered through ONNX's definition of the operator as a function. |
+| same | The dialect lowers it as linalg does. |
+| own | The dialect has a lowering that uses its own ops. |
+| and int8 | It can be part of [a quantized layer](tosa.md#quantized-layers). |
+| no | It is refused. |
+
+An attribute or a type that a lowering cannot honour is refused by name. The limits of
+[TOSA](tosa.md#what-tosa-refuses) and of [StableHLO](stablehlo.md#refusals) apply.
+Sequences and optionals are lowered [only inside a graph](linalg.md#sequences-and-optionals).
 
 """
 _OTHERS = """

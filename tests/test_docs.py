@@ -90,11 +90,7 @@ def test_the_pages_cite_paths_that_exist():
     assert [(page, path) for page, path in sorted(cited) if f"/{path}\n" not in names] == []
 
 
-@pytest.mark.parametrize(
-    "page",
-    [p for p in PAGES[2:] if p.stem not in ("interface", "operators")],
-    ids=lambda page: page.name,
-)
+@pytest.mark.parametrize("page", PAGES[2:], ids=lambda page: page.name)
 def test_a_page_starts_with_an_example(page):
     opening, *_ = re.split(r"^## (?!The failing model)", read(page), flags=re.M)
     assert CODE_BLOCK.search(opening)
@@ -144,12 +140,12 @@ def run(tmp_path):
 
 
 def marker(page, session):
-    """The default run has the README's plain command and the tutorial."""
+    """Of the examples, the default run has only the README's first."""
     if "examples/export.py" in session:
         return pytest.mark.torch
     if "$ onnx-mlir" in session:
         return pytest.mark.consumers
-    return () if page.name in ("README.md", "tutorial.md") else pytest.mark.slow
+    return () if page.name == "README.md" else pytest.mark.slow
 
 
 def sessions():
@@ -165,7 +161,7 @@ def steady(output):
     return " ".join(re.sub(r"─+|\S+(?= +ok$)|\d+(?= runs of)", "", output, flags=re.M).split())
 
 
-@pytest.mark.parametrize("session", sessions())
+@pytest.mark.parametrize("session", [*sessions()])
 def test_the_commands_print_what_is_shown(session, run):
     """In what is shown, `...` stands for any text."""
     if "$ onnx-mlir" in session:
@@ -184,8 +180,8 @@ def test_the_commands_print_what_is_shown(session, run):
     [
         "architecture",
         "converting",
-        "coverage",
         "deploying",
+        "interface",
         pytest.param("stablehlo", marks=pytest.mark.xla),
     ],
 )
