@@ -42,7 +42,7 @@ def tan(x: Tensor) -> Tensor:
 
 
 def _sine(quadrant: Tensor, rest: Tensor) -> Tensor:
-    """Of `quadrant * π / 2 + rest`."""
+    """Returns the sine of `quadrant * π / 2 + rest`."""
     square = rest * rest
     terms = [(-1) ** (n // 2) / math.factorial(n) for n in range(11)]
     sine = rest + rest * square * polynomial(square, terms[3::2])
@@ -51,7 +51,7 @@ def _sine(quadrant: Tensor, rest: Tensor) -> Tensor:
 
 
 def _reduced(x: Tensor) -> tuple[Tensor, Tensor]:
-    """An angle that is not negative, as whole quarter turns and a rest of at most π / 4."""
+    """Splits an angle that is not negative into quarter turns and a rest of at most π / 4."""
     # It may be one too low, so that the significand is whole whatever the logarithm's error.
     exponent = (x.log() * (1 / math.log(2)) - 0.5).floor()
     scale, *digits = look_up(_table(), exponent - _EXPONENTS.start)
@@ -73,7 +73,7 @@ def _modulo(x: Tensor, power_of_two: int) -> Tensor:
 
 @functools.cache
 def _table() -> Array:
-    """For each exponent, what makes the significand whole, then each digit for its two parts."""
+    """Returns, by exponent, what makes the significand whole, then each digit for its two parts."""
     rows = []
     for exponent in _EXPONENTS:
         unit = exponent - np.finfo(np.float32).nmant
@@ -83,7 +83,7 @@ def _table() -> Array:
 
 
 def _digits(exponent: int) -> list[float]:
-    """They add up to the quarter turns in an angle of `2 ** exponent`, modulo 4."""
+    """Returns digits that add up to the quarter turns in an angle of `2 ** exponent`, modulo 4."""
     digits, place = [], 2
     for width in _DIGIT_BITS:
         place -= width

@@ -25,20 +25,20 @@ def erf(x: Tensor) -> Tensor:
 
 
 def _erf_variable(x: Tensor) -> Tensor:
-    """From 1 at `_ERF_NEAR` to -1 at `_ERF_FAR`. In it, erfc(x) * exp(x * x) is nearly a line."""
+    """Maps `_ERF_NEAR` to 1 and `_ERF_FAR` to -1, so that erfc(x) * exp(x * x) is nearly a line."""
     middle, half = _erf_interval()
     return (1 / half) / (x + 2) - middle / half
 
 
 def _erf_interval() -> tuple[float, float]:
-    """The middle and half the width of the range of 1 / (x + 2)."""
+    """Returns the middle and half the width of the range of 1 / (x + 2)."""
     high, low = 1 / (_ERF_NEAR + 2), 1 / (_ERF_FAR + 2)
     return (high + low) / 2, (high - low) / 2
 
 
 @functools.cache
 def _scaled_erfc(degree: int) -> list[float]:
-    """The coefficients of erfc(x) * exp(x * x) in that variable, by Chebyshev interpolation."""
+    """Returns the coefficients of erfc(x) * exp(x * x) as a polynomial in `_erf_variable`."""
     middle, half = _erf_interval()
 
     def exact(variable: float) -> float:

@@ -15,7 +15,7 @@ def significand_bits(x: Tensor) -> int:
 
 
 def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
-    """The constant term comes first."""
+    """Evaluates a polynomial whose constant term comes first."""
     total = x.lift(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient
@@ -33,32 +33,32 @@ def odd(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
 
 
 def nearest(x: Tensor) -> Tensor:
-    """A whole number, where ties may go either way."""
+    """Rounds to a whole number, where ties may go either way."""
     return (x + 0.5).floor()
 
 
 def look_up(tables: Array, place: Tensor) -> list[Tensor]:
-    """From each table, the entry at a whole float. Past an end, that end's; at NaN, the first."""
+    """Returns each table's entry at a whole float: past an end, that end's; at NaN, the first."""
     last = tables.shape[1] - 1
     index = (place > 0).where(place.minimum(last), 0).cast(INT32).within(0, last).cast(INT64)
     return [place.builder.constant(table, place.dtype).take(0, index) for table in tables]
 
 
 def exact_product(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """The rounded product and what the rounding lost, by Dekker's method."""
+    """Returns the rounded product and what the rounding lost, by Dekker's method."""
     (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
     product = a * b
     return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
 
 
 def exact_sum(large: Tensor, small: Tensor) -> tuple[Tensor, Tensor]:
-    """The rounded sum and what the rounding lost."""
+    """Returns the rounded sum and what the rounding lost."""
     total = large + small
     return total, small - (total - large)
 
 
 def _halves(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Two floats of half as many bits each that add up to `x`."""
+    """Returns two floats of half as many bits each that add up to `x`."""
     scaled = x * (2 ** ((significand_bits(x) + 1) // 2) + 1)
     high = scaled - (scaled - x)
     return high, x - high

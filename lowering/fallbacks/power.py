@@ -28,7 +28,7 @@ _EXPONENT_BITS = 12
 
 
 def power(x: Tensor, y: Tensor) -> Tensor:
-    """For a base that is not negative."""
+    """Raises a base that is not negative to a power."""
     rough = x.log()
     high, low = _logarithm(x, nearest(rough * (1 / math.log(2))))
     # Past this, any base but 1 overflows. The exact product itself would, too.
@@ -67,14 +67,14 @@ def _exponential(high: Tensor, low: Tensor) -> Tensor:
 
 
 def _times_log_of_2(exponent: Tensor) -> tuple[Tensor, Tensor]:
-    """The first is exact."""
+    """Returns `exponent * log(2)` as two terms, of which the first is exact."""
     unit = 2 ** (significand_bits(exponent) - _EXPONENT_BITS)
     high = Fraction(round(_LOG_OF_2 * unit), unit)
     return exponent * float(high), exponent * float(_LOG_OF_2 - high)
 
 
 def _scaled(x: Tensor, exponent: Tensor) -> Tensor:
-    """`x * 2 ** exponent`, in two steps, since the type may not hold that factor."""
+    """Returns `x * 2 ** exponent`, in two steps, since the type may not hold that factor."""
     half, most = (exponent * 0.5).floor(), _reach(x) // 2 + 1
     powers = np.exp2([np.arange(-most, most + 1)])
     [first], [second] = (look_up(powers, part + most) for part in (half, exponent - half))
@@ -82,5 +82,5 @@ def _scaled(x: Tensor, exponent: Tensor) -> Tensor:
 
 
 def _reach(x: Tensor) -> int:
-    """2 to this power overflows, and its reciprocal rounds to 0."""
+    """Returns an exponent at which a power of 2 overflows, and its reciprocal rounds to 0."""
     return significand_bits(x) - int(np.finfo(x.dtype.numpy()).minexp) + 1

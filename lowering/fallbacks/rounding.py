@@ -37,7 +37,7 @@ class LastBit:
 
     @contextlib.contextmanager
     def formula(self) -> Iterator[None]:
-        """Around a dialect's own steps for one primitive, which fusing does not harm."""
+        """Encloses a dialect's own steps for one primitive, which fusing does not harm."""
         outer, self._is_in_formula = self._is_in_formula, True
         try:
             yield
@@ -45,17 +45,17 @@ class LastBit:
             self._is_in_formula = outer
 
     def forbids_fusing(self, name: str, dtype: ir.DataType) -> bool:
-        """Whether this primitive's result must be `unfused`."""
+        """Returns whether this primitive's result must be `unfused`."""
         return name == "mul" and dtype in FLOATS and self.matters and not self._is_in_formula
 
 
 def unfused(product: Tensor) -> Tensor:
-    """LLVM, in IREE and XLA, would add to a product before rounding it."""
+    """Makes a product round by itself. LLVM, in IREE and XLA, would add to it first."""
     return product.eq(product).where(product, math.nan)
 
 
 def _approximate_nodes(graph: ir.Graph) -> set[ir.Node]:
-    """The nodes of the main graph whose last bit does not matter."""
+    """Returns the nodes of the main graph whose last bit does not matter."""
     approximate: set[ir.Node] = set()
     for node in reversed(graph):
         readers = [reader for value in node.outputs for reader, _ in value.uses()]

@@ -44,7 +44,7 @@ def gelu(x: Tensor, *, approximate: str) -> Tensor:
 
 @rule("Softplus", widen=True)
 def softplus(x: Tensor) -> Tensor:
-    """ONNX's own body overflows."""
+    """Computes log(1 + exp(x)) without the overflow of ONNX's function body."""
     return x.maximum(0) + (-x.abs()).exp().apply("log1p")
 
 
@@ -148,7 +148,7 @@ def shrink(x: Tensor, *, bias: float, lambd: float) -> Tensor:
 
 @rule("Dropout", since=10)
 def dropout(x: Tensor, *, ratio: float) -> list[Tensor]:
-    """From opset 12 it can be in training mode, and is in `noise.py`."""
+    """Passes `x` on. From opset 12, Dropout can be in training mode, and is in `noise.py`."""
     return [x, x.builder.constant(True, BOOL).broadcast(x.shape)]
 
 

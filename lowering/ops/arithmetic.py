@@ -61,7 +61,7 @@ def mod(a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
 
 
 def _safe_divisor(b: Tensor) -> Tensor:
-    """The processor traps on 0, and on the least integer divided by -1."""
+    """Rejects 0 and makes -1 into 1, since the processor traps on the least integer over -1."""
     b.ne(0).require("integer division by zero")
     return b.eq(-1).where(1, b) if b.dtype in SIGNED else b
 
@@ -83,7 +83,7 @@ def _multiplied(x: Tensor, exponent: int) -> Tensor:
 
 
 def _float_power(x: Tensor, y: Tensor) -> Tensor:
-    """C's pow. IREE's and TOSA's are undefined for a negative base, and for 0 to the power 0."""
+    """Computes C's pow. IREE's and TOSA's are undefined for a negative base, and for 0 ** 0."""
     magnitude = (y.eq(0) | x.abs().eq(1)).where(1, x.abs().apply("pow", y))
     is_whole = y.floor().eq(y)
     is_odd = is_whole & (y * 0.5).floor().ne(y * 0.5)
@@ -92,7 +92,7 @@ def _float_power(x: Tensor, y: Tensor) -> Tensor:
 
 
 def _integer_power(x: Tensor, y: Tensor) -> Tensor:
-    """Exact, and wrapping as NumPy's does. A negative exponent gives 0, but for 1 and -1."""
+    """Computes an exact power that wraps. A negative exponent gives 0, but for 1 and -1."""
     result, square = x.lift(1), x
     for bit in range(max(y.builder.bounds(y)[1], 1).bit_length()):
         result = (y & (1 << bit)).ne(0).where(result * square, result)

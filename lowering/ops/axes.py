@@ -22,14 +22,14 @@ def from_front(builder: Builder, axes: Sequence[Dim], rank: int) -> list[Dim]:
 
 
 def marks(builder: Builder, axes: Sequence[Dim], rank: int) -> list[Dim]:
-    """For each of `rank` axes, 1 if it is listed and else 0."""
+    """Returns, for each of `rank` axes, 1 if it is listed and else 0."""
     return spread(builder, axes, [1] * len(axes), [0] * rank)
 
 
 def spread(
     builder: Builder, axes: Sequence[Dim], given: Sequence[Dim], defaults: Sequence[Dim]
 ) -> list[Dim]:
-    """One value for every axis: the given one for those that are listed."""
+    """Returns one value for every axis: the given one for those that are listed."""
     values = list(defaults)
     for axis, value in zip(from_front(builder, axes, len(values)), given, strict=True):
         values = [sizes.select(sizes.equal(axis, i), value, old) for i, old in enumerate(values)]
@@ -37,7 +37,7 @@ def spread(
 
 
 def without(dims: Sequence[Dim], marked: Sequence[Dim], count: int) -> list[Dim]:
-    """The dimensions that are not marked, given that `count` are."""
+    """Returns the dimensions that are not marked, given that `count` are."""
     kept: list[Dim] = [1] * (len(dims) - count)
     for axis, (dim, mark) in enumerate(zip(dims, marked, strict=True)):
         place = sizes.select(mark, -1, axis - sizes.total(marked[:axis]))
@@ -46,7 +46,7 @@ def without(dims: Sequence[Dim], marked: Sequence[Dim], count: int) -> list[Dim]
 
 
 def with_ones(dims: Sequence[Dim], marked: Sequence[Dim]) -> list[Dim]:
-    """A 1 at each marked place, and the dimensions in order at the others."""
+    """Returns a 1 at each marked place, and the dimensions in order at the others."""
     result = []
     for place, mark in enumerate(marked):
         source = place - sizes.total(marked[:place])

@@ -43,7 +43,10 @@ def conditional(
 
 
 def _reshapes(branch: Subgraph) -> bool:
-    """Such an If tests a size that one use of the model keeps. Any other may well go both ways."""
+    """Returns whether a branch reshapes.
+
+    Such an If tests a size that one use of the model keeps. Any other may well go both ways.
+    """
     return any(node.op_type in ("Squeeze", "Unsqueeze", "Reshape") for node in branch.graph)
 
 
@@ -127,7 +130,7 @@ def _looped(
 
 
 def _appends(body: Subgraph, index: int) -> bool:
-    """Whether the body appends to this carried sequence, and does nothing else with it."""
+    """Returns whether the body appends to this carried sequence, and does nothing else with it."""
     value, end, grows = body.graph.inputs[2 + index], body.graph.outputs[1 + index], False
     while len(uses := list(value.uses())) == 1 and not value.is_graph_output():
         node = uses[0].node

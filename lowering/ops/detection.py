@@ -63,7 +63,7 @@ def _spans(boxes: Tensor, center_point_box: int) -> list[_Span]:
 def _greedy_picks(
     spans: Sequence[_Span], scores: Tensor, eligible: Tensor, overlap: Tensor, limit: Dim
 ) -> Tensor:
-    """The chosen boxes, best first, filled up to `limit` with -1."""
+    """Returns the chosen boxes, best first, filled up to `limit` with -1."""
     builder, index = scores.builder, scores.positions(0)
     (top, bottom), (left, right) = spans
     areas = (bottom - top) * (right - left)

@@ -35,7 +35,7 @@ def dequantize_packed(x: Tensor, *, format: str, shape: Sequence[int], output_dt
 
 
 def _number(blocks: Tensor, start: int, dtype: DataType = FLOAT16) -> Tensor:
-    """One little-endian float in each block."""
+    """Reads one little-endian float from each block."""
     word = DataType.UINT16 if dtype == FLOAT16 else DataType.UINT32
     parts = (blocks.slice(1, start + i, 1).cast(word) << 8 * i for i in range(dtype.bitwidth // 8))
     return functools.reduce(lambda a, b: a | b, parts).bitcast(dtype).cast(FLOAT)
@@ -46,7 +46,7 @@ def _signed(blocks: Tensor, start: int, count: int) -> Tensor:
 
 
 def _fields(blocks: Tensor, start: int, count: int, bits: int, run: int = 1) -> Tensor:
-    """`count` fields. A `run` of bytes gives the lowest field of each, then the next, and so on."""
+    """Reads `count` fields. A `run` of bytes gives the lowest field of each, then the next."""
     size, rows = count * bits // 8, blocks.shape[0]
     runs = blocks.slice(1, start, size).reshape([rows, size // run, 1, run]).cast(INT32)
     shifts = blocks.builder.constant(list(range(0, 8, bits)), INT32).unsqueeze([1])

@@ -17,13 +17,13 @@ _BOOL_COMBINERS = {"add": "or", "mul": "and"}
 
 
 def checked_index(index: Tensor, size: Dim) -> Tensor:
-    """Counted from the front. One out of range stops the run, as in ONNX Runtime."""
+    """Counts an index from the front. One out of range stops the run, as in ONNX Runtime."""
     index = index.cast(INT64).checked(-size, size - 1, "an index is out of range")
     return (index < 0).where(index + size, index).within(0, size - 1)
 
 
 def _coordinates(indices: Tensor, dims: tuple[Dim, ...]) -> list[Tensor]:
-    """The last axis of `indices`, as one tensor for each of the first of `dims`."""
+    """Returns the last axis of `indices`, as one tensor for each of the first of `dims`."""
     depth = indices.shape[-1]
     if not isinstance(depth, int) or depth > len(dims):
         raise Unsupported("the last dimension of the indices must be static and at most the rank")
@@ -114,7 +114,7 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = 
 
 
 def true_positions(mask: Tensor) -> Tensor:
-    """Where a mask of rank 1 is true."""
+    """Returns the positions at which a mask of rank 1 is true."""
     ones = mask.cast(INT64)
     count = sizes.maximum(ones.sum().item(), 0)
     # Every false element writes to one spare place at the end.

@@ -15,7 +15,7 @@ from lowering.ops.axes import marks, spread, static, with_ones, without
 
 
 def checked_shape(builder: Builder, dims: Sequence[Dim]) -> Shape:
-    """Sizes that come from an operand, as dimensions."""
+    """Returns sizes that come from an operand, as dimensions."""
     for dim in dims:
         builder.require(sizes.less(-1, dim), "a dimension is negative")
     return tuple(sizes.maximum(dim, 0) for dim in dims)
@@ -133,7 +133,7 @@ def slice_of(
 
 
 def slice_range(size: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim, Dim]:
-    """The first index and the number of elements, for bounds as Slice takes them."""
+    """Returns the first index and the number of elements, for bounds as Slice takes them."""
     backwards = sizes.less(step, 0)
     start, end = (sizes.select(sizes.less(i, 0), i + size, i) for i in (start, end))
     start = sizes.clamp(start, 0, size - backwards)

@@ -27,27 +27,27 @@ _UNIFORM, _RADIUS, _ANGLE = range(3)
 
 
 def next_state(state: Tensor) -> Tensor:
-    """The state with one more call counted."""
+    """Returns the state with one more call counted."""
     first, second, low, high = (state.at(0, index) for index in range(4))
     return stack([first, second, low + 1, high + low.eq(2**32 - 1).cast(UINT32)], 0)
 
 
 def _mix(x: Tensor) -> Tensor:
-    """MurmurHash3's finalizer."""
+    """Scrambles a word with MurmurHash3's finalizer."""
     x = (x ^ (x >> 16)) * 0x85EBCA6B
     x = (x ^ (x >> 13)) * 0xC2B2AE35
     return x ^ (x >> 16)
 
 
 def _fold_in(key: _Words, low: Tensor | int, high: Tensor | int) -> _Words:
-    """A new key. For a given `key`, no two numbers give the same one."""
+    """Returns a new key. For a given `key`, no two numbers give the same one."""
     first = _mix(key[0] ^ low)
     second = _mix(key[1] ^ high ^ first)
     return _mix(first ^ second), second
 
 
 def _halves(number: Tensor) -> _Words:
-    """By way of int32: IREE cannot compile a scalar's cast from int64 to uint32."""
+    """Splits 64 bits by way of int32: IREE cannot compile a scalar's cast from int64 to uint32."""
     return number.cast(INT32).bitcast(UINT32), (number >> 32).cast(INT32).bitcast(UINT32)
 
 
@@ -71,7 +71,7 @@ def _key(site: Site, seed: float | None, part: int, count: Dim) -> _Words:
 def _unit(
     site: Site, shape: Sequence[Dim], dtype: int, seed: float | None, part: int = _UNIFORM
 ) -> Tensor:
-    """Uniform in [0, 1), as double if `dtype` is that, and otherwise as float."""
+    """Draws uniformly from [0, 1), as double if `dtype` is that, and otherwise as float."""
     count = sizes.product(shape)
     low, high = _fold_in(_key(site, seed, part, count), *_halves(site.builder.arange(count)))
     if dtype == DOUBLE:
@@ -104,7 +104,7 @@ def random_normal(
     scale: float,
     seed: float | None = None,
 ) -> Tensor:
-    """By Box and Muller."""
+    """Draws by the method of Box and Muller."""
     u, v = (_unit(site, shape, dtype, seed, part) for part in (_RADIUS, _ANGLE))
     normal = (-2 * (1 - u).log()).sqrt() * (2 * math.pi * v).apply("cos")
     return (mean + scale * normal).cast(DataType(dtype))
@@ -144,7 +144,7 @@ def random_normal_like(
 def bernoulli(
     p: Tensor, *, site: Site, dtype: int | None = None, seed: float | None = None
 ) -> Tensor:
-    """1 with probability `p`, as the operator's text says. ONNX's function body gives 1 - p."""
+    """Gives 1 with probability `p`, as the operator's text says. Its function body has 1 - p."""
     return (_unit(site, p.shape, p.dtype, seed) < p.widened()).cast(DataType(dtype or p.dtype))
 
 

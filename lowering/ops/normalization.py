@@ -13,7 +13,7 @@ from lowering.core.tensor import Tensor
 
 
 def _for_statistics(x: Tensor, stash_type: int) -> Tensor:
-    """At least as precise as `stash_type` asks. ONNX Runtime too keeps a double as double."""
+    """Casts to at least the precision of `stash_type`. As in ONNX Runtime, a double stays."""
     return x.cast(DOUBLE) if stash_type == DOUBLE else x
 
 
@@ -47,7 +47,7 @@ def rms_normalization(
 
 
 def _standardized(x: Tensor, axes: Iterable[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
-    """With mean 0 and variance 1 along `axes`; then the mean and the variance that it had."""
+    """Returns `x` with mean 0 and variance 1 along `axes`, and the mean and variance it had."""
     axes = list(axes)
     mean = x.mean(axes, keepdims=True)
     variance = ((x - mean) * (x - mean)).mean(axes, keepdims=True)

@@ -71,7 +71,7 @@ def unpack(
 
 
 def _grouping(bits: int | None, radix: int | None, size: int | None) -> tuple[int, list[int], int]:
-    """The radix, the weight of each digit in a group, and the bits that a group takes."""
+    """Returns the radix, the weight of each digit in a group, and the bits that a group takes."""
     if bits is not None and radix is None and size is None and 1 <= bits <= 8:
         return 2**bits, [1], bits
     if bits is not None or radix is None or size is None:

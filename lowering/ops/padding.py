@@ -53,7 +53,7 @@ def _cropped(x: Tensor, before: list[Dim], after: list[Dim]) -> Tensor:
 
 
 def _source(position: Tensor, size: Dim, mode: str) -> Tensor:
-    """Where to read for a position that may be outside an axis of this size."""
+    """Returns where to read for a position that may be outside an axis of this size."""
     if mode == "edge":
         return position.maximum(0).minimum(size - 1)
     if mode not in ("reflect", "wrap"):

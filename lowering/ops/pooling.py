@@ -48,7 +48,7 @@ def max_pool(
 
 
 def _first_places(x: Tensor, way: Sliding, patches: Tensor, greatest: Tensor) -> Tensor:
-    """Where each window first has its greatest element, as a row-major index into its plane."""
+    """Returns where each window first has its maximum, as a row-major index into its plane."""
     found = patches.eq(greatest.along(0, patches.rank))
     if x.dtype in FLOATS:
         found = found | patches.ne(patches)
@@ -108,7 +108,7 @@ def average_pool(
 
 
 def window_sizes(x: Tensor, way: Sliding, count_include_pad: int) -> Tensor:
-    """What AveragePool divides each sum by."""
+    """Returns what AveragePool divides each sum by."""
     count = x.builder.arange(1) + 1
     for axis, (kernel, stride, dilation, positions) in enumerate(zip(*way.window, strict=True)):
         before, after = way.before[axis], way.after[axis]

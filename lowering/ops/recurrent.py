@@ -51,7 +51,7 @@ class _Layer(NamedTuple):
     hidden_size: int | None
 
     def run(self, gates: int, cell: Callable[[int], _Cell]) -> list[Tensor]:
-        """Every hidden state, then the last of each state. `cell` is given a direction's index."""
+        """Returns all hidden states, then each last state. `cell` gets a direction's index."""
         self._check(gates)
         x = self.x.moveaxis(self.layout, 0)
         runs = [
@@ -63,7 +63,7 @@ class _Layer(NamedTuple):
         return [y.moveaxis(2, 0) if self.layout else y, *(stack(s, self.layout) for s in last)]
 
     def recurrence(self, side: int, first: int, count: int) -> _Activation:
-        """H·Rᵀ + Rb, for `count` gates from `first`."""
+        """Returns H·Rᵀ + Rb, for `count` gates from `first`."""
         hidden = self.r.shape[2]
         start, width = first * hidden, count * hidden
         weights = self.r.at(0, side).slice(0, start, width).transpose([1, 0])
@@ -234,7 +234,7 @@ def lstm(
 
 
 def _directions(direction: str) -> list[bool]:
-    """For each direction, whether it runs backwards."""
+    """Returns, for each direction, whether it runs backwards."""
     if direction not in _BACKWARDS:
         raise Unsupported(f"'{direction}' is not a direction that ONNX defines")
     return _BACKWARDS[direction]
@@ -247,7 +247,7 @@ def _activations(
     alphas: Sequence[float],
     betas: Sequence[float],
 ) -> list[list[_Activation]]:
-    """Each direction's functions. Only those that take an alpha or a beta use one up."""
+    """Returns each direction's functions. Only those that take an alpha or a beta use one up."""
     count, supplies = len(usual), (iter(alphas), iter(betas))
     every = usual * len(_directions(direction))
     if len(names := names or every) != len(every):
@@ -282,7 +282,7 @@ def _require_shape(name: str, x: Tensor | None, shape: Sequence[Dim]) -> None:
 
 
 def require_lengths(lengths: Tensor, batch: Dim, steps: Dim) -> None:
-    """One for each sequence, and none past the end."""
+    """Requires one length for each sequence, and none past the end."""
     _require_shape("sequence_lens", lengths, [batch])
     wide = lengths.cast(INT64)
     ((wide >= 0) & (wide <= steps)).require("a sequence length is out of range")

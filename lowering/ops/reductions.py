@@ -127,7 +127,7 @@ def arg_min(x: Tensor, *, axis: int, keepdims: int, select_last_index: int = 0) 
 
 
 def position_of(extreme: Tensor, x: Tensor, axis: int, keepdims: int, last: int) -> Tensor:
-    """Two reductions that hold in any order, so back ends may split them. NaN wins, as in NumPy."""
+    """Finds an extreme by two reductions that back ends may split. NaN wins, as in NumPy."""
     count = x.shape[axis]
     found = x.eq(extreme) | x.ne(x) if x.dtype in FLOATS else x.eq(extreme)
     if last:

@@ -39,7 +39,7 @@ class _Axis:
 
     @functools.cached_property
     def is_kept(self) -> Dim:
-        """1 if resizing leaves this axis as it is."""
+        """Returns 1 if resizing leaves this axis as it is."""
         same = self.scale.eq(1)
         if self.crop:
             same = same & self.crop[0].eq(0) & self.crop[1].eq(1)
@@ -132,7 +132,7 @@ def resize(
 
 
 def _coordinate_type(x: Tensor) -> DataType:
-    """Float as in ONNX Runtime, unless that would lose the precision of the elements."""
+    """Returns float, as in ONNX Runtime, unless that would lose the precision of the elements."""
     return DOUBLE if x.dtype.bitwidth == 64 else FLOAT
 
 
@@ -185,7 +185,7 @@ def _cropped(axes: Sequence[_Axis], roi: Tensor | None) -> list[_Axis]:
 
 
 def _changed(x: Tensor, axes: Sequence[_Axis], antialias: int = 0) -> list[_Axis]:
-    """In order, and without those that are known to stay as they are."""
+    """Returns the axes in order, without those that are known to stay as they are."""
     if len({axis.number for axis in axes}) != len(axes):
         raise Unsupported("an axis is repeated")
     for axis in axes:
@@ -294,7 +294,7 @@ class _Filter:
         return _weighted_sum(x, axis, *self._window(axis, place))
 
     def _window(self, axis: _Axis, place: Tensor) -> tuple[Tensor, Tensor]:
-        """A row of indices, and one of their weights, for each place."""
+        """Returns a row of indices, and one of their weights, for each place."""
         squeeze = place.lift(1)
         if self.antialias:
             squeeze = (axis.scale > 0).where(axis.scale.minimum(1), 1)

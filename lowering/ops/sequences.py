@@ -160,7 +160,7 @@ def _place(sequence: TensorList, position: Tensor, *, past_the_end: bool = False
 
 
 def _cut(sequence: TensorList, place: Dim) -> tuple[list[Run], list[Run]]:
-    """The runs before a place, and those from it on."""
+    """Returns the runs before a place, and those from it on."""
     before, after = list[Run](), list[Run]()
     for run in sequence.runs:
         count = sizes.clamp(place, 0, run.count)

@@ -94,7 +94,7 @@ def _positive(x: Tensor, dim: Dim, name: str) -> Dim:
 
 
 def _resized(x: Tensor, length: Dim) -> Tensor:
-    """Cut short, or filled up with zeros."""
+    """Cuts a signal short, or fills it up with zeros."""
     kept = sizes.minimum(x.shape[-2], length)
     return x.slice(-2, 0, kept).pad([0] * x.rank, [*[0] * (x.rank - 2), length - kept, 0])
 
@@ -115,7 +115,7 @@ def _inverse(x: Tensor, length: Dim, onesided: int) -> Tensor:
 
 
 def _transform(x: Tensor, sign: int, bins: Dim) -> Tensor:
-    """`[..., length, 1 or 2]` to `[..., bins, 2]`, by Cooley and Tukey's split if it is long."""
+    """Takes `[..., length, 1 or 2]` to `[..., bins, 2]`, by Cooley and Tukey's split if long."""
     *batch, length, parts = x.shape
     if (factor := _factor(x, length)) == 1:
         return _direct(x, sign, bins)
@@ -129,13 +129,13 @@ def _transform(x: Tensor, sign: int, bins: Dim) -> Tensor:
 
 
 def _first_bins(x: Tensor, count: Dim) -> Tensor:
-    """From `[..., rows, width, 2]`, in which the bins run on from row to row."""
+    """Takes the first bins of `[..., rows, width, 2]`, in which they run on from row to row."""
     *batch, rows, width, _ = x.shape
     return x.reshape([*batch, rows * width, 2]).take(-2, x.builder.arange(count))
 
 
 def _factor(x: Tensor, length: Dim) -> Dim:
-    """The largest divisor up to the square root, or 1 for a length that is known to be short."""
+    """Returns the largest divisor up to the square root, or 1 for a length known to be short."""
     if isinstance(length, int):
         limit = 1 if length <= _DIRECT_LENGTH else math.isqrt(length)
         return max(factor for factor in range(1, limit + 1) if length % factor == 0)
@@ -145,7 +145,7 @@ def _factor(x: Tensor, length: Dim) -> Dim:
 
 
 def _direct(x: Tensor, sign: int, bins: Dim) -> Tensor:
-    """By matrix products. A long prime goes block by block, as its whole matrix may not fit."""
+    """Transforms by matrix products. A long prime goes by blocks, as its matrix may not fit."""
     *batch, length, parts = x.shape
     flat, width = x.reshape([*batch, length * parts]), sizes.minimum(bins, _DIRECT_LENGTH)
 
@@ -162,7 +162,7 @@ def _direct(x: Tensor, sign: int, bins: Dim) -> Tensor:
 
 
 def _rotations(x: Tensor, sign: int, length: Dim, shape: Shape, first: Dim = 0) -> Tensor:
-    """At `[j, k]`, the real matrix that multiplies by exp(sign · 2πi · j(first + k) / length).
+    """Returns at `[j, k]` the real matrix for exp(sign · 2πi · j(first + k) / length).
 
     Each element is a cosine, a quarter turn on for the sines. Angles are counted in integers, with
     `length` to a quarter turn, so that a large one loses nothing and zeros are exact.

@@ -20,12 +20,12 @@ Before = Callable[[Tensor, Tensor], Tensor]
 
 
 def less(a: Tensor, b: Tensor) -> Tensor:
-    """A total order, in which NaN is the greatest, as in NumPy."""
+    """Compares in a total order, in which NaN is the greatest, as in NumPy."""
     return (a < b) | (a.eq(a) & b.ne(b)) if a.dtype in FLOATS else a < b
 
 
 def sorted_order(x: Tensor, axis: int, *, descending: bool = False) -> Tensor:
-    """The indices that sort `x` along `axis`. Equal elements keep their order."""
+    """Returns the indices that sort `x` along `axis`. Equal elements keep their order."""
     axis = x.axis(axis)
     x.builder.commit(x)
 
@@ -37,7 +37,7 @@ def sorted_order(x: Tensor, axis: int, *, descending: bool = False) -> Tensor:
 
 
 def _sort(indices: Tensor, axis: int, before: Before) -> Tensor:
-    """A bitonic network, with ties going to the lower index.
+    """Sorts by a bitonic network, with ties going to the lower index.
 
     Each merge starts by mirroring its second half, so that every exchange moves the later key to
     the higher place. Then any length will do: a place whose partner is past the end stays as it is.
@@ -69,7 +69,7 @@ def _sort(indices: Tensor, axis: int, before: Before) -> Tensor:
 def top_k(
     x: Tensor, k: Sizes | int, *, axis: int, largest: int = 1, sorted: int = 1
 ) -> list[Tensor]:
-    """Always sorted, which is one of the orders that `sorted=0` allows."""
+    """Always sorts, which gives one of the orders that `sorted=0` allows."""
     axis, counts = x.axis(axis), [k] if isinstance(k, int) else k
     if len(counts) != 1:
         raise Unsupported("K must have one element")
@@ -102,7 +102,7 @@ def unique(x: Tensor, *, sorted: int, site: Site, axis: int | None = None) -> li
 
 
 def _by_rows(items: Tensor) -> Before:
-    """The lexicographic order of the slices along the first axis."""
+    """Returns the lexicographic order of the slices along the first axis."""
     width = sizes.product(items.shape[1:])
     rows = items.reshape([items.shape[0], width])
     rows.builder.commit(rows)

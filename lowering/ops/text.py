@@ -52,7 +52,7 @@ def tf_idf_vectorizer(
 
 
 def _occurrences(rows: Tensor, grams: Array, step: int) -> Tensor:
-    """How often each row has each gram, with its tokens `step` apart."""
+    """Returns how often each row has each gram, with its tokens `step` apart."""
     starts = sizes.maximum(rows.shape[1] - (grams.shape[1] - 1) * step, 0)
     matches = (
         rows.take(1, rows.builder.arange(starts) + place * step)

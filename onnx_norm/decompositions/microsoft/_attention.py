@@ -39,7 +39,7 @@ def note_missing_presents(site: Site) -> None:
 def attention_weights(
     scores: Expr, score_bias: Expr | None, mask: Expr | None, penalty: float, past: Size | None
 ) -> Expr:
-    """They are causal if `past` is given: the number of keys before the first query's own.
+    """The weights are causal if `past` is given: the number of keys before the first query's.
 
     Masks are added, as in ONNX Runtime. That decides a row in which every score is hugely negative.
     """

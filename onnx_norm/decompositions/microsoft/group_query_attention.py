@@ -130,14 +130,14 @@ def _heads(
 
 
 def _positions(given: Expr, rows: Expr, is_prompt: Expr, counts: Expr | None) -> Expr:
-    """ONNX Runtime reads them as flat memory, and for a first prompt only the very first."""
+    """ONNX Runtime reads positions as flat memory, and for a first prompt only the very first."""
     flat, batch, new = given.reshape(-1), rows.size(0), rows.size(1)
     own = flat.slice(0, 0, batch * new).reshape(batch, new)
     return op.Where(is_prompt, rows + flat.at(0, 0), own) if counts is None else own
 
 
 def _columns(site: Site, total: Expr, held: Size, added: Size) -> Expr:
-    """The places in the cache, as many as the greater of the total and the past's length.
+    """Returns the cache's places, as many as the greater of the total and the past's length.
 
     Where shapes must be static, that number is foretold, and the total is held to it.
     """
@@ -176,7 +176,7 @@ def _foretold_length(site: Site, backend: BackendNeeds, held: int, added: int) -
 def _cache(
     past: Expr | None, new: Expr, starts: Expr, ends: Expr, lengths: Expr, columns: Expr
 ) -> Expr:
-    """For each sequence: its past up to `starts`, then `new` up to `ends`, then zeros.
+    """Returns for each sequence its past up to `starts`, then `new` up to `ends`, then zeros.
 
     If `new` is empty, the cache is another layer's, whose past has all `lengths` tokens already.
     """

@@ -144,7 +144,7 @@ def _within_longest(x: Expr, lengths: Expr | None) -> Expr:
 def _activations(
     names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
 ) -> list[Activation]:
-    """Each takes the next of the parameters that it needs. Names may be in any case."""
+    """Each activation takes the next of the parameters that it needs. Names may be in any case."""
     unused = {"alpha": list(alphas), "beta": list(betas)}
     functions: list[Activation] = []
     spellings = {name.lower(): name for name in NAMES}

@@ -55,7 +55,7 @@ class Forest:
     votes: Votes
 
     def reached(self, x: Expr) -> Expr:
-        """The leaf, for each row of `x` and each tree."""
+        """Returns the leaf that each row of `x` reaches in each tree."""
         s, depth = self.splits, self._depth()
         nodes = op.Expand(x.constant(self.roots, INT32), x.vector(x.size(0), len(self.roots)))
         if not depth:
@@ -80,7 +80,7 @@ class Forest:
         return nodes
 
     def scores(self, leaves: Expr, count: int, aggregate: str, dtype: DataType) -> Expr:
-        """For each of `count` targets. One that no leaf votes for gets 0."""
+        """Returns the scores of `count` targets. One that no leaf votes for gets 0."""
         if aggregate in ("SUM", "AVERAGE"):
             table = self._table(count, np.add, 0, self.votes.weights)
             total = op.ReduceSum(
@@ -96,7 +96,7 @@ class Forest:
         return op.Where(op.Equal(best, unvoted), 0, best)
 
     def is_voted(self, leaves: Expr, count: int) -> Expr | None:
-        """Whether a leaf votes for each target. None if every leaf votes for all."""
+        """Returns whether a leaf votes for each target, or None if every leaf votes for all."""
         table = self._table(count, np.maximum, 0, 1)
         if table.all():
             return None

@@ -46,7 +46,7 @@ def transformed(scores: Expr, transform: str, columns: int) -> Expr:
 
 
 def two_classes(score: Expr, transform: str, *, is_probability: bool) -> Expr:
-    """The scores of both classes, from that of the second."""
+    """Returns the scores of both classes, from that of the second."""
     if transform == "PROBIT":
         raise Uncovered("PROBIT of one score for two classes")
     if transform == "LOGISTIC":
@@ -63,7 +63,7 @@ def either_label(is_second: Expr, labels: Sequence[int]) -> Expr:
 
 
 def _probit(p: Expr) -> Expr:
-    """By Winitzki's approximation of the inverse of erf, as in ONNX Runtime."""
+    """Computes probit by Winitzki's approximation of the inverse of erf, as ONNX Runtime does."""
     x, a = 2 * p - 1, 0.147
     logarithm = op.Log((1 - x) * (1 + x))
     v = 2 / (3.14159 * a) + 0.5 * logarithm

@@ -66,7 +66,7 @@ def _listed(lists: Mapping[str, Any], side: str) -> Array:
 
 
 def _places(x: Expr, keys: Array, absent: int) -> Expr:
-    """Where each element is among the sorted keys, by a binary search."""
+    """Returns where each element is among the sorted keys, by a binary search."""
     places = op.Expand(x.index(0), op.Shape(x))
     if not len(keys):
         return places + absent

@@ -106,7 +106,7 @@ def _kernels(x: Expr, vectors: Array, kind: str, parameters: Sequence[float]) ->
 
 
 def _pair_weights(coefficients: Array, counts: Sequence[int]) -> Array:
-    """For each vector and each pair of classes. A vector has a coefficient for each other class."""
+    """Returns each vector's weight in each pair of classes. It has one for each other class."""
     owners = np.repeat(np.arange(len(counts)), counts)[:, None]
     firsts, seconds = np.triu_indices(len(counts), 1)
     return np.select(
@@ -115,7 +115,7 @@ def _pair_weights(coefficients: Array, counts: Sequence[int]) -> Array:
 
 
 def _coupled(odds: Expr, classes: int) -> Expr:
-    """Class probabilities from pairwise ones, by the second method of Wu, Lin and Weng (2004).
+    """Couples pairwise probabilities by the second method of Wu, Lin and Weng (2004).
 
     Each sample stops where libsvm would, since that is far from converged.
     """

@@ -117,7 +117,7 @@ def _numbers(lists: Mapping[str, Any], name: str, dtype: type = float) -> Array:
 
 
 def _columns(lists: Mapping[str, Any], prefix: str, **types: type) -> list[Array]:
-    """Lists of one length. That of the nodes which send NaN to the true branch is optional."""
+    """Returns lists of one length. That of the nodes which send NaN the true way is optional."""
     columns = {name: _numbers(lists, f"{prefix}_{name}", dtype) for name, dtype in types.items()}
     count = len(next(iter(columns.values())))
     for name, column in columns.items():
@@ -129,7 +129,7 @@ def _columns(lists: Mapping[str, Any], prefix: str, **types: type) -> list[Array
 
 
 def _by_ids(lists: Mapping[str, Any], voter: str) -> Forest:
-    """The older encoding, in which a node goes by its tree's id and its own."""
+    """Reads the older encoding, in which a node goes by its tree's id and its own."""
     trees, ids, features, thresholds, if_true, if_false, nan_is_true = _columns(
         lists,
         "nodes",
@@ -176,7 +176,7 @@ def _by_ids(lists: Mapping[str, Any], voter: str) -> Forest:
 
 
 def _by_positions(lists: Mapping[str, Any]) -> Forest:
-    """The newer encoding, with one list of splits and one of leaves."""
+    """Reads the newer encoding, with one list of splits and one of leaves."""
     targets, weights = _columns(lists, "leaf", targetids=int, weights=float)
     features, thresholds, modes, if_true, true_is_leaf, if_false, false_is_leaf, nan_is_true = (
         _columns(
