@@ -8,14 +8,13 @@ from collections.abc import Callable, Sequence
 from onnx_ir import DataType
 
 from lowering.common.dtypes import DOUBLE, FLOATS
+from lowering.common.formulas import elementary
 from lowering.core.tensor import Tensor
 from lowering.fallbacks import circular
 from lowering.fallbacks.erf import erf
 from lowering.fallbacks.formulas import odd, polynomial
 from lowering.fallbacks.power import power
 
-# Above this, 1 is lost beside a square, even in double.
-_LARGE = 2.0**28
 # IREE expands these in ways that overflow or cancel: sin(3e9) is -2.6e14, asinh(-1e4) is -inf.
 _UNSAFE = frozenset({"acosh", "asinh", "atanh", "cosh", "pow", "sinh"})
 _UNSAFE_IN_FLOAT = _UNSAFE | {"atan", "cos", "sin", "tan"}
@@ -23,7 +22,7 @@ _UNSAFE_IN_DOUBLE = _UNSAFE | {"erf", "expm1", "log1p"}
 
 
 def is_unsafe(name: str, dtype: DataType) -> bool:
-    """Whether a dialect's own op for this function cannot be trusted."""
+    """Returns whether a dialect's own op for this function cannot be trusted."""
     return dtype in FLOATS and name in (_UNSAFE_IN_DOUBLE if dtype == DOUBLE else _UNSAFE_IN_FLOAT)
 
 
@@ -37,10 +36,9 @@ def _round(x: Tensor) -> Tensor:
     return ((x - low > 0.5) | ((x - low).eq(0.5) & is_odd)).where(x.ceil(), low)
 
 
-def _log1p(x: Tensor) -> Tensor:
-    """The quotient cancels the rounding of the sum."""
-    total = 1 + x
-    return (total.eq(1) | x.eq(math.inf)).where(x, total.log() * (x / (total - 1)))
+def _any_log1p(x: Tensor) -> Tensor:
+    """Returns the dialect's own log1p where it has one that can be trusted."""
+    return x.apply("log1p")
 
 
 def _expm1(x: Tensor) -> Tensor:
@@ -50,54 +48,38 @@ def _expm1(x: Tensor) -> Tensor:
 
 @odd
 def _atan(x: Tensor) -> Tensor:
-    """Brought within tan(π / 8) of zero, where eight terms of the series are enough for float."""
+    """Brings x within tan(π / 8) of zero, where eight terms of the series suffice for float."""
     is_small, is_large = x < math.sqrt(2) - 1, x > math.sqrt(2) + 1
     t = is_small.where(x, is_large.where(-1 / x, (x - 1) / (x + 1)))
     start = is_small.where(0, is_large.where(x.lift(math.pi / 2), math.pi / 4))
     return start + t * polynomial(t * t, [(-1) ** n / (2 * n + 1) for n in range(8)])
 
 
-def _half_exp(x: Tensor) -> Tensor:
-    """exp(x) / 2, which is finite for longer than exp(x)."""
-    root = (x * 0.5).exp()
-    return root * 0.5 * root
-
-
 @odd
 def _sinh(x: Tensor) -> Tensor:
     grown = x.apply("expm1")
-    return (x < 20).where(0.5 * (grown + grown / (grown + 1)), _half_exp(x))
+    return (x < 20).where(0.5 * (grown + grown / (grown + 1)), elementary.half_exp(x))
 
 
 def _cosh(x: Tensor) -> Tensor:
-    half = (x.abs() < 20).where(x.abs().exp() * 0.5, _half_exp(x.abs()))
+    """Takes a plain exp where that is safe, since it rounds less."""
+    half = (x.abs() < 20).where(x.abs().exp() * 0.5, elementary.half_exp(x.abs()))
     return half + 0.25 / half
-
-
-@odd
-def _asinh(x: Tensor) -> Tensor:
-    moderate = (x + x * x / (1 + (1 + x * x).sqrt())).apply("log1p")
-    return (x > _LARGE).where(x.log() + math.log(2), moderate)
-
-
-def _acosh(x: Tensor) -> Tensor:
-    moderate = (x - 1 + (x - 1).sqrt() * (x + 1).sqrt()).apply("log1p")
-    return (x > _LARGE).where(x.log() + math.log(2), moderate)
 
 
 BY_NAME: dict[str, Callable[..., Tensor]] = {
     "acos": lambda x: 2 * _atan(((1 - x) / (1 + x)).sqrt()),
-    "acosh": _acosh,
+    "acosh": lambda x: elementary.acosh(x, _any_log1p),
     "asin": lambda x: _atan(x / ((1 - x) * (1 + x)).sqrt()),
-    "asinh": _asinh,
+    "asinh": odd(lambda x: elementary.asinh(x, _any_log1p)),
     "atan": _atan,
-    "atanh": odd(lambda x: 0.5 * (2 * x / (1 - x)).apply("log1p")),
+    "atanh": odd(lambda x: 0.5 * _any_log1p(2 * x / (1 - x))),
     "cos": circular.cos,
     "cosh": _cosh,
     "erf": erf,
     "expm1": _expm1,
     "log10": lambda x: x.log() * (1 / math.log(10)),
-    "log1p": _log1p,
+    "log1p": elementary.log1p,
     "pow": power,
     "round": _round,
     "sin": circular.sin,

@@ -7,6 +7,15 @@ from lowering.common.formulas.operands import T
 
 # ONNX Runtime takes a coordinate this near to a half for a tie that rounding has moved.
 TIE = 1e-6
+TRANSFORMATIONS = (
+    "align_corners",
+    "asymmetric",
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "tf_crop_and_resize",
+    "tf_half_pixel_for_nn",
+)
 
 
 def coordinates(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from lowering.common.formulas import activations
 from onnx_norm.decompositions.microsoft._common import plus
 from onnx_norm.decompositions.registry import microsoft
 from onnx_norm.rewriter.expr import Expr, op
@@ -15,7 +16,7 @@ def gelu(x: Expr, bias: Expr | None = None) -> Expr:
     x = plus(x, bias)
     if x.builder.has("Gelu"):
         return op.Gelu(x)
-    return 0.5 * x * (1 + op.Erf(x * math.sqrt(0.5)))
+    return activations.gelu(x)
 
 
 @microsoft("FastGelu", widen=True)

@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 
 from lowering.common.dtypes import INT64, INTEGERS, SIGNED, WIDE_FLOATS, finite_range
+from lowering.common.formulas import activations
+from lowering.common.formulas.elementary import log1p
 from onnx_norm.decompositions.registry import Site, decomposition
 from onnx_norm.decompositions.standard._faults import by_choice, finite_guard
-from onnx_norm.decompositions.standard.elementary import log1p
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.expr import Expr, op
 
 
 @decomposition("Sigmoid", types=WIDE_FLOATS, uses="Add Div Exp Neg", grade=Grade.ROUNDING)
 def sigmoid(x: Expr) -> Expr:
-    return 1 / (1 + op.Exp(-x))
+    return activations.sigmoid(x)
 
 
 @decomposition(

@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 from lowering.common.dtypes import DOUBLE, FLOAT, FLOAT16, INTEGERS, WIDE_FLOATS
+from lowering.common.formulas import elementary
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.decompositions.standard._faults import finite_guard
 from onnx_norm.decompositions.standard.division import halves
@@ -35,15 +36,13 @@ def expm1(x: Expr) -> Expr:
     grade=Grade.ROUNDING,
 )
 def log1p(x: Expr) -> Expr:
-    rounded = 1 + x
-    corrected = op.Log(rounded) * (x / (rounded - 1))
-    return op.Where(op.Equal(rounded, 1), x, op.Where(x < math.inf, corrected, x))
+    return elementary.log1p(x)
 
 
 @decomposition("Cosh", types=WIDE_FLOATS, uses="Abs Add Div Exp Mul", grade=Grade.ROUNDING)
 def cosh(x: Expr) -> Expr:
-    root = op.Exp(abs(x) * 0.5)  # exp(|x|) would overflow before cosh does.
-    return root * 0.5 * root + 0.5 / (root * root)
+    half = elementary.half_exp(abs(x))
+    return half + 0.25 / half
 
 
 @decomposition("Sinh", types=WIDE_FLOATS, uses="Abs Add Div Exp Mul Tanh", grade=Grade.ROUNDING)
@@ -55,25 +54,15 @@ def sinh(x: Expr) -> Expr:
 _inverse = functools.partial(decomposition, since=11, types=WIDE_FLOATS, grade=Grade.ROUNDING)
 
 
-# From here on, both are log(2x), even in double.
-_LARGE = 2.0**28
-
-
-@_inverse("Asinh", uses="Neg Abs Add Div Equal Less Log Mul Sqrt Sub Where")
+@_inverse("Asinh", uses="Abs Add Div Equal Less Log Mul Neg Sqrt Sub Where")
 def asinh(x: Expr) -> Expr:
-    size = abs(x)
-    y = _unless_large(size, log1p(size + x * x / (1 + op.Sqrt(1 + x * x))))
+    y = elementary.asinh(abs(x))
     return op.Where(x < 0, -y, y)
 
 
 @_inverse("Acosh", uses="Abs Add Div Equal Less Log Mul Sqrt Sub Where")
 def acosh(x: Expr) -> Expr:
-    excess = x - 1
-    return _unless_large(x, log1p(excess + op.Sqrt(excess) * op.Sqrt(x + 1)))
-
-
-def _unless_large(x: Expr, y: Expr) -> Expr:
-    return op.Where(x < _LARGE, y, op.Log(x) + math.log(2))
+    return elementary.acosh(x)
 
 
 @decomposition("Tan", types=WIDE_FLOATS, uses="Cos Div Sin", grade=Grade.ROUNDING)

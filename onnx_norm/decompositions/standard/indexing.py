@@ -34,7 +34,7 @@ def positive_indices(
     else:
         sizes = x.index(x.size(attributes.get("axis", 0)))
     # Abs changes nothing. It shows a later run that they are not negative.
-    positive = op.Abs(op.Where(indices < 0, indices + sizes.cast(indices.dtype), indices))
+    positive = op.Abs(from_front(indices, sizes.cast(indices.dtype)))
     return op[op_type](x, positive, *updates, **attributes)
 
 

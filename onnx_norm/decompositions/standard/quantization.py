@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from onnx_ir import DataType
 
-from lowering.common.dtypes import FLOAT, INT8, INT16, INT32, UINT8, UINT16, finite_range
+from lowering.common.dtypes import FLOAT, INT8, INT16, INT32, UINT8, UINT16
+from lowering.common.formulas.quantization import byte_scale, saturated
 from onnx_norm.decompositions.registry import Site, decomposition
 from onnx_norm.decompositions.standard._axes import along
 from onnx_norm.decompositions.standard.convolution import has_static_weights
@@ -75,7 +76,7 @@ def quantize_linear(
 )
 def dynamic_quantize_linear(x: Expr) -> Sequence[Expr]:
     least, greatest = op.Min(op.ReduceMin(x, keepdims=0), 0), op.Max(op.ReduceMax(x, keepdims=0), 0)
-    scale = op.Where(op.Equal(least, greatest), 1, (greatest - least) / 255)
+    scale = byte_scale(least, greatest)
     zero = _quantized((0 - least) / scale, None, UINT8)
     return _quantized(x / scale, zero, UINT8), scale, zero
 
@@ -228,5 +229,4 @@ def _centred(x: Expr, zero: Expr | None, axis: int, block_size: int = 0) -> Expr
 def _quantized(scaled: Expr, zero: Expr | None, dtype: DataType) -> Expr:
     """Rounds, adds the zero point, and saturates."""
     y = op.Round(scaled) if zero is None else op.Round(scaled) + zero.cast(scaled.dtype)
-    least, greatest = finite_range(dtype)
-    return op.Where(y > least, op.Min(y, greatest), least).cast(INT32).cast(dtype)
+    return saturated(y, dtype).cast(INT32).cast(dtype)

@@ -19,6 +19,14 @@ from lowering.common.dtypes import (
     STANDARD,
     Array,
 )
+from lowering.common.formulas.operands import numbers
+from lowering.common.formulas.resampling import (
+    TIE,
+    TRANSFORMATIONS,
+    coordinates,
+    cubic_weight,
+    linear_weight,
+)
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.decompositions.standard._axes import along
 from onnx_norm.report import Grade
@@ -47,12 +55,11 @@ def by_position(x: Expr, *parameters: Expr | None, op_type: str, **attributes: A
     return op.Gather(op.Reshape(x, shape=[-1]), moved)
 
 
-_TIE = 1e-6
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
-    "round_prefer_floor": lambda place: np.ceil(place - np.float32(0.5 + _TIE)),
-    "round_prefer_ceil": lambda place: np.floor(place + np.float32(0.5 + _TIE)),
+    "round_prefer_floor": lambda place: np.ceil(place - np.float32(0.5 + TIE)),
+    "round_prefer_ceil": lambda place: np.floor(place + np.float32(0.5 + TIE)),
 }
 
 
@@ -94,12 +101,17 @@ def resize_every_axis(
 
 
 def _is_static(x: Expr, *parameters: Expr | None, mode: str, **attributes: Any) -> bool:
-    is_covered = mode == "nearest" or x.dtype in FLOATS
+    is_defined = attributes.get("coordinate_transformation_mode", "half_pixel") in TRANSFORMATIONS
+    is_covered = is_defined and (mode == "nearest" or x.dtype in FLOATS)
     return is_covered and _axes(x, parameters, mode, attributes) is not None
 
 
 @decomposition(
-    "Resize", since=11, uses="Gather Mul ReduceSum Where", grade=Grade.ROUNDING, when=_is_static
+    "Resize",
+    since=11,
+    uses="Gather Mul ReduceSum Unsqueeze Where",
+    grade=Grade.ROUNDING,
+    when=_is_static,
 )
 def resize_by_taps(x: Expr, *parameters: Expr | None, mode: str, **attributes: Any) -> Expr:
     """Resizes static axes: each element is a weighted sum of a few whose places are known now."""
@@ -138,9 +150,9 @@ def _axes(
     if x.dims is None or any(each is not None and each.elements is None for each in given):
         return None
     roi, scales, counts = (None if each is None else each.elements for each in given)
-    numbers = [axis % x.rank for axis in attributes.get("axes", range(x.rank))]
-    crops = [(0, 1)] * len(numbers) if roi is None else [*zip(*np.split(roi, 2), strict=True)]
-    dims = [x.dims[number] for number in numbers]
+    listed = [axis % x.rank for axis in attributes.get("axes", range(x.rank))]
+    crops = [(0, 1)] * len(listed) if roi is None else [*zip(*np.split(roi, 2), strict=True)]
+    dims = [x.dims[number] for number in listed]
     # Runtimes place elements in float. That would leave an interpolated double 7 digits.
     real: Any = np.float64 if x.dtype == DOUBLE and mode != "nearest" else np.float32
     sizes = np.array([dim or 0 for dim in dims], real)
@@ -156,34 +168,16 @@ def _axes(
         if (policy := attributes.get("keep_aspect_ratio_policy", "stretch")) != "stretch":
             scales = np.full_like(scales, scales.min() if policy == "not_larger" else scales.max())
             counts = np.floor(sizes * scales + 0.5)
-    axes = map(_Axis, numbers, map(int, sizes), map(int, counts), scales, crops)
+    axes = map(_Axis, listed, map(int, sizes), map(int, counts), scales, crops)
     return [axis for axis in axes if axis.scale != 1 or axis.crop != (0, 1)]
 
 
 def _coordinates(axis: _Axis, transformation: str) -> Array:
-    """Where in the input each element of the result lies."""
-    _, size, count, scale, (start, end) = axis
-    place = np.arange(count, dtype=scale.dtype)
-    centred = (place + 0.5) / scale - 0.5
-    found: Array
-    match transformation:
-        case "half_pixel_symmetric":
-            found = size / 2 * (1 - count / (scale * size)) + centred
-        case "pytorch_half_pixel":
-            found = centred if count > 1 else place
-        case "tf_half_pixel_for_nn":
-            found = (place + 0.5) / scale
-        case "asymmetric":
-            found = place / scale
-        case "align_corners":
-            found = place * (size - 1) / max(count - 1, 1)
-        case "tf_crop_and_resize" if count > 1:
-            found = start * (size - 1) + place * (end - start) * (size - 1) / (count - 1)
-        case "tf_crop_and_resize":
-            found = place + 0.5 * (start + end) * (size - 1)
-        case _:
-            found = centred
-    return found
+    """Returns where in the input each element of the result lies."""
+    given = np.arange(axis.resized), axis.size, axis.resized, axis.scale, *axis.crop
+    place, size, count, scale, start, end = (numbers(each, axis.scale.dtype) for each in given)
+    with np.errstate(divide="ignore", invalid="ignore"):  # In a choice that is not taken.
+        return np.asarray(coordinates(transformation, place, size, count, scale, (start, end)))
 
 
 def _taps(axis: _Axis, places: Array, mode: str, attributes: dict[str, Any]) -> tuple[Array, Array]:
@@ -191,13 +185,11 @@ def _taps(axis: _Axis, places: Array, mode: str, attributes: dict[str, Any]) -> 
     squeeze = min(float(axis.scale), 1) if attributes.get("antialias") else 1
     reach = math.ceil((1 if mode == "linear" else 2) / squeeze)
     indices = np.floor(places)[:, None] + np.arange(1 - reach, reach + 1)
-    distance, a = abs(indices - places[:, None]) * squeeze, attributes.get("cubic_coeff_a", -0.75)
+    distance = numbers(abs(indices - places[:, None]) * squeeze)
     if mode == "linear":
-        weights = np.maximum(1 - distance, 0)
-    else:  # Keys' kernel.
-        near = np.polyval([a + 2, -(a + 3), 0, 1], distance)
-        far = np.polyval([a, -5 * a, 8 * a, -4 * a], distance)
-        weights = np.select([distance < 1, distance < 2], [near, far])
+        weights = np.asarray(linear_weight(distance))
+    else:
+        weights = np.asarray(cubic_weight(distance, attributes.get("cubic_coeff_a", -0.75)))
     if attributes.get("exclude_outside"):
         weights = np.where((indices >= 0) & (indices < axis.size), weights, 0)
     totals = weights.sum(1, keepdims=True)
