@@ -67,7 +67,7 @@ class Suspect:
         context = self.context
         reason = f"ONNX Runtime {fault}; the result keeps to the specification"
         context.warn(self.node, Code.RUNTIME_DIFFERS, reason)
-        context.report.right_as_is.discard(context.scopes.path(self.node))
+        context.right_as_is.discard(self.node)
         if context.options.backend:
             return None
         if isinstance(form, Refuse):
