@@ -37,7 +37,8 @@ from onnx_norm.passes.repair.domains import drop_unused_domains
 from onnx_norm.passes.repair.functions import commit_functions, inline_functions
 from onnx_norm.passes.repair.last_check import checked
 from onnx_norm.passes.repair.pools import correct_pool_sizes
-from onnx_norm.passes.repair.ranks import infer_input_ranks, state_branch_ranks
+from onnx_norm.passes.repair.ranks import infer_input_ranks, refuse_open_shapes, state_branch_ranks
+from onnx_norm.passes.repair.remainder import withhold_inputs, withhold_refused
 from onnx_norm.passes.repair.shapes import (
     drop_unproved_sizes,
 )
@@ -59,7 +60,7 @@ class Phase(enum.Enum):
     REPAIR = enum.auto()  # Gives every value its type, and makes every node valid.
     REWRITE = enum.auto()  # One pass can make work for another, so these run to a fixed point.
     REVIEW = enum.auto()  # Warns of, or refuses, what is left.
-    FINISH = enum.auto()  # Runs only if nothing is refused.
+    FINISH = enum.auto()  # Runs only if no node is refused.
 
 
 class Pass(NamedTuple):
@@ -110,6 +111,7 @@ TABLE = (
     Pass("legalize", legalize, Phase.REWRITE),
     Pass("narrow-int64", narrow_int64, Phase.REWRITE),
     Pass("decompose", decompose_all, Phase.REWRITE, when=_on_request),
+    Pass("refuse-open-shapes", refuse_open_shapes, Phase.REVIEW, when=_lowers),
     Pass("mark-other-floats", mark_other_floats, Phase.REVIEW),
     Pass("refuse-leftovers", refuse_leftovers, Phase.REVIEW),
     Pass("note-unmeasured", note_unmeasured, Phase.REVIEW),
@@ -144,50 +146,69 @@ def run(
     rewrites: Sequence[str] | None = None,
     observe: Observer = lambda name, model: None,
 ) -> Outcome:
-    """Normalize the working copy that `load` gives, or raise `RefusedError`.
+    """Normalizes the working copy that `load` gives, or raises `RefusedError` with every reason.
 
     `rewrites` names the passes of that phase, in place of those that the options call for.
     """
-    passes = [each for each in TABLE if each.phase is not Phase.REWRITE and each.when(options)]
-    passes += (REWRITES[name] for name in (rewrites_for(options) if rewrites is None else rewrites))
+    try:
+        context, skeleton = _attempts(load, options, _selected(options, rewrites), observe)
+    except OnnxNormError:
+        raise
+    except Exception:
+        # Passes assume well-formed nodes. Checking that first would slow every good model.
+        if (error := malformation(load())) is None:
+            raise
+        refuse_invalid(error, report := Report(options.target.name))
+        raise RefusedError(report) from None
+    if skeleton is None or context.report.refusals:
+        raise RefusedError(context.report)
+    consumer = options.target.consumer
+    return Outcome(context.model, context.report, skeleton, consumer, context.assumed)
+
+
+def remainder(load: Callable[[], ir.Model], options: TypeOptions) -> ir.Model:
+    """Returns a model that `run` refuses, normalized around what is refused. It cannot run."""
+    context, _ = _attempts(load, options, _selected(options, None), lambda *_: None)
+    if context.refused:
+        withhold_refused(context)
+    withhold_inputs(context.model, static=bool(options.backend and options.backend.static_shapes))
+    return context.model
+
+
+def _selected(options: TypeOptions, rewrites: Sequence[str] | None) -> list[Pass]:
+    others = [each for each in TABLE if each.phase is not Phase.REWRITE and each.when(options)]
+    names = rewrites_for(options) if rewrites is None else rewrites
+    return others + [REWRITES[name] for name in names]
+
+
+def _attempts(
+    load: Callable[[], ir.Model], options: TypeOptions, passes: Sequence[Pass], observe: Observer
+) -> tuple[Context, Skeleton | None]:
+    """Runs the passes, and starts again whenever one needs another opset."""
     needs = list[NeedsOpset]()
     while True:
         with progress.step("Reading"):
             model, report = load(), Report(options.target.name)
-        try:
-            with progress.step("Normalizing"):
-                # These edit the model without the editor, so what their context knows goes stale.
-                _run_phase(Phase.PREPARE, passes, Context(model, options, report), observe)
-                context = Context(model, options, report, needs)
-                skeleton = _normalize(passes, context, observe)
-            if skeleton:
-                return Outcome(model, report, skeleton, options.target.consumer, context.assumed)
-        except NeedsOpset as need:
-            is_new = all(need.opset != earlier.opset for earlier in needs)
-            if is_new and need.opset <= options.target.opsets[1]:
+        with progress.step("Normalizing"):
+            # These edit the model without the editor, so what their context knows goes stale.
+            _run_phase(Phase.PREPARE, passes, Context(model, options, report), observe)
+            context = Context(model, options, report, needs)
+            try:
+                return context, _normalize(passes, context, observe)
+            except NeedsOpset as need:
+                if not context.can_move_to(need.opset):
+                    report.refusals.append(Refusal(code=Code.OPSET, reason=str(need)))
+                    return context, None
                 needs.append(need.with_traceback(None))  # Its frames hold the old copy.
-                continue
-            problem = f"{need.reason}, which takes opset {need.opset}"
-            report.refusals.append(Refusal(code=Code.OPSET, reason=problem))
-        except OnnxNormError:
-            raise
-        except Exception:
-            # Passes assume well-formed nodes. Checking that first would slow every good model.
-            if (error := malformation(load())) is None:
-                raise
-            report = Report(options.target.name)
-            refuse_invalid(error, report)
-        raise RefusedError(report)
 
 
 def _normalize(passes: Sequence[Pass], context: Context, observe: Observer) -> Skeleton | None:
-    """Returns None if anything is refused."""
     _run_phase(Phase.REPAIR, passes, context, observe)
     context.editor.sweep()
     _rewrite_to_fixed_point(passes, context, observe)
     _run_phase(Phase.REVIEW, passes, context, observe)
-    if context.report.refusals:
-        return None
+    if context.refused:
+        return None  # The checker would only find the same faults, and what follows from them.
     _run_phase(Phase.FINISH, passes, context, observe)
     return checked(context)
 

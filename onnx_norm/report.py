@@ -5,8 +5,9 @@ from __future__ import annotations
 import dataclasses
 import enum
 import json
+import shlex
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,15 @@ if TYPE_CHECKING:
 
 REPORT_VERSION = 1
 NODES_SHOWN = 2
+
+
+def pasteable(flag: str, values: Mapping[str, object]) -> str:
+    """Returns `flag NAME=VALUE` for each name, in the words that a shell must be given."""
+    # After a space, a name that starts with a dash would be read as a flag.
+    return " ".join(
+        flag + ("=" if name.startswith("-") else " ") + shlex.quote(f"{name}={value}")
+        for name, value in values.items()
+    )
 
 
 class Code(enum.StrEnum):
@@ -184,10 +194,10 @@ class Report:
             ("warning", "yellow", self.warnings),
             ("refused", "red", self.refusals),
         ):
-            parts += (
-                terminal.diagnostic(f"{label}[{g[0].code}]", style, _message(g), g[0].remedy)
-                for g in _grouped(entries)
-            )
+            for g in _grouped(entries):
+                parts += terminal.diagnostic(
+                    f"{label}[{g[0].code}]", style, _message(g), g[0].remedy
+                )
         return Group(*parts)
 
 

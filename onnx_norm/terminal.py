@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -24,7 +24,7 @@ def say(message: str | RenderableType) -> None:
     if isinstance(message, str):
         console.print(Text(printable(message)), soft_wrap=True)
     elif console.is_terminal:
-        console.print(message)
+        console.print(message, crop=False)
     else:
         console.print(Text(as_text(message)), soft_wrap=True)
 
@@ -32,7 +32,7 @@ def say(message: str | RenderableType) -> None:
 def as_text(renderable: RenderableType) -> str:
     """Render without colour, at a fixed width."""
     buffer = io.StringIO()
-    Console(file=buffer, width=PLAIN_WIDTH, color_system=None).print(renderable)
+    Console(file=buffer, width=PLAIN_WIDTH, color_system=None).print(renderable, crop=False)
     return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
 
 
@@ -46,8 +46,8 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
     return result
 
 
-def diagnostic(label: str, style: str, message: str, remedy: str) -> Text:
-    line = Text.assemble((f"{label}: ", style), printable(message))
+def diagnostic(label: str, style: str, message: str, remedy: str) -> Iterator[Text]:
+    """The remedy is not wrapped, so that its flags can be pasted."""
+    yield Text.assemble((f"{label}: ", style), printable(message))
     if remedy:
-        line.append("\n  " + printable(remedy))
-    return line
+        yield Text("  " + printable(remedy), no_wrap=True, overflow="ignore")

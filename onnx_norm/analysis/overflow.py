@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import functools
-import shlex
 from collections.abc import Mapping
 
 import onnx_ir as ir
@@ -16,6 +15,7 @@ from lowering.common.traits import Trait, has_trait
 from onnx_norm.analysis.dataflow import behind
 from onnx_norm.analysis.ranges import Ranges
 from onnx_norm.analysis.transfer import TRANSFERS
+from onnx_norm.report import pasteable
 
 _ALLOW_OVERFLOW = "--allow overflow to assume that the values fit"
 
@@ -24,7 +24,7 @@ def range_remedy(ranges: Mapping[str, Interval], opt_in: str = _ALLOW_OVERFLOW) 
     """The flags that state these ranges, to be pasted into a shell."""
     if not ranges:
         return f"Pass {opt_in}."
-    flags = " ".join(f"--range {shlex.quote(f'{name}={each}')}" for name, each in ranges.items())
+    flags = pasteable("--range", ranges)
     return f"If it is true of your inputs, pass {flags}, or a narrower range. Or pass {opt_in}."
 
 

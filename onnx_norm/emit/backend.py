@@ -57,7 +57,6 @@ class Backend(abc.ABC):
         check_files(tensors(model))
         as_arguments = options.weights == "arguments"
         self.weights = Weights(preserved(model).weight_files, as_arguments=as_arguments)
-        self._refuse_open_shapes()
         try:
             self.module = self.emit()
         except NotLowered as error:
@@ -132,6 +131,11 @@ class Backend(abc.ABC):
 
     def with_model(self, model: ir.Model) -> Self:
         """Lowers a part or a variant of the model in the same way."""
+        inputs = [value for value in model.graph.inputs if not value.is_initializer()]
+        if unranked_tensors(inputs) or (self.static_shapes and dynamic_dims(inputs)):
+            reason = f"{self.name} needs to know more of its inputs' shapes"
+            refusal = Refusal(code=Code.DYNAMIC_DIMENSION, reason=reason)
+            raise RefusedError(Report(refusals=[refusal]))
         # It has other values and other lifetimes, so the memory file is not for it.
         options = dataclasses.replace(self.options, memory=None)
         return type(self)(model, self.types, options, Report())
@@ -152,24 +156,6 @@ class Backend(abc.ABC):
             shown = ", ".join(frozen[:3]) + (f" and {len(frozen) - 3} more" if frozen[3:] else "")
             reason = f"inputs with a default are frozen at it: {shown}"
             self.report.warnings.append(Warning(code=Code.FROZEN_INPUT, reason=reason))
-
-    def _refuse_open_shapes(self) -> None:
-        graph, report = self.model.graph, self.report
-        for value in unranked_tensors(graph.inputs):
-            reason = f"input '{value.name}' has no rank, and MLIR needs one"
-            remedy = f"State its sizes or their names, as in --shape {value.name}=batch,3."
-            report.refusals.append(Refusal(code=Code.UNKNOWN_RANK, reason=reason, remedy=remedy))
-        dims = dynamic_dims([value for value in graph.inputs if not value.is_initializer()])
-        if self.static_shapes and dims:
-            reason = (
-                f"{self.name} needs static shapes, and these dimensions are not: {', '.join(dims)}"
-            )
-            remedy = f"Pin them: {' '.join(f'--dim {name}=N' for name in dims)}"
-            report.refusals.append(
-                Refusal(code=Code.DYNAMIC_DIMENSION, reason=reason, remedy=remedy)
-            )
-        if report.refusals:
-            raise RefusedError(report)
 
 
 def where(path: str, node: ir.Node | None) -> dict[str, Any]:

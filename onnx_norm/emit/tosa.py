@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -16,10 +18,11 @@ from lowering.driver import lower
 from lowering.engines.tosa import Tosa
 from lowering.mlir.bindings import Module
 from lowering.mlir.signature import Compiled, ports
-from lowering.tosa import quantized, rules
+from lowering.tosa import rules
+from lowering.tosa.agreement import Agreement, Note
 from lowering.tosa.builder import TosaBuilder
 from lowering.tosa.emitter import storage
-from lowering.tosa.terms import Note, Terms
+from lowering.tosa.quantized.registry import RULES as INTEGER_RULES
 from onnx_norm.analysis.facts import Facts
 from onnx_norm.analysis.overflow import Overflows, range_remedy
 from onnx_norm.analysis.ranges import Ranges
@@ -27,10 +30,12 @@ from onnx_norm.analysis.roles import Roles
 from onnx_norm.analysis.scopes import Scopes
 from onnx_norm.emit.backend import Backend, where
 from onnx_norm.emit.flatbuffer import write_flatbuffer
+from onnx_norm.errors import RefusedError
 from onnx_norm.files import names
 from onnx_norm.report import Change, Code, Grade, Refusal, Report, Warning
 from onnx_norm.types.signature import signature_at
 
+_OPT_INS = {NeedsDouble: "precision", Overflow: "overflow"}
 _CHANGES = {
     Note.IN_FLOAT: (Code.TARGET_TYPE, "computed in float, because TOSA has no double", Grade.LOSSY),
     Note.IN_INT32: (Code.INT32, "computed in int32", Grade.LOSSY),
@@ -48,7 +53,7 @@ class TosaBackend(Backend):
     name = "tosa"
     rules = rules.RULES
     # These round otherwise than ONNX, so they are only for those who ask for integers alone.
-    integer_rules = quantized.RULES
+    integer_rules = INTEGER_RULES
 
     def emit(self) -> Module:
         model, report, allow = self.model, self.report, self.types.allow
@@ -58,19 +63,24 @@ class TosaBackend(Backend):
             found = ranges.of(value)
             return (int(found.low), int(found.high)) if element_type(value) in INTEGERS else None
 
-        terms = Terms(range_of, "overflow" in allow, "precision" in allow, self.options.forbid)
-        terms.integer_only = "float" in self.options.forbid or "quantized" in self.types.interface
-        registry = self.integer_rules if terms.integer_only else self.rules
+        agreement = Agreement(
+            range_of, "overflow" in allow, "precision" in allow, self.options.forbid
+        )
+        agreement.integer_only = (
+            "float" in self.options.forbid or "quantized" in self.types.interface
+        )
+        registry = self.integer_rules if agreement.integer_only else self.rules
         try:
-            module = lower(model, TosaBuilder(self.weights, terms, model.graph), registry)
+            module = lower(model, TosaBuilder(self.weights, agreement, model.graph), registry)
         except NotLowered as error:
-            raise NotLowered(self._explain(error.failures, Overflows(ranges))) from None
-        if not terms.allows_overflow:
+            others = self._explain(error.failures, Overflows(ranges))
+            raise NotLowered([] if self._refuse_what_follows(error.failures) else others) from None
+        if not agreement.allows_overflow:
             _refuse_cut_inputs(module, model, ranges, report)
         for node in ranges.trusted:
-            terms.note(Note.UNCHECKED, label(node), "an index is out of range")
+            agreement.note(Note.UNCHECKED, label(node), "an index is out of range")
         _report_boundary(module, model.graph, report)
-        self._report_notes(terms)
+        self._report_notes(agreement)
         return module
 
     def warn_of_text(self, *, generic: bool) -> None:
@@ -91,9 +101,21 @@ class TosaBackend(Backend):
         self.report.refusals += dict.fromkeys(filter(None, explained.values()))
         return [failure for failure in failures if explained[failure] is None]
 
-    def _report_notes(self, terms: Terms) -> None:
+    def _refuse_what_follows(self, failures: list[Failure]) -> bool:
+        """Lowers again with an opt-in that the failures ask for, if any, to reach later nodes."""
+        kinds, allow = {failure.kind for failure in failures}, self.types.allow
+        wanted = [name for kind, name in _OPT_INS.items() if kind in kinds and name not in allow]
+        if not wanted:
+            return False
+        types, report = dataclasses.replace(self.types, allow=allow | {wanted[0]}), Report()
+        with contextlib.suppress(RefusedError):
+            TosaBackend(self.model, types, self.options, report)
+        self.report.refusals += [r for r in report.refusals if r not in self.report.refusals]
+        return True
+
+    def _report_notes(self, agreement: Agreement) -> None:
         report, nodes = self.report, {label(node): node for node in self.model.graph}
-        for (kind, text), places in terms.notes.items():
+        for (kind, text), places in agreement.notes.items():
             wheres = [where(place, nodes.get(place)) for place in places]
             if kind is Note.EXTENSION:
                 report.extensions.append(text)

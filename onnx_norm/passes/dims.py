@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -11,7 +11,8 @@ from lowering.common.dtypes import STANDARD, element_type, type_name
 from lowering.common.graphs import defined_values, nested_graphs
 from lowering.common.intervals import Interval
 from onnx_norm.errors import InputError
-from onnx_norm.report import Change, Code
+from onnx_norm.options import TypeOptions
+from onnx_norm.report import Change, Code, Warning
 from onnx_norm.rewriter.context import Context
 
 
@@ -32,21 +33,42 @@ def unranked_tensors(values: Iterable[ir.Value]) -> list[ir.Value]:
 
 
 def pin_dims(context: Context) -> None:
-    """Replace each named dimension by its size, wherever the name stands."""
-    model, sizes, report = context.model, context.options.dims, context.report
-    if not sizes:
+    """Gives the stated dimensions their sizes, and with them those that follow, such as a sum."""
+    stated, report = context.options.dims, context.report
+    if not stated:
         return
-    named = sorted(dynamic_dims(model.graph.inputs))
-    for name, size in sizes.items():
+    named = sorted(dynamic_dims(context.model.graph.inputs))
+    for name in stated:
         if name not in named:
             known = f"its dimensions are {', '.join(named)}" if named else "all are static"
             raise InputError(f"the model's inputs have no dimension '{name}'; {known}")
-        report.dims[name] = int(size)
+    sizes = dict(stated)
+    for name in named:
+        if not _is_expression_of(name, stated):
+            continue
+        size = _evaluated(name, stated)
+        if name not in stated and size is None:
+            raise InputError(f"by the sizes of its terms, dimension '{name}' is no size at all")
+        # A name binds nothing, and exporters have called a mask's length 'past + 1' wrongly.
+        if size is None or sizes.setdefault(name, size) != size:
+            given = "no size" if size is None else size
+            reason = f"'{name}' is pinned to {stated[name]}, but its terms give {given}"
+            remedy = "Unless its name is wrong, pin only the terms."
+            report.warnings.append(
+                Warning(code=Code.PINNED_DIMENSION, reason=reason, remedy=remedy)
+            )
+    for name, size in sizes.items():
+        report.dims[name] = size
         report.changes.append(Change(code=Code.PINNED_DIMENSION, reason=f"'{name}' is {size}"))
-    for graph in nested_graphs(model.graph):
+    _set_sizes(context.model.graph, sizes)
+
+
+def _set_sizes(root: ir.Graph, sizes: Mapping[str, int]) -> None:
+    """Replaces each named dimension by its size, wherever the name stands."""
+    for graph in nested_graphs(root):
         for value in defined_values(graph):
             if (shape := value.shape) is not None and (names := _names(value)):
-                pinned = {axis: int(sizes[name]) for axis, name in names.items() if name in sizes}
+                pinned = {axis: sizes[name] for axis, name in names.items() if name in sizes}
                 dims = [pinned.get(axis, dim) for axis, dim in enumerate(shape)]
                 value.shape = ir.Shape(
                     dims, denotations=map(shape.get_denotation, range(len(dims)))
@@ -55,6 +77,33 @@ def pin_dims(context: Context) -> None:
 
 def dynamic_dims(inputs: Sequence[ir.Value]) -> list[str]:
     return list({name: None for value in inputs for name in _names(value).values()})
+
+
+def example_sizes(inputs: Sequence[ir.Value], options: TypeOptions) -> dict[str, int]:
+    """Returns a small size for each dimension that is left to pin and follows from no other."""
+    names = dynamic_dims(inputs)
+    known = [*names, *options.dims]
+    free = (n for n in names if n not in options.dims and not _is_expression_of(n, known))
+    return {name: max(1, int(options.ranges.get(name, Interval(1, 1)).low)) for name in free}
+
+
+def _is_expression_of(name: str, others: Collection[str]) -> bool:
+    """Whether a dimension's name, such as 'past + n', is a formula of these other names."""
+    if name.isidentifier() or "**" in name:  # A tower of powers would take for ever.
+        return False
+    try:
+        terms = ir.SymbolicDim(name).free_symbols()
+    except (ArithmeticError, RecursionError, TypeError, ValueError):
+        return False
+    return bool(terms) and name not in terms and terms <= set(others)
+
+
+def _evaluated(name: str, sizes: Mapping[str, int]) -> int | None:
+    try:
+        size = ir.SymbolicDim(name).evaluate(sizes)
+    except (ArithmeticError, TypeError, ValueError):
+        return None
+    return size if isinstance(size, int) and 0 <= size < 2**63 else None
 
 
 def _names(value: ir.Value) -> dict[int, str]:

@@ -9,7 +9,6 @@ from typing import Any
 import onnx_ir as ir
 
 from lowering.common.graphs import all_graphs, defined_values, label, subgraphs
-from onnx_norm.errors import RefusedError
 from onnx_norm.files.preserve import preserved
 from onnx_norm.report import Change, Code, Refusal
 from onnx_norm.rewriter.context import Context
@@ -35,14 +34,11 @@ def rename_shadows(context: Context) -> None:
             report.refusals.append(
                 Refusal(code=Code.AMBIGUOUS, reason=reason, remedy=remedy, **where)
             )
-            continue
         if (tensor := inner.const_value) is not None:  # Renaming would rename the caller's tensor.
             inner.const_value = ir.tensor(tensor.numpy())
         old, inner.name = inner.name, names.fresh(str(inner.name))
         reason = f"its subgraph's '{old}' hid an outer value, and is now '{inner.name}'"
         report.changes.append(Change(code=Code.STRUCTURE, reason=reason, **where))
-    if report.refusals:
-        raise RefusedError(report)
 
 
 def _shadows(

@@ -27,6 +27,9 @@ class NeedsOpset(Exception):
         super().__init__(opset, reason)
         self.opset, self.reason = opset, reason
 
+    def __str__(self) -> str:
+        return f"{self.reason}, which takes opset {self.opset}"
+
 
 class Builder:
     """Inserts nodes beside one node. Each has its type and shape at once, and says why."""

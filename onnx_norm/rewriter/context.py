@@ -78,6 +78,10 @@ class Context:
     def opset_of(self, domain: str) -> int:
         return self._opsets.get(domain, 0)
 
+    def can_move_to(self, opset: int) -> bool:
+        """Whether to start again at this opset: the target reads it, and it is untried."""
+        return opset <= self.target.opsets[1] and opset not in self.tried_opsets[1:]
+
     def signature(self, node: ir.Node) -> Signature | None:
         return signature_at(node.op_type, self._opsets.get(node.domain, 0), node.domain)
 

@@ -89,6 +89,18 @@ def apply(decision: Decision, node: ir.Node, context: Context) -> list[ir.Node]:
     TRACE.debug(
         "%s: %s %s: %s", label(node), type(decision).__name__, node.op_type, decision.reason
     )
+    changes = len(context.report.changes)
+    try:
+        return _carry_out(decision, node, context)
+    except NeedsOpset as need:
+        if context.can_move_to(need.opset):
+            raise
+        del context.report.changes[changes:]
+        context.refuse(node, Code.OPSET, str(need))
+        return []
+
+
+def _carry_out(decision: Decision, node: ir.Node, context: Context) -> list[ir.Node]:
     if isinstance(decision, ConvertOpset):
         raise NeedsOpset(decision.opset, decision.reason)
     if isinstance(decision, Refuse):

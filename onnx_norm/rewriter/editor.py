@@ -9,7 +9,7 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import FLOAT, FLOATS_16, INTEGERS, element_type, type_name
 from lowering.common.graphs import defined_values, nested_graphs, subgraphs
-from onnx_norm.rewriter.builder import Build, Builder
+from onnx_norm.rewriter.builder import Build, Builder, NeedsOpset
 from onnx_norm.rewriter.workspace import WHY, Workspace
 from onnx_norm.types.elements import convert
 
@@ -71,7 +71,11 @@ class Editor(Workspace):
     ) -> list[ir.Node]:
         """Replace a node with what `build` makes. Returns the new nodes."""
         builder = Builder(self, node, why)
-        built = build(builder)
+        try:
+            built = build(builder)
+        except NeedsOpset:  # The run may go on without this edit.
+            self._released += (value for new in builder.nodes for value in new.outputs)
+            raise
         unnamed = dict.fromkeys(value for new in builder.nodes for value in new.outputs)
         results = [built] if isinstance(built, ir.Value) else built
         for old, new in zip(node.outputs, results, strict=False):

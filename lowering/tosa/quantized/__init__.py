@@ -12,4 +12,3 @@ from lowering.tosa.quantized import (  # noqa: F401
     reductions,
     softmax,
 )
-from lowering.tosa.quantized.registry import RULES as RULES

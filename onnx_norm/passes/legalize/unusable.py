@@ -139,7 +139,11 @@ def skip_unusable(cast: ir.Node, context: Context) -> Decision | None:
 
 def refuse_leftovers(context: Context) -> None:
     """Only a stored weight may still have such a type."""
-    for node in context.nodes() if context.target.unusable_types and not context.refused else ():
+    explained = set(context.refused)
+    for node in context.nodes() if context.target.unusable_types else ():
+        is_nested = node.graph is not context.model.graph or any(subgraphs(node))
+        if (explained and is_nested) or explained & {*node.predecessors(), *node.successors()}:
+            continue  # It may have the type only because a refused node does.
         for value in node.outputs:
             if (
                 element_type(value) in context.target.unusable_types

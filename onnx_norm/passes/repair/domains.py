@@ -27,10 +27,11 @@ from onnx_norm.errors import root_cause
 from onnx_norm.passes.compute_types import ComputeTypes, computed_in
 from onnx_norm.passes.repair.promotion import promote_operands
 from onnx_norm.passes.repair.webgpu_kernels import gap_of
-from onnx_norm.report import Change, Code
-from onnx_norm.rewriter.builder import Builder, NeedsOpset
+from onnx_norm.report import Change, Code, Refusal
+from onnx_norm.rewriter.builder import Builder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import (
+    ConvertOpset,
     Decision,
     Refuse,
     Retype,
@@ -45,6 +46,7 @@ from onnx_norm.types.signature import signature_at
 # Formulas take negative axes, and Softmax along one axis.
 OPSET_OF_FORMULAS = 13
 _IR_WITH_PACKED_INTEGERS = 10
+_FOR_STRINGS = "Export it with integers in their place, and look the strings up outside the model."
 # Their coefficients and their results are floats, whatever the features are.
 _COMPUTED_IN_FLOAT = frozenset({"LinearRegressor", "SVMRegressor"})
 
@@ -156,7 +158,7 @@ def _expand_domain(node: ir.Node, context: Context) -> list[ir.Node] | None:
     if options.expand_domains and not options.backend:
         why = f"the domain {node.domain} was to be expanded"
     if (node.domain, node.op_type) == (ML, "ZipMap"):
-        return apply(_as_tensor(node, context), node, context)
+        return _as_tensor(node, context)
     if decompositions_of(node.domain, node.op_type):
         return _expand(node, context, Code.TARGET_FORM, why)
     if options.backend:  # It refuses the node itself, along with all else that it lacks.
@@ -169,18 +171,24 @@ def _expand_domain(node: ir.Node, context: Context) -> list[ir.Node] | None:
     return None
 
 
-def _as_tensor(node: ir.Node, context: Context) -> Decision:
-    if "interface" not in context.options.allow:
-        reason = "its result is a list of maps, which no standard operator gives"
-        remedy = "Pass --allow interface to get the tensor of probabilities, a column per class."
-        return Refuse(Code.INTERFACE, reason, remedy)
+def _as_tensor(node: ir.Node, context: Context) -> list[ir.Node]:
+    """Without --allow this is refused, and done all the same so that other refusals show too."""
     reason = "replaced by its tensor of probabilities, with a column for each class"
-    return Rewrite(Code.INTERFACE, reason, lambda _: node.inputs, opt_in="interface")
+    rewrite = Rewrite(Code.INTERFACE, reason, lambda _: node.inputs, opt_in="interface")
+    if "interface" in context.options.allow:
+        return apply(rewrite, node, context)
+    problem = "its result is a list of maps, which no standard operator gives"
+    remedy = "Pass --allow interface to get the tensor of probabilities, a column per class."
+    refusal = Refusal(code=Code.INTERFACE, reason=problem, remedy=remedy, **context.place_of(node))
+    context.report.refusals.append(refusal)
+    return context.editor.rewrite(node, rewrite.build, f"{Code.INTERFACE}: {reason}")
 
 
 def _expand(node: ir.Node, context: Context, code: Code, why: str) -> list[ir.Node]:
     if context.opset < OPSET_OF_FORMULAS:
-        raise NeedsOpset(OPSET_OF_FORMULAS, f"{node.op_type} is decomposed")
+        return apply(
+            ConvertOpset(OPSET_OF_FORMULAS, f"{node.op_type} is decomposed"), node, context
+        )
     if any(element_type(x) in LOW_PRECISION_INTEGERS for x in node.inputs):
         _allow_packed_integers(context)
     [found] = decompositions_of(node.domain or RUNTIME_ONLY, node.op_type)
@@ -191,7 +199,7 @@ def _expand(node: ir.Node, context: Context, code: Code, why: str) -> list[ir.No
         return apply(_with_every_result(decision, node, context), node, context)
     except Uncovered as error:
         reason = f"{why}, and its decomposition does not cover {error}"
-        refusal = Refuse(Code.UNSUPPORTED_OPERATOR, reason, "")
+        refusal = Refuse(Code.UNSUPPORTED_OPERATOR, reason, _FOR_STRINGS if _strings(node) else "")
     # No checker knows these operators, so a formula is the first to find a count or a size wrong.
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
         reason = f"its attributes and operands do not fit each other ({root_cause(error)})"
@@ -209,12 +217,21 @@ def _allow_packed_integers(context: Context) -> None:
 
 
 def _check_operands(node: ir.Node) -> None:
-    for name, attribute in node.attributes.items():
-        if name.endswith("_strings") and attribute.value:
-            raise Uncovered(f"strings, as in '{name}'")
+    if strings := _strings(node):
+        raise Uncovered(strings[0])
     for value in filter(None, node.inputs):
-        if (dtype := element_type(value)) in (None, DataType.STRING):
-            raise Uncovered(f"'{value.name}', whose type is {type_name(dtype)}")
+        if element_type(value) is None:
+            raise Uncovered(f"'{value.name}', whose type is {type_name(None)}")
+
+
+def _strings(node: ir.Node) -> list[str]:
+    """Describes each attribute and operand that holds strings."""
+    listed = [name for name, a in node.attributes.items() if name.endswith("_strings") and a.value]
+    given = [x.name for x in node.inputs if x and element_type(x) == DataType.STRING]
+    return [
+        *(f"strings, as in '{name}'" for name in listed),
+        *(f"'{name}', whose type is string" for name in given),
+    ]
 
 
 def _with_every_result(decision: Rewrite, node: ir.Node, context: Context) -> Rewrite:

@@ -9,20 +9,23 @@ import onnx_ir as ir
 from lowering.common.graphs import subgraphs
 from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS
 from onnx_norm.analysis.inference import infer
-from onnx_norm.passes.dims import unranked_tensors
-from onnx_norm.report import Change, Code, Warning
+from onnx_norm.passes.dims import dynamic_dims, example_sizes, unranked_tensors
+from onnx_norm.report import Change, Code, Refusal, Warning, pasteable
 from onnx_norm.rewriter.context import Context
 
 # An input whose readers take just one of these ranks has that rank.
 _RANKS = range(9)
 # How far a rank is followed, in nodes.
 _MAX_FOLLOWED = 64
+# In an input's `meta`: the model gives it no rank, so --dim knows none of its axes.
+_INFERRED = "onnx_norm.inferred_rank"
 
 
 def infer_input_ranks(context: Context) -> None:
     for value in unranked_tensors(context.model.graph.inputs):
         if len(ranks := [rank for rank in _RANKS if _fits(value, rank, context)]) == 1:
             value.shape = ir.Shape([None] * ranks[0])
+            value.meta[_INFERRED] = True
             context.facts.declare(value)
             reason = f"'{value.name}' had no shape, and what reads it takes only rank {ranks[0]}"
             context.report.changes.append(Change(code=Code.STALE_ANNOTATION, reason=reason))
@@ -34,9 +37,40 @@ def note_unranked(context: Context) -> bool:
     inputs, outputs = unranked_tensors(graph.inputs), unranked_tensors(graph.outputs)
     for value in () if context.options.backend else inputs or outputs:
         reason = f"'{value.name}' has no rank, which ONNX's checker requires"
-        remedy = f"State it, as in --shape {value.name}=batch,3." if inputs else ""
+        remedy = _shape_remedy(value, context) if inputs else ""
         warnings.append(Warning(code=Code.UNKNOWN_RANK, reason=reason, remedy=remedy))
     return bool(inputs or outputs)
+
+
+def refuse_open_shapes(context: Context) -> None:
+    """MLIR needs the rank of each input, and some back ends need its sizes."""
+    backend, refusals = context.options.backend, context.report.refusals
+    assert backend is not None
+    inputs = [value for value in context.model.graph.inputs if not value.is_initializer()]
+    for value in unranked_tensors(inputs):
+        reason = f"input '{value.name}' has no rank, and MLIR needs one"
+        remedy = _shape_remedy(value, context)
+        refusals.append(Refusal(code=Code.UNKNOWN_RANK, reason=reason, remedy=remedy))
+    if backend.static_shapes and (names := ", ".join(dynamic_dims(inputs))):
+        sizes = example_sizes([x for x in inputs if _INFERRED not in x.meta], context.options)
+        flags = [_shape_flag(x, context) for x in inputs if _INFERRED in x.meta and x.shape]
+        flags += [pasteable("--dim", sizes)] if sizes else []
+        reason = f"{backend.name} needs static shapes, and these dimensions are not: {names}"
+        remedy = f"Pin them to your sizes, as in {' '.join(flags)}"
+        refusals.append(Refusal(code=Code.DYNAMIC_DIMENSION, reason=reason, remedy=remedy))
+
+
+def _shape_remedy(value: ir.Value, context: Context) -> str:
+    return f"State its sizes or their names, as in {_shape_flag(value, context)}"
+
+
+def _shape_flag(value: ir.Value, context: Context) -> str:
+    """Returns a --shape of a rank that the input's readers take, a matrix's if they do."""
+    rank = next((rank for rank in (2, *_RANKS[1:], 0) if _fits(value, rank, context)), 2)
+    name, backend = str(value.name), context.options.backend
+    stem = name if name.isidentifier() else f"input{context.model.graph.inputs.index(value)}"
+    dims = ["1" if backend and backend.static_shapes else f"{stem}_{i}" for i in range(rank)]
+    return pasteable("--shape", {name: ",".join(dims)})
 
 
 def state_branch_ranks(context: Context) -> None:
