@@ -282,6 +282,3 @@ class VerifyKeywords(TypedDict, total=False):
     atol: float | None
     timeout: float | None
     engine: str | None
-
-
-Options = TypeOptions  # Until its users have moved.

@@ -231,10 +231,3 @@ def _run_phase(phase: Phase, passes: Sequence[Pass], context: Context, observe: 
             if phase is Phase.REWRITE:
                 context.editor.sweep()
             observe(each.name, context.model)
-
-
-# To go as soon as api.py, torch.py, opt.py and test_lit.py use the table.
-PASSES = REWRITES
-NORMALIZE = tuple(
-    name for name, each in REWRITES.items() if each.when not in (_lowers, _on_request)
-)

@@ -119,7 +119,7 @@ def _draw_step(text: str, pipe: Any) -> None:
     from rich.spinner import Spinner
     from rich.text import Text
 
-    spinner, console = Spinner("line"), Console(stderr=True)
+    spinner, console = Spinner("line", Text(text)), Console(stderr=True)
     with Live(spinner, console=console, auto_refresh=False, transient=True) as live:
         while text:
             spinner.update(text=Text(f"{text} ({time.monotonic() - start:.0f} s)"))

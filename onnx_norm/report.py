@@ -157,13 +157,10 @@ class Report:
     extensions: list[str] = field(default_factory=list)
     memory: list[SpaceUse] = field(default_factory=list)
     quantization: list[Quantization] = field(default_factory=list)
-    # To go as soon as disputes/suspect.py uses the context's.
-    right_as_is: set[str] = field(default_factory=set, repr=False, compare=False)
 
     def to_json(self) -> str:
         """The text of the `--report` file."""
         fields = {"version": REPORT_VERSION, **dataclasses.asdict(self)}
-        del fields["right_as_is"]
         for change in fields["changes"]:
             del change["for_others"]
         if not self.quantization:  # So a reader that knows no such field meets none.

@@ -106,7 +106,7 @@ class Context:
                 self.graphs.pop(graph, None)
 
     def changed(self, node: ir.Node, code: Code, reason: str, grade: Grade = Grade.EXACT) -> None:
-        fields = self.place_of(node) | {"for_others": node in self.right_as_is}
+        fields: dict[str, Any] = self.place_of(node) | {"for_others": node in self.right_as_is}
         self.report.changes.append(Change(code=code, reason=reason, grade=grade, **fields))
 
     def note_if_it_runs(self, node: ir.Node) -> None:

@@ -1,0 +1,20 @@
+"""Whether a model runs on a target as it is."""
+
+import json
+
+import pytest
+
+import onnx_norm
+from onnx_norm.targets.prospects import Answer, Prospects
+from tests.support import parse
+
+
+@pytest.mark.parametrize(
+    ("base", "answer"), [("float", Answer.RUNS), ("int8", Answer.NEEDS_REWRITE)]
+)
+def test_a_rewrite_for_other_consumers_counts_for_nothing_and_hides_no_repair(base, answer):
+    model = parse(f"({base}[2] x, int64[2] n) => ({base}[2] y) {{ y = Pow(x, n) }}")
+    report = onnx_norm.normalize(model, "ort").report
+    assert "pow" in {change.code for change in report.changes}
+    assert Prospects.of(report).answer is answer
+    assert "for_others" not in json.loads(report.to_json())["changes"][0]
