@@ -71,7 +71,7 @@ def _globals(module: Module) -> list[Operation]:
 
 
 def _is_resource(op: Operation) -> bool:
-    return isinstance(op.attributes["value"], mlir.DenseResourceElementsAttr)
+    return not isinstance(op.attributes["value"], mlir.DenseElementsAttr)
 
 
 def _as_integers(kind: Type) -> Type:
