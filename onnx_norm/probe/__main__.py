@@ -16,9 +16,9 @@ from onnx_norm import terminal
 from onnx_norm.choices import BAD_INPUT, INTERRUPTED
 from onnx_norm.errors import InputError, OnnxNormError
 from onnx_norm.files.atomic import refuse_overwriting, replacing
-from onnx_norm.probe.measure import OPERATORS, Measured, Plan, measure
+from onnx_norm.probe.measure import OPERATORS, Measured, Survey, measure
 from onnx_norm.runtimes.consumers import CONSUMERS, Consumer, supplied
-from onnx_norm.runtimes.worker import Worker
+from onnx_norm.runtimes.supervisor import Worker
 from onnx_norm.targets.writer import as_toml
 
 # onnx-mlir upgrades old opsets before it does anything else, and its releases document no newer.
@@ -49,7 +49,7 @@ def _probe(given: argparse.Namespace) -> None:
     if given.consumer:
         consumer = CONSUMERS[given.consumer]
     elif given.backend:
-        consumer = supplied.Backend(given.backend)
+        consumer = supplied.OnnxBackend(given.backend)
     else:
         consumer = supplied.Command(tuple(given.command))
     name = given.name or given.consumer or given.backend or (given.output or Path("custom")).stem
@@ -58,11 +58,15 @@ def _probe(given: argparse.Namespace) -> None:
         raise InputError(f"cannot write {path}: there is no such folder")
     refuse_overwriting(path, _input_files(given))
     opset = given.opset or _DEFAULT_OPSETS.get(given.consumer)
-    plan = Plan(name, given.operators or OPERATORS, opset, [_TYPES[each] for each in given.trust])
+    survey = Survey(
+        name, given.operators or OPERATORS, opset, [_TYPES[each] for each in given.trust]
+    )
     is_fresh = given.fresh or given.consumer in _KEEP_STATE
     workers = [Worker(consumer, given.timeout, is_fresh=is_fresh) for _ in range(given.jobs)]
     try:
-        target = measure(workers, plan, functools.partial(_told, len(plan.op_types), given.verbose))
+        target = measure(
+            workers, survey, functools.partial(_told, len(survey.op_types), given.verbose)
+        )
     finally:
         for worker in workers:
             worker.close()
@@ -94,12 +98,14 @@ def _input_files(given: argparse.Namespace) -> list[Path]:
 
 def _told(total: int, is_verbose: bool, measured: Iterable[Measured]) -> Iterator[Measured]:
     for index, each in enumerate(measured, 1):
-        failed = [finding for finding in each.findings if finding.outcome.failure]
+        failed = [finding for finding in each.findings if finding.judgement.failure]
         count = len(each.findings)
         terminal.say(f"[{index}/{total}] {each.op_type}: {count - len(failed)} of {count} right")
         for found in failed if is_verbose else ():
             types = ", ".join(map(type_name, found.types.values()))
-            terminal.say(f"  {found.label} ({types}; opset {found.opset}): {found.outcome.failure}")
+            terminal.say(
+                f"  {found.label} ({types}; opset {found.opset}): {found.judgement.failure}"
+            )
         yield each
 
 

@@ -21,7 +21,8 @@ from lowering.common.dtypes import (
     type_name,
 )
 from onnx_norm.probe.cells import model_at
-from onnx_norm.runtimes.worker import Failed, Worker
+from onnx_norm.runtimes.programs import ProgramError
+from onnx_norm.runtimes.supervisor import Worker
 
 
 def held_types(worker: Worker, opset: int) -> dict[DataType, DataType]:
@@ -29,7 +30,7 @@ def held_types(worker: Worker, opset: int) -> dict[DataType, DataType]:
         try:
             worker.load(model_at(onnx.parser.parse_graph(f"held {text}"), opset))
             return np.array_equal(worker.run(feeds)[0], expected)
-        except Failed:
+        except ProgramError:
             return False
 
     found = {}

@@ -32,8 +32,8 @@ from onnx_norm.probe.node_tests import Example
 from onnx_norm.probe.samples import MATRIX
 from onnx_norm.probe.values import Fill
 from onnx_norm.runtimes.evaluator import evaluator
-from onnx_norm.runtimes.programs import in_onnx_runtime
-from onnx_norm.runtimes.worker import Failed, Worker
+from onnx_norm.runtimes.programs import ProgramError, in_onnx_runtime
+from onnx_norm.runtimes.supervisor import Worker
 from onnx_norm.targets.rows import DOUBLE_BITS
 from onnx_norm.types.elements import convert, holds, is_exact_in
 from onnx_norm.types.semantics import Semantics, semantics
@@ -50,7 +50,7 @@ _NO_NAN = frozenset(
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Judgement:
     # Empty if it ran right.
     failure: str = ""
     on_cpu: bool = False
@@ -66,44 +66,44 @@ class Judge:
     held_as: Mapping[DataType, DataType]
     trusted: Collection[DataType] = ()
 
-    def example(self, example: Example, types: Collection[DataType]) -> Outcome:
+    def example(self, example: Example, types: Collection[DataType]) -> Judgement:
         tolerance = _OF_NODE_TESTS if set(FLOATS_16).isdisjoint(types) else Tolerance(2e-2)
         try:
             on_cpu = self.worker.load(example.model)
             if not set(types).isdisjoint(self.trusted) or self._is_past_held_type(example):
-                return Outcome("", on_cpu)
-            return Outcome(
+                return Judgement("", on_cpu)
+            return Judgement(
                 _mismatch(self.worker.run(example.feeds), example.expected, tolerance), on_cpu
             )
-        except Failed as error:
-            return Outcome(str(error))
+        except ProgramError as error:
+            return Judgement(str(error))
 
-    def cell(self, cell: Cell) -> Outcome:
-        if (outcome := self._on_plain_values(cell)).failure or self._is_trusted(cell):
-            return outcome
+    def cell(self, cell: Cell) -> Judgement:
+        if (judgement := self._on_plain_values(cell)).failure or self._is_trusted(cell):
+            return judgement
         if (quality := self._quality(cell)) is None:
-            return Outcome("it is right only for some values")
-        return dataclasses.replace(outcome, quality=quality)
+            return Judgement("it is right only for some values")
+        return dataclasses.replace(judgement, quality=quality)
 
-    def variant(self, cell: Cell) -> Outcome:
+    def variant(self, cell: Cell) -> Judgement:
         """A scatter's reduction is arithmetic that its sample does not have."""
-        outcome = self._on_plain_values(cell)
+        judgement = self._on_plain_values(cell)
         if "reduction" in cell.sample.keywords and cell.data_type.bitwidth >= INT32.bitwidth:
-            if not outcome.failure and cell.data_type in INTEGERS:
+            if not judgement.failure and cell.data_type in INTEGERS:
                 if not self._is_exact_within(cell, INT32_RANGE):
-                    return Outcome("it is right only for small integers")
-        return outcome
+                    return Judgement("it is right only for small integers")
+        return judgement
 
     def _is_trusted(self, cell: Cell) -> bool:
         return not set(cell.binding.values()).isdisjoint(self.trusted)
 
-    def _on_plain_values(self, cell: Cell) -> Outcome:
+    def _on_plain_values(self, cell: Cell) -> Judgement:
         try:
             on_cpu = self.worker.load(cell.model)
-        except Failed as error:
-            return Outcome(str(error))
+        except ProgramError as error:
+            return Judgement(str(error))
         failure = "" if self._is_trusted(cell) else self._failure(cell, values.plain_values)
-        return Outcome(failure, on_cpu)
+        return Judgement(failure, on_cpu)
 
     def _is_past_held_type(self, example: Example) -> bool:
         """Then a failure would say nothing new."""
@@ -167,7 +167,7 @@ class Judge:
             return all(is_exact_in(y, FLOAT) for y in results if y.dtype == np.float64)
 
         feeds = cell.feeds(values.fine_values)
-        with contextlib.suppress(Failed):
+        with contextlib.suppress(ProgramError):
             if is_float(self.worker.run(feeds)):
                 return not is_float(next(references(cell, feeds), []))
         return False
@@ -181,7 +181,7 @@ class Judge:
         feeds = cell.feeds(fill)
         try:
             results = self.worker.run(feeds)
-        except Failed as error:
+        except ProgramError as error:
             return str(error)
         types = [DataType(y.type.tensor_type.elem_type) for y in cell.model.graph.output]
         if [result.dtype for result in results] != [dtype.numpy() for dtype in types]:

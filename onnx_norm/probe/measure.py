@@ -23,10 +23,11 @@ from onnx_norm.probe import node_tests, variants
 from onnx_norm.probe.blame import Feature, described
 from onnx_norm.probe.cells import Cell, cells
 from onnx_norm.probe.held_types import held_types
-from onnx_norm.probe.judge import Judge, Outcome, references
+from onnx_norm.probe.judge import Judge, Judgement, references
 from onnx_norm.probe.rows import Finding, operator_rows
 from onnx_norm.probe.samples import SAMPLES
-from onnx_norm.runtimes.worker import Failed, Worker
+from onnx_norm.runtimes.programs import ProgramError
+from onnx_norm.runtimes.supervisor import Worker
 from onnx_norm.targets.rows import Row
 from onnx_norm.targets.target import LAST_OPSET, Target
 from onnx_norm.types.signature import signature_at
@@ -36,7 +37,7 @@ OPERATORS = sorted(history().keys() - {"CastLike", "Constant"})
 
 
 @dataclass(frozen=True)
-class Plan:
+class Survey:
     name: str
     op_types: Sequence[str]
     # None stands for every opset at which an operator's schema changes.
@@ -53,10 +54,10 @@ class Measured(NamedTuple):
 
 def measure(
     workers: Sequence[Worker],
-    plan: Plan,
+    survey: Survey,
     progress: Callable[[Iterable[Measured]], Iterable[Measured]],
 ) -> Target:
-    target = _what_loads(workers[0], plan)
+    target = _what_loads(workers[0], survey)
     idle = queue.SimpleQueue[Worker]()
     for worker in workers:
         idle.put(worker)
@@ -64,7 +65,7 @@ def measure(
     def one(op_type: str) -> Measured:
         worker = idle.get()
         try:
-            return _operator(Judge(worker, target.held_as, plan.trusted), op_type, plan, target)
+            return _operator(Judge(worker, target.held_as, survey.trusted), op_type, survey, target)
         finally:
             idle.put(worker)
 
@@ -72,7 +73,7 @@ def measure(
     pool = ThreadPoolExecutor(len(workers))
     try:
         with warnings.catch_warnings(action="ignore"):  # NumPy warns of the extreme values.
-            measured = list(progress(pool.map(one, plan.op_types)))
+            measured = list(progress(pool.map(one, survey.op_types)))
     finally:
         pool.shutdown(cancel_futures=True)
     operators = {each.op_type: each.rows for each in measured if each.rows is not None}
@@ -88,20 +89,20 @@ def measure(
     )
 
 
-def _what_loads(worker: Worker, plan: Plan) -> Target:
+def _what_loads(worker: Worker, survey: Survey) -> Target:
     try:
         description = worker.start()
-    except Failed as error:
-        raise InputError(f"cannot use {plan.name}: {error}") from error
-    judge, opset = Judge(worker, {}), plan.opset
+    except ProgramError as error:
+        raise InputError(f"cannot use {survey.name}: {error}") from error
+    judge, opset = Judge(worker, {}), survey.opset
     loads = [n for n in range(FIRST_OPSET, LAST_OPSET + 1) if not judge.cell(_simplest(n)).failure]
     if not loads or (opset is not None and opset not in loads):
         raise InputError(
-            f"{plan.name} does not run even a float Identity at opset {opset or 'any'}"
+            f"{survey.name} does not run even a float Identity at opset {opset or 'any'}"
         )
     at = f", at opset {opset}" if opset else ""
     return Target(
-        name=plan.name,
+        name=survey.name,
         measured_on=f"{description}{at}; {platform.system()} {platform.machine()}",
         opsets=(loads[0], loads[-1]),
         max_ir_version=_newest_ir_version(worker, loads[0]),
@@ -120,25 +121,25 @@ def _newest_ir_version(worker: Worker, opset: int) -> int:
         try:
             worker.load(model)
             worker.run(feeds)
-        except Failed:
+        except ProgramError:
             continue
         return int(model.ir_version)
     return int(oldest)
 
 
-def _operator(judge: Judge, op_type: str, plan: Plan, target: Target) -> Measured:
+def _operator(judge: Judge, op_type: str, survey: Survey, target: Target) -> Measured:
     first, last = target.opsets
     reads = Target(
-        plan.name, opsets=(first, plan.opset or last), max_ir_version=target.max_ir_version
+        survey.name, opsets=(first, survey.opset or last), max_ir_version=target.max_ir_version
     )
     if op_type not in SAMPLES:
-        return _by_node_tests(judge, op_type, reads, has_history=plan.opset is None)
+        return _by_node_tests(judge, op_type, reads, has_history=survey.opset is None)
     by_opset: dict[int, list[Finding]] = defaultdict(list)
     working: dict[int, list[Cell]] = defaultdict(list)
-    for opset in _opsets(judge, op_type, range(first, last + 1), plan.opset):
+    for opset in _opsets(judge, op_type, range(first, last + 1), survey.opset):
         for cell in cells(op_type, opset):
             by_opset[opset].append(found := _finding(judge, cell))
-            if not found.outcome.failure:
+            if not found.judgement.failure:
                 working[opset].append(cell)
     typed = [finding for findings in by_opset.values() for finding in findings]
     if not working:
@@ -147,7 +148,7 @@ def _operator(judge: Judge, op_type: str, plan: Plan, target: Target) -> Measure
     usual = {} if op_type == "Cast" else _most_ordinary(working[newest]).binding
     forms, device_forms = _form_findings(judge, working[newest], reads, by_opset), []
     # At the newest opset, a device that lags behind runs nothing, so no form would show there.
-    on_device = [f.opset for f in typed if not f.outcome.failure and not f.outcome.on_cpu]
+    on_device = [f.opset for f in typed if not f.judgement.failure and not f.judgement.on_cpu]
     if on_device and (older := max(on_device)) != newest:
         reads = dataclasses.replace(reads, opsets=(first, older))
         device_forms = _form_findings(judge, working[older], reads, by_opset)
@@ -195,10 +196,10 @@ def _cast_opsets(judge: Judge, loads: Sequence[int]) -> list[int]:
 
 
 def _finding(judge: Judge, cell: Cell, *, is_variant: bool = False) -> Finding:
-    outcome = judge.variant(cell) if is_variant else judge.cell(cell)
+    judgement = judge.variant(cell) if is_variant else judge.cell(cell)
     features = described(cell.model, cell.feeds())[1]
     label = str(cell.sample) if is_variant else "sample"
-    return Finding(label, cell.opset, cell.binding, features, outcome, is_variant)
+    return Finding(label, cell.opset, cell.binding, features, judgement, is_variant)
 
 
 def _variants(usual: Cell, working: Sequence[Cell]) -> Iterator[Cell]:
@@ -222,18 +223,18 @@ def _node_test_findings(
         opset = max((n for n in by_opset if n <= use.opset), default=min(by_opset, default=0))
         typed = by_opset.get(opset, ())
         types = {v: t for v, t in use.types.items() if typed and v in typed[0].types}
-        if not any(f.outcome.failure and f.types.items() >= types.items() for f in typed):
+        if not any(f.judgement.failure and f.types.items() >= types.items() for f in typed):
             signature = signature_at(op_type, use.opset)
             free = [v for v in use.types if signature and len(signature.allowed[v]) > 1]
             features |= {Feature("types", v, use.types[v]) for v in free if v not in types}
-            outcome = judge.example(example, use.types.values())
-            yield Finding(label, use.opset, types, features, outcome)
+            judgement = judge.example(example, use.types.values())
+            yield Finding(label, use.opset, types, features, judgement)
 
 
 def _by_node_tests(judge: Judge, op_type: str, reads: Target, *, has_history: bool) -> Measured:
     """With no sample, one row stands for all types."""
     forms = list(_node_test_findings(judge, op_type, reads, {}))
-    passing = [finding for finding in forms if not finding.outcome.failure]
+    passing = [finding for finding in forms if not finding.judgement.failure]
     if not forms:
         return Measured(op_type, None, forms)
     if not passing and has_history:  # It may run at an opset that has no test.
@@ -243,8 +244,8 @@ def _by_node_tests(judge: Judge, op_type: str, reads: Target, *, has_history: bo
         return Measured(op_type, [Row(signature.schema.since_version, nothing)], forms)
     if not passing:
         return Measured(op_type, [], forms)
-    best = min(passing, key=lambda finding: finding.outcome.on_cpu)
-    sample = dataclasses.replace(best, outcome=Outcome("", best.outcome.on_cpu))
+    best = min(passing, key=lambda finding: finding.judgement.on_cpu)
+    sample = dataclasses.replace(best, judgement=Judgement("", best.judgement.on_cpu))
     return Measured(op_type, operator_rows({1: [sample]}, forms, {}), forms)
 
 
@@ -257,7 +258,7 @@ def _unusable(measured: Sequence[Measured]) -> frozenset[DataType]:
         for finding in each.findings
         for dtype in finding.types.values()
     }
-    findings = (f for each in measured for f in each.findings if not f.outcome.failure)
+    findings = (f for each in measured for f in each.findings if not f.judgement.failure)
     return frozenset(tried.intersection(STANDARD) - {t for f in findings for t in f.types.values()})
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from onnx_ir import DataType
 
 from onnx_norm.probe.blame import Feature, Trial, blame
-from onnx_norm.probe.judge import Outcome
+from onnx_norm.probe.judge import Judgement
 from onnx_norm.targets.rows import Row, with_limits
 from onnx_norm.targets.uses import Binding
 
@@ -20,7 +20,7 @@ class Finding:
     opset: int
     types: Binding
     features: frozenset[Feature]
-    outcome: Outcome
+    judgement: Judgement
     is_variant: bool = False
 
 
@@ -37,7 +37,7 @@ def operator_rows(
     rows, latest = list[Row](), None
     for opset, typed in by_opset.items():
         running = _rows(typed, forms, usual, _runs)
-        if any(finding.outcome.on_cpu for finding in (*typed, *forms)):
+        if any(finding.judgement.on_cpu for finding in (*typed, *forms)):
             found = _placed(running, typed, device_forms or forms, usual)
         else:
             found = [*running.values()]
@@ -49,12 +49,12 @@ def operator_rows(
     return rows if latest or len(rows) > 1 else []
 
 
-def _runs(outcome: Outcome) -> bool:
-    return not outcome.failure
+def _runs(judgement: Judgement) -> bool:
+    return not judgement.failure
 
 
-def _runs_on_device(outcome: Outcome) -> bool:
-    return not outcome.failure and not outcome.on_cpu
+def _runs_on_device(judgement: Judgement) -> bool:
+    return not judgement.failure and not judgement.on_cpu
 
 
 def _placed(
@@ -64,7 +64,7 @@ def _placed(
     usual: Binding,
 ) -> list[Row]:
     """Rows for the device, and then for what falls back."""
-    has_kernel = {frozenset(f.types.items()) for f in typed if _runs_on_device(f.outcome)}
+    has_kernel = {frozenset(f.types.items()) for f in typed if _runs_on_device(f.judgement)}
     anywhere = {types: row for types, row in running.items() if types not in has_kernel}
     anywhere |= {t: row for t, row in _rows(typed, forms, usual, _runs).items() if t in has_kernel}
     # What fails altogether must not count as running on the device.
@@ -81,13 +81,13 @@ def _rows(
     typed: Sequence[Finding],
     forms: Sequence[Finding],
     usual: Binding,
-    passes: Callable[[Outcome], bool],
+    passes: Callable[[Judgement], bool],
 ) -> dict[object, Row]:
     """One for each combination of types."""
-    working = [finding for finding in typed if passes(finding.outcome)]
-    failing = [finding.types for finding in typed if not passes(finding.outcome)]
+    working = [finding for finding in typed if passes(finding.judgement)]
+    failing = [finding.types for finding in typed if not passes(finding.judgement)]
     trials = [
-        Trial(finding.types, finding.features, passes(finding.outcome), finding.is_variant)
+        Trial(finding.types, finding.features, passes(finding.judgement), finding.is_variant)
         for finding in (*working, *forms)
         if finding.types not in failing
     ]
@@ -97,7 +97,7 @@ def _rows(
         limits = found.by_types.get(key := frozenset(finding.types.items()), found.limits)
         if limits is not None and all(limits.get("attributes", {}).values()):
             types = {variable: frozenset({dtype}) for variable, dtype in finding.types.items()}
-            rows[key] = with_limits(Row(1, types, **finding.outcome.quality), limits)
+            rows[key] = with_limits(Row(1, types, **finding.judgement.quality), limits)
     return rows
 
 

@@ -18,7 +18,7 @@ from onnx_norm.runtimes.programs import Program
 
 
 @dataclass(frozen=True)
-class Backend:
+class OnnxBackend:
     """A module with the `prepare` function of `onnx.backend.base`."""
 
     module: str
