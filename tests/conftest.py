@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from onnx_norm.cli import main
+from onnx_norm.verification import search
 
 pytest.register_assert_rewrite(
     "tests.support", "tests.lower.support", "tests.memory.support", "tests.tosa.support"
@@ -86,6 +87,14 @@ def pytest_collection_modifyitems(config, items):
 def pytest_collection_finish():
     """Spares the collector the modules and the cases, which live to the end."""
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def _fewer_extreme_runs(request, monkeypatch):
+    """A tiny model is verified on hundreds of inputs. Few will do for a quick test of another part."""
+    is_thorough = any(map(request.node.get_closest_marker, ("slow", "consumers")))
+    if not is_thorough and request.path.parent.name != "verify":
+        monkeypatch.setattr(search, "MAX_EXTREME_RUNS", 2 * search.MIN_EXTREME_RUNS)
 
 
 @pytest.fixture
