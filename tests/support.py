@@ -117,11 +117,11 @@ def at_opset(opset, folder):
     return path
 
 
-def refusals(model, code=None, **options):
+def refusals(model, code, **options):
     """Asserts that normalizing is refused with this code and no other, and returns the entries."""
     with pytest.raises(onnx_norm.RefusedError) as refused:
         onnx_norm.normalize(model, **options)
-    assert code is None or set(codes(refused.value.report.refusals)) == {code}, refused.value
+    assert set(codes(refused.value.report.refusals)) == {code}, refused.value
     return refused.value.report.refusals
 
 

@@ -1,5 +1,6 @@
 """Real architectures, end to end."""
 
+import functools
 import re
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ import onnx
 import pytest
 
 import onnx_norm
+from onnx_norm.runtimes import programs
 from tests.pairs import assert_onnx_mlir_runs
 from tests.support import (
     DATA,
@@ -45,6 +47,12 @@ def path_of(name):
     return DATA / "models" / name / "model.onnx"
 
 
+@functools.cache
+def in_linalg(name):
+    """Shared between tests, which must not change it."""
+    return onnx_norm.lower(path_of(name))
+
+
 def check_recorded(name, run):
     outputs = [output.name for output in onnx.load(path_of(name)).graph.output]
     for feeds, answers in recorded_cases(path_of(name).parent):
@@ -67,14 +75,14 @@ def test_normalized_model_gives_the_recorded_outputs(name):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_one_compiled_module_gives_all_recorded_outputs(name):
-    check_recorded(name, compiled(path_of(name)))
+    check_recorded(name, programs.in_engine(in_linalg(name)))
 
 
 @pytest.mark.parametrize("name", ["llama", "llava", "llama_opset23", "resnet"])
 def test_only_upstream_dialects_and_every_op_names_its_node(name):
     graph = onnx.load(path_of(name)).graph
     places = {"main", *(n.name for n in graph.node), *(o.name for o in graph.output)}
-    module = onnx_norm.lower(path_of(name)).module
+    module = in_linalg(name).module
     for op in operations(module.operation):
         assert op.name.split(".")[0] in UPSTREAM_DIALECTS
         assert op.location.name_str in places
@@ -88,7 +96,8 @@ def test_mlir_22_takes_what_we_emit_to_llvm_ir(name, to, tmp_path):
         with pytest.raises(onnx_norm.RefusedError, match="depends on data"):
             onnx_norm.lower(path_of(name), to)
         return
-    onnx_norm.lower(path_of(name), to, dims=dims).save(tmp_path / "a.mlir", generic=to == "tosa")
+    lowered = in_linalg(name) if to == "linalg" else onnx_norm.lower(path_of(name), to, dims=dims)
+    lowered.save(tmp_path / "a.mlir", generic=to == "tosa")
     steps = [
         [needs("mlir-opt-22"), "a.mlir", *TO_LLVM[to], "-o", "b.mlir"],
         [needs("mlir-translate-22"), "--mlir-to-llvmir", "b.mlir", "-o", "c.ll"],
@@ -104,7 +113,7 @@ def test_mlir_22_takes_what_we_emit_to_llvm_ir(name, to, tmp_path):
 @pytest.mark.parametrize("name", MODELS)
 def test_mlir_22_parses_what_we_emit(name, tmp_path):
     tool = needs("mlir-opt-22")
-    lowered = onnx_norm.lower(path_of(name))
+    lowered = in_linalg(name)
     for file, generic in (("a.mlir", False), ("b.mlir", True)):
         lowered.save(tmp_path / file, generic=generic)
         done = subprocess.run([tool, tmp_path / file], capture_output=True, text=True)
@@ -113,7 +122,7 @@ def test_mlir_22_parses_what_we_emit(name, tmp_path):
 
 @pytest.mark.parametrize("name", quick_share(["llama", "llama_f16"], 2))
 def test_generated_inputs_suit_a_language_model(name):
-    lowered = onnx_norm.lower(path_of(name))
+    lowered = in_linalg(name)
     assert onnx_norm.verify(path_of(name), lowered)
     assert onnx_norm.verify(path_of(name), lowered, inputs=path_of(name).with_name("case_0.npz"))
 
