@@ -21,6 +21,5 @@ def backend_named(name: str) -> type[Backend]:
         file = importlib.import_module(f"{__name__}.{name}")
     except BindingsError as error:
         raise InputError(str(error)) from error
-    found: type[Backend]
-    [found] = (each for each in vars(file).values() if getattr(each, "name", None) == name)
-    return found
+    classes: list[type[Backend]] = [x for x in vars(file).values() if isinstance(x, type)]
+    return next(each for each in classes if getattr(each, "name", None) == name)
