@@ -1,5 +1,6 @@
 """Building small models, running them, and comparing results."""
 
+import copy
 import json
 from pathlib import Path
 
@@ -88,6 +89,19 @@ def compiled(model, engine="jit", **options):
 
 def run_jit(model, **feeds):
     return compiled(model)(feeds)
+
+
+def side_by_side(models):
+    """One model of them all, since each costs a compilation. The first keeps its names."""
+    first, *others = models
+    joined = copy.deepcopy(first)
+    for number, other in enumerate(others):
+        joined.graph.MergeFrom(onnx.compose.add_prefix_graph(other.graph, f"other{number}_"))
+    return joined
+
+
+def feeds_in_order(model, arrays):
+    return dict(zip((port.name for port in model.graph.input), arrays, strict=True))
 
 
 def normalized(model, **options):

@@ -7,7 +7,15 @@ import onnx
 from onnx import helper
 
 from onnx_norm.runtimes.programs import ProgramError
-from tests.support import assert_same, onnx_type, run_jit, run_ort, run_reference
+from tests.support import (
+    assert_same,
+    feeds_in_order,
+    onnx_type,
+    run_jit,
+    run_ort,
+    run_reference,
+    side_by_side,
+)
 
 
 @dataclasses.dataclass
@@ -60,13 +68,13 @@ def reference_results(model, feeds):
 
 
 def check(op, *operands, opset=22, results=1, expected=None, tolerance=None, **attributes):
-    """With static and with dynamic dimensions, side by side: each module costs a compilation."""
+    """With static and with dynamic dimensions."""
     model, feeds = one_node(op, operands, attributes, opset, results, dynamic=False)
     twin, _ = one_node(op, operands, attributes, opset, results, dynamic=True)
     expected = list(reference_results(model, feeds) if expected is None else expected)
     if twin != model:
-        model.graph.MergeFrom(onnx.compose.add_prefix_graph(twin.graph, "dynamic_"))
-        feeds |= {f"dynamic_{name}": array for name, array in feeds.items()}
+        model = side_by_side([model, twin])
+        feeds = feeds_in_order(model, [*feeds.values()] * 2)
         expected *= 2
     for output, array in zip(model.graph.output, map(np.asarray, expected), strict=True):
         output.type.CopyFrom(
