@@ -48,6 +48,9 @@ class Function(NamedTuple):
 
 def jit(module: Module, heavy_kernels: Module | None) -> Function:
     """Compile for this process. Only the heavy kernels are optimized."""
+    # The entry is long and mostly calls kernels. This takes a third off a model's compile time.
+    attributes = mlir.SymbolTable(module.operation)[ENTRY].attributes
+    attributes["no_inline"] = attributes["optimize_none"] = mlir.UnitAttr.get(module.context)
     new_engine = load("execution_engine").ExecutionEngine
     engine, kernels = new_engine(module, opt_level=0), None
     if heavy_kernels is not None:
@@ -86,7 +89,7 @@ def object_code(module: Module, machine: Machine, entry: str) -> bytes:
 def _compile(text: str, weights: Mapping[str, memoryview], machine: Machine, entry: str) -> bytes:
     llvm = _llvmlite()
     target = llvm.Target.from_triple(machine.triple).create_target_machine(
-        machine.processor, machine.features, opt=3, reloc="pic", codemodel="default"
+        machine.processor, machine.features, opt=2, reloc="pic", codemodel="default"
     )
     context = llvm.create_context()
 
@@ -109,7 +112,8 @@ def _optimize(module: Any, target: Any) -> None:
     for function in module.functions:
         if not function.is_declaration:
             function.add_function_attribute("noinline")  # LLVM is slow on one huge function.
-    tuning = _llvmlite().create_pipeline_tuning_options(speed_level=3)
+    # Level 3 takes half as long again to compile, and its code is no faster.
+    tuning = _llvmlite().create_pipeline_tuning_options(speed_level=2)
     tuning.slp_vectorization = True
     builder = _llvmlite().create_pass_builder(target, tuning)
     builder.getModulePassManager().run(module, builder)

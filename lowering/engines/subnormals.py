@@ -14,6 +14,7 @@ from lowering.mlir.module import element_name
 from lowering.mlir.signature import Port
 
 _SMALL_SCALAR = re.compile(r"(\d\.\d+[eE]-\d+)>? : (?:tensor<(?:\d+x)*)?(bf16|f32|f64)")
+_CHUNK = 1 << 15  # So many elements stay in the cache.
 _REMEDY = "which this engine takes for zero. The engine 'jit' keeps it, for linalg."
 
 
@@ -45,9 +46,22 @@ def _raised(port: Port, x: Array) -> Array:
     if port.dtype not in LEAST_NORMAL:
         return x
     tiny = x.dtype.type(LEAST_NORMAL[port.dtype])
+    if not _has_one_below(tiny, x):
+        return x
     with np.errstate(invalid="ignore"):
-        is_subnormal = (abs(x) < tiny) & (x != 0)
-    return np.where(is_subnormal, np.copysign(tiny, x), x) if is_subnormal.any() else x
+        return np.where((abs(x) < tiny) & (x != 0), np.copysign(tiny, x), x)
+
+
+def _has_one_below(tiny: np.generic, x: Array) -> bool:
+    """Whether a magnitude other than zero is. It costs about as much as a copy of `x`."""
+    unsigned = f"u{x.itemsize}"
+
+    def ranks(floats: Array) -> Array:
+        """The bits without the sign, less one: zero wraps around to the top."""
+        return (floats.view(unsigned) << 1) - 1
+
+    flat, [limit] = x.reshape(-1), ranks(np.array([tiny]))
+    return any(ranks(flat[i : i + _CHUNK]).min() < limit for i in range(0, flat.size, _CHUNK))
 
 
 def _agree(port: Port, a: Array, b: Array) -> bool:

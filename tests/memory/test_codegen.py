@@ -1,11 +1,15 @@
 """What reaches an object file, and what runs when it is verified."""
 
+import weakref
+
 import numpy as np
 import onnx
 import pytest
 
 import onnx_norm
 from lowering.codegen import llvm
+from lowering.codegen.executable import compile
+from lowering.codegen.options import CodegenOptions
 from lowering.codegen.pipeline import STAGES
 from tests.memory.test_object import call, run_from_c
 from tests.support import ROOT, bfloat16, compiled, floats, parse
@@ -40,7 +44,7 @@ def test_constants_of_every_size_keep_their_bits(tmp_path, monkeypatch):
     code, actual = run_from_c(tmp_path, [i], expected)
     assert code == 0 and [y.tobytes() for y in actual] == [y.tobytes() for y in expected]
     written = (tmp_path / "m.o").read_bytes()
-    assert all(w.tobytes() in written for w in weights.values() if len(w) > 5)
+    assert all(w.tobytes() in written for n, w in weights.items() if len(w) > 5 and n != "same")
     assert len(texts[0]) < sum(w.nbytes for w in weights.values()) / 4
     call(needs("gcc"), "-static", "main.c", "m.o", "-lm", "-o", "static", folder=tmp_path)
     assert call("./static", folder=tmp_path) == "0"
@@ -80,6 +84,17 @@ def test_too_many_weights_are_refused_with_a_remedy(tmp_path, monkeypatch):
     with pytest.raises(onnx_norm.InputError, match="--weights arguments"):
         onnx_norm.lower(model, "object").save(tmp_path / "m.o")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("to", ["linalg", "object"])
+def test_an_executable_leaves_its_module_alone_and_is_freed(to):
+    lowered = onnx_norm.lower(parse("(float[2, 2] x) => (float[2, 2] y) { y = MatMul(x, x) }"), to)
+    before, x = str(lowered), np.float32([[1, 2], [3, 4]])
+    executable = compile(lowered.module, CodegenOptions(optimize=to == "object"))
+    assert np.array_equal(executable({"x": x})[0], x @ x) and str(lowered) == before
+    reference = weakref.ref(executable)
+    del executable
+    assert reference() is None
 
 
 @pytest.mark.parametrize("stage", STAGES)

@@ -7,7 +7,7 @@ import pytest
 import onnx_norm
 from onnx_norm.runtimes import programs
 from tests.memory.support import memory_file
-from tests.support import MODELS, ROOT, assert_same, recorded
+from tests.support import MODELS, ROOT, assert_same, recorded_cases
 from tests.test_models import path_of
 
 STATIC = [name for name in MODELS if name != "llava"]
@@ -16,7 +16,7 @@ HEAVY = ["ArgMax", "Conv", "CumSum", "Gather", "Gemm", "MatMul", "Softmax"]
 
 def check_model(name, memory=None):
     outputs = [output.name for output in onnx.load(path_of(name)).graph.output]
-    cases = [recorded(case) for case in sorted(path_of(name).parent.glob("*.npz"))]
+    cases = recorded_cases(path_of(name).parent)
     dims = {"batch": 2, "sequence": 8} if name == "llama" else {}
     lowered = onnx_norm.lower(path_of(name), "memref", dims=dims, memory=memory)
     run = programs.in_engine(lowered)
@@ -36,7 +36,8 @@ def test_right_and_within_a_tenth_of_the_lower_bound(name):
 def test_with_dma(name, tmp_path):
     lowered = check_model(name, memory_file(tmp_path, "dma", operators=HEAVY))
     assert "memref.dma_wait" in str(lowered)
-    assert all(use.peak <= 1.1 * use.lower_bound for use in lowered.report.memory)
+    main, fast = lowered.report.memory
+    assert all(use.peak <= 1.1 * use.lower_bound for use in (main, fast))
 
 
 def test_the_command_reports_and_plots(command, tmp_path):

@@ -83,7 +83,7 @@ def test_empty_tensors_and_run_time_checks():
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("(float[n] x) => (float[n] y) { y = Neg(x) }", "--dim n=N"),
+        ("(float[n] x) => (float[n] y) { y = Neg(x) }", "--dim n=1"),
         (
             "(float[3] x) => (int64[1, ?] y) { y = NonZero(x) }",
             "NonZero at y: a shape depends on data",
