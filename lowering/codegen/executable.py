@@ -69,8 +69,9 @@ class Executable:
         """An object file is loaded only once it is called: most are just written."""
         if not isinstance(self._code, bytes):
             return self._code
+        inputs, outputs, arenas = self.signature
         try:
-            return llvm.load_object(self._code, self.entry, sum(map(len, self.signature)))
+            return llvm.load_object(self._code, self.entry, len([*inputs, *outputs, *arenas]))
         except RuntimeError as error:
             raise RunError(f"LLVM cannot load the object file: {error}") from error
 

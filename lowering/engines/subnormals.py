@@ -58,7 +58,7 @@ def _has_one_below(tiny: np.generic, x: Array) -> bool:
 
     def ranks(floats: Array) -> Array:
         """The bits without the sign, less one: zero wraps around to the top."""
-        return (floats.view(unsigned) << 1) - 1
+        return np.asarray((floats.view(unsigned) << 1) - 1)
 
     flat, [limit] = x.reshape(-1), ranks(np.array([tiny]))
     return any(ranks(flat[i : i + _CHUNK]).min() < limit for i in range(0, flat.size, _CHUNK))
