@@ -79,7 +79,7 @@ def test_pairs(hand, target):
 @pytest.mark.parametrize("hand", range(HANDS))
 def test_pairs_with_weights(hand, target):
     names = consumers.names("stored")
-    assert not faults(target, "stored", names[hand::HANDS])
+    assert not faults(target, "stored", names[hand::HANDS], share=1 / 3)
 
 
 @pytest.mark.parametrize("target", ["ort", pytest.param("openvino", marks=on_consumer)])
