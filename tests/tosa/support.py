@@ -11,7 +11,7 @@ from onnx import helper
 import onnx_norm
 from onnx_norm.runtimes import programs
 from tests.lower.support import one_node
-from tests.support import assert_same, onnx_type, run_ort
+from tests.support import assert_same, codes, onnx_type, run_ort
 from tests.tosa.arm import run_in_arm
 
 # Without Arm's tools the JIT alone judges, but CI must have both.
@@ -49,7 +49,9 @@ def check(
     return check_model(model, feeds, expected, tolerance, **options or {})
 
 
-def refusals(model, **options):
+def refusals(model, code, **options):
+    """Asserts that TOSA is refused with this code and no other, and returns the entries."""
     with pytest.raises(onnx_norm.RefusedError) as caught:
         onnx_norm.lower(model, "tosa", **options)
+    assert set(codes(caught.value.report.refusals)) == {code}, caught.value
     return caught.value.report.refusals

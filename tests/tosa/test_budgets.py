@@ -50,13 +50,13 @@ def test_too_many_computed_constants_are_refused(monkeypatch):
     monkeypatch.setattr(limits, "MAX_STORED_ELEMENTS", 1000)
     model = parse("""(float[600] x) => (float[600] y) <float a = {0}, float b = {600}, float d = {1}>
         { r = Range(a, b, d) s = Neg(r) t = Mul(x, r) y = Add(t, s) }""")
-    assert "over the limit of 1,000 elements" in refusals(model)[0].reason
+    assert "over the limit of 1,000 elements" in refusals(model, "cannot-lower")[0].reason
 
 
 def test_a_range_too_large_for_tosa_is_refused():
     model = parse("""(float[1] x) => (float[1] y) <int64 a = {0}, int64 b = {1073741824}, int64 d = {1}>
         { r = Range(a, b, d) f = Cast<to=1>(r) m = Mul(f, x) y = ReduceMax(m) }""")
-    assert "'r' needs a tensor of 2 GiB or more" in refusals(model)[0].reason
+    assert "'r' needs a tensor of 2 GiB or more" in refusals(model, "cannot-lower")[0].reason
 
 
 def nested_loops(depth, turns):
@@ -79,7 +79,10 @@ def test_loops_past_the_budget_are_kept(steps, loops, monkeypatch):
     model, x = nested_loops(3, 4), np.array([1, -3], np.float32)
     assert ops(check_model(model, {"x": x}, [65 * x])).count("while_loop") == loops
     if loops:
-        assert "unrolled, it is over" in refusals(model, forbid=["controlflow"])[0].reason
+        assert (
+            "unrolled, it is over"
+            in refusals(model, "cannot-lower", forbid=["controlflow"])[0].reason
+        )
 
 
 @pytest.mark.parametrize("steps", [0, 30])

@@ -129,13 +129,15 @@ def test_bfloat16_is_an_extension_that_a_weight_does_not_need():
         options={"forbid": ["bf16"]},
     )
     assert lowered.report.extensions == []
-    [refusal] = refusals(parse("(bfloat16[2] x) => (bfloat16[2] y) { y = Neg(x) }"), forbid="bf16")
+    [refusal] = refusals(
+        parse("(bfloat16[2] x) => (bfloat16[2] y) { y = Neg(x) }"), "cannot-lower", forbid="bf16"
+    )
     assert "'bf16', which is forbidden" in refusal.reason
 
 
 def test_double_needs_consent_unless_it_is_constant():
     model = parse("(double[9] x) => (double[9] y) { s = Sqrt(x)\n y = Floor(s) }")
-    assert "--allow precision" in refusals(model)[0].remedy
+    assert "--allow precision" in refusals(model, "target-type")[0].remedy
     lowered = check_model(model, {"x": np.arange(9.0) ** 2}, allow={"precision"})
     assert {change.grade for change in lowered.report.changes} == {"lossy"}
     model = parse(

@@ -11,7 +11,7 @@ import pytest
 from onnx import numpy_helper
 
 import onnx_norm
-from tests.support import DATA, codes, name_of, parse, quick_share, recorded, run_ort
+from tests.support import DATA, codes, name_of, parse, quick_share, recorded_cases, run_ort
 from tests.tools import needs
 from tests.tosa.arm import run_in_arm
 from tests.tosa.support import ops, refusals, results
@@ -174,7 +174,7 @@ def test_a_softmax_is_accurate_beside_one():
 
 def test_what_needs_a_float_is_refused_by_name():
     model, feeds = between_quantizers("t = Add(a, b) [odd] h = Sin(t)", 0.01, np.int8)
-    found = refusals(model, forbid="float")
+    found = refusals(model, "target-type", forbid="float")
     assert ("odd", "Sin") in [(refusal.node, refusal.op_type) for refusal in found]
     assert_within(
         1, onnx_norm.lower(model, "tosa", interface="quantized"), feeds, run_ort(model, **feeds)[0]
@@ -183,7 +183,7 @@ def test_what_needs_a_float_is_refused_by_name():
 
 def test_a_float_that_only_passes_through_is_refused():
     model = parse("(float[2] x, int8[2] i) => (int8[2] y) { y = Neg(i) }")
-    assert [refusal.node for refusal in refusals(model, forbid="float")] == ["x"]
+    assert [refusal.node for refusal in refusals(model, "target-type", forbid="float")] == ["x"]
 
 
 @pytest.mark.parametrize("name", quick_share(["cnn_qoperator", "cnn_qdq", "cnn_softmax_qdq"], 3))
@@ -198,8 +198,7 @@ def test_deployed_networks_run_on_an_npu(name, command, tmp_path):
     given, taken = json.loads((tmp_path / "r.json").read_text())["quantization"]
     lowered = onnx_norm.lower(path, "tosa", interface="quantized", forbid="float")
     assert "matmul" not in ops(lowered)
-    for case in path.parent.glob("*.npz"):
-        feeds, answers = recorded(case)
+    for feeds, answers in recorded_cases(path.parent):
         limits = np.iinfo(given["type"])
         image = np.rint(feeds["image"] / np.float32(given["scale"])) + given["zero_point"]
         [y] = run_in_arm(

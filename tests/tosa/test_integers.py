@@ -141,7 +141,7 @@ SUM = "(int64[3] a, int64[3] b) => (int64[3] y) { s = Add(a, b)\n y = Neg(s) }"
 
 
 def test_an_unproved_value_is_refused_with_a_range_that_settles_it():
-    [refusal] = refusals(parse(SUM))
+    [refusal] = refusals(parse(SUM), "int32")
     assert (refusal.code, refusal.node, refusal.op_type) == ("int32", "s", "Add")
     assert "-4294967296 to 4294967294" in refusal.reason and "--allow overflow" in refusal.remedy
     most = 2**30 - 1
@@ -156,13 +156,15 @@ def test_an_intermediate_that_overflows_is_refused_though_the_result_fits():
     model = parse(
         "(int64[2] x) => (int64[2] y) <int64 k = {100000}> { m = Mul(x, k)\n y = Div(m, k) }"
     )
-    assert [refusal.node for refusal in refusals(model, ranges={"x": (0, 100000)})] == ["m"]
+    assert [refusal.node for refusal in refusals(model, "int32", ranges={"x": (0, 100000)})] == [
+        "m"
+    ]
     check_model(model, {"x": np.int64([20000, 3])}, ranges={"x": (0, 20000)})
 
 
 def test_a_float_cast_to_int64_needs_a_range():
     text = "(float[2] x) => (int32[2] y) <int64 k = {5}> { i = Cast<to = 7>(x)\n s = Sub(i, k)\n y = Cast<to = 6>(s) }"
-    assert "--range x=" in refusals(parse(text))[0].remedy
+    assert "--range x=" in refusals(parse(text), "int32")[0].remedy
     check_model(parse(text), {"x": np.float32([-7.9, 1000.5])}, ranges={"x": (-8, 1e6)})
 
 
@@ -190,7 +192,9 @@ def test_the_greatest_int64_is_no_limit():
     )
     check_model(model, {"x": np.int64([-(2**31), 2**31 - 1, 0])}, ranges={"x": WHOLE_INT32})
     assert (
-        refusals(parse("() => (int64 y) { y = Constant<value_int = 4294967296>() }"))[0].code
+        refusals(parse("() => (int64 y) { y = Constant<value_int = 4294967296>() }"), "int32")[
+            0
+        ].code
         == "int32"
     )
 
@@ -198,11 +202,11 @@ def test_the_greatest_int64_is_no_limit():
 def test_a_number_needs_a_range_and_an_index_does_not():
     model = parse("""(int64[2] id, int64[2] i, float[5] table) => (int64[2] y, float[2] z) {
         y = Identity(id) z = Gather(table, i) }""")
-    [refusal] = refusals(model)
+    [refusal] = refusals(model, "int32")
     assert (
         refusal.code == "int32" and "pass --range id=-2147483648:2147483647, or" in refusal.remedy
     )
-    assert refusals(model, ranges={"id": (0, 2**40)})[0].code == "int32"
+    assert refusals(model, "int32", ranges={"id": (0, 2**40)})[0].code == "int32"
     feeds = {"id": np.int64([7, -9]), "i": np.int64([4, -1]), "table": np.float32(range(5))}
     check_model(model, feeds, allow="overflow")
 

@@ -164,7 +164,7 @@ def test_a_branch_needs_the_extension():
     for c in (False, True):
         lowered = check_model(parse(BRANCH), {"c": np.array(c), "x": floats(2)})
     assert lowered.report.extensions == ["controlflow"]
-    assert "forbidden" in refusals(parse(BRANCH), forbid=["controlflow"])[0].reason
+    assert "forbidden" in refusals(parse(BRANCH), "cannot-lower", forbid=["controlflow"])[0].reason
 
 
 def test_a_loop_that_ends_on_data():
@@ -194,7 +194,7 @@ def test_only_a_long_scan_stays_a_loop(length, extensions):
 
 def test_every_dynamic_dimension_is_listed_and_can_be_pinned():
     model = parse("(float[n, ?] x, float[m] z) => (float[n, ?] y) { y = Add(x, z) }")
-    [refusal] = refusals(model, dims={"m": 3})
+    [refusal] = refusals(model, "dynamic-dimension", dims={"m": 3})
     assert refusal.remedy == "Pin them: --dim n=N --dim x:1=N"
     check_model(model, {"x": floats(2, 3), "z": floats(3)}, dims={"m": 3, "n": 2, "x:1": 3})
 
@@ -205,7 +205,7 @@ def test_shapes_that_depend_on_data_are_all_refused_by_name():
         y = NonZero(x)
         z = Reshape(x, s) }"""
     )
-    found = refusals(model)
+    found = refusals(model, "cannot-lower")
     assert [r.op_type for r in found] == ["NonZero", "Reshape"] and set(codes(found)) == {
         "cannot-lower"
     }

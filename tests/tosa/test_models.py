@@ -4,7 +4,7 @@ import onnx
 import pytest
 
 import onnx_norm
-from tests.support import MODELS, quick_share, recorded
+from tests.support import MODELS, quick_share, recorded_cases
 from tests.test_models import operations, path_of
 from tests.tools import needs
 from tests.tosa.support import check_model, ops, refusals
@@ -13,8 +13,7 @@ from tests.tosa.support import check_model, ops, refusals
 @pytest.mark.parametrize("name", quick_share([name for name in MODELS if name != "llava"], 3))
 def test_strictly_valid_and_right(name, tmp_path):
     outputs = [output.name for output in onnx.load(path_of(name)).graph.output]
-    for case in sorted(path_of(name).parent.glob("*.npz")):
-        feeds, answers = recorded(case)
+    for feeds, answers in recorded_cases(path_of(name).parent):
         dims = (
             dict(zip(("batch", "sequence"), feeds["input_ids"].shape, strict=True))
             if name == "llama"
@@ -42,7 +41,9 @@ def test_strictly_valid_and_right(name, tmp_path):
 
 
 def test_llava_is_refused_for_its_nonzero():
-    assert [refusal.op_type for refusal in refusals(path_of("llava"))] == ["NonZero"]
+    assert [refusal.op_type for refusal in refusals(path_of("llava"), "cannot-lower")] == [
+        "NonZero"
+    ]
 
 
 @pytest.mark.parametrize("name", ["resnet", "mobilenet_v2"])
