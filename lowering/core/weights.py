@@ -28,6 +28,11 @@ class Weights:
         self._as_arguments = as_arguments
         self._maps: dict[str, mmap.mmap] = {}
 
+    def restart(self) -> None:
+        """Forget what the last module took, before another is built in its place."""
+        self.arguments.clear()
+        self.embedded_bytes = 0
+
     def stays_outside(self, tensor: ir.TensorProtocol) -> bool:
         return self._as_arguments and isinstance(tensor, ir.ExternalTensor)
 

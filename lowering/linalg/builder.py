@@ -48,7 +48,7 @@ class LinalgBuilder(Builder):
         self.unrolls_blocks = options.channels_last or options.fold_weights
         self._options = options
         self._emitter = emitter = Emitter(weights)
-        self._values = values = Values(emitter, flat_weights=options.flat_weights)
+        self._values = values = Values(emitter)
         self._marker = Marker(marks, emitter, values) if marks else None
         # Placement gives what a loop carries its home.
         self._control = Control(self, emitter, values, carries_in_place=marks is None)
@@ -139,10 +139,7 @@ class LinalgBuilder(Builder):
     # Sources
 
     def stored(self, tensor: ir.TensorProtocol) -> Tensor:
-        x = super().stored(tensor)
-        if self._values.is_flat(x) and not self._options.fold_weights:
-            self._values.value(x)
-        return self._marked(tensor.name, x)
+        return self._marked(tensor.name, super().stored(tensor))
 
     def iota(self, count: Dim) -> Handle:
         return self._values.fuse(lambda body, at: body.op("arith.index_cast", "i64", at[0]), [])

@@ -14,6 +14,3 @@ class LinalgOptions:
     # A weight is stored as it is read: transposed, reshaped and sliced beforehand, and multiplied
     # in its own 16 bits. Without this, a weight in a file stays mapped.
     fold_weights: bool = False
-    # A large weight is stored as a vector. LLVM makes a constant of each row of an array, which
-    # for ResNet-50 takes minutes and gigabytes.
-    flat_weights: bool = False

@@ -17,7 +17,6 @@ from lowering.core.constant import Constant
 from lowering.core.scopes import Scoped
 from lowering.core.sizes import Shape
 from lowering.core.tensor import Tensor
-from lowering.core.weights import MIN_RESOURCE_BYTES
 from lowering.linalg import scalar
 from lowering.linalg.body import Body, Scalar
 from lowering.linalg.emitter import Emitter
@@ -42,9 +41,8 @@ class Fused:
 class Values:
     """Makes fused expressions, reads elements, and emits tensors as MLIR values."""
 
-    def __init__(self, emitter: Emitter, *, flat_weights: bool) -> None:
+    def __init__(self, emitter: Emitter) -> None:
         self._emitter = emitter
-        self._flat_weights = flat_weights
         self._reshapes = Reshapes(emitter)
         self._emitted = Scoped[Tensor | Fused | Constant, Value](emitter.scopes)
 
@@ -84,15 +82,6 @@ class Values:
         if 0 in (*x.shape, *shape):
             return self._emitter.empty(x.dtype, shape)
         return self._reshapes.reshape(self.value(x), x.dtype, x.shape, shape)
-
-    def is_flat(self, x: Tensor) -> bool:
-        """Whether `x` is a weight that is stored as a vector."""
-        if not self._flat_weights or not isinstance(x.handle, Constant):
-            return False
-        tensor = x.handle.tensor
-        return tensor.nbytes >= MIN_RESOURCE_BYTES and not self._emitter.weights.stays_outside(
-            tensor
-        )
 
     def read(self, body: Body, x: Tensor, indices: Sequence[Scalar]) -> Scalar:
         key = (x, *indices)
@@ -167,9 +156,6 @@ class Values:
         if (array := x.constant) is not None:
             key = (element_name(dtype), array.shape, array.tobytes())
             return emitter.constant(key, lambda: emitter.dense(array, dtype))
-        if self.is_flat(x):
-            flat = emitter.weight(x.handle.reshaped([x.size]), dtype)
-            return self._reshapes.reshape(flat, dtype, (x.size,), x.shape)
         return emitter.weight(x.handle, dtype)
 
 

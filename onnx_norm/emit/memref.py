@@ -32,12 +32,11 @@ BUFFERS_SHOWN = 12
 class MemrefBackend(Backend):
     name = "memref"
     engines = ("jit",)
-    _linalg_options = LinalgOptions()
 
     def emit(self) -> Module:
         try:
             memory = self._memory()
-            module, self._plan = self._placed(memory)
+            module, self._plan = self._fitted(memory)
         except ConfigError as error:
             raise InputError(f"memory file {self.options.memory}: {error}") from error
         except DoesNotFit as error:
@@ -56,9 +55,13 @@ class MemrefBackend(Backend):
     def load(self, engine: str) -> Compiled:
         return Placed.in_jit(self.module)
 
-    def _placed(self, memory: Memory) -> tuple[Module, Plan]:
+    def _fitted(self, memory: Memory) -> tuple[Module, Plan]:
+        """Returns the placed module and its plan, or raises `DoesNotFit`."""
+        return self._placed(memory, LinalgOptions())
+
+    def _placed(self, memory: Memory, linalg: LinalgOptions) -> tuple[Module, Plan]:
         marks = Marks(memory.operators, memory.values)
-        builder = LinalgBuilder(self.weights, self._linalg_options, marks)
+        builder = LinalgBuilder(self.weights, linalg, marks)
         module = lower(self.model, builder, self.rules)
         options = CodegenOptions(memory=memory, places=marks.places)
         with progress.step("placing buffers"):

@@ -10,6 +10,9 @@ from lowering.codegen.options import CodegenOptions
 from lowering.common.errors import RunError
 from lowering.engines.placed import Placed
 from lowering.linalg.options import LinalgOptions
+from lowering.memory.description import Memory
+from lowering.memory.plan import DoesNotFit, Plan
+from lowering.mlir.bindings import Module
 from lowering.mlir.signature import Compiled
 from onnx_norm import progress
 from onnx_norm.emit.memref import MemrefBackend
@@ -18,11 +21,12 @@ from onnx_norm.files import atomic
 from onnx_norm.files import names as files
 from onnx_norm.options import EmitOptions
 
+_FAST = LinalgOptions(channels_last=True, fold_weights=True)
+
 
 class ObjectBackend(MemrefBackend):
     name = "object"
     binary_suffix = ".o"
-    _linalg_options = LinalgOptions(flat_weights=True)
     _saved: Executable | None = None
 
     @classmethod
@@ -51,6 +55,15 @@ class ObjectBackend(MemrefBackend):
     def load(self, engine: str) -> Compiled:
         """Runs the very code that was last saved, if any was."""
         return Placed([self._saved or compile(self.module, CodegenOptions(optimize=True))])
+
+    def _fitted(self, memory: Memory) -> tuple[Module, Plan]:
+        """With pins, or with no room for the faster layout, the buffers are those of memref."""
+        if not memory.operators and not memory.values:
+            try:
+                return self._placed(memory, _FAST)
+            except DoesNotFit:
+                self.weights.restart()
+        return super()._fitted(memory)
 
 
 def _refuse_foreign_header(path: Path) -> None:

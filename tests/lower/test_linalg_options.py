@@ -14,10 +14,10 @@ from onnx_norm.runtimes.programs import in_engine
 from tests.lower.test_channels_last import with_weights
 from tests.support import assert_same, codes, floats, parse, quick_share, run_ort
 
-NAMES = ("channels_last", "fuse_nodes", "fold_weights", "flat_weights")
+NAMES = ("channels_last", "fuse_nodes", "fold_weights")
 ALL = dict.fromkeys(NAMES, True)
 COMBINATIONS = [
-    dict(zip(NAMES, each, strict=True)) for each in itertools.product((True, False), repeat=4)
+    dict(zip(NAMES, each, strict=True)) for each in itertools.product((True, False), repeat=3)
 ]
 PINS = """version = 1
 spaces = [{name = "main"}, {name = "fast"}]
@@ -55,7 +55,7 @@ def count(op, lowered):
     return str(lowered).count(f" {op} ")
 
 
-@pytest.mark.parametrize("options", quick_share(COMBINATIONS, 6))
+@pytest.mark.parametrize("options", quick_share(COMBINATIONS, 4))
 @pytest.mark.parametrize("to", ["linalg", "memref"])
 def test_options_combine(to, options, lower):
     lowered = lower(model := network(), options, to)
@@ -143,3 +143,18 @@ def test_overlapping_slices_do_not_multiply_a_weight(lower):
     folded = lower(model := with_weights(graph, {"w": (3010, 8)}), {"fold_weights": True})
     assert count("tensor.extract_slice", folded) == 4
     assert_right(folded, model, t0=floats(1500, 8))
+
+
+def test_an_object_is_as_fast_as_its_memory_allows(tmp_path):
+    model, file = network(), tmp_path / "memory.toml"
+    plain, fast = (onnx_norm.lower(model, to) for to in ("memref", "object"))
+    least = plain.report.memory[0].peak
+    assert "2x21x24x16xf32" in str(fast) and count("linalg.transpose", fast) < 2
+    assert fast.report.memory[0].peak > least
+    file.write_text(f'version = 1\nspaces = [{{name = "main", capacity = {least}}}]')
+    tight = onnx_norm.lower(model, "object", memory=file)
+    assert tight.report.memory[0].peak == least
+    for lowered in (fast, tight):
+        assert_right(lowered, model, x=floats(2, 3, 21, 24))
+    file.write_text(PINS % 'values = {r = "fast"}')
+    assert "memref<2x16x21x24xf32, 1>" in str(onnx_norm.lower(model, "object", memory=file))
