@@ -19,6 +19,7 @@ from lowering.common.graphs import (
     all_graphs,
     defined_values,
     label,
+    read_by,
     resolved_attributes,
     subgraphs,
 )
@@ -313,16 +314,8 @@ def _live_nodes(graph: ir.Graph) -> list[ir.Node]:
     for node in reversed(graph):
         if not needed.isdisjoint(node.outputs):
             live.append(node)
-            needed.update(_read_by(node))
+            needed.update(read_by(node))
     return live[::-1]
-
-
-def _read_by(node: ir.Node) -> Iterator[ir.Value]:
-    yield from (value for value in node.inputs if value is not None)
-    for _, graph in subgraphs(node):
-        yield from graph.outputs
-        for nested in graph:
-            yield from _read_by(nested)
 
 
 def _typing_operand(node: ir.Node, opset: int, result: int) -> int | None:

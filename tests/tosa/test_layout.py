@@ -195,7 +195,7 @@ def test_only_a_long_scan_stays_a_loop(length, extensions):
 def test_every_dynamic_dimension_is_listed_and_can_be_pinned():
     model = parse("(float[n, ?] x, float[m] z) => (float[n, ?] y) { y = Add(x, z) }")
     [refusal] = refusals(model, "dynamic-dimension", dims={"m": 3})
-    assert refusal.remedy == "Pin them: --dim n=N --dim x:1=N"
+    assert refusal.remedy == "Pin them to your sizes, as in --dim n=1 --dim x:1=1"
     check_model(model, {"x": floats(2, 3), "z": floats(3)}, dims={"m": 3, "n": 2, "x:1": 3})
 
 
