@@ -33,9 +33,9 @@ def as_linalg(ops: Iterable[Operation], *, keep_plain: bool = False) -> None:
 
 
 def _is_row_major(kind: Type) -> bool:
-    """As upstream tells it: only leading axes of size 1 may have any stride."""
+    """As upstream tells it: sizes are static, and only leading axes of 1 may have any stride."""
     strides, _ = kind.get_strides_and_offset()
-    return 0 not in kind.shape and all(
+    return all(size > 0 for size in kind.shape) and all(
         stride == math.prod(kind.shape[axis + 1 :]) or math.prod(kind.shape[: axis + 1]) == 1
         for axis, stride in enumerate(strides)
     )

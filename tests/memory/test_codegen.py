@@ -97,6 +97,13 @@ def test_an_executable_leaves_its_module_alone_and_is_freed(to):
     assert reference() is None
 
 
+def test_optimized_code_may_have_dynamic_shapes_and_use_the_heap():
+    model = parse("(float[N, 4] x) => (float[M, 4] y) { y = Concat<axis = 0>(x, x) }")
+    executable = compile(onnx_norm.lower(model).module, CodegenOptions(optimize=True))
+    x = floats(3, 4)
+    assert np.array_equal(executable({"x": x})[0], np.concatenate([x, x]))
+
+
 @pytest.mark.parametrize("stage", STAGES)
 def test_every_stage_has_a_lit_case(stage):
     assert f"--stop-after {stage} " in (ROOT / f"lit_tests/codegen/{stage}.onnxtxt").read_text()
