@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support import ROOT
+from tests.support import DATA, ROOT
 
 
 @pytest.mark.parametrize(("package", "message"), [("absent", "do not load"), ("old", "too old")])
@@ -28,7 +28,7 @@ def test_bindings_that_cannot_be_used(package, message, tmp_path):
 
 def test_without_bindings_it_normalizes_and_says_what_lowering_lacks(tmp_path):
     hidden = "import sys; sys.modules['torch_mlir'] = None; from onnx_norm.cli import main; sys.exit(main())"
-    command = [sys.executable, "-c", hidden, ROOT / "examples" / "llama.onnx"]
+    command = [sys.executable, "-c", hidden, DATA / "models" / "greedy_head" / "model.onnx"]
     subprocess.run([*command, "--verify", "-o", tmp_path / "m.onnx"], check=True)
     done = subprocess.run([*command, "--emit", "tosa", "-o", "-"], capture_output=True, text=True)
     assert done.returncode == 2 and "pip install torch-mlir" in done.stderr

@@ -8,11 +8,11 @@ from tests.pairs import assert_onnx_mlir_runs, run_anywhere
 from tests.support import (
     DATA,
     assert_same,
+    compiled,
     described_case,
     normalized,
     recorded_cases,
     refusals,
-    run_jit,
     run_ort,
 )
 
@@ -20,14 +20,15 @@ CASES = sorted(path.stem for path in (DATA / "cases").glob("*.json"))
 EXPORTS = sorted(path.name for path in (DATA / "exports").iterdir())
 
 
-def run(model, consumer, feeds, **options):
+def prepared(model, consumer, **options):
+    """A function from feeds to results."""
     if consumer == "linalg":
-        return run_jit(model, **feeds)
+        return compiled(model)
     result = normalized(model, target=consumer, **options).model
     if consumer == "ort":
-        return run_ort(result, **feeds)
+        return lambda feeds: run_ort(result, **feeds)
     assert_onnx_mlir_runs(result)
-    return run_anywhere(result, feeds)
+    return lambda feeds: run_anywhere(result, feeds)
 
 
 @pytest.mark.parametrize("consumer", ["ort", "onnx-mlir", "linalg"])
@@ -44,7 +45,7 @@ def test_case(name, consumer):
         assert refusals(model, "interface", target=consumer)
     else:
         expected = [case["outputs"][output.name] for output in model.graph.output]
-        assert_same(run(model, consumer, case["inputs"]), expected)
+        assert_same(prepared(model, consumer)(case["inputs"]), expected)
 
 
 @pytest.mark.parametrize("consumer", ["ort", "onnx-mlir", "linalg"])
@@ -54,8 +55,7 @@ def test_export(name, consumer):
     if name == "gelu__f64" and consumer != "linalg":
         assert "--allow precision" in refusals(model, "target-type", target=consumer)[0].remedy
         options = {"allow": {"precision"}}
+    run = prepared(model, consumer, **options)
     for feeds, answers in recorded_cases(DATA / "exports" / name):
         expected = [answers[output.name] for output in model.graph.output]
-        assert_same(
-            run(model, consumer, feeds, **options), expected, 2e-2 if "f16" in name else 1e-4
-        )
+        assert_same(run(feeds), expected, 2e-2 if "f16" in name else 1e-4)

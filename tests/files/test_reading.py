@@ -265,8 +265,10 @@ def test_fuzz(name, mutate, tmp_path):
         (DATA / "cases" / f"{name}.onnxtxt").read_text()
     ).SerializeToString()
     rng, path, rejected = random.Random(name), tmp_path / "m.onnx", 0
-    for turn in range(int(os.environ.get("FUZZ_ITERATIONS", 60))):
-        path.write_bytes(mutate(data, rng))
+    count = int(os.environ.get("FUZZ_ITERATIONS", 60))
+    # Many mutations come out alike, and each is tried once.
+    for turn, mutant in enumerate(dict.fromkeys(mutate(data, rng) for _ in range(count))):
+        path.write_bytes(mutant)
         try:
             if turn % 3 == 0:
                 str(onnx_norm.lower(path))

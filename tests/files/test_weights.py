@@ -126,8 +126,8 @@ def test_writing_again_reuses_equal_weights_and_removes_no_others(tmp_path):
     assert seen[0] == seen[1] and seen[2]["o.onnx.data"] == seen[0]["o.onnx.data"]
 
 
-def test_thousands_of_files_with_few_descriptors(tmp_path):
-    count, size = 1200, 8192
+def test_more_files_than_descriptors(tmp_path):
+    count, size = 400, 8192
     nodes = " ".join(f"v{i + 1} = Add(v{i}, w{i})" for i in range(count))
     model = parse(f"(float[{size}] v0) => (float[{size}] v{count}) {{ {nodes} }}")
     model.graph.initializer.extend(

@@ -54,7 +54,7 @@ def test_every_sample_up_and_down(op, tmp_path):
             [refusal] = refusals(model, "opset", target=at_opset(opset, tmp_path))
             assert refusal.reason == f"opset 21 has no {op}"
         else:
-            result = normalized(moved(model, opset, tmp_path), target="ort").model
+            result = onnx_norm.normalize(moved(model, opset, tmp_path), "ort").model
             expected = (run_ort if source <= 28 else run_reference)(model, **feeds)
             assert_same(run_ort(result, **feeds), expected)
 
