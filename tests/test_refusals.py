@@ -129,5 +129,24 @@ def test_a_sum_that_contradicts_its_terms_is_reported():
 @pytest.mark.parametrize("formula", ["n - 5", "n / 2", "4 // (n - 3)"])
 def test_a_formula_that_gives_no_size_is_never_pinned(formula):
     model = parse(f'(float[n] a, float["{formula}"] b) => (float[?] y) {{ y = Neg(b) }}')
-    with pytest.raises(onnx_norm.InputError, match="is no size"):
-        onnx_norm.normalize(model, dims={"n": 3})
+    result, b = onnx_norm.normalize(model, dims={"n": 3}), np.float32([1, 2])
+    assert result.report.dims == {"n": 3}
+    assert_same(run_ort(result.model, a=np.float32([1, 2, 3]), b=b), [-b])
+
+
+@pytest.mark.parametrize("dims", [{"past": 3}, {"past": 3, "n": 2}, {"past": 3, "past + 1": 5}])
+def test_a_mask_named_for_one_new_token_still_takes_several(dims):
+    result = onnx_norm.normalize(parse(SUM.replace("past + n", "past + 1")), dims=dims)
+    assert result.report.dims == dims and not result.report.warnings
+    x = np.float32([1, 2, 3, 4, 5])
+    assert_same(run_ort(result.model, a=x[:3], b=x[3:], mask=x), [x * x])
+
+
+@pytest.mark.parametrize(("formula", "size"), [("past + 1", 2), ("past / 2", 1), ("past - 2", 1)])
+def test_a_hint_asks_for_a_formula_that_does_not_follow(formula, size):
+    model = parse(f'(float[past] a, float["{formula}"] b) => (float[?] y) {{ y = Neg(b) }}')
+    with pytest.raises(onnx_norm.RefusedError) as caught:
+        onnx_norm.lower(model, "memref")
+    [refusal] = caught.value.report.refusals
+    assert refusal.remedy.endswith(f"--dim past=1 --dim '{formula}={size}'")
+    assert not onnx_norm.lower(model, "memref", dims={"past": 1, formula: size}).report.warnings

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import onnx_ir as ir
@@ -14,6 +15,9 @@ from onnx_norm.errors import InputError
 from onnx_norm.options import TypeOptions
 from onnx_norm.report import Change, Code, Warning
 from onnx_norm.rewriter.context import Context
+
+# Optimum calls a mask's length so, however many new tokens follow the past.
+_MISNAMED = re.compile(r"past\w* \+ 1")
 
 
 def state_shapes(context: Context) -> None:
@@ -44,15 +48,9 @@ def pin_dims(context: Context) -> None:
             raise InputError(f"the model's inputs have no dimension '{name}'; {known}")
     sizes = dict(stated)
     for name in named:
-        if not _is_expression_of(name, stated):
-            continue
-        size = _evaluated(name, stated)
-        if name not in stated and size is None:
-            raise InputError(f"by the sizes of its terms, dimension '{name}' is no size at all")
-        # A name binds nothing, and exporters have called a mask's length 'past + 1' wrongly.
-        if size is None or sizes.setdefault(name, size) != size:
-            given = "no size" if size is None else size
-            reason = f"'{name}' is pinned to {stated[name]}, but its terms give {given}"
+        size = _implied(name, stated)
+        if size is not None and sizes.setdefault(name, size) != size:
+            reason = f"'{name}' is pinned to {stated[name]}, but its terms give {size}"
             remedy = "Unless its name is wrong, pin only the terms."
             report.warnings.append(
                 Warning(code=Code.PINNED_DIMENSION, reason=reason, remedy=remedy)
@@ -84,7 +82,16 @@ def example_sizes(inputs: Sequence[ir.Value], options: TypeOptions) -> dict[str,
     names = dynamic_dims(inputs)
     known = [*names, *options.dims]
     free = (n for n in names if n not in options.dims and not _is_expression_of(n, known))
-    return {name: max(1, int(options.ranges.get(name, Interval(1, 1)).low)) for name in free}
+    sizes = {name: max(1, int(options.ranges.get(name, Interval(1, 1)).low)) for name in free}
+    terms = {**options.dims, **sizes}
+    left = (name for name in names if name not in terms and _implied(name, terms) is None)
+    return sizes | {name: _evaluated(name, terms) or 1 for name in left}
+
+
+def _implied(name: str, sizes: Mapping[str, int]) -> int | None:
+    """Returns the size that follows from a dimension's name, if any does."""
+    is_formula = _is_expression_of(name, sizes) and not _MISNAMED.fullmatch(name)
+    return _evaluated(name, sizes) if is_formula else None
 
 
 def _is_expression_of(name: str, others: Collection[str]) -> bool:
