@@ -32,6 +32,8 @@ def run(given: argparse.Namespace) -> int:
         if not path.exists():
             raise InputError(f"--inputs: there is no file or folder {path}")
     _refuse_what_the_backend_lacks(given)
+    verifying = VerifyOptions.keywords_in(given)
+    VerifyOptions.of(**verifying)  # A bad value must show before anything is written.
     output = _output_path(given)
     try:
         result = _convert(given)
@@ -53,9 +55,8 @@ def run(given: argparse.Namespace) -> int:
         terminal.say(f"Wrote {path}")
     if not given.verify:
         return DONE
-    keywords = VerifyOptions.keywords_in(given)
     with progress.step("Verifying"):
-        outcome = api.verify(given.model, result, inputs=given.inputs, **keywords)
+        outcome = api.verify(given.model, result, inputs=given.inputs, **verifying)
     terminal.say(outcome.renderable())
     return DONE if outcome else NOT_DONE
 

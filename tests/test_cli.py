@@ -26,6 +26,13 @@ def test_default_outputs_are_beside_the_input(command, model):
     onnx.checker.check_model(model.with_name("model.norm.onnx"), full_check=True)
 
 
+@pytest.mark.parametrize("flag", ["--seed=-1", "--rtol=nan", "--timeout=-1"])
+def test_a_bad_value_for_verification_writes_nothing(command, model, flag):
+    status, _, err = command(model, "--verify", flag)
+    assert status == 2 and "must be 0 or more" in err
+    assert names(model.parent) == ["model.onnx"]
+
+
 def test_standard_output_holds_only_the_model(command, model):
     assert op_types(onnx.parser.parse_model(command(model, "-o", "-")[1])) == ["Pow"]
     assert "tensor<5xf32>" in command(model, "--emit", "linalg", "--dim", "N=5", "-o", "-")[1]
