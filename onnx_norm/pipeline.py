@@ -126,13 +126,18 @@ REWRITES = {each.name: each for each in TABLE if each.phase is Phase.REWRITE}
 MAX_ROUNDS = 50
 
 
+class Premises(NamedTuple):
+    """Where a model is meant to run, and what it takes for granted there."""
+
+    consumer: str
+    assumed: Assumptions
+
+
 class Outcome(NamedTuple):
     model: ir.Model
     report: Report
     skeleton: Skeleton
-    # Where the model is meant to run, and what it takes for granted there.
-    consumer: str
-    assumed: Assumptions
+    premises: Premises
 
 
 def rewrites_for(options: TypeOptions, *also: str) -> list[str]:
@@ -162,8 +167,8 @@ def run(
         raise RefusedError(report) from None
     if skeleton is None or context.report.refusals:
         raise RefusedError(context.report)
-    consumer = options.target.consumer
-    return Outcome(context.model, context.report, skeleton, consumer, context.assumed)
+    premises = Premises(options.target.consumer, context.assumed)
+    return Outcome(context.model, context.report, skeleton, premises)
 
 
 def remainder(load: Callable[[], ir.Model], options: TypeOptions) -> ir.Model:

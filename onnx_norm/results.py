@@ -16,7 +16,7 @@ from onnx_norm.files.exporter import ExportedProgram, is_program
 from onnx_norm.files.read import working_copy
 from onnx_norm.files.serialize import Skeleton
 from onnx_norm.files.write import write
-from onnx_norm.pipeline import Outcome
+from onnx_norm.pipeline import Outcome, Premises
 from onnx_norm.report import Code, Report, Warning
 
 Model = TypeVar("Model", ir.Model, onnx.ModelProto, ExportedProgram)
@@ -28,22 +28,23 @@ class Normalized(Generic[Model]):
     def __init__(self, model: Model, outcome: Outcome) -> None:
         self.report: Report = outcome.report
         self._model: Model = model
-        self._outcome: Outcome = outcome
+        self._premises: Premises = outcome.premises
+        self._weight_files = outcome.skeleton.preserved.weight_files
         self._folder: Path = Path.cwd()
         # Once the caller has the model, they may edit it, and then expect that saved.
-        self._is_handed_out: bool = False
+        self._skeleton: Skeleton | None = outcome.skeleton
 
     @property
     def model(self) -> Model:
         inner = self._model.model if is_program(self._model) else self._model
-        if not self._is_handed_out and isinstance(inner, ir.Model):
+        if self._skeleton is not None and isinstance(inner, ir.Model):
             _unshare(inner)
-        self._is_handed_out = True
+        self._skeleton = None  # That also frees the weights of a given ModelProto.
         return self._model
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model, in the format that the name implies. The report tells of weights."""
-        atomic.refuse_overwriting(Path(path), self._outcome.skeleton.preserved.weight_files)
+        atomic.refuse_overwriting(Path(path), self._weight_files)
         note = write(skeleton_of(self), Path(path))
         self.report.warnings = [w for w in self.report.warnings if w.code != Code.WEIGHTS]
         if note:
@@ -51,9 +52,12 @@ class Normalized(Generic[Model]):
         names.warn_if_misnamed(Path(path), names.ONNX, self.report)
 
 
-def outcome_of(result: Normalized[Model]) -> Outcome:
-    """Returns what the pipeline gave, which does not follow the caller's edits."""
-    return result._outcome
+def premises_of(result: Normalized[Model]) -> Premises:
+    """Returns what the result rests on, which does not follow the caller's edits."""
+    return result._premises
+
+
+outcome_of = premises_of
 
 
 def copy_of(result: Normalized[Model]) -> ir.Model:
@@ -63,7 +67,7 @@ def copy_of(result: Normalized[Model]) -> ir.Model:
 
 def skeleton_of(result: Normalized[Model]) -> Skeleton:
     """Returns the model as it is now, ready to be written."""
-    return Skeleton(copy_of(result)) if result._is_handed_out else result._outcome.skeleton
+    return result._skeleton or Skeleton(copy_of(result))
 
 
 def _unshare(model: ir.Model) -> None:

@@ -1,6 +1,8 @@
+import gc
 import json
 import subprocess
 import sys
+import weakref
 from contextlib import nullcontext
 
 import onnx
@@ -8,6 +10,7 @@ import onnx_ir as ir
 import pytest
 
 import onnx_norm
+from onnx_norm.results import skeleton_of
 from tests.support import DATA, parse
 
 MIXED = "(float[N] x, int64[N] e) => (float[N] y) <double[N] t> { t = Neg(x) y = Pow(t, e) }"
@@ -20,6 +23,14 @@ def test_the_result_is_of_the_kind_given(tmp_path):
     assert isinstance(from_proto, onnx.ModelProto)
     for source in (tmp_path / "m.onnx", str(tmp_path / "m.onnx"), ir.from_proto(model)):
         assert ir.to_proto(onnx_norm.normalize(source).model) == from_proto
+
+
+def test_a_result_drops_its_second_copy_once_the_model_is_taken():
+    result = onnx_norm.normalize(parse(MIXED))
+    skeleton = weakref.ref(skeleton_of(result))
+    assert result.model.graph.node
+    gc.collect()
+    assert skeleton() is None
 
 
 @pytest.mark.parametrize("extra", ["", "b = Less(x, x) z = Sub(b, b)"], ids=["done", "refused"])

@@ -17,7 +17,7 @@ from onnx_norm.analysis.proofs import Assumptions
 from onnx_norm.emit.lowered import Lowered, backend_of
 from onnx_norm.files.read import working_copy
 from onnx_norm.report import Code, Grade, Quantization, Report
-from onnx_norm.results import Normalized, copy_of, outcome_of
+from onnx_norm.results import Normalized, copy_of, premises_of
 from onnx_norm.runtimes.programs import Program, input_bounds
 from onnx_norm.types.elements import convert
 
@@ -37,8 +37,8 @@ class Subject:
     def of(cls, result: Result) -> Subject:
         if isinstance(result, Lowered):
             return cls(working_copy(backend_of(result).model), result.report, result)
-        outcome = outcome_of(result)
-        return cls(copy_of(result), result.report, None, outcome.consumer, outcome.assumed)
+        consumer, assumed = premises_of(result)
+        return cls(copy_of(result), result.report, None, consumer, assumed)
 
     def with_model(self, model: ir.Model) -> Subject:
         """A part or a variant of the model, lowered as the whole was. That can be refused."""
