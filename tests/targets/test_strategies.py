@@ -202,3 +202,10 @@ def test_a_lossy_route_is_graded_so():
     assert [
         c.grade for c in normalized(model, target="ort", allow={"precision"}).report.changes
     ] == ["lossy"]
+
+
+def test_a_scatter_with_more_indices_than_axes_is_refused():
+    model = parse(
+        "(float[3] x, int64[2, 2] i, float[2] v) => (float[3] y) { y = ScatterND(x, i, v) }"
+    )
+    assert refusals(model, "target-form", target="onnx-mlir")[0].op_type == "ScatterND"

@@ -12,7 +12,8 @@ from onnx_norm.rewriter.expr import Expr, op, results
 
 
 def _has_static_depth(x: Expr, indices: Expr) -> bool:
-    return x.rank > 0 and bool(indices.dims and indices.dims[-1])
+    """An index with more entries than `x` has axes is invalid, and has no decomposition."""
+    return bool(indices.dims and 0 < (indices.dims[-1] or 0) <= x.rank)
 
 
 def _indexing(op_type: str, when: Callable[..., bool] = lambda: True) -> Callable[..., Any]:
