@@ -26,7 +26,9 @@ _OPTIONAL = frozenset(
 _CONDITIONS = {
     Code.ASSUMED: "if the assumptions above hold",
     Code.UNMEASURED: "if the unmeasured operators run",
+    Code.UNSUPPORTED_OPERATOR: "if you give it kernels for the operators that it lacks",
 }
+_UNKNOWN = frozenset({Code.UNMEASURED, Code.UNSUPPORTED_OPERATOR})
 
 
 class Answer(enum.Enum):
@@ -56,7 +58,7 @@ class Prospects:
             return cls(report.target, Answer.NEEDS_REWRITE, needed, conditions)
         if any(change.code == Code.UNPROVED_SIZE for change in report.changes):
             conditions.append("if its declared sizes are true")
-        answer = Answer.UNMEASURED if Code.UNMEASURED in warned else Answer.RUNS
+        answer = Answer.UNMEASURED if warned & _UNKNOWN else Answer.RUNS
         return cls(report.target, answer, (), conditions)
 
     def __str__(self) -> str:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+import onnx_ir as ir
+
 from lowering.common.intervals import Interval
 from onnx_norm.analysis.overflow import range_remedy
 from onnx_norm.report import Code, Refusal, Warning
 from onnx_norm.rewriter.context import Context
 from onnx_norm.targets.target import LAST_OPSET
+from onnx_norm.types.domains import MICROSOFT, ML
 
 
 def note_unmeasured(context: Context) -> None:
@@ -17,11 +20,24 @@ def note_unmeasured(context: Context) -> None:
     seen = {"Cast", "Constant"} if target.casts else {"Constant"}
     if not any(target.is_measured(op_type, LAST_OPSET) for op_type in target.operators):
         return
+    reason = f"unmeasured on {target.name}, so it may not run"
     for node in context.nodes():
         if node.op_type not in seen and not target.is_measured(node.op_type, context.opset):
             seen.add(node.op_type)
-            reason = f"unmeasured on {target.name}, so it may not run"
             context.warn(node, Code.UNMEASURED, reason)
+    if target.domains is None:  # Otherwise repair has warned of the domains that it lacks.
+        for node in _custom_operators(context):
+            context.warn(node, Code.UNMEASURED, reason)
+
+
+def _custom_operators(context: Context) -> list[ir.Node]:
+    """One node of each operator that needs a kernel of the user's own."""
+    found: dict[ir.OperatorIdentifier, ir.Node] = {}
+    for node in context.model.graph.all_nodes():
+        operator = node.op_identifier()
+        if node.domain not in ("", MICROSOFT, ML) and operator not in context.model.functions:
+            found.setdefault(operator, node)
+    return list(found.values())
 
 
 def note_assumptions(context: Context) -> None:
