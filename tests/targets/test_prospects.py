@@ -10,10 +10,10 @@ from tests.support import parse
 
 
 @pytest.mark.parametrize(
-    ("base", "answer"), [("float", Answer.RUNS), ("int8", Answer.NEEDS_REWRITE)]
+    ("result", "answer"), [("float", Answer.RUNS), ("double", Answer.NEEDS_REWRITE)]
 )
-def test_a_rewrite_for_other_consumers_counts_for_nothing_and_hides_no_repair(base, answer):
-    model = parse(f"({base}[2] x, int64[2] n) => ({base}[2] y) {{ y = Pow(x, n) }}")
+def test_a_rewrite_for_other_consumers_counts_for_nothing_and_hides_no_repair(result, answer):
+    model = parse(f"(float[2] x, int64[2] n) => ({result}[2] y) {{ y = Pow(x, n) }}")
     report = onnx_norm.normalize(model, "ort").report
     assert "pow" in {change.code for change in report.changes}
     assert Prospects.of(report).answer is answer
