@@ -57,9 +57,6 @@ def premises_of(result: Normalized[Model]) -> Premises:
     return result._premises
 
 
-outcome_of = premises_of
-
-
 def copy_of(result: Normalized[Model]) -> ir.Model:
     """Returns a private copy of the model as it is now."""
     return working_copy(result._model, result._folder)

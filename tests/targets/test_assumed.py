@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import onnx_norm
-from onnx_norm.results import outcome_of
+from onnx_norm.results import premises_of
 from tests.consumers import named_ranges, run_on
 from tests.support import DATA, assert_same, codes, normalized, op_types, parse, refusals, run_ort
 from tests.tools import needs_consumer
@@ -60,7 +60,7 @@ def test_a_number_needs_the_range_that_the_refusal_names(name):
     model = model_of(*NUMBERS[name])
     ranges = ranges_named_for(model)
     assert list(ranges) == ["n"]
-    assert not outcome_of(onnx_norm.normalize(model, "openvino", ranges=ranges)).assumed.inputs
+    assert not premises_of(onnx_norm.normalize(model, "openvino", ranges=ranges)).assumed.inputs
 
 
 @pytest.mark.consumers
@@ -77,7 +77,7 @@ def test_it_is_right_at_the_ends_of_that_range(name):
 @pytest.mark.parametrize("name", ROLES)
 def test_an_index_a_mask_or_a_length_needs_no_flag(name):
     result = normalized(model_of(*ROLES[name]), target="openvino")
-    assert list(outcome_of(result).assumed.inputs) == ["n"]
+    assert list(premises_of(result).assumed.inputs) == ["n"]
 
 
 @pytest.mark.parametrize(
@@ -102,12 +102,14 @@ def test_a_name_decides_only_what_the_graph_leaves_open(port, use, is_number):
     if is_number:
         assert list(ranges_named_for(model)) == [port]
     else:
-        assert port in outcome_of(normalized(model, target="openvino")).assumed.inputs
+        assert port in premises_of(normalized(model, target="openvino")).assumed.inputs
 
 
 def test_the_lengths_of_a_cache_need_no_flag():
     result = onnx_norm.normalize(DATA / "deployed" / "decoder_step" / "model.onnx", "openvino")
-    assert not outcome_of(result).assumed.to_state and outcome_of(result).assumed.size >= 2**24 - 1
+    assert (
+        not premises_of(result).assumed.to_state and premises_of(result).assumed.size >= 2**24 - 1
+    )
 
 
 def test_one_refusal_names_every_range_for_a_shell():
@@ -186,7 +188,7 @@ def test_the_bound_of_a_slice_is_an_index():
     model = parse(
         "(float[3] x, int64[1] n) => (float[N] y) <int64[1] a = {0}> { y = Slice(x, a, n) }"
     )
-    assert list(outcome_of(normalized(model, target="openvino")).assumed.inputs) == ["n"]
+    assert list(premises_of(normalized(model, target="openvino")).assumed.inputs) == ["n"]
 
 
 # Each is valid for any value of the int64 `n`.

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from onnx_norm.results import outcome_of
+from onnx_norm.results import premises_of
 from tests.consumers import run_on
 from tests.support import (
     assert_same,
@@ -32,7 +32,7 @@ WORDS = np.int32(
 def run(graph, consumer, **feeds):
     needs_consumer(consumer)
     result = normalized(parse(graph), target="openvino")
-    assert not outcome_of(result).assumed.inputs
+    assert not premises_of(result).assumed.inputs
     return run_on(consumer, result.model, [feeds])[0]
 
 
