@@ -1,18 +1,27 @@
 """Each decomposition of another domain, against ONNX Runtime's kernel."""
 
+import importlib
+import pkgutil
+
 import numpy as np
 import pytest
 
 import onnx_norm
 from onnx_norm.decompositions.registry import RUNTIME_ONLY, all_decompositions
-from tests.domains import classical, quantized, transformers
+from tests import domains
 from tests.support import compiled, run_ort
 from tests.tosa import support as tosa
 
+# Each module here that is no test may have FAMILIES, which are functions that yield cases.
+MODULES = [
+    importlib.import_module(f"{domains.__name__}.{module.name}")
+    for module in pkgutil.iter_modules(domains.__path__)
+    if not module.name.startswith("test_")
+]
 CASES = {
     f"{each.op_type}-{family.__name__}-{number}": each
-    for module in (transformers, quantized, classical)
-    for family in module.FAMILIES
+    for module in MODULES
+    for family in getattr(module, "FAMILIES", ())
     for number, each in enumerate(family())
 }
 

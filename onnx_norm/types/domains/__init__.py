@@ -1,4 +1,10 @@
-"""The schemas of other domains, from `domains.toml`. ONNX itself knows only ai.onnx.ml."""
+"""The schemas of other domains, from the TOML files here. ONNX itself knows only ai.onnx.ml.
+
+Each operator of com.microsoft that has a decomposition is listed as ONNX Runtime 1.32 defines it:
+each operand and result with its type variable, and the types in which the CPU provider runs each
+variable. It runs float16 by way of float. A * marks a list whose members need not agree. `pairs`
+lists the types that two variables can have together, if not all can.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +24,11 @@ _FORMALS = ("inputs", "outputs")
 
 @functools.cache
 def _table() -> dict[str, Any]:
-    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+    table: dict[str, Any] = {MICROSOFT: {}, ML: {}}
+    for path in sorted(Path(__file__).parent.glob("*.toml")):
+        for domain, operators in tomllib.loads(path.read_text("utf-8")).items():
+            table[domain] |= operators
+    return table
 
 
 def kernel_types(domain: str, op_type: str) -> Mapping[str, list[str]]:
