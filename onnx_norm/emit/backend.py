@@ -43,7 +43,9 @@ class Backend(abc.ABC):
     rules: ClassVar[Registry] = SHARED
     # The first that is installed is the default.
     engines: ClassVar[tuple[str, ...]] = ("jit", "iree")
+    # Whether it needs the sizes of the inputs, and whether their elements may decide a shape.
     static_shapes: ClassVar[bool] = True
+    data_dependent_shapes: ClassVar[bool] = False
     needs_mlir_21: ClassVar[bool] = True
     # How its file's name ends, if that file is not MLIR.
     binary_suffix: ClassVar[str] = ""

@@ -12,6 +12,7 @@ from onnx_norm.emit.backend import Backend
 class LinalgBackend(Backend):
     name = "linalg"
     static_shapes = False
+    data_dependent_shapes = True
     needs_mlir_21 = False
 
     def emit(self) -> Module:
