@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import onnx_ir as ir
@@ -41,16 +42,18 @@ def pin_dims(context: Context) -> None:
     stated, report = context.options.dims, context.report
     if not stated:
         return
-    named = sorted(dynamic_dims(context.model.graph.inputs))
+    axes = _input_axes(context.model.graph.inputs)
+    named = sorted(set(axes.values()))
     for name in stated:
-        if name not in named:
+        if name not in named and name not in axes:
             known = f"its dimensions are {', '.join(named)}" if named else "all are static"
             raise InputError(f"the model's inputs have no dimension '{name}'; {known}")
-    sizes = dict(stated)
+    terms = {**stated, **_agreed_sizes(axes, stated)}
+    sizes = dict(terms)
     for name in named:
-        size = _implied(name, stated)
+        size = _implied(name, terms)
         if size is not None and sizes.setdefault(name, size) != size:
-            reason = f"'{name}' is pinned to {stated[name]}, but its terms give {size}"
+            reason = f"'{name}' is pinned to {terms[name]}, but its terms give {size}"
             remedy = "Unless its name is wrong, pin only the terms."
             report.warnings.append(
                 Warning(code=Code.PINNED_DIMENSION, reason=reason, remedy=remedy)
@@ -58,19 +61,46 @@ def pin_dims(context: Context) -> None:
     for name, size in sizes.items():
         report.dims[name] = size
         report.changes.append(Change(code=Code.PINNED_DIMENSION, reason=f"'{name}' is {size}"))
-    _set_sizes(context.model.graph, sizes)
+    disputed = axes.values() - _agreed_sizes(axes, sizes).keys()
+    apart = {name for place, name in axes.items() if place in stated and name in disputed}
+    _set_sizes(context.model.graph, sizes, apart)
 
 
-def _set_sizes(root: ir.Graph, sizes: Mapping[str, int]) -> None:
-    """Replaces each named dimension by its size, wherever the name stands."""
+def _input_axes(inputs: Sequence[ir.Value]) -> dict[str, str]:
+    """Returns the name of each dynamic dimension, by its INPUT:AXIS."""
+    return {f"{x.name}:{axis}": name for x in inputs for axis, name in _names(x).items()}
+
+
+def _agreed_sizes(axes: Mapping[str, str], sizes: Mapping[str, int]) -> dict[str, int]:
+    """Returns the names that are pinned to one size on every input that has them."""
+    found = defaultdict[str, list[int | None]](list)
+    for place, name in axes.items():
+        found[name].append(sizes.get(place, sizes.get(name)))
+    return {
+        name: first
+        for name, (first, *others) in found.items()
+        if first is not None and all(other == first for other in others)
+    }
+
+
+def _set_sizes(root: ir.Graph, sizes: Mapping[str, int], apart: Collection[str]) -> None:
+    """Replaces each named dimension by its size, wherever the name stands.
+
+    A name in `apart` has several sizes among the inputs, and so says nothing of other values.
+    """
+    inputs = set(root.inputs)
     for graph in nested_graphs(root):
         for value in defined_values(graph):
-            if (shape := value.shape) is not None and (names := _names(value)):
-                pinned = {axis: sizes[name] for axis, name in names.items() if name in sizes}
-                dims = [pinned.get(axis, dim) for axis, dim in enumerate(shape)]
-                value.shape = ir.Shape(
-                    dims, denotations=map(shape.get_denotation, range(len(dims)))
-                )
+            if (shape := value.shape) is None or not (names := _names(value)):
+                continue
+            dims: list[int | ir.SymbolicDim | None] = [*shape]
+            for axis, name in names.items():
+                dims[axis] = sizes.get(name, dims[axis])
+                if value in inputs:
+                    dims[axis] = sizes.get(f"{value.name}:{axis}", dims[axis])
+                elif name in apart:
+                    dims[axis] = None
+            value.shape = ir.Shape(dims, denotations=map(shape.get_denotation, range(len(dims))))
 
 
 def dynamic_dims(inputs: Sequence[ir.Value]) -> list[str]:

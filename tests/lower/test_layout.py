@@ -137,12 +137,6 @@ def test_shape_arithmetic_makes_no_tensor():
     assert_same(run_jit(model, x=X), run_ort(model, x=X))
 
 
-def test_inputs_that_disagree_on_a_named_dimension_stop_the_run():
-    model = parse("(float[N] a, float[N] b) => (float[N] y) { y = Add(a, b) }")
-    with pytest.raises(ProgramError, match="disagree on 'N'"):
-        run_jit(model, a=floats(3), b=floats(1))
-
-
 def test_a_power_of_a_dimension():
     model = parse("(float[N] x, int64 k) => (int64[1] y) { s = Shape(x) y = Pow(s, k) }")
     assert_same(run_jit(model, x=floats(3), k=np.int64(39)), [np.int64([3**39])])

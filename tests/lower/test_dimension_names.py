@@ -1,0 +1,71 @@
+"""One dimension's name on inputs of different sizes, which ONNX Runtime runs."""
+
+import numpy as np
+import pytest
+
+import onnx_norm
+from onnx_norm.runtimes.programs import ProgramError
+from tests.support import assert_same, compiled, floats, parse, run_ort
+
+BROADCASTS = parse(
+    """(float[batch, 2, 3] a, float[batch, 2, 3] b)
+    => (float[?, 2, 3] sum, float[?, 2, 2] product, float[?, 2, 3] joined, int64[3] difference) {
+        sum = Add(a, b)
+        turned = Transpose<perm = [0, 2, 1]>(b)
+        product = MatMul(a, turned)
+        joined = Concat<axis = 0>(a, b)
+        first = Shape(a)
+        second = Shape(b)
+        difference = Sub(first, second)
+    }"""
+)
+
+
+def batches(first, second):
+    return {"a": floats(first, 2, 3), "b": floats(second, 2, 3, seed=1)}
+
+
+@pytest.mark.parametrize("engine", ["jit", pytest.param("iree", marks=pytest.mark.iree)])
+def test_each_input_has_its_own_size(engine):
+    program = compiled(BROADCASTS, engine)
+    for sizes in [(4, 4), (1, 4), (4, 1), (1, 1)]:
+        assert_same(program(batches(*sizes)), run_ort(BROADCASTS, **batches(*sizes)))
+
+
+def test_sizes_that_do_not_broadcast_stop_the_run():
+    with pytest.raises(ProgramError, match="do not broadcast"):
+        compiled(BROADCASTS)(batches(2, 3))
+
+
+def test_a_merged_decoder_takes_an_empty_cache():
+    model = parse(
+        """(float[b, frames, 4] hidden, float[b, frames, 4] past, bool[1] cached)
+        => (float[b, ?, 4] y) {
+            y = If(cached) <then_branch = t () => (float[b, ?, 4] p) { p = Relu(past) },
+                            else_branch = e () => (float[b, ?, 4] q) { q = Relu(hidden) }>
+        }"""
+    )
+    feeds = {"hidden": floats(1, 5, 4), "past": floats(1, 0, 4), "cached": np.array([False])}
+    assert_same(compiled(model)(feeds), run_ort(model, **feeds))
+
+
+@pytest.mark.parametrize(
+    ("to", "dims"),
+    [
+        ("linalg", {"a:0": 1}),
+        ("tosa", {"a:0": 1, "b:0": 4}),
+        ("memref", {"a:0": 1, "batch": 4}),
+        ("linalg", {"batch": 1, "b:0": 4}),
+    ],
+)
+def test_an_input_is_pinned_apart_from_others_of_its_name(to, dims):
+    model = parse(
+        "(float[batch, 2, 3] a, float[batch, 2, 3] b) => (float[batch, 2, 3] y) {y = Add(a, b)}"
+    )
+    feeds = batches(1, 4)
+    assert_same(compiled(model, to=to, dims=dims)(feeds), run_ort(model, **feeds))
+
+
+def test_a_formula_follows_from_a_name_that_is_pinned_by_its_axis():
+    model = parse('(float[n] a, float["2 * n"] b) => (float[?] y) { y = Concat<axis = 0>(a, b) }')
+    assert onnx_norm.normalize(model, dims={"a:0": 3}).report.dims == {"a:0": 3, "n": 3, "2 * n": 6}
