@@ -1,7 +1,7 @@
 """How compiled code is called: the entry takes only pointers, and returns a code.
 
 In a placed module, each points to the elements of an input, an output or an arena. Otherwise each
-points to the descriptor of an input, or to room for that of a result, which the caller frees.
+points to the descriptor of an input, or to room for that of a result, whose buffer is in `heap`.
 The code is 0, or the number of the check that failed.
 """
 
@@ -9,8 +9,6 @@ from __future__ import annotations
 
 import ctypes
 import math
-import sys
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -23,9 +21,6 @@ from lowering.mlir.signature import Port, Signature
 ENTRY = "main"
 # A descriptor is two pointers, an offset, then sizes and strides: all 64-bit words.
 _HEADER_WORDS = 3
-
-_free = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None).free
-_free.argtypes, _free.restype = [ctypes.c_void_p], None
 
 
 def pass_pointers(function: Operation, signature: Signature) -> None:
@@ -107,15 +102,8 @@ def room_for_descriptor(port: Port) -> Array:
     return np.zeros(_HEADER_WORDS + 2 * len(port.shape), np.int64)
 
 
-def take_results(descriptors: Sequence[Array], ports: Sequence[Port]) -> list[Array]:
-    """Copy the results into arrays, and free their buffers."""
-    results = [*map(_array, descriptors, ports)]
-    for allocation in {int(descriptor[0]) for descriptor in descriptors}:
-        _free(allocation)
-    return results
-
-
-def _array(descriptor: Array, port: Port) -> Array:
+def result_in(descriptor: Array, port: Port) -> Array:
+    """Returns a copy of the elements."""
     _, address, offset, *rest = descriptor.tolist()
     dtype, shape, strides = port.dtype.numpy(), rest[: len(port.shape)], rest[len(port.shape) :]
     if 0 in shape:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import numpy.typing as npt
 
-from lowering.codegen import abi, llvm, pipeline
+from lowering.codegen import abi, heap, llvm, pipeline
 from lowering.codegen.options import CodegenOptions
 from lowering.common.dtypes import Array
 from lowering.common.errors import RunError
@@ -53,8 +53,9 @@ class Executable:
         ports, arenas = self.signature.outputs, self.signature.arenas
         if not arenas:
             results = [*map(abi.room_for_descriptor, ports)]
-            self._invoke([*map(abi.descriptor_of, inputs), *results])
-            return abi.take_results(results, ports)
+            with heap.of_one_call():
+                self._invoke([*map(abi.descriptor_of, inputs), *results])
+                return [*map(abi.result_in, results, ports)]
         outputs = [_room_for(port, allocate) for port in ports]
         self._invoke([*inputs, *outputs, *(allocate(a.size, a.alignment) for a in arenas)])
         return [port.from_memory(y) for port, y in zip(ports, outputs, strict=True)]

@@ -6,6 +6,7 @@ file comes from llvmlite, which can write one for any machine.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import hashlib
@@ -13,11 +14,11 @@ import importlib
 import re
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
-from lowering.codegen import constants, outline
+from lowering.codegen import constants, heap, outline
 from lowering.codegen.abi import ENTRY
 from lowering.codegen.machine import Machine
 from lowering.common.errors import RunError
@@ -26,8 +27,8 @@ from lowering.mlir.bindings import Module, load, mlir
 T = TypeVar("T")
 
 _STACK_BYTES = 255 << 20  # The most that Windows gives a thread.
-# llvmlite returns no file of 2 GiB, and the small code model reaches no further.
-_MAX_WEIGHT_BYTES = 2_000_000_000
+# The default code model reaches 2 GiB, which the program around the object shares.
+_NEAR_BYTES = 2_000_000_000
 _PACKED = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
@@ -53,6 +54,8 @@ def jit(module: Module, heavy_kernels: Module | None) -> Function:
     attributes["no_inline"] = attributes["optimize_none"] = mlir.UnitAttr.get(module.context)
     new_engine = load("execution_engine").ExecutionEngine
     engine, kernels = new_engine(module, opt_level=0), None
+    for name, address in heap.SYMBOLS.items():
+        engine.raw_register_runtime(name, address)
     if heavy_kernels is not None:
         kernels = new_engine(heavy_kernels, opt_level=3)
         for name, getter in outline.address_getters(heavy_kernels).items():
@@ -77,10 +80,6 @@ def object_code(module: Module, machine: Machine, entry: str) -> bytes:
     with module.context, mlir.Location.unknown():
         constants.floats_as_integers(module)
         weights = constants.take_weights(module)
-    if sum(map(len, weights.values())) > _MAX_WEIGHT_BYTES:
-        raise RunError(
-            "an object file holds at most 2 GB of weights. Keep them out with --weights arguments."
-        )
     # The attributes of intrinsics, which each version of LLVM knows for itself.
     text = re.sub(r"(?m)^attributes #.*$", "", translate(module.operation))
     return _on_a_deep_stack(lambda: _compile(text, weights, machine, entry))
@@ -88,8 +87,9 @@ def object_code(module: Module, machine: Machine, entry: str) -> bytes:
 
 def _compile(text: str, weights: Mapping[str, memoryview], machine: Machine, entry: str) -> bytes:
     llvm = _llvmlite()
+    code_model = "large" if sum(map(len, weights.values())) > _NEAR_BYTES else "default"
     target = llvm.Target.from_triple(machine.triple).create_target_machine(
-        machine.processor, machine.features, opt=2, reloc="pic", codemodel="default"
+        machine.processor, machine.features, opt=2, reloc="pic", codemodel=code_model
     )
     context = llvm.create_context()
 
@@ -105,7 +105,8 @@ def _compile(text: str, weights: Mapping[str, memoryview], machine: Machine, ent
         if symbol.name != ENTRY and not symbol.is_declaration:
             symbol.linkage = "internal"  # Only now: LLVM adds calls of the runtime as it emits.
     module.get_function(ENTRY).name = entry
-    return _filled(target.emit_object(module), weights, tag)
+    with _emitted(module, target) as code:
+        return _filled(code, weights, tag)
 
 
 def _optimize(module: Any, target: Any) -> None:
@@ -135,14 +136,28 @@ def _blanks(weights: Mapping[str, memoryview], tag: str) -> str:
     return "\n".join(lines)
 
 
-def _filled(code: bytes, weights: Mapping[str, memoryview], tag: str) -> bytes:
+@contextlib.contextmanager
+def _emitted(module: Any, target: Any) -> Iterator[memoryview]:
+    """Lends LLVM's own buffer. llvmlite's `emit_object` copies it, which fails from 2 GiB on."""
+    ffi = _llvmlite().ffi
+    with ffi.OutputString() as error:
+        if not (buffer := ffi.lib.LLVMPY_TargetMachineEmitToMemory(target, module, 1, error)):
+            raise RuntimeError(str(error))
+    try:
+        start, size = ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
+        yield memoryview((ctypes.c_char * size).from_address(start)).cast("B")
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+
+
+def _filled(code: memoryview, weights: Mapping[str, memoryview], tag: str) -> bytes:
     """Put each weight in the place of its blank. That works in any format of object file."""
     pieces, done, numbered = [], 0, list(weights.values())
     for mark in re.finditer(tag.encode() + rb"(\d{8})", code):
         data = numbered[int(mark[1])]
-        pieces += [memoryview(code)[done : mark.start()], data]
+        pieces += [code[done : mark.start()], data]
         done = mark.start() + len(data)
-    return b"".join([*pieces, memoryview(code)[done:]])
+    return b"".join([*pieces, code[done:]])
 
 
 def load_object(code: bytes, entry: str, count: int) -> Function:
@@ -150,6 +165,8 @@ def load_object(code: bytes, entry: str, count: int) -> Function:
     llvm = _llvmlite()
     engine = llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_ir(_unpacking(entry, count))
+    for name, address in heap.SYMBOLS.items():
+        builder.import_symbol(name, address.value)
     library = builder.add_current_process().export_symbol("call.packed").link(engine, "model")
     return Function(library["call.packed"], (library, engine))
 

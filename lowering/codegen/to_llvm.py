@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lowering.codegen import heap
 from lowering.mlir import walk
 from lowering.mlir.bindings import Module, mlir, run_passes
 
@@ -29,7 +30,7 @@ _PASSES = (
     "arith-expand{include-bf16}",
     "convert-math-to-libm",
     "convert-math-to-llvm",
-    "finalize-memref-to-llvm",
+    "finalize-memref-to-llvm{use-generic-functions}",
     "convert-func-to-llvm",
     "convert-arith-to-llvm",
     "convert-cf-to-llvm",
@@ -50,3 +51,4 @@ def convert(module: Module) -> None:
         if cause in text:
             module.body.append(mlir.Operation.parse(function))
     run_passes(module, _PASSES)
+    heap.define_allocator(module)

@@ -7,10 +7,11 @@ import onnx
 import pytest
 
 import onnx_norm
-from lowering.codegen import llvm
+from lowering.codegen import heap, llvm
 from lowering.codegen.executable import compile
 from lowering.codegen.options import CodegenOptions
 from lowering.codegen.pipeline import STAGES
+from onnx_norm.runtimes.programs import ProgramError
 from tests.memory.test_object import call, run_from_c
 from tests.support import ROOT, bfloat16, compiled, floats, parse
 from tests.tools import needs
@@ -78,12 +79,28 @@ def test_verify_loads_the_file_that_was_written(tmp_path, monkeypatch):
     assert (tmp_path / "loaded.o").read_bytes() == (tmp_path / "m.o").read_bytes()
 
 
-def test_too_many_weights_are_refused_with_a_remedy(tmp_path, monkeypatch):
-    monkeypatch.setattr(llvm, "_MAX_WEIGHT_BYTES", 1000)
-    model = with_weights("(float[300] x) => (float[300] y) { y = Add(x, w) }", w=floats(300))
-    with pytest.raises(onnx_norm.InputError, match="--weights arguments"):
-        onnx_norm.lower(model, "object").save(tmp_path / "m.o")
-    assert not list(tmp_path.iterdir())
+def test_weights_beyond_the_default_code_models_reach(tmp_path, monkeypatch):
+    monkeypatch.setattr(llvm, "_NEAR_BYTES", 1000)
+    w, x = floats(300), np.arange(300, dtype=np.float32)
+    model = with_weights("(float[300] x) => (float[300] y) { y = Add(x, w) }", w=w)
+    onnx_norm.lower(model, "object").save(tmp_path / "m.o")
+    code, [y] = run_from_c(tmp_path, [x], [x + w])
+    assert code == 0 and np.array_equal(y, x + w)
+    assert b".lrodata" in (tmp_path / "m.o").read_bytes()
+
+
+def test_a_call_that_fails_frees_its_buffers(monkeypatch):
+    model = parse(
+        "(float[N] x, int64[2] i) => (float[2] y, float[N] e) { e = Exp(x) y = Gather(e, i) }"
+    )
+    run, x, freed, free = compiled(model), floats(5), [], heap._free
+    monkeypatch.setattr(heap, "_free", lambda address: freed.append(free(address)))
+    with pytest.raises(ProgramError, match="out of range"):
+        run({"x": x, "i": np.int64([0, 5])})
+    assert freed
+    freed.clear()
+    np.testing.assert_allclose(run({"x": x, "i": np.int64([0, 4])})[0], np.exp(x)[[0, 4]], 1e-6)
+    assert len(freed) == 2  # The code frees all but the results itself.
 
 
 @pytest.mark.parametrize("to", ["linalg", "object"])
