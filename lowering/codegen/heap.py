@@ -88,6 +88,6 @@ def of_one_call() -> Iterator[None]:
     finally:
         allocation = head[0]
         while allocation != address:
-            following = _POINTER.from_address(allocation).value
+            following = ctypes.c_size_t.from_address(allocation).value
             _free(allocation)
             allocation = following
