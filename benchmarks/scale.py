@@ -16,6 +16,7 @@ from pathlib import Path
 MODELS = {
     "28 GB": ("--layers", "35", "--hidden", "4096", "--sparse"),
     "1 GB": ("--layers", "20", "--hidden", "1024"),
+    "650 MB in one file": ("--layers", "13", "--hidden", "1024", "--single-file"),
     "3,000 nodes": ("--layers", "81", "--hidden", "16"),
     "30,000 nodes": ("--layers", "811", "--hidden", "16"),
 }
@@ -57,7 +58,7 @@ def commands(name: str, path: Path, peers_python: str | None) -> dict[str, list[
     found = {"onnx_norm": [*ours, "-o", out]} | scripts(sys.executable, BASELINES)
     if "nodes" in name:
         found |= {f"onnx_norm --target {t}": [*ours, "--target", t] for t in ("ort", "onnx-mlir")}
-    if name == "1 GB":
+    if name in ("1 GB", "650 MB in one file"):
         bytecode = str(path.with_suffix(".mlirbc"))
         found["onnx_norm to bytecode"] = [*ours, "--emit", "linalg", "-o", bytecode]
         half = ["--floats", "float16", "--allow", "precision"]
@@ -73,11 +74,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--peers", default=sys.executable, metavar="PYTHON", help="'' for none")
+    parser.add_argument("--model", action="append", choices=MODELS, help="default: all")
     given = parser.parse_args()
     print("| Model | Tool | CPU seconds | Peak MiB |\n| --- | --- | --- | --- |")
-    for name, flags in MODELS.items():
+    for name in given.model or MODELS:
         with tempfile.TemporaryDirectory() as folder:
             path, maker = Path(folder, "m.onnx"), Path(__file__).with_name("make_large_model.py")
+            flags = MODELS[name]
             subprocess.run([sys.executable, maker, path, *flags], check=True, capture_output=True)
             work = commands(name, path, given.peers)
             best = {label: measure(command) for label, command in work.items()}

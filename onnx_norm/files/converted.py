@@ -50,7 +50,7 @@ class ConvertedTensor(ir.LazyTensor):
 
 
 def pieces(tensor: ir.TensorProtocol) -> Iterator[Array]:
-    """The elements of a float tensor, in order, a few megabytes at a time."""
+    """The elements in order, a few megabytes at a time. Each must take whole bytes."""
     if isinstance(tensor, ConvertedTensor):
         yield from tensor.pieces()
     elif isinstance(tensor, FileTensor):

@@ -15,6 +15,7 @@ import onnx
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from onnx_norm.errors import InputError, root_cause
+from onnx_norm.files import wire
 from onnx_norm.limits import MAX_GRAPH_DEPTH
 
 BINARY, TEXT = "protobuf", "onnxtxt"
@@ -45,9 +46,12 @@ def format_of(path: Path) -> str:
     return onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower()) or BINARY
 
 
-def read_proto(path: Path) -> onnx.ModelProto:
-    """The model without its external weights. An error's text follows the file's name."""
-    data, kind = _contents(path), format_of(path)
+def read_proto(path: Path, shelf: wire.Shelf[bytes] | None) -> onnx.ModelProto:
+    """Reads a model. A binary file's weights go to the shelf, or are left out if there is none.
+
+    An error's text follows the file's name.
+    """
+    data, kind = _contents(path, shelf), format_of(path)
     proto: onnx.ModelProto
     try:
         if kind == BINARY:
@@ -86,7 +90,7 @@ def _strict_model() -> Any:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("onnx.ModelProto"))
 
 
-def _contents(path: Path) -> bytes:
+def _contents(path: Path, shelf: wire.Shelf[bytes] | None) -> bytes:
     try:
         status = path.stat()
         if stat.S_ISDIR(status.st_mode):
@@ -106,6 +110,8 @@ def _contents(path: Path) -> bytes:
                 )
             if not file.seekable():
                 return head + file.read(MAX_PROTOBUF_BYTES)
+            if stat.S_ISREG(status.st_mode) and format_of(path) == BINARY:
+                return wire.without_weights(file, shelf)
             file.seek(0)
             return file.read(MAX_PROTOBUF_BYTES if stat.S_ISCHR(status.st_mode) else -1)
     except FileNotFoundError as error:

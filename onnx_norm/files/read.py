@@ -9,6 +9,7 @@ import os
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -18,9 +19,10 @@ from onnx_norm.files.exporter import ExportedProgram, is_program, state_true_typ
 from onnx_norm.files.formats import read_proto
 from onnx_norm.files.optimized import as_meant
 from onnx_norm.files.protos import Parts
-from onnx_norm.files.serialize import quiet_onnx_ir, slots, tensors
+from onnx_norm.files.serialize import description, quiet_onnx_ir, slots, tensors
 from onnx_norm.files.structure import check_structure
 from onnx_norm.files.weights import FileTensor, check_files
+from onnx_norm.files.wire import Shelf
 from onnx_norm.limits import MAX_DECLARED_ELEMENTS
 
 ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | ir.Model | ExportedProgram
@@ -55,10 +57,11 @@ def working_copy(source: ModelSource, folder: Path | None = None) -> ir.Model:
 def _load(source: str | os.PathLike[str] | onnx.ModelProto | ir.Model, folder: Path) -> ir.Model:
     if isinstance(source, onnx.ModelProto):
         # Its weight files may be anywhere, and are looked for only if they are needed.
-        return _deserialize(source, folder, is_ours=False)
+        return _deserialize(source, folder, Shelf(), is_ours=False)
     if not isinstance(source, ir.Model):
-        path = Path(source).absolute()
-        model, real_model = _deserialize(read_proto(path), path.parent), path.resolve()
+        path, shelf = Path(source).absolute(), Shelf[bytes]()
+        model = _deserialize(read_proto(path, shelf), path.parent, shelf)
+        real_model = path.resolve()
         preserve.note_source(model, path)
         for tensor in tensors(model):
             if isinstance(tensor, FileTensor):
@@ -73,7 +76,7 @@ def _load(source: str | os.PathLike[str] | onnx.ModelProto | ir.Model, folder: P
     try:
         model = source.clone()
     except RuntimeError:  # Cloning needs sorted nodes, and inputs that are defined.
-        return _deserialize(ir.serde.serialize_model(source), folder)
+        return _deserialize(ir.serde.serialize_model(source), folder, Shelf())
     state_true_types(source, model)
     for tensor, store in slots(model):
         if type(tensor) is ir.ExternalTensor:
@@ -81,7 +84,9 @@ def _load(source: str | os.PathLike[str] | onnx.ModelProto | ir.Model, folder: P
     return model
 
 
-def _deserialize(proto: onnx.ModelProto, folder: Path, *, is_ours: bool = True) -> ir.Model:
+def _deserialize(
+    proto: onnx.ModelProto, folder: Path, shelf: Shelf[bytes], *, is_ours: bool = True
+) -> ir.Model:
     if not proto.HasField("graph"):
         raise InputError("it holds no graph. Export it again.")
     parts, sparse = Parts.of(proto), []
@@ -92,11 +97,12 @@ def _deserialize(proto: onnx.ModelProto, folder: Path, *, is_ours: bool = True) 
         if is_disguised:
             sparse = preserve.disguise(parts)
         taken = long_lists.take(proto.graph, lists)
-        checksums = _check_tensors(parts)
+        checksums = _check_tensors(parts, shelf)
         with quiet_onnx_ir():  # What it logs, we check and say in our own words.
             model = ir.serde.deserialize_model(proto)
         for index, attribute in taken:
             model.graph[index].attributes[attribute.name] = attribute
+        _redeem_weights(model, shelf)
         preserve.remember(model, proto, parts, folder, is_disguised=is_disguised)
     except (ir.serde.SerdeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"it is malformed ({root_cause(error)}). Export it again.") from error
@@ -113,7 +119,18 @@ def _deserialize(proto: onnx.ModelProto, folder: Path, *, is_ours: bool = True) 
     return model
 
 
-def _check_tensors(parts: Parts) -> dict[str, str | None]:
+def _redeem_weights(model: ir.Model, shelf: Shelf[bytes]) -> None:
+    """Gives each tensor that has a ticket its data."""
+    for tensor, store in slots(model) if shelf else ():
+        if isinstance(tensor, ir.TensorProtoTensor) and (data := shelf.take(tensor.raw.raw_data)):
+            if tensor.dtype.bitwidth % 8:  # NumPy has no view of packed elements.
+                tensor.raw.raw_data = data
+                continue
+            array = np.frombuffer(data, tensor.dtype.numpy()).reshape(tensor.shape.numpy())
+            store(ir.Tensor(array, tensor.dtype, **description(tensor)))
+
+
+def _check_tensors(parts: Parts, shelf: Shelf[bytes]) -> dict[str, str | None]:
     """Each has the elements that it declares. Returns each weight file's checksum, if any."""
     checksums: dict[str, str | None] = {}
     for graph in parts.graphs:
@@ -133,18 +150,21 @@ def _check_tensors(parts: Parts) -> dict[str, str | None]:
             entries = {entry.key: entry.value for entry in tensor.external_data}
             location = entries.get("location", "")
             checksums[location] = checksums.get(location) or entries.get("checksum")
-        elif not _is_complete(tensor, dtype, math.prod(dims)):
+        elif not _is_complete(tensor, dtype, math.prod(dims), shelf):
             problem = f"tensor '{tensor.name}' does not have the data for its shape {dims}"
             raise InputError(f"{problem}. Export the model again.")
     return checksums
 
 
-def _is_complete(tensor: onnx.TensorProto, dtype: ir.DataType, size: int) -> bool:
+def _is_complete(
+    tensor: onnx.TensorProto, dtype: ir.DataType, size: int, shelf: Shelf[bytes]
+) -> bool:
     if dtype == ir.DataType.STRING:
         return len(tensor.string_data) == size
     packed = -(-size * dtype.bitwidth // 8)
     if tensor.HasField("raw_data"):
-        return len(tensor.raw_data) == packed
+        data = tensor.raw_data
+        return len(shelf.get(data) or data) == packed
     count = len(getattr(tensor, onnx.helper.tensor_dtype_to_field(dtype)))
     return count == (
         packed if dtype.bitwidth in (2, 4) else size * (2 if "COMPLEX" in dtype.name else 1)

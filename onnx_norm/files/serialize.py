@@ -16,9 +16,8 @@ from onnx_norm.analysis.facts import MAX_SCALES
 from onnx_norm.files import preserve
 from onnx_norm.files.protos import Parts
 from onnx_norm.files.weights import FileTensor
+from onnx_norm.files.wire import MIN_WEIGHT_BYTES, Shelf
 
-# Smaller tensors that are in memory stay in the model file.
-MIN_WEIGHT_BYTES = 1024
 # The checker takes a location that starts with # on trust.
 _PENDING = "#pending"
 
@@ -42,8 +41,15 @@ class Skeleton:
         if self.preserved.has_maps:
             preserve.restore_maps(Parts.of(self.proto))
 
-    def filled(self, moved: Mapping[int, FileOffset] | None = None) -> onnx.ModelProto:
-        """The whole model. `moved` has the new places of some weights, by their index."""
+    def filled(
+        self,
+        moved: Mapping[int, FileOffset] | None = None,
+        shelf: Shelf[ir.TensorProtocol] | None = None,
+    ) -> onnx.ModelProto:
+        """The whole model. `moved` has the new places of some weights, by their index.
+
+        With a shelf, the weights that belong in the model go there, and it has their tickets.
+        """
         proto = onnx.ModelProto()
         proto.CopyFrom(self.proto)
         proto.training_info.extend(self.preserved.training_info)
@@ -56,7 +62,7 @@ class Skeleton:
             if isinstance(tensor, preserve.SparseTensor):
                 sparse.append((stored, tensor))
             else:
-                _fill(stored, tensor, (moved or {}).get(index))
+                _fill(stored, tensor, (moved or {}).get(index), shelf)
         if sparse:
             preserve.restore_sparse(parts, sparse)
         return proto
@@ -64,12 +70,12 @@ class Skeleton:
     def _stand_in(self, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
         if isinstance(tensor, ir.ExternalTensor) and _may_decide_a_shape(tensor):
             # Neither the checker nor ONNX Runtime can infer a shape from an external tensor.
-            return ir.Tensor(tensor.numpy(), tensor.dtype, **_description(tensor))
+            return ir.Tensor(tensor.numpy(), tensor.dtype, **description(tensor))
         if isinstance(tensor, ir.ExternalTensor | preserve.SparseTensor) or is_weight(tensor):
             self.weights.append(tensor)
             shape, index = ir.Shape(tensor.shape.numpy()), len(self.weights) - 1
             return ir.ExternalTensor(
-                _PENDING, index, None, tensor.dtype, shape=shape, **_description(tensor)
+                _PENDING, index, None, tensor.dtype, shape=shape, **description(tensor)
             )
         if isinstance(tensor, ir.serde.TensorProtoTensor) and tensor.metadata_props:
             # onnx_ir would write its metadata twice.
@@ -82,7 +88,12 @@ class Skeleton:
         return tensor
 
 
-def _fill(stored: onnx.TensorProto, tensor: ir.TensorProtocol, place: FileOffset | None) -> None:
+def _fill(
+    stored: onnx.TensorProto,
+    tensor: ir.TensorProtocol,
+    place: FileOffset | None,
+    shelf: Shelf[ir.TensorProtocol] | None,
+) -> None:
     stored.ClearField("external_data")
     entries: dict[str, object]
     if place is not None:
@@ -92,13 +103,14 @@ def _fill(stored: onnx.TensorProto, tensor: ir.TensorProtocol, place: FileOffset
         entries["checksum"] = tensor.checksum if isinstance(tensor, FileTensor) else None
     else:
         stored.ClearField("data_location")
-        stored.raw_data, entries = tensor.tobytes(), {}
+        stored.raw_data, entries = tensor.tobytes() if shelf is None else shelf.put(tensor), {}
     for key, value in entries.items():
         if value is not None:
             stored.external_data.add(key=key, value=str(value))
 
 
-def _description(tensor: ir.TensorProtocol) -> dict[str, Any]:
+def description(tensor: ir.TensorProtocol) -> dict[str, Any]:
+    """Returns the keywords that give a new tensor the name and the notes of this one."""
     metadata = dict(tensor.metadata_props)
     return {"name": tensor.name or "", "doc_string": tensor.doc_string, "metadata_props": metadata}
 

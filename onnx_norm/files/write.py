@@ -6,7 +6,7 @@ import contextlib
 import filecmp
 import itertools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import onnx
@@ -14,11 +14,11 @@ import onnx_ir as ir
 
 from onnx_norm import progress
 from onnx_norm.errors import InputError
-from onnx_norm.files import atomic, formats
-from onnx_norm.files.converted import ConvertedTensor
+from onnx_norm.files import atomic, formats, wire
+from onnx_norm.files.converted import ConvertedTensor, pieces
 from onnx_norm.files.preserve import SparseTensor
 from onnx_norm.files.protos import Parts, training_weight_files
-from onnx_norm.files.serialize import Skeleton
+from onnx_norm.files.serialize import FileOffset, Skeleton
 from onnx_norm.files.weights import FileTensor, can_share, check_files
 
 # A runtime can map a weight in place only if it starts on a page.
@@ -47,11 +47,21 @@ def write(skeleton: Skeleton, path: Path) -> str:
         notes.append(_write_with_weights(skeleton, moving, path))
     else:
         with atomic.replacing(path) as file:
-            file.write(_contents(skeleton.filled(), path))
+            file.writelines(_encoded(skeleton, {}, path))
     return "; ".join(notes)
 
 
-def _contents(proto: onnx.ModelProto, path: Path) -> bytes:
+def _encoded(skeleton: Skeleton, moved: Mapping[int, FileOffset], path: Path) -> Iterator[bytes]:
+    """The model's file, piece by piece, so that memory holds no second copy of its weights."""
+    if formats.format_of(path) != formats.BINARY:
+        yield _text(skeleton.filled(moved), path)
+        return
+    proto = skeleton.filled(moved, shelf := wire.Shelf[ir.TensorProtocol]())
+    for piece in wire.with_weights(formats.serialized(proto, formats.BINARY), shelf):
+        yield from [piece] if isinstance(piece, bytes) else map(bytes, _chunks(piece))
+
+
+def _text(proto: onnx.ModelProto, path: Path) -> bytes:
     """ONNX's text printer writes "..." for some tensors, and does not escape every character."""
     if (kind := formats.format_of(path)) != formats.TEXT:
         return formats.serialized(proto, kind)
@@ -124,9 +134,9 @@ def _write_with_weights(
             for candidate in map(path.with_name, names)
             if not os.path.lexists(candidate) or _is_same(candidate, partial)
         )
-        proto = skeleton.filled({index: (weights.name, at) for index, at in offsets.items()})
+        moved = {index: (weights.name, at) for index, at in offsets.items()}
         with atomic.replacing(path) as file:
-            file.write(_contents(proto, path))
+            file.writelines(_encoded(skeleton, moved, path))
             atomic.flush(file)
             if not weights.exists():
                 atomic.add(partial, weights)
@@ -144,7 +154,7 @@ def _is_same(existing: Path, new: Path) -> bool:
 def weight_files(path: Path) -> set[Path]:
     """Those that the model at `path` names, if there is a model."""
     try:
-        proto = formats.read_proto(path) if os.path.isfile(path) else onnx.ModelProto()  # noqa: PTH113
+        proto = formats.read_proto(path, None) if os.path.isfile(path) else onnx.ModelProto()  # noqa: PTH113
         names = Parts.of(proto).weight_files() | training_weight_files(proto)
     except InputError:
         return set()
@@ -170,6 +180,7 @@ def _stream(moving: Mapping[int, ir.TensorProtocol], path: Path, total: int) -> 
 
 
 def _chunks(tensor: ir.TensorProtocol) -> Iterable[bytes | int]:
-    if isinstance(tensor, ConvertedTensor):
-        return (piece.tobytes() for piece in tensor.pieces())
+    is_plain_array = type(tensor) is ir.Tensor and tensor.dtype.bitwidth % 8 == 0
+    if is_plain_array or isinstance(tensor, ConvertedTensor):
+        return (piece.tobytes() for piece in pieces(tensor))
     return tensor.chunks() if isinstance(tensor, FileTensor) else [tensor.tobytes()]
