@@ -139,15 +139,15 @@ def _positions(given: Expr, rows: Expr, is_prompt: Expr, counts: Expr | None) ->
 def _columns(site: Site, total: Expr, held: Size, added: Size) -> Expr:
     """Returns the cache's places, as many as the greater of the total and the past's length.
 
-    Where shapes must be static, that number is foretold, and the total is held to it.
+    Where no shape may depend on data, that number is foretold, and the total is held to it.
     """
     backend = site.context.options.backend
-    if backend is None or not backend.static_shapes or total.elements is not None:
+    if backend is None or backend.data_dependent_shapes or total.elements is not None:
         return total.arange(op.Max(total, held))
     if not any(map(site.needs, (1, 2, 3))):  # Then places to spare do no harm.
         return total.arange(held + added)
     if not isinstance(held, int) or not isinstance(added, int):
-        return total.arange(held + added)  # The back end refuses these dimensions by name.
+        return total.arange(op.Max(total, held))  # The back end refuses this.
     length = _foretold_length(site, backend, held, added)
     if length < held:
         raise ValueError(f"a present of length {length} cannot hold a past of {held}")
