@@ -39,15 +39,13 @@ from onnx_norm.passes.repair.last_check import checked
 from onnx_norm.passes.repair.pools import correct_pool_sizes
 from onnx_norm.passes.repair.ranks import infer_input_ranks, refuse_open_shapes, state_branch_ranks
 from onnx_norm.passes.repair.remainder import withhold_inputs, withhold_refused
-from onnx_norm.passes.repair.shapes import (
-    drop_unproved_sizes,
-)
+from onnx_norm.passes.repair.shapes import drop_false_ranks, drop_unproved_sizes, rank_defaults
 from onnx_norm.passes.repair.walk import repair
 from onnx_norm.passes.shadows import rename_shadows
 from onnx_norm.passes.tidy import tidy
 from onnx_norm.report import Code, Refusal, Report
 from onnx_norm.rewriter.builder import NeedsOpset
-from onnx_norm.rewriter.context import Context
+from onnx_norm.rewriter.context import Context, Lessons, StartAgain
 
 # Called with the name of each pass that has run, and the model as it is then.
 Observer: TypeAlias = Callable[[str, ir.Model], None]
@@ -86,12 +84,14 @@ def _on_request(options: TypeOptions) -> bool:
 TABLE = (
     Pass("tidy", lambda context: tidy(context.model, context.report), Phase.PREPARE),
     Pass("rename-shadows", rename_shadows, Phase.PREPARE),
+    Pass("drop-false-ranks", drop_false_ranks, Phase.PREPARE),
     Pass("state-shapes", state_shapes, Phase.PREPARE),
     Pass("record-ranges", record_ranges, Phase.PREPARE),
     Pass("pin-dims", pin_dims, Phase.PREPARE),
     Pass("inline-functions", inline_functions, Phase.PREPARE),
     Pass("leave-early-opsets", leave_early_opsets, Phase.REPAIR),
     Pass("declare-opset", declare_opset, Phase.REPAIR),
+    Pass("rank-defaults", rank_defaults, Phase.REPAIR),
     Pass("repair", repair, Phase.REPAIR),
     Pass("infer-input-ranks", infer_input_ranks, Phase.REPAIR),
     Pass("settle-disputes", settle_disputes, Phase.REPAIR),
@@ -189,22 +189,24 @@ def _selected(options: TypeOptions, rewrites: Sequence[str] | None) -> list[Pass
 def _attempts(
     load: Callable[[], ir.Model], options: TypeOptions, passes: Sequence[Pass], observe: Observer
 ) -> tuple[Context, Skeleton | None]:
-    """Runs the passes, and starts again whenever one needs another opset."""
-    needs = list[NeedsOpset]()
+    """Runs the passes, and starts again whenever one needs another opset or learns a lesson."""
+    lessons = Lessons()
     while True:
         with progress.step("Reading"):
             model, report = load(), Report(options.target.name)
         with progress.step("Normalizing"):
             # These edit the model without the editor, so what their context knows goes stale.
-            _run_phase(Phase.PREPARE, passes, Context(model, options, report), observe)
-            context = Context(model, options, report, needs)
+            _run_phase(Phase.PREPARE, passes, Context(model, options, report, lessons), observe)
+            context = Context(model, options, report, lessons)
             try:
                 return context, _normalize(passes, context, observe)
+            except StartAgain:
+                continue
             except NeedsOpset as need:
                 if not context.can_move_to(need.opset):
                     report.refusals.append(Refusal(code=Code.OPSET, reason=str(need)))
                     return context, None
-                needs.append(need.with_traceback(None))  # Its frames hold the old copy.
+                lessons.opsets.append(need.with_traceback(None))  # Its frames hold the old copy.
 
 
 def _normalize(passes: Sequence[Pass], context: Context, observe: Observer) -> Skeleton | None:

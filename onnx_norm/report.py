@@ -32,6 +32,7 @@ class Code(enum.StrEnum):
 
     AMBIGUOUS = "ambiguous"
     ASSUMED = "assumed"
+    ATTRIBUTE = "attribute"
     BOOL_ARITHMETIC = "bool-arithmetic"
     BOOL_REDUCTION = "bool-reduction"
     BOUNDARY = "boundary"

@@ -3,7 +3,6 @@
 import pytest
 
 import onnx_norm
-from onnx_norm.runtimes.programs import ProgramError
 from tests.support import DATA, assert_same, codes, compiled, described_case, run_ort
 
 CASES = {
@@ -12,21 +11,11 @@ CASES = {
     for path in sorted((DATA / folder).glob("*.json"))
     if not path.stem.startswith("ms_")  # tests/domains has these.
 }
-ALWAYS_REFUSED = {
-    "branch_shadows_name_other_branch_reads": "ambiguous",
-    **dict.fromkeys(
-        """default_input_without_shape groupnorm_opset18 ir3_initializer_not_an_input mvn_f16
-        output_declares_stale_rows unsqueeze_negative_axis_opset9""".split(),  # noqa: SIM905
-        "invalid-model",
-    ),
-}
+ALWAYS_REFUSED = {"branch_shadows_name_other_branch_reads": "ambiguous"}
 NOT_LOWERED = {
     "multinomial_very_negative_logits": "unsupported-operator",
-    **dict.fromkeys(
-        """conv_empty_auto_pad if_ranks_differ_runtime_flag layernorm_stash_type_zero
-        reducesum_axes_of_unknown_length""".split(),  # noqa: SIM905
-        "cannot-lower",
-    ),
+    "if_ranks_differ_runtime_flag": "cannot-lower",
+    "reducesum_axes_of_unknown_length": "cannot-lower",
 }
 NOT_STATIC = dict.fromkeys(
     [
@@ -36,11 +25,9 @@ NOT_STATIC = dict.fromkeys(
     ],
     "cannot-lower",
 )
-# With its sizes pinned, the false rank is corrected.
-NOT_DYNAMIC = {"value_info_false_rank_after_squeeze": "invalid-model"}
 REFUSED = {
-    "ort": ALWAYS_REFUSED | NOT_DYNAMIC,
-    "linalg": ALWAYS_REFUSED | NOT_DYNAMIC | NOT_LOWERED,
+    "ort": ALWAYS_REFUSED,
+    "linalg": ALWAYS_REFUSED | NOT_LOWERED,
     **dict.fromkeys(("tosa", "stablehlo", "object"), ALWAYS_REFUSED | NOT_LOWERED | NOT_STATIC),
 }
 THINNED = [pytest.mark.slow, pytest.mark.sweep]
@@ -50,7 +37,7 @@ def results(model, feeds, consumer):
     if consumer == "ort":
         return run_ort(onnx_norm.normalize(model, "ort").model, **feeds)
     dims = {
-        dim.dim_param or f"{port.name}:{axis}": feeds[port.name].shape[axis]
+        f"{port.name}:{axis}": feeds[port.name].shape[axis]
         for port in model.graph.input
         for axis, dim in enumerate(port.type.tensor_type.shape.dim)
         if consumer != "linalg" and (dim.dim_value < 0 or not dim.HasField("dim_value"))
@@ -77,9 +64,6 @@ def test_right_or_refused_as_listed(name, consumer):
         with pytest.raises(onnx_norm.RefusedError) as refusal:
             results(model, case["inputs"], consumer)
         assert codes(refusal.value.report.refusals)[0] == REFUSED[consumer][name]
-    elif name == "one_dim_name_two_lengths" and consumer != "ort":
-        with pytest.raises(ProgramError, match=r"disagree on 'seq'|'past' has shape"):
-            results(model, case["inputs"], consumer)
     else:
         expected = [case["outputs"][output.name] for output in model.graph.output]
         assert_same(results(model, case["inputs"], consumer), expected, 1e-4)

@@ -17,6 +17,13 @@ from onnx_norm.types.signature import Signature, signature_at
 POOLS = ("AveragePool", "LpPool", "MaxPool")
 # Before this, inference in ceil mode counts a window that starts past the end. No runtime does.
 OPSET_WITH_TRUE_POOL_SIZES = 22
+OPSET_WITH_NEGATIVE_AXES = 11
+# Before that opset these take no negative axis, though ONNX Runtime counts one from the back.
+WITHOUT_NEGATIVE_AXES = frozenset(
+    """ArgMax ArgMin Compress Concat Flatten Hardmax LogSoftmax ReduceL1 ReduceL2 ReduceLogSum
+    ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Slice
+    Softmax Split Squeeze Unsqueeze""".split()  # noqa: SIM905
+)
 _KNOWN_TYPES = frozenset(DataType)
 
 
@@ -60,6 +67,8 @@ def infer(
     """
     if node.op_type in POOLS and signature.schema.since_version < OPSET_WITH_TRUE_POOL_SIZES:
         signature = signature_at(node.op_type, OPSET_WITH_TRUE_POOL_SIZES) or signature
+    if _has_early_negative_axis(node, signature):
+        signature = signature_at(node.op_type, OPSET_WITH_NEGATIVE_AXES) or signature
     found = infer_as_onnx(node, signature, shapes, constants)
     if node.domain or node.op_type not in CHECKED:
         return [ir.TypeAndShape(y.type, rank_only(y.shape)) for y in found]
@@ -73,6 +82,14 @@ def infer(
 
     operands = ShapedNode(node, shapes, constants or {}, [y.shape for y in found], inferred_with)
     return [*map(ir.TypeAndShape, (y.type for y in found), rule(operands))]
+
+
+def _has_early_negative_axis(node: ir.Node, signature: Signature) -> bool:
+    is_early = signature.schema.since_version < OPSET_WITH_NEGATIVE_AXES
+    if not is_early or node.domain or node.op_type not in WITHOUT_NEGATIVE_AXES:
+        return False
+    axes = node.attributes.get_ints("axes") or [node.attributes.get_int("axis", 0)]
+    return min(axes) < 0 and node.op_type != "Slice"  # That has operands in their place by then.
 
 
 def shape_as_onnx(

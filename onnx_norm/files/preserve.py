@@ -144,6 +144,9 @@ def remember(
     )
     for name in trained & model.graph.initializers.keys():
         model.graph.initializers[name].meta[TRAINED] = True
+    for value, info in zip(model.graph.inputs, proto.graph.input, strict=True):
+        if value.is_graph_output():  # onnx_ir takes the output's shape, which may be false.
+            value.shape = ir.serde.deserialize_type_proto_for_shape(info.type)
     for function, function_proto in zip(model.functions.values(), proto.functions, strict=False):
         described = {info.name: info for info in function_proto.value_info}
         for value in function.inputs:

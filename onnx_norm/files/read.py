@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import copy
 import math
 import os
@@ -14,13 +13,13 @@ import onnx
 import onnx_ir as ir
 
 from onnx_norm.errors import InputError, root_cause
-from onnx_norm.files import long_lists, preserve
+from onnx_norm.files import long_lists, preserve, repeats
 from onnx_norm.files.exporter import ExportedProgram, is_program, state_true_types
 from onnx_norm.files.formats import read_proto
 from onnx_norm.files.optimized import as_meant
 from onnx_norm.files.protos import Parts
 from onnx_norm.files.serialize import description, quiet_onnx_ir, slots, tensors
-from onnx_norm.files.structure import check_structure
+from onnx_norm.files.structure import check_structure, note_mended
 from onnx_norm.files.weights import FileTensor, check_files
 from onnx_norm.files.wire import Shelf
 from onnx_norm.limits import MAX_DECLARED_ELEMENTS
@@ -44,8 +43,9 @@ def working_copy(source: ModelSource, folder: Path | None = None) -> ir.Model:
     try:
         model = _load(source, folder or Path.cwd())
         for imports in (model.opset_imports, *(f.opset_imports for f in model.functions.values())):
-            if "ai.onnx" in imports:  # The default domain's other name.
-                imports.setdefault("", imports.pop("ai.onnx"))
+            if "ai.onnx" in imports:  # The default domain's other name. The later import counts.
+                imports[""] = [imports[name] for name in imports if name in ("", "ai.onnx")][-1]
+                del imports["ai.onnx"]
         check_structure(model)
         outside = (t for t in tensors(model) if isinstance(t, ir.ExternalTensor))
         preserve.note_weight_files(model, map(Path, {tensor.path for tensor in outside}))
@@ -92,8 +92,11 @@ def _deserialize(
     parts, sparse = Parts.of(proto), []
     try:
         is_disguised, lists = preserve.needs_disguise(parts), long_lists.places(proto.graph)
-        if (is_disguised or lists) and not is_ours:
+        has_repeats = repeats.has_repeats(parts)
+        if (is_disguised or lists or has_repeats) and not is_ours:
             parts = Parts.of(proto := copy.deepcopy(proto))
+        if mended := [*repeats.drop_repeats(parts, shelf)] if has_repeats else []:
+            parts, lists = Parts.of(proto), long_lists.places(proto.graph)
         if is_disguised:
             sparse = preserve.disguise(parts)
         taken = long_lists.take(proto.graph, lists)
@@ -103,6 +106,7 @@ def _deserialize(
         for index, attribute in taken:
             model.graph[index].attributes[attribute.name] = attribute
         _redeem_weights(model, shelf)
+        note_mended(model, *mended)
         preserve.remember(model, proto, parts, folder, is_disguised=is_disguised)
     except (ir.serde.SerdeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"it is malformed ({root_cause(error)}). Export it again.") from error
@@ -133,12 +137,6 @@ def _redeem_weights(model: ir.Model, shelf: Shelf[bytes]) -> None:
 def _check_tensors(parts: Parts, shelf: Shelf[bytes]) -> dict[str, str | None]:
     """Each has the elements that it declares. Returns each weight file's checksum, if any."""
     checksums: dict[str, str | None] = {}
-    for graph in parts.graphs:
-        names = collections.Counter(tensor.name for tensor in graph.initializer)
-        if len(names) < len(graph.initializer):
-            raise InputError(
-                f"two initializers are named '{names.most_common(1)[0][0]}'. Remove one."
-            )
     if any(a.type == a.SPARSE_TENSORS for a in parts.attributes):
         raise InputError("an attribute is a list of sparse tensors, which onnx_ir cannot load.")
     for tensor in parts.tensors():

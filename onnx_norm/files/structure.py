@@ -13,10 +13,8 @@ from lowering.common.graphs import defined_values, label, nested_graphs, subgrap
 from onnx_norm.errors import InputError
 from onnx_norm.limits import MAX_DECLARED_ELEMENTS, MAX_EXPANDED_NODES, MAX_SCOPE_DEPTH
 
-# In `graph.meta` of the main graph: its nodes were not in order, and now are.
-WAS_SORTED = "onnx_norm.was_sorted"
-# There too: how many outputs of subgraphs named a value of an outer graph, and now copy it.
-COPIED_OUTPUTS = "onnx_norm.copied_outputs"
+# In `graph.meta` of the main graph: what reading has mended, in the report's words.
+MENDED = "onnx_norm.mended"
 _AGAIN = "Export the model again."
 
 
@@ -40,7 +38,10 @@ def check_structure(model: ir.Model) -> None:
         for reader, value in _used_too_early(root, set()):
             raise InputError(f"{reader} '{value.name}', which nothing defines there. {_AGAIN}")
         was_sorted = True
-    model.graph.meta[WAS_SORTED], model.graph.meta[COPIED_OUTPUTS] = was_sorted, copied
+    if was_sorted:
+        note_mended(model, "nodes were sorted, so that each follows its operands")
+    if copied:
+        note_mended(model, f"{copied} outputs of subgraphs were outer values, and got an Identity")
     for value in (*model.graph.inputs, *model.graph.outputs):
         if (
             math.prod(d or 1 for d in value.shape or () if isinstance(d, int))
@@ -48,6 +49,10 @@ def check_structure(model: ir.Model) -> None:
         ):
             problem = f"'{value.name}' declares the shape {value.shape}"
             raise InputError(f"{problem}; the limit is {MAX_DECLARED_ELEMENTS:,} elements.")
+
+
+def note_mended(model: ir.Model, *reasons: str) -> None:
+    model.graph.meta[MENDED] = (*model.graph.meta.get(MENDED, ()), *reasons)
 
 
 def _check_versions(model: ir.Model) -> None:

@@ -1,35 +1,34 @@
-"""Small faults of form that consumers reject: node order, and repeated or missing names."""
+"""Small faults of form that consumers reject: missing imports, and repeated or missing names."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import onnx_ir as ir
 
-from lowering.common.graphs import all_graphs, defined_values
+from lowering.common.graphs import all_graphs, defined_values, nested_graphs
 from onnx_norm.files.preserve import preserved
-from onnx_norm.files.structure import COPIED_OUTPUTS, WAS_SORTED
+from onnx_norm.files.structure import MENDED
 from onnx_norm.report import Change, Code, Report
 from onnx_norm.rewriter.workspace import Names
-from onnx_norm.types.domains import MICROSOFT
+from onnx_norm.types.domains import MICROSOFT, ML
+from onnx_norm.types.signature import signature_at
 
+# The newest versions that ONNX Runtime loads.
+_NEWEST = {"": 28, ML: 5, MICROSOFT: 1}
 _VARIADIC = frozenset({"If", "Loop", "Scan", "SequenceMap", "Split"})
 
 
 def tidy(model: ir.Model, report: Report) -> None:
-    reasons = []
-    if model.graph.meta.get(WAS_SORTED):
-        reasons.append("nodes were sorted, so that each follows its operands")
-    if copied := model.graph.meta.get(COPIED_OUTPUTS):
-        reasons.append(f"{copied} outputs of subgraphs were outer values, and got an Identity")
-    if MICROSOFT not in model.opset_imports:
-        if any(node.domain == MICROSOFT for node in model.graph.all_nodes()):
-            model.opset_imports[MICROSOFT] = 1
-            reasons.append(f"it used {MICROSOFT} without importing it")
+    reasons = [*model.graph.meta.get(MENDED, ()), *_mend_imports(model)]
     renamed, bodies = 0, {function.graph for function in model.functions.values()}
     for graph in all_graphs(model):
         if not graph.name and graph not in bodies:
             graph.name = "graph"
             reasons.append("a graph had no name, and got one")
         renamed += _rename_repeats(graph)
+        if trimmed := _trim_constants(graph):
+            reasons.append(f"{trimmed} Constants lost all but their value, as in ONNX Runtime")
     if renamed:
         reasons.append(
             f"{renamed} repeated node names got a suffix, because ONNX Runtime rejects them"
@@ -39,6 +38,44 @@ def tidy(model: ir.Model, report: Report) -> None:
             f"{named} results got a name, because their nodes depend on how many they have"
         )
     report.changes += [Change(code=Code.STRUCTURE, reason=reason) for reason in reasons]
+
+
+def _mend_imports(model: ir.Model) -> Iterator[str]:
+    """As in ONNX Runtime: a missing import is the newest, and a function's are the model's."""
+    imports, functions = model.opset_imports, model.functions.values()
+    used = {node.domain for graph in all_graphs(model) for node in graph}
+    for domain in sorted(used.difference(imports, *(f.opset_imports for f in functions))):
+        if domain in _NEWEST:
+            imports[domain] = _NEWEST[domain]
+            name = domain or "ai.onnx"
+            yield f"it used {name} without importing it, and imports version {imports[domain]}"
+    for function in functions:
+        own = function.opset_imports
+        nodes = (node for graph in nested_graphs(function.graph) for node in graph)
+        for node in (node for node in nodes if node.domain in imports):
+            version, name = imports[node.domain], node.domain or "ai.onnx"
+            if node.domain not in own or _since(node, own[node.domain]) != _since(node, version):
+                own[node.domain] = version
+                yield f"function '{function.name}' imports the model's version of {name}, {version}"
+
+
+def _since(node: ir.Node, opset: int) -> int | None:
+    signature = signature_at(node.op_type, opset, node.domain)
+    return None if signature is None else signature.schema.since_version
+
+
+def _trim_constants(graph: ir.Graph) -> int:
+    """ONNX Runtime reads only a Constant's first attribute. Returns how many had more to them."""
+    constants = (node for node in graph if node.op_type == "Constant" and not node.domain)
+    count = 0
+    for node in constants:
+        first, *others = list(node.attributes) or [""]
+        if (others or node.inputs) and first.startswith("value") and not any(node.inputs):
+            node.resize_inputs(0)
+            for name in others:
+                del node.attributes[name]
+            count += 1
+    return count
 
 
 def _rename_repeats(graph: ir.Graph) -> int:

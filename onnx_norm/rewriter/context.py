@@ -32,6 +32,23 @@ class Instance:
     calls: list[ir.Node] = field(default_factory=list)
 
 
+@dataclass
+class Lessons:
+    """What earlier attempts at this model found out too late to act on."""
+
+    # The opsets that they asked for. The model moves to the last.
+    opsets: list[NeedsOpset] = field(default_factory=list)
+    # Whether the ranks that inner values and the outputs declare have proved false.
+    false_inner_ranks: bool = False
+    false_output_ranks: bool = False
+    # The element types of the sequences that Loops carry, by the Loop's path and the position.
+    carried: dict[tuple[str, int], ir.DataType] = field(default_factory=dict)
+
+
+class StartAgain(Exception):
+    """The context has a new lesson, which bears on edits that are already made."""
+
+
 class Context:
     """One run over a model that is ours to edit."""
 
@@ -40,9 +57,9 @@ class Context:
         model: ir.Model,
         options: TypeOptions,
         report: Report,
-        needs: Sequence[NeedsOpset] = (),
+        lessons: Lessons | None = None,
     ) -> None:
-        """`needs` are the opsets that earlier attempts asked for. The model moves to the last."""
+        self.lessons = lessons or Lessons()
         self.model = model
         self.options = options
         self.target = options.target
@@ -64,7 +81,7 @@ class Context:
             self._opsets |= function.opset_imports
         self._opsets |= model.opset_imports
         self.source_opset = self.opset
-        first, last = self.target.opsets
+        (first, last), needs = self.target.opsets, self.lessons.opsets
         self.tried_opsets = [min(max(self.opset, first), last), *(need.opset for need in needs)]
         why = "it was asked for" if first == last else f"{self.target.name} reads no other"
         self.opset_reason = needs[-1].reason if needs else why

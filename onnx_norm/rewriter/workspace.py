@@ -18,7 +18,7 @@ from onnx_norm.types.signature import Signature
 
 WHY = "onnx_norm.why"
 # Before this version, an initializer also had to be a graph input.
-_IR_WITH_PLAIN_INITIALIZERS = 4
+IR_WITH_PLAIN_INITIALIZERS = 4
 _OPSET_WITH_ANY_CONSTANT = 9
 
 
@@ -68,7 +68,7 @@ class Workspace:
         # The Casts that only give a value its type back, and so change nothing.
         self.restores: set[ir.Node] = set()
         self._model = model
-        self._was_old = model.ir_version < _IR_WITH_PLAIN_INITIALIZERS
+        self._was_old = model.ir_version < IR_WITH_PLAIN_INITIALIZERS
         self._scopes = scopes
         self._constants: dict[object, ir.Value] = {}
         self._released: list[ir.Value] = []
@@ -109,7 +109,7 @@ class Workspace:
             value.const_value = tensor
             value.metadata_props[WHY] = why
             root.register_initializer(value)
-            self._model.ir_version = max(self._model.ir_version, _IR_WITH_PLAIN_INITIALIZERS)
+            self._model.ir_version = max(self._model.ir_version, IR_WITH_PLAIN_INITIALIZERS)
         self._released.append(value)
         return value
 
@@ -119,7 +119,7 @@ class Workspace:
 
     def _wants_constant_nodes(self) -> bool:
         """In an old model an initializer would be an input too. Older Constants are floats."""
-        is_old = self._model.ir_version < _IR_WITH_PLAIN_INITIALIZERS
+        is_old = self._model.ir_version < IR_WITH_PLAIN_INITIALIZERS
         return is_old and self._model.opset_imports.get("", 0) >= _OPSET_WITH_ANY_CONSTANT
 
     def enter(self, graph: ir.Graph, beside: ir.Node) -> None:

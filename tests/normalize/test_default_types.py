@@ -171,11 +171,7 @@ def appending(kind):
         y = ConcatFromSequence<axis = 0>(all) }}""")
 
 
-def test_a_loop_says_what_its_sequence_holds():
-    model = normalized(appending("seq(int64[2])")).model
-    assert_same(run_ort(model, a=IDS), [np.tile(IDS, 2)])
-
-
-@pytest.mark.parametrize("kind", ["", "seq(float[2])"])
+@pytest.mark.parametrize("kind", ["seq(int64[2])", "", "seq(float[2])"])
 def test_a_loop_does_not_round_to_the_default(kind):
-    assert "its dtype" in refusals(appending(kind), "ambiguous")[0].remedy
+    model = normalized(appending(kind)).model
+    assert_same(run_ort(model, a=IDS), [np.tile(IDS, 2)])

@@ -68,6 +68,19 @@ def group_normalization(
     return y.reshape_like(x) * along(scale, 1, x.rank) + along(bias, 1, x.rank)
 
 
+def scaled_by_group(x: Expr, scale: Expr, bias: Expr, *, num_groups: int, epsilon: float) -> Expr:
+    """GroupNormalization of opset 18, which has one scale and one bias for each group."""
+    if x.rank > 1:
+        members = size_product([x.size(axis) for axis in range(1, x.rank)]) // num_groups
+        groups = x.widened().reshape_to(x.size(0), num_groups, members)
+    else:
+        groups = x.widened().reshape(0, num_groups, -1)
+    centred = groups - op.ReduceMean(groups, axes=[2])
+    y = centred / op.Sqrt(op.ReduceMean(centred * centred, axes=[2]) + epsilon)
+    scale, bias = (each.cast(y.dtype).reshape(-1, 1) for each in (scale, bias))
+    return (y * scale + bias).reshape_like(x).cast(x.dtype)
+
+
 # The epsilon in MeanVarianceNormalization's function body.
 _EPSILON = 1e-9
 

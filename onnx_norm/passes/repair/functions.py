@@ -91,6 +91,18 @@ def commit_functions(context: Context) -> None:
             _install(instances[0], original.name, context)
 
 
+def drop_unused_functions(context: Context) -> bool:
+    """Repair follows calls, so these were not repaired. ONNX Runtime does not look at them."""
+    functions = context.model.functions
+    unused = {*functions.values()} - _reachable({*functions.values()}, context.model)
+    for function in unused:
+        del functions[function.identifier()]
+    if unused:
+        reason = f"{len(unused)} local functions that nothing calls were dropped"
+        context.report.changes.append(Change(code=Code.STRUCTURE, reason=reason))
+    return bool(unused)
+
+
 def _changed(context: Context) -> list[Instance]:
     """The copies that were edited, and those that call them."""
     by_body = {instance.copy.graph: instance for instance in context.instances.values()}

@@ -2,31 +2,59 @@
 
 from __future__ import annotations
 
+from lowering.common.graphs import all_graphs
 from onnx_norm.files.serialize import Skeleton
 from onnx_norm.passes.check import checker_error, refuse_converted, refuse_invalid
+from onnx_norm.passes.repair import shapes
+from onnx_norm.passes.repair.functions import drop_unused_functions
 from onnx_norm.passes.repair.pools import require_true_pool_sizes
 from onnx_norm.passes.repair.ranks import note_unranked
-from onnx_norm.passes.repair.shapes import correct_shapes, drop_subgraph_shapes
+from onnx_norm.report import Change, Code
 from onnx_norm.rewriter.context import Context
+from onnx_norm.rewriter.workspace import IR_WITH_PLAIN_INITIALIZERS
 
-_CONTRADICTED = "Inferred shape and existing shape differ"
+_IR_WITH_IMPORTS = 3
+# How the checker says that an annotation is at odds with its inference.
+_OTHER_SIZE = "Inferred shape and existing shape differ in dimension"
+_OTHER_RANK = "Inferred shape and existing shape differ in rank"
 
 
 def checked(context: Context) -> Skeleton | None:
     """Returns the model as it will be written, with stale shapes mended, or refuses it."""
-    model, report = context.model, context.report
+    model, report, unranked = context.model, context.report, False
     error = checker_error(skeleton := Skeleton(model))
-    if error is not None and correct_shapes(context):
-        error = checker_error(skeleton := Skeleton(model))
-    if error is not None and _CONTRADICTED in error and drop_subgraph_shapes(context):
-        error = checker_error(skeleton := Skeleton(model))
-    if error is not None and note_unranked(context):
+    for mend in (_raise_ir_version, drop_unused_functions, shapes.correct_shapes):
+        if error is not None and mend(context):
+            error = checker_error(skeleton := Skeleton(model))
+    if error is not None and (unranked := note_unranked(context)):
         error = checker_error(skeleton, unranked=True)
+    if error is not None:
+        require_true_pool_sizes(context)
+    for drop in (shapes.drop_inner_sizes, shapes.drop_output_sizes):
+        if error is not None and _OTHER_SIZE in error and drop(context):
+            error = checker_error(skeleton := Skeleton(model), unranked=unranked)
     if error is None:
         return skeleton
-    require_true_pool_sizes(context)
+    if _OTHER_RANK in error:
+        shapes.distrust_ranks(context)
     if context.opset == context.source_opset:
         refuse_invalid(error, report)
     else:
         refuse_converted(error, context.source_opset, context.opset, report)
     return None
+
+
+def _raise_ir_version(context: Context) -> bool:
+    """Old exporters state a version that is older than what they write."""
+    model = context.model
+    stored = (value for graph in all_graphs(model) for value in graph.initializers.values())
+    if all(value.is_graph_input() for value in stored):
+        needed, what = _IR_WITH_IMPORTS, "opset imports"
+    else:
+        needed, what = IR_WITH_PLAIN_INITIALIZERS, "initializers that are not inputs"
+    if model.ir_version >= needed:
+        return False
+    reason = f"IR version {model.ir_version} became {needed}, the first with {what}"
+    context.report.changes.append(Change(code=Code.OPSET, reason=reason))
+    model.ir_version = needed
+    return True

@@ -1,4 +1,4 @@
-"""What stops ONNX's shape inference: stale shapes, outputs with none, implicit defaults."""
+"""What stops ONNX's shape inference: false shapes, missing ones, and implicit defaults."""
 
 from __future__ import annotations
 
@@ -7,41 +7,87 @@ from collections.abc import Iterable, Sequence
 import onnx_ir as ir
 
 from lowering.common.dtypes import element_type
-from lowering.common.graphs import defined_values
-from onnx_norm.analysis.size_rules import Dim, without_negatives
+from lowering.common.graphs import all_graphs, defined_values
+from onnx_norm.analysis.size_rules import Dim, rank_only, without_negatives
 from onnx_norm.report import Change, Code
-from onnx_norm.rewriter.context import Context
+from onnx_norm.rewriter.context import Context, StartAgain
+
+
+def rank_defaults(context: Context) -> None:
+    """An input with a default and no shape gets the default's rank. Its sizes stay open."""
+    for value in context.model.graph.inputs:
+        if value.shape is None and (default := value.const_value) is not None:
+            shape = ir.Shape(default.shape.numpy())
+            is_fixed = context.options.backend or context.editor.is_listed_weight(value)
+            value.shape = shape if is_fixed else rank_only(shape)
+            context.facts.declare(value)
+            _note(f"'{value.name}' had no shape, and has the rank of its default", context)
 
 
 def correct_shapes(context: Context) -> bool:
     """Returns whether anything changed. Slow, so only for models that the checker rejects."""
     changes = len(context.report.changes)
     _drop_negative_sizes(context)
+    for value in (value for graph in context.graphs for value in graph.initializers.values()):
+        if (stored := context.facts.shape(value)) is not None and not value.is_graph_input():
+            if value.shape is None or _conflict(value.shape, stored):
+                value.shape = stored
+                _note(f"'{value.name}' is stored with another shape than annotated", context)
     for node in context.nodes():
         _spell_out_defaults(node, context)
         for value in node.outputs:
             derived = context.facts.shape(value)
             if derived is None or element_type(value) is None:
                 continue
-            is_interface = value.is_graph_output() and node.graph is context.model.graph
-            if is_interface and value.shape is None:
+            if value.shape is not None and _conflict(value.shape, derived):
+                _correct(node, value, derived, context)
+            elif value.shape is None and _is_interface(value, context):
                 context.changed(node, Code.STALE_ANNOTATION, f"output '{value.name}' got its shape")
                 value.shape = derived
-            elif not is_interface and value.shape is not None and _conflict(value.shape, derived):
-                _correct(node, value, derived, context)
     return len(context.report.changes) > changes
 
 
-def drop_subgraph_shapes(context: Context) -> bool:
-    """A loop's results follow from no facts, so a stale shape there cannot be told from others."""
-    inner = [node for node in context.nodes() if node.graph is not context.model.graph]
-    shaped = [value for node in inner for value in node.outputs if value.shape is not None]
-    for value in shaped:
-        value.shape = None
-    if shaped:
-        reason = "the shapes annotated in subgraphs contradicted inference, and were dropped"
-        context.report.changes.append(Change(code=Code.STALE_ANNOTATION, reason=reason))
-    return bool(shaped)
+def drop_inner_sizes(context: Context) -> bool:
+    """For a false size that the facts cannot tell from the true ones, as in a function."""
+    return _drop_sizes(_inner_values(context), context)
+
+
+def drop_output_sizes(context: Context) -> bool:
+    return _drop_sizes(_computed_outputs(context), context)
+
+
+def distrust_ranks(context: Context) -> None:
+    """Starts again with fewer declared ranks, if any are left. An edit may rest on a false one."""
+    lessons = context.lessons
+    if not lessons.false_output_ranks:
+        lessons.false_output_ranks, lessons.false_inner_ranks = lessons.false_inner_ranks, True
+        raise StartAgain
+
+
+def drop_false_ranks(context: Context) -> None:
+    suspects = {
+        "inner values": _inner_values(context) if context.lessons.false_inner_ranks else [],
+        "outputs": _computed_outputs(context) if context.lessons.false_output_ranks else [],
+    }
+    for kind, values in suspects.items():
+        for value in (shaped := [value for value in values if value.shape is not None]):
+            value.shape = None
+        if shaped:
+            _note(f"a declared rank is false, so the shapes of {kind} were dropped", context)
+
+
+def _is_interface(value: ir.Value, context: Context) -> bool:
+    is_port = value.is_graph_input() or value.is_graph_output()
+    return is_port and value.graph is context.model.graph
+
+
+def _inner_values(context: Context) -> list[ir.Value]:
+    values = (value for graph in all_graphs(context.model) for value in defined_values(graph))
+    return [v for v in values if v.const_value is None and not _is_interface(v, context)]
+
+
+def _computed_outputs(context: Context) -> list[ir.Value]:
+    return [value for value in context.model.graph.outputs if value.producer()]
 
 
 def has_other_consumer(context: Context) -> bool:
@@ -52,23 +98,29 @@ def has_other_consumer(context: Context) -> bool:
 
 def drop_unproved_sizes(context: Context) -> None:
     """A consumer may build a declared size in. ONNX Runtime's own results are the original's."""
-    if not has_other_consumer(context):
-        return
+    if has_other_consumer(context):
+        inner = [graph for graph in context.graphs if graph is not context.model.graph]
+        formals = [value for graph in inner for value in graph.inputs]
+        results = [y for graph in context.graphs for node in graph for y in node.outputs]
+        _drop_sizes([*formals, *results], context)
+
+
+def _drop_sizes(values: Iterable[ir.Value], context: Context) -> bool:
+    """Keeps only the static sizes that the inputs prove. Returns whether any other was declared."""
     count = 0
-    for graph in context.graphs:
-        formals = () if graph is context.model.graph else graph.inputs
-        for value in (*formals, *(y for node in graph for y in node.outputs)):
-            if value.shape is None or not any(isinstance(dim, int) for dim in value.shape):
-                continue
-            proved: Sequence[Dim] = context.facts.dims(value) or []
-            if len(proved) == len(value.shape):
-                pairs = zip(value.shape, proved, strict=True)
-                proved = [true if isinstance(dim, int) else dim for dim, true in pairs]
-            if (shape := ir.Shape(proved)) != value.shape:
-                value.shape, count = shape, count + 1
+    for value in values:
+        if value.shape is None or not any(isinstance(dim, int) for dim in value.shape):
+            continue
+        proved: Sequence[Dim] = context.facts.dims(value) or []
+        if len(proved) == len(value.shape):
+            pairs = zip(value.shape, proved, strict=True)
+            proved = [true if isinstance(dim, int) else dim for dim, true in pairs]
+        if (shape := ir.Shape(proved)) != value.shape:
+            value.shape, count = shape, count + 1
     if count:
         reason = f"{count} values declared sizes that the inputs do not prove, and no longer do"
         context.report.changes.append(Change(code=Code.UNPROVED_SIZE, reason=reason))
+    return bool(count)
 
 
 def correct_shapes_after(
@@ -99,13 +151,27 @@ def _drop_negative_sizes(context: Context) -> None:
     if changed := [value for value, shape in shapes.items() if shape != value.shape]:
         for value in changed:
             value.shape = shapes[value]
-        reason = f"{len(changed)} values declared negative sizes, which became dynamic ones"
-        context.report.changes.append(Change(code=Code.STALE_ANNOTATION, reason=reason))
+        _note(f"{len(changed)} values declared negative sizes, which became dynamic ones", context)
 
 
 def _correct(node: ir.Node, value: ir.Value, shape: ir.Shape, context: Context) -> None:
-    context.changed(node, Code.STALE_ANNOTATION, "its result's annotated shape was wrong")
+    """A dimension that is still dynamic keeps its name."""
+    declared, reason = value.shape, "its result's annotated shape was wrong"
+    if declared is not None and len(declared) == len(shape):
+        pairs = zip(declared, shape, strict=True)
+        shape = ir.Shape([a if _is_named(a) and not isinstance(b, int) else b for a, b in pairs])
+    if _is_interface(value, context):
+        reason = f"output '{value.name}' has the shape {shape}, and was declared as {declared}"
+    context.changed(node, Code.STALE_ANNOTATION, reason)
     value.shape = shape
+
+
+def _is_named(dim: Dim) -> bool:
+    return isinstance(dim, ir.SymbolicDim) and dim.value is not None
+
+
+def _note(reason: str, context: Context) -> None:
+    context.report.changes.append(Change(code=Code.STALE_ANNOTATION, reason=reason))
 
 
 def _spell_out_defaults(node: ir.Node, context: Context) -> None:

@@ -13,6 +13,7 @@ from onnx_ir import DataType
 from lowering.common.dtypes import FLOAT, element_type, type_name
 from lowering.common.graphs import subgraphs
 from onnx_norm.passes.repair import declared
+from onnx_norm.passes.repair.attributes import mend_attributes
 from onnx_norm.passes.repair.booleans import bool_arithmetic
 from onnx_norm.passes.repair.cast_like import cast_like
 from onnx_norm.passes.repair.control_flow import ControlFlow, inline_taken_branch
@@ -21,7 +22,8 @@ from onnx_norm.passes.repair.default_types import state_result_type
 from onnx_norm.passes.repair.domains import is_foreign, repair_foreign
 from onnx_norm.passes.repair.functions import body_for, is_call
 from onnx_norm.passes.repair.half_products import StrayFloats
-from onnx_norm.passes.repair.inserts import sequence_element
+from onnx_norm.passes.repair.inserts import enter_sequences, join_sequences, sequence_element
+from onnx_norm.passes.repair.normalizations import deprecated_group_norm, float_epsilon
 from onnx_norm.passes.repair.operand_types import (
     auxiliary_operands,
     floored_remainder,
@@ -44,6 +46,7 @@ REPAIR_RULES: tuple[Rule, ...] = (
     promotion,
     sequence_element,
     illegal_type,
+    float_epsilon,
     floored_remainder,
     real_signal,
     unbound_axis,
@@ -87,6 +90,8 @@ class _Walk:
             v: i for i, v in enumerate(graph.outputs) if v in types and graph is context.model.graph
         }
         for node in list(graph):
+            if node.attributes:
+                mend_attributes(node, context)
             results = node.outputs
             is_as_meant = all(meant.get(v) in (None, element_type(v)) for v in results)
             operands, is_meant = node.inputs, any(meant.get(v) == FLOAT for v in results)
@@ -129,15 +134,18 @@ class _Walk:
             self._call(node, meant)
         elif (parts := self._parts(node)) is not None:
             for part in parts:
+                mend_attributes(part, context)
                 self._node(part, {})
             return
         elif (successors := self._converted(node)) is not None:
             for successor in successors:
                 self._operator(successor, meant if successor is successors[-1] else {})
         elif not node.domain and node.attributes and any(subgraphs(node)):
+            enter_sequences(node, context)
             ControlFlow(
                 node, context, self._binding(node, meant), self.graph, REPAIR_RULES
             ).repair()
+            join_sequences(node, context)
         elif not node.domain and context.signature(node) is not None:
             self._operator(node, meant)
         is_repaired = len(context.report.changes) > changes or node in context.refused
@@ -150,6 +158,9 @@ class _Walk:
 
     def _parts(self, node: ir.Node) -> list[ir.Node] | None:
         """The nodes that take this one's place, and that the walk has yet to see."""
+        if node.op_type == "GroupNormalization" and not node.domain:
+            decision = deprecated_group_norm(node, self.context)
+            return None if decision is None else apply(decision, node, self.context)
         if not is_foreign(node, self.context):
             return inline_taken_branch(node, self.context) if node.op_type == "If" else None
         parts = repair_foreign(node, self.context)

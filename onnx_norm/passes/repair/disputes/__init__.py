@@ -30,7 +30,9 @@ from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, rewrite_to_fixed_point
 
 _RULES: Mapping[str, Sequence[Callable[[Suspect], Decision | None]]] = {
-    **dict.fromkeys(WINDOWS, (windows.pads_beside_auto_pad, windows.same_padding)),
+    **dict.fromkeys(
+        WINDOWS, (windows.pads_beside_auto_pad, windows.same_padding, windows.wide_pads)
+    ),
     "Attention": (masks.lone_query, masks.lowest_mask),
     "BatchNormalization": (broadcasts.channel_statistics,),
     "Bernoulli": (masks.inverted_draw,),

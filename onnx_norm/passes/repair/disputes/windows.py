@@ -13,6 +13,7 @@ from onnx_norm.decompositions.standard.convolution import explicit_pads
 from onnx_norm.decompositions.standard.pooling import pool
 from onnx_norm.limits import MAX_FOLDED_ELEMENTS
 from onnx_norm.passes.repair.disputes.suspect import Suspect
+from onnx_norm.passes.repair.shapes import has_other_consumer
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.decisions import Decision
 from onnx_norm.rewriter.expr import Expr, op, restated
@@ -93,6 +94,20 @@ def same_padding(s: Suspect) -> Decision | None:
     return None
 
 
+def wide_pads(s: Suspect) -> Decision | None:
+    """Dilated windows can all hold an element, though the pads are as wide as the kernel."""
+    kernel, pads = (np.array(s.attributes.get(name, ())) for name in ("kernel_shape", "pads"))
+    dilations = s.attributes.get("dilations", ())
+    if s.node.op_type in _WEIGHTS or not 0 < 2 * len(kernel) == 2 * len(dilations) == len(pads):
+        return None
+    widest = pads.reshape(2, -1).max(axis=0)
+    if (widest < kernel).all() or (widest >= windows.reach(kernel, dilations)).any():
+        return None
+    if has_other_consumer(s.context) or s.context.options.backend:
+        return None
+    return _padded_pool(s, "takes no pads as wide as a pool's kernel without its dilations", None)
+
+
 def _padded_pool(s: Suspect, fault: str, needed: Array | None) -> Decision | None:
     """`needed` is each axis's padding, unless that depends on a dynamic size."""
     if needed is not None:
@@ -101,7 +116,9 @@ def _padded_pool(s: Suspect, fault: str, needed: Array | None) -> Decision | Non
             form = restated(s.node, pads=pads.ravel().tolist(), auto_pad=None, ceil_mode=None)
             return s.as_specified(fault, form)
     if s.dims(0) is None or any(y.name for y in s.node.outputs[1:]):
-        return s.without_a_form(fault, "Export it with explicit pads.")
+        return s.without_a_form(
+            fault, "Export it with explicit pads that are narrower than its kernel."
+        )
 
     def gathered(x: Expr) -> Expr:
         return pool(x.widened(), op_type=s.node.op_type, **s.attributes).cast(x.dtype)

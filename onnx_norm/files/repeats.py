@@ -1,0 +1,58 @@
+"""Tensors that a graph stores twice under one name, as merging graphs leaves them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import onnx
+
+from onnx_norm.errors import InputError
+from onnx_norm.files.protos import Parts
+from onnx_norm.files.wire import Shelf
+
+
+def has_repeats(parts: Parts) -> bool:
+    stored = ([name for name, _ in _stored(graph)] for graph in parts.graphs)
+    return any(len(set(names)) < len(names) for names in stored)
+
+
+def drop_repeats(parts: Parts, shelf: Shelf[bytes]) -> Iterator[str]:
+    """Keeps the first of each name, and says so. Tensors that differ have no one meaning."""
+    for graph in parts.graphs:
+        firsts, repeats, count = dict[str, onnx.TensorProto](), [], len(graph.initializer)
+        for index, (name, tensor) in enumerate(_stored(graph)):
+            if (first := firsts.setdefault(name, tensor)) is tensor:
+                continue
+            if _contents(first, shelf) != _contents(tensor, shelf):
+                raise InputError(f"two initializers are named '{name}', and differ. Remove one.")
+            repeats.append(index)
+        constants = [index for index, node in enumerate(graph.node) if _is_constant(node)]
+        for index in reversed(repeats):
+            if index < count:
+                del graph.initializer[index]
+            else:
+                del graph.node[constants[index - count]]
+        if repeats:
+            yield f"{len(repeats)} tensors were stored twice under one name, and are stored once"
+
+
+def _stored(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.TensorProto]]:
+    """The initializers, and then the Constants' tensors."""
+    yield from ((tensor.name, tensor) for tensor in graph.initializer)
+    yield from ((node.output[0], node.attribute[0].t) for node in graph.node if _is_constant(node))
+
+
+def _is_constant(node: onnx.NodeProto) -> bool:
+    if node.op_type != "Constant" or node.domain or not (node.output and node.attribute):
+        return False
+    return bool(node.attribute[0].HasField("t"))
+
+
+def _contents(tensor: onnx.TensorProto, shelf: Shelf[bytes]) -> object:
+    data: object
+    if tensor.external_data or tensor.string_data:
+        data = tensor.external_data[:], tensor.string_data[:]
+    else:
+        raw = tensor.raw_data or onnx.numpy_helper.to_array(tensor).tobytes()
+        data = shelf.get(raw) or raw
+    return tensor.data_type, tensor.dims[:], data

@@ -1,0 +1,74 @@
+"""Attributes that the specification does not allow, in the form that ONNX Runtime reads them in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import onnx_ir as ir
+
+from lowering.common.dtypes import FLOATS
+from onnx_norm.analysis.inference import OPSET_WITH_NEGATIVE_AXES, WITHOUT_NEGATIVE_AXES
+from onnx_norm.report import Code
+from onnx_norm.rewriter.context import Context
+from onnx_norm.rewriter.decisions import ConvertOpset, apply
+
+# Takes an attribute's value, and returns what it means. None is the same as leaving it out.
+Reading = Callable[[Any, ir.Node, Context], Any]
+# Inference fails on these, or gives a wrong shape, if an axis is negative.
+_MISINFERRED = frozenset({"Flatten", "Slice", "Split", "Squeeze", "Unsqueeze"})
+
+
+def mend_attributes(node: ir.Node, context: Context) -> None:
+    for name, attribute in list(node.attributes.items()):
+        if (read := _READINGS.get((name, attribute.type))) is None or not context.signature(node):
+            continue
+        if (meant := read(attribute.value, node, context)) == attribute.value:
+            continue
+        if meant is None:
+            del node.attributes[name]
+        else:
+            node.attributes[name] = ir.Attr(name, attribute.type, meant)
+        outcome = "is dropped" if meant is None else f"is written as {_shown(meant)}"
+        reason = f"{name} = {_shown(attribute.value)} {outcome}, which is how ONNX Runtime reads it"
+        context.changed(node, Code.ATTRIBUTE, reason)
+        context.editor.touch(node.graph)
+
+
+def _shown(value: Any) -> str:
+    return repr(list(value) if isinstance(value, tuple) else value)
+
+
+def _auto_pad(mode: str, node: ir.Node, context: Context) -> str | None:
+    return mode or None
+
+
+def _stash_type(dtype: int, node: ir.Node, context: Context) -> int | None:
+    return dtype if dtype in FLOATS else None
+
+
+def _axis(axis: int, node: ir.Node, context: Context) -> int:
+    return _axes((axis,), node, context)[0]
+
+
+def _axes(axes: tuple[int, ...], node: ir.Node, context: Context) -> tuple[int, ...]:
+    """Before opset 11 an axis counts only from the front."""
+    if context.opset >= OPSET_WITH_NEGATIVE_AXES or min(axes, default=0) >= 0:
+        return axes
+    if node.domain or node.op_type not in WITHOUT_NEGATIVE_AXES or not node.inputs:
+        return axes
+    if (shape := context.facts.shape(node.inputs[0])) is None:
+        if node.op_type in _MISINFERRED:
+            why = f"{node.op_type} has a negative axis and an operand of unknown rank"
+            apply(ConvertOpset(OPSET_WITH_NEGATIVE_AXES, why), node, context)
+        return axes
+    rank = len(shape) + (len(axes) if node.op_type == "Unsqueeze" else 0)
+    return tuple(axis + rank if -rank <= axis < 0 else axis for axis in axes)
+
+
+_READINGS: Mapping[tuple[str, ir.AttributeType], Reading] = {
+    ("auto_pad", ir.AttributeType.STRING): _auto_pad,
+    ("axes", ir.AttributeType.INTS): _axes,
+    ("axis", ir.AttributeType.INT): _axis,
+    ("stash_type", ir.AttributeType.INT): _stash_type,
+}
