@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import helper, numpy_helper
 
 from tests.support import assert_same, onnx_type, run_ort
@@ -52,12 +53,18 @@ class Case:
     answers: list | None = None
     in_tosa: bool = True
     first_compared: int = 0
+    # For results whose type ONNX Runtime does not infer.
+    result_type: type | None = None
+    # The results that ONNX Runtime gives only in an operand's own buffer, with those operands.
+    in_place: dict | None = None
 
     @property
     def feeds(self):
         return {f"x{i}": x for i, x in enumerate(self.operands) if isinstance(x, np.ndarray)}
 
     def expected(self):
+        if self.in_place:
+            return self._run_in_place()
         return self.answers or run_ort(self._untyped(), **self.feeds)
 
     def model(self, *, dynamic=False):
@@ -83,6 +90,27 @@ class Case:
             assert errors.max() <= self.steps and errors.mean() < 0.05
         return None
 
+    def _run_in_place(self):
+        session = onnxruntime.InferenceSession(self._untyped().SerializeToString())
+        binding = session.io_binding()
+        values = {
+            n: onnxruntime.OrtValue.ortvalue_from_numpy(x.copy()) for n, x in self.feeds.items()
+        }
+        for name, value in values.items():
+            binding.bind_ortvalue_input(name, value)
+        for index in range(self.results):
+            if index in self.in_place:
+                binding.bind_ortvalue_output(f"y{index}", values[f"x{self.in_place[index]}"])
+            else:
+                binding.bind_output(f"y{index}")
+        session.run_with_iobinding(binding)
+        return binding.copy_outputs_to_cpu()
+
+    def _result(self, name):
+        if self.result_type is None:
+            return onnx.ValueInfoProto(name=name)
+        return helper.make_tensor_value_info(name, onnx_type(np.dtype(self.result_type)), None)
+
     def _untyped(self):
         names = ["" if x is None else f"x{i}" for i, x in enumerate(self.operands)]
         marks = self.results if isinstance(self.results, str) else "y" * self.results
@@ -94,7 +122,7 @@ class Case:
                 helper.make_tensor_value_info(n, onnx_type(x.dtype), x.shape)
                 for n, x in self.feeds.items()
             ],
-            [onnx.ValueInfoProto(name=name) for name in results if name],
+            [self._result(name) for name in results if name],
             [
                 numpy_helper.from_array(x.array, n)
                 for n, x in zip(names, self.operands, strict=True)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
 from onnx_ir import DataType
 
 from lowering.common.dtypes import FLOAT
+from onnx_norm.decompositions.registry import Uncovered
 from onnx_norm.rewriter.expr import Expr, op, results
 
 
@@ -33,6 +35,17 @@ def real_product(
 def dynamic_product(a: Expr, b: Expr, b_scale: Expr, b_zero: Expr | None) -> Expr:
     codes, scale, zero = results("DynamicQuantizeLinear", 3, a)
     return real_product(codes, scale, zero, b, b_scale, b_zero)
+
+
+def unpacked(packed: Expr, bits: int, *, high_first: bool = False) -> Expr:
+    """Returns the fields of each byte, along a new last axis."""
+    if bits not in (2, 4, 8):
+        raise Uncovered(f"bits = {bits}")
+    if bits == 8:
+        return packed.unsqueeze(-1)
+    drops = packed.constant(np.arange(0, 8, bits)[:: 1 if high_first else -1])
+    raised = op.BitShift(packed.unsqueeze(-1), drops, direction="LEFT")
+    return op.BitShift(raised, 8 - bits, direction="RIGHT")
 
 
 def _scalar(x: Expr) -> Expr:

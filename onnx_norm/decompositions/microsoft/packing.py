@@ -6,6 +6,7 @@ import numpy as np
 
 from lowering.common.dtypes import FLOAT, FLOAT16, INT8, INT32, INT64, UINT8
 from onnx_norm.decompositions.microsoft._common import plus, runtime_differs
+from onnx_norm.decompositions.microsoft._quantized import unpacked
 from onnx_norm.decompositions.registry import Site, Uncovered, microsoft, rank_of
 from onnx_norm.decompositions.standard._axes import from_front
 from onnx_norm.rewriter.expr import Expr, op
@@ -39,13 +40,13 @@ def mat_mul_n_bits(
         return plus(op.Expand(a.constant(0), shape), bias)
     if groups is not None and bits == 2:
         runtime_differs(site, "reads 4 bits for each weight where there is a g_idx")
-    codes, scales = _unpacked(packed, bits).reshape(N, -1), scales.reshape(N, blocks)
+    codes, scales = unpacked(packed, bits).reshape(N, -1), scales.reshape(N, blocks)
     if zeros is None:
         zeros = op.Expand(a.constant(2 ** (bits - 1)), a.vector(N, blocks))
     elif zeros.dtype == UINT8:
         if groups is not None:
             runtime_differs(site, "drops packed zero points where there is a g_idx")
-        zeros = _unpacked(zeros, bits).reshape(N, -1).slice(1, 0, blocks)
+        zeros = unpacked(zeros, bits).reshape(N, -1).slice(1, 0, blocks)
     zeros = zeros.cast(a.dtype).reshape(N, blocks)
     if groups is None:
         centered = codes.reshape(N, blocks, block_size).cast(a.dtype) - zeros.unsqueeze(2)
@@ -85,7 +86,7 @@ def mat_mul_bnb4(
         raise Uncovered(f"quant_type = {quant_type}")
     if block_size < 1:
         raise Uncovered(f"block_size = {block_size}")
-    codes = _unpacked(packed, 4, high_first=True).reshape(-1).slice(0, 0, N * K)
+    codes = unpacked(packed, 4, high_first=True).reshape(-1).slice(0, 0, N * K)
     levels = op.Gather(a.constant(_LEVELS[quant_type]), codes.cast(INT32))
     if missing := -(N * K) % block_size:
         levels = op.Pad(levels, pads=[0, missing])
@@ -124,7 +125,7 @@ def gather_block_quantized(
 
     def gathered(x: Expr, rows: Expr) -> Expr:
         if x.dtype == UINT8:
-            fields = _unpacked(op.Gather(x, rows), bits)
+            fields = unpacked(op.Gather(x, rows), bits)
             kept = [0] * (rank_of(fields, "indices") - 2)
             return fields.reshape(*kept, x.size(-1) * (8 // bits)).cast(FLOAT)
         if x.dtype.bitwidth <= 8:  # Gather does not take these.
@@ -154,14 +155,3 @@ def gather_block_quantized(
     if later := range(gather_axis + 1 - rank, 0):
         is_there = is_there.unsqueeze(*later)
     return op.Where(is_there, codes * for_each_code(scales), 0).cast(scales.dtype)
-
-
-def _unpacked(packed: Expr, bits: int, *, high_first: bool = False) -> Expr:
-    """Returns the fields of each byte, along a new last axis."""
-    if bits not in (2, 4, 8):
-        raise Uncovered(f"bits = {bits}")
-    if bits == 8:
-        return packed.unsqueeze(-1)
-    drops = packed.constant(np.arange(0, 8, bits)[:: 1 if high_first else -1])
-    raised = op.BitShift(packed.unsqueeze(-1), drops, direction="LEFT")
-    return op.BitShift(raised, 8 - bits, direction="RIGHT")
