@@ -190,7 +190,7 @@ class Roles:
     def _is_index(self, node: ir.Node, position: int) -> bool:
         if position in _LOOSE_INDICES.get(node.op_type, ()):
             return True
-        if node.op_type == "Range" and position == 1:
+        if (node.domain, node.op_type, position) == ("", "Range", 1):
             return self._facts.scalar(node.inputs[2]) in (1, -1)
         signature = self._signature(node)
         if signature is None or not signature.inputs:
