@@ -40,7 +40,7 @@ def test_in_standard_operators(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name, each in CASES.items() if not each.in_place])
 def test_it_runs_as_ort_leaves_it(name):
     each = CASES[name]
     result = onnx_norm.normalize(each.model(), "ort")

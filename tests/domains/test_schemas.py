@@ -26,7 +26,8 @@ def default_of(attribute):
 
 def test_the_generator_has_every_operator_that_runs():
     generated = {each.operator for each in families().values() if each.domain == MICROSOFT}
-    assert generated == {op_type for op_type in OURS if (MICROSOFT, op_type) not in NOT_ON_CPU}
+    on_cpu = {op_type for op_type in OURS if (MICROSOFT, op_type) not in NOT_ON_CPU}
+    assert generated == on_cpu - {"SparseAttention"}  # It runs only with its buffers bound.
 
 
 @pytest.mark.parametrize("op_type", OURS)
