@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 REPORT_VERSION = 1
 NODES_SHOWN = 2
+NAMES_SHOWN = 40
 
 
 def pasteable(flag: str, values: Mapping[str, object]) -> str:
@@ -145,6 +146,19 @@ class Quantization:
     axis: int | None = None
 
 
+@dataclass(frozen=True)
+class Vocabulary:
+    """The strings that an input's or an output's indices stand for.
+
+    With `of="columns"`, they name the columns of a tensor that replaces a list of maps.
+    """
+
+    name: str
+    side: str
+    names: list[str]
+    of: str = "elements"
+
+
 @dataclass
 class Report:
     """Everything that one run has to say."""
@@ -158,14 +172,16 @@ class Report:
     extensions: list[str] = field(default_factory=list)
     memory: list[SpaceUse] = field(default_factory=list)
     quantization: list[Quantization] = field(default_factory=list)
+    vocabularies: list[Vocabulary] = field(default_factory=list)
 
     def to_json(self) -> str:
         """The text of the `--report` file."""
         fields = {"version": REPORT_VERSION, **dataclasses.asdict(self)}
         for change in fields["changes"]:
             del change["for_others"]
-        if not self.quantization:  # So a reader that knows no such field meets none.
-            del fields["quantization"]
+        for name in ("quantization", "vocabularies"):
+            if not fields[name]:  # So a reader that knows no such field meets none.
+                del fields[name]
         return json.dumps(fields, indent=2) + "\n"
 
     def __str__(self) -> str:
@@ -185,6 +201,8 @@ class Report:
             parts.append(terminal.table(("Changed", "Why", "Where", "Code"), rows))
         elif not self.refusals:
             parts.append("Nothing to change.")
+        if self.vocabularies:
+            parts.append(terminal.table(("Indices", "Names"), map(_names, self.vocabularies)))
         if self.memory:
             headers = ("Space", "Peak bytes", "Lower bound", "Capacity")
             parts.append(terminal.table(headers, map(_sizes, self.memory)))
@@ -197,6 +215,14 @@ class Report:
                     f"{label}[{g[0].code}]", style, _message(g), g[0].remedy
                 )
         return Group(*parts)
+
+
+def _names(port: Vocabulary) -> list[str]:
+    shown = enumerate(port.names[:NAMES_SHOWN])
+    names = [f"{index}={json.dumps(name, ensure_ascii=False)}" for index, name in shown]
+    if len(port.names) > NAMES_SHOWN:
+        names.append(f"... (--report lists all {len(port.names):,})")
+    return [f"{port.of} of {port.side} '{port.name}'", ", ".join(names)]
 
 
 def _sizes(use: SpaceUse) -> list[str]:

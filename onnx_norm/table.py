@@ -15,6 +15,7 @@ from onnx_norm.decompositions.registry import (
     all_decompositions,
     takes_operand,
 )
+from onnx_norm.decompositions.unhandled import UNHANDLED
 from onnx_norm.emit import backend_named
 from onnx_norm.emit.backend import Backend
 from onnx_norm.emit.tosa import TosaBackend
@@ -56,6 +57,14 @@ The last column has the options of ONNX Runtime's schema that are refused by nam
 | Domain | Operator | Decomposition | Not covered |
 | --- | --- | --- | --- |
 """
+_UNHANDLED = """
+## Refused operators
+
+ONNX Runtime runs these on a CPU. They are refused, unless the target takes their domain.
+
+| Domain | Operators | Why | What to do |
+| --- | --- | --- | --- |
+"""
 
 
 def table() -> str:
@@ -65,7 +74,20 @@ def table() -> str:
     rows = [["Operator", *(backend.name for backend in backends)], ["---"] * (len(backends) + 1)]
     for op_type in sorted(schemas.standard_operators()):
         rows.append([op_type, *(_cell(op_type, backend) for backend in backends)])
-    return _HEADER + "".join(f"| {' | '.join(row)} |\n" for row in rows) + _other_domains()
+    return (
+        _HEADER
+        + "".join(f"| {' | '.join(row)} |\n" for row in rows)
+        + _other_domains()
+        + _refused()
+    )
+
+
+def _refused() -> str:
+    return _UNHANDLED + "".join(
+        f"| {row.domain or 'default'} | {', '.join(row.op_types.split())} "
+        f"| {row.reason[0].upper()}{row.reason[1:]}. | {row.remedy} |\n"
+        for row in UNHANDLED
+    )
 
 
 def _other_domains() -> str:

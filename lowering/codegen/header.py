@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from lowering.codegen.executable import Executable
 from lowering.codegen.names import parameter_names
@@ -17,7 +17,8 @@ _C_TYPES = {BOOL: "bool", FLOAT: "float", DOUBLE: "double"}
 _C_TYPES |= {dtype: f"{type_name(dtype)}_t" for dtype in INTEGERS}
 
 
-def text(executable: Executable) -> str:
+def text(executable: Executable, strings: Mapping[str, Sequence[str]] | None = None) -> str:
+    """`strings` has, for some ports, the names that their indices or columns stand for."""
     function, failures = executable.entry, executable.failures
     inputs, outputs, arenas = executable.signature
     ports, prefix = [*inputs, *outputs], function.upper()
@@ -36,6 +37,8 @@ def text(executable: Executable) -> str:
             continue
         is_input = index < len(inputs)
         lines += _port_lines("Input" if is_input else "Output", port, f"{prefix}_{name.upper()}")
+        if strings and port.name in strings:
+            lines += _name_lines(strings[port.name], f"{prefix}_{name.upper()}")
         parameters.append(f"{'const ' if is_input else ''}{_c_type(port)} *{name}")
     for arena, name in zip(arenas, arena_names, strict=True):
         lines += _arena_lines(arena, f"{prefix}_{name.upper()}")
@@ -60,6 +63,24 @@ def _port_lines(role: str, port: Port, macro: str) -> Iterator[str]:
         yield f"#define {macro}_SHAPE {{{', '.join(map(str, shape))}}}"
     yield f"#define {macro}_ELEMENTS {math.prod(shape)}"
     yield ""
+
+
+def _name_lines(strings: Sequence[str], macro: str) -> Iterator[str]:
+    yield "/* The names of its indices, or of its columns if it has floats, in UTF-8. */"
+    yield f"#define {macro}_NAME_COUNT {len(strings)}"
+    if strings:  # C has no empty array.
+        yield f"#define {macro}_NAMES {{ \\"
+        yield from (f"    {_literal(string)}, \\" for string in strings)
+        yield "}"
+    yield ""
+
+
+def _literal(text: str) -> str:
+    """A C string of the same bytes. An octal escape has three digits, so no digit can join it."""
+    data = text.encode(errors="surrogateescape")
+    return (
+        '"' + re.sub(rb'[^ -~]|["\\?]', lambda found: b"\\%03o" % found[0][0], data).decode() + '"'
+    )
 
 
 def _state_lines(port: Port, macro: str) -> Iterator[str]:

@@ -19,6 +19,9 @@ from onnx_norm.types.elements import holds
 
 # A consumer with 32-bit indices has no tensor with more elements.
 ANY_SIZE = Interval(0, INT32_RANGE.high)
+# In a port's metadata: the strings that its indices stand for, as JSON. The indices fit in int32.
+NAMES = "onnx_norm.names"
+_INDICES = Interval(-INT32_RANGE.high, INT32_RANGE.high)
 # A loop that runs longer, and whose carried values still grow, is given up on.
 MAX_FOLLOWED_ITERATIONS = 64
 
@@ -45,6 +48,8 @@ class Ranges:
         inputs_fit: bool = False,
         dimension: Interval | None = None,
     ) -> None:
+        indices = {str(x.name): _INDICES for x in graph.inputs if NAMES in x.metadata_props}
+        stated = {**indices, **stated}
         self.graph, self.facts, self.stated, self.inputs_fit = graph, facts, stated, inputs_fit
         # Whether a dynamic size was bounded, and the nodes whose own checks bounded an index.
         self.assumes_sizes = False

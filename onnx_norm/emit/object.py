@@ -44,11 +44,12 @@ class ObjectBackend(MemrefBackend):
                 executable = compile(self.module, CodegenOptions(optimize=True, entry=function))
         except RunError as error:
             raise InputError(str(error)) from error
+        strings = {port.name: port.names for port in self.report.vocabularies}
         with atomic.together():
             with atomic.replacing(path) as file:
                 file.write(executable.object_code())
             with atomic.replacing(header_path) as file:
-                file.write(header.text(executable).encode())
+                file.write(header.text(executable, strings).encode())
         self._saved = executable
         files.warn_if_misnamed(path, files.OBJECT, self.report)
 

@@ -20,6 +20,7 @@ from onnx_norm.report import Code, Grade, Quantization, Report
 from onnx_norm.results import Normalized, copy_of, premises_of
 from onnx_norm.runtimes.programs import Program, input_bounds
 from onnx_norm.types.elements import convert
+from onnx_norm.verification.indices import Translator
 
 Result: TypeAlias = Normalized[Any] | Lowered
 
@@ -74,7 +75,7 @@ class Subject:
         """With `--range`, or by asking for an int32 interface."""
         inputs = self.model.graph.inputs if self.has_change(Code.INTERFACE) else ()
         names = (str(value.name) for value in inputs if element_type(value) == INT32)
-        return dict.fromkeys(names, finite_range(INT32)) | self.report.ranges
+        return self._of_numbers(dict.fromkeys(names, finite_range(INT32)) | self.report.ranges)
 
     @property
     def input_ranges(self) -> dict[str, tuple[float, float]]:
@@ -82,8 +83,13 @@ class Subject:
         if self.lowered is None:
             assumed = self.assumed.inputs.items()
             needed = {name: (each.low, each.high) for name, each in assumed}
-            return self.stated_ranges | needed | self.report.ranges
-        return self.stated_ranges | input_bounds(self.lowered.module)
+            return self._of_numbers(self.stated_ranges | needed | self.report.ranges)
+        return self._of_numbers(self.stated_ranges | input_bounds(self.lowered.module))
+
+    def _of_numbers(self, ranges: dict[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
+        """Without the ranges of indices, which are given as strings."""
+        indices = {port.name for port in self.report.vocabularies}
+        return {name: ends for name, ends in ranges.items() if name not in indices}
 
     def adapted(self, program: Program, original: ir.Graph) -> Program:
         """With the original's types on the outside, if the user let them change."""
@@ -93,10 +99,14 @@ class Subject:
         quantized = {port.name: port for port in self.report.quantization}
 
         def run(feeds: Mapping[str, Array]) -> list[Any]:
-            given = {name: _quantized(x, quantized.get(name)) for name, x in feeds.items()}
+            translator = Translator(self.report.vocabularies)
+            given = {name: translator.indices(name, x) for name, x in feeds.items()}
+            given = {name: _quantized(x, quantized.get(name)) for name, x in given.items()}
             results = program({name: _like(x, inputs.get(name)) for name, x in given.items()})
             return [
-                _like(_dequantized(y, quantized.get(str(port.name))), port)
+                translator.strings(str(port.name), y)
+                if translator.has(str(port.name))
+                else _like(_dequantized(y, quantized.get(str(port.name))), port)
                 for y, port in zip(results, original.outputs, strict=True)
             ]
 

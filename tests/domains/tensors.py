@@ -47,7 +47,7 @@ def matrices():
     yield case("Inverse", real(2, 3, 6, 6, dtype="f8"), tolerance=1e-10, in_tosa=False)
     yield case("Inverse", np.array([[0, 1, 2], [4, 0, 1], [1, 4, 0]], "f2"), tolerance=2e-3, in_tosa=False)
     yield case("Inverse", real(1, 1), in_tosa=False)
-    for shape in ((5, 9), (1, 7, 3), (1, 4), (4, 1)):
+    for shape in ((5, 9), (1, 7, 3), (1, 4), (4, 1), (3, 0)):
         yield case("DynamicTimeWarping", real(*shape), in_tosa=False)
     yield case("DynamicTimeWarping", codes("i4", 6, 8, within=(0, 1)).astype("f4"), in_tosa=False)
 
@@ -69,6 +69,8 @@ def images():
         mask, rank = (RNG.random([1, 1, *sizes]) < 0.7).astype("i4"), len(sizes)
         mask.flat[0] = 0
         yield case("MaxpoolWithMask", real(2, 3, *sizes), mask, kernel_shape=[2, 2, 3][-rank:], strides=[1, 2, 2][-rank:], pads=[1] * rank + [0] * rank)
+    for auto_pad, kernel in itertools.product(("SAME_UPPER", "SAME_LOWER"), ([2, 4], [1, 1])):
+        yield case("MaxpoolWithMask", real(1, 2, 5, 8), codes("i4", 1, 1, 5, 8, within=(0, 4)), kernel_shape=kernel, strides=[1, 4], auto_pad=auto_pad)
 
 
 def tokens():

@@ -111,7 +111,7 @@ def _samples(start: Expr, end: Expr, size: Size, count: Size, new_axis: int) -> 
     )
 
 
-@microsoft("MaxpoolWithMask", grade=Grade.EXACT, fixed={"storage_order": 0})
+@microsoft("MaxpoolWithMask", grade=Grade.EXACT)
 def masked_max_pool(
     x: Expr,
     mask: Expr,
@@ -120,24 +120,27 @@ def masked_max_pool(
     auto_pad: str = "NOTSET",
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
+    storage_order: int = 0,
 ) -> Expr:
-    """Along the last axis, a window ends at its first masked element."""
-    if auto_pad.startswith("SAME"):
-        raise Uncovered(f"the auto_pad '{auto_pad}'")
-    if (mask.size(0), mask.size(1)) != (1, 1):  # ONNX Runtime reads those at the wrong places.
+    """Along the last axis, a window ends at its first masked element. No result has an order."""
+    if {*(mask.dims or [])[:2]} - {None, 1}:  # ONNX Runtime reads those at the wrong places.
         raise Uncovered("a mask that images or channels do not share")
+    mask = mask.reshape(1, 1, *[0] * len(kernel_shape))
     rank, lowest = len(kernel_shape), float(np.finfo(x.dtype.numpy()).min)
     pads = pads if pads and auto_pad != "VALID" else [0] * 2 * rank
     strides = strides or [1] * rank
 
     def windows(values: Expr, axis: int, fill: float) -> Expr:
         """Gives the windows along a spatial axis, with their elements on the axis after it."""
-        ends = np.zeros((2, rank + 2), np.int64)
-        ends[:, axis + 2] = pads[axis::rank]
-        values = op.Pad(values, x.constant(ends.ravel(), INT64), values.constant(fill))
-        count = (values.size(axis + 2) - kernel_shape[axis]) // strides[axis] + 1
-        starts = (x.arange(count) * strides[axis]).unsqueeze(1)
-        return op.Gather(values, starts + x.arange(kernel_shape[axis]), axis=axis + 2)
+        size, kernel, stride = x.index(x.size(axis + 2)), kernel_shape[axis], strides[axis]
+        count, before = (size + sum(pads[axis::rank]) - kernel) / stride + 1, x.index(pads[axis])
+        if auto_pad.startswith("SAME"):
+            count = (size + (stride - 1)) / stride
+            before = ((count - 1) * stride + kernel - size + int(auto_pad == "SAME_LOWER")) / 2
+        places = (x.arange(count) * stride - before).unsqueeze(1) + x.arange(kernel)
+        inside = op.Min(op.Max(places, 0), size - 1)
+        is_inside = inside.eq(places).reshape(0, 0, *[1] * (values.rank - axis - 3))
+        return op.Where(is_inside, op.Gather(values, inside, axis=axis + 2), fill)
 
     is_masked = mask.eq(0)
     if rank > 1:  # ONNX Runtime does not look at the very first element's mask.

@@ -54,14 +54,14 @@ def dynamic_time_warping(costs: Expr) -> Expr:
     def is_outside(place: Expr) -> Expr:
         return op.ReduceMin(place, keepdims=0) < 0
 
-    count, last = costs.index(height + width), costs.vector(height - 1, width - 1)
-    _, path = loop(count, [last], back, is_done=is_outside)
+    last = costs.vector(height - 1, width - 1)
+    _, path = loop(_diagonals(costs), [last], back, is_done=is_outside)
     steps = path.arange(path.size(0))
     return op.Gather(path, path.size(0) - 1 - steps).transpose(1, 0).cast(INT32)
 
 
 def _cheapest_moves(costs: Expr) -> Expr:
-    """By antidiagonal and row: whether a cell is reached aslant (0), from above (1) or the left (2).
+    """By antidiagonal and row: a cell is reached aslant (0), from above (1) or from the left (2).
 
     The cells of an antidiagonal depend only on the two before it.
     """
@@ -84,4 +84,10 @@ def _cheapest_moves(costs: Expr) -> Expr:
         return [left, op.Where(columns.eq(inside), totals, never), move]
 
     start = costs.zeros(height) + math.inf
-    return loop(costs.index(height + width - 1), [start, start], advance)[2]
+    return loop(_diagonals(costs), [start, start], advance)[2]
+
+
+def _diagonals(costs: Expr) -> Expr:
+    """Their number, which is 0 for an empty matrix."""
+    height, width = costs.sizes([-2, -1])
+    return op.Where(height * width > 0, height + width - 1, 0)

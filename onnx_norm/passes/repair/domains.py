@@ -23,11 +23,13 @@ from lowering.common.dtypes import (
 from lowering.common.graphs import nested_graphs
 from onnx_norm.decompositions.registry import RUNTIME_ONLY, Site, Uncovered, decompositions_of
 from onnx_norm.decompositions.search import rewrite_by
+from onnx_norm.decompositions.unhandled import unhandled
 from onnx_norm.errors import root_cause
 from onnx_norm.passes.compute_types import ComputeTypes, computed_in
 from onnx_norm.passes.repair.promotion import promote_operands
+from onnx_norm.passes.repair.strings.lists import listed
 from onnx_norm.passes.repair.webgpu_kernels import gap_of
-from onnx_norm.report import Change, Code, Refusal
+from onnx_norm.report import Change, Code, Grade, Refusal, Vocabulary
 from onnx_norm.rewriter.builder import Builder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import (
@@ -103,10 +105,15 @@ def _operand_types(node: ir.Node, context: Context) -> Decision | None:
         if FLOAT not in allowed and node.domain == MICROSOFT:
             reason = f"{names} must have one type of {_listed(allowed)}, not {_listed(distinct)}"
             return Refuse(Code.AMBIGUOUS, reason, "Cast the operands to the type that you mean.")
-        if node.domain == MICROSOFT and distinct <= {BOOL, *INTEGERS}:
+        if node.domain == MICROSOFT and distinct <= {BOOL, *INTEGERS} and _rounds(node):
             reason = f"{node.op_type} of integers is a float, as in PyTorch"
             return Retype(Code.PROMOTION, reason, dict.fromkeys(types, FLOAT))
     return None
+
+
+def _rounds(node: ir.Node) -> bool:
+    """Whether the operator computes with floats, and does not just move elements."""
+    return any(d.grade != Grade.EXACT for d in decompositions_of(node.domain, node.op_type))
 
 
 def _listed(types: Collection[DataType]) -> str:
@@ -141,6 +148,8 @@ def _kernel_types(node: ir.Node, context: Context) -> Decision | None:
     index, dtype = min(lacking.items())
     if dtype not in STANDARD and signature.input_variable(index) == "T_CACHE":
         return None  # It holds codes, and in a wider type they would be taken for values.
+    if node.op_type == "MurmurHash3":
+        return None  # A wider type has more bytes, and so another hash.
     allowed = signature.allowed[signature.input_variable(index)]
     wider = [t for t in (INT64, FLOAT, DOUBLE) if t in allowed and holds(t, dtype)]
     if node.op_type in _COMPUTED_IN_FLOAT:
@@ -159,8 +168,14 @@ def _expand_domain(node: ir.Node, context: Context) -> list[ir.Node] | None:
         why = f"the domain {node.domain} was to be expanded"
     if (node.domain, node.op_type) == (ML, "ZipMap"):
         return _as_tensor(node, context)
+    if any(x and x.type is None and x.producer() in context.refused for x in node.inputs):
+        context.refused.add(node)  # It lacks a type only because of a refusal that is reported.
+        return []
     if decompositions_of(node.domain, node.op_type):
         return _expand(node, context, Code.TARGET_FORM, why)
+    if found := unhandled(node.domain, node.op_type):
+        refusal = Refuse(Code.UNSUPPORTED_OPERATOR, f"{why}, and {found.reason}", found.remedy)
+        return apply(refusal, node, context)
     if options.backend:  # It refuses the node itself, along with all else that it lacks.
         return None
     reason, remedy = f"{why}, and there is no decomposition", "Export it as standard operators."
@@ -176,6 +191,10 @@ def _as_tensor(node: ir.Node, context: Context) -> list[ir.Node]:
     reason = "replaced by its tensor of probabilities, with a column for each class"
     rewrite = Rewrite(Code.INTERFACE, reason, lambda _: node.inputs, opt_in="interface")
     if "interface" in context.options.allow:
+        [maps], labels = node.outputs, node.attributes.get("classlabels_strings")
+        if labels and maps in context.model.graph.outputs:
+            port = Vocabulary(str(maps.name), "output", listed(labels), of="columns")
+            context.report.vocabularies.append(port)
         return apply(rewrite, node, context)
     problem = "its result is a list of maps, which no standard operator gives"
     remedy = "Pass --allow interface to get the tensor of probabilities, a column per class."
@@ -226,10 +245,10 @@ def _check_operands(node: ir.Node) -> None:
 
 def _strings(node: ir.Node) -> list[str]:
     """Describes each attribute and operand that holds strings."""
-    listed = [name for name, a in node.attributes.items() if name.endswith("_strings") and a.value]
+    lists = [name for name, a in node.attributes.items() if name.endswith("_strings") and a.value]
     given = [x.name for x in node.inputs if x and element_type(x) == DataType.STRING]
     return [
-        *(f"strings, as in '{name}'" for name in listed),
+        *(f"strings, as in '{name}'" for name in lists),
         *(f"'{name}', whose type is string" for name in given),
     ]
 
