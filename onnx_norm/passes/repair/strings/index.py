@@ -38,7 +38,9 @@ def _cannot_stay(group: Group, context: Context) -> bool:
     options = context.options
     if foreign := [node for node in group.nodes if node.domain]:
         return not all(map(options.keeps, foreign))
-    return options.backend is not None or options.target.domains is not None
+    # No target file says which standard operators a consumer runs on strings.
+    is_asked = options.target.domains is not None and "interface" in options.allow
+    return options.backend is not None or is_asked
 
 
 def _numbered(group: Group, context: Context) -> list[str]:
