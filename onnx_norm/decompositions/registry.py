@@ -42,6 +42,12 @@ class Site(NamedTuple):
         outputs = self.node.outputs[result : result + 1]
         return any(value.uses() or value.is_graph_output() for value in outputs)
 
+    @property
+    def takes_sizes_from_data(self) -> bool:
+        """Whether a shape may depend on data, where the model is bound for."""
+        backend = self.context.options.backend
+        return backend is None or backend.data_dependent_shapes
+
 
 @dataclass(frozen=True, eq=False)
 class Decomposition:
@@ -142,6 +148,19 @@ def rank_of(x: Expr, name: str) -> int:
     if x.rank < 0:
         raise Uncovered(f"'{name}' of unknown rank")
     return x.rank
+
+
+def static_size(x: Expr, axis: int, name: str) -> int:
+    if not isinstance(size := x.size(axis), int):
+        raise Uncovered(f"'{name}' whose dimension {axis} is not static")
+    return size
+
+
+def one_of(name: str, given: str, choices: Collection[str]) -> str:
+    """Returns an attribute's value, if it is among the choices."""
+    if given not in choices:
+        raise Uncovered(f"{name} = '{given}'")
+    return given
 
 
 @functools.cache

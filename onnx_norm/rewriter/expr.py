@@ -126,6 +126,10 @@ class Expr:
             known, axis = dims[axis], axis % len(dims)
         return op.Gather(op.Shape(self), axis) if known is None else known
 
+    def leading_sizes(self, count: int) -> list[Size]:
+        """Its first dimensions. A negative count leaves out so many of the last."""
+        return [self.size(axis) for axis in range(self.rank)[:count]]
+
     def index(self, size: Size) -> Expr:
         """A size as an `Expr`, even if it is static."""
         return size if isinstance(size, Expr) else self.constant(size, INT64)

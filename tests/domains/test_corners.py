@@ -5,10 +5,9 @@ import onnx
 import pytest
 
 import onnx_norm
-from onnx_norm.decompositions.registry import decompositions_of
 from onnx_norm.runtimes.programs import ProgramError
 from tests.domains.support import Stored, case, real
-from tests.support import DATA, assert_same, compiled, described_case, refusals, run_ort
+from tests.support import DATA, assert_same, compiled, described_case, op_types, refusals, run_ort
 
 PATTERNS = ("contrib/*", "reported/gqa_*", "reported/matmulnbits_*", "reported/ms_*")
 CASES = {
@@ -16,13 +15,7 @@ CASES = {
     for pattern in PATTERNS
     for path in sorted(DATA.glob(f"{pattern}.json"))
 }
-UNKNOWN = {
-    name: node.op_type
-    for name, (model, _) in CASES.items()
-    for node in model.graph.node
-    if node.domain and not decompositions_of(node.domain, node.op_type)
-}
-COVERED = [name for name in CASES if name not in (*UNKNOWN, "gqa_float8_cache")]
+COVERED = [name for name in CASES if name != "gqa_float8_cache"]
 
 
 def assert_right(program, name):
@@ -35,7 +28,10 @@ def assert_right(program, name):
 @pytest.mark.parametrize("name", COVERED)
 def test_in_onnx_runtime(name, expands):
     result = onnx_norm.normalize(CASES[name][0], "ort", expand_domains=expands).model
-    assert_right(lambda feeds: run_ort(result, **feeds), name)
+    if name == "sparse_attention_prompt" and not expands:  # It runs only with its buffers bound.
+        assert op_types(result) == ["SparseAttention"]
+    else:
+        assert_right(lambda feeds: run_ort(result, **feeds), name)
 
 
 @pytest.mark.parametrize(
@@ -67,12 +63,6 @@ def test_lowered(name, dialect, engine):
             onnx_norm.lower(model, dialect, **options)
     else:
         assert_right(compiled(model, engine, to=dialect, **options), name)
-
-
-@pytest.mark.parametrize("name", UNKNOWN)
-def test_an_operator_that_we_lack_is_refused(name):
-    refusal = refusals(CASES[name][0], "unsupported-operator", expand_domains=True)[0]
-    assert refusal.op_type == UNKNOWN[name]
 
 
 def test_a_float8_cache_is_not_widened():

@@ -20,14 +20,54 @@ def merge_heads(x: Expr) -> Expr:
     return x.transpose(0, 2, 1, 3).reshape(0, 0, x.size(1) * x.size(3))
 
 
-def scaled_scores(query: Expr, key: Expr, scale: float) -> Expr:
+def grouped_heads(
+    query: Expr, key: Expr | None, value: Expr | None, heads: int, groups: int
+) -> list[Expr]:
+    """Returns queries, keys and values by head. Without the others, `query` holds all three."""
+    if key is not None and value is not None:
+        return [split_heads(query, heads), split_heads(key, groups), split_heads(value, groups)]
+    ends = (heads, heads + groups, heads + 2 * groups)
+    packed = split_heads(query, ends[-1])
+    return [packed.slice(1, start, end) for start, end in zip((0, *ends), ends, strict=False)]
+
+
+def scaled(x: Expr, scale: float, head_size: Size) -> Expr:
     """A scale of 0 stands for the usual one."""
-    scores, size = query @ key.transpose(0, 1, 3, 2), query.size(3)
     if scale:
-        return scores * scale
-    if isinstance(size, int):
-        return scores * (1 / math.sqrt(size))
-    return scores / op.Sqrt(size.cast(query.dtype))
+        return x * scale
+    if isinstance(head_size, int):
+        return x * (1 / math.sqrt(head_size))
+    return x / op.Sqrt(head_size.cast(x.dtype))
+
+
+def scaled_scores(query: Expr, key: Expr, scale: float) -> Expr:
+    return scaled(query @ key.transpose(0, 1, 3, 2), scale, query.size(3))
+
+
+def grouped_scores(query: Expr, key: Expr, scale: float) -> Expr:
+    """The queries of a group are stacked, so that its keys need not be repeated."""
+    scores = scaled_scores(_stacked(query, key.size(1)), key, scale)
+    return scores.reshape(0, query.size(1), query.size(2), key.size(2))
+
+
+def grouped_mix(weights: Expr, value: Expr) -> Expr:
+    """Returns the weighted sums of the values that each group shares, with the heads merged."""
+    y = _stacked(weights, value.size(1)) @ value
+    return merge_heads(y.reshape(0, weights.size(1), weights.size(2), value.size(3)))
+
+
+def _stacked(x: Expr, groups: Size) -> Expr:
+    return x.reshape(0, groups, x.size(1) // groups * x.size(2), x.size(3))
+
+
+def overwritten(cache: Expr, new: Expr, starts: Expr) -> Expr:
+    """Returns a cache of fixed length, with `new` from each sequence's start on, [batch, 1]."""
+    places, count = cache.arange(cache.size(2)) - starts, new.size(2)
+    sources = places.maximum(0).minimum(count - 1)
+    sequences = new.arange(new.size(0)).unsqueeze(1)
+    rows = new.transpose(0, 2, 1, 3).reshape(-1, new.size(1), new.size(3))
+    found = op.Gather(rows, sequences * count + sources).transpose(0, 2, 1, 3)
+    return op.Where(places.eq(sources).unsqueeze(1, 3), found, cache)
 
 
 def note_missing_presents(site: Site) -> None:
@@ -75,8 +115,14 @@ def _is_unmasked(mask: Expr, scores: Expr) -> Expr:
 
 def rotated(x: Expr, positions: Expr, cos: Expr, sin: Expr, interleaved: int) -> Expr:
     """Turn pairs of each head's first elements by the angles of `positions`, [batch, sequence]."""
-    half, size = cos.size(1), x.size(3)
-    cos, sin = (op.Gather(table, positions).widened().unsqueeze(1) for table in (cos, sin))
+    cos, sin = (op.Gather(table, positions).widened() for table in (cos, sin))
+    return turned(x, cos, sin, interleaved)
+
+
+def turned(x: Expr, cos: Expr, sin: Expr, interleaved: int) -> Expr:
+    """As `rotated`, given each token's own cosines and sines, [batch, sequence, pairs]."""
+    half, size = cos.size(-1), x.size(3)
+    cos, sin = cos.unsqueeze(1), sin.unsqueeze(1)
     if interleaved == 1:
         pairs = x.slice(3, 0, 2 * half).reshape(0, 0, 0, half, 2)
         a, b = pairs.at(4, 0), pairs.at(4, 1)

@@ -9,11 +9,11 @@ import math
 
 from lowering.common.dtypes import INT64, finite_range
 from onnx_norm.decompositions.microsoft._attention import (
-    merge_heads,
+    grouped_heads,
+    grouped_mix,
+    grouped_scores,
     note_missing_presents,
     rotated,
-    scaled_scores,
-    split_heads,
 )
 from onnx_norm.decompositions.registry import Site, Uncovered, microsoft
 from onnx_norm.options import BackendNeeds
@@ -63,7 +63,7 @@ def group_query_attention(
 ) -> list[Expr | None]:
     """`qk_norm_epsilon` acts only with operands that this does not cover."""
     new, total = query.size(1), total_length.reshape().cast(INT64)
-    query, key, value = _heads(query, key, value, num_heads, kv_num_heads)
+    query, key, value = grouped_heads(query, key, value, num_heads, kv_num_heads)
     held, added = 0 if past_key is None else past_key.size(2), key.size(2)
     if held != 0 and added != 0:
         note_missing_presents(site)
@@ -92,10 +92,7 @@ def group_query_attention(
         for past, x in ((past_key, key), (past_value, value))
     )
 
-    # The queries of a group are stacked, so that its keys need not be repeated.
-    group = num_heads // kv_num_heads
-    scores = scaled_scores(query.reshape(0, kv_num_heads, group * new, query.size(3)), key, scale)
-    scores = scores.reshape(0, num_heads, new, key.size(2))
+    scores = grouped_scores(query, key, scale)
     if softcap > 0:
         scores = softcap * op.Tanh(scores / softcap)
     if score_bias is not None:
@@ -112,21 +109,10 @@ def group_query_attention(
     if local_window_size >= 0 or score_bias is not None:  # A row that sees nothing gives zeros.
         weights = op.Where(op.LessOrEqual(masked, hidden), 0, weights)
     shown = {1: scores, 2: weights}.get(qk_output)
-    y = weights.reshape(0, kv_num_heads, group * new, key.size(2)) @ value
-    y = merge_heads(y.reshape(0, num_heads, new, query.size(3)))
+    y = grouped_mix(weights, value)
     if shown is not None and site.needs(3):
         return [y, key, value, op.Where(is_seen, shown, 0).slice(3, 0, total)]
     return [y, key, value]
-
-
-def _heads(
-    query: Expr, key: Expr | None, value: Expr | None, heads: int, groups: int
-) -> list[Expr]:
-    if key is not None and value is not None:
-        return [split_heads(query, heads), split_heads(key, groups), split_heads(value, groups)]
-    ends = (heads, heads + groups, heads + 2 * groups)
-    packed = split_heads(query, ends[-1])
-    return [packed.slice(1, start, end) for start, end in zip((0, *ends), ends, strict=False)]
 
 
 def _positions(given: Expr, rows: Expr, is_prompt: Expr, counts: Expr | None) -> Expr:
