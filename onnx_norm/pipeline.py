@@ -40,6 +40,7 @@ from onnx_norm.passes.repair.pools import correct_pool_sizes
 from onnx_norm.passes.repair.ranks import infer_input_ranks, refuse_open_shapes, state_branch_ranks
 from onnx_norm.passes.repair.remainder import withhold_inputs, withhold_refused
 from onnx_norm.passes.repair.shapes import drop_false_ranks, drop_unproved_sizes, rank_defaults
+from onnx_norm.passes.repair.strings.index import index_strings
 from onnx_norm.passes.repair.walk import repair
 from onnx_norm.passes.shadows import rename_shadows
 from onnx_norm.passes.tidy import tidy
@@ -89,6 +90,7 @@ TABLE = (
     Pass("record-ranges", record_ranges, Phase.PREPARE),
     Pass("pin-dims", pin_dims, Phase.PREPARE),
     Pass("inline-functions", inline_functions, Phase.PREPARE),
+    Pass("index-strings", index_strings, Phase.PREPARE),
     Pass("leave-early-opsets", leave_early_opsets, Phase.REPAIR),
     Pass("declare-opset", declare_opset, Phase.REPAIR),
     Pass("rank-defaults", rank_defaults, Phase.REPAIR),
