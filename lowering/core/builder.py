@@ -125,11 +125,14 @@ class Builder(abc.ABC):
         return value.type.dtype, [d if isinstance(d, int) and d >= 0 else None for d in value.shape]
 
     def declared_shape(self, output: ir.Value, x: Tensor) -> Shape:
-        """The shape of `x`, which is required to be as `output` declares."""
+        """The shape of `x`. Where that is dynamic, it is required to be as `output` declares."""
         if output.shape is None or len(output.shape) != x.rank:
             return x.shape
         pairs = zip(output.shape, x.shape, strict=True)
-        shape = tuple(d if isinstance(d, int) and d >= 0 else own for d, own in pairs)
+        shape = tuple(
+            d if isinstance(d, int) and d >= 0 and not isinstance(own, int) else own
+            for d, own in pairs
+        )
         for declared, own in zip(shape, x.shape, strict=True):
             self.require(sizes.equal(declared, own), f"'{output.name}' is not as declared")
         return shape

@@ -48,6 +48,9 @@ class Items:
         def one(atom: Atom) -> Tensor:
             if atom.op == "symbol":
                 return self._integers[sizes.of_atom(atom)]
+            if atom.op == "broadcast":
+                size, *others = atom.operands
+                return polynomial(sizes.select(sizes.equal(size, 1), sizes.broadcast(others), size))
             first, second, *rest = map(polynomial, atom.operands)
             match atom.op:
                 case "less" | "equal":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Callable, Container, Iterator, Mapping, MutableMapping
 
 import numpy as np
@@ -77,6 +77,7 @@ class Facts:
     """What follows from the graph's inputs and stored tensors.
 
     The inputs' static sizes are promises. Any other declared shape may be stale, and gives no size.
+    A dimension's name is no promise: see `shape_apart`.
     """
 
     def __init__(self, graph: ir.Graph, signature: Callable[[ir.Node], Signature | None]) -> None:
@@ -88,6 +89,9 @@ class Facts:
         self._arrays: MutableMapping[ir.Value, Array | None] = {}
         self._loops = Loops(graph)
         self._suppositions = 0
+        names = Counter(dim for shape in self._promised.values() for dim in _names(shape))
+        self._shared_names = {dim for dim, count in names.items() if count > 1}
+        self._apart: Facts | None = None
         self._foldable: float = MAX_FOLDED_IN_ALL
 
     @classmethod
@@ -108,6 +112,21 @@ class Facts:
             tensor = stored_tensor(value)
             return None if tensor is None else ir.Shape(tensor.shape.numpy())
         return self._shapes[value]
+
+    def shape_apart(self, value: ir.Value | None) -> ir.Shape | None:
+        """As `shape`, but equal names prove equal sizes. Inputs that share a name may differ."""
+        if not self._shared_names:
+            return self.shape(value)
+        if self._apart is None:
+            self._apart = copy.copy(self)
+            self._apart._shapes = {y: self._renamed(y, x) for y, x in self._promised.items()}
+        return self._apart.shape(value)
+
+    def _renamed(self, value: ir.Value, shape: ir.Shape | None) -> ir.Shape | None:
+        if shape is None:
+            return None
+        pairs = enumerate(shape)
+        return ir.Shape([f"{value.name}:{i}" if d in self._shared_names else d for i, d in pairs])
 
     def dims(self, value: ir.Value) -> list[int | None] | None:
         """The static dimensions. Where not even the rank follows, the annotation gives that."""
@@ -178,11 +197,13 @@ class Facts:
     def promise(self, value: ir.Value, shape: ir.Shape | None) -> None:
         """Record the shape of a new value, which whoever makes it knows."""
         self._promised[value] = self._shapes[value] = shape
+        if self._apart is not None:
+            self._apart._shapes[value] = self._renamed(value, shape)
 
     def declare(self, value: ir.Value) -> None:
         """Record that an input now has a shape."""
         self._promised[value] = value.shape
-        self._shapes = dict(self._promised)
+        self._shapes, self._apart = dict(self._promised), None
 
     def forget(self, value: ir.Value) -> None:
         """Drop the elements of a value whose type has changed."""
@@ -269,6 +290,10 @@ class Facts:
             np.asarray(result).astype(dtype.numpy()) if (dtype := element_type(value)) else None
             for value, result in zip(node.outputs, results, strict=True)
         ]
+
+
+def _names(shape: ir.Shape | None) -> list[ir.SymbolicDim]:
+    return [dim for dim in shape or () if isinstance(dim, ir.SymbolicDim) and dim.value]
 
 
 def _shape_limit(value: ir.Value) -> int:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+import onnx
 import onnx_ir as ir
 from onnx_ir import DataType
 
@@ -32,6 +34,30 @@ def inline_taken_branch(node: ir.Node, context: Context) -> list[ir.Node] | None
     reason = "replaced by the branch that it takes at these sizes"
     copy = Rewrite(Code.PINNED_DIMENSION, reason, lambda b: [b.op("Identity", y) for y in results])
     return [*moved, *apply(copy, node, context)]
+
+
+def is_left_to_lowering(error: str, checked: onnx.ModelProto, context: Context) -> bool:
+    """Whether the checker objects only to sizes in a branch, which may never be taken.
+
+    Lowering checks sizes itself, and makes such a branch stop the run.
+    """
+    if not context.options.backend or "(op_type:If" not in error:
+        return False
+    unsized = copy.deepcopy(checked)
+    _clear_sizes(unsized.graph)
+    try:
+        onnx.shape_inference.infer_shapes(unsized, check_type=True, strict_mode=True)
+    except onnx.shape_inference.InferenceError:
+        return False
+    return True
+
+
+def _clear_sizes(graph: onnx.GraphProto) -> None:
+    for value in (*graph.input, *graph.value_info, *graph.output):
+        for dim in value.type.tensor_type.shape.dim:
+            dim.Clear()
+    for attribute in (a for node in graph.node for a in node.attribute if a.HasField("g")):
+        _clear_sizes(attribute.g)
 
 
 @dataclass(frozen=True)

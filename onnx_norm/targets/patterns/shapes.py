@@ -29,7 +29,7 @@ def _axis_at_rank(site: Site) -> bool:
 
 @pattern(Pattern.BROADCAST_BATCHES, "MatMul MatMulInteger", "on equal batches")
 def _broadcast_batches(site: Site) -> bool:
-    left, right = ((x and site.facts.shape(x)) or ir.Shape([]) for x in site.node.inputs[:2])
+    left, right = ((x and site.facts.shape_apart(x)) or ir.Shape([]) for x in site.node.inputs[:2])
     pairs = zip(reversed(left[:-2]), reversed(right[:-2]), strict=False)
     return any(a != b or a == ir.SymbolicDim(None) for a, b in pairs)
 
