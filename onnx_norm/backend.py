@@ -34,7 +34,7 @@ class Prepared(base.BackendRep):
     Lowering freezes an input at its default, so feeding one compiles the model again without it.
     """
 
-    def __init__(self, model: onnx.ModelProto, keywords: Mapping[str, Any]) -> None:
+    def __init__(self, model: ModelSource, keywords: Mapping[str, Any]) -> None:
         self._model = working_copy(model)
         # Each compilation reads them again.
         self._keywords: dict[str, Any] = {
@@ -45,6 +45,11 @@ class Prepared(base.BackendRep):
         self._required = [name for name in self._inputs if name not in graph.initializers]
         self._outputs = base.namedtupledict("Outputs", [str(value.name) for value in graph.outputs])
         self._compiled = {frozenset[str](): self._compile(frozenset())}
+
+    @property
+    def input_names(self) -> list[str]:
+        """The inputs that `run` needs, in the graph's order."""
+        return list(self._required)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` is a mapping by name, the only array, or a list in the graph's order.
@@ -73,7 +78,7 @@ class Prepared(base.BackendRep):
 
 class Backend(base.Backend):
     @classmethod
-    def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+    def is_compatible(cls, model: ModelSource, device: str = "CPU", **kwargs: Any) -> bool:
         """Whether the model is lowered with these keywords, which are those of `prepare`."""
         try:
             _lowered(model, kwargs)
@@ -82,8 +87,8 @@ class Backend(base.Backend):
         return cls.supports_device(device)
 
     @classmethod
-    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> Prepared:
-        """Takes `engine`, and every keyword of `lower` but `weights`."""
+    def prepare(cls, model: ModelSource, device: str = "CPU", **kwargs: Any) -> Prepared:
+        """Takes any model that `lower` takes, `engine`, and every keyword of that but `weights`."""
         if not cls.supports_device(device):
             raise InputError(f"the only device is CPU, not {device}")
         return Prepared(model, kwargs)

@@ -8,7 +8,16 @@ from lowering.common.errors import Failure, NotLowered
 from lowering.memory import memrefs
 from lowering.memory.memrefs import allocate, create, root_of
 from lowering.mlir import walk
-from lowering.mlir.bindings import Block, Module, Operation, Type, Value, mlir, run_passes
+from lowering.mlir.bindings import (
+    IS_BEFORE_21,
+    Block,
+    Module,
+    Operation,
+    Type,
+    Value,
+    mlir,
+    run_passes,
+)
 from lowering.mlir.module import ROLE_ATTRIBUTE, STATE_ROLE, main_function, role_of
 from lowering.mlir.walk import operations
 
@@ -21,9 +30,10 @@ _ONE_SHOT = (
 
 def for_the_heap(module: Module) -> None:
     """Each buffer is freed after its last use, and the results are left to the caller."""
-    run_passes(
-        module, [_ONE_SHOT, "buffer-deallocation-pipeline", "convert-bufferization-to-memref"]
-    )
+    # The pipeline frees buffers only at the end of their block. MLIR 19 cannot move that up.
+    sooner = [] if IS_BEFORE_21 else ["func.func(optimize-allocation-liveness)"]
+    passes = [_ONE_SHOT, "buffer-deallocation-pipeline", *sooner, "convert-bufferization-to-memref"]
+    run_passes(module, passes)
 
 
 def for_arenas(module: Module) -> None:

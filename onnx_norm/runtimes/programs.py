@@ -16,7 +16,7 @@ import onnxruntime
 
 from lowering.common.dtypes import Array
 from lowering.common.errors import LoweringError
-from onnx_norm.emit.lowered import Lowered, compiled
+from onnx_norm.emit.lowered import Lowered, backend_of, compiled
 from onnx_norm.errors import root_cause
 from onnx_norm.runtimes.clock import TimeLimitError
 
@@ -137,4 +137,5 @@ def in_engine(lowered: Lowered, engine: str = "jit") -> Program:
     except LoweringError as error:
         raise ProgramError(str(error)) from error
     stored = {name: tensor.numpy() for name, tensor in lowered.weight_arguments.items()}
-    return Program(_ENGINE_NAMES[engine], lambda feeds: function({**feeds, **stored}))
+    name = "its own machine code" if backend_of(lowered).name == "object" else _ENGINE_NAMES[engine]
+    return Program(name, lambda feeds: function({**feeds, **stored}))

@@ -32,6 +32,8 @@ _NEED_NUMBERS = frozenset(
 _SATURATING = frozenset(
     "Pow ReduceL1 ReduceL2 ReduceMean ReduceProd ReduceSum ReduceSumSquare".split()  # noqa: SIM905
 )
+# In standard operators these would unpack all their weights on each run, and show nothing more.
+PACKED_PRODUCTS = frozenset({"com.microsoft.MatMulNBits"})
 _EXACT_IN_DOUBLE = 2**53
 _WINDOW_TOO_LARGE = "has a window larger than its input"
 
@@ -62,6 +64,11 @@ class Hazard:
 _Counts = list[tuple[Hazard, ir.Value]]
 
 
+def is_understood(node: ir.Node) -> bool:
+    """Whether the node's hazards and roundings show without its decomposition."""
+    return not node.domain or f"{node.domain}.{node.op_type}" in PACKED_PRODUCTS
+
+
 def monitored(typed: ir.Model) -> tuple[ir.Model, list[Hazard]]:
     """A copy with an output for each hazard: at how many elements it came about."""
     model = typed.clone()
@@ -75,7 +82,7 @@ def monitored(typed: ir.Model) -> tuple[ir.Model, list[Hazard]]:
 def _monitor(graph: ir.Graph) -> _Counts:
     counts: _Counts = []
     for node in list(graph):
-        if node.domain or not node.outputs:
+        if not is_understood(node) or not node.outputs:
             continue
         splice = Splice()
         counts += _inner_counts(splice, node)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ from onnx_norm.verification.comparison import distances
 from onnx_norm.verification.runtimes import BIG_MODEL_BYTES, Runtimes, weight_bytes
 
 MIN_NOISY_RUNS, MAX_NOISY_RUNS = 6, 32
+# The shortest row whose elements share what they show of the noise.
+MIN_POOLED = 64
 
 
 class Answer(NamedTuple):
@@ -45,11 +48,12 @@ def flattened(model: ir.Model) -> ir.Model:
 
 def expanded(flat: ir.Model) -> ir.Model:
     """In standard operators if it can be, so that we see its tables, steps and roundings."""
-    if not any(node.domain for node in flat.graph.all_nodes()):
+    if all(map(domains.is_understood, flat.graph.all_nodes())):
         return flat
+    options = TypeOptions.of(allow=["interface"])
+    target = replace(options.target, domains=domains.PACKED_PRODUCTS)
     try:
-        options = TypeOptions.of(allow=["interface"], expand_domains=True)
-        return pipeline.run(flat.clone, options, rewrites=()).model
+        return pipeline.run(flat.clone, replace(options, target=target), rewrites=()).model
     except RefusedError:
         return flat
 
@@ -60,8 +64,9 @@ class Oracle:
     def __init__(self, original: ir.Model, flat: ir.Model, runtimes: Runtimes) -> None:
         self.original, self.flat, self._runtimes = original, flat, runtimes
         self.baselines: list[Program] = []
-        # Why the last baseline that failed did.
-        self.error = ""
+        # Why the last inputs that got no answer did not, and which those were.
+        self.error, self.rejected = "", dict[str, Array]()
+        self._has_answered = False
         self._noisy: list[Program] | None = None
         self._noise_budget = Budget()
 
@@ -74,20 +79,26 @@ class Oracle:
         self.baselines = self._runtimes.baselines(self.original, notes, wants_numpy=wants_numpy)
 
     def answer(self, feeds: Mapping[str, Array]) -> Answer | None:
-        return self._first_answer(self.baselines, feeds)
+        found = self._first_answer(self.baselines, feeds, self._reject)
+        self._has_answered |= found is not None
+        return found
 
     def second_opinion(self, feeds: Mapping[str, Array]) -> Answer | None:
         return self._first_answer(self._evaluator, feeds)
 
     def hazards(self, feeds: Mapping[str, Array]) -> dict[domains.Hazard, float] | None:
         """Each hazard's count of elements, in the graph's order. None if the original fails."""
+        if not self._has_answered and not self.answer(feeds):
+            return None
         monitors, hazards = self._monitor
         if not monitors:
             return {} if self.answer(feeds) else None
         try:
             return dict(zip(hazards, map(float, monitors[0](feeds)), strict=True))
         except ProgramError as error:
-            self.error = str(error)
+            # The copy has nodes that the user never saw, so the original's own error is better.
+            if self.answer(feeds):
+                self._reject(feeds, f"it fails once it is written in standard operators: {error}")
             return None
 
     def undefined(self, feeds: Mapping[str, Array]) -> dict[str, str]:
@@ -127,7 +138,7 @@ class Oracle:
                 first = first or answer
                 for name, y in answer.outputs.items():
                     found[name] = _wider(found.get(name, 0), distances(y, first.outputs[name]))
-        return found
+        return {name: _pooled(spread) for name, spread in found.items()}
 
     def named(self, outputs: list[Any]) -> dict[str, Any]:
         names = [str(value.name) for value in self.original.graph.outputs]
@@ -135,12 +146,20 @@ class Oracle:
             raise ProgramError(f"it has {len(outputs)} outputs, not {len(names)}")
         return dict(zip(names, outputs, strict=True))
 
-    def _first_answer(self, programs: list[Program], feeds: Mapping[str, Array]) -> Answer | None:
+    def _reject(self, feeds: Mapping[str, Array], reason: str) -> None:
+        self.error, self.rejected = reason, dict(feeds)
+
+    def _first_answer(
+        self,
+        programs: list[Program],
+        feeds: Mapping[str, Array],
+        on_error: Callable[[Mapping[str, Array], str], None] = lambda *_: None,
+    ) -> Answer | None:
         for program in programs:
             try:
                 return Answer(program.name, self.named(program(feeds)))
             except ProgramError as error:
-                self.error = str(error)
+                on_error(feeds, str(error))
         return None
 
     @functools.cached_property
@@ -156,6 +175,14 @@ class Oracle:
             return [self._runtimes.evaluated(self.original)]
         except ProgramError:
             return []
+
+
+def _pooled(spread: Array | float) -> Array | float:
+    """Of many elements, some barely move in a few runs, by chance. They get their row's median."""
+    if not isinstance(spread, np.ndarray) or not spread.ndim or spread.shape[-1] < MIN_POOLED:
+        return spread
+    usual = np.median(spread, axis=-1, keepdims=True)
+    return np.asarray(np.maximum(spread, np.where(np.isfinite(usual), usual, 0)))
 
 
 def _wider(one: Array | float, other: Array | float) -> Array | float:

@@ -14,6 +14,7 @@ import onnx_ir as ir
 
 from lowering.common.dtypes import DOUBLE, FLOAT, FLOAT16, FLOATS, FLOATS_16, element_type
 from lowering.common.graphs import nested_graphs, subgraphs
+from onnx_norm.analysis.facts import stored_tensor
 from onnx_norm.types.elements import holds
 from onnx_norm.types.semantics import Semantics, semantics
 from onnx_norm.verification.splice import Splice, replace_result
@@ -22,6 +23,8 @@ from onnx_norm.verification.splice import Splice, replace_result
 SAMPLE = "onnx_norm.verify.sample"
 # Math libraries are off by a few units in the last place. 16-bit floats are computed wider.
 ULPS = 8
+# Noise on a weight would take most of the time, and the other factor's does as much to a product.
+MIN_WEIGHT_ELEMENTS = 1 << 15
 
 _EXACT = frozenset(
     """Abs ConcatFromSequence Constant ConstantOfShape Mod Neg OptionalGetElement SequenceAt
@@ -43,18 +46,35 @@ def disturbed(typed: ir.Model, *, double_is_float: bool) -> ir.Model:
     sample = ir.val(SAMPLE, FLOAT, [])
     model.graph.inputs.append(sample)
     noise = _Noise(sample, double_is_float)
-    for node in [node for graph in nested_graphs(model.graph) for node in graph if _rounds(node)]:
+    nodes = [node for graph in nested_graphs(model.graph) for node in graph]
+    weights = _weights(nodes)
+    for node in [node for node in nodes if _rounds(node) and weights.isdisjoint(node.outputs)]:
         assert node.graph is not None
         # But for sums and products, later operands are parameters such as a scale or a size.
         data = node.inputs[:1] if semantics(node) is not Semantics.MODULAR else node.inputs
         for position, x in enumerate(() if node.op_type in _ONE_ROUNDING else data):
-            if x is not None and element_type(x) in FLOATS:
+            if x is not None and element_type(x) in FLOATS and x not in weights:
                 node.replace_input_with(position, noise.add(splice := Splice(), x))
                 node.graph.insert_before(node, splice.nodes)
         for y in node.outputs:
             if element_type(y) in FLOATS:
                 replace_result(y, functools.partial(noise.add_to_result, node))
     return model
+
+
+def _weights(nodes: list[ir.Node]) -> set[ir.Value]:
+    """Returns the large constants, and what is computed from constants of which one is large."""
+    constants, weights = set[ir.Value](), set[ir.Value]()
+    for node in nodes:
+        operands = [x for x in node.inputs if x is not None]
+        for x in operands:
+            if (tensor := stored_tensor(x)) is not None:
+                constants.add(x)
+                weights.update([x] if tensor.size >= MIN_WEIGHT_ELEMENTS else [])
+        if operands and constants.issuperset(operands) and not any(subgraphs(node)):
+            constants.update(node.outputs)
+            weights.update(() if weights.isdisjoint(operands) else node.outputs)
+    return weights
 
 
 def _rounds(node: ir.Node) -> bool:

@@ -26,6 +26,7 @@ from onnx_norm.runtimes.clock import Clock
 from onnx_norm.runtimes.consumers import CONSUMERS, Consumer
 from onnx_norm.runtimes.programs import Program, ProgramError
 from onnx_norm.runtimes.supervisor import isolated
+from onnx_norm.verification.inputs.decoders import Decoder
 from onnx_norm.verification.subject import Subject
 
 # From here on, IREE's faster code makes up for its slower compiler.
@@ -95,7 +96,8 @@ class Runtimes:
     def _compiled(self, lowered: Lowered, size: int, notes: list[str]) -> Program:
         backend = backend_of(lowered)
         has_slow_default = backend.engines[:2] == ("jit", "iree")
-        is_big = size >= BIG_MODEL_BYTES
+        # A decoder's step is a few tokens, so its calls take less time than IREE's compiler.
+        is_big = size >= BIG_MODEL_BYTES and not Decoder.of(backend.model.graph)
         if self._engine is None and is_big and has_slow_default and engines.is_installed("iree"):
             try:
                 return self._started(RESULT, programs.in_engine, lowered, "iree")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -24,6 +25,7 @@ from onnx_norm.verification.comparison import Difference, Fault, Verification, c
 from onnx_norm.verification.inputs.cases import Case, variations
 from onnx_norm.verification.inputs.decoders import Decoder
 from onnx_norm.verification.inputs.generate import Generator
+from onnx_norm.verification.inputs.sizes import fixed_sizes
 from onnx_norm.verification.judge import Judge
 from onnx_norm.verification.oracle import Answer, Oracle, expanded, flattened, typed
 from onnx_norm.verification.runtimes import Runtimes, weight_bytes
@@ -39,8 +41,8 @@ def verify_whole(
 ) -> Verification:
     outcome = Verification()
     _take_stated_shapes(original.graph, subject.model.graph)
-    if _compute_in_float(original, subject.model):
-        outcome.notes.append("The original ran with accuracy_level 0, as its decomposition does.")
+    if note := _compute_in_float(original, subject, given):
+        outcome.notes.append(note)
     flat = flattened(original)
     fixed, fixed_subject = flat, subject
     if random_outputs := randomness.random_outputs(flat):
@@ -50,7 +52,7 @@ def verify_whole(
     with contextlib.ExitStack() as stack:
         runtimes = Runtimes(stack, options.engine, Clock(options.timeout, weight_bytes(original)))
         oracle = Oracle(original, expanded(fixed), runtimes)
-        verifier = _Verifier(oracle, fixed_subject, runtimes, options, outcome)
+        verifier = _Verifier(oracle, fixed, fixed_subject, runtimes, options, outcome)
         try:
             verifier.run(given)
             if random_outputs and outcome.passed and verifier.first_run:
@@ -73,17 +75,25 @@ def _take_stated_shapes(original: ir.Graph, result: ir.Graph) -> None:
         value.shape = shapes.get(value.name)
 
 
-def _compute_in_float(original: ir.Model, result: ir.Model) -> bool:
-    """At accuracy_level 4, ONNX Runtime rounds MatMulNBits' activations to 8 bits."""
+def _compute_in_float(original: ir.Model, subject: Subject, given: list[Case]) -> str:
+    """At accuracy_level 4, ONNX Runtime rounds MatMulNBits' activations to 8 bits.
+
+    A change in an activation's last bit then moves it by a whole step. Returns a note, or "".
+    """
 
     def rounding(model: ir.Model) -> list[ir.Node]:
         nodes = (n for graph in all_graphs(model) for n in graph if n.op_type == "MatMulNBits")
         return [node for node in nodes if node.attributes.get_int("accuracy_level", 0) > 1]
 
-    nodes = [] if rounding(result) else rounding(original)
-    for node in nodes:
+    theirs, ours = rounding(original), rounding(subject.model)
+    # Given answers were computed at the model's own level.
+    if not theirs or (ours and any(case.answers for case in given)):
+        return ""
+    for node in (*theirs, *ours):
         del node.attributes["accuracy_level"]
-    return bool(nodes)
+    if ours:
+        return "Both sides ran with accuracy_level 0, since 8-bit activations magnify rounding."
+    return "The original ran with accuracy_level 0, as its decomposition does."
 
 
 def _without_answers(case: Case, outputs: set[str]) -> Case:
@@ -91,17 +101,29 @@ def _without_answers(case: Case, outputs: set[str]) -> Case:
     return dataclasses.replace(case, answers=answers)
 
 
+def _named_sizes(graph: ir.Graph, feeds: Mapping[str, Array]) -> str:
+    """The size that each named dimension has in `feeds`, as a list for a message."""
+    sizes: dict[str, int] = {}
+    for value in (x for x in graph.inputs if x.name in feeds):
+        for dim, size in zip(value.shape or (), feeds[str(value.name)].shape, strict=False):
+            if isinstance(dim, ir.SymbolicDim) and dim.value:
+                sizes.setdefault(dim.value, size)
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())
+
+
 class _Verifier:
     def __init__(
         self,
         oracle: Oracle,
+        flat: ir.Model,
         subject: Subject,
         runtimes: Runtimes,
         options: VerifyOptions,
         outcome: Verification,
     ) -> None:
         self._oracle, self._subject, self._runtimes = oracle, subject, runtimes
-        self._options, self._outcome = options, outcome
+        self._flat, self._options, self._outcome = flat, options, outcome
+        self._decoder = Decoder.of(oracle.original.graph)
         self._judge = Judge(oracle, subject, options, outcome)
         # Its inputs, and how far rounding errors may move each output on them.
         self.first_run: tuple[Mapping[str, Array], dict[str, float]] | None = None
@@ -116,11 +138,8 @@ class _Verifier:
             )
             return
         try:
-            program = self._runtimes.load(self._subject, outcome.notes)
-            program = self._subject.adapted(program, oracle.original.graph)
-            outcome.engine = program.name
             for case in self._given_cases(given) if given else self._generated_cases():
-                self._call(program, case)
+                self._call(case)
                 if outcome.obstacle:
                     return
         except ProgramError as error:
@@ -130,19 +149,31 @@ class _Verifier:
         elif not outcome.obstacle:
             outcome.obstacle = self._shortfall()
 
+    @functools.cached_property
+    def _program(self) -> Program:
+        """The result. Compiling it can take minutes, so that waits until the original has run."""
+        program = self._runtimes.load(self._subject, self._outcome.notes)
+        self._outcome.engine = program.name
+        return self._subject.adapted(program, self._oracle.original.graph)
+
     def _shortfall(self) -> str:
         """Why agreeing was not enough, if it was not."""
         if self._outcome.runs < MIN_RUNS:
-            error = self._oracle.error
-            return f"the original does not run on generated inputs ({error}). Give --inputs."
+            oracle = self._oracle
+            sizes = _named_sizes(oracle.original.graph, oracle.rejected)
+            tried = f"The last had {sizes}. State sizes with --dim, or give" if sizes else "Give"
+            return (
+                f"the original does not run on generated inputs ({oracle.error}). {tried} --inputs."
+            )
         if blind_spot := self._judge.blind_spot():
             return f"{blind_spot} Give --inputs on which it has ordinary values."
         return ""
 
     def _search(self) -> Search:
         rng = np.random.default_rng(self._options.seed)
-        decoder = Decoder.of(self._oracle.original.graph)
-        return Search(self._oracle, Generator(self._oracle.flat, self._subject, rng, decoder))
+        sizes = fixed_sizes(self._flat)
+        generator = Generator(self._oracle.flat, self._subject, rng, self._decoder, sizes)
+        return Search(self._oracle, generator)
 
     def _generated_cases(self) -> Iterator[Case]:
         search, ran = self._search(), list[Case]()
@@ -153,6 +184,9 @@ class _Verifier:
                 ran.append(case)
             if len(ran) == ORDINARY_RUNS:
                 break
+        if self._decoder and ran:
+            steps = dict.fromkeys(self._decoder.describe(case.feeds) for case in ran)
+            self._outcome.notes.append(f"The decoder ran {'; '.join(steps)}.")
         if self._subject.narrowest_float == FLOAT16:
             self._outcome.notes.append(
                 "No extreme inputs were tried, since float16 does not hold their results. "
@@ -182,7 +216,7 @@ class _Verifier:
         self._outcome.notes.append("No other inputs ran, so the given ones ran twice.")
         yield from given
 
-    def _call(self, program: Program, case: Case) -> None:
+    def _call(self, case: Case) -> None:
         oracle = self._oracle
         source = self._options.answers_from or "the given answers"
         expected = [Answer(source, case.answers)] if case.answers else []
@@ -194,8 +228,9 @@ class _Verifier:
                 self._outcome.obstacle = f"the original does not run on the given inputs: {reason}"
             elif not oracle.baselines:
                 with contextlib.suppress(ProgramError):
-                    program(case.feeds)
+                    self._program(case.feeds)
             return
+        program = self._program
         try:
             actual = oracle.named(program(case.feeds))
         except ProgramError as error:

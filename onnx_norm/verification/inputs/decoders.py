@@ -33,6 +33,10 @@ class Decoder:
     counts_mask: bool
     # Whether the cache keeps its length, and takes the new tokens in.
     is_fixed: bool
+    # A merged decoder has one branch for the first step, and one that reads the caches.
+    switches: Sequence[str]
+    # What a merged decoder's first step computes from the encoder's output, for the later steps.
+    encoder_caches: Sequence[str]
 
     @classmethod
     def of(cls, graph: ir.Graph) -> Decoder | None:
@@ -56,7 +60,10 @@ class Decoder:
             if node.op_type == "GroupQueryAttention" and index in _LENGTH_OPERANDS
         }
         grouped = [node for node in graph.all_nodes() if node.op_type == "GroupQueryAttention"]
-        return cls(caches, tokens, masks, lengths, bool(grouped), any(map(_keeps_length, grouped)))
+        is_fixed = any(map(_keeps_length, grouped))
+        switches = [name for name, x in inputs.items() if _is_switch(x)]
+        kept = [n for n in inputs if switches and ranks[n] >= 3 and _is_encoders(n) and _is_past(n)]
+        return cls(caches, tokens, masks, lengths, bool(grouped), is_fixed, switches, kept)
 
     def total(self, past: int, new: int) -> int:
         """In a cache of fixed length, several tokens are a first prompt, and one fills it."""
@@ -64,11 +71,19 @@ class Decoder:
             return past + new
         return new if new > 1 else max(past, 1)
 
-    def fixed_inputs(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, Array]:
-        """Those that follow from the sizes."""
+    def describe(self, feeds: Mapping[str, Array]) -> str:
+        """Says which step these inputs are."""
+        past, new = feeds[self.caches[0]].shape[-2], feeds[self.tokens].shape[1]
+        cache = f"a cache of {past}" if past else "an empty cache"
+        branches = "".join(f" with{'' if feeds[n].any() else 'out'} {n}" for n in self.switches)
+        return f"{new} token{'s' * (new != 1)} on {cache}{branches}"
+
+    def fixed_inputs(self, shapes: Mapping[str, Sequence[int]], is_first: bool) -> dict[str, Array]:
+        """Returns the inputs that follow from the sizes, and from whether the step is the first."""
         total = self.total(shapes[self.caches[0]][-2], shapes[self.tokens][1])
         numbers = {name: total + offset for name, offset in self.lengths.items()}
         numbers |= dict.fromkeys(self.masks if self.counts_mask else (), 1)
+        numbers |= dict.fromkeys(self.switches, not is_first)
         return {name: np.full(shapes[name], number) for name, number in numbers.items()}
 
 
@@ -80,7 +95,15 @@ def _keeps_length(attention: ir.Node) -> bool:
 def _is_cache(value: ir.Value) -> bool:
     name = str(value.name)
     is_read_as_past = any(i in _PASTS_OF_ATTENTION.get(n.op_type, ()) for n, i in value.uses())
-    return not _is_encoders(name) and (is_read_as_past or bool(re.search("past|cache", name)))
+    return not _is_encoders(name) and (is_read_as_past or _is_past(name))
+
+
+def _is_switch(value: ir.Value) -> bool:
+    return _is_past(str(value.name)) and any(node.op_type == "If" for node, _ in value.uses())
+
+
+def _is_past(name: str) -> bool:
+    return bool(re.search("past|cache", name))
 
 
 def _is_encoders(name: str) -> bool:

@@ -35,13 +35,19 @@ MAX_SMALL_VALUE = 9
 
 
 class Generator:
-    """For a typed model without local functions."""
+    """For a typed model without local functions. `needed_sizes` are what its operators fix."""
 
     def __init__(
-        self, model: ir.Model, subject: Subject, rng: np.random.Generator, decoder: Decoder | None
+        self,
+        model: ir.Model,
+        subject: Subject,
+        rng: np.random.Generator,
+        decoder: Decoder | None,
+        needed_sizes: Mapping[str, int],
     ) -> None:
         self._decoder, self._fixed = decoder, dict[str, Array]()
-        self.rng, self.ranges, self._dims = rng, subject.input_ranges, subject.report.dims
+        self.rng, self.ranges, self._stated = rng, subject.input_ranges, subject.report.dims
+        self._needed_sizes = {n: x for n, x in needed_sizes.items() if n not in self.ranges}
         self._inputs = {str(value.name): value for value in model.graph.inputs}
         self._roles, self._thresholds = roles(model), thresholds(model, subject.model)
         self._has_small_integers = subject.assumes_small_integers
@@ -50,12 +56,13 @@ class Generator:
         """Values of about 1. Dynamic dimensions have other sizes each time."""
         needed = {name: x for name, x in self._inputs.items() if not x.is_initializer()}
         for attempt in range(ATTEMPTS if needed else 2):
-            sizes = dict(self._dims)
+            sizes = {**self._needed_sizes, **self._stated}
+            past, new = DECODER_STEPS[attempt % len(DECODER_STEPS)]
             if self._decoder:
-                self._size_the_step(self._decoder, sizes, attempt)
+                self._size_the_step(self._decoder, sizes, past, new)
             shapes = {name: self._shape(x, sizes, attempt) for name, x in needed.items()}
             feeds = {name: self._draw(name, shapes[name], Sampler.ordinary) for name in needed}
-            fixed = self._decoder.fixed_inputs(shapes) if self._decoder else {}
+            fixed = self._decoder.fixed_inputs(shapes, not past) if self._decoder else {}
             self._fixed = {name: x.astype(feeds[name].dtype) for name, x in fixed.items()}
             yield feeds | self._fixed
 
@@ -81,16 +88,25 @@ class Generator:
         low, high = self._any(intervals)
         return self._draw(name, shape, lambda sampler: sampler.between(low, high))
 
-    def _size_the_step(self, decoder: Decoder, sizes: dict[str, int], attempt: int) -> None:
+    def _size_the_step(self, decoder: Decoder, sizes: dict[str, int], past: int, new: int) -> None:
         """A prompt on an empty past, one further token, or several. Masks span both."""
-        past, new = DECODER_STEPS[attempt % len(DECODER_STEPS)]
         held = max(self._size(self._inputs[name], -2, sizes, past) for name in decoder.caches)
         new = self._size(self._inputs[decoder.tokens], 1, sizes, new)
         if decoder.counts_mask and held and new > 1:  # ONNX Runtime takes no batch of those.
             self._size(self._inputs[decoder.tokens], 0, sizes, 1)
+        if decoder.switches and not past:
+            held = 0
+            for name in decoder.encoder_caches:
+                self._leave_empty(self._inputs[name], sizes)
         total = decoder.total(held, new)
         for name in decoder.masks:
             self._size(self._inputs[name], -1, sizes, total)
+
+    def _leave_empty(self, cache: ir.Value, sizes: dict[str, int]) -> None:
+        """Unless its length is stated. The inputs that share that dimension's name keep theirs."""
+        assert cache.shape is not None
+        if (name := str(cache.shape[-2])) not in self._stated and name not in self.ranges:
+            sizes.setdefault(f"{cache.name}:{len(cache.shape) - 2}", 0)
 
     def _size(self, value: ir.Value, axis: int, sizes: dict[str, int], wanted: int) -> int:
         """Of one axis: `wanted`, unless it is static, has a size already, or has a range."""

@@ -1,0 +1,38 @@
+"""`ONNX_NORM_DECODERS` names the folder that `.ci/export-decoders` has filled."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+import onnx_norm.backend
+from tests.real_decoders import DECODERS, InOnnxRuntime, first_tokens
+
+pytestmark = pytest.mark.download
+
+
+@pytest.fixture
+def path(name):
+    if not (folder := os.environ.get("ONNX_NORM_DECODERS")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("ONNX_NORM_DECODERS is not set")
+    return Path(folder, DECODERS[name])
+
+
+@pytest.mark.parametrize("name", DECODERS)
+def test_greedy_decoding_gives_onnx_runtimes_tokens(path):
+    ours = first_tokens(onnx_norm.backend.prepare(path), path, 6)
+    assert ours == first_tokens(InOnnxRuntime(path), path, 6)
+    assert len(set(ours)) > 3
+
+
+@pytest.mark.parametrize(
+    ("name", "emit"), [("smol_optimum", "onnx"), ("smol_genai", "onnx"), ("whisper", "linalg")]
+)
+def test_verify_needs_no_other_flag(path, emit, command, tmp_path):
+    output = tmp_path / ("out.onnx" if emit == "onnx" else "out.mlirbc")
+    status, _, said = command(path, "--emit", emit, "-o", output, "--verify")
+    said = " ".join(said.split())
+    assert status == 0, said
+    assert "on a cache of 3" in said and "on an empty cache" in said
+    if "whisper" in path.parts:
+        assert "with use_cache_branch" in said and "without use_cache_branch" in said
