@@ -36,6 +36,7 @@ NAME_ATTRIBUTE, TYPE_ATTRIBUTE = "onnx.name", "onnx.type"
 FILE_ATTRIBUTE, OFFSET_ATTRIBUTE = "onnx.weight_file", "onnx.weight_offset"
 RANGE_ATTRIBUTE = "onnx.range"
 ROLE_ATTRIBUTE, ALIGNMENT_ATTRIBUTE, VALUES_ATTRIBUTE = "onnx.role", "onnx.alignment", "onnx.values"
+_SCAFFOLD = "scf.execute_region"
 STATE_ROLE = "state"
 DYNAMIC = -(2**63)
 
@@ -100,6 +101,7 @@ class ModuleBuilder:
         self._stored: dict[Constant, Value] = {}
         self._arguments: list[dict[str, Attribute]] = []
         self._taken: set[str | None] = set()
+        self._has_abandoned_regions = False
 
     def at(self, place: str) -> str:
         before, self.place, self.location = self.place, place, self._location(place)
@@ -139,7 +141,7 @@ class ModuleBuilder:
         return mlir.Block.create_at_start(owner.regions[region], list(types), locations)
 
     def region(self, types: Sequence[Type] = ()) -> Region:
-        scaffold = self.create("scf.execute_region", regions=1)
+        scaffold = self.create(_SCAFFOLD, regions=1)
         return Region(scaffold, self.block(scaffold, types))
 
     @contextlib.contextmanager
@@ -149,6 +151,9 @@ class ModuleBuilder:
         try:
             with self.scopes.inside({} if scope is None else scope):
                 yield
+        except Exception:
+            self._has_abandoned_regions = True
+            raise
         finally:
             self._point = outer
 
@@ -233,6 +238,8 @@ class ModuleBuilder:
     ) -> Module:
         self.create("func.return", operands=results)
         entry = self._function.regions[0].blocks[0]
+        if self._has_abandoned_regions:
+            _erase_scaffolds(entry)
         if not any(output.meta.get(IS_STATE) for output in outputs):
             self._remove_state(entry)
         signature = mlir.FunctionType.get(
@@ -286,6 +293,15 @@ def entry_name(module: Module) -> str:
 
 def rename_entry(module: Module, name: str) -> None:
     main_function(module).attributes["sym_name"] = mlir.StringAttr.get(name, module.context)
+
+
+def _erase_scaffolds(block: Block) -> None:
+    for op in [view.operation for view in block.operations]:
+        if op.name == _SCAFFOLD:
+            op.erase()
+        else:
+            for region in op.regions:
+                _erase_scaffolds(region.blocks[0])
 
 
 def erase_dead_ops(block: Block) -> None:
