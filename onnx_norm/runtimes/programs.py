@@ -45,13 +45,14 @@ class Program:
             raise ProgramError(root_cause(error)) from error
 
 
-def in_onnx_runtime(model: Path | bytes, threads: int = 0) -> Program:
+def in_onnx_runtime(model: Path | bytes, threads: int = 0, *, prepacks: bool = True) -> Program:
     """On the CPU, with optimizations off: they have faults of their own. 0 threads are all."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # Between calls, its threads would spin and take the processor from the other side.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.disable_prepacking", str(int(not prepacks)))
     return in_session(ONNX_RUNTIME, model, options, ["CPUExecutionProvider"])[0]
 
 

@@ -21,6 +21,7 @@ from onnx_norm.runtimes.clock import Budget
 from onnx_norm.runtimes.programs import Program, ProgramError
 from onnx_norm.verification import domains, rounding
 from onnx_norm.verification.comparison import distances
+from onnx_norm.verification.indices import taking_strings
 from onnx_norm.verification.runtimes import BIG_MODEL_BYTES, Runtimes, weight_bytes
 
 MIN_NOISY_RUNS, MAX_NOISY_RUNS = 6, 32
@@ -53,9 +54,10 @@ def expanded(flat: ir.Model) -> ir.Model:
     options = TypeOptions.of(allow=["interface"])
     target = replace(options.target, domains=domains.PACKED_PRODUCTS)
     try:
-        return pipeline.run(flat.clone, replace(options, target=target), rewrites=()).model
+        outcome = pipeline.run(flat.clone, replace(options, target=target), rewrites=())
     except RefusedError:
         return flat
+    return taking_strings(outcome.model, outcome.report.vocabularies)
 
 
 class Oracle:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import sys
 import tempfile
@@ -47,9 +48,7 @@ class Runtimes:
         """The ways to run the original, best first."""
         path, found = self._written(skeleton := Skeleton(original)), []
         try:
-            found.append(
-                self._started(ORIGINAL, programs.in_onnx_runtime, path, _threads(original))
-            )
+            found.append(self._started(ORIGINAL, _in_onnx_runtime(original), path))
         except ProgramError as error:
             notes.append(f"ONNX Runtime does not load the original: {error}")
         # The evaluator would compute something even for an invalid graph.
@@ -71,7 +70,7 @@ class Runtimes:
         if name != "ort" and _has_moved_integer_reduction(subject):
             return self._in_evaluator(RESULT, path)
         try:
-            return self._started(RESULT, programs.in_onnx_runtime, path, _threads(subject.model))
+            return self._started(RESULT, _in_onnx_runtime(subject.model), path)
         except ProgramError as error:
             if subject.report.target == "ort" or not programs.lacks_a_kernel(error):
                 raise
@@ -122,10 +121,16 @@ class Runtimes:
         return path
 
 
-def _threads(model: ir.Model) -> int:
-    """Each thread of this operator quantizes its share of the batch on a scale of its own."""
-    nodes = (node for graph in all_graphs(model) for node in graph)
-    return int(any(node.op_type == "DynamicQuantizeLSTM" for node in nodes))
+def _in_onnx_runtime(model: ir.Model) -> Callable[[Path], Program]:
+    """Returns a loader whose settings keep this model's results those of its operators."""
+    used = {node.op_type for graph in all_graphs(model) for node in graph}
+    return functools.partial(
+        programs.in_onnx_runtime,
+        # Each thread quantizes its share of the batch on a scale of its own.
+        threads=int("DynamicQuantizeLSTM" in used),
+        # With weights that it has packed, it rounds the activations to 8 bits.
+        prepacks="QMoE" not in used,
+    )
 
 
 def _has_moved_integer_reduction(subject: Subject) -> bool:

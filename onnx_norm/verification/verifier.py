@@ -26,6 +26,7 @@ from onnx_norm.verification.inputs.cases import Case, variations
 from onnx_norm.verification.inputs.decoders import Decoder
 from onnx_norm.verification.inputs.generate import Generator
 from onnx_norm.verification.inputs.sizes import fixed_sizes
+from onnx_norm.verification.inputs.strings import Strings
 from onnx_norm.verification.judge import Judge
 from onnx_norm.verification.oracle import Answer, Oracle, expanded, flattened, typed
 from onnx_norm.verification.runtimes import Runtimes, weight_bytes
@@ -171,8 +172,8 @@ class _Verifier:
 
     def _search(self) -> Search:
         rng = np.random.default_rng(self._options.seed)
-        sizes = fixed_sizes(self._flat)
-        generator = Generator(self._oracle.flat, self._subject, rng, self._decoder, sizes)
+        sizes, strings = fixed_sizes(self._flat), Strings(self._oracle.original.graph)
+        generator = Generator(self._oracle.flat, self._subject, rng, self._decoder, sizes, strings)
         return Search(self._oracle, generator)
 
     def _generated_cases(self) -> Iterator[Case]:

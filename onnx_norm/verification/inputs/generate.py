@@ -22,6 +22,7 @@ from onnx_norm.verification.inputs.distributions import (
     Sampler,
 )
 from onnx_norm.verification.inputs.roles import roles, thresholds
+from onnx_norm.verification.inputs.strings import Strings
 from onnx_norm.verification.subject import Subject
 
 Feeds = Mapping[str, Array]
@@ -44,7 +45,9 @@ class Generator:
         rng: np.random.Generator,
         decoder: Decoder | None,
         needed_sizes: Mapping[str, int],
+        strings: Strings,
     ) -> None:
+        self._strings = strings
         self._decoder, self._fixed = decoder, dict[str, Array]()
         self.rng, self.ranges, self._stated = rng, subject.input_ranges, subject.report.dims
         self._needed_sizes = {n: x for n, x in needed_sizes.items() if n not in self.ranges}
@@ -133,7 +136,7 @@ class Generator:
         assert dtype is not None
         sampler = Sampler(self.rng, dtype, shape, self._thresholds)
         if dtype == ir.DataType.STRING:
-            return np.asarray(self.rng.integers(0, 9, shape)).astype(str).astype(object)
+            return self._strings.draw(name, shape, self.rng)
         if dtype.numpy().kind == "c":
             return convert(np.asarray(self.rng.standard_normal(shape)), dtype)
         if is_mask(name) or dtype == BOOL:
