@@ -3,6 +3,7 @@
 # fmt: off
 import itertools
 
+import ml_dtypes
 import numpy as np
 
 from tests.domains.support import RNG, Stored, case, codes, real, weight
@@ -65,6 +66,24 @@ def quantized_experts():
         yield qmoe(4, shares=between(0, 2, 9, EXPERTS), normalize_routing_weights=normalize)
         yield qmoe(4, shares=np.round(real(40, EXPERTS)), tokens=40, normalize_routing_weights=normalize)
     yield qmoe(4, 16, dtype="f2", **SWIGLU, **HALF)
+
+
+def experts_of_other_formats():
+    def qmoe(bits, block, scales, global_scales=(), *, shares=None, **attributes):
+        operands = [real(9, HIDDEN, dtype="f2"), np.round(real(9, EXPERTS, dtype="f2"))]
+        for rows, columns in ((2 * INNER, HIDDEN), (HIDDEN, INNER)):
+            shape = (columns, rows // 2) if attributes.get("quant_type") == "nvfp4" else (rows, columns * bits // 8)
+            steps = between(0.02, 0.07, EXPERTS, rows, columns // block, dtype=scales)
+            operands += Stored(codes("u1", EXPERTS, *shape)), Stored(steps), weight(EXPERTS, rows, dtype="f2")
+        sizes = {"k": 2, "expert_weight_bits": bits, "block_size": block, "weights_prepacked": int(bits == 4)}
+        return case("QMoE", *operands, *[None] * 6, shares, *global_scales, **sizes, **attributes, **CLAMPED, **HALF)
+
+    global_scales = [Stored(between(0.5, 1.5, EXPERTS)) for _ in range(2)]
+    yield qmoe(3, 32, "f2")
+    yield qmoe(3, 32, "f2", shares=real(9, EXPERTS, dtype="f2"), normalize_routing_weights=1)
+    yield qmoe(4, 32, ml_dtypes.float8_e8m0fnu, global_scales, quant_type="fp4", opset=24, normalize_routing_weights=1)
+    yield qmoe(4, 32, ml_dtypes.float8_e8m0fnu, global_scales, quant_type="fp4", opset=24, shares=real(9, EXPERTS, dtype="f2"), normalize_routing_weights=1)
+    yield qmoe(4, 16, ml_dtypes.float8_e4m3fn, global_scales, quant_type="nvfp4")
 
 
 def routers():
@@ -230,4 +249,4 @@ def sparse_attention():
     yield attend(1, (35, 35), dtype="f2", **HALF)
 
 
-FAMILIES = (experts, quantized_experts, routers, linear_attention, delta_net, causal_convolutions, gates, ngram_hashes, multimodal_rotary, masked_decoder, sparse_attention)
+FAMILIES = (experts, quantized_experts, experts_of_other_formats, routers, linear_attention, delta_net, causal_convolutions, gates, ngram_hashes, multimodal_rotary, masked_decoder, sparse_attention)

@@ -131,7 +131,9 @@ class Case:
         )
         imports = {"": self.opset} | ({self.domain: self.version} if self.domain else {})
         opsets = [helper.make_opsetid(*each) for each in imports.items()]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+        return helper.make_model(
+            graph, opset_imports=opsets, ir_version=10 if self.opset < 24 else 12
+        )
 
 
 def case(op_type, *operands, **keywords):

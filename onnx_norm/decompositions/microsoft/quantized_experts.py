@@ -1,0 +1,178 @@
+"""A mixture of experts whose weights have a few bits. Only the chosen experts' are unpacked."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from lowering.common.dtypes import FLOAT, INT32, UINT8
+from onnx_norm.analysis.facts import stored_tensor
+from onnx_norm.decompositions.microsoft._experts import (
+    FIXED,
+    Function,
+    Layer,
+    Routes,
+    activation,
+    best_routes,
+    mixture,
+)
+from onnx_norm.decompositions.microsoft._quantized import unpacked
+from onnx_norm.decompositions.registry import Site, Uncovered, microsoft, one_of, rank_of
+from onnx_norm.rewriter.expr import Expr, op
+
+_E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+
+
+@microsoft("QMoE", fixed=FIXED)
+def quantized_mixture_of_experts(
+    x: Expr,
+    logits: Expr,
+    codes1: Expr,
+    scales1: Expr,
+    bias1: Expr | None,
+    codes2: Expr,
+    scales2: Expr,
+    bias2: Expr | None = None,
+    codes3: None = None,
+    scales3: None = None,
+    bias3: None = None,
+    zeros1: Expr | None = None,
+    zeros2: Expr | None = None,
+    zeros3: None = None,
+    shares: Expr | None = None,
+    global_scales1: Expr | None = None,
+    global_scales2: Expr | None = None,
+    *,
+    site: Site,
+    k: int = 1,
+    normalize_routing_weights: int = 0,
+    activation_type: str = "relu",
+    swiglu_fusion: int = 0,
+    activation_alpha: float = 1,
+    activation_beta: float = 0,
+    swiglu_limit: float = math.inf,
+    quant_type: str = "int",
+    expert_weight_bits: int = 4,
+    block_size: int = 0,
+    weights_prepacked: int = -1,
+    accuracy_level: int = 0,
+    **widths: int,
+) -> Expr:
+    """`accuracy_level` allows a kernel to round the activations, and does not require it."""
+    bits = expert_weight_bits
+    is_float = one_of("quant_type", quant_type, ("int", "fp4", "nvfp4")) != "int"
+    if bits not in ((4,) if is_float else (2, 3, 4, 8)):
+        raise Uncovered(f"expert_weight_bits = {bits}")
+    # Only with these values are the weights in plain rows.
+    if weights_prepacked not in ((1,) if is_float else (-1, 0)):
+        raise Uncovered(f"weights_prepacked = {weights_prepacked} with quant_type = '{quant_type}'")
+    for name, given in widths.items():
+        if not name.endswith("_expert_weight_bits") or given != bits:
+            raise Uncovered(f"attribute '{name}'")
+    if swiglu_fusion and activation_type != "swiglu":
+        raise Uncovered(f"swiglu_fusion with activation_type = '{activation_type}'")
+    if (is_float or bits == 3) and (zeros1 is not None or zeros2 is not None):
+        raise Uncovered("zero points for weights of 3 bits or of 4-bit floats")
+
+    if is_float:
+        first = _float_weights(codes1, scales1, global_scales1)
+        last = _float_weights(codes2, scales2, global_scales2)
+    else:
+        if global_scales1 is not None or global_scales2 is not None:
+            raise Uncovered("global scales with quant_type = 'int'")
+        hidden = {x.size(-1), codes1.size(2) * 8 // bits, codes2.size(1)}
+        if sum(isinstance(size, int) for size in hidden) > 1:
+            raise Uncovered("weights whose shape is not [experts, outputs, packed inputs]")
+        first = _integer_weights(codes1, scales1, zeros1, bits, block_size)
+        last = _integer_weights(codes2, scales2, zeros2, bits, block_size)
+    route = _routes_of_newer_kernel if is_float or bits == 3 else _routes_of_older_kernel
+    return mixture(
+        site,
+        x,
+        logits,
+        route(logits, k, shares, normalize_routing_weights == 1),
+        Layer(first, bias1),
+        activation(activation_type, swiglu_fusion, activation_alpha, activation_beta, swiglu_limit),
+        Layer(last, bias2),
+    )
+
+
+def _routes_of_older_kernel(logits: Expr, k: int, given: Expr | None, normalizes: bool) -> Routes:
+    """It normalizes its own shares in any case, and skips a given one that is not positive."""
+    choices, shares = best_routes(logits, k, normalized=True, last_wins=True)
+    if given is None:
+        return Routes(choices, shares)
+    shares = op.GatherElements(given, choices, axis=1).widened()
+    if normalizes:
+        total = op.ReduceSum(shares, axes=[1])
+        shares = op.Where(total.eq(0), 0, shares / total)
+    return Routes(choices, op.Relu(shares))
+
+
+def _routes_of_newer_kernel(logits: Expr, k: int, given: Expr | None, normalizes: bool) -> Routes:
+    """It takes given shares as they are."""
+    choices, shares = best_routes(logits, k, normalized=normalizes, last_wins=False)
+    if given is not None:
+        shares = op.GatherElements(given, choices, axis=1).widened()
+    return Routes(choices, shares)
+
+
+def _integer_weights(
+    codes: Expr, scales: Expr, zeros: Expr | None, bits: int, block_size: int
+) -> Function:
+    """A row has one scale and one zero point, or one of each for every block."""
+    rows, columns = codes.size(1), codes.size(2) * 8 // bits
+    blocks = scales.size(2) if rank_of(scales, "scales") == 3 else 1
+    if isinstance(blocks, int) and isinstance(columns, int):
+        if blocks != 1 and blocks * block_size != columns:
+            raise Uncovered(f"{blocks} scales for {columns} weights with block_size = {block_size}")
+
+    def zero_points(expert: Expr) -> Expr | int:
+        if zeros is None:
+            return 1 << (bits - 1)
+        points = unpacked(zeros.at(0, expert), bits)
+        if rank_of(zeros, "zero_points") == 3:
+            points = points.reshape(rows, -1).slice(1, 0, blocks)
+        else:
+            points = points.reshape(-1).slice(0, 0, rows)
+        return points.reshape(rows, -1, 1).cast(FLOAT)
+
+    def weights_of(expert: Expr) -> Expr:
+        own = codes.at(0, expert)
+        fields = _three_bit_fields(own) if bits == 3 else unpacked(own, bits)
+        centered = fields.reshape(rows, blocks, columns // blocks).cast(FLOAT) - zero_points(expert)
+        steps = scales.at(0, expert).cast(FLOAT).reshape(rows, blocks, 1)
+        return (centered * steps).reshape(rows, columns)
+
+    return weights_of
+
+
+def _three_bit_fields(packed: Expr) -> Expr:
+    """Three bytes hold eight fields, with the lowest bits first."""
+    triples = packed.reshape(-1, 3).cast(INT32)
+    words = triples.slice(1, 0, 1) + 2**8 * triples.slice(1, 1, 2) + 2**16 * triples.slice(1, 2, 3)
+    return op.Mod(words // words.constant(8 ** np.arange(8)), 8)
+
+
+def _float_weights(codes: Expr, scales: Expr, global_scales: Expr | None) -> Function:
+    """The codes are 4-bit floats in rows, whatever their shape says. Scales are 8-bit floats."""
+    if global_scales is None:
+        raise Uncovered("4-bit floats without global scales")
+    stored = stored_tensor(scales.value)
+    if stored is None or not scales.builder.facts.is_constant(scales.value):
+        raise Uncovered("scales of 4-bit floats that are not stored")
+    if scales.dtype.bitwidth != 8:
+        raise Uncovered("scales of 4-bit floats that are not 8-bit floats")
+    # Gather takes no 8-bit floats, and a Cast would convert every expert's.
+    scale_codes = codes.constant(stored.numpy().view(np.uint8), UINT8)
+    scale_values = np.arange(256, dtype=np.uint8).view(scales.dtype.numpy()).astype(np.float32)
+    rows, blocks = scales.size(1), scales.size(2)
+
+    def weights_of(expert: Expr) -> Expr:
+        fields = unpacked(codes.at(0, expert), 4).reshape(rows, blocks, -1).cast(INT32)
+        levels = op.Gather(codes.constant([*_E2M1, *-_E2M1], FLOAT), fields)
+        steps = op.Gather(levels.constant(scale_values), scale_codes.at(0, expert).cast(INT32))
+        return (levels * (steps * global_scales.at(0, expert)).unsqueeze(2)).reshape(rows, -1)
+
+    return weights_of
