@@ -11,6 +11,13 @@ def plus(x: Expr, term: Expr | None) -> Expr:
     return x if term is None else x + term
 
 
+def scalar(x: Expr) -> Expr:
+    """Where ONNX takes only a scalar, ONNX Runtime's operators take any tensor of one element."""
+    if x.rank == 0:
+        return x
+    return x.reshape() if (known := x.elements) is None else x.constant(known.reshape(()))
+
+
 def runtime_differs(site: Site, fault: str) -> None:
     """Report a node where we keep to the operator's text, and ONNX Runtime does not."""
     reason = f"it is computed as specified, but ONNX Runtime {fault}"

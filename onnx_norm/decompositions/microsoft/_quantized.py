@@ -6,18 +6,19 @@ import numpy as np
 from onnx_ir import DataType
 
 from lowering.common.dtypes import FLOAT
+from onnx_norm.decompositions.microsoft._common import scalar
 from onnx_norm.decompositions.registry import Uncovered
 from onnx_norm.rewriter.expr import Expr, op, results
 
 
 def dequantized(codes: Expr, scale: Expr, zero: Expr | None) -> Expr:
     """Dequantizes with one scale for the whole tensor."""
-    return op.DequantizeLinear(codes, _scalar(scale), None if zero is None else _scalar(zero))
+    return op.DequantizeLinear(codes, scalar(scale), None if zero is None else scalar(zero))
 
 
 def quantized(x: Expr, scale: Expr, zero: Expr | None, dtype: DataType) -> Expr:
     return op.QuantizeLinear(
-        x, _scalar(scale), x.constant(0, dtype) if zero is None else _scalar(zero)
+        x, scalar(scale), x.constant(0, dtype) if zero is None else scalar(zero)
     )
 
 
@@ -46,7 +47,3 @@ def unpacked(packed: Expr, bits: int, *, high_first: bool = False) -> Expr:
     drops = packed.constant(np.arange(0, 8, bits)[:: 1 if high_first else -1])
     raised = op.BitShift(packed.unsqueeze(-1), drops, direction="LEFT")
     return op.BitShift(raised, 8 - bits, direction="RIGHT")
-
-
-def _scalar(x: Expr) -> Expr:
-    return x if x.rank == 0 else x.reshape()

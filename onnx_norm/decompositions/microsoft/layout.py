@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from lowering.common.dtypes import INT64
+from onnx_norm.decompositions.microsoft._common import scalar
 from onnx_norm.decompositions.registry import Site, Uncovered, microsoft, rank_of
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.builder import NeedsOpset
@@ -21,7 +22,7 @@ def sample_op(x: Expr) -> Expr:
 
 @exact("Trilu")
 def triangle(x: Expr, k: Expr | None = None, *, upper: int = 1) -> Expr:
-    return op.Trilu(x, None if k is None else _scalar(k), upper=upper)
+    return op.Trilu(x, None if k is None else scalar(k), upper=upper)
 
 
 @exact("Pad")
@@ -31,12 +32,12 @@ def padded(
     if mode == "wrap" and site.context.opset < _OPSET_WITH_WRAP:
         raise NeedsOpset(_OPSET_WITH_WRAP, "a Pad wraps")
     pads = pads if pads.rank == 1 else pads.reshape(-1)
-    return op.Pad(x, pads, None if value is None else _scalar(value), mode=mode)
+    return op.Pad(x, pads, None if value is None else scalar(value), mode=mode)
 
 
 @exact("Range")
 def counting(start: Expr, limit: Expr, delta: Expr | None = None) -> Expr:
-    return op.Range(_scalar(start), _scalar(limit), 1 if delta is None else _scalar(delta))
+    return op.Range(scalar(start), scalar(limit), 1 if delta is None else scalar(delta))
 
 
 @exact("GatherND")
@@ -52,7 +53,7 @@ def expand_dims(x: Expr, axis: Expr) -> Expr:
     # Row n lists the result's sizes for axis n, as places in the shape with a 1 after it.
     places = [[*range(n), rank, *range(n, rank)] for n in range(rank + 1)]
     sizes = op.Concat(op.Shape(x), x.vector(1), axis=0)
-    shape = op.Gather(sizes, op.Gather(sizes.constant(places), _scalar(axis)))
+    shape = op.Gather(sizes, op.Gather(sizes.constant(places), scalar(axis)))
     return x.reshape_to(*(shape.at(0, n) for n in range(rank + 1)))
 
 
@@ -79,10 +80,3 @@ def first_occurrences(x: Expr) -> list[Expr]:
         keys = op.Where(is_nan, -1 - x.arange(x.size(0)), ranks)
     _, firsts, places, counts = results("Unique", 4, keys, sorted=0)
     return [op.Gather(x, firsts), places, counts]
-
-
-def _scalar(x: Expr) -> Expr:
-    """These operators take a vector of one element too."""
-    if (known := x.elements) is not None:
-        return x.constant(known.reshape(()))
-    return x if x.rank == 0 else x.reshape()

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from onnx_ir import DataType
 
-from lowering.common.dtypes import FLOAT, FLOAT16, INT8, INT32, UINT16, UINT32
+from lowering.common.dtypes import FLOAT, FLOAT16, INT8, UINT16, UINT32
+from onnx_norm.decompositions.microsoft._quantized import unpacked
 from onnx_norm.decompositions.registry import Uncovered, microsoft
 from onnx_norm.rewriter.expr import Expr, op
 
@@ -43,25 +44,20 @@ def _half(blocks: Expr) -> Expr:
     return op.BitCast(_word(blocks, 0, 2).cast(UINT16), to=FLOAT16).cast(FLOAT)
 
 
-def _fields(octets: Expr, bits: int) -> Expr:
-    """Each byte's fields of so many bits, from the lowest on, on a new last axis."""
-    wide = octets.cast(INT32).unsqueeze(2)
-    return op.Mod(wide // wide.constant([2**shift for shift in range(0, 8, bits)]), 2**bits)
-
-
 def _nibbles(blocks: Expr, start: int) -> Expr:
     """Of 16 bytes: all the low halves, and then the high ones."""
-    return op.Flatten(_fields(blocks.slice(1, start, start + 16), 4).transpose(0, 2, 1))
+    return op.Flatten(unpacked(blocks.slice(1, start, start + 16), 4).transpose(0, 2, 1))
 
 
-def _scaled(blocks: Expr, codes: Expr) -> Expr:
-    return _half(blocks) * codes.cast(FLOAT)
+def _scaled(blocks: Expr, codes: Expr, zero: int) -> Expr:
+    return _half(blocks) * (codes.cast(FLOAT) - zero)
 
 
 def _five_bits(blocks: Expr) -> Expr:
-    return _scaled(
-        blocks, _nibbles(blocks, 6) + 16 * op.Flatten(_fields(blocks.slice(1, 2, 6), 1)) - 16
-    )
+    """One word has the highest bit of each code."""
+    word = _word(blocks, 2, 4)
+    highest = op.BitwiseAnd(op.BitShift(word, word.constant(range(32)), direction="RIGHT"), 1)
+    return _scaled(blocks, _nibbles(blocks, 6).cast(UINT32) + 16 * highest, 16)
 
 
 class _Format(NamedTuple):
@@ -74,9 +70,9 @@ class _Format(NamedTuple):
 _FORMATS = {
     0: _Format(4, lambda b: op.BitCast(_word(b, 0, 4), to=FLOAT)),
     1: _Format(2, _half),
-    2: _Format(18, lambda b: _scaled(b, _nibbles(b, 2) - 8)),
+    2: _Format(18, lambda b: _scaled(b, _nibbles(b, 2), 8)),
     6: _Format(22, _five_bits),
-    8: _Format(34, lambda b: _scaled(b, b.slice(1, 2, 34).cast(INT8))),
+    8: _Format(34, lambda b: _scaled(b, b.slice(1, 2, 34).cast(INT8), 0)),
     30: _Format(2, lambda b: op.BitCast(_word(b, 0, 2) * 2**16, to=FLOAT)),
-    42: _Format(18, lambda b: _scaled(b, op.Flatten(_fields(b.slice(1, 2, 18), 2)) - 1)),
+    42: _Format(18, lambda b: _scaled(b, op.Flatten(unpacked(b.slice(1, 2, 18), 2)), 1)),
 }
