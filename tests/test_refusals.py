@@ -33,7 +33,7 @@ def with_custom(text):
 @pytest.mark.parametrize("to", ["tosa", "object"])
 def test_a_classifier_as_skl2onnx_writes_it(to):
     assert refused(onnx.parser.parse_model(CLASSIFIER), to) == [
-        ("unsupported-operator", "LinearClassifier"),
+        ("interface", ""),
         ("interface", "ZipMap"),
         ("dynamic-dimension", ""),
     ]
@@ -53,12 +53,12 @@ def test_the_back_ends_refusals_come_with_those_of_the_inputs():
 
 def test_what_follows_a_refused_node_is_only_refused_for_itself():
     model = with_custom(
-        """(float[2] x, string[2] s) => (float[2] y, float[2] z) {
-        t = ai.onnx.ml.LabelEncoder<keys_strings = ["a"], values_floats = [1.0]>(s)
+        """(float[2] x) => (float[2] y, float[2] z) {
+        t = ai.onnx.ml.Normalizer<norm = "L3">(x)
         y = Add(t, x) z = custom.Op(y) }"""
     )
     model.opset_import.add(domain="ai.onnx.ml", version=2)
-    assert [op_type for _, op_type in refused(model, "linalg") if op_type] == ["LabelEncoder", "Op"]
+    assert [op_type for _, op_type in refused(model, "linalg") if op_type] == ["Normalizer", "Op"]
 
 
 def test_a_double_hides_neither_behind_a_dimension_nor_an_overflow_behind_it():
