@@ -39,7 +39,12 @@ from onnx_norm.passes.repair.last_check import checked
 from onnx_norm.passes.repair.pools import correct_pool_sizes
 from onnx_norm.passes.repair.ranks import infer_input_ranks, refuse_open_shapes, state_branch_ranks
 from onnx_norm.passes.repair.remainder import withhold_inputs, withhold_refused
-from onnx_norm.passes.repair.shapes import drop_false_ranks, drop_unproved_sizes, rank_defaults
+from onnx_norm.passes.repair.shapes import (
+    correct_output_sizes,
+    drop_false_ranks,
+    drop_unproved_sizes,
+    rank_defaults,
+)
 from onnx_norm.passes.repair.strings.index import index_strings
 from onnx_norm.passes.repair.walk import repair
 from onnx_norm.passes.shadows import rename_shadows
@@ -98,6 +103,7 @@ TABLE = (
     Pass("infer-input-ranks", infer_input_ranks, Phase.REPAIR),
     Pass("settle-disputes", settle_disputes, Phase.REPAIR),
     Pass("correct-pool-sizes", correct_pool_sizes, Phase.REPAIR),
+    Pass("correct-output-sizes", correct_output_sizes, Phase.REPAIR),
     Pass("resolve-sequences", resolve_sequences, Phase.REWRITE, when=_lowers),
     Pass("state-branch-ranks", state_branch_ranks, Phase.REWRITE, when=_lowers),
     Pass("simplify", simplify, Phase.REWRITE, when=_on_request),

@@ -3,6 +3,7 @@
     python -m tests.generated ort,linalg --count 20000
     python -m tests.generated openvino --operators 'Pool|Resize' --count 300 --show refused,fails
     python -m tests.generated tosa --seed 1234 --count 1 --verbose
+    python -m tests.generated ort --mutations . --show refused,fails,wrong,error
 
 It prints each model that is wrong or meets an internal error, and then the totals. A seed gives
 the same model only with the same `--operators`.
@@ -29,6 +30,7 @@ from onnx_norm.runtimes.programs import Program, ProgramError
 from onnx_norm.runtimes.supervisor import isolated
 from tests.consumers import run_on
 from tests.inferred import false_facts
+from tests.mutations import mutant
 
 # The keywords of `normalize`, and the consumer that runs the result.
 TARGETS = {
@@ -97,6 +99,8 @@ def outcome(case, consumer):
     except onnx_norm.RefusedError as error:
         [first, *_] = error.report.refusals
         return "refused", f"{first.code}: {first.reason}"
+    except onnx_norm.InputError as error:
+        return "refused", f"unreadable: {error}"
     except ProgramError as error:
         return "fails", str(error)
     except Exception:
@@ -120,7 +124,7 @@ def _sweep(seeds, operators, given):
     while pending:
         with isolated(lambda: worker, "a model", Clock(120, 0)) as call:
             for _ in range(min(len(pending), 200)):  # Compiled code is never freed.
-                verdicts = _verdicts(call, seed := pending.popleft(), operators, given.consumers)
+                verdicts = _verdicts(call, seed := pending.popleft(), operators, given)
                 for consumer, case, verdict, why in verdicts:
                     totals[consumer, verdict] += 1
                     if verdict in given.show or given.verbose:
@@ -133,9 +137,12 @@ def _sweep(seeds, operators, given):
     return totals
 
 
-def _verdicts(call, seed, operators, consumers):
+def _verdicts(call, seed, operators, given):
     try:
-        case = call((generate, seed, operators))
+        if given.mutations:
+            case = call((mutant, seed, operators, given.mutations))
+        else:
+            case = call((generate, seed, operators))
     except (ProgramError, TimeLimitError) as error:  # ONNX Runtime itself can crash.
         yield (
             "generator",
@@ -144,7 +151,7 @@ def _verdicts(call, seed, operators, consumers):
             str(error),
         )
         return
-    for consumer in consumers:
+    for consumer in given.consumers if case else ():
         try:
             yield consumer, case, *call((outcome, case, consumer))
         except ProgramError as error:
@@ -160,6 +167,7 @@ def _print(seed, consumer, case, verdict, why, verbose):
     nodes = [node.op_type for node in case.model.graph.node] if case else []
     sizes = max((i for i, op in enumerate(nodes) if op in ("Shape", "Size")), default=0)
     chain = "+".join(op for op in nodes[:sizes] if op != "Constant")
+    chain += f" ({case.model.graph.doc_string})" if case and case.model.graph.doc_string else ""
     print(f"{seed} {consumer} {verdict} {chain}: {' '.join(why.split())[:200]}", flush=True)
 
 
@@ -171,6 +179,7 @@ def main():
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0, help="the first")
     parser.add_argument("--operators", default="", help="a regular expression for the first node")
+    parser.add_argument("--mutations", help="a regular expression for a fault to give each model")
     parser.add_argument("--show", default="wrong,error,hangs", help="the verdicts to print")
     parser.add_argument("--verbose", action="store_true", help="print each model and its values")
     parser.add_argument("--jobs", type=int, default=1)

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from lowering.common.graphs import all_graphs, defined_values, nested_graphs
 from onnx_norm.files.preserve import preserved
+from onnx_norm.files.serialize import description, slots
 from onnx_norm.files.structure import MENDED
 from onnx_norm.report import Change, Code, Report
 from onnx_norm.rewriter.workspace import Names
@@ -29,6 +30,8 @@ def tidy(model: ir.Model, report: Report) -> None:
         renamed += _rename_repeats(graph)
         if trimmed := _trim_constants(graph):
             reasons.append(f"{trimmed} Constants lost all but their value, as in ONNX Runtime")
+    if doubled := _keep_raw_data(model):
+        reasons.append(f"{doubled} tensors had their data in two fields, and keep the raw one")
     if renamed:
         reasons.append(
             f"{renamed} repeated node names got a suffix, because ONNX Runtime rejects them"
@@ -75,6 +78,17 @@ def _trim_constants(graph: ir.Graph) -> int:
             for name in others:
                 del node.attributes[name]
             count += 1
+    return count
+
+
+def _keep_raw_data(model: ir.Model) -> int:
+    """A graph editor that sets `raw_data` can leave the old numbers behind. Returns how many."""
+    count = 0
+    for tensor, store in slots(model):
+        if isinstance(tensor, ir.TensorProtoTensor) and (proto := tensor.raw).HasField("raw_data"):
+            if proto.float_data or proto.double_data or proto.int32_data or proto.int64_data:
+                store(ir.Tensor(tensor.numpy(), tensor.dtype, **description(tensor)))
+                count += 1
     return count
 
 

@@ -17,6 +17,11 @@ from onnx_norm.rewriter.decisions import ConvertOpset, apply
 Reading = Callable[[Any, ir.Node, Context], Any]
 # Inference fails on these, or gives a wrong shape, if an axis is negative.
 _MISINFERRED = frozenset({"Flatten", "Slice", "Split", "Squeeze", "Unsqueeze"})
+# How ONNX Runtime reads a flag that is neither 0 nor 1.
+_TRUE_IF_ONE = """allowzero ceil_mode interleaved is_causal keepdims largest noop_with_empty_axes
+    sorted"""
+_TRUE_UNLESS_ZERO = """align_corners count_include_pad detect_negative detect_positive input_forget
+    inverse linear_before_reset new_axis onesided periodic select_last_index transA transB upper"""
 
 
 def mend_attributes(node: ir.Node, context: Context) -> None:
@@ -39,11 +44,31 @@ def _shown(value: Any) -> str:
     return repr(list(value) if isinstance(value, tuple) else value)
 
 
-def _auto_pad(mode: str, node: ir.Node, context: Context) -> str | None:
+def _mode(mode: str, node: ir.Node, context: Context) -> str | None:
     return mode or None
 
 
-def _stash_type(dtype: int, node: ir.Node, context: Context) -> int | None:
+def _pooling_mode(mode: str, node: ir.Node, context: Context) -> str:
+    return mode.lower() if node.op_type == "RoiAlign" else mode
+
+
+def _reduction(mode: str, node: ir.Node, context: Context) -> str | None:
+    """A Scatter takes any word that it does not know for none. Only these two can mean that."""
+    is_none = node.op_type.startswith("Scatter") and mode in ("", "NONE")
+    return None if is_none else mode
+
+
+def _true_unless_zero(flag: int, node: ir.Node, context: Context) -> int:
+    return flag if node.domain else int(flag != 0)
+
+
+def _true_if_one(flag: int, node: ir.Node, context: Context) -> int:
+    if node.domain or node.op_type == "SplitToSequence":
+        return _true_unless_zero(flag, node, context)
+    return int(flag == 1)
+
+
+def _compute_type(dtype: int, node: ir.Node, context: Context) -> int | None:
     return dtype if dtype in FLOATS else None
 
 
@@ -67,8 +92,13 @@ def _axes(axes: tuple[int, ...], node: ir.Node, context: Context) -> tuple[int, 
 
 
 _READINGS: Mapping[tuple[str, ir.AttributeType], Reading] = {
-    ("auto_pad", ir.AttributeType.STRING): _auto_pad,
+    ("auto_pad", ir.AttributeType.STRING): _mode,
     ("axes", ir.AttributeType.INTS): _axes,
     ("axis", ir.AttributeType.INT): _axis,
-    ("stash_type", ir.AttributeType.INT): _stash_type,
+    ("mode", ir.AttributeType.STRING): _pooling_mode,
+    ("reduction", ir.AttributeType.STRING): _reduction,
+    ("softmax_precision", ir.AttributeType.INT): _compute_type,
+    ("stash_type", ir.AttributeType.INT): _compute_type,
+    **{(name, ir.AttributeType.INT): _true_if_one for name in _TRUE_IF_ONE.split()},
+    **{(name, ir.AttributeType.INT): _true_unless_zero for name in _TRUE_UNLESS_ZERO.split()},
 }

@@ -14,8 +14,8 @@ from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.workspace import IR_WITH_PLAIN_INITIALIZERS
 
 _IR_WITH_IMPORTS = 3
-# How the checker says that an annotation is at odds with its inference.
-_OTHER_SIZE = "Inferred shape and existing shape differ in dimension"
+# The checker's words for what a false annotation can cause.
+_INFERENCE_FAILS = "[ShapeInferenceError]"
 _OTHER_RANK = "Inferred shape and existing shape differ in rank"
 
 
@@ -30,11 +30,13 @@ def checked(context: Context) -> Skeleton | None:
         error = checker_error(skeleton, unranked=True)
     if error is not None:
         require_true_pool_sizes(context)
+    changes = len(report.changes)
     for drop in (shapes.drop_inner_sizes, shapes.drop_output_sizes):
-        if error is not None and _OTHER_SIZE in error and drop(context):
+        if error is not None and _INFERENCE_FAILS in error and drop(context):
             error = checker_error(skeleton := Skeleton(model), unranked=unranked)
     if error is None:
         return skeleton
+    del report.changes[changes:]  # The sizes were not at fault.
     if _OTHER_RANK in error:
         shapes.distrust_ranks(context)
     if context.opset == context.source_opset:

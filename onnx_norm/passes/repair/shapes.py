@@ -24,9 +24,34 @@ def rank_defaults(context: Context) -> None:
             _note(f"'{value.name}' had no shape, and has the rank of its default", context)
 
 
+def correct_output_sizes(context: Context) -> None:
+    """The checker passes a static size where the inputs make it dynamic, as a batch left at 1.
+
+    A module with dynamic shapes gets only the proved sizes, since it would stop at a false one.
+    """
+    backend, is_stale = context.options.backend, False
+    is_derived = backend is not None and not backend.static_shapes
+    named = {dim for x in context.model.graph.inputs for dim in x.shape or () if _is_named(dim)}
+    for value in _computed_outputs(context) if is_derived or named else ():
+        declared, node = value.shape, value.producer()
+        if declared is None or node is None or node in context.refused:
+            continue
+        if not any(map(_is_static, declared if is_derived else declared[:1])):
+            continue  # Inference is slow, and the batch comes first.
+        if (derived := context.facts.shape(value)) is not None:
+            pairs = zip(declared, derived, strict=False)
+            if _conflict(declared, derived) or any(_is_static(a) and b in named for a, b in pairs):
+                _correct(node, value, derived, context)
+                is_stale = True
+        if is_derived:
+            value.shape = _proved(value, context)
+    if is_stale:
+        drop_inner_sizes(context)
+
+
 def correct_shapes(context: Context) -> bool:
     """Returns whether anything changed. Slow, so only for models that the checker rejects."""
-    changes = len(context.report.changes)
+    changes, is_stale = len(context.report.changes), False
     _drop_negative_sizes(context)
     for value in (value for graph in context.graphs for value in graph.initializers.values()):
         if (stored := context.facts.shape(value)) is not None and not value.is_graph_input():
@@ -41,9 +66,12 @@ def correct_shapes(context: Context) -> bool:
                 continue
             if value.shape is not None and _conflict(value.shape, derived):
                 _correct(node, value, derived, context)
+                is_stale = True
             elif value.shape is None and _is_interface(value, context):
                 context.changed(node, Code.STALE_ANNOTATION, f"output '{value.name}' got its shape")
                 value.shape = derived
+    if is_stale:  # ONNX Runtime plans its buffers by the other sizes, which are as old.
+        drop_inner_sizes(context)
     return len(context.report.changes) > changes
 
 
@@ -109,18 +137,23 @@ def _drop_sizes(values: Iterable[ir.Value], context: Context) -> bool:
     """Keeps only the static sizes that the inputs prove. Returns whether any other was declared."""
     count = 0
     for value in values:
-        if value.shape is None or not any(isinstance(dim, int) for dim in value.shape):
-            continue
-        proved: Sequence[Dim] = context.facts.dims(value) or []
-        if len(proved) == len(value.shape):
-            pairs = zip(value.shape, proved, strict=True)
-            proved = [true if isinstance(dim, int) else dim for dim, true in pairs]
-        if (shape := ir.Shape(proved)) != value.shape:
+        if (shape := _proved(value, context)) != value.shape:
             value.shape, count = shape, count + 1
     if count:
         reason = f"{count} values declared sizes that the inputs do not prove, and no longer do"
         context.report.changes.append(Change(code=Code.UNPROVED_SIZE, reason=reason))
     return bool(count)
+
+
+def _proved(value: ir.Value, context: Context) -> ir.Shape | None:
+    """The declared shape, with what the inputs prove in place of each static size."""
+    if value.shape is None or not any(isinstance(dim, int) for dim in value.shape):
+        return value.shape
+    proved: Sequence[Dim] = context.facts.dims(value) or []
+    if len(proved) == len(value.shape):
+        pairs = zip(value.shape, proved, strict=True)
+        proved = [true if isinstance(dim, int) else dim for dim, true in pairs]
+    return ir.Shape(proved)
 
 
 def correct_shapes_after(
@@ -166,6 +199,10 @@ def _correct(node: ir.Node, value: ir.Value, shape: ir.Shape, context: Context) 
     value.shape = shape
 
 
+def _is_static(dim: Dim) -> bool:
+    return isinstance(dim, int) and dim >= 0
+
+
 def _is_named(dim: Dim) -> bool:
     return isinstance(dim, ir.SymbolicDim) and dim.value is not None
 
@@ -188,6 +225,4 @@ def _spell_out_defaults(node: ir.Node, context: Context) -> None:
 
 def _conflict(a: ir.Shape, b: ir.Shape) -> bool:
     pairs = zip(a, b, strict=False)
-    return len(a) != len(b) or any(
-        isinstance(m, int) and isinstance(n, int) and m != n for m, n in pairs
-    )
+    return len(a) != len(b) or any(_is_static(m) and _is_static(n) and m != n for m, n in pairs)

@@ -53,6 +53,7 @@ _RULES: Mapping[str, Sequence[Callable[[Suspect], Decision | None]]] = {
     ),
     "Slice": (positions.far_ends,),
     "Squeeze": (positions.empty_axes,),
+    "TopK": (positions.none_on_top,),
     "Upsample": (resizes.unchanged_sizes,),
 }
 

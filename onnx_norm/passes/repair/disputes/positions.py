@@ -49,6 +49,17 @@ def empty_axes(s: Suspect) -> Decision | None:
     return s.as_onnx_runtime(reason, s.by(lambda x, *_: op.Squeeze(x)))
 
 
+def none_on_top(s: Suspect) -> Decision | None:
+    if (k := s.constant(1)) is None or k.tolist() != [0]:
+        return None
+
+    def nothing(x: Expr, _: Expr) -> list[Expr]:
+        empty = x.slice(s.attributes.get("axis", -1), 0, 0)
+        return [empty, empty.cast(INT64)]
+
+    return s.as_onnx_runtime("it is an empty Slice, since ONNX takes no K of 0", s.by(nothing))
+
+
 def scalar_search(s: Suspect) -> Decision | None:
     if s.dims(0) != []:
         return None
