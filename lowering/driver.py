@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import itertools
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import onnx_ir as ir
 
 from lowering.common import schemas
 from lowering.common.dtypes import FLOAT, UINT32
-from lowering.common.errors import Failure, NotLowered, Unsupported
+from lowering.common.errors import BranchesDiffer, Failure, Invalid, NotLowered, Unsupported
 from lowering.common.graphs import (
     IS_STATE,
     all_graphs,
     defined_values,
     label,
-    read_by,
     resolved_attributes,
     subgraphs,
 )
@@ -29,36 +29,16 @@ from lowering.core.builder import Builder
 from lowering.core.containers import Value
 from lowering.core.registry import Registry, Rule, Site, Stream, Subgraph, qualified_name
 from lowering.core.sizes import Dim
+from lowering.core.steps import Frame, Step, live_nodes, steps_of
 from lowering.core.tensor import Tensor
 from lowering.ops import SHARED
+from lowering.ops.branches import Fork
+from lowering.ops.control import as_declared
 from lowering.ops.noise import next_state
 
 
 class _Blocked(Exception):
     """An operand is missing because of a failure that is already recorded."""
-
-
-@dataclass(frozen=True)
-class _Frame:
-    """One graph or function body being lowered."""
-
-    # The version of each domain.
-    opsets: Mapping[str, int]
-    path: str = ""
-    values: dict[ir.Value, Value | None] = field(default_factory=dict)
-    attributes: Mapping[str, ir.Attr] = field(default_factory=dict)
-    # In ONNX's own body for an operator, whose nodes mean nothing to the user.
-    is_expansion: bool = False
-    # The function calls and the iterations that lead here, outermost first.
-    callers: tuple[ir.Node, ...] = ()
-    iterations: tuple[Dim, ...] = ()
-
-    def opset(self, node: ir.Node) -> int:
-        return self.opsets.get(node.domain, 0)
-
-    def inside(self, step: str, **changes: Any) -> _Frame:
-        path = self.path if self.is_expansion else f"{self.path}{step} > "
-        return dataclasses.replace(self, **{"path": path, **changes})
 
 
 def lower(model: ir.Model, builder: Builder, rules: Registry = SHARED) -> Any:
@@ -70,22 +50,22 @@ def lower(model: ir.Model, builder: Builder, rules: Registry = SHARED) -> Any:
 class _Driver:
     def __init__(self, model: ir.Model, builder: Builder, rules: Registry) -> None:
         self._model = model
-        self._builder = builder
+        self.builder = builder
         self._rules = rules
         self._failures: dict[tuple[str, str], Failure] = {}
-        self._repeated_nodes = 0
+        self._repeated_nodes = self.copied_nodes = 0
         self._state: Tensor | None = None
         # The number of each node that has drawn, by its callers and itself.
         self._streams: dict[tuple[ir.Node, ...], int] = {}
 
     def run(self) -> Any:
         graph = self._model.graph
-        frame = _Frame(self._model.opset_imports)
+        frame = Frame(self._model.opset_imports)
         inputs = [value for value in graph.inputs if not value.is_initializer()]
         state = _state_port(self._model)
         inputs += [state] if state else []
         try:
-            arguments = self._builder.begin(inputs)
+            arguments = self.builder.begin(inputs)
             frame.values.update(zip(inputs, arguments, strict=True))
             self._state = arguments[-1] if state else None
             results = self._graph(graph, frame)
@@ -94,57 +74,91 @@ class _Driver:
                 if state and self._streams:
                     outputs.append(state)
                     tensors.append(next_state(arguments[-1]))
-                return self._builder.finish(outputs, tensors)
+                return self.builder.finish(outputs, tensors)
         except Unsupported as error:
             self._fail(Failure(None, "", str(error), kind=type(error)))
-            for node in _live_nodes(graph):
+            for node in live_nodes(graph):
                 self._find_missing_rules(node, frame)
         except _Blocked:
             pass
         raise NotLowered(list(self._failures.values()))
 
-    def _graph(self, graph: ir.Graph, frame: _Frame) -> list[Value | None]:
-        for node in _live_nodes(graph):
-            path = frame.path if frame.is_expansion else frame.path + label(node)
-            outer = self._builder.at(path)
-            if not frame.is_expansion:
-                self._builder.enter(node)
-            try:
-                self._node(node, frame)
-            except _Blocked:
-                self._find_missing_rules(node, frame)
-            except (Unsupported, ZeroDivisionError) as error:
-                if frame.is_expansion:
-                    raise type(error)(f"{node.op_type} in its definition: {error}") from error
-                has_rule = self._is_known(node, frame)
-                self._fail(Failure(node, path, str(error), has_rule, type(error)))
-                self._find_missing_rules(node, frame)
-            finally:
-                self._builder.at(outer)
-        return [self._operand(value, frame) for value in graph.outputs]
+    def _graph(self, graph: ir.Graph, frame: Frame) -> list[Value | None]:
+        return self.run_steps(steps_of(graph, frame), graph.outputs, frame, is_final=True)
 
-    def _node(self, node: ir.Node, frame: _Frame) -> None:
+    def run_steps(
+        self, steps: Sequence[Step], needed: Sequence[ir.Value], frame: Frame, *, is_final: bool
+    ) -> list[Value | None]:
+        """Returns the values that are `needed`. See `Fork` for `is_final`."""
+        pending = deque(steps)
+        while pending:
+            with self._located(step := pending.popleft()):
+                for value in step.node.outputs:  # A step may be lowered again, and then fail.
+                    frame.values.pop(value, None)
+                if step.is_if:
+                    condition = self._operand(step.node.inputs[0], frame)
+                    assert isinstance(condition, Tensor)
+                    Fork(self, step, condition, pending, needed, is_final=is_final).lower()
+                else:
+                    self._step(step)
+        return [self._operand(value, frame) for value in needed]
+
+    @contextlib.contextmanager
+    def _located(self, step: Step) -> Iterator[None]:
+        """What is emitted inside is this step's, and so is a failure."""
+        node, frame, _ = step
+        outer = self.builder.at(path := frame.path_of(node))
+        if not frame.is_expansion:
+            self.builder.enter(node)
+        try:
+            yield
+        except _Blocked:
+            self._find_missing_rules(node, frame)
+        except (Unsupported, ZeroDivisionError) as error:
+            if isinstance(error, BranchesDiffer) and frame.caught:
+                raise
+            if frame.is_expansion:
+                raise type(error)(f"{node.op_type} in its definition: {error}") from error
+            if isinstance(error, frame.caught):
+                raise type(error)(f"{label(node)}: {error}") from error
+            self._fail(Failure(node, path, str(error), self._is_known(node, frame), type(error)))
+            self._find_missing_rules(node, frame)
+        finally:
+            self.builder.at(outer)
+
+    def _step(self, step: Step) -> None:
+        node, frame, branch = step
+        results: Sequence[Value | None]
+        if branch is None:
+            results = self._node(node, frame)
+        else:
+            given = [self._operand(value, frame) for value in branch.outputs]
+            results = as_declared(given, branch.outputs, self.builder)
+        for index, value in enumerate(node.outputs):
+            if value.uses() or value.is_graph_output():
+                if index >= len(results) or (result := results[index]) is None:
+                    raise Unsupported(f"result {index} is not supported")
+                self.define(value, result, frame)
+
+    def define(self, value: ir.Value, result: Value, frame: Frame) -> None:
+        if isinstance(result, Tensor):
+            _check_result(value, result)
+            result = self.builder.bind(value, result)
+        frame.values[value] = result
+
+    def _node(self, node: ir.Node, frame: Frame) -> Sequence[Value | None]:
         if not self._is_known(node, frame):
             raise Unsupported(_no_rule(node))
         operands = [self._operand(value, frame) for value in node.inputs]
         attributes = resolved_attributes(node, frame.attributes)
         if (function := self._model.functions.get(node.op_identifier())) is not None:
             inner = frame.inside(f"{label(node)} > {function.name}", callers=(*frame.callers, node))
-            results = self._call(function, operands, {**function.attributes, **attributes}, inner)
-        elif (rule := self._rule(node, frame)) is not None:
-            results = self._apply(rule, node, operands, attributes, frame)
-        else:
-            results = self._expand(node, operands, attributes, frame)
-        for index, value in enumerate(node.outputs):
-            result = results[index] if index < len(results) else None
-            if not value.uses() and not value.is_graph_output():
-                continue
-            if result is None:
-                raise Unsupported(f"result {index} is not supported")
-            if isinstance(result, Tensor):
-                _check_result(value, result)
-                result = self._builder.bind(value, result)
-            frame.values[value] = result
+            return self._call(function, operands, {**function.attributes, **attributes}, inner)
+        if frame.checks_ranks:
+            _check_ranks(node, frame.opset(node), attributes, operands)
+        if (rule := self._rule(node, frame)) is not None:
+            return self._apply(rule, node, operands, attributes, frame)
+        return self._expand(node, operands, attributes, frame)
 
     def _apply(
         self,
@@ -152,16 +166,15 @@ class _Driver:
         node: ir.Node,
         operands: Sequence[Value | None],
         attributes: Mapping[str, ir.Attr],
-        frame: _Frame,
+        frame: Frame,
     ) -> Sequence[Value | None]:
         def plain(given: Mapping[str, ir.Attr]) -> dict[str, Any]:
             return {name: self._attribute(node, a, frame) for name, a in given.items()}
 
         given = [x.widened() if rule.widen and isinstance(x, Tensor) else x for x in operands]
         defaults = plain(schemas.defaults(node.op_type, frame.opset(node), node.domain))
-        ranks = [None if y.shape is None else len(y.shape) for y in node.outputs]
         stream = functools.partial(self._stream, node, frame)
-        site = Site(self._builder, _result_count(node), ranks, stream)
+        site = Site(self.builder, _result_count(node), stream)
         returned = rule(given, plain(attributes), defaults, site)
         results = [returned] if isinstance(returned, Value) else list(returned)
         for index, result in enumerate(results if rule.widen else ()):
@@ -171,7 +184,7 @@ class _Driver:
                 results[index] = result.cast(like.dtype)
         return results
 
-    def _stream(self, node: ir.Node, frame: _Frame) -> Stream:
+    def _stream(self, node: ir.Node, frame: Frame) -> Stream:
         assert self._state is not None, f"{node.op_type} lacks Trait.RANDOM"
         number = self._streams.setdefault((*frame.callers, node), len(self._streams))
         return Stream(self._state, number, frame.iterations)
@@ -181,7 +194,7 @@ class _Driver:
         node: ir.Node,
         operands: Sequence[Value | None],
         attributes: Mapping[str, ir.Attr],
-        frame: _Frame,
+        frame: Frame,
     ) -> Sequence[Value | None]:
         types = [
             (x.dtype, [d if isinstance(d, int) else None for d in x.shape])
@@ -193,8 +206,7 @@ class _Driver:
         function = schemas.body(node, frame.opset(node), attributes, types)
         if function is None:
             raise Unsupported("ONNX has no definition for these attributes and types")
-        path = frame.path if frame.is_expansion else frame.path + label(node)
-        inner = dataclasses.replace(frame, path=path, is_expansion=True)
+        inner = dataclasses.replace(frame, path=frame.path_of(node), is_expansion=True)
         return self._call(function, operands, attributes, inner)
 
     def _call(
@@ -202,7 +214,7 @@ class _Driver:
         function: ir.Function,
         operands: Sequence[Value | None],
         attributes: Mapping[str, ir.Attr],
-        frame: _Frame,
+        frame: Frame,
     ) -> Sequence[Value | None]:
         values: dict[ir.Value, Value | None] = dict.fromkeys(function.inputs)
         values.update(zip(function.inputs, operands, strict=False))
@@ -214,17 +226,17 @@ class _Driver:
         self,
         owner: ir.Node,
         graph: ir.Graph,
-        frame: _Frame,
+        frame: Frame,
         *arguments: Any,
         iteration: Sequence[Dim],
     ) -> list[Value]:
-        frame = dataclasses.replace(frame, iterations=(*frame.iterations, *iteration))
+        # A body may never run, so what is invalid in it does not rule out a branch around it.
+        caught = frame.caught if frame.checks_ranks else ()
+        frame = dataclasses.replace(
+            frame, iterations=(*frame.iterations, *iteration), caught=caught
+        )
         if len(arguments) != len(graph.inputs):
             raise Unsupported(f"a subgraph has {len(graph.inputs)} inputs, not {len(arguments)}")
-        # A loop's body may be built twice, and must not see the values of the first time.
-        for node in graph:
-            for value in node.outputs:
-                frame.values.pop(value, None)
         frame.values.update(zip(graph.inputs, arguments, strict=True))
         if owner.op_type == "Loop":
             # As in ONNX Runtime, the iteration number and the condition may be declared as vectors.
@@ -237,7 +249,7 @@ class _Driver:
         self,
         owner: ir.Node,
         graph: ir.Graph,
-        frame: _Frame,
+        frame: Frame,
         copies: Iterator[int],
         *arguments: Any,
         iteration: Sequence[Dim] = (),
@@ -250,16 +262,16 @@ class _Driver:
             owner, graph, frame, *arguments, iteration=iteration or [next(copies)]
         )
 
-    def _operand(self, value: ir.Value | None, frame: _Frame) -> Value | None:
+    def _operand(self, value: ir.Value | None, frame: Frame) -> Value | None:
         if value is None:
             return None
         if value not in frame.values:
             if value.producer() is not None or value.const_value is None:
                 raise _Blocked
-            frame.values[value] = self._builder.stored(value.const_value)
+            frame.values[value] = self.builder.stored(value.const_value)
         return frame.values[value]
 
-    def _attribute(self, node: ir.Node, attribute: ir.Attr, frame: _Frame) -> Any:
+    def _attribute(self, node: ir.Node, attribute: ir.Attr, frame: Frame) -> Any:
         if attribute.type == ir.AttributeType.GRAPH:
             inner = frame.inside(f"{label(node)} > {attribute.name}")
             lower = functools.partial(self._subgraph, node, attribute.value, inner)
@@ -268,18 +280,18 @@ class _Driver:
             )
             return Subgraph(attribute.value, lower, repeated)
         if attribute.type == ir.AttributeType.TENSOR:
-            return self._builder.stored(attribute.value)
+            return self.builder.stored(attribute.value)
         return attribute.value
 
-    def _rule(self, node: ir.Node, frame: _Frame) -> Rule | None:
+    def _rule(self, node: ir.Node, frame: Frame) -> Rule | None:
         return self._rules.find(node.op_type, frame.opset(node), node.domain)
 
-    def _is_known(self, node: ir.Node, frame: _Frame) -> bool:
+    def _is_known(self, node: ir.Node, frame: Frame) -> bool:
         if node.op_identifier() in self._model.functions or self._rule(node, frame):
             return True
         return not node.domain and schemas.has_body(node.op_type, frame.opset(node))
 
-    def _find_missing_rules(self, node: ir.Node, frame: _Frame) -> None:
+    def _find_missing_rules(self, node: ir.Node, frame: Frame) -> None:
         """Look at a node that cannot be tried, so that one run names every unsupported operator."""
         if not self._is_known(node, frame):
             self._fail(Failure(node, frame.path + label(node), _no_rule(node), has_rule=False))
@@ -287,7 +299,7 @@ class _Driver:
         if (function := self._model.functions.get(node.op_identifier())) is not None:
             inner[function.name] = function.graph
         for step, graph in inner.items():
-            for nested in _live_nodes(graph):
+            for nested in live_nodes(graph):
                 self._find_missing_rules(nested, frame.inside(f"{label(node)} > {step}"))
 
     def _fail(self, failure: Failure) -> None:
@@ -308,16 +320,6 @@ def _state_port(model: ir.Model) -> ir.Value | None:
     return port
 
 
-def _live_nodes(graph: ir.Graph) -> list[ir.Node]:
-    """The nodes that an output depends on."""
-    needed, live = set(graph.outputs), []
-    for node in reversed(graph):
-        if not needed.isdisjoint(node.outputs):
-            live.append(node)
-            needed.update(read_by(node))
-    return live[::-1]
-
-
 def _typing_operand(node: ir.Node, opset: int, result: int) -> int | None:
     """Returns the operand whose type a result has. With no schema to say, it is the first."""
     return 0 if node.domain else schemas.operand_typing_result(node.op_type, opset, result)
@@ -326,6 +328,20 @@ def _typing_operand(node: ir.Node, opset: int, result: int) -> int | None:
 def _result_count(node: ir.Node) -> int:
     """Trailing results with an empty name are absent."""
     return max((n for n, value in enumerate(node.outputs, 1) if value.name != ""), default=0)
+
+
+def _check_ranks(
+    node: ir.Node, opset: int, attributes: Mapping[str, ir.Attr], operands: Sequence[Value | None]
+) -> None:
+    if (
+        node.domain
+        or any(subgraphs(node))
+        or not all(isinstance(x, Tensor | None) for x in operands)
+    ):
+        return
+    types = [(x.dtype, x.rank) if isinstance(x, Tensor) else None for x in operands]
+    if not schemas.takes_ranks(node, opset, attributes, types):
+        raise Invalid(f"{node.op_type} does not take operands of these ranks")
 
 
 def _check_result(value: ir.Value, result: Tensor) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -34,12 +35,20 @@ class NeedsFloat(Unsupported):
     """The module may have no floats, and integers cannot give this result."""
 
 
-class RanksDiffer(Unsupported):
-    """Two branches give results of these ranks. Neither has left anything in the module."""
+class Invalid(Unsupported):
+    """The node fails for operands of these shapes, in any runtime."""
 
-    def __init__(self, then: list[int], otherwise: list[int]) -> None:
-        super().__init__("a value's rank depends on the branch taken")
-        self.then, self.otherwise = then, otherwise
+
+class ShapesDiffer(Unsupported):
+    """Two paths give different shapes, and the dialect's are static."""
+
+
+class BranchesDiffer(Unsupported):
+    """An If's results cannot be joined. If ranks are the cause, `ranks` has each branch's."""
+
+    def __init__(self, reason: str, ranks: Sequence[Sequence[int | None]] = ()) -> None:
+        super().__init__(reason)
+        self.ranks = ranks
 
 
 class ShapeVaries(Unsupported):

@@ -58,6 +58,39 @@ def standard_operators() -> frozenset[str]:
     return frozenset(history())
 
 
+def takes_ranks(
+    node: ir.Node,
+    opset: int,
+    attributes: Mapping[str, ir.Attr],
+    operands: Sequence[tuple[DataType, int] | None],
+) -> bool:
+    """Whether ONNX's inference accepts operands of these types and ranks."""
+    types = {
+        f"in{i}": onnx.helper.make_tensor_type_proto(operand[0], [None] * operand[1])
+        for i, operand in enumerate(operands)
+        if operand
+    }
+    call = _call(node, attributes, operands)
+    try:
+        onnx.shape_inference.infer_node_outputs(schema(node.op_type, opset), call, types)
+    except onnx.shape_inference.InferenceError:
+        return False
+    except onnx.checker.ValidationError:  # Of types or attributes, which the rule judges.
+        pass
+    return True
+
+
+def _call(
+    node: ir.Node, attributes: Mapping[str, ir.Attr], operands: Sequence[object]
+) -> onnx.NodeProto:
+    return onnx.NodeProto(
+        op_type=node.op_type,
+        input=["" if operand is None else f"in{i}" for i, operand in enumerate(operands)],
+        output=[f"out{i}" if value.name else "" for i, value in enumerate(node.outputs)],
+        attribute=map(ir.serde.serialize_attribute, attributes.values()),
+    )
+
+
 def has_body(op_type: str, opset: int) -> bool:
     found = schema(op_type, opset)
     return found is not None and bool(_body_versions(found))
@@ -72,12 +105,7 @@ def body(
     """The operator as a function of simpler ones, for operands of these types and shapes."""
     if not has_body(node.op_type, opset):
         return None
-    call = onnx.NodeProto(
-        op_type=node.op_type,
-        input=["" if operand is None else f"in{i}" for i, operand in enumerate(operands)],
-        output=[f"out{i}" if value.name else "" for i, value in enumerate(node.outputs)],
-        attribute=map(ir.serde.serialize_attribute, attributes.values()),
-    )
+    call = _call(node, attributes, operands)
     types = tuple(
         onnx.helper.make_tensor_type_proto(*operand).SerializeToString() if operand else b""
         for operand in operands

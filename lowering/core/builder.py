@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering.common.dtypes import FLOAT, INT64, LOW_PRECISION, STANDARD, finite_range
-from lowering.common.errors import Unsupported
+from lowering.common.errors import Invalid, Unsupported
 from lowering.common.formulas.windows import reach
 from lowering.core import folding, limits, sizes
 from lowering.core.constant import Constant
@@ -105,7 +105,7 @@ class Builder(abc.ABC):
     def require(self, condition: Dim, message: str) -> None:
         """Refuse now, or stop at run time, with `message` unless `condition` is 1."""
         if condition == 0:
-            raise Unsupported(message)
+            raise Invalid(message)
         if isinstance(condition, sizes.Size) and sizes.bounds(condition)[0] < 1:
             self.assertion(condition, message)
 

@@ -15,8 +15,10 @@ MAX_ELEMENTS = 2**48
 # Of an operand that is read as a list of sizes or axes.
 MAX_LISTED_SIZES = 2**14
 # That function calls add to those in the file, since each call is lowered anew. The same for
-# subgraphs that are lowered again, for each tensor of a sequence or to choose a rank.
+# subgraphs that are lowered again, for each tensor of a sequence.
 MAX_REPEATED_NODES = 100_000
+# That are lowered again in the branches of Ifs. Past this, a branch of another rank stops the run.
+MAX_COPIED_NODES = 10_000
 # Of one loop's body in linalg, until the shapes that it carries settle. Nesting doubles them.
 MAX_BODY_REBUILDS = 64
 # A loop that carries a sequence or an optional is unrolled, if it has up to this many iterations.

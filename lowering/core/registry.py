@@ -41,8 +41,6 @@ class Site:
 
     builder: Builder
     results: int
-    # Those that the model states for the results.
-    ranks: Sequence[int | None]
     # Calling this gives the module a random state.
     stream: Callable[[], Stream]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from lowering.common.errors import Unsupported
+from lowering.common.errors import ShapesDiffer, Unsupported
 from lowering.core.sizes import Dim
 from lowering.core.tensor import Tensor
 
@@ -22,13 +22,13 @@ class StaticShapes:
         listed = tuple(dims)
         numbers = tuple(dim for dim in listed if isinstance(dim, int))
         if len(numbers) != len(listed):
-            raise self._refusal("data")
+            raise Unsupported(self._reason("data"))
         return numbers
 
     def require_alike(self, some: Sequence[Tensor], others: Sequence[Tensor]) -> None:
         """Refuse unless two paths through a branch or a loop give the same types and shapes."""
         if [(x.dtype, x.shape) for x in some] != [(x.dtype, x.shape) for x in others]:
-            raise self._refusal("the path taken")
+            raise ShapesDiffer(self._reason("the path taken"))
 
-    def _refusal(self, cause: str) -> Unsupported:
-        return Unsupported(f"a shape depends on {cause}, and {self.owner}'s shapes are static")
+    def _reason(self, cause: str) -> str:
+        return f"a shape depends on {cause}, and {self.owner}'s shapes are static"

@@ -11,7 +11,7 @@ import numpy as np
 from onnx_ir import DataType
 
 from lowering.common.dtypes import BOOL, FLOAT, FLOATS_16, INT64, Array, neutral
-from lowering.common.errors import Unsupported
+from lowering.common.errors import Invalid, Unsupported
 from lowering.core import folding, limits, low_precision, sizes, sums
 from lowering.core.sizes import Dim, Shape, Size
 
@@ -85,7 +85,7 @@ class Tensor:
         """Count `axis` from the front, in a tensor with `extra` more axes."""
         rank = self.rank + extra
         if not -rank <= axis < rank:
-            raise Unsupported(f"axis {axis} is out of range for rank {rank}")
+            raise Invalid(f"axis {axis} is out of range for rank {rank}")
         return axis % rank
 
     def axes(self, axes: Axes) -> list[int]:
@@ -230,7 +230,7 @@ class Tensor:
         """Returns `self @ other` in its accumulator's type, which for 16-bit floats is float."""
         _require_one_type([self, other])
         if not (self.rank and other.rank):
-            raise Unsupported("a matrix product of a scalar")
+            raise Invalid("a matrix product of a scalar")
         if self.rank == 1:
             return self.unsqueeze([0]).dot(other).squeeze([-2 if other.rank > 1 else -1])
         if other.rank == 1:
@@ -274,7 +274,7 @@ class Tensor:
             return self
         limits.check_size(shape)
         if len(shape) < self.rank:
-            raise Unsupported(f"rank {self.rank} does not broadcast to rank {len(shape)}")
+            raise Invalid(f"rank {self.rank} does not broadcast to rank {len(shape)}")
         for own, wanted in zip(reversed(self.shape), reversed(shape), strict=False):
             _require_broadcast(self.builder, own, wanted)
         if self.known is not None and (static := _foldable(shape)) is not None:
@@ -316,7 +316,7 @@ class Tensor:
     def transpose(self, order: Iterable[int]) -> Tensor:
         order = [self.axis(axis) for axis in order]
         if sorted(order) != list(range(self.rank)):
-            raise Unsupported(f"{order} is not an order of {self.rank} axes")
+            raise Invalid(f"{order} is not an order of {self.rank} axes")
         if self.known is not None:
             return self._known(self.known.transpose(order))
         shape = tuple(self.shape[axis] for axis in order)
@@ -417,7 +417,7 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     axis = first.axis(axis)
     _require_one_type(parts)
     if any(part.rank != first.rank for part in parts):
-        raise Unsupported("the operands differ in rank")
+        raise Invalid("the operands differ in rank")
     # ONNX Runtime lets an empty operand have any shape.
     parts = [part for part in parts if part.shape[axis] != 0] or [first]
     first = parts[0]

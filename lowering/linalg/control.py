@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from onnx_ir import DataType
 
-from lowering.common.errors import RanksDiffer, ShapeVaries, Unsupported
+from lowering.common.errors import ShapeVaries, Unsupported
 from lowering.core import limits, sizes
 from lowering.core.builder import Branch, Builder, Iteration, LoopBody
 from lowering.core.sizes import Dim, Shape
@@ -52,11 +52,6 @@ class Control:
         for region, build in zip(regions, (then, otherwise), strict=True):
             with emitter.inside(region.block, region.scope):
                 results.append(build())
-        ranks = [[x.rank for x in tensors] for tensors in results]
-        if ranks[0] != ranks[1]:
-            for region in regions:
-                region.scaffold.erase()
-            raise RanksDiffer(*ranks)
         slots = [_Slot(a.dtype, a.shape).admitting(b) for a, b in zip(*results, strict=True)]
         for region, tensors in zip(regions, results, strict=True):
             with emitter.inside(region.block, region.scope):

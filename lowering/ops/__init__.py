@@ -4,6 +4,7 @@ from lowering.core.registry import SHARED
 from lowering.ops import (  # noqa: F401
     activations,
     arithmetic,
+    branches,
     casts,
     control,
     convolution,

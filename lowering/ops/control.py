@@ -1,4 +1,4 @@
-"""If, Loop and Scan."""
+"""Loop and Scan."""
 
 from __future__ import annotations
 
@@ -8,52 +8,15 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from lowering.common.dtypes import BOOL, INT64
-from lowering.common.errors import OTHER_RANK, RanksDiffer, ShapeVaries, Unsupported
+from lowering.common.errors import ShapeVaries, Unsupported
 from lowering.core import limits, sizes
-from lowering.core.builder import Iteration
+from lowering.core.builder import Builder, Iteration
 from lowering.core.containers import Maybe, Stack, TensorList, Value, flattened, rebuilt
 from lowering.core.registry import Site, Subgraph, rule
 from lowering.core.sizes import Dim
 from lowering.core.tensor import Tensor, concat, stack
 from lowering.ops.recurrent import require_lengths
 from lowering.ops.sequences import optional_get_element
-
-
-@rule("If")
-def conditional(
-    condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph, site: Site
-) -> list[Value]:
-    if isinstance(taken := condition.item(), int):
-        return then_branch() if taken else else_branch()
-    paths = list[list[Value]]()
-
-    def flat(branch: Subgraph) -> list[Tensor]:
-        paths.append(_as_declared(branch(), branch.graph.outputs, site))
-        return flattened(paths[-1], site.builder)
-
-    try:
-        tensors = site.builder.branch(taken, lambda: flat(then_branch), lambda: flat(else_branch))
-    except RanksDiffer as differ:
-        if not (_reshapes(then_branch) or _reshapes(else_branch)):
-            raise
-        is_then = _misfit(differ.then, site.ranks) <= _misfit(differ.otherwise, site.ranks)
-        site.builder.require(sizes.equal(taken, int(is_then)), OTHER_RANK)
-        return (then_branch if is_then else else_branch).repeated()
-    return rebuilt(paths, iter(tensors))
-
-
-def _reshapes(branch: Subgraph) -> bool:
-    """Returns whether a branch reshapes.
-
-    Such an If tests a size that one use of the model keeps. Any other may well go both ways.
-    """
-    return any(node.op_type in ("Squeeze", "Unsqueeze", "Reshape") for node in branch.graph)
-
-
-def _misfit(ranks: Sequence[int], stated: Sequence[int | None]) -> tuple[int, int]:
-    """Where no rank is stated the lower is meant, as by PyTorch's squeeze of a dynamic axis."""
-    pairs = zip(ranks, stated, strict=False)
-    return sum(wanted not in (None, rank) for rank, wanted in pairs), sum(ranks)
 
 
 @rule("Loop")
@@ -68,7 +31,7 @@ def loop(
     iterations = sizes.INT64_MAX if count is None else sizes.maximum(count.item(), 0)
     # With no condition operand the spec ignores the body's, but ONNX Runtime obeys it.
     again = true if loop_condition is None else loop_condition.reshape([])
-    state, done, rows = _as_declared(initial, body.graph.inputs[2:], site), 0, []
+    state, done, rows = as_declared(initial, body.graph.inputs[2:], site.builder), 0, []
     # Unrolled, a sequence's tensors may differ in shape, and an empty optional needs none.
     is_short = isinstance(iterations, int) and iterations <= limits.MAX_UNROLLED_WITH_CONTAINERS
     if is_short and not all(isinstance(x, Tensor) for x in state):
@@ -99,7 +62,7 @@ def _looped(
 ) -> tuple[list[Value], list[Tensor]]:
     """With `scans_lists`, what the body only appends to a sequence becomes a scan output."""
     builder, formals = site.builder, body.graph.inputs[2:]
-    state = _as_declared(state, formals, site)
+    state = as_declared(state, formals, site.builder)
     lists = {i: x for i, x in enumerate(state) if isinstance(x, TensorList) and scans_lists}
     lists = {i: x for i, x in lists.items() if _appends(body, i)}
     paths = [[x for i, x in enumerate(state) if i not in lists]]
@@ -113,7 +76,7 @@ def _looped(
         arguments = merged(carried, {i: x.with_runs() for i, x in lists.items()})
         lower = body if scans_lists else body.repeated
         goes_on, *results = lower(number, true, *arguments, iteration=[first + iteration])
-        following = _as_declared(results[: len(state)], formals, site)
+        following = as_declared(results[: len(state)], formals, site.builder)
         paths[1:] = [[x for i, x in enumerate(following) if i not in lists]]
         appended = [stack(results[i].tensors(), 0) for i in lists]
         scanned = [*appended, *results[len(state) :]]
@@ -140,12 +103,16 @@ def _appends(body: Subgraph, index: int) -> bool:
     return grows and value is end and not value.uses()
 
 
-def _as_declared(values: Sequence[Value], formals: Sequence[ir.Value], site: Site) -> list[Value]:
+def as_declared(
+    values: Sequence[Value | None], formals: Sequence[ir.Value], builder: Builder
+) -> list[Value]:
     """An optional and its element can stand for each other."""
 
-    def conformed(x: Value, formal: ir.Value) -> Value:
+    def conformed(x: Value | None, formal: ir.Value) -> Value:
+        if x is None:
+            raise Unsupported("a value that is needed is absent")
         if isinstance(formal.type, ir.OptionalType) and not isinstance(x, Maybe):
-            return Maybe(site.builder.constant(True, BOOL), x)
+            return Maybe(builder.constant(True, BOOL), x)
         return x if isinstance(formal.type, ir.OptionalType) else optional_get_element(x)
 
     if len(values) != len(formals):

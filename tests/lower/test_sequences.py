@@ -1,11 +1,11 @@
-"""Sequences and optionals inside a graph, and an If whose branches differ in rank."""
+"""Sequences and optionals inside a graph."""
 
 import numpy as np
 import pytest
 
 import onnx_norm
 from onnx_norm.runtimes.programs import ProgramError
-from tests.support import assert_same, codes, compiled, floats, parse, run_ort
+from tests.support import assert_same, compiled, floats, parse, run_ort
 from tests.tosa.support import check_model
 
 LISTS = {
@@ -69,30 +69,3 @@ def test_an_optional_of_a_dynamic_shape():
 def test_a_sequence_as_an_output_is_refused():
     with pytest.raises(onnx_norm.RefusedError, match="output 's' is a sequence"):
         onnx_norm.lower(parse("(float[2] x) => (seq(float[2]) s) { s = SequenceConstruct(x) }"))
-
-
-@pytest.mark.parametrize(("declared", "right", "wrong"), [("N, 3", 1, 2), ("N, C, 3", 2, 1)])
-def test_the_output_shows_which_rank_is_meant(declared, right, wrong):
-    model = parse(
-        f"""(float[N, C, 3] x) => (float[{declared}] y) <int64[1] one = {{1}}> {{
-        dims = Shape(x) size = Gather(dims, one) single = Equal(size, one)
-        z = If(single) <then_branch = a () => (float[N, 3] t) {{ t = Squeeze(x, one) }}, else_branch = b () => (float[N, C, 3] e) {{ e = Identity(x) }}>
-        y = Relu(z) }}"""
-    )
-    program, x = compiled(model), floats(4, right, 3)
-    assert_same(program({"x": x}), run_ort(model, x=x))
-    with pytest.raises(ProgramError, match="another rank"):
-        program({"x": floats(4, wrong, 3)})
-    check_model(model, {"x": x}, dims={"N": 4, "C": right})
-    assert "unknown-rank" in codes((lowered := onnx_norm.lower(model)).report.warnings)
-    assert (outcome := onnx_norm.verify(model, lowered)), str(outcome)
-
-
-def test_an_if_whose_ranks_differ_is_refused_unless_it_reshapes():
-    model = parse(
-        """(bool c, float a, float[1] b, float[3] x) => (float[3] y) {
-        z = If(c) <then_branch = t () => (float u) { u = Neg(a) }, else_branch = e () => (float[1] v) { v = Abs(b) }>
-        y = Mul(z, x) }"""
-    )
-    with pytest.raises(onnx_norm.RefusedError, match="rank depends on the branch taken"):
-        onnx_norm.lower(model)

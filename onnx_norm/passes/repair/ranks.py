@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterable
 
 import onnx_ir as ir
 
@@ -74,23 +75,36 @@ def _shape_flag(value: ir.Value, context: Context) -> str:
 
 
 def state_branch_ranks(context: Context) -> None:
-    """Lowering builds only the branch whose rank is meant. What follows may show which that is."""
+    """Warns of an If that decides the rank of an output, since a module's output has one."""
     for node in context.nodes("If"):
-        for index, value in enumerate(node.outputs):
-            given = (y for _, branch in subgraphs(node) for y in branch.outputs[index : index + 1])
-            ranks = {context.facts.rank(y) for y in given}
-            if len(ranks - {None}) > 1 and not all(
-                map(context.facts.is_constant, filter(None, node.inputs))
-            ):
+        if all(map(context.facts.is_constant, filter(None, node.inputs))):
+            continue
+        branches = (branch.outputs for _, branch in subgraphs(node))
+        for value, *given in zip(node.outputs, *branches, strict=False):
+            ranks = {rank for y in given if (rank := context.facts.rank(y)) is not None}
+            if len(ranks) > 1 and _decides_an_output(value, ranks, context):
                 reason = "its branches differ in rank; the module has one, and stops at the other"
                 context.warn(node, Code.UNKNOWN_RANK, reason, "Pin the dimension that it tests.")
-            if value.shape is None and len(ranks) > 1:
-                fitting = [n for n in ranks if n is not None and _fits(value, n, context)]
-                value.shape = ir.Shape([None] * fitting[0]) if len(fitting) == 1 else None
+
+
+def _decides_an_output(value: ir.Value, ranks: Iterable[int], context: Context) -> bool:
+    then, otherwise = (_following(value, rank, context) or {} for rank in ranks)
+    outputs = (y for y in context.model.graph.outputs if y in then and y in otherwise)
+    return any(len(then[y]) != len(otherwise[y]) for y in outputs)
 
 
 def _fits(value: ir.Value, rank: int, context: Context) -> bool:
     """Whether neither an operator nor an annotation that follows contradicts this rank."""
+    shapes = _following(value, rank, context)
+    return shapes is not None and all(
+        y.shape is None or len(y.shape) == len(shape)
+        for y, shape in shapes.items()
+        if y is not value
+    )
+
+
+def _following(value: ir.Value, rank: int, context: Context) -> dict[ir.Value, ir.Shape] | None:
+    """Returns the shapes that follow from this rank, or None if an operator does not take it."""
     facts, shapes = context.facts, {value: ir.Shape([None] * rank)}
     pending = [node for node, _ in value.uses()]
     for node in itertools.islice(pending, _MAX_FOLLOWED):
@@ -108,11 +122,9 @@ def _fits(value: ir.Value, rank: int, context: Context) -> bool:
         ]
         found = infer(node, signature, tried, constants)
         if not found[0].type and infer(node, signature, others, constants)[0].type:
-            return False
+            return None
         for y, result in zip(node.outputs, found, strict=True):
             if result.shape is not None:
-                if y.shape is not None and len(y.shape) != len(result.shape):
-                    return False
                 shapes[y] = result.shape
                 pending += (reader for reader, _ in y.uses())
-    return True
+    return shapes
