@@ -105,6 +105,7 @@ def test_the_output_shows_which_rank_is_meant(declared, right, wrong):
     assert (outcome := onnx_norm.verify(model, lowered)), str(outcome)
 
 
+@pytest.mark.slow
 def test_many_squeezes_take_bounded_work():
     nodes = "".join(
         f"""z{i} = If(c) <then_branch = a () => (float[] t{i}) {{ t{i} = Unsqueeze(x{i}, zero) }},
