@@ -34,6 +34,7 @@ from lowering.core.tensor import Tensor
 from lowering.ops import SHARED
 from lowering.ops.branches import Fork
 from lowering.ops.control import as_declared
+from lowering.ops.lengths import with_static_lengths
 from lowering.ops.noise import next_state
 
 
@@ -157,7 +158,7 @@ class _Driver:
         if frame.checks_ranks:
             _check_ranks(node, frame.opset(node), attributes, operands)
         if (rule := self._rule(node, frame)) is not None:
-            return self._apply(rule, node, operands, attributes, frame)
+            return self._apply(rule, node, with_static_lengths(node, operands), attributes, frame)
         return self._expand(node, operands, attributes, frame)
 
     def _apply(

@@ -1,4 +1,4 @@
-"""Axes that are known only at run time. Their number is static, and so is every rank."""
+"""Axes that are known only at run time. Every rank is static."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from lowering.core import sizes
 from lowering.core.builder import Builder
 from lowering.core.sizes import Dim
+from lowering.core.tensor import Tensor
 
 
 def static(axes: Sequence[Dim]) -> list[int] | None:
@@ -24,6 +25,12 @@ def from_front(builder: Builder, axes: Sequence[Dim], rank: int) -> list[Dim]:
 def marks(builder: Builder, axes: Sequence[Dim], rank: int) -> list[Dim]:
     """Returns, for each of `rank` axes, 1 if it is listed and else 0."""
     return spread(builder, axes, [1] * len(axes), [0] * rank)
+
+
+def marks_of(axes: Tensor, rank: int) -> list[Dim]:
+    """As `marks`, for axes whose number need not be static."""
+    listed = axes.reshape([axes.size, 1]).checked(-rank, rank - 1, "an axis is out of range")
+    return (listed < 0).where(listed + rank, listed).eq(axes.builder.arange(rank)).max(0).sizes()
 
 
 def spread(

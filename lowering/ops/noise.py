@@ -13,17 +13,23 @@ from typing import TypeAlias
 
 from onnx_ir import DataType
 
-from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, INT32, INT64, UINT32
+from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, INT32, INT64, UINT32, finite_range
+from lowering.common.errors import Invalid
 from lowering.core import sizes
+from lowering.core.builder import Iteration
 from lowering.core.registry import Site, rule
 from lowering.core.sizes import Dim
 from lowering.core.tensor import Tensor, stack
+from lowering.ops.reductions import arg_max
 
 # The low and the high half of 64 bits.
 _Words: TypeAlias = tuple[Tensor, Tensor]
 
 # Each draws from streams of its own, so that one seed does not tie them together.
-_UNIFORM, _RADIUS, _ANGLE = range(3)
+_UNIFORM, _RADIUS, _ANGLE, _CLASSES = range(4)
+# A Multinomial needs a number for each sample and class, so it draws the samples in blocks: of
+# about this many numbers, or of this many samples if the logits' shape is dynamic.
+_BLOCK_NUMBERS, _BLOCK_SAMPLES = 2**20, 64
 
 
 def next_state(state: Tensor) -> Tensor:
@@ -51,7 +57,7 @@ def _halves(number: Tensor) -> _Words:
     return number.cast(INT32).bitcast(UINT32), (number >> 32).cast(INT32).bitcast(UINT32)
 
 
-def _key(site: Site, seed: float | None, part: int, count: Dim) -> _Words:
+def _key(site: Site, seed: float | None, part: int, counts: Sequence[Dim]) -> _Words:
     """As in ONNX Runtime, nodes with one seed and size agree, and yet change from call to call."""
     builder, stream = site.builder, site.stream()
     first, second, *calls = (stream.state.at(0, index) for index in range(4))
@@ -60,7 +66,7 @@ def _key(site: Site, seed: float | None, part: int, count: Dim) -> _Words:
     key = builder.constant(low, UINT32), builder.constant(high, UINT32)
     if seed is None:
         key = _fold_in(key, first, second)
-    for number in (count, *stream.iterations):
+    for number in (*counts, *stream.iterations):
         key = _fold_in(key, *_halves(builder.constant(number, INT64)))
     key = _fold_in(key, *calls)
     for word in key:
@@ -69,11 +75,18 @@ def _key(site: Site, seed: float | None, part: int, count: Dim) -> _Words:
 
 
 def _unit(
-    site: Site, shape: Sequence[Dim], dtype: int, seed: float | None, part: int = _UNIFORM
+    site: Site,
+    shape: Sequence[Dim],
+    dtype: int,
+    seed: float | None,
+    part: int = _UNIFORM,
+    block: Sequence[Dim] = (),
 ) -> Tensor:
     """Draws uniformly from [0, 1), as double if `dtype` is that, and otherwise as float."""
     count = sizes.product(shape)
-    low, high = _fold_in(_key(site, seed, part, count), *_halves(site.builder.arange(count)))
+    low, high = _fold_in(
+        _key(site, seed, part, [count, *block]), *_halves(site.builder.arange(count))
+    )
     if dtype == DOUBLE:
         unit = low.cast(DOUBLE) * 2.0**-32 + (high >> 11).cast(DOUBLE) * 2.0**-53
     else:
@@ -146,6 +159,31 @@ def bernoulli(
 ) -> Tensor:
     """Gives 1 with probability `p`, as the operator's text says. Its function body has 1 - p."""
     return (_unit(site, p.shape, p.dtype, seed) < p.widened()).cast(DataType(dtype or p.dtype))
+
+
+@rule("Multinomial")
+def multinomial(
+    logits: Tensor, *, site: Site, dtype: int, sample_size: int, seed: float | None = None
+) -> Tensor:
+    """Draws by the Gumbel-max trick. As in ONNX Runtime, only finite logits have a chance."""
+    if logits.rank != 2 or sample_size < 1:
+        raise Invalid("it needs a matrix of logits, and at least one sample")
+    (batch, classes), x = logits.shape, logits.widened()
+    x = (x.abs() < math.inf).where(x, -math.inf)
+    x = (x - x.max(1, keepdims=True).maximum(finite_range(x.dtype)[0])).cast(FLOAT)
+    site.builder.commit(x)
+    fitting = _BLOCK_NUMBERS // (x.size + 1) + 1 if isinstance(x.size, int) else _BLOCK_SAMPLES
+    count = min(sample_size, fitting)
+
+    def draw(block: Dim, _: Sequence[Tensor] = ()) -> Iteration:
+        unit = _unit(site, [count, batch, classes], FLOAT, seed, _CLASSES, [block])
+        scores = x - (-(-unit.maximum(2.0**-25)).apply("log1p")).log()
+        site.builder.commit(scores)
+        return Iteration([], [arg_max(scores, axis=2, keepdims=0).cast(DataType(dtype))])
+
+    blocks = math.ceil(sample_size / count)
+    [samples] = draw(0).scan_outputs if blocks == 1 else site.builder.loop(blocks, [], draw)
+    return samples.reshape([blocks * count, batch]).slice(0, 0, sample_size).transpose([1, 0])
 
 
 @rule("Dropout", since=12)

@@ -6,12 +6,13 @@ import math
 from collections.abc import Callable, Sequence
 
 from lowering.common.dtypes import DOUBLE, FLOATS, neutral
+from lowering.common.errors import Unsupported
 from lowering.core import sizes
 from lowering.core.builder import Iteration
 from lowering.core.registry import Sizes, rule
 from lowering.core.sizes import Dim
 from lowering.core.tensor import Tensor
-from lowering.ops.axes import from_front, marks, static, without
+from lowering.ops.axes import from_front, marks, marks_of, static, without
 from lowering.ops.taps import saturated
 
 Reduction = Callable[[Tensor, Sequence[int]], Tensor]
@@ -23,8 +24,15 @@ def reduction(op_type: str, *, widen: bool = True) -> Callable[[Reduction], Redu
     def register(function: Reduction) -> Reduction:
         @rule(op_type, widen=widen)
         def lower(
-            x: Tensor, axes: Sizes | None = None, *, keepdims: int, noop_with_empty_axes: int = 0
+            x: Tensor,
+            axes: Tensor | Sequence[Dim] | None = None,
+            *,
+            keepdims: int,
+            noop_with_empty_axes: int = 0,
         ) -> Tensor:
+            if isinstance(axes, Tensor) and not isinstance(axes.size, int):
+                return _over_any_number(function, x, axes, keepdims, noop_with_empty_axes)
+            axes = axes.sizes() if isinstance(axes, Tensor) else axes
             return over_axes(function, x, axes, keepdims, noop_with_empty_axes)
 
         return function
@@ -36,22 +44,32 @@ def over_axes(
     function: Reduction, x: Tensor, axes: Sequence[Dim] | None, keepdims: int, none_if_empty: int
 ) -> Tensor:
     if (known := static(axes or [])) is None:
-        return _reduce_at_run_time(function, x, axes or [], keepdims)
+        marked = marks(x.builder, axes or [], x.rank)
+        result = _over_marked(function, x, marked)
+        return (
+            result if keepdims else result.reshape(without(result.shape, marked, len(axes or [])))
+        )
     listed = x.axes(known or ([] if none_if_empty else None))
     result = function(x, listed)
     return result if keepdims else result.squeeze(listed)
 
 
-def _reduce_at_run_time(
-    function: Reduction, x: Tensor, axes: Sequence[Dim], keepdims: int
+def _over_any_number(
+    function: Reduction, x: Tensor, axes: Tensor, keepdims: int, none_if_empty: int
 ) -> Tensor:
+    """For axes whose number is known only at run time."""
+    if not keepdims:
+        raise Unsupported("the number of axes decides the result's rank, and is not static")
+    means_all = 0 if none_if_empty else sizes.equal(axes.size, 0)
+    return _over_marked(function, x, [sizes.either(means_all, m) for m in marks_of(axes, x.rank)])
+
+
+def _over_marked(function: Reduction, x: Tensor, marked: Sequence[Dim]) -> Tensor:
     """Each axis becomes two, one kept and one reduced. The one that it is not has size 1."""
-    marked = marks(x.builder, axes, x.rank)
     kept = [sizes.select(mark, 1, dim) for mark, dim in zip(marked, x.shape, strict=True)]
     reduced = [sizes.select(mark, dim, 1) for mark, dim in zip(marked, x.shape, strict=True)]
     doubled = x.reshape(dim for pair in zip(kept, reduced, strict=True) for dim in pair)
-    result = function(doubled, range(1, doubled.rank, 2)).reshape(kept)
-    return result if keepdims else result.reshape(without(kept, marked, len(axes)))
+    return function(doubled, range(1, doubled.rank, 2)).reshape(kept)
 
 
 @reduction("ReduceSum")

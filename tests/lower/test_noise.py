@@ -11,6 +11,7 @@ import pytest
 import onnx_norm
 from lowering.engines.jit import Jit
 from lowering.mlir.signature import ports
+from lowering.ops import noise
 from onnx_norm.backend import prepare
 from tests.support import ROOT, parse
 
@@ -161,6 +162,42 @@ def test_dropout_follows_a_mode_given_at_run_time(to):
     y, kept = prepared.run([x, np.array(False)])
     assert kept.all()
     assert np.array_equal(y, x)
+
+
+@pytest.mark.parametrize(
+    "way", WAYS[:2] + WAYS[3:5] + WAYS[-1:], ids=lambda way: "-".join(way.values())
+)
+def test_multinomial_draws_each_class_with_its_probability(way):
+    model = parse(
+        "(float[n, 5] x) => (int32[n, 1000] y) { y = Multinomial<sample_size = 1000>(x) }"
+    )
+    chances = np.array([[0.1, 0.2, 0, 0.3, 0.4], [0.7, 0, 0.05, 0, 0.25]])
+    with np.errstate(divide="ignore"):
+        logits = (np.log(chances) + np.array([[-900], [900]])).astype("f4")
+    logits[1, [1, 3]] = np.inf, np.nan  # ONNX Runtime gives these no chance.
+    dims = None if way["to"] == "linalg" else {"n": 2}
+    y = prepare(model, dims=dims, **way).run(logits).y
+    shares = np.array([np.bincount(row, minlength=5) for row in y]) / 1000
+    np.testing.assert_allclose(shares, chances, atol=0.06)
+    assert not shares[chances == 0].any()
+    assert (y[:, :64] != y[:, 64:128]).any(axis=1).all()
+
+
+SAMPLERS = {
+    "Multinomial": "(float[n, 6] x) => (int64[n, 8] y) { y = Multinomial<sample_size = 8, dtype = 7>(x) }",
+    "Dropout": """(float[n, 64] x) => (float[n, 64] y) <float ratio = {0.25}, bool on = {1}> {
+        y = Dropout(x, ratio, on) }""",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_verification_judges_what_is_drawn(name, monkeypatch):
+    model = parse(SAMPLERS[name])
+    assert (outcome := onnx_norm.verify(model, onnx_norm.lower(model))), str(outcome)
+    unit = noise._unit
+    monkeypatch.setattr(noise, "_unit", lambda *given: unit(*given) * 0.5 + 0.25)
+    assert not onnx_norm.verify(model, onnx_norm.lower(model))
 
 
 def test_bernoulli_gives_one_with_the_probability():

@@ -1,0 +1,60 @@
+"""Axes and shapes whose length is known only at run time."""
+
+import numpy as np
+import pytest
+
+import onnx_norm
+from onnx_norm.runtimes.programs import ProgramError
+from tests.support import assert_same, compiled, floats, parse, run_ort
+
+X = floats(2, 1, 4)
+# The node, the rank of its result, and the lists to feed. `a` and `b` have dynamic lengths.
+CASES = [
+    ("ReduceSum(x, a)", 3, [[0, 2], [-1], [], [2, -1, 0, 2]]),
+    ("ReduceL1<noop_with_empty_axes = 1>(x, a)", 3, [[0], []]),
+    ("ReduceMean<keepdims = 0>(x, a)", 1, [[0, 1], [-1, 1]]),
+    ("ReduceMax<keepdims = 0>(x, a)", 0, [[], [2, 1, 0]]),
+    ("Squeeze(x, a)", 2, [[1], [-2]]),
+    ("Unsqueeze(x, a)", 5, [[0, 4], [2, 1]]),
+    ("Reshape(x, a)", 2, [[4, 2], [0, -1]]),
+    ("Expand(x, a)", 3, [[], [3, 1], [2, 5, 4]]),
+    ("Expand(x, a)", 4, [[2, 1, 3, 1]]),
+    ("ConstantOfShape(a)", 2, [[2, 3]]),
+    ("Tile(x, a)", 3, [[1, 2, 2]]),
+    ("Pad(x, a)", 3, [[0, 1, 0, 1, 0, -1]]),
+    ("Slice(x, a, b)", 3, [[1], [0, 0, 1], []]),
+    ("Slice(x, a, b, a)", 3, [[2], [2, 0], []]),
+]
+
+
+def model_of(node, rank):
+    inputs = "float[2, 1, 4] x, int64[n] a, int64[n] b"
+    shape = f"[{', '.join('?' * rank)}]" if rank else ""
+    return parse(f"({inputs}) => (float{shape} y) {{ y = {node} }}")
+
+
+def feeds_of(numbers):
+    return {"x": X, "a": np.int64(numbers), "b": np.int64(numbers) + 1}
+
+
+@pytest.mark.parametrize(
+    "engine", ["jit", pytest.param("iree", marks=[pytest.mark.iree, pytest.mark.sweep])]
+)
+@pytest.mark.parametrize(("node", "rank", "lists"), CASES)
+def test_lists_of_any_length(node, rank, lists, engine):
+    run = compiled(model := model_of(node, rank), engine)
+    for feeds in map(feeds_of, lists):
+        assert_same(run(feeds), run_ort(model, **feeds))
+
+
+def test_a_length_that_gives_another_rank_stops_the_run():
+    with pytest.raises(ProgramError, match="does not have the length 2"):
+        compiled(model_of("Reshape(x, a)", 2))(feeds_of([8]))
+
+
+def test_a_length_that_nothing_states_is_refused():
+    model = parse(
+        "(float[4] x, int64[n] a) => (float y) { r = Reshape(x, a) y = ReduceSum<keepdims = 0>(r) }"
+    )
+    with pytest.raises(onnx_norm.RefusedError, match=r"length .* is not static"):
+        onnx_norm.lower(model)
