@@ -195,6 +195,20 @@ def broadcast(dims: Iterable[Dim]) -> Dim:
     return _atom("broadcast", _ordered(candidates), 0, INT64_MAX)
 
 
+def plainest(dims: Iterable[Dim]) -> Dim:
+    """Of sizes that are required to be equal, the one that most others can be proved equal to.
+
+    That is a number, or else the size that is made of the earliest symbols.
+    """
+
+    def newest_first(dim: Dim) -> list[int]:
+        keys = (atom.key for atom in map(as_atom, symbols(dim)) if atom)
+        return sorted((int(key[1 : key.index(":")]) for key in keys), reverse=True)
+
+    first, *others = distinct = dict.fromkeys(dims)
+    return min(distinct, key=newest_first) if others else first
+
+
 def as_atom(dim: Dim) -> Atom | None:
     """The atom that is all of `dim`, if one is."""
     match _terms(dim):

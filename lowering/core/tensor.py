@@ -423,8 +423,9 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     first = parts[0]
     if len(parts) == 1:
         return first
-    shape = _replaced(first.shape, axis, sizes.total(part.shape[axis] for part in parts))
-    for part in parts[1:]:
+    columns = enumerate(zip(*(part.shape for part in parts), strict=True))
+    shape = tuple((sizes.total if i == axis else sizes.plainest)(dims) for i, dims in columns)
+    for part in parts:
         for own, wanted in zip(_replaced(part.shape, axis, shape[axis]), shape, strict=True):
             first.builder.require(sizes.equal(own, wanted), "the operands differ in shape")
     known = [part.known for part in parts if part.known is not None]
