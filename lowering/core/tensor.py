@@ -241,6 +241,8 @@ class Tensor:
         batch = broadcast_dims(self.builder, [tuple(left), tuple(right)])
         if sizes.product(right) == 1:  # One large product, not a copy of the weights for each row.
             a, b = a.reshape([sizes.product(left) * rows, inner]), b.reshape([depth, columns])
+        elif len(left) == len(right) and batch[0] not in (left[0], right[0]):
+            return _shared_by_rows(a.broadcast([*batch, rows, inner]), b)
         else:
             a = a.broadcast([*batch, rows, inner]).reshape([sizes.product(batch), rows, inner])
             b = b.broadcast([*batch, depth, columns]).reshape(
@@ -410,6 +412,20 @@ class Tensor:
 
     def _known(self, array: Array) -> Tensor:
         return Tensor(self.builder, self.dtype, np.shape(array), known=array)
+
+
+def _shared_by_rows(a: Tensor, b: Tensor) -> Tensor:
+    """Returns `a.dot(b)`, where the first axis of `b` is that of `a`, or turns out to be 1.
+
+    A broadcast would copy `b`, which may be a large cache, in either case. Here the matrices of `a`
+    that meet one of `b` become the rows of one matrix.
+    """
+    (batch, *middle, rows, inner), (own, *_, columns) = a.shape, b.shape
+    sharing = sizes.select(sizes.equal(own, 1), batch, 1)
+    grouped = a.reshape([own, sharing, *middle, rows, inner]).moveaxis(1, -3)
+    y = grouped.reshape([own, *middle, sharing * rows, inner]).dot(b)
+    y = y.reshape([own, *middle, sharing, rows, columns]).moveaxis(-3, 1)
+    return y.reshape([batch, *middle, rows, columns])
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:

@@ -5,7 +5,7 @@ import pytest
 
 import onnx_norm
 from onnx_norm.runtimes.programs import ProgramError
-from tests.support import assert_same, compiled, floats, parse, run_ort
+from tests.support import assert_same, compiled, floats, op_types, parse, run_ort
 
 BROADCASTS = parse(
     """(float[batch, 2, 3] a, float[batch, 2, 3] b)
@@ -30,6 +30,43 @@ def test_each_input_has_its_own_size(engine):
     program = compiled(BROADCASTS, engine)
     for sizes in [(4, 4), (1, 4), (4, 1), (1, 1)]:
         assert_same(program(batches(*sizes)), run_ort(BROADCASTS, **batches(*sizes)))
+
+
+def test_a_product_whose_batches_and_heads_may_each_broadcast():
+    model = parse(
+        "(float[n, h, 2, 3] a, float[n, h, 3, 5] b) => (float[n, h, 2, 5] y) { y = MatMul(a, b) }"
+    )
+    program = compiled(model)
+    for left, right in [
+        ((4, 2), (1, 2)),
+        ((4, 1), (1, 3)),
+        ((1, 3), (4, 1)),
+        ((4, 3), (4, 3)),
+        ((0, 2), (1, 2)),
+    ]:
+        feeds = {"a": floats(*left, 2, 3), "b": floats(*right, 3, 5, seed=1)}
+        assert_same(program(feeds), [feeds["a"] @ feeds["b"]])
+
+
+def test_a_cache_that_is_appended_to_needs_no_broadcast():
+    model = parse(
+        """(float[n, 1, 4] x, float[n, t, 4] past) => (float[n, ?, 4] y) {
+        present = Concat<axis = 1>(past, x) y = Mul(present, x) }"""
+    )
+    assert "tensor.extract " not in str(onnx_norm.lower(model))
+    feeds = {"x": floats(2, 1, 4), "past": floats(2, 3, 4, seed=1)}
+    assert_same(compiled(model)(feeds), run_ort(model, **feeds))
+
+
+@pytest.mark.parametrize(("other", "expands"), [("a", False), ("b", True)])
+def test_a_name_does_not_prove_that_batches_are_equal(other, expands):
+    model = parse(
+        f"(float[n, 2, 2] a, float[n, 2, 2] b) => (float[n, 2, 2] y) {{ y = MatMul(a, {other}) }}"
+    )
+    result = onnx_norm.normalize(model, "onnx-mlir").model
+    assert (op_types(result) != ["MatMul"]) == expands
+    feeds = {"a": floats(1, 2, 2), "b": floats(4, 2, 2, seed=1)}
+    assert_same(run_ort(result, **feeds), run_ort(model, **feeds))
 
 
 def test_sizes_that_do_not_broadcast_stop_the_run():
