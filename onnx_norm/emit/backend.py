@@ -22,6 +22,7 @@ from lowering.mlir.signature import Compiled
 from lowering.ops import SHARED
 from onnx_norm.analysis.scopes import source_line
 from onnx_norm.choices import ENGINES
+from onnx_norm.decompositions.unhandled import unhandled
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.files import atomic, names
 from onnx_norm.files.preserve import preserved
@@ -168,9 +169,11 @@ def where(path: str, node: ir.Node | None) -> dict[str, Any]:
 
 
 def _refusal(failure: Failure) -> Refusal:
+    known = failure.node and unhandled(failure.node.domain, failure.node.op_type)
+    remedy = known.remedy if known else "Export it as operators that docs/operators.md lists."
     return Refusal(
         code=Code.CANNOT_LOWER if failure.has_rule else Code.UNSUPPORTED_OPERATOR,
         reason=failure.reason,
-        remedy="" if failure.has_rule else "Export it as operators that docs/operators.md lists.",
+        remedy="" if failure.has_rule else remedy,
         **where(failure.path, failure.node),
     )
