@@ -1,5 +1,7 @@
-"""Lowers a small Llama to StableHLO, and calls it on JAX's arrays. It needs the extra `xla`."""
+"""Lowers a small Llama to StableHLO, and calls it from JAX at two sizes. Needs the extra `xla`."""
 
+import dataclasses
+import tempfile
 from pathlib import Path
 
 import jax
@@ -9,11 +11,27 @@ import onnx_norm
 
 jax.config.update("jax_enable_x64", True)  # The model takes int64.
 
-model = Path(__file__).with_name("llama.onnx")
-lowered = onnx_norm.lower(model, to="stablehlo", dims={"batch": 1, "sequence": 8})
-device = jax.devices()[0]
-llama = device.client.compile_and_load(str(lowered), [device])
+with tempfile.TemporaryDirectory() as folder:
+    path = Path(folder, "llama.mlirbc")
+    onnx_norm.lower(Path(__file__).with_name("llama.onnx"), to="stablehlo").save(path)
+    artifact = path.read_bytes()
 
-tokens = jnp.array([[1, 17, 42, 5, 99, 23, 8, 64]])
-[logits] = llama.execute([tokens, jnp.ones_like(tokens)])
-print(f"next token {logits[0, -1].argmax()}, logit {logits[0, -1].max():.3f}")
+
+def signature(tokens, mask):
+    """Has the model's types and shapes. Its exported module is replaced with the model's."""
+    return jnp.zeros((*tokens.shape, 128), jnp.float32)
+
+
+ids = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, sequence"), jnp.int64)
+exported = jax.export.export(jax.jit(signature, keep_unused=True))(ids, ids)
+llama = dataclasses.replace(exported, mlir_module_serialized=artifact)
+
+
+@jax.jit
+def last_logits(tokens):
+    return llama.call(tokens, jnp.ones_like(tokens))[0, -1]
+
+
+for prompt in ([1, 17, 42, 5, 99, 23, 8, 64], [1, 17, 42]):
+    logits = last_logits(jnp.array([prompt]))
+    print(f"next token {logits.argmax()}, logit {logits.max():.3f}")

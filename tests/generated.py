@@ -46,7 +46,11 @@ DIALECTS = {
     "iree": ("linalg", "iree"),
     "tosa-iree": ("tosa", "iree"),
     "stablehlo-iree": ("stablehlo", "iree"),
+    "dynamic-xla": ("stablehlo", "xla"),
+    "dynamic-iree": ("stablehlo", "iree"),
 }
+# The others' dimensions are pinned.
+DYNAMIC = ("linalg", "iree", "dynamic-xla", "dynamic-iree")
 # "facts" runs nothing of ours: it checks the sizes and constants that we infer.
 ALL = [*TARGETS, *DIALECTS, "facts"]
 # These are told the true ranges of the wide integer inputs.
@@ -66,7 +70,7 @@ def results(case, consumer):
         return run_on(runtime, normalized.model, [case.feeds])[0]
     dialect, engine = DIALECTS[consumer]
     lowered = onnx_norm.lower(
-        case.model, dialect, dims=None if dialect == "linalg" else case.dims, **options
+        case.model, dialect, dims=None if consumer in DYNAMIC else case.dims, **options
     )
     return programs.in_engine(lowered, engine)(case.feeds)
 

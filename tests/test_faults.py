@@ -13,7 +13,11 @@ NOT_STATIC = dict.fromkeys(
     [*STOPS, "if_squeeze_rank_differs", "unknown_rank_gemm"], "dynamic-dimension"
 )
 NOT_INT32 = dict.fromkeys(["seq_empty_default_int64", "seq_insert_f32_into_i64"], "int32")
-REFUSED = {"linalg": {}, "stablehlo": NOT_STATIC, "tosa": NOT_STATIC | NOT_INT32}
+REFUSED = {
+    "linalg": {},
+    "stablehlo": {name: "cannot-lower" for name in NOT_STATIC if "squeeze" in name},
+    "tosa": NOT_STATIC | NOT_INT32,
+}
 
 
 def assert_right(actual, model, case):

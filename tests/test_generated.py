@@ -24,6 +24,7 @@ SHARES = {
     "memref": (mark.slow, 2, 14),
     "object": (mark.slow, 2, 14),
     "stablehlo": (mark.xla, 4, 14),
+    "dynamic-xla": (mark.xla, 2, 14),
     "iree": (mark.iree, 1, 18),
     "openvino": (mark.consumers, 4, 12),
     "webgpu": (mark.consumers, 2, 15),

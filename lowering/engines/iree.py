@@ -6,6 +6,7 @@ import contextlib
 import importlib
 import importlib.util
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from lowering.mlir.bindings import Module
 from lowering.mlir.module import element_name, entry_name
 from lowering.mlir.output import as_bytecode
 from lowering.mlir.signature import Port, ports
+from lowering.stablehlo.refinement import SizeChecks
 
 FLAGS = (
     "--iree-hal-target-device=local",
@@ -34,6 +36,14 @@ _DATA_TILING = "--iree-global-opt-data-tiling"
 _AS_PRODUCTS = "--iree-global-opt-use-im2col-for-convs"
 # IREE's own linker has no math library for doubles, nor a conversion from them to float16.
 _WITH_SYSTEM_LIBRARIES = "--iree-llvmcpu-link-embedded=false"
+# A branch or a loop passes on a tensor as an offset into a buffer. If IREE has aligned a dynamic
+# offset, its range analysis may take that for a constant, and the run silently reads other data.
+# So we turn alignment off. An odd offset is safe only if each tensor has a binding of its own.
+UNALIGNED = (
+    "--iree-stream-resource-min-offset-alignment=1",
+    "--iree-scheduling-optimize-bindings=false",
+)
+_CONTROL_FLOW = re.compile(r"\b(scf|stablehlo)\.(if|for|while)\b")
 _REASON_LENGTH = 400  # It goes on to list every feature of the processor.
 
 
@@ -59,6 +69,7 @@ class Iree:
         self._runtime = runtime = importlib.import_module("iree.runtime")
         self.inputs, self.outputs = ports(module)
         self._entry = entry_name(module)
+        self._check_sizes = SizeChecks(module)
         program = _compiled(module)
         # Not the cached driver: in a forked process its threads are gone, and it waits for ever.
         self._driver = runtime._binding.create_hal_driver(_driver_name())
@@ -72,6 +83,7 @@ class Iree:
 
     def __call__(self, feeds: Mapping[str, npt.ArrayLike]) -> list[Array]:
         arrays = [port.accept(feeds) for port in self.inputs]
+        self._check_sizes([array.shape for array in arrays])
         return subnormals.run_checked(self._run, self.inputs, self.outputs, arrays)
 
     def _run(self, arrays: Sequence[Array]) -> list[Array]:
@@ -111,6 +123,8 @@ def _compiled(module: Module) -> bytes:
     subnormals.check_constants(text)
     has_doubles = element_name(DOUBLE) in text
     flags = [*FLAGS, _WITH_SYSTEM_LIBRARIES] if has_doubles else [*FLAGS]
+    if "?x" in text and _CONTROL_FLOW.search(text):
+        flags += UNALIGNED
     source = as_bytecode(module)
     with contextlib.suppress(compiler.CompilerToolError):  # It compiles more without them.
         return bytes(compiler.compile_str(source, extra_args=[*flags, *speed_flags()]))

@@ -14,6 +14,7 @@ import math
 
 from lowering.common.dtypes import BOOL, FLOATS
 from lowering.core.tensor import Tensor
+from lowering.stablehlo.dimensions import is_static
 from lowering.stablehlo.emitter import emitter_of
 
 
@@ -22,6 +23,7 @@ def hidden(x: Tensor) -> Tensor:
     emitter = emitter_of(x)
     if x.dtype not in FLOATS or emitter.is_in_combiner:
         return x
-    always = x.builder.constant(True, BOOL).broadcast(x.shape)
-    mask = emitter.hlo("optimization_barrier", BOOL, x.shape, always)
-    return Tensor(x.builder, BOOL, x.shape, mask).where(x, math.nan)
+    shape = x.shape if is_static(x.shape) else ()  # IREE loses a size at a barrier.
+    always = x.builder.constant(True, BOOL).broadcast(shape)
+    mask = emitter.hlo("optimization_barrier", BOOL, shape, always)
+    return Tensor(x.builder, BOOL, shape, mask).where(x, math.nan)

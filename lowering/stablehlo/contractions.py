@@ -2,26 +2,40 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Sequence
 
 from onnx_ir import DataType
 
 from lowering.common.dtypes import LOW_PRECISION, neutral
 from lowering.common.errors import Unsupported
+from lowering.core import sizes
 from lowering.core.builder import Window
 from lowering.core.sizes import Shape
 from lowering.core.tensor import Tensor
 from lowering.mlir.bindings import Value
 from lowering.mlir.module import integer_array
-from lowering.stablehlo.emitter import Windows, emitter_of, static
+from lowering.stablehlo.dimensions import is_static
+from lowering.stablehlo.emitter import Windows, emitter_of
 
 # By default, a TPU or a GPU would multiply floats in fewer bits.
 _PRECISION = "[#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]"
+# With dynamic shapes, a window of up to so many elements is read as one slice for each.
+_MAX_TAPS = 64
 
 
 def matmul(a: Tensor, b: Tensor, shape: Shape, accumulator: DataType) -> Value:
+    """Either `b` is a matrix, or both have the same batch dimensions."""
     _require_arithmetic(a)
-    batch = "lhs_batching_dimensions = [0], rhs_batching_dimensions = [0], " if a.rank > 2 else ""
+    if not is_static((*a.shape, *b.shape)):  # IREE would rewrite these two with dynamic reshapes.
+        if a.shape[-1] == 1:
+            return emitter_of(a).value((a.cast(accumulator) * b.cast(accumulator)).broadcast(shape))
+        if b.rank == 2:
+            y = matmul(a.unsqueeze([0]), b.unsqueeze([0]), (1, *shape), accumulator)
+            return emitter_of(a).value(Tensor(a.builder, accumulator, (1, *shape), y).squeeze(0))
+    axes = list(range(b.rank - 2))
+    batch = f"lhs_batching_dimensions = {axes}, rhs_batching_dimensions = {axes}, " if axes else ""
     numbers = (
         f"#stablehlo.dot<{batch}lhs_contracting_dimensions = [{a.rank - 1}], "
         f"rhs_contracting_dimensions = [{b.rank - 2}]>"
@@ -57,28 +71,66 @@ def convolve(x: Tensor, weights: Tensor, window: Window, groups: int) -> Tensor:
     return Tensor(x.builder, x.dtype, shape, value)
 
 
+def has_few_taps(window: Window) -> bool:
+    return is_static(window.kernel) and math.prod(window.kernel) <= _MAX_TAPS
+
+
+def convolve_by_taps(x: Tensor, weights: Tensor, window: Window) -> Tensor:
+    """A depthwise convolution, as a sum of shifted images."""
+    factors = weights.reshape([weights.shape[0], sizes.product(window.kernel)])
+    terms = (
+        image * factors.at(1, tap).along(1, x.rank) for tap, image in enumerate(_taps(x, window))
+    )
+    return functools.reduce(Tensor.__add__, terms)
+
+
+def _taps(x: Tensor, window: Window) -> list[Tensor]:
+    """Returns what each place in the kernel sees of the image, in row-major order."""
+    images = [x]
+    for axis, (kernel, stride, dilation, count) in enumerate(zip(*window, strict=True), 2):
+        assert isinstance(kernel, int)
+        images = [y.slice(axis, k * dilation, count, stride) for y in images for k in range(kernel)]
+    return images
+
+
+def convolve_as_product(x: Tensor, weights: Tensor, window: Window, groups: int) -> Tensor:
+    """Copies out the windows, and multiplies by them."""
+    batch, filters, taps = x.shape[0], weights.shape[0], sizes.product(weights.shape[1:])
+    patches = x.builder.windows(x, window)
+    patches = patches.transpose([1, *range(x.rank, patches.rank), 0, *range(2, x.rank)])
+    columns = patches.reshape([groups, taps, batch * sizes.product(window.positions)])
+    y = weights.reshape([groups, filters // groups, taps]) @ columns
+    return y.reshape([filters, batch, *window.positions]).moveaxis(0, 1)
+
+
 def reduce(combine: str, x: Tensor, axes: Sequence[int], shape: Shape) -> Tensor:
     _require_arithmetic(x)
     if 0 in x.shape:
         return x.lift(neutral(combine, x.dtype)).broadcast(shape)
     if isinstance(patches := x.handle, Windows):
         image, window = patches.x, patches.window
-        if list(axes) == [axis for axis in range(image.rank, x.rank) if x.shape[axis] != 1]:
+        within = [axis for axis in range(image.rank, x.rank) if x.shape[axis] != 1]
+        if list(axes) == within and is_static((*image.shape, *x.shape)):
+            assert is_static(window.kernel)
             return _reduction(
                 "reduce_window",
                 combine,
                 image,
                 x.shape[: image.rank],
-                window_dimensions=integer_array([1, 1, *static(window.kernel)]),
+                window_dimensions=integer_array([1, 1, *window.kernel]),
                 window_strides=integer_array([1, 1, *window.strides]),
                 window_dilations=integer_array([1, 1, *window.dilations]),
             ).reshape(shape)
+        if list(axes) == within and has_few_taps(window):  # IREE has no dynamic `reduce_window`.
+            y = functools.reduce(lambda a, b: a.apply(combine, b), _taps(image, window))
+            return y.reshape(shape)
     return _reduction("reduce", combine, x, shape, dimensions=integer_array(axes))
 
 
 def cumulative(combine: str, x: Tensor, axis: int, exclusive: int, reverse: int) -> Tensor:
     """A window as long as the axis, which XLA knows for a scan."""
-    count, none = static(x.shape)[axis], [0] * x.rank
+    count, none = x.shape[axis], [0] * x.rank
+    assert isinstance(count, int)
     if exclusive:
         one = [int(each == axis) for each in range(x.rank)]
         rest, fill = x.slice(axis, int(bool(reverse)), count - 1), neutral(combine, x.dtype)

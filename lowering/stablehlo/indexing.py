@@ -5,21 +5,25 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from lowering.common.dtypes import INT64
-from lowering.core.sizes import Shape
+from lowering.core.sizes import Dim, Shape
 from lowering.core.tensor import Tensor, broadcast_shape, stack
 from lowering.mlir.bindings import Value
 from lowering.mlir.module import integer_array
-from lowering.stablehlo.emitter import emitter_of, static
+from lowering.stablehlo.dimensions import is_static
+from lowering.stablehlo.emitter import emitter_of
 
 
 def gather(x: Tensor, indices: Mapping[int, Tensor], shape: Shape) -> Value:
-    """An axis along which no index varies is copied in slices."""
+    """A static axis along which no index varies is copied in slices."""
     extents, places = broadcast_shape([*indices.values()]), dict(indices)
     others = [axis for axis in range(x.rank) if axis not in indices and x.shape[axis] != 1]
-    sliced = [axis for axis in others if extents[axis] == 1]
+    slices = {
+        axis: n for axis in others if extents[axis] == 1 and isinstance(n := x.shape[axis], int)
+    }
+    sliced = list(slices)
     places |= {axis: x.positions(axis) for axis in others if axis not in sliced}
     listed = [1 if axis in sliced else size for axis, size in enumerate(shape)]
-    starts = stack([places[axis].broadcast(listed).squeeze(sliced) for axis in sorted(places)], -1)
+    starts = _index_vectors([places[axis] for axis in sorted(places)], listed, sliced)
     numbers = _dimension_numbers(
         "gather",
         offset_dims=sliced,
@@ -27,10 +31,29 @@ def gather(x: Tensor, indices: Mapping[int, Tensor], shape: Shape) -> Value:
         start_index_map=sorted(places),
         index_vector_dim=starts.rank - 1,
     )
-    sizes = integer_array([n if axis in sliced else 1 for axis, n in enumerate(static(x.shape))])
     return emitter_of(x).hlo(
-        "gather", x.dtype, shape, x, starts, dimension_numbers=numbers, slice_sizes=sizes
+        "gather",
+        x.dtype,
+        shape,
+        x,
+        starts,
+        dimension_numbers=numbers,
+        slice_sizes=integer_array([slices.get(axis, 1) for axis in range(x.rank)]),
     )
+
+
+def _index_vectors(
+    indices: Sequence[Tensor], shape: Sequence[Dim], without: Sequence[int]
+) -> Tensor:
+    """Returns the indices, broadcast to `shape`, side by side along a new last axis."""
+    if is_static(shape):
+        return stack([index.broadcast(shape).squeeze(without) for index in indices], -1)
+    # In IREE this is one kernel, where a concatenation would be one for each index.
+    kept = [dim for axis, dim in enumerate(shape) if axis not in without]
+    vectors, *others = (index.squeeze(without).unsqueeze([-1]) for index in indices)
+    for place, index in enumerate(others, 1):
+        vectors = index.builder.arange(len(indices)).eq(place).where(index, vectors)
+    return vectors.broadcast([*kept, len(indices)])
 
 
 def scatter(x: Tensor, indices: Sequence[Tensor], updates: Tensor, combine: str) -> Value:
@@ -50,6 +73,26 @@ def scatter(x: Tensor, indices: Sequence[Tensor], updates: Tensor, combine: str)
         [x, stack(indices, -1), updates],
         [x.dtype, x.dtype],
         lambda old, new: new if combine == "none" else old.apply(combine, new),
+        scatter_dimension_numbers=numbers,
+    ).result
+
+
+def with_row(rows: Tensor, index: Tensor, row: Tensor) -> Value:
+    """Returns `rows`, with `row` at this place along the first axis."""
+    emitter = emitter_of(rows)
+    numbers = _dimension_numbers(
+        "scatter",
+        update_window_dims=list(range(1, rows.rank)),
+        inserted_window_dims=[0],
+        scatter_dims_to_operand_dims=[0],
+        index_vector_dim=1,
+    )
+    return emitter.with_body(
+        "scatter",
+        [emitter.tensor_type(rows.dtype, rows.shape)],
+        [rows, index.reshape([1, 1]), row.unsqueeze([0])],
+        [rows.dtype, rows.dtype],
+        lambda _, new: new,
         scatter_dimension_numbers=numbers,
     ).result
 

@@ -15,8 +15,10 @@ from lowering.core.registry import SHARED, Registry
 from lowering.core.sizes import Dim
 from lowering.core.tensor import Tensor
 from lowering.ops import indexing, reductions, sorting
+from lowering.ops.layout import checked_shape
 from lowering.stablehlo import contractions
-from lowering.stablehlo.emitter import emitter_of, static
+from lowering.stablehlo.dimensions import is_static
+from lowering.stablehlo.emitter import emitter_of
 
 RULES = Registry(parent=SHARED)
 
@@ -27,6 +29,8 @@ def _cumulative(
     if not isinstance(axis[0], int):
         raise Unsupported("the axis is not constant")
     along = x.axis(axis[0])
+    if not is_static(x.shape):
+        return reductions.cumulative(combine, x, along, exclusive, reverse)
     return x if 0 in x.shape else contractions.cumulative(combine, x, along, exclusive, reverse)
 
 
@@ -39,9 +43,10 @@ def top_k(
     x: Tensor, k: Sequence[Dim] | int, *, axis: int, largest: int = 1, sorted: int = 1
 ) -> list[Tensor]:
     """A stable sort, so that equal elements keep their order."""
-    axis, counts = x.axis(axis), static([k] if isinstance(k, int) else k)
-    if len(counts) != 1 or counts[0] < 0:
-        raise Unsupported("K must have one element, which is not negative")
+    axis, counts = x.axis(axis), [k] if isinstance(k, int) else k
+    if len(counts) != 1:
+        raise Unsupported("K must have one element")
+    counts = checked_shape(x.builder, emitter_of(x).dimensions.checked(counts))
     x.builder.require(sizes.less(counts[0], x.shape[axis] + 1), "K is larger than the axis")
     before: Callable[..., Tensor] = (
         (lambda a, b, *_: sorting.less(b, a)) if largest else (lambda a, b, *_: sorting.less(a, b))
@@ -64,7 +69,7 @@ def top_k(
 
 def _deciding(op_type: str, x: Tensor) -> Any:
     if x.constant is None:
-        raise Unsupported(f"the shape of {op_type}'s result depends on data; XLA's are static")
+        raise Unsupported(f"the shape of {op_type}'s result depends on data")
     return x.constant
 
 

@@ -10,16 +10,22 @@ from lowering.stablehlo.builder import StableHloBuilder
 from lowering.stablehlo.dialect import portable_artifact
 from lowering.stablehlo.rules import RULES
 from onnx_norm.emit.backend import Backend
+from onnx_norm.report import Code, Warning
 
 
 class StableHloBackend(Backend):
     name = "stablehlo"
     rules = RULES
     engines = ("xla", "iree")
+    static_shapes = False
 
     def emit(self) -> Module:
         module = lower(self.model, builder := StableHloBuilder(self.weights), self.rules)
         self.warn_of_unchecked(self.name, builder.unchecked())
+        if builder.checks_sizes():
+            reason = "iree-compile drops the module's checks on its inputs' sizes; JAX keeps them"
+            remedy = "In a runtime of your own on IREE, pass only sizes that ONNX Runtime takes."
+            self.report.warnings.append(Warning(code=Code.UNCHECKED, reason=reason, remedy=remedy))
         return module
 
     def write_bytecode(self, file: BinaryIO) -> None:

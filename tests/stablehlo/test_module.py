@@ -11,7 +11,7 @@ from tests.test_models import operations, path_of
 NEGATION = "(float[2] x) => (float[2] y) { y = Neg(x) }"
 
 
-@pytest.mark.parametrize("name", ["pi0_masks", "resnet", "llama_f16"])
+@pytest.mark.parametrize("name", ["pi0_masks", "resnet", "llama_f16", "llama"])
 def test_only_func_and_stablehlo(name):
     module = onnx_norm.lower(path_of(name), "stablehlo").module
     dialects = {op.name.split(".")[0] for op in operations(module.operation)}
@@ -39,7 +39,6 @@ def test_bytecode_is_a_portable_artifact_and_leaves_the_module_alone(tmp_path):
 @pytest.mark.parametrize(
     ("graph", "code"),
     [
-        ("(float[N] x) => (float[N] y) { y = Neg(x) }", "dynamic-dimension"),
         ("(float[3] x) => (int64[1, N] y) { y = NonZero(x) }", "cannot-lower"),
         (
             "(float[3] x, int64[1] k) => (float[N] y, int64[N] i) { y, i = TopK(x, k) }",
@@ -47,7 +46,7 @@ def test_bytecode_is_a_portable_artifact_and_leaves_the_module_alone(tmp_path):
         ),
     ],
 )
-def test_a_shape_that_is_not_static_is_refused(graph, code):
+def test_a_shape_that_depends_on_data_is_refused(graph, code):
     with pytest.raises(onnx_norm.RefusedError) as caught:
         onnx_norm.lower(parse(graph), "stablehlo")
     assert codes(caught.value.report.refusals) == [code]

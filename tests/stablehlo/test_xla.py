@@ -129,7 +129,8 @@ def test_weights_as_arguments_and_verifying_after_jax_has_run(tmp_path):
 def test_the_example_prints_onnx_runtimes_answer(tmp_path):
     script = ROOT / "examples" / "call_from_jax.py"
     done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
-    tokens = np.int64([[1, 17, 42, 5, 99, 23, 8, 64]])
-    model = onnx.load(ROOT / "examples" / "llama.onnx")
-    last = run_ort(model, input_ids=tokens, attention_mask=np.ones_like(tokens))[0][0, -1]
-    assert done.stdout == f"next token {last.argmax()}, logit {last.max():.3f}\n", done.stderr
+    model, lines = onnx.load(ROOT / "examples" / "llama.onnx"), []
+    for tokens in map(np.int64, ([[1, 17, 42, 5, 99, 23, 8, 64]], [[1, 17, 42]])):
+        last = run_ort(model, input_ids=tokens, attention_mask=np.ones_like(tokens))[0][0, -1]
+        lines.append(f"next token {last.argmax()}, logit {last.max():.3f}")
+    assert done.stdout.splitlines() == lines, done.stderr
