@@ -12,7 +12,6 @@ from lowering.common.errors import Unsupported
 from lowering.core import sizes
 from lowering.core.builder import Branch, Builder, Handle, LoopBody, Window
 from lowering.core.constant import Constant
-from lowering.core.inputs import NamedDimensions
 from lowering.core.sizes import Dim, Shape
 from lowering.core.tensor import Tensor
 from lowering.core.weights import Weights
@@ -26,7 +25,9 @@ from lowering.linalg.marks import Marker, Marks
 from lowering.linalg.options import LinalgOptions
 from lowering.linalg.primitives import Primitives
 from lowering.linalg.values import Fused, Values
-from lowering.mlir.bindings import Module, Value
+from lowering.mlir import walk
+from lowering.mlir.bindings import Module, Value, run_passes
+from lowering.mlir.module import main_function
 
 _PLAIN = LinalgOptions()
 _MAY_BE_VIEWS = (
@@ -77,10 +78,10 @@ class LinalgBuilder(Builder):
             emitter.tensor_type(t, [unknown if d is None else d for d in s]) for t, s in declared
         ]
         arguments = emitter.open_function(inputs, types)
-        named, tensors = NamedDimensions(self), []
-        for value, argument, (dtype, dims) in zip(inputs, arguments, declared, strict=True):
-            shape = named.bind(value, emitter.measured(argument, dims))
-            tensors.append(Tensor(self, dtype, shape, argument))
+        tensors = [
+            Tensor(self, dtype, emitter.measured(argument, dims), argument)
+            for argument, (dtype, dims) in zip(arguments, declared, strict=True)
+        ]
         return [self._marked(value.name, x) for value, x in zip(inputs, tensors, strict=True)]
 
     def bind(self, value: ir.Value, x: Tensor) -> Tensor:
@@ -117,7 +118,10 @@ class LinalgBuilder(Builder):
             wanted = self._emitter.tensor_type(x.dtype, self.declared_shape(output, x))
             values.append(self._emitter.as_type(self._contiguous(x), wanted))
         self.at("main")
-        return self._emitter.close_function(outputs, [x.dtype for x in results], values)
+        module = self._emitter.close_function(outputs, [x.dtype for x in results], values)
+        if not self._marker and _carries_dynamic_shapes(module):
+            run_passes(module, ["scf-for-to-while"])
+        return module
 
     def _contiguous(self, x: Tensor) -> Value:
         """Bufferization takes a view of dynamic size for contiguous, and returns it as such."""
@@ -245,3 +249,11 @@ class LinalgBuilder(Builder):
             self._marker.count_region()
             initial = self._marker.untangled(initial)
         return self._control.loop(count, initial, body, loop_condition)
+
+
+def _carries_dynamic_shapes(module: Module) -> bool:
+    """Whether an `scf.for` does. IREE loses such sizes in nested ones, but not in `scf.while`."""
+    ops = walk.nested(main_function(module).regions[0].blocks[0])
+    return any(
+        not y.type.has_static_shape for op in ops if op.name == "scf.for" for y in op.results
+    )
