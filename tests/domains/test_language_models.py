@@ -68,6 +68,13 @@ def test_an_expert_that_is_not_chosen_may_hold_anything():
     each.assert_right(run_ort(expanded(each), **each.feeds))
 
 
+def test_routing_weights_that_are_normalized_unasked_get_a_warning():
+    for normalize, codes in ((0, ["ambiguous"]), (1, [])):
+        model = changed(first("QMoE"), normalize_routing_weights=normalize).model()
+        report = onnx_norm.normalize(model, "ort", expand_domains=True).report
+        assert [warning.code for warning in report.warnings] == codes
+
+
 def test_a_recurrence_is_not_unrolled():
     def attention(length):
         x = real(1, length, 4) / 4

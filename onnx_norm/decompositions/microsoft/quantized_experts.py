@@ -19,6 +19,7 @@ from onnx_norm.decompositions.microsoft._experts import (
 )
 from onnx_norm.decompositions.microsoft._quantized import unpacked
 from onnx_norm.decompositions.registry import Site, Uncovered, microsoft, one_of, rank_of
+from onnx_norm.report import Code
 from onnx_norm.rewriter.expr import Expr, op
 
 _E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
@@ -87,6 +88,9 @@ def quantized_mixture_of_experts(
         first = _integer_weights(codes1, scales1, zeros1, bits, block_size)
         last = _integer_weights(codes2, scales2, zeros2, bits, block_size)
     route = _routes_of_newer_kernel if is_float or bits == 3 else _routes_of_older_kernel
+    if route is _routes_of_older_kernel and shares is None and normalize_routing_weights != 1:
+        reason = "ONNX Runtime's CPU kernel ignores normalize_routing_weights = 0, and so do we"
+        site.context.warn(site.node, Code.AMBIGUOUS, reason)
     return mixture(
         site,
         x,
