@@ -99,7 +99,7 @@ def test_in_a_subgraph_and_in_a_function():
         ("com.microsoft.Attention(x, x)", "attribute 'num_heads'"),
         ('com.microsoft.FusedGemm<activation = "Mystery">(x, x)', "activation 'Mystery'"),
         ('ai.onnx.ml.OneHotEncoder<cats_strings = ["a"]>(x)', "strings"),
-        ("com.microsoft.MoE(x)", "no decomposition"),
+        ("com.microsoft.MatMulPacked(x)", "no decomposition"),
         (
             "ai.onnx.ml.LinearRegressor<coefficients = [1.0, 2.0, 3.0], targets = 2>(x)",
             "3 coefficients in 2 rows",
