@@ -12,7 +12,7 @@ import math
 import ml_dtypes
 import onnx_ir as ir
 
-from lowering.common.dtypes import DOUBLE, FLOAT, FLOAT16, FLOATS, FLOATS_16, element_type
+from lowering.common.dtypes import DOUBLE, FLOAT, FLOAT16, FLOATS, FLOATS_16, INT64, element_type
 from lowering.common.graphs import nested_graphs, subgraphs
 from onnx_norm.analysis.facts import stored_tensor
 from onnx_norm.types.elements import holds
@@ -25,6 +25,8 @@ SAMPLE = "onnx_norm.verify.sample"
 ULPS = 8
 # Noise on a weight would take most of the time, and the other factor's does as much to a product.
 MIN_WEIGHT_ELEMENTS = 1 << 15
+# From here on ONNX Runtime has no kernel for RandomUniformLike.
+_OPSET_WITHOUT_RANDOM = 22
 
 _EXACT = frozenset(
     """Abs ConcatFromSequence Constant ConstantOfShape Mod Neg OptionalGetElement SequenceAt
@@ -45,7 +47,7 @@ def disturbed(typed: ir.Model, *, double_is_float: bool) -> ir.Model:
     model = typed.clone()
     sample = ir.val(SAMPLE, FLOAT, [])
     model.graph.inputs.append(sample)
-    noise = _Noise(sample, double_is_float)
+    noise = _Noise(sample, double_is_float, model.opset_imports.get("", 0))
     nodes = [node for graph in nested_graphs(model.graph) for node in graph]
     weights = _weights(nodes)
     for node in [node for node in nodes if _rounds(node) and weights.isdisjoint(node.outputs)]:
@@ -90,8 +92,8 @@ def _rounds(node: ir.Node) -> bool:
 
 
 class _Noise:
-    def __init__(self, sample: ir.Value, double_is_float: bool) -> None:
-        self._sample, self._double_is_float = sample, double_is_float
+    def __init__(self, sample: ir.Value, double_is_float: bool, opset: int) -> None:
+        self._sample, self._double_is_float, self._opset = sample, double_is_float, opset
         self._seed = 0.0
 
     def add_to_result(self, node: ir.Node, s: Splice, value: ir.Value) -> ir.Value:
@@ -110,9 +112,7 @@ class _Noise:
             (FLOAT if dtype == DOUBLE and self._double_is_float else dtype).numpy()
         )
         size = float(limits.eps) * (1 if dtype in FLOATS_16 else ULPS)
-        self._seed += 1
-        angle = s.op("RandomUniformLike", s.cast(x, FLOAT), high=math.tau, seed=self._seed)
-        noise = s.cast(s.op("Sin", s.op("Mul", angle, self._sample)), x.dtype)
+        noise = s.cast(s.op("Sin", s.op("Mul", self._angles(s, x), self._sample)), x.dtype)
         y = s.op("Mul", x, s.op("Add", s.op("Mul", noise, size), 1))
         if scale is not None:
             y = s.op("Add", y, s.op("Mul", s.op("Mul", noise, size), scale))
@@ -122,3 +122,12 @@ class _Noise:
                 "Add", y, s.op("Mul", s.op("Mul", noise, sign), float(limits.smallest_subnormal))
             )
         return s.cast(y, dtype)
+
+    def _angles(self, s: Splice, x: ir.Value) -> ir.Value:
+        """Returns a random angle for each element."""
+        self._seed += 1
+        if self._opset < _OPSET_WITHOUT_RANDOM:
+            return s.op("RandomUniformLike", s.cast(x, FLOAT), high=math.tau, seed=self._seed)
+        places = s.cast(s.op("Range", s.number(0, INT64), s.op("Size", x), 1), FLOAT)
+        scrambled = s.op("Mul", s.op("Sin", s.op("Add", places, math.sqrt(self._seed))), 1000)
+        return s.op("Reshape", scrambled, s.op("Shape", x), allowzero=1)

@@ -37,7 +37,7 @@ class Splice:
         result.name = fresh_name()
         if op_type in ("Less", "Greater"):
             dtype = ir.DataType.BOOL
-        result.type = ir.TensorType(ir.DataType.INT64 if op_type == "Shape" else dtype)
+        result.type = ir.TensorType(ir.DataType.INT64 if op_type in ("Shape", "Size") else dtype)
         return result
 
     def number(self, number: float, dtype: ir.DataType = FLOAT) -> ir.Value:

@@ -172,7 +172,9 @@ class _Verifier:
 
     def _search(self) -> Search:
         rng = np.random.default_rng(self._options.seed)
-        sizes, strings = fixed_sizes(self._flat), Strings(self._oracle.original.graph)
+        # Repair may drop annotations, which are all that says a size after another domain's node.
+        sizes = fixed_sizes(self._oracle.original) | fixed_sizes(self._flat)
+        strings = Strings(self._oracle.original.graph)
         generator = Generator(self._oracle.flat, self._subject, rng, self._decoder, sizes, strings)
         return Search(self._oracle, generator)
 

@@ -8,6 +8,7 @@ import onnx_norm
 import onnx_norm.backend
 from onnx_norm.analysis.dataflow import behind
 from onnx_norm.files.read import working_copy
+from onnx_norm.runtimes.programs import ProgramError
 from onnx_norm.verification import rounding, runtimes
 from onnx_norm.verification.inputs.sizes import fixed_sizes
 from onnx_norm.verification.oracle import expanded, flattened
@@ -38,6 +39,10 @@ MERGED = """(int64[b, new] input_ids, float[b, 1, frames, 4] encoder_hidden_stat
             d0 = Identity(x) e0 = Neg(encoder_hidden_states) h0 = Relu(e0) }>
     said = ReduceSum<keepdims = 0>("present.decoder", two) sound = ReduceSum<keepdims = 0>(heard, two)
     both = Add(said, sound) wave = Sin(both) logits = Mul(rows, wave) }"""
+
+
+def no_evaluator(*_):
+    raise ProgramError("it is too slow for a real model")
 
 
 def with_weights(graph, opset=20, **shapes):
@@ -141,6 +146,15 @@ def test_sizes_that_an_operator_fixes(inputs, nodes, weights, sizes):
     assert fixed_sizes(working_copy(model)) == sizes
 
 
+def test_a_head_size_that_only_an_annotation_gives():
+    """Another annotation is wrong, as in onnxruntime-genai's exports."""
+    graph = GROUPED.replace("axis = {1}> {", "axis = {1}, float[1, new, 128] r, int64 stale> {")
+    nodes = "stale = Constant<value = int64[1] {1}>() n = ReduceSum<keepdims = 0>(attention_mask, stale)"
+    graph = graph.replace("n = ReduceSum<keepdims = 0>(attention_mask, one)", nodes)
+    graph = graph.replace("[mine]", "r = com.microsoft.QuickGelu(q)").replace("(q, k,", "(r, k,")
+    assert (found := onnx_norm.verify(parse(graph))), str(found)
+
+
 def test_a_fixed_size_is_used():
     model = with_weights("(float[?, ?] x) => (float[?, 2] y) { y = MatMul(x, w) }", w=(11, 2))
     assert onnx_norm.verify(model)
@@ -167,15 +181,17 @@ def test_activations_of_8_bits_are_left_out_on_both_sides():
     assert "accuracy_level" in {a.name for a in result.model.graph.node[-1].attribute}
 
 
-def test_a_few_noisy_runs_serve_for_many_elements(monkeypatch):
+@pytest.mark.parametrize("opset", [20, 22, 24])
+def test_a_few_noisy_runs_serve_for_many_elements(opset, monkeypatch):
     """Both sides cancel a large term, with other rounding errors."""
+    monkeypatch.setattr(runtimes.Runtimes, "_in_evaluator", no_evaluator)
     monkeypatch.setattr("onnx_norm.verification.oracle.MAX_NOISY_RUNS", 3)
     graph = """(float[4, 4096] x) => (float[4, 4096] y) <float c = {%d}> {
         t = Add(x, c) u = Sub(t, c) y = Add(u, x) }"""
-    original, inputs = parse(graph % 30000), {"x": floats(4, 4096)}
+    original, inputs = parse(graph % 30000, opset), {"x": floats(4, 4096)}
 
     def verified(term):
-        result = onnx_norm.normalize(parse(graph % term))
+        result = onnx_norm.normalize(parse(graph % term, opset))
         return onnx_norm.verify(original, result, inputs=inputs)
 
     assert verified(70000)

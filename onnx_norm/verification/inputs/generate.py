@@ -31,6 +31,8 @@ T = TypeVar("T")
 ATTEMPTS = 8
 # The lengths of the past and of the new tokens.
 DECODER_STEPS = ((3, 1), (0, 4), (5, 2), (1, 1))
+# Real decoders are slow enough that each row counts.
+DECODER_BATCH = 2
 # For an input that decides a size, or that the user said is small.
 MAX_SMALL_VALUE = 9
 
@@ -95,8 +97,9 @@ class Generator:
         """A prompt on an empty past, one further token, or several. Masks span both."""
         held = max(self._size(self._inputs[name], -2, sizes, past) for name in decoder.caches)
         new = self._size(self._inputs[decoder.tokens], 1, sizes, new)
-        if decoder.counts_mask and held and new > 1:  # ONNX Runtime takes no batch of those.
-            self._size(self._inputs[decoder.tokens], 0, sizes, 1)
+        # ONNX Runtime's GroupQueryAttention takes no batch of several tokens after a past.
+        is_alone = held > 0 and new > 1 and decoder.counts_mask
+        self._size(self._inputs[decoder.tokens], 0, sizes, 1 if is_alone else DECODER_BATCH)
         if decoder.switches and not past:
             held = 0
             for name in decoder.encoder_caches:

@@ -17,15 +17,15 @@ Dim: TypeAlias = int | str | None
 Pairs: TypeAlias = Iterator[tuple[Dim, Dim]]
 
 
-def fixed_sizes(typed: ir.Model) -> dict[str, int]:
+def fixed_sizes(source: ir.Model) -> dict[str, int]:
     """Returns sizes by the dimension's name, or as INPUT:AXIS for one without a name.
 
     Annotations count, so these are only hints. Where operators disagree, as two branches may,
     there is none.
     """
-    if all(x.shape is None or x.shape.is_static() for x in typed.graph.inputs):
+    if all(x.shape is None or x.shape.is_static() for x in source.graph.inputs):
         return {}
-    model = typed.clone()
+    model = source.clone()
     names = {name for x in model.graph.inputs for name in _name_dimensions(x)}
     facts, found = Facts.of(model), defaultdict[str, set[int]](set)
     for node in model.graph.all_nodes():
