@@ -3,14 +3,13 @@
 import pytest
 
 import onnx_norm
-from onnx_norm.runtimes.programs import ProgramError
 from tests.support import DATA, assert_same, codes, compiled, described_case, normalized, run_ort
 
 FOLDER = DATA / "faults"
 CASES = {path.stem: described_case(FOLDER, path.stem) for path in sorted(FOLDER.glob("*.json"))}
-STOPS = {"if_squeeze_not_taken_then_flatten"}
 NOT_STATIC = dict.fromkeys(
-    [*STOPS, "if_squeeze_rank_differs", "unknown_rank_gemm"], "dynamic-dimension"
+    ["if_squeeze_not_taken_then_flatten", "if_squeeze_rank_differs", "unknown_rank_gemm"],
+    "dynamic-dimension",
 )
 NOT_INT32 = dict.fromkeys(["seq_empty_default_int64", "seq_insert_f32_into_i64"], "int32")
 REFUSED = {
@@ -30,9 +29,6 @@ def assert_right_or_refused_as_listed(name, dialect, engine="jit"):
         with pytest.raises(onnx_norm.RefusedError) as refused:
             onnx_norm.lower(model, dialect)
         assert codes(refused.value.report.refusals) == [REFUSED[dialect][name]]
-    elif name in STOPS:
-        with pytest.raises(ProgramError, match="another rank"):
-            compiled(model, engine, to=dialect)(case["inputs"])
     else:
         assert_right(compiled(model, engine, to=dialect)(case["inputs"]), model, case)
 

@@ -12,23 +12,18 @@ CASES = {
     if not path.stem.startswith("ms_")  # tests/domains has these.
 }
 ALWAYS_REFUSED = {"branch_shadows_name_other_branch_reads": "ambiguous"}
-NOT_LOWERED = {
-    "multinomial_very_negative_logits": "unsupported-operator",
-    "if_ranks_differ_runtime_flag": "cannot-lower",
-    "reducesum_axes_of_unknown_length": "cannot-lower",
-}
 NOT_STATIC = dict.fromkeys(
     [
         "merged_decoder_empty_cache_output",
         "nonzero_of_scalar_size",
-        "untaken_branch_kernel_too_long",
+        "reducesum_axes_of_unknown_length",
     ],
     "cannot-lower",
 )
 REFUSED = {
-    "ort": ALWAYS_REFUSED,
-    "linalg": ALWAYS_REFUSED | NOT_LOWERED,
-    **dict.fromkeys(("tosa", "stablehlo", "object"), ALWAYS_REFUSED | NOT_LOWERED | NOT_STATIC),
+    **dict.fromkeys(("ort", "linalg"), ALWAYS_REFUSED),
+    **dict.fromkeys(("stablehlo", "object"), ALWAYS_REFUSED | NOT_STATIC),
+    "tosa": ALWAYS_REFUSED | NOT_STATIC | {"untaken_branch_kernel_too_long": "int32"},
 }
 THINNED = [pytest.mark.slow, pytest.mark.sweep]
 

@@ -1,4 +1,4 @@
-"""Small faults of form that consumers reject: missing imports, and repeated or missing names."""
+"""Small faults of form that consumers reject: in imports, in names, and in stored tensors."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from lowering.common.graphs import all_graphs, defined_values, nested_graphs
+from onnx_norm.analysis.facts import PLAIN_CONSTANTS, stored_tensor
 from onnx_norm.files.preserve import preserved
 from onnx_norm.files.serialize import description, slots
 from onnx_norm.files.structure import MENDED
@@ -17,12 +18,14 @@ from onnx_norm.types.signature import signature_at
 
 # The newest versions that ONNX Runtime loads.
 _NEWEST = {"": 28, ML: 5, MICROSOFT: 1}
+_OPSET_WITH_PLAIN_CONSTANTS = 12
 _VARIADIC = frozenset({"If", "Loop", "Scan", "SequenceMap", "Split"})
 
 
 def tidy(model: ir.Model, report: Report) -> None:
     reasons = [*model.graph.meta.get(MENDED, ()), *_mend_imports(model)]
     renamed, bodies = 0, {function.graph for function in model.functions.values()}
+    is_early = 0 < model.opset_imports.get("", 0) < _OPSET_WITH_PLAIN_CONSTANTS
     for graph in all_graphs(model):
         if not graph.name and graph not in bodies:
             graph.name = "graph"
@@ -30,6 +33,8 @@ def tidy(model: ir.Model, report: Report) -> None:
         renamed += _rename_repeats(graph)
         if trimmed := _trim_constants(graph):
             reasons.append(f"{trimmed} Constants lost all but their value, as in ONNX Runtime")
+        if is_early and (stored := _store_plain_constants(graph)):
+            reasons.append(f"{stored} Constants hold a tensor, as they must at this opset")
     if doubled := _keep_raw_data(model):
         reasons.append(f"{doubled} tensors had their data in two fields, and keep the raw one")
     if renamed:
@@ -79,6 +84,20 @@ def _trim_constants(graph: ir.Graph) -> int:
                 del node.attributes[name]
             count += 1
     return count
+
+
+def _store_plain_constants(graph: ir.Graph) -> int:
+    """ONNX Runtime takes `value_float` and its kin at any opset. Returns how many there were."""
+    plain = [
+        (node, tensor)
+        for node in graph
+        if node.op_type == "Constant" and node.attributes.keys() & PLAIN_CONSTANTS and node.outputs
+        if (tensor := stored_tensor(node.outputs[0])) is not None
+    ]
+    for node, tensor in plain:
+        node.attributes.clear()
+        node.attributes["value"] = ir.AttrTensor("value", tensor)
+    return len(plain)
 
 
 def _keep_raw_data(model: ir.Model) -> int:

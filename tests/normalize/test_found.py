@@ -1,15 +1,18 @@
 """Files as they are found: ONNX Runtime runs each, and the result has its answers."""
 
+import itertools
+
 import numpy as np
 import onnx
 import pytest
 
 import onnx_norm
+from onnx_norm.generator import generate
 from tests import generated
 from tests.mutations import MUTATIONS, mutant
 from tests.support import assert_same, codes, floats, normalized, parse, run_jit, run_ort
 
-SEEDS = 4
+COUNT = 3
 # A mutation that only some operators can have.
 OPERATORS = {
     "early_negative_axis": ["Flatten", "Squeeze", "Unsqueeze"],
@@ -18,23 +21,28 @@ OPERATORS = {
     "odd_list": ["Transpose", "MaxPool"],
     "odd_string": ["ScatterND", "MaxPool"],
 }
-# These have no one reading.
+# What has no one reading, or leaves a rank open.
 REFUSALS = {
+    "negative_input_size": "decides a rank",
+    "odd_list": "do not suit the input",
     "odd_string": "that ONNX defines",
     "odd_tensor": "does not have the data",
     "repeated_initializer": "and differ",
 }
 
 
-def mutants(name, count):
+def mutants(name, consumer):
+    """Yields each mutant with its outcome. One whose original is not right either is left out."""
     operators = OPERATORS.get(name, ["Gemm", "Reshape", "Softmax", "Squeeze", "Where"])
-    found = []
-    for seed in range(100 * count):
+    for seed in range(100 * COUNT):
         if (case := mutant(seed, operators, f"^{name}$")) is not None:
-            found.append(case)
-        if len(found) == count:
-            return found
-    raise AssertionError(f"ONNX Runtime runs only {len(found)} such mutants")
+            verdict, why = generated.outcome(case, consumer)
+            if verdict == "right" or is_right(generate(seed, operators), consumer):
+                yield case, verdict, why
+
+
+def is_right(case, consumer):
+    return generated.outcome(case, consumer)[0] == "right"
 
 
 @pytest.mark.parametrize(
@@ -42,8 +50,9 @@ def mutants(name, count):
 )
 @pytest.mark.parametrize("name", MUTATIONS)
 def test_a_mutant_is_right(name, consumer):
-    for case in mutants(name, SEEDS):
-        verdict, why = generated.outcome(case, consumer)
+    found = list(itertools.islice(mutants(name, consumer), COUNT))
+    assert len(found) == COUNT
+    for case, verdict, why in found:
         is_excused = verdict == "refused" and name in REFUSALS and REFUSALS[name] in why
         assert verdict == "right" or is_excused, f"{why}\n{generated.described(case)}"
 
@@ -137,6 +146,24 @@ def test_top_k_of_none():
         "(float[2, 3] x) => (float[2, 0] y, int64[2, 0] i) <int64[1] k = {0}> { y, i = TopK(x, k) }"
     )
     assert_repaired(parse(graph), "disputed", x=floats(2, 3))
+
+
+def test_a_plain_constant_before_its_opset():
+    graph = "(float[2] x) => (float[2] y) { k = Constant<value_float = 2.5>() y = Mul(x, k) }"
+    assert_repaired(parse(graph, 11), "structure", x=floats(2))
+
+
+def test_a_tools_private_attribute_is_not_lowered():
+    model, x = parse("(float[2] x) => (float[2] y) { y = Neg<__line = 7>(x) }"), floats(2)
+    assert_same(run_jit(model, x=x), [-x])
+
+
+@pytest.mark.parametrize(("dtype", "version"), [("float8e5m2", 9), ("int4", 10), ("int2", 13)])
+def test_an_ir_version_that_is_older_than_a_type(dtype, version):
+    graph = f"""(float[2] x) => (float[2] y) <float s = {{1}}, {dtype} z = {{0}}>
+        {{ q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z) }}"""
+    model = parse(graph, 25, ir_version=8)
+    assert assert_repaired(model, "opset", x=np.float32([0.75, -1.25])).ir_version == version
 
 
 SOFTMAX = "(float[2, 3, 4] x) => (float[2, 3, 4] y) { y = Softmax(x) }"

@@ -26,7 +26,9 @@ _TRUE_UNLESS_ZERO = """align_corners count_include_pad detect_negative detect_po
 
 def mend_attributes(node: ir.Node, context: Context) -> None:
     for name, attribute in list(node.attributes.items()):
-        if (read := _READINGS.get((name, attribute.type))) is None or not context.signature(node):
+        is_private = name.startswith("__") and context.options.backend
+        read = _private if is_private else _READINGS.get((name, attribute.type))
+        if read is None or context.signature(node) is None:
             continue
         if (meant := read(attribute.value, node, context)) == attribute.value:
             continue
@@ -42,6 +44,10 @@ def mend_attributes(node: ir.Node, context: Context) -> None:
 
 def _shown(value: Any) -> str:
     return repr(list(value) if isinstance(value, tuple) else value)
+
+
+def _private(note: Any, node: ir.Node, context: Context) -> None:
+    """A tool may keep notes under names that start with `__`. No lowering rule takes them."""
 
 
 def _mode(mode: str, node: ir.Node, context: Context) -> str | None:

@@ -38,7 +38,7 @@ class _Call:
 
     def may_differ_in_length(self, first: int, second: int) -> bool:
         """For [batch, length, width]. Operands of unknown rank count as equal."""
-        a, b = (self.facts.shape(x) if x else None for x in map(self.operand, (first, second)))
+        a, b = (self.facts.shape_apart(x) for x in map(self.operand, (first, second)))
         if a is None or b is None:
             return False
         return (len(a), len(b)) != (3, 3) or a.is_unknown_dim(1) or a[1] != b[1]

@@ -38,7 +38,7 @@ def along_rows_down(call: Call, at: Crossing) -> Call | Replacement:
 
 
 def without_broadcasting(call: Call, at: Crossing) -> Call:
-    first, *others = (at.facts.shape(call.value(i)) for i in range(len(call.inputs)))
+    first, *others = (at.facts.shape_apart(call.value(i)) for i in range(len(call.inputs)))
     if others and (first is None or first.has_unknown_dim() or any(s != first for s in others)):
         raise at.lacks(f"{call.op_type} of shapes that may differ")
     return call
