@@ -79,8 +79,10 @@ def activation(name: str, fusion: int, alpha: float, beta: float, limit: float) 
         raise Uncovered(f"swiglu_fusion = {fusion}")
 
     def swiglu(columns: Expr) -> Expr:
-        pairs = columns.reshape(columns.size(0) // 2, 2, -1)
-        gate, linear = pairs.at(1, 0), pairs.at(1, 1)
+        end = columns.vector(columns.size(0))
+        gate, linear = (
+            op.Slice(columns, columns.vector(n), end, axes=[0], steps=[2]) for n in (0, 1)
+        )
         if limit != math.inf:
             gate, linear = gate.minimum(limit), op.Clip(linear, -limit, limit)
         return quick_gelu(gate, alpha=alpha) * (linear + beta)

@@ -47,11 +47,11 @@ def routed(
         used = (routes + _least(routes, experts) * (height - 1)) // height
     # Padding repeats route 0. The first slot of a tile in use is never padding.
     held = op.ScatterElements(slots.zeros(used * height), slots.reshape(-1), slots.arange(routes))
-    held, expert_of = held.reshape_to(used, height), choices.reshape(-1)
+    held = held.reshape_to(used, height)
+    expert_of, tokens_of = op.Gather(choices.reshape(-1), held.at(1, 0)), held // k
 
     def step(tile: Expr) -> list[Expr]:
-        own = held.at(0, tile)
-        y = run(expert_of.at(0, own.at(0, 0)), op.Gather(tokens, own // k))
+        y = run(expert_of.at(0, tile), op.Gather(tokens, tokens_of.at(0, tile)))
         return [y.reshape_to(height, width)]
 
     [stacked] = loop(slots.index(used), [], step)

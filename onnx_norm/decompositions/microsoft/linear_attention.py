@@ -172,20 +172,20 @@ def linear_attention_gate(
 
 def _run_each(steps: _Steps, states: Expr, requests: Requests, *, with_deltas: bool) -> list[Expr]:
     """As `_Steps.run`, for requests that each have their own state and their own span of time."""
-    tokens, _, *row = steps.value.leading_sizes(5)
+    tokens, _, heads, _, size = steps.value.leading_sizes(5)
+    rows, times = 2 if with_deltas else 1, states.arange(tokens).unsqueeze(1)
 
-    def step(request: Expr, *written: Expr) -> list[Expr]:
+    def step(request: Expr, written: Expr) -> list[Expr]:
         first, count = requests.starts.at(0, request), requests.lengths.at(0, request)
         state = states.at(0, request).unsqueeze(0)
         state, *own = steps.run(state, first, count, with_deltas=with_deltas)
-        times = (first.arange(count) + first).unsqueeze(1)
-        pairs = zip(written, own, strict=True)
-        filled = [op.ScatterND(whole, times, x.reshape_to(count, *row)) for whole, x in pairs]
-        return [*filled, state.at(0, 0)]
+        parts = op.Concat(*(x.reshape_to(count, heads, 1, size) for x in own), axis=2)
+        spans = times.slice(0, first, first + count)
+        return [op.ScatterND(written, spans, parts), state.at(0, 0)]
 
-    blanks = [states.zeros(tokens, *row) for _ in range(2 if with_deltas else 1)]
-    *filled, last = loop(states.index(states.size(0)), blanks, step)
-    return [last.reshape_like(states), *filled]
+    blank = states.zeros(tokens, heads, rows, size)
+    written, last = loop(states.index(states.size(0)), [blank], step)
+    return [last.reshape_like(states), *(written.at(2, row) for row in range(rows))]
 
 
 def _gates_of(rule: str, decay: Expr | None, beta: Expr | None) -> tuple[Expr | None, Expr | None]:
