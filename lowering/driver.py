@@ -33,6 +33,7 @@ from lowering.core.steps import Frame, Step, live_nodes, steps_of
 from lowering.core.tensor import Tensor
 from lowering.ops import SHARED
 from lowering.ops.branches import Fork
+from lowering.ops.broadcasts import with_plain_path
 from lowering.ops.control import as_declared
 from lowering.ops.lengths import with_static_lengths
 from lowering.ops.noise import next_state
@@ -158,7 +159,11 @@ class _Driver:
         if frame.checks_ranks:
             _check_ranks(node, frame.opset(node), attributes, operands)
         if (rule := self._rule(node, frame)) is not None:
-            return self._apply(rule, node, with_static_lengths(node, operands), attributes, frame)
+            return with_plain_path(
+                node,
+                with_static_lengths(node, operands),
+                lambda given: self._apply(rule, node, given, attributes, frame),
+            )
         return self._expand(node, operands, attributes, frame)
 
     def _apply(

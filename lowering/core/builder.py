@@ -74,6 +74,8 @@ class Builder(abc.ABC):
     # Whether a few such blocks are written out and not looped over, so that each has weights of
     # its own, which a compiler can pack beforehand.
     unrolls_blocks = False
+    # Whether an axis that may turn out to be broadcast is read by a gather.
+    gathers_to_broadcast = False
 
     def constant(self, elements: npt.ArrayLike | Dim | Sequence[Dim], dtype: DataType) -> Tensor:
         """A tensor of numbers or of `Size`s."""

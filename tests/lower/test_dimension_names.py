@@ -32,6 +32,18 @@ def test_each_input_has_its_own_size(engine):
         assert_same(program(batches(*sizes)), run_ort(BROADCASTS, **batches(*sizes)))
 
 
+@pytest.mark.parametrize("engine", ["jit", pytest.param("iree", marks=pytest.mark.iree)])
+def test_a_mask_whose_length_may_broadcast(engine):
+    model = parse(
+        """(float[n, 2, k] scores, float[n, 1, k] mask) => (float[n, 2, k] y) {
+        masked = Sub(scores, mask) y = Softmax(masked) }"""
+    )
+    program = compiled(model, engine)
+    for (n, k), (m, j) in [((3, 5), (3, 5)), ((3, 5), (3, 1)), ((1, 1), (3, 5)), ((3, 5), (1, 5))]:
+        feeds = {"scores": floats(n, 2, k), "mask": floats(m, 1, j, seed=1)}
+        assert_same(program(feeds), run_ort(model, **feeds))
+
+
 def test_a_product_whose_batches_and_heads_may_each_broadcast():
     model = parse(
         "(float[n, h, 2, 3] a, float[n, h, 3, 5] b) => (float[n, h, 2, 5] y) { y = MatMul(a, b) }"
