@@ -237,7 +237,7 @@ class _Driver:
         iteration: Sequence[Dim],
     ) -> list[Value]:
         # A body may never run, so what is invalid in it does not rule out a branch around it.
-        caught = frame.caught if frame.checks_ranks else ()
+        caught = frame.caught if Unsupported in frame.caught else ()
         frame = dataclasses.replace(
             frame, iterations=(*frame.iterations, *iteration), caught=caught
         )

@@ -31,7 +31,7 @@ class Frame:
     iterations: tuple[Dim, ...] = ()
     # The errors that an If around these nodes deals with. Any other refuses the model.
     caught: tuple[type[Exception], ...] = ()
-    # After an If whose branches differ in rank, where no checker has seen the operands' ranks.
+    # In a branch, or a copy made for one, where ONNX's checker does not vouch for the ranks.
     checks_ranks: bool = False
 
     def opset(self, node: ir.Node) -> int:

@@ -231,7 +231,10 @@ class Fork:
 
     def _steps(self, name: str, **changes: object) -> list[Step]:
         node, frame, _ = self._step
-        graph, inner = self._graphs[name], frame.inside(f"{label(node)} > {name}", **changes)
+        graph, inner = (
+            self._graphs[name],
+            frame.inside(f"{label(node)} > {name}", checks_ranks=True, **changes),
+        )
         return [*steps_of(graph, inner), Step(node, frame, graph)]
 
     def _count(self, copies: Sequence[object]) -> None:

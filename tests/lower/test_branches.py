@@ -126,6 +126,7 @@ TOO_SHORT = {
     "product": "w = Constant<value = float[3, 1] {1, 2, 3}>() u = MatMul(audio, w)",
     "index": "i = Constant<value_ints = [7]>() u = Gather<axis = 2>(audio, i)",
     "squeeze": "i = Constant<value_ints = [2]>() u = Squeeze(audio, i)",
+    "rank": "s = Squeeze(audio) u = Gemm(s, s)",
     "pool": "u = MaxPool<kernel_shape = [8]>(audio)",
     "split": "s = Constant<value_ints = [4, 4]>() u, v = Split<axis = 2>(audio, s)",
 }

@@ -37,27 +37,27 @@ def inline_taken_branch(node: ir.Node, context: Context) -> list[ir.Node] | None
 
 
 def is_left_to_lowering(error: str, checked: onnx.ModelProto, context: Context) -> bool:
-    """Whether the checker objects only to sizes in a branch, which may never be taken.
+    """Whether the checker objects only to shapes in a branch, which may never be taken.
 
-    Lowering checks sizes itself, and makes such a branch stop the run.
+    Lowering checks shapes itself, and makes such a branch stop the run.
     """
     if not context.options.backend or "(op_type:If" not in error:
         return False
-    unsized = copy.deepcopy(checked)
-    _clear_sizes(unsized.graph)
+    shapeless = copy.deepcopy(checked)
+    _clear_shapes(shapeless.graph)
     try:
-        onnx.shape_inference.infer_shapes(unsized, check_type=True, strict_mode=True)
+        onnx.shape_inference.infer_shapes(shapeless, check_type=True, strict_mode=True)
     except onnx.shape_inference.InferenceError:
         return False
     return True
 
 
-def _clear_sizes(graph: onnx.GraphProto) -> None:
+def _clear_shapes(graph: onnx.GraphProto) -> None:
     for value in (*graph.input, *graph.value_info, *graph.output):
-        for dim in value.type.tensor_type.shape.dim:
-            dim.Clear()
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.ClearField("shape")
     for attribute in (a for node in graph.node for a in node.attribute if a.HasField("g")):
-        _clear_sizes(attribute.g)
+        _clear_shapes(attribute.g)
 
 
 @dataclass(frozen=True)
