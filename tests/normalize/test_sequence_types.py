@@ -87,6 +87,20 @@ def test_a_sequence_is_cast_before_identity_takes_one():
     assert_same(run_ort(model, n=N, x=X, flag=np.array(True)), [np.concatenate([N, N, X])], 0)
 
 
+@pytest.mark.parametrize(
+    ("nodes", "dtype", "expected"),
+    [
+        (CASES["loop"][0], "int32", [N, N]),
+        (CASES["loop"][0], "int64", [np.int64(N), np.int64(N)]),
+        (EMPTY + APPEND("s", "t", "n"), "int32", [N]),
+        ("t = SplitToSequence(n)", "double", [np.float64(N[:1]), np.float64(N[1:])]),
+    ],
+)
+def test_an_output_has_its_declared_type(nodes, dtype, expected):
+    model = parse(f"(int32[2] n) => (seq({dtype}[?]) t) <int64 two = {{2}}> {{ {nodes} }}")
+    assert_same(run_ort(normalized(model).model, n=N)[0], expected, 0)
+
+
 def test_other_readers_keep_the_type_that_they_have():
     model = parse("""(int32[2] n, double[1] x) => (double[3] y, int32[1] half)
         <int64 first = {0}, int32 two = {2}> {

@@ -51,12 +51,12 @@ def state_result_type(node: ir.Node, context: Context, meant: Mapping[int, DataT
         return
     if node.op_type in FOLLOWERS:
         _widen_operands(node, signature, context, meant)
+    elif node.op_type == "SequenceEmpty":
+        _state_elements(node, signature, context)
     elif node.attributes.get_int(ATTRIBUTES[node.op_type]):
         return
     elif node.op_type in ("Pack", "QuantizeLinear"):
         _state_encoding(node, signature, context, meant)
-    elif node.op_type == "SequenceEmpty":
-        _state_elements(node, signature, context)
     else:
         _state_precision(node, signature, context)
 
@@ -70,9 +70,12 @@ def _state_precision(node: ir.Node, signature: Signature, context: Context) -> N
 
 
 def _state_elements(node: ir.Node, signature: Signature, context: Context) -> None:
+    """A `dtype` gives way only to the type of the model's output that the sequence becomes."""
     sequences = heirs(node.outputs[0], context.signature, context.scopes, keeps_sequence)
-    wanted = next((value.dtype for value in sequences if value.dtype), FLOAT)
-    if wanted != FLOAT:
+    if given := node.attributes.get_int("dtype"):
+        sequences = [v for v in sequences if v.is_graph_output() and v.graph is context.model.graph]
+    wanted = next((value.dtype for value in sequences if value.dtype), None)
+    if wanted and wanted != (given or FLOAT):
         _state(node, signature, context, wanted)
 
 

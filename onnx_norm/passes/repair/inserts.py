@@ -5,6 +5,8 @@ A sequence is promoted as a tensor is. An empty one has no values, and takes the
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 from onnx_ir import DataType
 
@@ -33,15 +35,16 @@ def sequence_element(node: ir.Node, context: Context) -> Decision | None:
     if held is None or given is None or held == given:
         return None
     promoted = Retype(Code.PROMOTION, f"promoted to the sequence's {type_name(held)}", {1: held})
-    is_free = not _is_declared(node.outputs[0], context)
+    declared = _declared(node.outputs[0], context)
     if is_wider(held, given) and given in FLOATS_16:
         return promoted
-    if is_free and _is_empty(sequence, context):
-        code, common = Code.DEFAULT_TYPE, given
-        reason = f"the empty sequence takes the type of its first tensor, {type_name(given)}"
+    if declared != held and _is_empty(sequence, context):
+        code, common = Code.DEFAULT_TYPE, declared or given
+        source = "that is declared for it" if declared else "of its first tensor"
+        reason = f"the empty sequence takes the type {source}, {type_name(common)}"
     elif is_wider(held, given):
         return promoted
-    elif is_free and (joined := join([held, given])) and not _is_rounded(sequence):
+    elif declared != held and (joined := join([held, given])) and not _is_rounded(sequence):
         code, common = Code.PROMOTION, joined
         reason = f"the sequence is promoted to {type_name(common)}"
     else:
@@ -89,19 +92,36 @@ def join_sequences(node: ir.Node, context: Context) -> None:
         for end in (end for end, dtype in types.items() if dtype != common):
             if node.op_type == "Loop" and end is ends[0]:
                 _carry(end, common, context)
-            _convert_output(node, end, index + (node.op_type == "Loop"), common, context)
+            reason = f"its subgraphs give a sequence of {type_name(common)}"
+            context.changed(node, Code.CONTROL_FLOW, reason)
+            place = index + (node.op_type == "Loop")
+            _convert_output(end, place, common, f"{Code.CONTROL_FLOW}: {reason}", context)
         result.type = ir.SequenceType(ir.TensorType(common))
 
 
+def conform_sequences(declared: Sequence[ir.TypeProtocol | None], context: Context) -> None:
+    """Casts each sequence that the model gives to the type that was declared for it."""
+    outputs = context.model.graph.outputs
+    for index, (value, kind) in enumerate(zip(list(outputs), declared, strict=True)):
+        dtype = kind.dtype if isinstance(kind, ir.SequenceType) else None
+        if dtype and _held(value) not in (None, dtype):
+            if (node := value.producer()) and node not in context.refused:
+                reason = f"its sequence is cast to the declared {type_name(dtype)}"
+                context.changed(node, Code.DECLARED_OUTPUT, reason)
+                why = f"{Code.DECLARED_OUTPUT}: {reason}"
+                _convert_output(value, index, dtype, why, context)
+                result = outputs[index]
+                value.name, result.name, result.shape = result.name, value.name, value.shape
+
+
 def _convert_output(
-    owner: ir.Node, output: ir.Value, index: int, dtype: DataType, context: Context
+    output: ir.Value, index: int, dtype: DataType, why: str, context: Context
 ) -> None:
-    graph, reason = output.graph, f"its subgraphs give a sequence of {type_name(dtype)}"
+    graph = output.graph
     assert graph is not None
-    context.changed(owner, Code.CONTROL_FLOW, reason)
     # A builder inserts beside a node, and the graph may have none.
     graph.append(anchor := ir.node("Identity", [output], name=output.name))
-    b = Builder(context.editor, anchor, f"{Code.CONTROL_FLOW}: {reason}")
+    b = Builder(context.editor, anchor, why)
     graph.outputs[index] = _converted(b, output, dtype, context)
     graph.remove(anchor, safe=True)
     context.editor.release(output)
@@ -205,10 +225,11 @@ def _cast_each(b: Builder, sequence: ir.Value, dtype: DataType) -> ir.Value:
     return result
 
 
-def _is_declared(sequence: ir.Value, context: Context) -> bool:
-    """Whether the sequence becomes an output of the model, which must keep its type."""
+def _declared(sequence: ir.Value, context: Context) -> DataType | None:
+    """The type of the model's output that the sequence becomes, if there is one."""
     found = heirs(sequence, context.signature, context.scopes, keeps_sequence)
-    return any(value.is_graph_output() and value.graph is context.model.graph for value in found)
+    outputs = (y for y in found if y.is_graph_output() and y.graph is context.model.graph)
+    return next(map(_held, outputs), None)
 
 
 def _is_rounded(sequence: ir.Value) -> bool:

@@ -22,7 +22,12 @@ from onnx_norm.passes.repair.default_types import state_result_type
 from onnx_norm.passes.repair.domains import is_foreign, repair_foreign
 from onnx_norm.passes.repair.functions import body_for, is_call
 from onnx_norm.passes.repair.half_products import StrayFloats
-from onnx_norm.passes.repair.inserts import enter_sequences, join_sequences, sequence_element
+from onnx_norm.passes.repair.inserts import (
+    conform_sequences,
+    enter_sequences,
+    join_sequences,
+    sequence_element,
+)
 from onnx_norm.passes.repair.normalizations import deprecated_group_norm, float_epsilon
 from onnx_norm.passes.repair.operand_types import (
     auxiliary_operands,
@@ -56,8 +61,10 @@ _CHECKED_EACH_TIME = frozenset({"Mod", "Pad", "STFT", "SplitToSequence"})
 
 
 def repair(context: Context) -> None:
-    walk = _Walk(context)
-    walk.graph(context.model.graph)
+    walk, graph = _Walk(context), context.model.graph
+    types = [value.type for value in graph.outputs]
+    walk.graph(graph)
+    conform_sequences(types, context)
     if walk.from_classical:  # Their converters often declare other sizes than the operators give.
         correct_shapes_after(walk.from_classical, context, any_batch=True)
 
