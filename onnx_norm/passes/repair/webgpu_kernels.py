@@ -111,16 +111,45 @@ def _skip_layer_norm(call: _Call) -> Mapping[str, bool]:
     return {"its statistics as results": call.gives(1) or call.gives(2)}
 
 
+def _quantized_experts(call: _Call) -> Mapping[str, bool]:
+    bits, last = call.get("expert_weight_bits", 4), call.dims(5)[1:]
+    widths = [last[0], last[1] and last[1] * 8 // bits] if len(last) == 2 else [None]
+    is_normalized = call.get("normalize_routing_weights") == 1 or call.has(14)
+    return {
+        "normalize_routing_weights = 0, which the CPU ignores": not is_normalized,
+        "zero points by row": any(call.has(i) and len(call.dims(i)) != 3 for i in (11, 12)),
+        "widths that are not multiples of 32": any(not width or width % 32 for width in widths),
+    }
+
+
+def _linear_attention(call: _Call) -> Mapping[str, bool]:
+    return {
+        "one beta for all heads": call.has(5) and call.dims(5)[2:] != [call.get("kv_num_heads")]
+    }
+
+
+def _gated_delta_net(call: _Call) -> Mapping[str, bool]:
+    by_head = len(call.dims(0)) - 1 if call.has(1) else len(call.dims(0))
+    return {
+        "a decay for each key dimension": call.has(4) and len(call.dims(4)) != by_head,
+        "this gate_activation": call.get("gate_activation") not in (0, "none", "qwen"),
+    }
+
+
 _GAPS: Mapping[str, Callable[[_Call], Mapping[str, bool]]] = {
     "Attention": _attention,
     "BiasGelu": lambda _: {},
+    "CausalConvWithState": lambda call: {"a kernel of one tap": call.dims(1)[2:] == [1]},
     "FastGelu": lambda _: {},
     "FusedConv": lambda call: {"Z": call.has(3), "three dimensions": len(call.dims(1)) > 4},
+    "GatedDeltaNet": _gated_delta_net,
     "GatherBlockQuantized": _gather_block_quantized,
     "GroupQueryAttention": _group_query_attention,
+    "LinearAttention": _linear_attention,
     "MatMulNBits": lambda call: {"g_idx": call.has(4), "empty weights": 0 in call.dims(1)},
     "MultiHeadAttention": _multi_head_attention,
     "QLinearConv": lambda call: {"channels_last": bool(call.get("channels_last"))},
+    "QMoE": _quantized_experts,
     "QuickGelu": lambda _: {},
     "RotaryEmbedding": _rotary_embedding,
     "SkipLayerNormalization": _skip_layer_norm,
