@@ -25,6 +25,8 @@ KERNELS = {
 REFUSED = {
     ("block_gather_one_block_per_row", "onnx-mlir"): "does not cast float8e4m3fn",
     ("block_gather_one_scale_for_all", "onnx-mlir"): "does not cast float8e4m3fn",
+    ("ngram_hash_from_start", "openvino"): "too few bits",
+    ("varlen_ngram_hash_two_requests", "openvino"): "too few bits",
 }
 
 
@@ -39,7 +41,9 @@ def test_a_corner(name, target):
         with pytest.raises(onnx_norm.RefusedError, match=refusal):
             onnx_norm.normalize(model, target)
         return
-    result = onnx_norm.normalize(model, target).model
+    # Kept, this one would run only with its buffers bound.
+    expands = name == "sparse_attention_prompt"
+    result = onnx_norm.normalize(model, target, expand_domains=expands).model
     test_corners.assert_right(lambda feeds: run_on(target, result, [feeds])[0], name)
 
 
