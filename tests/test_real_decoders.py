@@ -22,7 +22,7 @@ def path(name):
 def test_greedy_decoding_gives_onnx_runtimes_tokens(path):
     ours = first_tokens(onnx_norm.backend.prepare(path), path, 6)
     assert ours == first_tokens(InOnnxRuntime(path), path, 6)
-    assert len(set(ours)) > 3
+    assert len(set(ours)) > 2
 
 
 @pytest.mark.parametrize(

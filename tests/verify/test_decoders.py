@@ -12,6 +12,7 @@ from onnx_norm.runtimes.programs import ProgramError
 from onnx_norm.verification import rounding, runtimes
 from onnx_norm.verification.inputs.sizes import fixed_sizes
 from onnx_norm.verification.oracle import expanded, flattened
+from tests.domains.support import Stored, case, codes, real
 from tests.real_decoders import InOnnxRuntime, greedy
 from tests.support import floats, parse
 
@@ -169,8 +170,7 @@ def in_four_bits():
         g=(256,),
         s=(256,),
     )
-    codes = np.random.default_rng(0).integers(0, 256, (256, 1, 128), np.uint8)
-    model.graph.initializer.append(onnx.numpy_helper.from_array(codes, "w"))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(codes("u1", 256, 1, 128), "w"))
     return model
 
 
@@ -196,6 +196,15 @@ def test_a_few_noisy_runs_serve_for_many_elements(opset, monkeypatch):
 
     assert verified(70000)
     assert not verified(7000000)
+
+
+def test_experts_of_8_bits_multiply_in_float_on_both_sides():
+    layer = Stored(codes("u1", 2, 32, 32)), Stored(np.full((2, 32, 2), 0.002, "f4")), None
+    sizes = {"k": 1, "expert_weight_bits": 8, "block_size": 16}
+    model = case("QMoE", x := real(3, 32), real(3, 2), *layer, *layer, **sizes).model()
+    inputs = dict(zip((port.name for port in model.graph.input), (x, real(3, 2)), strict=True))
+    found = onnx_norm.verify(model, onnx_norm.lower(model), inputs=inputs)
+    assert found and not found.notes, str(found)
 
 
 def test_the_instrumented_copies_keep_weights_packed():

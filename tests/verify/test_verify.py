@@ -227,3 +227,9 @@ def test_a_node_alone_keeps_what_its_rewrite_rests_on(name, target, monkeypatch)
     monkeypatch.setattr(run, "_memory", lambda: 1)
     path = DATA / "models" / name / "model.onnx"
     assert onnx_norm.verify(path, onnx_norm.normalize(path, target))
+
+
+def test_an_object_is_said_to_run_its_own_code():
+    model = parse("(float[2] x) => (float[2] y) { y = Abs(x) }")
+    found = onnx_norm.verify(model, onnx_norm.lower(model, "object"), inputs={"x": [1, -2]})
+    assert found and "in its own machine code." in str(found)
