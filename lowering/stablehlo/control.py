@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lowering.common.dtypes import INT64
-from lowering.common.errors import Unsupported
+from lowering.common.errors import ShapesDiffer, Unsupported
 from lowering.core import sizes
 from lowering.core.builder import Branch, Builder, LoopBody
 from lowering.core.sizes import Dim
@@ -69,7 +69,7 @@ def _shaped_like(wanted: Sequence[Tensor], given: Sequence[Tensor]) -> list[Tens
     """Every path must give the same shapes. Sizes of different inputs are checked to agree."""
     for a, b in zip(wanted, given, strict=True):
         if (a.dtype, a.rank) != (b.dtype, b.rank) or not all(map(_may_agree, a.shape, b.shape)):
-            raise Unsupported(_VARIES)
+            raise ShapesDiffer(_VARIES)
         for pair in zip(a.shape, b.shape, strict=True):
             a.builder.require(sizes.equal(*emitter_of(a).dimensions.checked(pair)), _VARIES)
     return [b.broadcast(a.shape) for a, b in zip(wanted, given, strict=True)]
