@@ -60,6 +60,8 @@ def _sort(indices: Tensor, axis: int, before: Before) -> Tensor:
         levels: Dim = max(count - 1, 0).bit_length() if indices.size != 0 else 0
     else:
         levels = ((one << builder.arange(63)) < count).cast(INT64).sum().item()
+        # Any order will do to start from. IREE cannot schedule a plain count that a loop shares.
+        indices = count - 1 - indices
     return (
         indices if levels == 0 else builder.loop(levels, [indices], merge)[0].within(0, count - 1)
     )
