@@ -42,6 +42,8 @@ _MAY_BE_VIEWS = (
 class LinalgBuilder(Builder):
     """With `marks`, the module is one whose buffers can be placed."""
 
+    gathers_to_broadcast = True
+
     def __init__(
         self, weights: Weights, options: LinalgOptions = _PLAIN, marks: Marks | None = None
     ) -> None:
