@@ -52,14 +52,21 @@ def test_known_faults(name, dialect, engine):
     assert_right(compiled(model, engine, to=dialect)(case["inputs"]), model, case)
 
 
-@pytest.mark.parametrize(("dialect", "engine"), [XLA, *IREE, ("tosa", "jit")])
-def test_floats_are_not_taken_for_real_numbers(dialect, engine):
+@pytest.mark.parametrize(
+    ("dialect", "engine", "length"),
+    [
+        *(pytest.param(*way.values, None, marks=way.marks) for way in (XLA, *IREE)),
+        *(pytest.param(*way.values, "N", marks=way.marks) for way in (XLA, IREE[2])),
+        ("tosa", "jit", None),
+    ],
+)
+def test_floats_are_not_taken_for_real_numbers(dialect, engine, length):
     """XLA hands large tensors to a library, with an algebra of its own."""
     count = 2**17 if engine == "xla" else 64
     x, w = floats(count), floats(count, seed=1)
     x[:40] = [np.nan, np.inf, -np.inf, -0.0, 0, 1e30, 300, -300, *(287 * np.arange(1, 33))]
     nodes = " ".join(re.sub(r"\b[abcy]\b", rf"\g<0>{i}", each) for i, each in enumerate(ALGEBRA))
-    kind = f"float[{count}]"
+    kind = f"float[{length or count}]"
     outputs = ", ".join(f"{kind} y{i}" for i in range(len(ALGEBRA)))
     model = parse(f"""({kind} x, {kind} w, {kind} minus) => ({outputs})
         <float zero = {{0}}, float prime = {{41}}, float magic = {{{MAGIC}}}> {{ {nodes} }}""")

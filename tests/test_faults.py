@@ -14,7 +14,7 @@ NOT_STATIC = dict.fromkeys(
 NOT_INT32 = dict.fromkeys(["seq_empty_default_int64", "seq_insert_f32_into_i64"], "int32")
 REFUSED = {
     "linalg": {},
-    "stablehlo": {name: "cannot-lower" for name in NOT_STATIC if "squeeze" in name},
+    "stablehlo": {"if_squeeze_not_taken_then_flatten": "cannot-lower"},
     "tosa": NOT_STATIC | NOT_INT32,
 }
 

@@ -43,6 +43,34 @@ def test_a_size_from_a_float_is_truncated():
     assert_same(compiled(model, "iree")(feeds), run_ort(model, **feeds))
 
 
+def test_sorts_and_scans_of_dynamic_size():
+    model = parse("""(float[B, N] x) => (float[B, 2] v, int64[B, 2] i, float[?] u, float[B, N] c)
+        <int64[1] two = {2}, int64 one = {1}> {
+        v, i = TopK(x, two) r = Round(x) u = Unique(r) c = CumSum(x, one) }""")
+    run = compiled(model, "iree")
+    for x in (floats(3, 7), floats(1, 2)):
+        assert_same(run({"x": x}), run_ort(model, x=x))
+
+
+def test_a_detector():
+    """The best boxes of any number of images, each of any size."""
+    model = parse("""(float[B, 3, H, W] x, float[6, 3, 3, 3] w) => (int64[?, 3] picks, float[?, 4] kept)
+        <int64[3] rows = {0, 6, -1}, int64[2] parts = {4, 2}, int64[1] k = {8}, int64[1] most = {5},
+         float[1] overlap = {0.3}, float[1] least = {0.6}, int64[2] where = {0, 2}, int64[1] last = {2}> {
+        c = Conv<strides = [2, 2]>(x, w) s = Sigmoid(c) flat = Reshape(s, rows)
+        corners, all = Split<axis = 1>(flat, parts) boxes = Transpose<perm = [0, 2, 1]>(corners)
+        best, order = TopK(all, k) bar = ReduceMin(best, last) is_high = GreaterOrEqual(all, bar)
+        high = Cast<to = 1>(is_high) scores = Mul(all, high)
+        picks = NonMaxSuppression(boxes, scores, most, overlap, least)
+        places = Gather<axis = 1>(picks, where) kept = GatherND(boxes, places) }""")
+    run = compiled(model, "iree")
+    for shape in ((1, 3, 9, 7), (2, 3, 11, 13)):
+        feeds = {"x": floats(*shape), "w": floats(6, 3, 3, 3, seed=1) / 10}
+        expected = run_ort(model, **feeds)
+        assert len(expected[0]) > 2
+        assert_same(run(feeds), expected)
+
+
 def test_a_failed_assertion_is_an_error():
     run = compiled(parse("(float[3] x, int64 i) => (float y) { y = Gather(x, i) }"), "iree")
     with pytest.raises(ProgramError, match="out of range"):
@@ -63,4 +91,5 @@ def test_verifying_after_this_process_has_used_iree():
 
 def test_the_manual_has_the_engines_flags():
     manual = (ROOT / "docs" / "deploying.md").read_text()
-    assert [flag for flag in (*iree.FLAGS, *iree.speed_flags()) if flag not in manual] == []
+    flags = *iree.FLAGS, *iree.UNALIGNED, *iree.speed_flags()
+    assert [flag for flag in flags if flag not in manual] == []
