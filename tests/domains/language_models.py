@@ -128,7 +128,7 @@ def delta_net():
         state = real(3, 4, 3, 5) if past else None
         gate = (weight(4), weight(*bias)) if bias else (None, None)
         attributes |= {"state_update_capacity": 3, "results": 3} if capture else {}
-        return case("GatedDeltaNet", q, k, v, offsets, decay, beta, state, *gate, *capture, update_rule=rule, **{"results": 2, "in_tosa": offsets is None} | attributes)
+        return case("GatedDeltaNet", q, k, v, offsets, decay, beta, state, *gate, *capture, update_rule=rule, **{"results": 2} | attributes)
 
     ragged, counts = i32(0, 5, 5, 7), i32(9, 1, 1)
     yield net([6], results=3, in_tosa=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from lowering.common.dtypes import element_type
@@ -22,20 +23,32 @@ class _Steps(NamedTuple):
     retention: Expr | None  # One column, or one number.
     rate: Expr | None  # One number. With it, what the state already holds is taken off the value.
 
-    def run(self, state: Expr, first: Size, count: Size, *, with_deltas: bool) -> list[Expr]:
-        """Returns the last state, each step's result, and perhaps the row that each step wrote."""
+    def update(self, time: Expr, state: Expr) -> list[Expr]:
+        """Returns the next state, and the row that was written to it."""
+        key, delta = self.key.at(0, time), self.value.at(0, time)
+        if self.retention is not None:
+            state *= self.retention.at(0, time)
+        if self.rate is not None:
+            delta = (delta - key @ state) * self.rate.at(0, time)
+        return [state + key.transpose(0, 1, 3, 2) * delta, delta]
 
-        def step(number: Expr, state: Expr) -> list[Expr]:
-            time = number + first
-            key, delta = self.key.at(0, time), self.value.at(0, time)
-            if self.retention is not None:
-                state *= self.retention.at(0, time)
-            if self.rate is not None:
-                delta = (delta - key @ state) * self.rate.at(0, time)
-            state += key.transpose(0, 1, 3, 2) * delta
+    def run(
+        self,
+        state: Expr,
+        *,
+        with_deltas: bool = False,
+        resume: Callable[[Expr, Expr], Expr] = lambda _, state: state,
+    ) -> list[Expr]:
+        """Returns the last state, each step's result, and perhaps the row that each step wrote.
+
+        A step starts from `resume(time, state)`.
+        """
+
+        def step(time: Expr, state: Expr) -> list[Expr]:
+            state, delta = self.update(time, resume(time, state))
             return [state, self.queries.at(0, time) @ state, *([delta] if with_deltas else [])]
 
-        return loop(state.index(count), [state], step)
+        return loop(state.index(self.key.size(0)), [state], step)
 
 
 @microsoft("LinearAttention", widen=True, fixed={"state_window": 0})
@@ -74,7 +87,7 @@ def linear_attention(
     )
     if state is None:
         state = query.zeros(batch, heads, size, value_size)
-    state, y = steps.run(state, 0, length, with_deltas=False)
+    state, y = steps.run(state)
     y = y.reshape_to(length, batch, heads * group * value_size).transpose(1, 0, 2)
     # Without a past or a declaration, the state has the queries' type.
     dtype = element_type(site.node.outputs[-1]) or element_type(site.node.inputs[0])
@@ -145,7 +158,7 @@ def gated_delta_net(
     captures = capture_counts is not None and site.needs(2)
     if offsets is None:
         requests = Requests.of_equal_length(query, batch, length)
-        state, y, *deltas = steps.run(state, 0, length, with_deltas=captures)
+        state, y, *deltas = steps.run(state, with_deltas=captures)
     else:
         requests = Requests.between(offsets, tokens)
         state, y, *deltas = _run_each(steps, state, requests, with_deltas=captures)
@@ -171,21 +184,28 @@ def linear_attention_gate(
 
 
 def _run_each(steps: _Steps, states: Expr, requests: Requests, *, with_deltas: bool) -> list[Expr]:
-    """As `_Steps.run`, for requests that each have their own state and their own span of time."""
-    tokens, _, heads, _, size = steps.value.leading_sizes(5)
-    rows, times = 2 if with_deltas else 1, states.arange(tokens).unsqueeze(1)
+    """As `_Steps.run`, for requests that each have their own state and their own span of time.
 
-    def step(request: Expr, written: Expr) -> list[Expr]:
+    One pass stacks a result for each token, and a second a last state for each request. To do both
+    at once would take shapes that depend on data, or a copy of every state for each token.
+    """
+    tokens = steps.key.size(0)
+    owners = requests.owners(tokens)
+    is_first = op.Gather(requests.starts, owners).eq(owners.arange(tokens))
+
+    def initial(request: Expr) -> Expr:
+        return states.at(0, request).unsqueeze(0)
+
+    def resume(time: Expr, state: Expr) -> Expr:
+        return op.Where(is_first.at(0, time), initial(owners.at(0, time)), state)
+
+    def last_state(request: Expr) -> list[Expr]:
         first, count = requests.starts.at(0, request), requests.lengths.at(0, request)
-        state = states.at(0, request).unsqueeze(0)
-        state, *own = steps.run(state, first, count, with_deltas=with_deltas)
-        parts = op.Concat(*(x.reshape_to(count, heads, 1, size) for x in own), axis=2)
-        spans = times.slice(0, first, first + count)
-        return [op.ScatterND(written, spans, parts), state.at(0, 0)]
+        return loop(count, [initial(request)], lambda n, state: steps.update(first + n, state)[:1])
 
-    blank = states.zeros(tokens, heads, rows, size)
-    written, last = loop(states.index(states.size(0)), [blank], step)
-    return [last.reshape_like(states), *(written.at(2, row) for row in range(rows))]
+    _, *stacked = steps.run(states.slice(0, 0, 1), with_deltas=with_deltas, resume=resume)
+    [last] = loop(states.index(states.size(0)), [], last_state)
+    return [last.reshape_like(states), *stacked]
 
 
 def _gates_of(rule: str, decay: Expr | None, beta: Expr | None) -> tuple[Expr | None, Expr | None]:
