@@ -80,7 +80,7 @@ def define_allocator(module: Module) -> None:
 @contextlib.contextmanager
 def of_one_call() -> Iterator[None]:
     """Whatever compiled code allocates in the block, and does not free, is freed at its end."""
-    head = (_POINTER * 2)()
+    head = (ctypes.c_size_t * 2)()
     head[0] = head[1] = address = ctypes.addressof(head)
     _set_head(_KEY, address)
     try:
