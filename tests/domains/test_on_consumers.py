@@ -9,7 +9,7 @@ from tests.domains import test_corners, test_kernels
 from tests.support import op_types
 from tests.tools import needs_consumer
 
-ON_WEBGPU = "Attention FusedConv GatherBlockQuantized GroupQueryAttention MatMulNBits MultiHeadAttention QLinearConv RotaryEmbedding SkipLayerNormalization"  # fmt: skip
+ON_WEBGPU = "Attention CausalConvWithState FusedConv GatedDeltaNet GatherBlockQuantized GroupQueryAttention LinearAttention MatMulNBits MultiHeadAttention QLinearConv RotaryEmbedding SkipLayerNormalization"  # fmt: skip
 
 
 def is_comparable(x):
