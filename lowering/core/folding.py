@@ -27,8 +27,12 @@ def _divide(a: Array, b: Array) -> Array:
 
 
 def _divide_sizes(a: Dim, b: Dim) -> Dim | None:
-    """Truncating and flooring agree where nothing is negative."""
-    return a // b if b != 0 and min(sizes.bounds(a)[0], sizes.bounds(b)[0]) >= 0 else None
+    """Truncates: a negative quotient is rounded up."""
+    if b == 0 or sizes.bounds(b)[0] < 0:
+        return None
+    if sizes.bounds(a)[0] >= 0:
+        return a // b
+    return (a + sizes.less(a, 0) * (b - 1)) // b
 
 
 def _remainder_sizes(a: Dim, b: Dim) -> Dim | None:
@@ -84,6 +88,7 @@ _ON_CONDITIONS: dict[str, Callable[..., Dim | None]] = {
     "cast": lambda a: 1 - sizes.equal(a, 0),
     "not": lambda a: 1 - a,
     "or": sizes.maximum,
+    "xor": lambda a, b: 1 - sizes.equal(a, b),
 }
 
 
