@@ -10,6 +10,7 @@ A barrier on the float itself would do for XLA, but IREE would compile each op a
 
 from __future__ import annotations
 
+import functools
 import math
 
 from lowering.common.dtypes import BOOL, FLOATS
@@ -23,7 +24,11 @@ def hidden(x: Tensor) -> Tensor:
     emitter = emitter_of(x)
     if x.dtype not in FLOATS or emitter.is_in_combiner:
         return x
-    shape = x.shape if is_static(x.shape) else ()  # IREE loses a size at a barrier.
-    always = x.builder.constant(True, BOOL).broadcast(shape)
-    mask = emitter.hlo("optimization_barrier", BOOL, shape, always)
-    return Tensor(x.builder, BOOL, shape, mask).where(x, math.nan)
+    if not is_static(x.shape):
+        # IREE loses a size at a barrier, and XLA sees through a mask that is broadcast. So this one
+        # is made of every axis's positions. Those of a dynamic axis come from behind a barrier.
+        places = functools.reduce(Tensor.__add__, map(x.positions, range(x.rank)))
+        return (places >= 0).where(x, math.nan)
+    always = x.builder.constant(True, BOOL).broadcast(x.shape)
+    mask = emitter.hlo("optimization_barrier", BOOL, x.shape, always)
+    return Tensor(x.builder, BOOL, x.shape, mask).where(x, math.nan)

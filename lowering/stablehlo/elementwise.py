@@ -14,6 +14,7 @@ from lowering.common.dtypes import (
     FLOAT16,
     FLOATS,
     FLOATS_16,
+    INT32,
     INT64,
     LOW_PRECISION,
     SIGNED,
@@ -24,6 +25,7 @@ from lowering.core.tensor import COMPARISONS, Tensor, broadcast_shape
 from lowering.fallbacks import functions
 from lowering.fallbacks.rounding import LEAST_NORMAL, unfused
 from lowering.stablehlo.barriers import hidden
+from lowering.stablehlo.dimensions import is_static
 from lowering.stablehlo.emitter import emitter_of
 
 _ARITHMETIC = {
@@ -130,8 +132,18 @@ def _cast(x: Tensor, dtype: DataType) -> Tensor:
     if (x.dtype, dtype) == (DOUBLE, FLOAT16):  # XLA would round twice.
         return _rounded_to_odd(x).cast(dtype)
     if (x.dtype, dtype) == (FLOAT, BFLOAT16):  # By default, XLA drops a cast there and back.
-        x = native("reduce_precision", FLOAT, x, exponent_bits="8 : i32", mantissa_bits="7 : i32")
+        x = _rounded_to_bfloat16(x)
     return native("convert", dtype, x)
+
+
+def _rounded_to_bfloat16(x: Tensor) -> Tensor:
+    """Returns a float. IREE crashes on a `reduce_precision` of dynamic shape."""
+    if is_static(x.shape):
+        return native(
+            "reduce_precision", FLOAT, x, exponent_bits="8 : i32", mantissa_bits="7 : i32"
+        )
+    bits, lost = x.bitcast(INT32), 2**16 - 1
+    return x.ne(x).where(x, ((bits + lost // 2 + ((bits >> 16) & 1)) & ~lost).bitcast(FLOAT))
 
 
 def _rounded_to_odd(x: Tensor) -> Tensor:

@@ -20,6 +20,13 @@ CASES = {
         twice = Concat<axis = 0>(size, size) wide = Mul(twice, pads) p = Pad(x, wide) }""",
         [[(2, 5, 6)], [(1, 1, 6)], [(3, 0, 6)]],
     ),
+    "arithmetic_on_sizes": (
+        """(float[N] x) => (int64[?] y, float[?] z)
+        <int64 six = {6}, int64 four = {4}, int64 one = {1}, int64 low = {-3}, int64[1] front = {0}> {
+        size = Size(x) less = Sub(size, six) q = Div(less, four) y = Range(low, q, one)
+        r = Mod(less, four) ends = Unsqueeze(r, front) z = Slice(x, front, ends) }""",
+        [[(1,)], [(2,)], [(5,)], [(11,)]],
+    ),
     "broadcast": (
         "(float[N, 1] a, float[N, M] b) => (float[N, M] y) { y = Sub(a, b) }",
         [[(3, 1), (3, 4)], [(1, 1), (3, 4)], [(3, 1), (1, 1)], [(1, 1), (0, 2)]],
@@ -70,6 +77,13 @@ def test_at_several_sizes(name, engine):
     for shapes in calls:
         feeds = feeds_for(model, shapes)
         assert_same(run(feeds), run_ort(model, **feeds), 1e-4)
+
+
+def test_linalg_folds_the_same_arithmetic_on_sizes():
+    graph, calls = CASES["arithmetic_on_sizes"]
+    run = compiled(model := parse(graph))
+    for feeds in (feeds_for(model, shapes) for shapes in calls):
+        assert_same(run(feeds), run_ort(model, **feeds))
 
 
 @pytest.mark.xla
