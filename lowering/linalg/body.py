@@ -17,6 +17,7 @@ from lowering.mlir.bindings import Type, Value
 from lowering.mlir.module import element_name
 
 _ORDERED_LESS = "4 : i64"
+_TO_INTEGER = "arith.fptosi", "arith.fptoui"
 
 
 @dataclass(eq=False, slots=True)
@@ -107,6 +108,10 @@ class Body:
             **_loop_attributes(len(loops), tuple(reduced), tuple(e for _, e in inputs)),
         )
 
+    def truncates_a_double(self) -> bool:
+        casts = (s for s in self._recorded.values() if s.op in _TO_INTEGER)
+        return any(str(cast.operands[0].type) == "f64" for cast in casts)
+
     def inline(self, result: Scalar) -> Value:
         """Emit the ops behind `result` right here, outside any linalg op."""
         return self.inline_all([result])[0]
@@ -114,7 +119,7 @@ class Body:
     def inline_all(self, results: Sequence[Scalar]) -> list[Value]:
         values: dict[Scalar | None, Value] = {}
         for scalar in _operands_first([*results]):
-            if scalar.op in ("arith.fptosi", "arith.fptoui"):  # Out here, IREE rounds to nearest.
+            if scalar.op in _TO_INTEGER:  # Out here, IREE rounds to nearest.
                 scalar.operands = (self._truncated(*scalar.operands),)
         order = _operands_first([*results])
         for (tensor, expressions), scalar in self._inputs.items():

@@ -100,7 +100,11 @@ class Values:
     def element(self, x: Tensor) -> Value:
         """The only element of `x`, as a scalar value."""
         body = Body(self._emitter)
-        return body.inline(self.read(body, x, [body.index(0)] * x.rank))
+        element = self.read(body, x, [body.index(0)] * x.rank)
+        if body.truncates_a_double():  # IREE can do that only in a kernel.
+            self.value(x)
+            return self.element(x)
+        return body.inline(element)
 
     def _read(self, body: Body, x: Tensor, indices: Sequence[Scalar]) -> Scalar:
         if fused := self.pending(x):

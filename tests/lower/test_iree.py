@@ -43,6 +43,12 @@ def test_a_size_from_a_float_is_truncated():
     assert_same(compiled(model, "iree")(feeds), run_ort(model, **feeds))
 
 
+def test_a_size_from_doubles():
+    model = parse("(float a, float b, float step) => (float[?] y) { y = Range(a, b, step) }")
+    feeds = {name: np.array(x, np.float32) for name, x in {"a": 1, "b": 3.2, "step": 0.5}.items()}
+    assert_same(compiled(model, "iree")(feeds), run_ort(model, **feeds))
+
+
 def test_sorts_and_scans_of_dynamic_size():
     model = parse("""(float[B, N] x) => (float[B, 2] v, int64[B, 2] i, float[?] u, float[B, N] c)
         <int64[1] two = {2}, int64 one = {1}> {
