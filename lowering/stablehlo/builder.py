@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering.common.dtypes import BOOL, INT32, INT64
+from lowering.common.dtypes import BOOL, INT32, INT64, UNSIGNED
 from lowering.core import sizes
 from lowering.core.builder import Branch, Builder, Handle, LoopBody, Window
 from lowering.core.scopes import Scoped
@@ -45,13 +45,17 @@ class StableHloBuilder(Builder):
         types = [self.emitter.tensor_type(*each) for each in declared]
         arguments = self.emitter.open_function(inputs, types)
         return [
-            Tensor(self, dtype, [self._size(given, *each) for each in enumerate(dims)], given)
+            Tensor(self, dtype, self._measured(given, dtype, dims), given)
             for given, (dtype, dims) in zip(arguments, declared, strict=True)
         ]
 
-    def _size(self, argument: Value, axis: int, declared: Dim) -> Dim:
-        if isinstance(declared, int):
-            return declared
+    def _measured(self, argument: Value, dtype: DataType, dims: Sequence[Dim]) -> list[Dim]:
+        if dtype in UNSIGNED and not is_static(dims):  # IREE reads no size of an unsigned tensor.
+            signed = self.emitter.tensor_type(INT32, dims)
+            argument = self.emitter.op("stablehlo.convert", signed, argument)
+        return [d if isinstance(d, int) else self._size(argument, i) for i, d in enumerate(dims)]
+
+    def _size(self, argument: Value, axis: int) -> Dim:
         emitter, kind = self.emitter, self.emitter.tensor_type(INT32, ())
         read = emitter.op("stablehlo.get_dimension_size", kind, argument, dimension=f"{axis} : i64")
         size = emitter.items.symbol(x := Tensor(self, INT32, (), read), 0, 2**31 - 1)

@@ -79,6 +79,15 @@ def test_at_several_sizes(name, engine):
         assert_same(run(feeds), run_ort(model, **feeds), 1e-4)
 
 
+@pytest.mark.parametrize("engine", ENGINES)
+def test_unsigned_pixels(engine):
+    model = parse("""(uint8[B, N, 2] x) => (uint8[?] y, uint8[B, 2, N] t, uint8[B, ?, 2] p)
+        <int64[1] flat = {-1}, int64[6] pads = {0, 1, 0, 0, 2, 0}> {
+        c = Concat<axis = 1>(x, x) y = Reshape(c, flat) t = Transpose<perm = [0, 2, 1]>(x) p = Pad(x, pads) }""")
+    x = np.arange(244, 256, dtype=np.uint8).reshape(2, 3, 2)
+    assert_same(compiled(model, engine, to="stablehlo")({"x": x}), run_ort(model, x=x))
+
+
 def test_linalg_folds_the_same_arithmetic_on_sizes():
     graph, calls = CASES["arithmetic_on_sizes"]
     run = compiled(model := parse(graph))
