@@ -58,6 +58,8 @@ def quantized_experts():
         yield qmoe(bits, zeros=bits != 4, **CLAMPED)
     yield qmoe(4, zeros=True, activation_type="gelu", weights_prepacked=0, fc2_expert_weight_bits=4)
     yield qmoe(4, 16, tokens=1, **SWIGLU)
+    yield qmoe(4, 32, **CLAMPED, normalize_routing_weights=1, use_sparse_mixer=0)  # As onnxruntime-genai writes it.
+    yield qmoe(8, weights_prepacked=1, swiglu_limit_after_activation=0)
     yield qmoe(4, 32, zeros=True, activation_type="silu")
     # With stored weights of these widths in blocks, the kernel rounds the activations to 8 bits.
     yield qmoe(8, 16, zeros=True, fed=True)
@@ -84,6 +86,20 @@ def experts_of_other_formats():
     yield qmoe(4, 32, ml_dtypes.float8_e8m0fnu, global_scales, quant_type="fp4", opset=24, normalize_routing_weights=1)
     yield qmoe(4, 32, ml_dtypes.float8_e8m0fnu, global_scales, quant_type="fp4", opset=24, shares=real(9, EXPERTS, dtype="f2"), normalize_routing_weights=1)
     yield qmoe(4, 16, ml_dtypes.float8_e4m3fn, global_scales, quant_type="nvfp4")
+
+
+def prepacked_experts():
+    def qmoe(bits, block, *, swapped=False, shares=None, **attributes):
+        operands = [real(5, 64, dtype="f2"), np.round(real(5, 3, dtype="f2"))]
+        for rows, columns in ((256, 64), (64, 128)):
+            shape = (columns, rows * bits // 8) if swapped else (rows, columns * bits // 8)
+            steps = between(-0.4, 0.4, 3, rows, columns // block) / 2**bits
+            operands += Stored(codes("u1", 3, *shape)), Stored(steps, "f2"), weight(3, rows, dtype="f2")
+        sizes = {"k": 2, "expert_weight_bits": bits, "block_size": block, "weights_prepacked": 1}
+        return case("QMoE", *operands, *[None] * 6, shares, **sizes, **attributes, **CLAMPED, **HALF)
+
+    yield qmoe(4, 32, swapped=True)
+    yield qmoe(2, 64, shares=real(5, 3, dtype="f2"), normalize_routing_weights=1)
 
 
 def routers():
@@ -249,4 +265,4 @@ def sparse_attention():
     yield attend(1, (35, 35), dtype="f2", **HALF)
 
 
-FAMILIES = (experts, quantized_experts, experts_of_other_formats, routers, linear_attention, delta_net, causal_convolutions, gates, ngram_hashes, multimodal_rotary, masked_decoder, sparse_attention)
+FAMILIES = (experts, quantized_experts, experts_of_other_formats, prepacked_experts, routers, linear_attention, delta_net, causal_convolutions, gates, ngram_hashes, multimodal_rotary, masked_decoder, sparse_attention)

@@ -68,6 +68,15 @@ def test_an_expert_that_is_not_chosen_may_hold_anything():
     each.assert_right(run_ort(expanded(each), **each.feeds))
 
 
+@pytest.mark.parametrize("family", ["experts", "quantized_experts", "experts_of_other_formats"])
+def test_a_token_whose_logits_are_nan_gives_what_its_kernel_does(family):
+    each = next(getattr(language_models, family)())
+    logits = each.operands[1].copy()
+    logits[0] = np.nan
+    each = changed(each, {1: logits})
+    each.assert_right(run_ort(expanded(each), **each.feeds))
+
+
 def test_routing_weights_that_are_normalized_unasked_get_a_warning():
     for normalize, codes in ((0, ["ambiguous"]), (1, [])):
         model = changed(first("QMoE"), normalize_routing_weights=normalize).model()
@@ -141,7 +150,8 @@ def test_a_shorter_sequence_of_sparse_attention_is_as_it_is_alone():
         ("MoE", {}, {"activation_type": "geglu"}, "activation_type = 'geglu'"),
         ("MoE", {}, {"activation_type": "swiglu", "swiglu_fusion": 2}, "swiglu_fusion = 2"),
         ("MoE", {6: real(6, 64, 32)}, {}, "fc3_experts_weights"),
-        ("QMoE", {}, {"weights_prepacked": 1}, "weights_prepacked = 1"),
+        ("QMoE", {}, {"weights_prepacked": 1}, "zero points for weights that are prepacked"),
+        ("QMoE", {}, {"use_sparse_mixer": 1}, "use_sparse_mixer"),
         ("QMoE", {}, {"quant_type": "fp8"}, "quant_type = 'fp8'"),
         ("QMoE", {}, {"fc2_expert_weight_bits": 8}, "fc2_expert_weight_bits"),
         ("QMoE", {}, {"swiglu_limit_after_activation": 1}, "swiglu_limit_after_activation"),

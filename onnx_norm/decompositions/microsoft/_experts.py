@@ -39,6 +39,10 @@ class Routes(NamedTuple):
     choices: Expr
     shares: Expr
 
+    def only_positive(self) -> Routes:
+        """A share that is negative or NaN becomes 0."""
+        return Routes(self.choices, op.Where(self.shares > 0, self.shares, 0))
+
 
 def best_routes(logits: Expr, k: int, *, normalized: bool, last_wins: bool) -> Routes:
     """Shares are a softmax over all experts or, if `normalized`, over the chosen ones."""
@@ -68,7 +72,7 @@ def mixture(
     tokens = x.widened().reshape_to(logits.size(0), x.size(-1))
     results = routed(site, tokens, routes.choices, logits.size(1), run)
     shares = routes.shares.unsqueeze(2)
-    terms = op.Where(abs(shares) > 0, results * shares, 0)
+    terms = op.Where(shares.eq(0), 0, results * shares)
     return op.ReduceSum(terms, axes=[1], keepdims=0).reshape_like(x).cast(x.dtype)
 
 

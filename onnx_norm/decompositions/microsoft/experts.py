@@ -36,11 +36,12 @@ def mixture_of_experts(
 ) -> Expr:
     """Weights are read as [outputs, inputs], even where their shape has the older, other order."""
     width = x.size(-1)
+    routes = best_routes(logits, k, normalized=normalize_routing_weights == 1, last_wins=True)
     return mixture(
         site,
         x,
         logits,
-        best_routes(logits, k, normalized=normalize_routing_weights == 1, last_wins=True),
+        routes.only_positive(),
         Layer(lambda expert: weights1.at(0, expert).widened().reshape(-1, width), bias1),
         activation(activation_type, swiglu_fusion, activation_alpha, activation_beta, swiglu_limit),
         Layer(lambda expert: weights2.at(0, expert).widened().reshape(width, -1), bias2),

@@ -58,37 +58,45 @@ def quantized_mixture_of_experts(
     block_size: int = 0,
     weights_prepacked: int = -1,
     accuracy_level: int = 0,
-    **widths: int,
+    fc1_expert_weight_bits: int = 0,
+    fc2_expert_weight_bits: int = 0,
+    fc3_expert_weight_bits: int = 0,
 ) -> Expr:
     """`accuracy_level` allows a kernel to round the activations, and does not require it."""
     bits = expert_weight_bits
     is_float = one_of("quant_type", quant_type, ("int", "fp4", "nvfp4")) != "int"
     if bits not in ((4,) if is_float else (2, 3, 4, 8)):
         raise Uncovered(f"expert_weight_bits = {bits}")
-    # Only with these values are the weights in plain rows.
-    if weights_prepacked not in ((1,) if is_float else (-1, 0)):
+    if weights_prepacked not in ((1,) if is_float else (-1, 0, 1)):
         raise Uncovered(f"weights_prepacked = {weights_prepacked} with quant_type = '{quant_type}'")
-    for name, given in widths.items():
-        if not name.endswith("_expert_weight_bits") or given != bits:
-            raise Uncovered(f"attribute '{name}'")
+    widths = fc1_expert_weight_bits, fc2_expert_weight_bits, fc3_expert_weight_bits
+    for layer, width in enumerate(widths, 1):
+        if width not in (0, bits):
+            raise Uncovered(f"attribute 'fc{layer}_expert_weight_bits'")
     if swiglu_fusion and activation_type != "swiglu":
         raise Uncovered(f"swiglu_fusion with activation_type = '{activation_type}'")
-    if (is_float or bits == 3) and (zeros1 is not None or zeros2 is not None):
-        raise Uncovered("zero points for weights of 3 bits or of 4-bit floats")
+    # The CPU reads other widths in plain rows, whatever `weights_prepacked` says.
+    is_tiled = not is_float and weights_prepacked == 1 and bits in (2, 4)
+    is_newer = is_float or is_tiled or bits == 3
+    if is_newer and (zeros1 is not None or zeros2 is not None):
+        raise Uncovered("zero points for weights that are prepacked, of 3 bits or of 4-bit floats")
+    if not is_float and (global_scales1 is not None or global_scales2 is not None):
+        raise Uncovered("global scales with quant_type = 'int'")
 
     if is_float:
         first = _float_weights(codes1, scales1, global_scales1)
         last = _float_weights(codes2, scales2, global_scales2)
+    elif is_tiled:
+        first = _tiled_weights(codes1, scales1, bits, block_size)
+        last = _tiled_weights(codes2, scales2, bits, block_size)
     else:
-        if global_scales1 is not None or global_scales2 is not None:
-            raise Uncovered("global scales with quant_type = 'int'")
         hidden = {x.size(-1), codes1.size(2) * 8 // bits, codes2.size(1)}
         if sum(isinstance(size, int) for size in hidden) > 1:
             raise Uncovered("weights whose shape is not [experts, outputs, packed inputs]")
         first = _integer_weights(codes1, scales1, zeros1, bits, block_size)
         last = _integer_weights(codes2, scales2, zeros2, bits, block_size)
-    route = _routes_of_newer_kernel if is_float or bits == 3 else _routes_of_older_kernel
-    if route is _routes_of_older_kernel and shares is None and normalize_routing_weights != 1:
+    route = _routes_of_newer_kernel if is_newer else _routes_of_older_kernel
+    if not is_newer and shares is None and normalize_routing_weights != 1:
         reason = "ONNX Runtime's CPU kernel ignores normalize_routing_weights = 0, and so do we"
         site.context.warn(site.node, Code.AMBIGUOUS, reason)
     return mixture(
@@ -103,15 +111,14 @@ def quantized_mixture_of_experts(
 
 
 def _routes_of_older_kernel(logits: Expr, k: int, given: Expr | None, normalizes: bool) -> Routes:
-    """It normalizes its own shares in any case, and skips a given one that is not positive."""
+    """It normalizes its own shares in any case, and skips any that is not positive."""
     choices, shares = best_routes(logits, k, normalized=True, last_wins=True)
-    if given is None:
-        return Routes(choices, shares)
-    shares = op.GatherElements(given, choices, axis=1).widened()
-    if normalizes:
-        total = op.ReduceSum(shares, axes=[1])
-        shares = op.Where(total.eq(0), 0, shares / total)
-    return Routes(choices, op.Relu(shares))
+    if given is not None:
+        shares = op.GatherElements(given, choices, axis=1).widened()
+        if normalizes:
+            total = op.ReduceSum(shares, axes=[1])
+            shares = op.Where(total.eq(0), 0, shares / total)
+    return Routes(choices, shares).only_positive()
 
 
 def _routes_of_newer_kernel(logits: Expr, k: int, given: Expr | None, normalizes: bool) -> Routes:
@@ -145,11 +152,34 @@ def _integer_weights(
     def weights_of(expert: Expr) -> Expr:
         own = codes.at(0, expert)
         fields = _three_bit_fields(own) if bits == 3 else unpacked(own, bits)
-        centered = fields.reshape(rows, blocks, columns // blocks).cast(FLOAT) - zero_points(expert)
-        steps = scales.at(0, expert).cast(FLOAT).reshape(rows, blocks, 1)
-        return (centered * steps).reshape(rows, columns)
+        fields = fields.reshape(rows, blocks, columns // blocks)
+        return _dequantized(fields, zero_points(expert), scales.at(0, expert))
 
     return weights_of
+
+
+def _tiled_weights(codes: Expr, scales: Expr, bits: int, block_size: int) -> Function:
+    """CUDA's layout for SM80, whatever the shape says: tiles of a few rows and 64 columns.
+
+    Within a row, each run of 16 bytes is a matrix with 8 columns, and is stored transposed.
+    """
+    if rank_of(scales, "scales") != 3 or block_size < 1:
+        raise Uncovered("prepacked weights whose scales are not by block")
+    rows, blocks, height = scales.size(1), scales.size(2), 16 // bits
+
+    def weights_of(expert: Expr) -> Expr:
+        runs = unpacked(codes.at(0, expert), bits).reshape(-1, 8, height).transpose(0, 2, 1)
+        tiles = runs.reshape(rows // height, -1, height, 64)
+        fields = tiles.transpose(0, 2, 1, 3).reshape(rows, blocks, block_size)
+        return _dequantized(fields, 1 << (bits - 1), scales.at(0, expert))
+
+    return weights_of
+
+
+def _dequantized(fields: Expr, zeros: Expr | int, scales: Expr) -> Expr:
+    """From [row, block, element] to rows of floats."""
+    steps = scales.cast(FLOAT).reshape(*fields.leading_sizes(2), 1)
+    return op.Flatten((fields.cast(FLOAT) - zeros) * steps)
 
 
 def _three_bit_fields(packed: Expr) -> Expr:
