@@ -22,6 +22,9 @@ KERNELS = {
     for name, each in test_kernels.CASES.items()
     if each.op_type in ON_WEBGPU.split() and all(map(is_comparable, each.feeds.values()))
 }
+# Equal logits, negative router weights, and an empty result.
+for name in ("MoE-experts-6", "QMoE-quantized_experts-13", "VarlenNGramHashMapping-ngram_hashes-3"):
+    KERNELS[name] = test_kernels.CASES[name]
 REFUSED = {
     ("block_gather_one_block_per_row", "onnx-mlir"): "does not cast float8e4m3fn",
     ("block_gather_one_scale_for_all", "onnx-mlir"): "does not cast float8e4m3fn",

@@ -111,12 +111,17 @@ def _skip_layer_norm(call: _Call) -> Mapping[str, bool]:
     return {"its statistics as results": call.gives(1) or call.gives(2)}
 
 
+def _experts(call: _Call, third_layer: int = 6) -> Mapping[str, bool]:
+    is_unfused = call.get("activation_type") == "swiglu" and call.get("swiglu_fusion") != 1
+    runs_on_cpu = not is_unfused and not call.has(third_layer)
+    return {"equal logits, of which the CPU chooses the last": runs_on_cpu}
+
+
 def _quantized_experts(call: _Call) -> Mapping[str, bool]:
     bits, last = call.get("expert_weight_bits", 4), call.dims(5)[1:]
     widths = [last[0], last[1] and last[1] * 8 // bits] if len(last) == 2 else [None]
-    is_normalized = call.get("normalize_routing_weights") == 1 or call.has(14)
     return {
-        "normalize_routing_weights = 0, which the CPU ignores": not is_normalized,
+        **_experts(call, third_layer=8),
         "zero points by row": any(call.has(i) and len(call.dims(i)) != 3 for i in (11, 12)),
         "widths that are not multiples of 32": any(not width or width % 32 for width in widths),
     }
@@ -136,6 +141,11 @@ def _gated_delta_net(call: _Call) -> Mapping[str, bool]:
     }
 
 
+def _packed_ngram_hashes(call: _Call) -> Mapping[str, bool]:
+    captures = call.has(9) and call.get("state_update_capacity") > 0
+    return {"an empty state_update": call.gives(3) and not captures}
+
+
 _GAPS: Mapping[str, Callable[[_Call], Mapping[str, bool]]] = {
     "Attention": _attention,
     "BiasGelu": lambda _: {},
@@ -147,6 +157,7 @@ _GAPS: Mapping[str, Callable[[_Call], Mapping[str, bool]]] = {
     "GroupQueryAttention": _group_query_attention,
     "LinearAttention": _linear_attention,
     "MatMulNBits": lambda call: {"g_idx": call.has(4), "empty weights": 0 in call.dims(1)},
+    "MoE": _experts,
     "MultiHeadAttention": _multi_head_attention,
     "QLinearConv": lambda call: {"channels_last": bool(call.get("channels_last"))},
     "QMoE": _quantized_experts,
@@ -154,4 +165,5 @@ _GAPS: Mapping[str, Callable[[_Call], Mapping[str, bool]]] = {
     "RotaryEmbedding": _rotary_embedding,
     "SkipLayerNormalization": _skip_layer_norm,
     "SkipSimplifiedLayerNormalization": _skip_layer_norm,
+    "VarlenNGramHashMapping": _packed_ngram_hashes,
 }
