@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +54,20 @@ def in_onnx_runtime(model: Path | bytes, threads: int = 0, *, prepacks: bool = T
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.disable_prepacking", str(int(not prepacks)))
     return in_session(ONNX_RUNTIME, model, options, ["CPUExecutionProvider"])[0]
+
+
+def reseeding(program: Program) -> Program:
+    """Gives each call of a model in ONNX Runtime a seed that is unrelated to the last one.
+
+    Its Dropout counts seeds up, so the first element's draw stays the same for thousands of calls.
+    """
+    seeds = np.random.default_rng(0)
+
+    def run(feeds: Mapping[str, Array]) -> list[Any]:
+        onnxruntime.set_seed(int(seeds.integers(2**31)))
+        return program(feeds)
+
+    return replace(program, _run=run)
 
 
 def in_session(

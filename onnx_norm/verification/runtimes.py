@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib
 import sys
 import tempfile
@@ -124,13 +123,18 @@ class Runtimes:
 def _in_onnx_runtime(model: ir.Model) -> Callable[[Path], Program]:
     """Returns a loader whose settings keep this model's results those of its operators."""
     used = {node.op_type for graph in all_graphs(model) for node in graph}
-    return functools.partial(
-        programs.in_onnx_runtime,
-        # Each thread quantizes its share of the batch on a scale of its own.
-        threads=int("DynamicQuantizeLSTM" in used),
-        # With weights that it has packed, it rounds the activations to 8 bits.
-        prepacks="QMoE" not in used,
-    )
+
+    def load(path: Path) -> Program:
+        program = programs.in_onnx_runtime(
+            path,
+            # Each thread quantizes its share of the batch on a scale of its own.
+            threads=int("DynamicQuantizeLSTM" in used),
+            # With weights that it has packed, it rounds the activations to 8 bits.
+            prepacks="QMoE" not in used,
+        )
+        return programs.reseeding(program) if "Dropout" in used else program
+
+    return load
 
 
 def _has_moved_integer_reduction(subject: Subject) -> bool:

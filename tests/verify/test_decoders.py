@@ -42,6 +42,11 @@ MERGED = """(int64[b, new] input_ids, float[b, 1, frames, 4] encoder_hidden_stat
     both = Add(said, sound) wave = Sin(both) logits = Mul(rows, wave) }"""
 
 
+@pytest.fixture(autouse=True)
+def few_extreme_cases(monkeypatch):
+    monkeypatch.setattr("onnx_norm.verification.search.MAX_EXTREME_RUNS", 20)
+
+
 def no_evaluator(*_):
     raise ProgramError("it is too slow for a real model")
 

@@ -9,6 +9,7 @@ import onnx_norm
 from lowering.engines.seeded import Seeded
 from lowering.ops import noise
 from onnx_norm.emit.lowered import backend_of
+from onnx_norm.runtimes import programs
 from onnx_norm.verification import sampling
 from tests.support import ROOT, floats, parse
 
@@ -82,3 +83,12 @@ def test_another_distribution():
     assert "DIFFERENT" in str(
         onnx_norm.verify(parse(ONE), onnx_norm.normalize(wider), inputs={"x": floats(16)})
     )
+
+
+def test_the_first_element_of_a_dropout_varies_in_the_baseline():
+    model = parse(
+        "(float[4] x) => (float[4] y) <float r = {0.5}, bool t = {1}> { y = Dropout(x, r, t) }"
+    )
+    program = programs.reseeding(programs.in_onnx_runtime(model.SerializeToString()))
+    kept = [bool(program({"x": np.ones(4, "f4")})[0][0]) for _ in range(100)]
+    assert 30 < sum(kept) < 70
