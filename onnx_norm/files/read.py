@@ -13,7 +13,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx_norm.errors import InputError, root_cause
-from onnx_norm.files import long_lists, preserve, repeats
+from onnx_norm.files import leftovers, long_lists, preserve
 from onnx_norm.files.exporter import ExportedProgram, is_program, state_true_types
 from onnx_norm.files.formats import read_proto
 from onnx_norm.files.optimized import as_meant
@@ -92,10 +92,10 @@ def _deserialize(
     parts, sparse = Parts.of(proto), []
     try:
         is_disguised, lists = preserve.needs_disguise(parts), long_lists.places(proto.graph)
-        has_repeats = repeats.has_repeats(parts)
-        if (is_disguised or lists or has_repeats) and not is_ours:
+        has_leftovers = leftovers.has_any(parts)
+        if (is_disguised or lists or has_leftovers) and not is_ours:
             parts = Parts.of(proto := copy.deepcopy(proto))
-        if mended := [*repeats.drop_repeats(parts, shelf)] if has_repeats else []:
+        if mended := [*leftovers.drop(parts, shelf)] if has_leftovers else []:
             parts, lists = Parts.of(proto), long_lists.places(proto.graph)
         if is_disguised:
             sparse = preserve.disguise(parts)

@@ -18,6 +18,7 @@ from onnx_norm.types.signature import signature_at
 
 # The newest versions that ONNX Runtime loads.
 _NEWEST = {"": 28, ML: 5, MICROSOFT: 1}
+_NUMBER_FIELDS = ("double_data", "float_data", "int32_data", "int64_data", "uint64_data")
 _OPSET_WITH_PLAIN_CONSTANTS = 12
 _VARIADIC = frozenset({"If", "Loop", "Scan", "SequenceMap", "Split"})
 
@@ -105,7 +106,7 @@ def _keep_raw_data(model: ir.Model) -> int:
     count = 0
     for tensor, store in slots(model):
         if isinstance(tensor, ir.TensorProtoTensor) and (proto := tensor.raw).HasField("raw_data"):
-            if proto.float_data or proto.double_data or proto.int32_data or proto.int64_data:
+            if any(getattr(proto, field) for field in _NUMBER_FIELDS):
                 store(ir.Tensor(tensor.numpy(), tensor.dtype, **description(tensor)))
                 count += 1
     return count

@@ -153,6 +153,21 @@ def test_a_plain_constant_before_its_opset():
     assert_repaired(parse(graph, 11), "structure", x=floats(2))
 
 
+def test_an_initializer_with_no_data_is_dropped_unless_it_is_read():
+    model = parse("(float[2] x) => (float[2] y) { y = Neg(x) }")
+    model.graph.initializer.add(name="w", data_type=onnx.TensorProto.FLOAT, dims=[2])
+    assert_repaired(model, "structure", x=floats(2))
+    model.graph.node[0].input[0] = "w"
+    with pytest.raises(onnx_norm.InputError, match="'w' does not have the data"):
+        onnx_norm.normalize(model)
+
+
+def test_raw_data_counts_before_a_list_of_unsigned_numbers():
+    model = parse("(uint64[1] x) => (uint64[1] y) <uint64[1] w = {3}> { y = Add(x, w) }")
+    model.graph.initializer[0].raw_data = np.uint64([5]).tobytes()
+    assert_repaired(model, "structure", x=np.uint64([1]))
+
+
 def test_a_tools_private_attribute_is_not_lowered():
     model, x = parse("(float[2] x) => (float[2] y) { y = Neg<__line = 7>(x) }"), floats(2)
     assert_same(run_jit(model, x=x), [-x])

@@ -1,4 +1,4 @@
-"""Tensors that a graph stores twice under one name, as merging graphs leaves them."""
+"""What editing graphs leaves behind: tensors stored twice, and unread ones with no data."""
 
 from __future__ import annotations
 
@@ -10,13 +10,40 @@ from onnx_norm.errors import InputError
 from onnx_norm.files.protos import Parts
 from onnx_norm.files.wire import Shelf
 
+_DESCRIPTION = frozenset({"data_type", "dims", "doc_string", "metadata_props", "name"})
 
-def has_repeats(parts: Parts) -> bool:
+
+def has_any(parts: Parts) -> bool:
     stored = ([name for name, _ in _stored(graph)] for graph in parts.graphs)
-    return any(len(set(names)) < len(names) for names in stored)
+    return any(len(set(names)) < len(names) for names in stored) or bool(_hollow(parts))
 
 
-def drop_repeats(parts: Parts, shelf: Shelf[bytes]) -> Iterator[str]:
+def drop(parts: Parts, shelf: Shelf[bytes]) -> Iterator[str]:
+    """Edits the protobuf in place, and says what it has dropped."""
+    if hollow := _hollow(parts):
+        for graph, index in reversed(hollow):
+            del graph.initializer[index]
+        yield f"{len(hollow)} initializers had no data and no reader, and were dropped"
+    yield from _drop_repeats(parts, shelf)
+
+
+def _hollow(parts: Parts) -> list[tuple[onnx.GraphProto, int]]:
+    """The places of the initializers that have no data, and that nothing names."""
+    places = [
+        (graph, index)
+        for graph in parts.graphs
+        for index, tensor in enumerate(graph.initializer)
+        if not tensor.HasField("raw_data") and 0 not in tensor.dims
+        if _DESCRIPTION.issuperset(field.name for field, _ in tensor.ListFields())
+    ]
+    named = set[str]()
+    for graph in parts.graphs if places else ():
+        named.update(name for node in graph.node for name in node.input)
+        named.update(port.name for port in (*graph.input, *graph.output))
+    return [(graph, i) for graph, i in places if graph.initializer[i].name not in named]
+
+
+def _drop_repeats(parts: Parts, shelf: Shelf[bytes]) -> Iterator[str]:
     """Keeps the first of each name, and says so. Tensors that differ have no one meaning."""
     for graph in parts.graphs:
         firsts, repeats, count = dict[str, onnx.TensorProto](), [], len(graph.initializer)
