@@ -1,7 +1,7 @@
 """Lists of sizes or axes whose length is known only at run time.
 
-Rules need the length, as it may decide a rank. It follows from the operand's rank, or from the one
-that the model states for the result, and the module checks it.
+Rules need the length, as it may decide a rank. It follows from the operand's rank, or from what
+the model states: the result's rank, or else the list's length. The module checks it.
 """
 
 from __future__ import annotations
@@ -15,6 +15,8 @@ from lowering.core import sizes
 from lowering.core.containers import Value
 from lowering.core.tensor import Tensor, concat
 from lowering.ops.axes import marks_of
+
+_RANKED_BY_A_LIST = frozenset({"ConstantOfShape", "Expand", "Reshape", "Squeeze", "Unsqueeze"})
 
 
 def with_static_lengths(node: ir.Node, operands: Sequence[Value | None]) -> Sequence[Value | None]:
@@ -55,9 +57,10 @@ def _lengths(
         return {1: 2 * rank}
     if op_type in ("Split", "Tile"):
         return {1: rank if op_type == "Tile" else len(node.outputs)}
+    drops_axes = op_type.startswith("Reduce") and not node.attributes.get_int("keepdims", 1)
     if stated is None:
-        return {}
-    if op_type.startswith("Reduce") and not node.attributes.get_int("keepdims", 1):
+        return _stated_length(node) if drops_axes or op_type in _RANKED_BY_A_LIST else {}
+    if drops_axes:
         return {1: rank - stated} if stated <= rank else {}
     by_operator = {
         "ConstantOfShape": {0: stated},
@@ -67,6 +70,15 @@ def _lengths(
         "Unsqueeze": {1: stated - rank},
     }
     return {i: n for i, n in by_operator.get(op_type, {}).items() if n >= 0}
+
+
+def _stated_length(node: ir.Node) -> dict[int, int]:
+    """Returns that of the last operand, by its position."""
+    last = node.inputs[-1]
+    match list(last.shape or ()) if last else []:
+        case [int(length)] if length >= 0:
+            return {len(node.inputs) - 1: length}
+    return {}
 
 
 def _of_length(x: Tensor, length: int) -> Tensor:

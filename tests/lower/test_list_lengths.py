@@ -52,6 +52,25 @@ def test_a_length_that_gives_another_rank_stops_the_run():
         compiled(model_of("Reshape(x, a)", 2))(feeds_of([8]))
 
 
+@pytest.mark.parametrize(
+    ("node", "numbers"),
+    [
+        ("Reshape(x, c)", [4, 2]),
+        ("Expand(x, c)", [3, 4]),
+        ("ConstantOfShape<value = float[1] {3}>(c)", [2, 3]),
+        ("Unsqueeze(x, c)", [0, 4]),
+        ("ReduceSum<keepdims = 0>(x, c)", [1, 0]),
+    ],
+)
+def test_a_length_that_is_stated_for_the_list_is_checked(node, numbers):
+    model = parse(f"""(float[2, 1, 4] x, int64[n] a) => (float[] y) <int64[2] c>
+        {{ c = Abs(a) r = {node} y = Neg(r) }}""")
+    run, feeds = compiled(model), {"x": X, "a": np.int64(numbers)}
+    assert_same(run(feeds), run_ort(model, **feeds))
+    with pytest.raises(ProgramError, match="does not have the length 2"):
+        run({"x": X, "a": np.int64([1])})
+
+
 def test_a_length_that_nothing_states_is_refused():
     model = parse(
         "(float[4] x, int64[n] a) => (float y) { r = Reshape(x, a) y = ReduceSum<keepdims = 0>(r) }"
