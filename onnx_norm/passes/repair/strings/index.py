@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from typing import Any
 
 import onnx_ir as ir
 
@@ -48,11 +49,11 @@ def _numbered(group: Group, context: Context) -> list[str]:
     names, members = lists.Names(), set(group.values)
     for node in sorted(group.nodes, key=lambda node: node.op_type not in CLASSIFIERS):
         if node.op_type in CLASSIFIERS:
-            context.changed(node, Code.TARGET_TYPE, "its labels are indices in place of strings")
+            _note(node, "its labels are indices in place of strings", context)
             _renumber(node, lists.number_classes(node, names), context)
         elif node.op_type in (*ENCODERS, "OneHotEncoder", "Constant"):
             if node.domain:
-                context.changed(node, Code.TARGET_TYPE, "it lists indices in place of strings")
+                _note(node, "it lists indices in place of strings", context)
             if members.intersection(node.inputs):
                 lists.number_keys(node, names)
             if members.intersection(node.outputs):
@@ -68,6 +69,12 @@ def _numbered(group: Group, context: Context) -> list[str]:
         else:
             value.const_value = None
     return list(names.indices)
+
+
+def _note(node: ir.Node, reason: str, context: Context) -> None:
+    """Leaves out the operands' types, which are not inferred yet."""
+    place: dict[str, Any] = context.place_of(node) | {"types": ()}
+    context.report.changes.append(Change(code=Code.TARGET_TYPE, reason=reason, **place))
 
 
 def _renumber(node: ir.Node, indices: list[int], context: Context) -> None:
