@@ -56,6 +56,8 @@ class _Driver:
         self._rules = rules
         self._failures: dict[tuple[str, str], Failure] = {}
         self._repeated_nodes = self.copied_nodes = 0
+        # ONNX's checker does not vouch for the ranks in a branch, or for those after it.
+        self._checks_ranks = any(n.op_type == "If" for graph in all_graphs(model) for n in graph)
         self._state: Tensor | None = None
         # The number of each node that has drawn, by its callers and itself.
         self._streams: dict[tuple[ir.Node, ...], int] = {}
@@ -156,7 +158,7 @@ class _Driver:
         if (function := self._model.functions.get(node.op_identifier())) is not None:
             inner = frame.inside(f"{label(node)} > {function.name}", callers=(*frame.callers, node))
             return self._call(function, operands, {**function.attributes, **attributes}, inner)
-        if frame.checks_ranks:
+        if self._checks_ranks:
             _check_ranks(node, frame.opset(node), attributes, operands)
         if (rule := self._rule(node, frame)) is not None:
             return with_plain_path(
@@ -236,11 +238,7 @@ class _Driver:
         *arguments: Any,
         iteration: Sequence[Dim],
     ) -> list[Value]:
-        # A body may never run, so what is invalid in it does not rule out a branch around it.
-        caught = frame.caught if Unsupported in frame.caught else ()
-        frame = dataclasses.replace(
-            frame, iterations=(*frame.iterations, *iteration), caught=caught
-        )
+        frame = dataclasses.replace(frame, iterations=(*frame.iterations, *iteration))
         if len(arguments) != len(graph.inputs):
             raise Unsupported(f"a subgraph has {len(graph.inputs)} inputs, not {len(arguments)}")
         frame.values.update(zip(graph.inputs, arguments, strict=True))
@@ -249,7 +247,10 @@ class _Driver:
             for value, scalar in zip(graph.inputs[:2], arguments[:2], strict=True):
                 is_vector = value.shape is not None and len(value.shape) > 0
                 frame.values[value] = scalar.reshape([1] if is_vector else [])
-        return _present(self._graph(graph, frame))
+        try:
+            return _present(self._graph(graph, frame))
+        except Invalid as error:  # A body may never run, so this rules out no branch around it.
+            raise Unsupported(str(error)) from error
 
     def _repeated(
         self,

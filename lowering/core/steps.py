@@ -31,8 +31,6 @@ class Frame:
     iterations: tuple[Dim, ...] = ()
     # The errors that an If around these nodes deals with. Any other refuses the model.
     caught: tuple[type[Exception], ...] = ()
-    # In a branch, or a copy made for one, where ONNX's checker does not vouch for the ranks.
-    checks_ranks: bool = False
 
     def opset(self, node: ir.Node) -> int:
         return self.opsets.get(node.domain, 0)

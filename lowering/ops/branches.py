@@ -184,9 +184,7 @@ class Fork:
         self, copied: Sequence[Step], outputs: Sequence[ir.Value], is_final: bool, name: str
     ) -> list[Value]:
         steps = [
-            step._replace(
-                frame=dataclasses.replace(step.frame, caught=(Unsupported,), checks_ranks=True)
-            )
+            step._replace(frame=dataclasses.replace(step.frame, caught=(Unsupported,)))
             for step in (*self._steps(name), *copied)
         ]
         self._count(steps)
@@ -231,10 +229,7 @@ class Fork:
 
     def _steps(self, name: str, **changes: object) -> list[Step]:
         node, frame, _ = self._step
-        graph, inner = (
-            self._graphs[name],
-            frame.inside(f"{label(node)} > {name}", checks_ranks=True, **changes),
-        )
+        graph, inner = self._graphs[name], frame.inside(f"{label(node)} > {name}", **changes)
         return [*steps_of(graph, inner), Step(node, frame, graph)]
 
     def _count(self, copies: Sequence[object]) -> None:
