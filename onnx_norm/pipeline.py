@@ -35,6 +35,7 @@ from onnx_norm.passes.repair.convert_opset import declare_opset, leave_early_ops
 from onnx_norm.passes.repair.disputes import settle_disputes
 from onnx_norm.passes.repair.domains import drop_unused_domains
 from onnx_norm.passes.repair.functions import commit_functions, inline_functions
+from onnx_norm.passes.repair.invalid_branches import hide_pinned_sizes
 from onnx_norm.passes.repair.last_check import checked
 from onnx_norm.passes.repair.pools import correct_pool_sizes
 from onnx_norm.passes.repair.ranks import infer_input_ranks, refuse_open_shapes, state_branch_ranks
@@ -83,6 +84,10 @@ def _lowers(options: TypeOptions) -> bool:
     return options.backend is not None
 
 
+def _pins_for_onnx(options: TypeOptions) -> bool:
+    return bool(options.dims or options.shapes) and not _lowers(options)
+
+
 def _on_request(options: TypeOptions) -> bool:
     return False
 
@@ -100,6 +105,7 @@ TABLE = (
     Pass("declare-opset", declare_opset, Phase.REPAIR),
     Pass("rank-defaults", rank_defaults, Phase.REPAIR),
     Pass("repair", repair, Phase.REPAIR),
+    Pass("hide-pinned-sizes", hide_pinned_sizes, Phase.REPAIR, when=_pins_for_onnx),
     Pass("infer-input-ranks", infer_input_ranks, Phase.REPAIR),
     Pass("settle-disputes", settle_disputes, Phase.REPAIR),
     Pass("correct-pool-sizes", correct_pool_sizes, Phase.REPAIR),

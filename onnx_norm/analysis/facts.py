@@ -203,6 +203,10 @@ class Facts:
     def declare(self, value: ir.Value) -> None:
         """Record that an input now has a shape."""
         self._promised[value] = value.shape
+        self.forget_shapes()
+
+    def forget_shapes(self) -> None:
+        """Drop the inferred shapes, after an edit that changes what follows from the inputs."""
         self._shapes, self._apart = dict(self._promised), None
 
     def forget(self, value: ir.Value) -> None:

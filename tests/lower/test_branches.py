@@ -3,11 +3,12 @@
 import itertools
 
 import numpy as np
+import onnx
 import pytest
 
 import onnx_norm
 from onnx_norm.runtimes.programs import ProgramError
-from tests.support import assert_same, codes, compiled, floats, parse, run_ort
+from tests.support import assert_same, codes, compiled, floats, op_types, parse, run_ort
 from tests.tosa.support import check_model
 
 X = floats(2, 3)
@@ -88,6 +89,24 @@ def test_a_rank_that_a_later_operator_does_not_take_stops_the_run():
         run(feeds | {"c": np.array(False)})
 
 
+def test_a_rank_that_neither_branch_suits_is_refused():
+    model = model_of(f"{uneven('z')} y = DepthToSpace<blocksize = 2>(z)", "float[?, ?, ?, ?] y")
+    with pytest.raises(onnx_norm.RefusedError, match="DepthToSpace does not take"):
+        onnx_norm.lower(model)
+
+
+@pytest.mark.parametrize("to", ["linalg", "tosa"])
+def test_a_loop_that_may_not_run_rules_out_no_branch(to):
+    model = model_of(
+        f"""{uneven("z")} n = Cast<to = 7>(c) first = Add(z, x)
+        y = Loop(n, "", first) <body = step (int64 i, bool g, float[2, 3] p) => (bool h, float[2, 3] q) {{
+            h = Identity(g) w = Gemm<transA = 1>(z, z) q = MatMul(p, w) }}>"""
+    )
+    run_ort(model, c=np.array(False), d=np.array(False), x=X)
+    with pytest.raises(onnx_norm.RefusedError, match="Gemm does not take"):
+        onnx_norm.lower(model, to)
+
+
 @pytest.mark.parametrize(("declared", "right", "wrong"), [("N, 3", 1, 2), ("N, C, 3", 2, 1)])
 def test_the_output_shows_which_rank_is_meant(declared, right, wrong):
     model = parse(
@@ -132,18 +151,35 @@ TOO_SHORT = {
 }
 
 
-@pytest.mark.parametrize("to", DIALECTS)
-@pytest.mark.parametrize("name", TOO_SHORT)
-def test_a_branch_that_is_invalid_for_the_pinned_shapes(name, to):
-    model = parse(
+def two_rates(name):
+    return parse(
         f"""(float[1, 1, n] audio, bool wide) => (float y) {{ y = If(wide) <
             then_branch = high () => (float a) {{ {TOO_SHORT[name]} a = ReduceSum<keepdims = 0>(u) }},
             else_branch = low () => (float b) {{ b = ReduceMax<keepdims = 0>(audio) }}> }}"""
     )
-    run, feeds = (
-        program(model, to, dims={"n": 4}),
-        {"audio": floats(1, 1, 4), "wide": np.array(False)},
-    )
+
+
+@pytest.mark.parametrize("name", TOO_SHORT)
+def test_onnx_keeps_a_branch_that_is_invalid_for_the_pinned_shapes(name):
+    model, feeds = two_rates(name), {"audio": floats(1, 1, 4), "wide": np.array(False)}
+    pinned = onnx_norm.normalize(model, "ort", dims={"n": 4}).model
+    onnx.checker.check_model(pinned, full_check=True)
+    assert_same(run_ort(pinned, **feeds), run_ort(model, **feeds))
+    with pytest.raises(ProgramError, match="while running If"):
+        run_ort(pinned, **feeds | {"wide": np.array(True)})
+
+
+def test_a_branch_that_is_valid_for_the_pinned_shapes_stays_as_it_is():
+    model = two_rates("broadcast")
+    pinned = onnx_norm.normalize(model, "ort", dims={"n": 3}).model
+    assert op_types(pinned.graph.node[0].attribute[0].g) == ["Constant", "Add", "ReduceSum"]
+
+
+@pytest.mark.parametrize("to", DIALECTS)
+@pytest.mark.parametrize("name", TOO_SHORT)
+def test_a_branch_that_is_invalid_for_the_pinned_shapes(name, to):
+    model, feeds = two_rates(name), {"audio": floats(1, 1, 4), "wide": np.array(False)}
+    run = program(model, to, dims={"n": 4})
     assert_same(run(feeds), run_ort(model, **feeds))
     if to == "linalg":
         with pytest.raises(ProgramError, match="then_branch"):
