@@ -71,14 +71,14 @@ def quantized_experts():
 
 
 def experts_of_other_formats():
-    def qmoe(bits, block, scales, global_scales=(), *, shares=None, **attributes):
-        operands = [real(9, HIDDEN, dtype="f2"), np.round(real(9, EXPERTS, dtype="f2"))]
+    def qmoe(bits, block, scales, global_scales=(), *, shares=None, dtype="f2", **attributes):
+        operands = [real(9, HIDDEN, dtype=dtype), np.round(real(9, EXPERTS, dtype=dtype))]
         for rows, columns in ((2 * INNER, HIDDEN), (HIDDEN, INNER)):
             shape = (columns, rows // 2) if attributes.get("quant_type") == "nvfp4" else (rows, columns * bits // 8)
             steps = between(0.02, 0.07, EXPERTS, rows, columns // block, dtype=scales)
-            operands += Stored(codes("u1", EXPERTS, *shape)), Stored(steps), weight(EXPERTS, rows, dtype="f2")
+            operands += Stored(codes("u1", EXPERTS, *shape)), Stored(steps), weight(EXPERTS, rows, dtype=dtype)
         sizes = {"k": 2, "expert_weight_bits": bits, "block_size": block, "weights_prepacked": int(bits == 4)}
-        return case("QMoE", *operands, *[None] * 6, shares, *global_scales, **sizes, **attributes, **CLAMPED, **HALF)
+        return case("QMoE", *operands, *[None] * 6, shares, *global_scales, **sizes, **attributes, **CLAMPED, **HALF if dtype == "f2" else {})
 
     global_scales = [Stored(between(0.5, 1.5, EXPERTS)) for _ in range(2)]
     yield qmoe(3, 32, "f2")
@@ -86,6 +86,7 @@ def experts_of_other_formats():
     yield qmoe(4, 32, ml_dtypes.float8_e8m0fnu, global_scales, quant_type="fp4", opset=24, normalize_routing_weights=1)
     yield qmoe(4, 32, ml_dtypes.float8_e8m0fnu, global_scales, quant_type="fp4", opset=24, shares=real(9, EXPERTS, dtype="f2"), normalize_routing_weights=1)
     yield qmoe(4, 16, ml_dtypes.float8_e4m3fn, global_scales, quant_type="nvfp4")
+    yield qmoe(4, 16, ml_dtypes.float8_e4m3fn, global_scales, quant_type="nvfp4", dtype="f4")
 
 
 def prepacked_experts():

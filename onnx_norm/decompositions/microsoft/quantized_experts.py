@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from onnx_ir import DataType
 
-from lowering.common.dtypes import FLOAT, INT32, UINT8
+from lowering.common.dtypes import BFLOAT16, FLOAT, FLOAT16, INT32, UINT8
 from onnx_norm.analysis.facts import stored_tensor
 from onnx_norm.decompositions.microsoft._experts import (
     FIXED,
@@ -84,8 +85,10 @@ def quantized_mixture_of_experts(
         raise Uncovered("global scales with quant_type = 'int'")
 
     if is_float:
-        first = _float_weights(codes1, scales1, global_scales1)
-        last = _float_weights(codes2, scales2, global_scales2)
+        # The kernel rounds their scales and then the weights to 16 bits, even for an input of 32.
+        narrow = FLOAT16 if x.dtype == FLOAT16 else BFLOAT16
+        first = _float_weights(codes1, scales1, global_scales1, narrow)
+        last = _float_weights(codes2, scales2, global_scales2, narrow)
     elif is_tiled:
         first = _tiled_weights(codes1, scales1, bits, block_size)
         last = _tiled_weights(codes2, scales2, bits, block_size)
@@ -189,7 +192,9 @@ def _three_bit_fields(packed: Expr) -> Expr:
     return op.Mod(words // words.constant(8 ** np.arange(8)), 8)
 
 
-def _float_weights(codes: Expr, scales: Expr, global_scales: Expr | None) -> Function:
+def _float_weights(
+    codes: Expr, scales: Expr, global_scales: Expr | None, rounded_to: DataType
+) -> Function:
     """The codes are 4-bit floats in rows, whatever their shape says. Scales are 8-bit floats."""
     if global_scales is None:
         raise Uncovered("4-bit floats without global scales")
@@ -203,10 +208,14 @@ def _float_weights(codes: Expr, scales: Expr, global_scales: Expr | None) -> Fun
     scale_values = np.arange(256, dtype=np.uint8).view(scales.dtype.numpy()).astype(np.float32)
     rows, blocks = scales.size(1), scales.size(2)
 
+    def rounded(x: Expr) -> Expr:
+        return x.cast(rounded_to).cast(FLOAT)
+
     def weights_of(expert: Expr) -> Expr:
         fields = unpacked(codes.at(0, expert), 4).reshape(rows, blocks, -1).cast(INT32)
         levels = op.Gather(codes.constant([*_E2M1, *-_E2M1], FLOAT), fields)
         steps = op.Gather(levels.constant(scale_values), scale_codes.at(0, expert).cast(INT32))
-        return (levels * (steps * global_scales.at(0, expert)).unsqueeze(2)).reshape(rows, -1)
+        steps = rounded(steps * global_scales.at(0, expert))
+        return rounded(levels * steps.unsqueeze(2)).reshape(rows, -1)
 
     return weights_of
