@@ -54,6 +54,12 @@ def gather_elements(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
 
 @rule("GatherND")
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    batches = x.shape[:batch_dims]
+    pairs = zip(batches, indices.shape, strict=False)
+    agree = sizes.product(sizes.equal(*pair) for pair in pairs)
+    # ONNX Runtime pairs other batches in flat order, which is a broadcast only from a single one.
+    is_single = sizes.equal(sizes.product(batches), 1)
+    x.builder.require(sizes.either(agree, is_single), "the batches differ in size")
     coordinates = _coordinates(indices, x.shape[batch_dims:])
     depth, listed = len(coordinates), indices.shape[batch_dims:-1]
     # The result has the indexed axes first, with size 1, then the axes that list the indices.

@@ -86,6 +86,18 @@ def test_sizes_that_do_not_broadcast_stop_the_run():
         compiled(BROADCASTS)(batches(2, 3))
 
 
+def test_the_batches_of_a_gather_broadcast_only_from_a_single_one():
+    model = parse(
+        """(float[n, k, 3] x, int64[n, k, 1] i) => (float[?, ?] y) {
+        y = GatherND<batch_dims = 2>(x, i) }"""
+    )
+    program, i = compiled(model), np.int64([[[0], [2]], [[1], [0]]])
+    for x in (floats(2, 2, 3), floats(1, 1, 3)):
+        assert_same(program({"x": x, "i": i}), run_ort(model, x=x, i=i))
+    with pytest.raises(ProgramError, match="batches differ"):
+        program({"x": floats(1, 2, 3), "i": i})
+
+
 def test_a_merged_decoder_takes_an_empty_cache():
     model = parse(
         """(float[b, frames, 4] hidden, float[b, frames, 4] past, bool[1] cached)
