@@ -20,9 +20,13 @@ NOT_STATIC = dict.fromkeys(
     ],
     "cannot-lower",
 )
+UNKNOWN_CACHE = dict.fromkeys(
+    ["gqa_window_and_sink_decode", "gqa_window_zero_prompt"], "unsupported-operator"
+)
 REFUSED = {
     **dict.fromkeys(("ort", "linalg"), ALWAYS_REFUSED),
-    **dict.fromkeys(("stablehlo", "object"), ALWAYS_REFUSED | NOT_STATIC),
+    "object": ALWAYS_REFUSED | NOT_STATIC,
+    "stablehlo": ALWAYS_REFUSED | NOT_STATIC | UNKNOWN_CACHE,
     "tosa": ALWAYS_REFUSED | NOT_STATIC | {"untaken_branch_kernel_too_long": "int32"},
 }
 THINNED = [pytest.mark.slow, pytest.mark.sweep]

@@ -45,6 +45,10 @@ class Dimensions:
             raise Unsupported(DEPENDS_ON_DATA)
         return shape
 
+    def may_be_skipped(self) -> bool:
+        """Whether a region is open, whose ops must be valid even for shapes that skip it."""
+        return bool(self._skipped)
+
     def require(self, condition: Dim, place: str, message: str) -> None:
         self.checks.setdefault(sizes.either(condition, *self._skipped), (place, message))
 

@@ -24,6 +24,8 @@ def gather(x: Tensor, indices: Mapping[int, Tensor], shape: Shape) -> Value:
     places |= {axis: x.positions(axis) for axis in others if axis not in sliced}
     listed = [1 if axis in sliced else size for axis, size in enumerate(shape)]
     starts = _index_vectors([places[axis] for axis in sorted(places)], listed, sliced)
+    if x.rank - len(sliced) == 1 and not is_static(shape):
+        x = x.unsqueeze([-1])  # IREE rewrites a gather along one axis with a static reshape.
     numbers = _dimension_numbers(
         "gather",
         offset_dims=sliced,

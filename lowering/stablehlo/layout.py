@@ -98,14 +98,14 @@ def sliced(x: Tensor, starts: Sequence[Dim], steps: Sequence[int], shape: Shape)
     if is_static(x.shape) and is_static(shape):
         return _static_slice(x, starts, steps, shape)
     spans = list(zip(starts, steps, shape, x.shape, strict=True))
-    if all(map(emitter.dimensions.follows, starts)):
+    if all(map(emitter.dimensions.follows, starts)) and not emitter.dimensions.may_be_skipped():
         ends = [
             start + count if step == 1 else sizes.minimum(start + count * step, size)
             for start, step, count, size in spans
         ]
         bounds = (emitter.listed(x.builder, each) for each in (starts, ends, steps))
         return emitter.hlo("real_dynamic_slice", x.dtype, shape, x, *bounds)
-    # Unlike a slice, a gather is valid in a loop that does not run because the axis is too short.
+    # Unlike a slice, a gather is valid in a region that is skipped because the axis is too short.
     for axis, (start, step, count, size) in enumerate(spans):
         if (start, step, count) != (0, 1, size):
             x = x.take(axis, x.builder.arange(count) * step + start)

@@ -84,6 +84,7 @@ def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor
         raise Unsupported("the condition must have rank 1")
     if axis is None:
         x, axis = x.reshape([x.size]), 0
+    places, length = np.flatnonzero(_deciding("Compress", condition)), x.shape[x.axis(axis)]
     # As in ONNX Runtime, a condition that is too long is cut short.
-    kept = _deciding("Compress", condition)[: x.shape[x.axis(axis)]]
-    return x.take(axis, x.builder.constant(np.flatnonzero(kept), INT64))
+    count = sizes.total(sizes.less(int(place), length) for place in places)
+    return x.take(axis, x.builder.constant(places, INT64).slice(0, 0, count))

@@ -27,6 +27,10 @@ CASES = {
         r = Mod(less, four) ends = Unsqueeze(r, front) z = Slice(x, front, ends) }""",
         [[(1,)], [(2,)], [(5,)], [(11,)]],
     ),
+    "constant_condition": (
+        "(float[N] x) => (float[?] y) <bool[4] c = {0, 1, 0, 1}> { y = Compress(x, c) }",
+        [[(6,)], [(3,)], [(1,)]],
+    ),
     "broadcast": (
         "(float[N, 1] a, float[N, M] b) => (float[N, M] y) { y = Sub(a, b) }",
         [[(3, 1), (3, 4)], [(1, 1), (3, 4)], [(3, 1), (1, 1)], [(1, 1), (0, 2)]],
