@@ -11,8 +11,8 @@ IS_STATE = "lowering.is_state"
 _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
 
 
-def subgraphs(node: ir.Node) -> Iterator[tuple[str, ir.Graph]]:
-    """The graphs in a node's attributes, each with the attribute's name."""
+def subgraphs(node: ir.Node | ir.Function) -> Iterator[tuple[str, ir.Graph]]:
+    """The graphs in its attributes, each with the attribute's name."""
     for name, attribute in node.attributes.items():
         if attribute.type == _GRAPH and attribute.value is not None:
             yield name, attribute.value

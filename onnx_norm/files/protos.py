@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import onnx
@@ -35,7 +35,7 @@ class Parts:
         parts = cls(functions=list(model.functions))
         parts._add(model.graph, 0)
         for function in model.functions:
-            parts.attributes += function.attribute_proto
+            parts._add_attributes(function.attribute_proto, 0)
             parts._add(function, 0)
         return parts
 
@@ -44,7 +44,10 @@ class Parts:
             raise InputError(f"its graphs are nested over {MAX_GRAPH_DEPTH} deep. Flatten them.")
         if isinstance(body, onnx.GraphProto):
             self.graphs.append(body)
-        for attribute in [a for node in body.node for a in node.attribute if a.type not in _PLAIN]:
+        self._add_attributes((a for node in body.node for a in node.attribute), depth)
+
+    def _add_attributes(self, attributes: Iterable[AttributeProto], depth: int) -> None:
+        for attribute in [a for a in attributes if a.type not in _PLAIN]:
             self.attributes.append(attribute)
             for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
                 self._add(graph, depth + 1)

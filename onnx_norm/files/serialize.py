@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import logging
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, TypeAlias
@@ -11,7 +12,7 @@ from typing import Any, TypeAlias
 import onnx
 import onnx_ir as ir
 
-from lowering.common.graphs import all_graphs
+from lowering.common.graphs import all_graphs, nested_graphs, subgraphs
 from onnx_norm.analysis.facts import MAX_SCALES
 from onnx_norm.files import preserve
 from onnx_norm.files.protos import Parts
@@ -133,7 +134,8 @@ def tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
 
 def slots(model: ir.Model) -> Iterator[_Slot]:
     """Every stored tensor, with a function that puts another in its place."""
-    for graph in all_graphs(model):
+    defaults = (graph for function in model.functions.values() for _, graph in subgraphs(function))
+    for graph in itertools.chain(all_graphs(model), *map(nested_graphs, defaults)):
         for value in graph.initializers.values():
             if value.const_value is not None:
                 yield value.const_value, functools.partial(setattr, value, "const_value")

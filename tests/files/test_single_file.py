@@ -13,6 +13,7 @@ from onnx_norm.files import formats, wire
 from onnx_norm.files.read import working_copy
 from onnx_norm.files.serialize import Skeleton
 from onnx_norm.files.write import write
+from onnx_norm.runtimes.programs import in_onnx_runtime
 from tests.files.support import assert_loads, weighty
 from tests.support import floats, parse
 
@@ -63,6 +64,25 @@ def test_protobuf_sees_no_weight(tmp_path):
     onnx.save(model := with_weights_everywhere(), source := tmp_path / "in.onnx")
     formats.read_proto(source, shelf := wire.Shelf())
     assert len(shelf) == len(model.graph.initializer) + 12
+
+
+@pytest.mark.parametrize("size", [wire.MIN_WEIGHT_BYTES // 4, 300])
+def test_a_weight_in_a_graph_that_is_a_default(size, tmp_path):
+    model = parse(f"(bool b) => (float[{size}] y) {{ y = own.F(b) }}")
+    model.opset_import.add(domain="own", version=1)
+    branch = onnx.parser.parse_graph(f"g () => (float[{size}] z) {{ z = Identity(w) }}")
+    branch.initializer.append(numpy_helper.from_array(floats(size), "w"))
+    node = helper.make_node("If", ["b"], ["y"])
+    for name in ("then_branch", "else_branch"):
+        node.attribute.add(name=name, ref_attr_name="g", type=onnx.AttributeProto.GRAPH)
+    defaults = [helper.make_attribute("g", branch)]
+    model.functions.append(
+        helper.make_function("own", "F", ["b"], ["y"], [node], model.opset_import, [], defaults)
+    )
+    onnx.save(model, source := tmp_path / "in.onnx")
+    onnx_norm.normalize(source).save(result := tmp_path / "out.onnx")
+    [y] = in_onnx_runtime(result)({"b": np.array(True)})
+    np.testing.assert_array_equal(y, floats(size))
 
 
 def test_listed_floats_are_weights_too(tmp_path):
