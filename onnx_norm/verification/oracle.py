@@ -27,6 +27,8 @@ from onnx_norm.verification.runtimes import BIG_MODEL_BYTES, Runtimes, weight_by
 MIN_NOISY_RUNS, MAX_NOISY_RUNS = 6, 32
 # The shortest row whose elements share what they show of the noise.
 MIN_POOLED = 64
+# An element that is this many times smaller than its row, and moves as much less, shares nothing.
+MAX_POOLED_RATIO = 256
 
 
 class Answer(NamedTuple):
@@ -140,7 +142,7 @@ class Oracle:
                 first = first or answer
                 for name, y in answer.outputs.items():
                     found[name] = _wider(found.get(name, 0), distances(y, first.outputs[name]))
-        return {name: _pooled(spread) for name, spread in found.items()}
+        return {name: _pooled(found[name], y) for name, y in first.outputs.items()} if first else {}
 
     def named(self, outputs: list[Any]) -> dict[str, Any]:
         names = [str(value.name) for value in self.original.graph.outputs]
@@ -179,12 +181,15 @@ class Oracle:
             return []
 
 
-def _pooled(spread: Array | float) -> Array | float:
+def _pooled(spread: Array | float, y: Any) -> Array | float:
     """Of many elements, some barely move in a few runs, by chance. They get their row's median."""
     if not isinstance(spread, np.ndarray) or not spread.ndim or spread.shape[-1] < MIN_POOLED:
         return spread
-    usual = np.median(spread, axis=-1, keepdims=True)
-    return np.asarray(np.maximum(spread, np.where(np.isfinite(usual), usual, 0)))
+    sizes = np.asarray(distances(y, np.zeros_like(y)))
+    usual, usual_size = (np.median(x, axis=-1, keepdims=True) for x in (spread, sizes))
+    # Such as a score among masked ones.
+    is_apart = (spread < usual / MAX_POOLED_RATIO) & (sizes < usual_size / MAX_POOLED_RATIO)
+    return np.where(is_apart | ~np.isfinite(usual), spread, np.maximum(spread, usual))
 
 
 def _wider(one: Array | float, other: Array | float) -> Array | float:

@@ -120,17 +120,22 @@ class Runtimes:
         return path
 
 
+def rounds_when_packed(model: ir.Model) -> bool:
+    """Whether ONNX Runtime would round activations to 8 bits, if it packed the weights."""
+    return any(node.op_type == "QMoE" for graph in all_graphs(model) for node in graph)
+
+
 def _in_onnx_runtime(model: ir.Model) -> Callable[[Path], Program]:
     """Returns a loader whose settings keep this model's results those of its operators."""
     used = {node.op_type for graph in all_graphs(model) for node in graph}
+    prepacks = not rounds_when_packed(model)
 
     def load(path: Path) -> Program:
         program = programs.in_onnx_runtime(
             path,
             # Each thread quantizes its share of the batch on a scale of its own.
             threads=int("DynamicQuantizeLSTM" in used),
-            # With weights that it has packed, it rounds the activations to 8 bits.
-            prepacks="QMoE" not in used,
+            prepacks=prepacks,
         )
         return programs.reseeding(program) if "Dropout" in used else program
 

@@ -25,11 +25,12 @@ from onnx_norm.verification.comparison import Difference, Fault, Verification, c
 from onnx_norm.verification.inputs.cases import Case, variations
 from onnx_norm.verification.inputs.decoders import Decoder
 from onnx_norm.verification.inputs.generate import Generator
+from onnx_norm.verification.inputs.requests import packings
 from onnx_norm.verification.inputs.sizes import fixed_sizes
 from onnx_norm.verification.inputs.strings import Strings
 from onnx_norm.verification.judge import Judge
 from onnx_norm.verification.oracle import Answer, Oracle, expanded, flattened, typed
-from onnx_norm.verification.runtimes import Runtimes, weight_bytes
+from onnx_norm.verification.runtimes import Runtimes, rounds_when_packed, weight_bytes
 from onnx_norm.verification.search import Search
 from onnx_norm.verification.subject import Subject
 
@@ -44,6 +45,8 @@ def verify_whole(
     _take_stated_shapes(original.graph, subject.model.graph)
     if note := _compute_in_float(original, subject, given):
         outcome.notes.append(note)
+    if rounds_when_packed(original):
+        outcome.notes.append("ONNX Runtime ran without prepacking, so QMoE multiplied in float.")
     flat = flattened(original)
     fixed, fixed_subject = flat, subject
     if random_outputs := randomness.random_outputs(flat):
@@ -124,7 +127,9 @@ class _Verifier:
     ) -> None:
         self._oracle, self._subject, self._runtimes = oracle, subject, runtimes
         self._flat, self._options, self._outcome = flat, options, outcome
-        self._decoder = Decoder.of(oracle.original.graph)
+        self._packings = packings(flat.graph)
+        # A packed batch has no axis for the batch, and its states do not grow.
+        self._decoder = None if self._packings else Decoder.of(oracle.original.graph)
         self._judge = Judge(oracle, subject, options, outcome)
         # Its inputs, and how far rounding errors may move each output on them.
         self.first_run: tuple[Mapping[str, Array], dict[str, float]] | None = None
@@ -175,7 +180,9 @@ class _Verifier:
         # Repair may drop annotations, which are all that says a size after another domain's node.
         sizes = fixed_sizes(self._oracle.original) | fixed_sizes(self._flat)
         strings = Strings(self._oracle.original.graph)
-        generator = Generator(self._oracle.flat, self._subject, rng, self._decoder, sizes, strings)
+        generator = Generator(
+            self._oracle.flat, self._subject, rng, self._decoder, sizes, strings, self._packings
+        )
         return Search(self._oracle, generator)
 
     def _generated_cases(self) -> Iterator[Case]:

@@ -203,13 +203,31 @@ def test_a_few_noisy_runs_serve_for_many_elements(opset, monkeypatch):
     assert not verified(7000000)
 
 
+def test_masked_scores_lend_their_noise_to_no_other():
+    graph = """(float[2, 64] x) => (float[2, 192] y) <float low = {-1e9}, float k = {%s}> {
+        masked = Add(x, low) kept = Mul(x, k) y = Concat<axis = 1>(masked, masked, kept) }"""
+    wrong = onnx_norm.normalize(parse(graph % -2))
+    found = onnx_norm.verify(parse(graph % 2), wrong, inputs={"x": floats(2, 64)})
+    assert "DIFFERENT" in str(found)
+
+
+@pytest.mark.parametrize(("tokens", "ends", "requests"), [(7, 4, 3), ("t", "e", "r")])
+def test_the_offsets_of_a_packed_batch(tokens, ends, requests):
+    graph = f"""(float[{tokens}, 2] x, int32[{ends}] cu_seqlens, float[{requests}, 2, 2] past)
+        => (float[{tokens}, 2] y, float[{requests}, 2, 2] state) {{ t = Neg(x)
+        y, state = com.microsoft.VarlenCausalConvWithState(t, w, cu_seqlens, "", past) }}"""
+    model = with_weights(graph, w=(2, 1, 3))
+    assert (found := onnx_norm.verify(model, onnx_norm.lower(model))), str(found)
+
+
 def test_experts_of_8_bits_multiply_in_float_on_both_sides():
     layer = Stored(codes("u1", 2, 32, 32)), Stored(np.full((2, 32, 2), 0.002, "f4")), None
     sizes = {"k": 1, "expert_weight_bits": 8, "block_size": 16}
     model = case("QMoE", x := real(3, 32), real(3, 2), *layer, *layer, **sizes).model()
     inputs = dict(zip((port.name for port in model.graph.input), (x, real(3, 2)), strict=True))
     found = onnx_norm.verify(model, onnx_norm.lower(model), inputs=inputs)
-    assert found and not found.notes, str(found)
+    assert found, str(found)
+    assert found.notes == ["ONNX Runtime ran without prepacking, so QMoE multiplied in float."]
 
 
 def test_the_instrumented_copies_keep_weights_packed():

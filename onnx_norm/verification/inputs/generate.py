@@ -21,6 +21,7 @@ from onnx_norm.verification.inputs.distributions import (
     Distribution,
     Sampler,
 )
+from onnx_norm.verification.inputs.requests import Packing
 from onnx_norm.verification.inputs.roles import roles, thresholds
 from onnx_norm.verification.inputs.strings import Strings
 from onnx_norm.verification.subject import Subject
@@ -48,8 +49,9 @@ class Generator:
         decoder: Decoder | None,
         needed_sizes: Mapping[str, int],
         strings: Strings,
+        packings: Sequence[Packing],
     ) -> None:
-        self._strings = strings
+        self._strings, self._packings = strings, packings
         self._decoder, self._fixed = decoder, dict[str, Array]()
         self.rng, self.ranges, self._stated = rng, subject.input_ranges, subject.report.dims
         self._needed_sizes = {n: x for n, x in needed_sizes.items() if n not in self.ranges}
@@ -68,6 +70,7 @@ class Generator:
             shapes = {name: self._shape(x, sizes, attempt) for name, x in needed.items()}
             feeds = {name: self._draw(name, shapes[name], Sampler.ordinary) for name in needed}
             fixed = self._decoder.fixed_inputs(shapes, not past) if self._decoder else {}
+            fixed |= {each.offsets: each.draw(shapes, self.rng) for each in self._packings}
             self._fixed = {name: x.astype(feeds[name].dtype) for name, x in fixed.items()}
             yield feeds | self._fixed
 
