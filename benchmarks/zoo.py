@@ -56,11 +56,11 @@ def runnable_cases(folder: Path) -> list[Case]:
     return found
 
 
-def ours(model: Path) -> programs.Program:
+def ours(model: Path) -> programs.LoadedProgram:
     return programs.in_engine(onnx_norm.lower(model))
 
 
-def torch_mlir(model: Path) -> programs.Program:
+def torch_mlir(model: Path) -> programs.LoadedProgram:
     """Its linalg has ops of its own, which IREE takes and upstream does not."""
     import iree.compiler
     import iree.runtime
@@ -84,7 +84,7 @@ def torch_mlir(model: Path) -> programs.Program:
             raise programs.ProgramError("it lowers, but IREE does not compile that") from None
     module = iree.runtime.load_vm_flatbuffer(code, driver="local-sync")
     order = programs.required_inputs(model)
-    return programs.Program(
+    return programs.LoadedProgram(
         "IREE", lambda feeds: [module["main_graph"](*(feeds[name] for name in order)).to_host()]
     )
 

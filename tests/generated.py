@@ -26,7 +26,7 @@ from onnx_norm.generator import families, generate
 from onnx_norm.runtimes import programs
 from onnx_norm.runtimes.clock import Clock, TimeLimitError
 from onnx_norm.runtimes.consumers import CONSUMERS
-from onnx_norm.runtimes.programs import Program, ProgramError
+from onnx_norm.runtimes.programs import LoadedProgram, ProgramError
 from onnx_norm.runtimes.supervisor import isolated
 from tests.consumers import run_on
 from tests.inferred import false_facts
@@ -124,7 +124,7 @@ def described(case):
 def _sweep(seeds, operators, given):
     """In a child process, which is replaced if it crashes or hangs."""
     totals, pending = collections.Counter(), collections.deque(seeds)
-    worker = Program("a worker", lambda call: call[0](*call[1:]))
+    worker = LoadedProgram("a worker", lambda call: call[0](*call[1:]))
     while pending:
         with isolated(lambda: worker, "a model", Clock(120, 0)) as call:
             for _ in range(min(len(pending), 200)):  # Compiled code is never freed.

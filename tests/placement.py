@@ -15,7 +15,7 @@ import onnx_norm
 from onnx_norm.analysis.data_values import DataValues
 from onnx_norm.runtimes.clock import Clock
 from onnx_norm.runtimes.consumers.ort import WebGpu
-from onnx_norm.runtimes.programs import Program
+from onnx_norm.runtimes.programs import LoadedProgram
 from onnx_norm.runtimes.supervisor import isolated
 from tests.support import DATA, MODELS
 
@@ -28,7 +28,9 @@ def placement(model):
         options.optimized_model_filepath = str(optimized := Path(folder, "optimized.onnx"))
 
         def load():
-            return Program("", list, tuple(node.name for node in WebGpu.placed(path, options)[1]))
+            return LoadedProgram(
+                "", list, tuple(node.name for node in WebGpu.placed(path, options)[1])
+            )
 
         with isolated(load, "", Clock(None, 0)) as program:
             nodes, data = list(ir.load(optimized).graph), DataValues()

@@ -7,14 +7,16 @@ import pytest
 
 from onnx_norm.runtimes.clock import Clock
 from onnx_norm.runtimes.consumers import CONSUMERS
-from onnx_norm.runtimes.programs import Program, ProgramError
+from onnx_norm.runtimes.programs import LoadedProgram, ProgramError
 from onnx_norm.runtimes.supervisor import isolated
 
 
 def needs_consumer(name):
     """Without it a test is skipped, except in CI. onnx-mlir has no package, so not even CI has it."""
     try:
-        with isolated(lambda: Program(CONSUMERS[name].describe(), list), name, Clock(None, 0)):
+        with isolated(
+            lambda: LoadedProgram(CONSUMERS[name].describe(), list), name, Clock(None, 0)
+        ):
             pass
     except ProgramError as error:
         is_expected = name != "onnx-mlir" and os.environ.get("CI")

@@ -7,7 +7,7 @@ import itertools
 from lowering.common.dtypes import BOOL, INT64
 from lowering.core import sizes
 from lowering.core.builder import Builder
-from lowering.core.scopes import Scoped, Scopes
+from lowering.core.scopes import Scoped, ScopeStack
 from lowering.core.sizes import Atom, Dim, Size
 from lowering.core.tensor import Tensor, stack
 
@@ -15,7 +15,7 @@ from lowering.core.tensor import Tensor, stack
 class Items:
     """The tensor of rank 0 behind each symbol."""
 
-    def __init__(self, scopes: Scopes) -> None:
+    def __init__(self, scopes: ScopeStack) -> None:
         self._numbers = itertools.count()
         self._given = Scoped[Dim, Tensor](scopes)
         self._integers = Scoped[Size, Tensor](scopes)

@@ -14,7 +14,7 @@ _V = TypeVar("_V")
 Scope: TypeAlias = dict[tuple[object, object], Any]
 
 
-class Scopes:
+class ScopeStack:
     """The open regions of a function, innermost first. All its tables share them."""
 
     def __init__(self) -> None:
@@ -38,14 +38,14 @@ class Scopes:
 class Table(Generic[_K, _V]):
     """Declares a table for code that keeps no state: each function has one of its own."""
 
-    def of(self, scopes: Scopes) -> Scoped[_K, _V]:
+    def of(self, scopes: ScopeStack) -> Scoped[_K, _V]:
         return Scoped(scopes, self)
 
 
 class Scoped(Generic[_K, _V]):
     """A table that shows only the entries of the open regions. No value is None."""
 
-    def __init__(self, scopes: Scopes, table: Table[_K, _V] | None = None) -> None:
+    def __init__(self, scopes: ScopeStack, table: Table[_K, _V] | None = None) -> None:
         self._open = scopes.open
         self._table = table or Table()
 

@@ -18,7 +18,7 @@ from onnx_ir import DataType
 from lowering.common.dtypes import BFLOAT16, BOOL, DOUBLE, FLOAT, FLOAT16, Array
 from lowering.common.graphs import IS_STATE
 from lowering.core.constant import Constant
-from lowering.core.scopes import Scope, Scopes
+from lowering.core.scopes import Scope, ScopeStack
 from lowering.core.sizes import Dim, Shape
 from lowering.core.weights import MIN_RESOURCE_BYTES, Weights
 from lowering.mlir.bindings import (
@@ -92,7 +92,7 @@ class ModuleBuilder:
         self.location = self._location(self.place)
         self.module: Module = mlir.Module.create(self.location)
         # For the tables of what has been emitted, and can be read from the insertion point.
-        self.scopes = Scopes()
+        self.scopes = ScopeStack()
         self._point = mlir.InsertionPoint(self.module.body)
         self._function: Operation = None
         self._after_constants: Operation = None

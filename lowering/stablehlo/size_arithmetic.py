@@ -12,13 +12,13 @@ import operator
 from lowering.common.dtypes import INT64
 from lowering.core import sizes
 from lowering.core.builder import Builder
-from lowering.core.scopes import Scoped, Scopes
+from lowering.core.scopes import Scoped, ScopeStack
 from lowering.core.sizes import Atom, Dim, Size
 from lowering.core.tensor import Tensor
 
 
 class SizeArithmetic:
-    def __init__(self, scopes: Scopes) -> None:
+    def __init__(self, scopes: ScopeStack) -> None:
         self._tensors = Scoped[Dim, Tensor](scopes)
 
     def define(self, symbol: Size, x: Tensor) -> None:

@@ -16,7 +16,7 @@ from onnx_norm.analysis.control_shapes import LoopParts, Loops, result_shapes
 from onnx_norm.analysis.inference import infer, positional_proto
 from onnx_norm.analysis.size_rules import rank_only, without_negatives
 from onnx_norm.limits import MAX_FOLDED_ELEMENTS, MAX_FOLDED_IN_ALL
-from onnx_norm.types.signature import Signature, signature_at
+from onnx_norm.types.signature import TypeSignature, signature_at
 
 # In an initializer's `meta`: training overwrites it.
 TRAINED = "onnx_norm.trained"
@@ -80,7 +80,9 @@ class Facts:
     A dimension's name is no promise: see `shape_apart`.
     """
 
-    def __init__(self, graph: ir.Graph, signature: Callable[[ir.Node], Signature | None]) -> None:
+    def __init__(
+        self, graph: ir.Graph, signature: Callable[[ir.Node], TypeSignature | None]
+    ) -> None:
         self._signature = signature
         self._shapes: MutableMapping[ir.Value, ir.Shape | None] = {}
         self._promised = {value: without_negatives(value.shape) for value in graph.inputs}

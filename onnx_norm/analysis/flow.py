@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import onnx_ir as ir
 
 from onnx_norm.analysis.scopes import Scopes
-from onnx_norm.types.signature import Signature
+from onnx_norm.types.signature import TypeSignature
 
 # These give their first operand's elements, in a container or out of one.
 _CONTAINERS = frozenset(
@@ -18,7 +18,7 @@ _CONTAINERS = frozenset(
 
 def heirs(
     value: ir.Value,
-    signature_of: Callable[[ir.Node], Signature | None],
+    signature_of: Callable[[ir.Node], TypeSignature | None],
     scopes: Scopes,
     through: Callable[[ir.Node], bool] = lambda _: True,
 ) -> list[ir.Value]:
@@ -48,7 +48,7 @@ def across_subgraphs(value: ir.Value, scopes: Scopes) -> Iterator[ir.Value]:
             yield from body.inputs[index : index + 1] if node.op_type == "Loop" else body.inputs
 
 
-def _results(node: ir.Node, index: int, signature: Signature) -> list[ir.Value]:
+def _results(node: ir.Node, index: int, signature: TypeSignature) -> list[ir.Value]:
     if node.op_type == "Loop":
         body = node.attributes.get_graph("body")
         return [body.inputs[index]] if body and 2 <= index < len(body.inputs) else []

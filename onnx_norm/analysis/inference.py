@@ -12,7 +12,7 @@ from onnx_ir import DataType
 from lowering.common.dtypes import Array
 from onnx_norm.analysis.size_rules import CHECKED, CORRECTIONS, ShapedNode, rank_only
 from onnx_norm.types.elements import has_map
-from onnx_norm.types.signature import Signature, signature_at
+from onnx_norm.types.signature import TypeSignature, signature_at
 
 POOLS = ("AveragePool", "LpPool", "MaxPool")
 # Before this, inference in ceil mode counts a window that starts past the end. No runtime does.
@@ -27,7 +27,7 @@ WITHOUT_NEGATIVE_AXES = frozenset(
 _KNOWN_TYPES = frozenset(DataType)
 
 
-def result_types(node: ir.Node, signature: Signature) -> list[ir.TypeProtocol | None]:
+def result_types(node: ir.Node, signature: TypeSignature) -> list[ir.TypeProtocol | None]:
     """The type of each result, or None where it cannot be told.
 
     Type variables settle nearly every node at once. ONNX's own inference is slower, and is asked
@@ -44,7 +44,7 @@ def result_types(node: ir.Node, signature: Signature) -> list[ir.TypeProtocol | 
     return types
 
 
-def _bound_type(node: ir.Node, signature: Signature, index: int) -> ir.TypeProtocol | None:
+def _bound_type(node: ir.Node, signature: TypeSignature, index: int) -> ir.TypeProtocol | None:
     variable = signature.output_variable(index)
     if signature.inputs and variable not in signature.heterogeneous:
         for position, value in enumerate(node.inputs):
@@ -57,7 +57,7 @@ def _bound_type(node: ir.Node, signature: Signature, index: int) -> ir.TypeProto
 
 def infer(
     node: ir.Node,
-    signature: Signature,
+    signature: TypeSignature,
     shapes: Sequence[ir.Shape | None],
     constants: Mapping[int, Array] | None = None,
 ) -> list[ir.TypeAndShape]:
@@ -84,7 +84,7 @@ def infer(
     return [*map(ir.TypeAndShape, (y.type for y in found), rule(operands))]
 
 
-def _has_early_negative_axis(node: ir.Node, signature: Signature) -> bool:
+def _has_early_negative_axis(node: ir.Node, signature: TypeSignature) -> bool:
     is_early = signature.schema.since_version < OPSET_WITH_NEGATIVE_AXES
     if not is_early or node.domain or node.op_type not in WITHOUT_NEGATIVE_AXES:
         return False
@@ -94,7 +94,7 @@ def _has_early_negative_axis(node: ir.Node, signature: Signature) -> bool:
 
 def shape_as_onnx(
     node: ir.Node,
-    signature: Signature,
+    signature: TypeSignature,
     shapes: Sequence[ir.Shape | None],
     constants: Mapping[int, Array] | None,
     changed: Mapping[str, Any],
@@ -107,7 +107,7 @@ def shape_as_onnx(
 
 def infer_as_onnx(
     node: ir.Node,
-    signature: Signature,
+    signature: TypeSignature,
     shapes: Sequence[ir.Shape | None],
     constants: Mapping[int, Array] | None = None,
 ) -> list[ir.TypeAndShape]:

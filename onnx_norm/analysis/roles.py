@@ -18,7 +18,7 @@ from onnx_norm.analysis.facts import Facts
 from onnx_norm.analysis.flow import across_subgraphs
 from onnx_norm.analysis.scopes import Scopes
 from onnx_norm.types.semantics import Semantics, semantics
-from onnx_norm.types.signature import Signature
+from onnx_norm.types.signature import TypeSignature
 
 # A product with a mask looks like one with a number. Only the names that frameworks give to
 # these inputs tell them apart. A word alone does not: a `content_length` may be any number.
@@ -62,7 +62,7 @@ class Roles:
     """Follows a value forwards, to see whether it reaches a result as a number."""
 
     def __init__(
-        self, facts: Facts, scopes: Scopes, signature: Callable[[ir.Node], Signature | None]
+        self, facts: Facts, scopes: Scopes, signature: Callable[[ir.Node], TypeSignature | None]
     ) -> None:
         self._facts, self._scopes, self._signature = facts, scopes, signature
         self._data = DataValues()

@@ -15,7 +15,7 @@ def squared_distances(a: Expr, b: Expr) -> Expr:
     return op.ReduceSum(differences * differences, axes=[2], keepdims=0)
 
 
-class Normalized(NamedTuple):
+class Standardized(NamedTuple):
     y: Expr
     mean: Expr | None = None
     inverse_deviation: Expr | None = None
@@ -29,17 +29,17 @@ def layer_norm(
     axis: int = -1,
     *,
     statistics: bool = False,
-) -> Normalized:
+) -> Standardized:
     if x.builder.has("LayerNormalization") and x.dtype == FLOAT and not statistics:
-        return Normalized(op.LayerNormalization(x, scale, bias, axis=axis, epsilon=epsilon))
+        return Standardized(op.LayerNormalization(x, scale, bias, axis=axis, epsilon=epsilon))
     mean = _mean_from(x, axis)
     y, _, inverse = rms_norm(x - mean, scale, epsilon, axis)
-    return Normalized(y if bias is None else y + bias, mean, inverse)
+    return Standardized(y if bias is None else y + bias, mean, inverse)
 
 
-def rms_norm(x: Expr, scale: Expr, epsilon: float, axis: int = -1) -> Normalized:
+def rms_norm(x: Expr, scale: Expr, epsilon: float, axis: int = -1) -> Standardized:
     root = op.Sqrt(_mean_from(x * x, axis) + epsilon)
-    return Normalized(x / root * scale, None, op.Reciprocal(root))
+    return Standardized(x / root * scale, None, op.Reciprocal(root))
 
 
 def _mean_from(x: Expr, axis: int) -> Expr:

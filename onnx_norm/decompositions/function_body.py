@@ -10,7 +10,7 @@ from lowering.common import schemas
 from lowering.common.dtypes import element_type
 from lowering.common.graphs import resolved_attributes, subgraphs
 from onnx_norm.analysis.facts import stored_tensor
-from onnx_norm.rewriter.builder import Builder
+from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.opsets.call import Call
 from onnx_norm.rewriter.opsets.translate import emit
@@ -18,7 +18,7 @@ from onnx_norm.rewriter.opsets.translate import emit
 
 def expansion(
     node: ir.Node, context: Context, opset: int
-) -> Callable[[Builder], list[ir.Value | None]] | None:
+) -> Callable[[NodeBuilder], list[ir.Value | None]] | None:
     """Returns what builds the node's function body at `opset`, unless that has control flow."""
     attributes = {**schemas.defaults(node.op_type, opset), **node.attributes}
     operands = [
@@ -29,7 +29,7 @@ def expansion(
     if body is None or any(any(subgraphs(inner)) for inner in body):
         return None
 
-    def build(b: Builder) -> list[ir.Value | None]:
+    def build(b: NodeBuilder) -> list[ir.Value | None]:
         values: dict[ir.Value | None, ir.Value | None] = dict(
             zip(body.inputs, node.inputs, strict=False)
         )
@@ -48,7 +48,7 @@ def expansion(
     return build
 
 
-def _emit(b: Builder, call: Call, source: int, context: Context) -> list[ir.Value]:
+def _emit(b: NodeBuilder, call: Call, source: int, context: Context) -> list[ir.Value]:
     if call.op_type == "Constant":
         tensor = stored_tensor(ir.node("Constant", [], call.attributes).outputs[0])
         assert tensor is not None

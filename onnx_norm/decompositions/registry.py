@@ -15,11 +15,11 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import element_type
 from onnx_norm.report import Grade
-from onnx_norm.rewriter.builder import Build, Builder
+from onnx_norm.rewriter.builder import Build, NodeBuilder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.expr import Expr, Formula, building, expressions
 from onnx_norm.types.domains import MICROSOFT, ML
-from onnx_norm.types.signature import Signature, signature_at
+from onnx_norm.types.signature import TypeSignature, signature_at
 
 # The domain under which we list what only ONNX Runtime has in the default one.
 RUNTIME_ONLY = "onnxruntime"
@@ -88,7 +88,7 @@ class Decomposition:
         _check_call(self.formula, operands, keywords, signature)
         if any(result.name for result in node.outputs[1:]) and not _has_many_results(self.formula):
             raise Uncovered("more than one result")
-        b = Builder(context.editor, node, "")
+        b = NodeBuilder(context.editor, node, "")
         asked = inspect.getfullargspec(self.when)
         first = expressions(b, operands if asked.varargs else operands[: len(asked.args)])
         if not self.when(*first, **_keywords(self.when, implied, given)):
@@ -199,7 +199,7 @@ def _check_call(
     formula: Formula,
     operands: Sequence[ir.Value | None],
     keywords: Mapping[str, Any],
-    signature: Signature | None,
+    signature: TypeSignature | None,
 ) -> None:
     def operand(index: int) -> str:
         is_named = signature is not None and index < len(signature.inputs)

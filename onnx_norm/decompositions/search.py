@@ -12,7 +12,7 @@ from lowering.common import schemas
 from lowering.common.dtypes import element_type
 from onnx_norm.decompositions.registry import Decomposition, Uncovered, decompositions_of
 from onnx_norm.report import Code
-from onnx_norm.rewriter.builder import Build, Builder
+from onnx_norm.rewriter.builder import Build, NodeBuilder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Rewrite
 from onnx_norm.targets.guards import guards_of, mark_guarded
@@ -106,7 +106,7 @@ def _marking(build: Build, old: ir.Node, found: Decomposition) -> Build:
     chain = old.meta.get(_CHAIN, frozenset()) | {found}
     guarded = guards_of(old).union(found.lifts if found.guards else ())
 
-    def marked(b: Builder) -> ir.Value | Sequence[ir.Value | None]:
+    def marked(b: NodeBuilder) -> ir.Value | Sequence[ir.Value | None]:
         results = build(b)
         for node in b.nodes:
             node.meta[_CHAIN] = chain

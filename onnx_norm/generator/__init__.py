@@ -17,7 +17,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx_norm.generator.draft import Case, Draft, Misfit
+from onnx_norm.generator.draft import Draft, GeneratedCase, Misfit
 from onnx_norm.generator.registry import FAMILIES, Family
 
 # Later opsets are drawn more often, as in real files.
@@ -33,7 +33,7 @@ def families() -> dict[str, Family]:
     return dict(sorted(FAMILIES.items()))
 
 
-def generate(seed: int, operators: Sequence[str] = ()) -> Case:
+def generate(seed: int, operators: Sequence[str] = ()) -> GeneratedCase:
     """Returns a model that ONNX Runtime runs. It starts with one of `operators`, by default any."""
     chosen = [families()[name] for name in operators or families()]
     weighted = [family for family in chosen for _ in range(family.weight)]

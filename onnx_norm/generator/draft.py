@@ -45,7 +45,7 @@ class Operand:
         return self.array.dtype
 
 
-class Case(NamedTuple):
+class GeneratedCase(NamedTuple):
     model: onnx.ModelProto
     feeds: dict[str, Array]
     # The size that each named dimension has in the feeds.
@@ -187,7 +187,7 @@ class Draft(Choices):
         self.add(operator, inputs, names, **attributes)
         self._originals[names[0]] = self._graph.node.pop()
 
-    def finish(self) -> Case:
+    def finish(self) -> GeneratedCase:
         """Returns the model, with one more output that is computed from its result's sizes."""
         shown = [] if self.hides_values else self._results
         outputs = [*shown, self._use_sizes(self.pick(*self._results))]
@@ -207,7 +207,7 @@ class Draft(Choices):
             model.graph.value_info.extend(onnx.shape_inference.infer_shapes(model).graph.value_info)
             if self.chance(0.3) and not self._originals:
                 model = self._with_stale_sizes(model, expected)
-        return Case(model, self._feeds, self._dims, expected, self.steps, reference)
+        return GeneratedCase(model, self._feeds, self._dims, expected, self.steps, reference)
 
     def _with_stale_sizes(self, model: onnx.ModelProto, expected: list[Array]) -> onnx.ModelProto:
         """Returns the model with false sizes for the dynamic ones, if ONNX Runtime ignores them."""

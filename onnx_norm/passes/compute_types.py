@@ -23,12 +23,12 @@ from lowering.common.dtypes import (
 )
 from lowering.common.traits import Trait, has_trait
 from onnx_norm.report import Code, Grade
-from onnx_norm.rewriter.builder import Builder
+from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Retype, Rewrite
 from onnx_norm.types.elements import holds
 from onnx_norm.types.semantics import Semantics, compute_types, semantics
-from onnx_norm.types.signature import Signature
+from onnx_norm.types.signature import TypeSignature
 
 # These have the same result on integers that are all moved by one amount.
 _SHIFTABLE = frozenset(
@@ -47,7 +47,7 @@ class ComputeTypes:
     is_shifted: bool = False
 
 
-def exact_compute_types(node: ir.Node, signature: Signature) -> Iterator[ComputeTypes]:
+def exact_compute_types(node: ir.Node, signature: TypeSignature) -> Iterator[ComputeTypes]:
     """The ways to retype the node's operands with the same results, least change first."""
     groups = _groups(node, signature)
     options = [[dtype, *_alternatives(node, signature, group, dtype)] for group, dtype in groups]
@@ -62,7 +62,7 @@ def exact_compute_types(node: ir.Node, signature: Signature) -> Iterator[Compute
             yield ComputeTypes(dict.fromkeys(groups[0][0], twin), is_shifted=True)
 
 
-def lossy_compute_types(node: ir.Node, signature: Signature) -> Iterator[ComputeTypes]:
+def lossy_compute_types(node: ir.Node, signature: TypeSignature) -> Iterator[ComputeTypes]:
     """The ways that need an opt-in with `--allow`."""
     is_real = semantics(node) is Semantics.REAL
     for group, dtype in _groups(node, signature):
@@ -102,7 +102,7 @@ def computed_in(
     )
 
 
-def _groups(node: ir.Node, signature: Signature) -> list[tuple[list[int], DataType]]:
+def _groups(node: ir.Node, signature: TypeSignature) -> list[tuple[list[int], DataType]]:
     """The operands that change type together: those of one variable, and all of one float type."""
     groups: dict[object, tuple[list[int], DataType]] = {}
     for variable, types in signature.operands(node).items():
@@ -117,14 +117,14 @@ def _groups(node: ir.Node, signature: Signature) -> list[tuple[list[int], DataTy
     return list(groups.values())
 
 
-def _is_data(node: ir.Node, signature: Signature, position: int) -> bool:
+def _is_data(node: ir.Node, signature: TypeSignature, position: int) -> bool:
     variable = signature.input_variable(position)
     is_first = variable == signature.inputs[0] and node.op_type not in ("OneHot", "Where")
     return is_first or variable in signature.outputs
 
 
 def _alternatives(
-    node: ir.Node, signature: Signature, group: list[int], dtype: DataType
+    node: ir.Node, signature: TypeSignature, group: list[int], dtype: DataType
 ) -> list[DataType]:
     kind = semantics(node)
     if not any(_is_data(node, signature, position) for position in group):
@@ -145,7 +145,7 @@ def _alternatives(
     return found
 
 
-def _shifted(b: Builder, node: ir.Node, types: ComputeTypes) -> list[ir.Value]:
+def _shifted(b: NodeBuilder, node: ir.Node, types: ComputeTypes) -> list[ir.Value]:
     """Subtracting half its range maps an unsigned type onto the signed one, in order."""
     position, signed = next(iter(types.operands.items()))
     unsigned, half = (
@@ -165,7 +165,7 @@ def _shifted(b: Builder, node: ir.Node, types: ComputeTypes) -> list[ir.Value]:
 
 def _bounded(
     node: ir.Node, context: Context, types: ComputeTypes
-) -> Callable[[Builder], ir.Value] | None:
+) -> Callable[[NodeBuilder], ir.Value] | None:
     """Some results are a type's last value, and must be that of the node's own type."""
     x, wide = node.inputs[0], types.operands.get(0)
     dtype = element_type(x)

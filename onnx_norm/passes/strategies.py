@@ -26,7 +26,7 @@ from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import ConvertOpset, Decision, Refuse, Rewrite
 from onnx_norm.targets.uses import Binding, binding
 from onnx_norm.types.semantics import Semantics, semantics
-from onnx_norm.types.signature import Signature, signature_at
+from onnx_norm.types.signature import TypeSignature, signature_at
 
 # A consumer can lag behind an operator's newest schema. Further down, too much else changes.
 _OLDEST_TO_MOVE_DOWN = 19
@@ -35,7 +35,7 @@ _OLDEST_TO_MOVE_DOWN = 19
 Accepts: TypeAlias = Callable[[Binding, int, bool], bool]
 
 
-def is_valid(types: Binding, signature: Signature) -> bool:
+def is_valid(types: Binding, signature: TypeSignature) -> bool:
     return all(dtype in signature.allowed[variable] for variable, dtype in types.items())
 
 
@@ -54,7 +54,7 @@ class Problem:
     stays_on_device: bool = False
 
     @functools.cached_property
-    def signature(self) -> Signature:
+    def signature(self) -> TypeSignature:
         found = self.context.signature(self.node)
         assert found is not None
         return found

@@ -15,7 +15,7 @@ from onnx_norm.analysis.facts import Facts
 from onnx_norm.probe.node_tests import decides_a_shape
 from onnx_norm.targets.patterns import NODE_PATTERNS, Pattern
 from onnx_norm.targets.uses import Binding, Use, detailed_use
-from onnx_norm.types.signature import Signature, signature_at
+from onnx_norm.types.signature import TypeSignature, signature_at
 
 # The element with which each of these lists has no effect.
 _NEUTRAL = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
@@ -65,7 +65,7 @@ def described(model: onnx.ModelProto, feeds: Mapping[str, Array]) -> tuple[Use, 
     return use, frozenset(_features(use, signature))
 
 
-def _features(use: Use, signature: Signature) -> Iterator[Feature]:
+def _features(use: Use, signature: TypeSignature) -> Iterator[Feature]:
     schema, defaults = signature.schema, signature.defaults
     for name, value in use.attributes.items():
         if name in _FREE or name not in schema.attributes:

@@ -29,7 +29,7 @@ from onnx_norm.probe.samples import IMAGE, SAMPLES, Fed, Sample
 from onnx_norm.probe.values import Fill, plain_values
 from onnx_norm.targets.uses import Binding
 from onnx_norm.types.elements import convert
-from onnx_norm.types.signature import Signature, signature_at
+from onnx_norm.types.signature import TypeSignature, signature_at
 
 # With more combinations than this, one variable changes at a time.
 MAX_COMBINATIONS = 64
@@ -165,20 +165,20 @@ def cells(op_type: str, opset: int) -> Iterator[Cell]:
         yield Cell(op_type, opset, binding, sample)
 
 
-def _signature(op_type: str, opset: int) -> Signature:
+def _signature(op_type: str, opset: int) -> TypeSignature:
     signature = signature_at(op_type, opset)
     assert signature is not None
     return signature
 
 
-def _default(signature: Signature, variable: str) -> DataType:
+def _default(signature: TypeSignature, variable: str) -> DataType:
     allowed = signature.allowed[variable]
     is_index = variable not in signature.outputs and signature.schema.name == "OneHot"
     preferred = (INT64,) if is_index else (FLOAT, INT64, *STANDARD)
     return next(dtype for dtype in preferred if dtype in allowed)
 
 
-def _arguments(sample: Sample, signature: Signature) -> tuple[dict[int, Any], dict[str, Any]]:
+def _arguments(sample: Sample, signature: TypeSignature) -> tuple[dict[int, Any], dict[str, Any]]:
     formals = [formal.name for formal in signature.schema.inputs]
     operands = dict(enumerate(sample.operands))
     operands |= {formals.index(n): given for n, given in sample.keywords.items() if n in formals}
@@ -188,7 +188,7 @@ def _arguments(sample: Sample, signature: Signature) -> tuple[dict[int, Any], di
 
 
 def _with_declared_outputs(
-    model: onnx.ModelProto, signature: Signature, binding: Binding, feeds: dict[str, Array]
+    model: onnx.ModelProto, signature: TypeSignature, binding: Binding, feeds: dict[str, Array]
 ) -> onnx.ModelProto:
     """Where ONNX infers no rank or type, they are those of the first input."""
     inferred = onnx.shape_inference.infer_shapes(model).graph

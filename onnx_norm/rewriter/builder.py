@@ -17,7 +17,7 @@ from onnx_norm.analysis import inference
 from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS, stored_tensor
 from onnx_norm.rewriter.workspace import WHY, Workspace
 from onnx_norm.types.elements import convert, is_exact_in
-from onnx_norm.types.signature import Signature
+from onnx_norm.types.signature import TypeSignature
 
 
 class NeedsOpset(Exception):
@@ -31,7 +31,7 @@ class NeedsOpset(Exception):
         return f"{self.reason}, which takes opset {self.opset}"
 
 
-class Builder:
+class NodeBuilder:
     """Inserts nodes beside one node. Each has its type and shape at once, and says why."""
 
     def __init__(
@@ -179,10 +179,10 @@ class Builder:
 
 
 # Inserts what replaces a node, and returns its results.
-Build: TypeAlias = Callable[[Builder], ir.Value | Sequence[ir.Value | None]]
+Build: TypeAlias = Callable[[NodeBuilder], ir.Value | Sequence[ir.Value | None]]
 
 
-def _attribute(name: str, value: Any, signature: Signature | None) -> ir.Attr:
+def _attribute(name: str, value: Any, signature: TypeSignature | None) -> ir.Attr:
     if isinstance(value, ir.Attr):
         return value
     # An empty list does not show what it is a list of.

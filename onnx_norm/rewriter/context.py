@@ -18,7 +18,7 @@ from onnx_norm.report import Change, Code, Grade, Refusal, Report, Warning
 from onnx_norm.rewriter.builder import NeedsOpset
 from onnx_norm.rewriter.editor import Editor
 from onnx_norm.targets.uses import Use
-from onnx_norm.types.signature import Signature, signature_at
+from onnx_norm.types.signature import TypeSignature, signature_at
 
 TYPES_SHOWN = 4
 
@@ -99,7 +99,7 @@ class Context:
         """Whether to start again at this opset: the target reads it, and it is untried."""
         return opset <= self.target.opsets[1] and opset not in self.tried_opsets[1:]
 
-    def signature(self, node: ir.Node) -> Signature | None:
+    def signature(self, node: ir.Node) -> TypeSignature | None:
         return signature_at(node.op_type, self._opsets.get(node.domain, 0), node.domain)
 
     def use_of(self, node: ir.Node) -> Use:

@@ -9,7 +9,7 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import FLOAT, FLOATS_16, INTEGERS, element_type, type_name
 from lowering.common.graphs import defined_values, nested_graphs, subgraphs
-from onnx_norm.rewriter.builder import Build, Builder, NeedsOpset
+from onnx_norm.rewriter.builder import Build, NeedsOpset, NodeBuilder
 from onnx_norm.rewriter.workspace import WHY, Workspace
 from onnx_norm.types.elements import convert
 
@@ -31,7 +31,7 @@ class Editor(Workspace):
         stores: bool = False,
     ) -> list[ir.Node]:
         """Cast some operands, then some results. Returns the node among its new neighbours."""
-        builder = Builder(self, node, why)
+        builder = NodeBuilder(self, node, why)
         for index, dtype in operands.items():
             operand = node.inputs[index]
             assert operand is not None
@@ -56,7 +56,7 @@ class Editor(Workspace):
         """Put a Cast, which takes over its name, between a node's result and all its readers."""
         producer = value.producer()
         assert producer is not None
-        builder = Builder(self, producer, why, after=True)
+        builder = NodeBuilder(self, producer, why, after=True)
         cast = builder.op("Cast", value, to=dtype)
         self._succeed(value, cast)
         builder.nodes[0].replace_input_with(0, value)
@@ -70,7 +70,7 @@ class Editor(Workspace):
         why: str,
     ) -> list[ir.Node]:
         """Replace a node with what `build` makes. Returns the new nodes."""
-        builder = Builder(self, node, why)
+        builder = NodeBuilder(self, node, why)
         try:
             built = build(builder)
         except NeedsOpset:  # The run may go on without this edit.

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering.common.dtypes import BOOL, FLOAT, FLOATS_16, INT64, Array, element_type
-from onnx_norm.rewriter.builder import Build, Builder
+from onnx_norm.rewriter.builder import Build, NodeBuilder
 
 Operand: TypeAlias = "Expr | float"
 # A dimension: a number if it is static, and else an int64 scalar.
@@ -58,7 +58,7 @@ def _binary(op_type: str, *, reflected: bool = False) -> Callable[[Expr, Operand
 class Expr:
     """A value, and the place where computing with it inserts nodes."""
 
-    builder: Builder
+    builder: NodeBuilder
     value: ir.Value
 
     __add__, __radd__ = _binary("Add"), _binary("Add", reflected=True)
@@ -224,14 +224,14 @@ def loop(
     return found
 
 
-def expressions(b: Builder, values: Sequence[ir.Value | None]) -> list[Expr | None]:
+def expressions(b: NodeBuilder, values: Sequence[ir.Value | None]) -> list[Expr | None]:
     return [None if value is None else Expr(b, value) for value in values]
 
 
 def building(formula: Formula, *operands: ir.Value | None, **keywords: Any) -> Build:
     """The formula, on these operands, as what a `Rewrite` takes."""
 
-    def build(b: Builder) -> list[ir.Value | None]:
+    def build(b: NodeBuilder) -> list[ir.Value | None]:
         built = formula(*expressions(b, operands), **keywords)
         return [*map(_plain, [built] if isinstance(built, Expr) else built)]
 

@@ -14,7 +14,7 @@ from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS, Facts
 from onnx_norm.analysis.scopes import Scopes
 from onnx_norm.files.preserve import preserved
 from onnx_norm.report import Code
-from onnx_norm.types.signature import Signature
+from onnx_norm.types.signature import TypeSignature
 
 WHY = "onnx_norm.why"
 # Before this version, an initializer also had to be a graph input.
@@ -52,7 +52,7 @@ class Workspace:
         model: ir.Model,
         scopes: Scopes,
         facts: Facts,
-        signature: Callable[[ir.Node], Signature | None],
+        signature: Callable[[ir.Node], TypeSignature | None],
     ) -> None:
         self.facts = facts
         self.signature = signature

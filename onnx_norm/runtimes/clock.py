@@ -34,7 +34,7 @@ class Clock:
                     raise TimeLimitError(f"{activity} took over {limit:g} s")
 
 
-class Budget:
+class SpareTime:
     """Spare time, shared by all the loops of one kind."""
 
     def __init__(self) -> None:

@@ -30,7 +30,7 @@ class ProgramError(Exception):
 
 
 @dataclass(frozen=True)
-class Program:
+class LoadedProgram:
     name: str
     _run: Callable[[Mapping[str, Array]], list[Any]]
     # The operators that it does not run on its device.
@@ -45,7 +45,9 @@ class Program:
             raise ProgramError(root_cause(error)) from error
 
 
-def in_onnx_runtime(model: Path | bytes, threads: int = 0, *, prepacks: bool = True) -> Program:
+def in_onnx_runtime(
+    model: Path | bytes, threads: int = 0, *, prepacks: bool = True
+) -> LoadedProgram:
     """On the CPU, with optimizations off: they have faults of their own. 0 threads are all."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
@@ -56,7 +58,7 @@ def in_onnx_runtime(model: Path | bytes, threads: int = 0, *, prepacks: bool = T
     return in_session(ONNX_RUNTIME, model, options, ["CPUExecutionProvider"])[0]
 
 
-def reseeding(program: Program) -> Program:
+def reseeding(program: LoadedProgram) -> LoadedProgram:
     """Gives each call of a model in ONNX Runtime a seed that is unrelated to the last one.
 
     Its Dropout counts seeds up, so the first element's draw stays the same for thousands of calls.
@@ -72,7 +74,7 @@ def reseeding(program: Program) -> Program:
 
 def in_session(
     name: str, model: Path | bytes, options: Any, providers: list[str] | None
-) -> tuple[Program, Any]:
+) -> tuple[LoadedProgram, Any]:
     """The program, and ONNX Runtime's session behind it."""
     options.log_severity_level = _FATAL_ONLY
     try:
@@ -88,7 +90,7 @@ def in_session(
         values = {name: _to_ort(np.asarray(array)) for name, array in feeds.items()}
         return [_from_ort(value) for value in loaded.run_with_ort_values(None, values)]
 
-    return Program(name, run), loaded
+    return LoadedProgram(name, run), loaded
 
 
 def required_inputs(model: Path) -> list[str]:
@@ -123,7 +125,7 @@ def from_bytes(dtype: int, shape: Iterable[int], data: bytes) -> Array:
     return np.asarray(onnx.numpy_helper.to_array(tensor))
 
 
-def in_reference_evaluator(model: Path) -> Program:
+def in_reference_evaluator(model: Path) -> LoadedProgram:
     from onnx_norm.runtimes.evaluator import evaluator  # Slow to import, and seldom needed.
 
     try:
@@ -135,7 +137,7 @@ def in_reference_evaluator(model: Path) -> Program:
         with np.errstate(all="ignore"):
             return list(loaded.run(None, dict(feeds)))
 
-    return Program(EVALUATOR, run)
+    return LoadedProgram(EVALUATOR, run)
 
 
 def input_bounds(module: Any) -> dict[str, tuple[float, float]]:
@@ -145,7 +147,7 @@ def input_bounds(module: Any) -> dict[str, tuple[float, float]]:
     return {port.name: (port.bounds[0], port.bounds[1]) for port in ports(module)[0] if port.bounds}
 
 
-def in_engine(lowered: Lowered, engine: str = "jit") -> Program:
+def in_engine(lowered: Lowered, engine: str = "jit") -> LoadedProgram:
     """The program supplies the weights that the module takes as arguments."""
     try:
         function = compiled(lowered, engine)
@@ -153,4 +155,4 @@ def in_engine(lowered: Lowered, engine: str = "jit") -> Program:
         raise ProgramError(str(error)) from error
     stored = {name: tensor.numpy() for name, tensor in lowered.weight_arguments.items()}
     name = "its own machine code" if backend_of(lowered).name == "object" else _ENGINE_NAMES[engine]
-    return Program(name, lambda feeds: function({**feeds, **stored}))
+    return LoadedProgram(name, lambda feeds: function({**feeds, **stored}))

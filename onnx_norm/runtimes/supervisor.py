@@ -25,7 +25,7 @@ import onnx
 from lowering.common.dtypes import Array
 from onnx_norm.errors import root_cause
 from onnx_norm.runtimes.clock import Clock
-from onnx_norm.runtimes.programs import Program, ProgramError
+from onnx_norm.runtimes.programs import LoadedProgram, ProgramError
 
 if TYPE_CHECKING:
     from onnx_norm.runtimes.consumers import Consumer
@@ -35,7 +35,7 @@ _START_SECONDS = 300
 
 
 @contextlib.contextmanager
-def isolated(load: Callable[[], Program], role: str, clock: Clock) -> Iterator[Program]:
+def isolated(load: Callable[[], LoadedProgram], role: str, clock: Clock) -> Iterator[LoadedProgram]:
     """A fork has the model and the imports already, and does not run the user's script again."""
     if not hasattr(os, "fork"):
         yield load()
@@ -57,7 +57,7 @@ def isolated(load: Callable[[], Program], role: str, clock: Clock) -> Iterator[P
 
     try:
         name, on_cpu = start()
-        yield Program(name, run, on_cpu)
+        yield LoadedProgram(name, run, on_cpu)
     finally:
         child.stop()
 
@@ -203,7 +203,7 @@ class _Spawn:
 class _Session:
     """The child's side of the protocol."""
 
-    def __init__(self, load: Callable[..., Program]) -> None:
+    def __init__(self, load: Callable[..., LoadedProgram]) -> None:
         self._load = load
 
     def serve(self, pipe: Connection) -> None:
@@ -235,7 +235,7 @@ class _ConsumerSession(_Session):
     def describe(self) -> str:
         return self._consumer.describe()
 
-    def _load_in_a_fork(self, model: Path) -> Program:
+    def _load_in_a_fork(self, model: Path) -> LoadedProgram:
         self._forks.close()
         unlimited = Clock(math.inf, 0)  # The parent keeps the time.
         return self._forks.enter_context(

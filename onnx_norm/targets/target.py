@@ -19,7 +19,7 @@ from onnx_norm.targets.patterns import Pattern
 from onnx_norm.targets.rows import FINITE_ONLY, Limit, Row
 from onnx_norm.targets.uses import Binding, Use, binding, detailed_use
 from onnx_norm.types.elements import holds
-from onnx_norm.types.signature import Signature
+from onnx_norm.types.signature import TypeSignature
 
 LAST_OPSET = onnx.defs.onnx_opset_version()
 _UNLIMITED = Row(1, {})
@@ -76,7 +76,7 @@ class Target:
             return [] if self.unlisted_fail and op_type not in ("Cast", "Constant") else None
         return [row for row in rows if row.since == since]
 
-    def use_of(self, node: ir.Node, signature: Signature, opset: int, facts: Facts) -> Use:
+    def use_of(self, node: ir.Node, signature: TypeSignature, opset: int, facts: Facts) -> Use:
         """Shapes are slow to derive, so it has only the types unless a row asks for more."""
         if any(row.limits_form for row in self.operators.get(node.op_type, ())):
             return detailed_use(node, signature, opset, facts)

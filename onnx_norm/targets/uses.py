@@ -14,7 +14,7 @@ from lowering.common.dtypes import element_type
 from onnx_norm.analysis.facts import Facts, stored_tensor
 from onnx_norm.targets.guards import guards_of
 from onnx_norm.targets.patterns import Pattern, shows
-from onnx_norm.types.signature import Signature
+from onnx_norm.types.signature import TypeSignature
 
 # A node's types, by the type variables of its schema.
 Binding: TypeAlias = Mapping[str, DataType]
@@ -41,7 +41,7 @@ class Use:
 
 
 def binding(
-    node: ir.Node, signature: Signature, changes: Mapping[int, DataType] | None = None
+    node: ir.Node, signature: TypeSignature, changes: Mapping[int, DataType] | None = None
 ) -> Binding:
     """The type of each variable, were these operands to change."""
     found = {
@@ -55,7 +55,7 @@ def binding(
     return {name: dtype for name, dtype in found.items() if name not in signature.heterogeneous}
 
 
-def detailed_use(node: ir.Node, signature: Signature, opset: int, facts: Facts) -> Use:
+def detailed_use(node: ir.Node, signature: TypeSignature, opset: int, facts: Facts) -> Use:
     operands = [(signature.input_name(i), x) for i, x in enumerate(node.inputs) if x is not None]
     pairs = zip(signature.schema.outputs, node.outputs, strict=False)
     results = [formal.name for formal, value in pairs if value.name]

@@ -19,7 +19,7 @@ _TENSOR_TYPES = {f"tensor({type_name(dtype)})": dtype for dtype in DataType}
 
 
 @dataclass(frozen=True, eq=False)
-class Signature:
+class TypeSignature:
     """The type variable of each operand and result, and the tensor types that each allows.
 
     A fixed type, such as `tensor(int64)`, is a variable that allows one type.
@@ -61,7 +61,7 @@ class Signature:
 
 
 @functools.cache
-def signature_at(op_type: str, opset: int, domain: str = "") -> Signature | None:
+def signature_at(op_type: str, opset: int, domain: str = "") -> TypeSignature | None:
     """The signature in force at `opset`; None if we know no such operator there."""
     if domain == MICROSOFT:
         schema = microsoft_schema(op_type)
@@ -73,7 +73,7 @@ def signature_at(op_type: str, opset: int, domain: str = "") -> Signature | None
     if domain:
         constraints.update(kernel_types(domain, op_type))
     parameters = [*schema.inputs, *schema.outputs]
-    return Signature(
+    return TypeSignature(
         schema=schema,
         inputs=tuple(p.type_str for p in schema.inputs),
         outputs=tuple(p.type_str for p in schema.outputs),

@@ -17,8 +17,8 @@ from onnx_norm import pipeline
 from onnx_norm.analysis.dataflow import behind
 from onnx_norm.errors import RefusedError
 from onnx_norm.options import TypeOptions
-from onnx_norm.runtimes.clock import Budget
-from onnx_norm.runtimes.programs import Program, ProgramError
+from onnx_norm.runtimes.clock import SpareTime
+from onnx_norm.runtimes.programs import LoadedProgram, ProgramError
 from onnx_norm.verification import domains, rounding
 from onnx_norm.verification.comparison import distances
 from onnx_norm.verification.indices import taking_strings
@@ -67,12 +67,12 @@ class Oracle:
 
     def __init__(self, original: ir.Model, flat: ir.Model, runtimes: Runtimes) -> None:
         self.original, self.flat, self._runtimes = original, flat, runtimes
-        self.baselines: list[Program] = []
+        self.baselines: list[LoadedProgram] = []
         # Why the last inputs that got no answer did not, and which those were.
         self.error, self.rejected = "", dict[str, Array]()
         self._has_answered = False
-        self._noisy: list[Program] | None = None
-        self._noise_budget = Budget()
+        self._noisy: list[LoadedProgram] | None = None
+        self._noise_budget = SpareTime()
 
     def load(self, notes: list[str], *, is_lowered: bool) -> None:
         # ONNX Runtime takes integer powers through double, and our lowering is exact.
@@ -155,7 +155,7 @@ class Oracle:
 
     def _first_answer(
         self,
-        programs: list[Program],
+        programs: list[LoadedProgram],
         feeds: Mapping[str, Array],
         on_error: Callable[[Mapping[str, Array], str], None] = lambda *_: None,
     ) -> Answer | None:
@@ -167,12 +167,12 @@ class Oracle:
         return None
 
     @functools.cached_property
-    def _monitor(self) -> tuple[list[Program], list[domains.Hazard]]:
+    def _monitor(self) -> tuple[list[LoadedProgram], list[domains.Hazard]]:
         model, hazards = domains.monitored(self.flat)
         return self._runtimes.baselines(model, []) if hazards else [], hazards
 
     @functools.cached_property
-    def _evaluator(self) -> list[Program]:
+    def _evaluator(self) -> list[LoadedProgram]:
         if weight_bytes(self.original) >= BIG_MODEL_BYTES:  # It would take too long.
             return []
         try:

@@ -21,7 +21,7 @@ from onnx_norm.options import TypeOptions
 from onnx_norm.passes.repair.disputes.masks import bernoulli_as_specified
 from onnx_norm.report import Report
 from onnx_norm.rewriter.context import Context
-from onnx_norm.runtimes.programs import EVALUATOR, ONNX_RUNTIME, Program
+from onnx_norm.runtimes.programs import EVALUATOR, ONNX_RUNTIME, LoadedProgram
 from onnx_norm.verification import locate, sampling
 from onnx_norm.verification.comparison import Difference, Verification
 from onnx_norm.verification.pieces import describe
@@ -65,7 +65,7 @@ def compare_distributions(
     names = [str(value.name) for value in flat.graph.outputs]
     lead = f"The random numbers of {describe(draws)}"
 
-    def samples(program: Program) -> sampling.Samples:
+    def samples(program: LoadedProgram) -> sampling.Samples:
         def call() -> dict[str, Any]:
             return {n: y for n, y in zip(names, program(feeds), strict=True) if n in wanted}
 

@@ -24,7 +24,7 @@ from onnx_norm.report import Code
 from onnx_norm.runtimes import programs
 from onnx_norm.runtimes.clock import Clock
 from onnx_norm.runtimes.consumers import CONSUMERS, Consumer
-from onnx_norm.runtimes.programs import Program, ProgramError
+from onnx_norm.runtimes.programs import LoadedProgram, ProgramError
 from onnx_norm.runtimes.supervisor import isolated
 from onnx_norm.verification.inputs.decoders import Decoder
 from onnx_norm.verification.subject import Subject
@@ -43,7 +43,7 @@ class Runtimes:
 
     def baselines(
         self, original: ir.Model, notes: list[str], *, wants_numpy: bool = False
-    ) -> list[Program]:
+    ) -> list[LoadedProgram]:
         """The ways to run the original, best first."""
         path, found = self._written(skeleton := Skeleton(original)), []
         try:
@@ -58,7 +58,7 @@ class Runtimes:
                 notes.append(f"ONNX's reference evaluator does not load the original: {error}")
         return found
 
-    def load(self, subject: Subject, notes: list[str]) -> Program:
+    def load(self, subject: Subject, notes: list[str]) -> LoadedProgram:
         if subject.lowered is not None:
             return self._compiled(subject.lowered, weight_bytes(subject.model), notes)
         path = self._written(Skeleton(subject.model))
@@ -79,19 +79,19 @@ class Runtimes:
     def _obstacle(self, consumer: Consumer) -> str:
         """Why it cannot be used here, if it cannot."""
         try:
-            with isolated(lambda: Program(consumer.describe(), list), RESULT, self._clock):
+            with isolated(lambda: LoadedProgram(consumer.describe(), list), RESULT, self._clock):
                 return ""
         except ProgramError as error:
             return str(error)
 
-    def evaluated(self, original: ir.Model) -> Program:
+    def evaluated(self, original: ir.Model) -> LoadedProgram:
         return self._in_evaluator(ORIGINAL, self._written(Skeleton(original)))
 
-    def _in_evaluator(self, role: str, path: Path) -> Program:
+    def _in_evaluator(self, role: str, path: Path) -> LoadedProgram:
         importlib.import_module("onnx.reference.ops")  # Once here, and not in each process.
         return self._started(role, programs.in_reference_evaluator, path)
 
-    def _compiled(self, lowered: Lowered, size: int, notes: list[str]) -> Program:
+    def _compiled(self, lowered: Lowered, size: int, notes: list[str]) -> LoadedProgram:
         backend = backend_of(lowered)
         has_slow_default = backend.engines[:2] == ("jit", "iree")
         # A decoder's step is a few tokens, so its calls take less time than IREE's compiler.
@@ -106,7 +106,9 @@ class Runtimes:
             return programs.in_engine(lowered, engine)
         return self._started(RESULT, programs.in_engine, lowered, engine)
 
-    def _started(self, role: str, load: Callable[..., Program], *arguments: Any) -> Program:
+    def _started(
+        self, role: str, load: Callable[..., LoadedProgram], *arguments: Any
+    ) -> LoadedProgram:
         return self._stack.enter_context(isolated(lambda: load(*arguments), role, self._clock))
 
     def _written(self, skeleton: Skeleton) -> Path:
@@ -125,12 +127,12 @@ def rounds_when_packed(model: ir.Model) -> bool:
     return any(node.op_type == "QMoE" for graph in all_graphs(model) for node in graph)
 
 
-def _in_onnx_runtime(model: ir.Model) -> Callable[[Path], Program]:
+def _in_onnx_runtime(model: ir.Model) -> Callable[[Path], LoadedProgram]:
     """Returns a loader whose settings keep this model's results those of its operators."""
     used = {node.op_type for graph in all_graphs(model) for node in graph}
     prepacks = not rounds_when_packed(model)
 
-    def load(path: Path) -> Program:
+    def load(path: Path) -> LoadedProgram:
         program = programs.in_onnx_runtime(
             path,
             # Each thread quantizes its share of the batch on a scale of its own.

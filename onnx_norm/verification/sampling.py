@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lowering.common.dtypes import Array
-from onnx_norm.runtimes.clock import Budget
+from onnx_norm.runtimes.clock import SpareTime
 
 # Each sample takes two calls. With fewer than `DECISIVE_SAMPLES`, no difference is significant.
 MIN_SAMPLES, DECISIVE_SAMPLES, MAX_SAMPLES = 2, 32, 512
@@ -51,7 +51,7 @@ class Samples:
 
 def mismatches(actual: Samples, expected: Samples, slack: Mapping[str, float]) -> list[Mismatch]:
     """At most one for each output. `slack` is how far rounding errors may move its elements."""
-    for _ in Budget().rounds(MIN_SAMPLES, MAX_SAMPLES):
+    for _ in SpareTime().rounds(MIN_SAMPLES, MAX_SAMPLES):
         expected.draw()
         actual.draw()
     # Time is up, but an output that has not changed yet is worth waiting for.

@@ -9,7 +9,7 @@ import numpy as np
 
 from lowering.common.dtypes import Array
 from onnx_norm.analysis.dataflow import inputs_behind
-from onnx_norm.runtimes.clock import Budget
+from onnx_norm.runtimes.clock import SpareTime
 from onnx_norm.verification.domains import Hazard
 from onnx_norm.verification.inputs.cases import Case
 from onnx_norm.verification.inputs.distributions import EXTREMES
@@ -27,7 +27,7 @@ Counts = Mapping[Hazard, float]
 class Search:
     def __init__(self, oracle: Oracle, generator: Generator) -> None:
         self._oracle, self._generator, self._rng = oracle, generator, generator.rng
-        self._budget = Budget()
+        self._budget = SpareTime()
         self._inputs_behind = functools.cache(self._find_inputs_behind)
 
     def ordinary_cases(self) -> Iterator[Case]:
@@ -44,7 +44,7 @@ class Search:
         if not sizes:
             return
         most = np.clip(EXTREME_ELEMENTS // min(sizes), MIN_EXTREME_RUNS, MAX_EXTREME_RUNS)
-        for turn in Budget().rounds(len(EXTREMES), most):
+        for turn in SpareTime().rounds(len(EXTREMES), most):
             base = bases[0 if turn < len(EXTREMES) else turn % len(bases)].feeds
             counts = self._oracle.hazards(feeds := self._generator.extreme(base, turn))
             happened = [hazard for hazard, count in (counts or {}).items() if count]

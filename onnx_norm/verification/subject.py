@@ -18,7 +18,7 @@ from onnx_norm.emit.lowered import Lowered, backend_of
 from onnx_norm.files.read import working_copy
 from onnx_norm.report import Code, Grade, Quantization, Report
 from onnx_norm.results import Normalized, copy_of, premises_of
-from onnx_norm.runtimes.programs import Program, input_bounds
+from onnx_norm.runtimes.programs import LoadedProgram, input_bounds
 from onnx_norm.types.elements import convert
 from onnx_norm.verification.indices import Translator
 
@@ -91,7 +91,7 @@ class Subject:
         indices = {port.name for port in self.report.vocabularies}
         return {name: ends for name, ends in ranges.items() if name not in indices}
 
-    def adapted(self, program: Program, original: ir.Graph) -> Program:
+    def adapted(self, program: LoadedProgram, original: ir.Graph) -> LoadedProgram:
         """With the original's types on the outside, if the user let them change."""
         if not self.has_change(Code.INTERFACE):
             return program
@@ -110,7 +110,7 @@ class Subject:
                 for y, port in zip(results, original.outputs, strict=True)
             ]
 
-        return Program(program.name, run)
+        return LoadedProgram(program.name, run)
 
 
 def _quantized(x: Array, port: Quantization | None) -> Array:

@@ -19,7 +19,7 @@ from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.options import VerifyOptions
 from onnx_norm.passes.dims import unranked_tensors
 from onnx_norm.runtimes.clock import Clock, TimeLimitError
-from onnx_norm.runtimes.programs import Program, ProgramError
+from onnx_norm.runtimes.programs import LoadedProgram, ProgramError
 from onnx_norm.verification import locate, randomness
 from onnx_norm.verification.comparison import Difference, Fault, Verification, compare
 from onnx_norm.verification.inputs.cases import Case, variations
@@ -156,7 +156,7 @@ class _Verifier:
             outcome.obstacle = self._shortfall()
 
     @functools.cached_property
-    def _program(self) -> Program:
+    def _program(self) -> LoadedProgram:
         """The result. Compiling it can take minutes, so that waits until the original has run."""
         program = self._runtimes.load(self._subject, self._outcome.notes)
         self._outcome.engine = program.name

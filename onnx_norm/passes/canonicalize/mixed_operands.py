@@ -12,7 +12,7 @@ from onnx_norm.report import Code, Grade
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Retype, rewrite_to_fixed_point
 from onnx_norm.types.promotion import join
-from onnx_norm.types.signature import Signature, signature_at
+from onnx_norm.types.signature import TypeSignature, signature_at
 
 # Here a second float type is a setting, a type to convert to, or (in Pow) has a pass of its own.
 _NOT_DATA = frozenset(
@@ -33,7 +33,7 @@ def unify_data_operands(context: Context) -> None:
 
 
 @functools.cache
-def data_variables(signature: Signature) -> frozenset[str]:
+def data_variables(signature: TypeSignature) -> frozenset[str]:
     """The operands' variables that leave a choice of float types."""
     if signature.schema.name in _NOT_DATA:
         return frozenset()

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from lowering.common.dtypes import INT64
 from onnx_norm.report import Code
-from onnx_norm.rewriter.builder import Builder
+from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Rewrite, apply
 
@@ -56,17 +56,19 @@ def _direct(node: ir.Node, source: ir.Node, context: Context) -> Decision | None
     return None
 
 
-def _joined(b: Builder, node: ir.Node, source: ir.Node) -> ir.Value:
+def _joined(b: NodeBuilder, node: ir.Node, source: ir.Node) -> ir.Value:
     axis, parts = node.attributes.get_int("axis"), source.inputs
     if node.attributes.get_int("new_axis", 0):
         parts = [b.op("Unsqueeze", part, axes=[axis]) for part in parts]
     return b.op("Concat", *parts, axis=axis)
 
 
-def _part(b: Builder, x: ir.Value | None, split: ir.Value, axis: int, count: int) -> list[ir.Value]:
+def _part(
+    b: NodeBuilder, x: ir.Value | None, split: ir.Value, axis: int, count: int
+) -> list[ir.Value]:
     return list(b.ops("Split", [x, b.cast(split, INT64)], {"axis": axis}, count))
 
 
-def _chunk(b: Builder, x: ir.Value | None, size: ir.Value, axis: int, index: int) -> ir.Value:
+def _chunk(b: NodeBuilder, x: ir.Value | None, size: ir.Value, axis: int, index: int) -> ir.Value:
     ends = (b.op("Mul", b.cast(size, INT64), b.constant([n], INT64)) for n in (index, index + 1))
     return b.op("Slice", x, *ends, axes=[axis])

@@ -18,7 +18,7 @@ from onnx_norm.files.preserve import SparseTensor
 from onnx_norm.passes.floats.choice import MARK, Choice, float_name, floats_in
 from onnx_norm.passes.floats.stored import held_tensor, stored_floats
 from onnx_norm.report import Change, Code, Grade, Refusal, Warning
-from onnx_norm.rewriter.builder import Builder
+from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.types.elements import holds
 
@@ -197,7 +197,7 @@ class _Conversion:
             return source
         if value.dtype == dtype and cast is not None and cast.inputs[0] is source:
             return value
-        return Builder(self._editor, node, self._why).cast(source, dtype)
+        return NodeBuilder(self._editor, node, self._why).cast(source, dtype)
 
     def _source(self, value: ir.Value | None) -> ir.Value:
         """The value before the model's own casts between floats."""

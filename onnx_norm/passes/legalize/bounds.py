@@ -18,10 +18,10 @@ from onnx_norm.passes.legalize.narrow import CHOOSING, only_bounds_a_slice
 from onnx_norm.targets.rows import Row
 from onnx_norm.targets.target import Target
 from onnx_norm.types.semantics import Semantics, semantics
-from onnx_norm.types.signature import Signature
+from onnx_norm.types.signature import TypeSignature
 
 
-def data_variable(node: ir.Node, signature: Signature) -> str | None:
+def data_variable(node: ir.Node, signature: TypeSignature) -> str | None:
     """The type variable of the elements that the node works on, if it works on any."""
     if not reads_elements(node) or any(subgraphs(node)) or not signature.inputs:
         return None
@@ -33,7 +33,7 @@ def data_variable(node: ir.Node, signature: Signature) -> str | None:
     return None if is_index else variable
 
 
-def data_operands(node: ir.Node, signature: Signature, variable: str) -> list[int]:
+def data_operands(node: ir.Node, signature: TypeSignature, variable: str) -> list[int]:
     """The positions of that variable's operands. Pow has one type by now."""
     return [0, 1] if node.op_type == "Pow" else [*signature.operands(node).get(variable, ())]
 
@@ -56,11 +56,11 @@ def exact_range(target: Target, node: ir.Node, dtype: DataType, row: Row) -> Int
     return functools.reduce(operator.and_, limits, Interval.of_type(dtype))
 
 
-def stays_within(node: ir.Node, signature: Signature, variable: str, limit: Interval) -> Claim:
+def stays_within(node: ir.Node, signature: TypeSignature, variable: str, limit: Interval) -> Claim:
     return lambda ranges: span(node, signature, variable, ranges) <= limit
 
 
-def span(node: ir.Node, signature: Signature, variable: str, ranges: Ranges) -> Interval:
+def span(node: ir.Node, signature: TypeSignature, variable: str, ranges: Ranges) -> Interval:
     """The range of this variable's operands and results, and of what lies between them."""
     facts, found = ranges.facts, [ZERO]
     if all(facts.is_constant(y) and not y.is_graph_output() for y in node.outputs):

@@ -13,7 +13,7 @@ from onnx_norm.analysis.facts import stored_tensor
 from onnx_norm.limits import MAX_FOLDED_ELEMENTS
 from onnx_norm.passes.strategies import Problem
 from onnx_norm.report import Code
-from onnx_norm.rewriter.builder import Builder
+from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Rewrite
 from onnx_norm.targets.patterns import Pattern
@@ -89,5 +89,5 @@ def _if_empty(value: ir.Value, p: Problem) -> Array | None:
     return np.zeros([dim or 0 for dim in dims], dtype.numpy())
 
 
-def _stored(b: Builder, array: Array) -> ir.Value:
+def _stored(b: NodeBuilder, array: Array) -> ir.Value:
     return b.constant(array, DataType.from_numpy(array.dtype))

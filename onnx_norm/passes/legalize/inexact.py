@@ -29,7 +29,7 @@ from onnx_norm.rewriter.decisions import Decision, Refuse, Rewrite
 from onnx_norm.rewriter.editor import STANDS_FOR
 from onnx_norm.targets.rows import DOUBLE_BITS, Row
 from onnx_norm.targets.uses import Binding
-from onnx_norm.types.signature import Signature
+from onnx_norm.types.signature import TypeSignature
 
 # No tensor in memory has more elements than this.
 _SIZE_BITS = 37
@@ -41,7 +41,7 @@ class Exactness:
     """Of one node, in its own types or in others."""
 
     node: ir.Node
-    signature: Signature
+    signature: TypeSignature
     context: Context
     proofs: Proofs
     data: DataValues

@@ -18,7 +18,7 @@ from onnx_norm.analysis.overflow import Overflows, is_only_cast
 from onnx_norm.analysis.ranges import Ranges
 from onnx_norm.passes.legalize.unusable import pass_as
 from onnx_norm.report import Code, Warning
-from onnx_norm.rewriter.builder import Builder
+from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Refuse, Retype, Rewrite, apply
 from onnx_norm.targets.patterns import Pattern
@@ -176,7 +176,7 @@ class _Narrowing:
         else:
             changed = {"dtype": INT32 if result.dtype == INT64 else result.dtype}
 
-        def build(b: Builder) -> ir.Value:
+        def build(b: NodeBuilder) -> ir.Value:
             [x], dtype = node.inputs, element_type(result)
             assert x is not None and dtype is not None
             x = b.cast(x, INT32) if source == INT32 else x
@@ -191,7 +191,7 @@ class _Narrowing:
             return False
         return self._overflows.is_unproved(value) and is_only_cast(value)
 
-    def _hoisted(self, b: Builder, cast: ir.Node) -> ir.Value:
+    def _hoisted(self, b: NodeBuilder, cast: ir.Node) -> ir.Value:
         moves, value = [], cast.inputs[0]
         while value and self._only_awaits_casts(value) and (move := value.producer()):
             moves.append(move)
@@ -221,7 +221,7 @@ class _Narrowing:
 
 
 def cut_to_int32(
-    b: Builder, node: ir.Node, operands: Sequence[int], facts: Facts
+    b: NodeBuilder, node: ir.Node, operands: Sequence[int], facts: Facts
 ) -> list[ir.Value]:
     """The node in int32. A stored bound that does not fit saturates, where a cast would wrap."""
     inputs = list(node.inputs)

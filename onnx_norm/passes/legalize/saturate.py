@@ -10,7 +10,7 @@ from onnx_norm.analysis.proofs import Proofs
 from onnx_norm.analysis.roles import PAST_INT32
 from onnx_norm.passes.legalize.held_casts import how_held
 from onnx_norm.report import Change, Code, Grade
-from onnx_norm.rewriter.builder import Builder
+from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.context import Context
 
 # Half of int32, since a consumer may add a position to it.
@@ -31,14 +31,14 @@ def saturate_inputs(context: Context, proofs: Proofs) -> None:
             change = Change(code=Code.TARGET_TYPE, reason=reason, grade=Grade.EXACT)
             context.report.changes.append(change)
             readers = port.uses()
-            b = Builder(context.editor, graph[0], f"{change.code}: {reason}")
+            b = NodeBuilder(context.editor, graph[0], f"{change.code}: {reason}")
             bounds = _AMPLE & assumed.inputs.get(str(port.name), ANY)
             saturated = _saturated(b, port, dtype, bounds)
             for node, index in readers:
                 context.editor.set_operand(node, index, saturated)
 
 
-def _saturated(b: Builder, port: ir.Value, dtype: ir.DataType, bounds: Interval) -> ir.Value:
+def _saturated(b: NodeBuilder, port: ir.Value, dtype: ir.DataType, bounds: Interval) -> ir.Value:
     """OpenVINO cuts an input for each reader but a cast to float, which sees all 64 bits."""
     whole = b.op("Cast", port, to=FLOAT)
     not_above = b.op("Less", whole, b.constant(PAST_INT32, FLOAT))

@@ -11,7 +11,7 @@ from lowering.common.dtypes import FLOAT16, INT64
 from lowering.common.graphs import subgraphs
 from onnx_norm.analysis.facts import stored_tensor
 from onnx_norm.report import Code
-from onnx_norm.rewriter.builder import Builder
+from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Rewrite
 from onnx_norm.targets.patterns import Pattern
@@ -31,7 +31,7 @@ def compute_empty_weights(node: ir.Node, context: Context) -> Decision | None:
         if signature is not None and signature.input_name(index) not in _LISTS
     }
 
-    def computed(b: Builder, tensor: ir.TensorProtocol) -> ir.Value:
+    def computed(b: NodeBuilder, tensor: ir.TensorProtocol) -> ir.Value:
         zero = ir.tensor(np.zeros(1, tensor.dtype.numpy()))
         return b.op("ConstantOfShape", b.constant(tensor.shape.numpy(), INT64), value=zero)
 
@@ -56,10 +56,10 @@ def store_floats_as_bytes(node: ir.Node, context: Context) -> Decision | None:
 def _replacing(
     node: ir.Node,
     weights: Collection[ir.Value],
-    replace: Callable[[Builder, ir.TensorProtocol], ir.Value],
+    replace: Callable[[NodeBuilder, ir.TensorProtocol], ir.Value],
     reason: str,
 ) -> Decision | None:
-    def operand(b: Builder, x: ir.Value | None) -> ir.Value | None:
+    def operand(b: NodeBuilder, x: ir.Value | None) -> ir.Value | None:
         tensor = stored_tensor(x) if x is not None and x in weights else None
         return x if tensor is None else replace(b, tensor)
 

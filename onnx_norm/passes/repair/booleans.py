@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from lowering.common.dtypes import BOOL, FLOAT, INT32, INT64, element_type
 from onnx_norm.report import Code
-from onnx_norm.rewriter.builder import Builder
+from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Refuse, Retype, Rewrite
 
@@ -68,7 +68,7 @@ def bool_arithmetic(node: ir.Node, context: Context) -> Decision | None:
     return None
 
 
-def _quantify(b: Builder, node: ir.Node) -> ir.Value:
+def _quantify(b: NodeBuilder, node: ir.Node) -> ir.Value:
     """Also where the opset allows bools, since ONNX Runtime then fails on an empty tensor.
 
     An empty maximum is the least int32, so a cast back to bool would call it true.

@@ -15,12 +15,12 @@ from onnx_ir import DataType
 from lowering.common.dtypes import FLOAT, FLOATS, FLOATS_16, UINT8, element_type, type_name
 from onnx_norm.analysis.flow import heirs
 from onnx_norm.report import Code
-from onnx_norm.rewriter.builder import Builder
+from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Refuse, Retype, apply
 from onnx_norm.types.elements import holds
 from onnx_norm.types.semantics import Semantics, semantics
-from onnx_norm.types.signature import Signature, signature_at
+from onnx_norm.types.signature import TypeSignature, signature_at
 
 # The attribute that states the type. Those that are left out lose nothing to their default, as
 # EyeLike, Bernoulli, Multinomial and ConstantOfShape, or define it, as LayerNormalization.
@@ -61,7 +61,7 @@ def state_result_type(node: ir.Node, context: Context, meant: Mapping[int, DataT
         _state_precision(node, signature, context)
 
 
-def _state_precision(node: ir.Node, signature: Signature, context: Context) -> None:
+def _state_precision(node: ir.Node, signature: TypeSignature, context: Context) -> None:
     default = element_type(node.inputs[0]) if node.op_type.endswith("Like") else FLOAT
     annotated = _annotations(node.outputs[0], context)
     wanted = next((t for t in annotated if t in FLOATS and t in _allowed(signature)), None)
@@ -69,7 +69,7 @@ def _state_precision(node: ir.Node, signature: Signature, context: Context) -> N
         _state(node, signature, context, wanted)
 
 
-def _state_elements(node: ir.Node, signature: Signature, context: Context) -> None:
+def _state_elements(node: ir.Node, signature: TypeSignature, context: Context) -> None:
     """A `dtype` gives way only to the type of the model's output that the sequence becomes."""
     sequences = heirs(node.outputs[0], context.signature, context.scopes, keeps_sequence)
     if given := node.attributes.get_int("dtype"):
@@ -84,7 +84,7 @@ def keeps_sequence(node: ir.Node) -> bool:
 
 
 def _state_encoding(
-    node: ir.Node, signature: Signature, context: Context, meant: Mapping[int, DataType]
+    node: ir.Node, signature: TypeSignature, context: Context, meant: Mapping[int, DataType]
 ) -> None:
     """Each type is another operation here, so all that the model says of it must agree."""
     if any(node.inputs[2:]):  # A zero point states it.
@@ -106,7 +106,7 @@ def _state_encoding(
 
 
 def _widen_operands(
-    node: ir.Node, signature: Signature, context: Context, meant: Mapping[int, DataType]
+    node: ir.Node, signature: TypeSignature, context: Context, meant: Mapping[int, DataType]
 ) -> None:
     variable = signature.input_variable(FOLLOWERS[node.op_type])
     operands = signature.operands(node)
@@ -122,7 +122,7 @@ def _widen_operands(
         apply(Retype(Code.DEFAULT_TYPE, reason, dict.fromkeys(types, FLOAT), kept), node, context)
 
 
-def _state(node: ir.Node, signature: Signature, context: Context, dtype: DataType) -> None:
+def _state(node: ir.Node, signature: TypeSignature, context: Context, dtype: DataType) -> None:
     reason = f"it gives {type_name(dtype)}, as the model says, and not its default type"
     context.changed(node, Code.DEFAULT_TYPE, reason)
     context.editor.touch(node.graph)
@@ -131,19 +131,21 @@ def _state(node: ir.Node, signature: Signature, context: Context, dtype: DataTyp
     if node.op_type != "QuantizeLinear" or (is_kept and dtype in _allowed(signature)):
         node.attributes[name] = ir.AttrInt64(name, dtype)
         return
-    builder = Builder(context.editor, node, f"{Code.DEFAULT_TYPE}: {reason}")
+    builder = NodeBuilder(context.editor, node, f"{Code.DEFAULT_TYPE}: {reason}")
     node.resize_inputs(3)
     context.editor.set_operand(node, 2, _zero_point(builder, node.inputs[1], dtype, context))
 
 
-def _zero_point(b: Builder, scale: ir.Value | None, dtype: DataType, context: Context) -> ir.Value:
+def _zero_point(
+    b: NodeBuilder, scale: ir.Value | None, dtype: DataType, context: Context
+) -> ir.Value:
     shape = None if scale is None else context.facts.shape(scale)
     if shape is not None and shape.is_static():
         return b.constant(np.zeros(shape.numpy()), dtype)
     return b.cast(b.op("ConstantOfShape", b.op("Shape", scale)), dtype)
 
 
-def _allowed(signature: Signature) -> frozenset[DataType]:
+def _allowed(signature: TypeSignature) -> frozenset[DataType]:
     return signature.allowed[signature.output_variable(0)]
 
 

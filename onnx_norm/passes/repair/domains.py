@@ -30,7 +30,7 @@ from onnx_norm.passes.repair.promotion import promote_operands
 from onnx_norm.passes.repair.strings.lists import listed
 from onnx_norm.passes.repair.webgpu_kernels import gap_of
 from onnx_norm.report import Change, Code, Grade, Refusal, Vocabulary
-from onnx_norm.rewriter.builder import Builder
+from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import (
     ConvertOpset,
@@ -254,7 +254,7 @@ def _strings(node: ir.Node) -> list[str]:
 
 
 def _with_every_result(decision: Rewrite, node: ir.Node, context: Context) -> Rewrite:
-    def build(b: Builder) -> Sequence[ir.Value | None]:
+    def build(b: NodeBuilder) -> Sequence[ir.Value | None]:
         built = decision.build(b)
         assert not isinstance(built, ir.Value)
         for index, value in enumerate(node.outputs):

@@ -15,7 +15,7 @@ from lowering.common.graphs import subgraphs
 from onnx_norm.analysis.flow import heirs
 from onnx_norm.passes.repair.default_types import keeps_sequence
 from onnx_norm.report import Code
-from onnx_norm.rewriter.builder import Builder
+from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.context import Context, StartAgain
 from onnx_norm.rewriter.decisions import Decision, Refuse, Retype, Rewrite, apply
 from onnx_norm.rewriter.workspace import WHY
@@ -121,15 +121,15 @@ def _convert_output(
     assert graph is not None
     # A builder inserts beside a node, and the graph may have none.
     graph.append(anchor := ir.node("Identity", [output], name=output.name))
-    b = Builder(context.editor, anchor, why)
+    b = NodeBuilder(context.editor, anchor, why)
     graph.outputs[index] = _converted(b, output, dtype, context)
     graph.remove(anchor, safe=True)
     context.editor.release(output)
 
 
-def _builder(node: ir.Node, reason: str, context: Context) -> Builder:
+def _builder(node: ir.Node, reason: str, context: Context) -> NodeBuilder:
     context.changed(node, Code.CONTROL_FLOW, reason)
-    return Builder(context.editor, node, f"{Code.CONTROL_FLOW}: {reason}")
+    return NodeBuilder(context.editor, node, f"{Code.CONTROL_FLOW}: {reason}")
 
 
 def _held(value: ir.Value) -> DataType | None:
@@ -173,7 +173,7 @@ def _is_empty(sequence: ir.Value, context: Context) -> bool:
     return first is not None and _is_empty(first, context)
 
 
-def _converted(b: Builder, sequence: ir.Value, dtype: DataType, context: Context) -> ir.Value:
+def _converted(b: NodeBuilder, sequence: ir.Value, dtype: DataType, context: Context) -> ir.Value:
     """Builds the sequence again in another type. Its other readers keep the one that they have."""
     start, edits = _history(sequence)
     _carry(start, dtype, context)
@@ -205,7 +205,7 @@ def _carry(value: ir.Value, dtype: DataType, context: Context) -> None:
             raise StartAgain
 
 
-def _cast_each(b: Builder, sequence: ir.Value, dtype: DataType) -> ir.Value:
+def _cast_each(b: NodeBuilder, sequence: ir.Value, dtype: DataType) -> ir.Value:
     """As a Loop, since SequenceMap comes only in opset 17."""
     kind = ir.SequenceType(ir.TensorType(dtype))
     index, goes_on = (ir.Value(type=ir.TensorType(t), shape=ir.Shape([])) for t in (INT64, BOOL))

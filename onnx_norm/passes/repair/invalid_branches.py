@@ -11,7 +11,7 @@ import onnx_ir as ir
 from lowering.common.graphs import subgraphs
 from onnx_norm.analysis.inference import infer
 from onnx_norm.report import Code
-from onnx_norm.rewriter.builder import Builder
+from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.context import Context
 
 
@@ -41,7 +41,7 @@ def _hide_sizes(owner: ir.Node, branch: ir.Graph, why: str, context: Context) ->
             if x is None or x.graph is branch or not facts.shape(x) or facts.is_constant(x):
                 continue
             if x not in hidden:
-                b = Builder(context.editor, node, why)
+                b = NodeBuilder(context.editor, node, why)
                 shape, condition = b.op("Shape", x), b.op("Reshape", owner.inputs[0], shape=[1])
                 hidden[x] = b.op("Reshape", x, b.op("Where", condition, shape, shape))
             context.editor.set_operand(node, index, hidden[x])

@@ -26,7 +26,7 @@ from onnx_norm.rewriter.opsets.meanings import floored_mod
 from onnx_norm.targets.uses import binding
 from onnx_norm.types.elements import holds, is_exact_in
 from onnx_norm.types.semantics import Semantics, semantics
-from onnx_norm.types.signature import Signature
+from onnx_norm.types.signature import TypeSignature
 
 OPSET_WITH_FLOORED_MOD = 28
 # A length cannot be beyond its tensor's axis, so it may be narrowed.
@@ -70,7 +70,7 @@ def auxiliary_operands(node: ir.Node, context: Context) -> Decision | None:
 def _index(
     node: ir.Node,
     context: Context,
-    signature: Signature,
+    signature: TypeSignature,
     types: dict[int, DataType],
     wanted: DataType,
 ) -> Decision:

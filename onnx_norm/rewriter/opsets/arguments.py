@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from lowering.common.dtypes import BOOL, FLOAT, FLOATS, Array, finite_range
 from onnx_norm.analysis.facts import PLAIN_CONSTANTS
-from onnx_norm.rewriter.builder import Builder
+from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.opsets.call import Call, Converter, Crossing, Replacement, Untranslatable
 from onnx_norm.types.elements import convert, is_exact_in
 
@@ -76,7 +76,7 @@ def reduction_down(call: Call, at: Crossing) -> Call | Replacement:
     if not at.attribute(call, "noop_with_empty_axes"):
         return plain.with_operand(1, None)
 
-    def over_a_new_axis(b: Builder) -> list[ir.Value]:
+    def over_a_new_axis(b: NodeBuilder) -> list[ir.Value]:
         x = b.op("Unsqueeze", call.value(0), axes=[0])
         return at.onward(b, Call(call.op_type, [x], {"axes": [0], "keepdims": 0}))
 

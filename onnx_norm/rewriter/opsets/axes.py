@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lowering.common.dtypes import FLOAT, INT64
-from onnx_norm.rewriter.builder import Builder
+from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.opsets.call import Call, Crossing, Replacement
 
 
@@ -47,7 +47,7 @@ def gather_indices(call: Call, at: Crossing) -> Call | Replacement:
         return call.with_operand(1, np.where(known < 0, known.astype(np.int64) + size, known))
     front = axis + at.rank(call) if axis < 0 else axis
 
-    def build(b: Builder) -> list[ir.Value]:
+    def build(b: NodeBuilder) -> list[ir.Value]:
         if size is None:
             count = b.op("Gather", b.op("Shape", call.value(0)), b.constant(front, INT64))
         else:
@@ -63,7 +63,7 @@ def one_hot_indices(call: Call, at: Crossing) -> Call | Replacement:
     if _is_never_negative(call, 0, at):
         return call
 
-    def build(b: Builder) -> list[ir.Value]:
+    def build(b: NodeBuilder) -> list[ir.Value]:
         depth = b.op("Reshape", b.cast(call.value(1), INT64), b.constant([], INT64))
         # ONNX Runtime would wrap again an index that is still negative, so it goes past the end.
         indices = _wrapped(b, call.value(0), depth)
@@ -78,12 +78,12 @@ def _is_never_negative(call: Call, index: int, at: Crossing) -> bool:
     return not at.dtype(call, index).is_signed() if known is None else bool((known >= 0).all())
 
 
-def _wrapped(b: Builder, indices: ir.Value, count: ir.Value) -> ir.Value:
+def _wrapped(b: NodeBuilder, indices: ir.Value, count: ir.Value) -> ir.Value:
     """Without Where, which came in opset 9."""
     indices = b.cast(indices, INT64)
     return b.op("Add", indices, b.op("Mul", b.cast(_is_negative(b, indices), INT64), count))
 
 
-def _is_negative(b: Builder, indices: ir.Value) -> ir.Value:
+def _is_negative(b: NodeBuilder, indices: ir.Value) -> ir.Value:
     """Less takes only floats before opset 9."""
     return b.op("Less", b.cast(indices, FLOAT), b.constant(0, FLOAT))

@@ -12,13 +12,13 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import INT64, Array, element_type
 from onnx_norm.analysis.facts import Facts
-from onnx_norm.rewriter.builder import Builder
+from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.types.elements import is_exact_in
-from onnx_norm.types.signature import Signature
+from onnx_norm.types.signature import TypeSignature
 
 # An array is a constant that is not in the graph yet.
 Operand: TypeAlias = ir.Value | Array | None
-Replacement: TypeAlias = Callable[[Builder], list[ir.Value]]
+Replacement: TypeAlias = Callable[[NodeBuilder], list[ir.Value]]
 
 
 class Untranslatable(Exception):
@@ -74,7 +74,7 @@ class Call:
         kept = {name: value for name, value in self.attributes.items() if name not in names}
         return self if len(kept) == len(self.attributes) else replace(self, attributes=kept)
 
-    def emit(self, b: Builder) -> list[ir.Value]:
+    def emit(self, b: NodeBuilder) -> list[ir.Value]:
         inputs = [None if operand is None else _as_value(b, operand) for operand in self.inputs]
         return list(b.ops(self.op_type, inputs, self.attributes, self.results))
 
@@ -84,12 +84,12 @@ class Crossing:
     """One change of a schema, on the way to `opset`."""
 
     # The schemas that the call leaves and enters.
-    left: Signature
-    entered: Signature
+    left: TypeSignature
+    entered: TypeSignature
     opset: int
     facts: Facts
     # Builds a call of the entered schema, after taking it the rest of the way.
-    onward: Callable[[Builder, Call], list[ir.Value]]
+    onward: Callable[[NodeBuilder, Call], list[ir.Value]]
 
     def attribute(self, call: Call, name: str) -> Any:
         return call.attributes.get(name, self.left.defaults.get(name))
@@ -135,7 +135,7 @@ class Crossing:
 Converter: TypeAlias = Callable[[Call, Crossing], Call | Replacement]
 
 
-def _as_value(b: Builder, operand: ir.Value | Array) -> ir.Value:
+def _as_value(b: NodeBuilder, operand: ir.Value | Array) -> ir.Value:
     if isinstance(operand, np.ndarray):
         return b.constant(operand, DataType.from_numpy(operand.dtype))
     return operand

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from onnx_norm.rewriter.builder import Builder
+from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.opsets.call import Call, Crossing, Replacement, Untranslatable
 
 
@@ -31,7 +31,7 @@ def _lined_up(call: Call, at: Crossing, axis: int) -> Call | Replacement:
         raise Untranslatable(f"opset {at.opset} needs the rank of its second operand to be known")
     added = list(range(len(dims), at.rank(call) - axis))
 
-    def with_last_axes(b: Builder) -> list[ir.Value]:
+    def with_last_axes(b: NodeBuilder) -> list[ir.Value]:
         return at.onward(b, call.with_operand(1, b.op("Unsqueeze", call.value(1), axes=added)))
 
     return with_last_axes if added else call

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lowering.common.dtypes import FLOAT, FLOATS, element_type
-from onnx_norm.rewriter.builder import Builder
+from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.opsets.call import Call, Crossing, Replacement, Untranslatable
 from onnx_norm.rewriter.opsets.precision import in_one_type
 
@@ -30,7 +30,7 @@ def along_rows_down(call: Call, at: Crossing) -> Call | Replacement:
     swap = list(range(rank))
     swap[axis], swap[-1] = swap[-1], swap[axis]
 
-    def build(b: Builder) -> list[ir.Value]:
+    def build(b: NodeBuilder) -> list[ir.Value]:
         rows = b.op("Transpose", x, perm=swap)
         return [b.op("Transpose", b.op(call.op_type, rows, axis=rank - 1), perm=swap)]
 
@@ -101,7 +101,7 @@ def attention_up(call: Call, at: Crossing) -> Call | Replacement:
     if _masks_every_key(call, at):
         return call
 
-    def build(b: Builder) -> list[ir.Value]:
+    def build(b: NodeBuilder) -> list[ir.Value]:
         count = b.op("Shape", call.value(1), start=-2, end=-1)
         if call.operand(4) is not None:
             count = b.op("Add", count, b.op("Shape", call.value(4), start=-2, end=-1))
@@ -134,7 +134,7 @@ def shift_within_width(call: Call, at: Crossing) -> Call | Replacement:
     if amounts is not None and (amounts < dtype.bitwidth).all():
         return call
 
-    def build(b: Builder) -> list[ir.Value]:
+    def build(b: NodeBuilder) -> list[ir.Value]:
         is_within = b.op("Less", call.value(1), b.constant(dtype.bitwidth, dtype))
         return [b.op("Where", is_within, *at.onward(b, call), b.constant(0, dtype))]
 
@@ -147,7 +147,7 @@ def mod_down(call: Call, at: Crossing) -> Call | Replacement:
     return lambda b: [floored_mod(b, call.value(0), call.value(1))]
 
 
-def floored_mod(b: Builder, *operands: ir.Value | None) -> ir.Value:
+def floored_mod(b: NodeBuilder, *operands: ir.Value | None) -> ir.Value:
     """The remainder of floats, with the divisor's sign even if it is zero."""
     x, y = operands
     rest, sign = b.op("Mod", x, y, fmod=1), b.op("Sign", y)

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering.common.dtypes import DOUBLE, FLOAT, FLOATS, FLOATS_16, INT64, UINT64, element_type
-from onnx_norm.rewriter.builder import Builder
+from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.opsets.call import Call, Crossing, Replacement
 from onnx_norm.types.elements import convert, holds, is_exact_in
 
@@ -25,7 +25,7 @@ def in_one_type(call: Call, at: Crossing) -> Call | Replacement:
     wide = next((t for t in widths if all(holds(t, other) for other in types)), DOUBLE)
     bound = dict(zip(at.left.inputs, types, strict=True))
 
-    def build(b: Builder) -> list[ir.Value]:
+    def build(b: NodeBuilder) -> list[ir.Value]:
         inputs = [b.cast(call.value(index), wide) for index in range(len(types))]
         results = at.onward(b, Call(call.op_type, inputs, call.attributes, call.results))
         return [b.cast(y, bound[at.left.output_variable(i)]) for i, y in enumerate(results)]
@@ -49,7 +49,7 @@ def cast_up(call: Call, at: Crossing) -> Call | Replacement:
     if not _saturates_infinity(call, at):
         return call
 
-    def build(b: Builder) -> list[ir.Value]:
+    def build(b: NodeBuilder) -> list[ir.Value]:
         wide = DOUBLE if at.dtype(call) == DOUBLE else FLOAT
         x = b.cast(call.value(0), wide)
         finite = b.op("Where", b.op("IsInf", x), b.constant(np.nan, wide), x)
@@ -64,7 +64,7 @@ def cast_down(call: Call, at: Crossing) -> Call | Replacement:
     if not _saturates_infinity(call, at):
         return call
 
-    def build(b: Builder) -> list[ir.Value]:
+    def build(b: NodeBuilder) -> list[ir.Value]:
         wide = DOUBLE if at.dtype(call) == DOUBLE else FLOAT
         largest = float(ml_dtypes.finfo(_cast_type(call, at).numpy()).max)
         ends = b.constant(-largest, wide), b.constant(largest, wide)
@@ -128,7 +128,7 @@ def _with_operands_in(
     if dtype not in (FLOAT, *FLOATS_16):
         raise at.lacks(f"{call.op_type} in that precision")
 
-    def build(b: Builder) -> list[ir.Value]:
+    def build(b: NodeBuilder) -> list[ir.Value]:
         cast = call
         for index in indices:
             cast = cast.with_operand(index, b.cast(call.value(index), dtype))

@@ -12,10 +12,10 @@ import onnx
 import onnx_ir as ir
 
 from onnx_norm.analysis.facts import Facts
-from onnx_norm.rewriter.builder import Builder, NeedsOpset
+from onnx_norm.rewriter.builder import NeedsOpset, NodeBuilder
 from onnx_norm.rewriter.opsets.call import Call, Crossing, Replacement, Untranslatable
 from onnx_norm.rewriter.opsets.table import CHANGES
-from onnx_norm.types.signature import Signature, signature_at
+from onnx_norm.types.signature import TypeSignature, signature_at
 
 _VARIADIC = onnx.defs.OpSchema.FormalParameterOption.Variadic
 
@@ -41,7 +41,7 @@ def translate(call: Call, source: int, opset: int, facts: Facts) -> Replacement 
     return None if said is call else said.emit
 
 
-def emit(b: Builder, call: Call, source: int, opset: int, facts: Facts) -> list[ir.Value]:
+def emit(b: NodeBuilder, call: Call, source: int, opset: int, facts: Facts) -> list[ir.Value]:
     """Build a call of the opset `source`, in the middle of a rewrite."""
     if signature_at(call.op_type, opset) is None:
         return call.emit(b)  # The builder asks for the first opset that has it.
@@ -51,7 +51,7 @@ def emit(b: Builder, call: Call, source: int, opset: int, facts: Facts) -> list[
         raise NeedsOpset(source, f"{error}, and the rewrite of '{b.stem}' needs that") from None
 
 
-def _next_schema(signature: Signature, opset: int) -> Signature | None:
+def _next_schema(signature: TypeSignature, opset: int) -> TypeSignature | None:
     """The operator's schema one change nearer to `opset`. None if it is there."""
     name, since = signature.schema.name, signature.schema.since_version
     if (final := signature_at(name, opset)) is None:
@@ -64,7 +64,9 @@ def _next_schema(signature: Signature, opset: int) -> Signature | None:
     return next(found for found in later if found and found.schema.since_version > since)
 
 
-def _crossing(left: Signature, entered: Signature, past: int, opset: int, facts: Facts) -> Crossing:
+def _crossing(
+    left: TypeSignature, entered: TypeSignature, past: int, opset: int, facts: Facts
+) -> Crossing:
     return Crossing(left, entered, opset, facts, lambda b, call: emit(b, call, past, opset, facts))
 
 

@@ -9,7 +9,7 @@ from typing import Protocol
 from onnx_norm.runtimes.consumers.onnx_mlir import OnnxMlir
 from onnx_norm.runtimes.consumers.openvino import OpenVino
 from onnx_norm.runtimes.consumers.ort import OnnxRuntime, WebGpu
-from onnx_norm.runtimes.programs import Program
+from onnx_norm.runtimes.programs import LoadedProgram
 
 
 class Consumer(Protocol):
@@ -18,7 +18,7 @@ class Consumer(Protocol):
     def describe(self) -> str:
         """Its name, version and settings. Raises, saying what to do, if it cannot be used."""
 
-    def load(self, model: Path) -> Program: ...
+    def load(self, model: Path) -> LoadedProgram: ...
 
 
 CONSUMERS: Mapping[str, Consumer] = {

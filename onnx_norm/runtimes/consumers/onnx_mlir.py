@@ -15,7 +15,7 @@ import numpy as np
 from onnx_ir import DataType
 
 from lowering.common.dtypes import Array
-from onnx_norm.runtimes.programs import Program, ProgramError, from_bytes, required_inputs
+from onnx_norm.runtimes.programs import LoadedProgram, ProgramError, from_bytes, required_inputs
 
 _COMPILER = "onnx-mlir"
 # The result's type and then the arguments', as in OnnxMlirRuntime.h.
@@ -42,13 +42,15 @@ class OnnxMlir:
         # It ends with the place that its source came from, and the commit.
         return re.sub(r"\(.* (\w{7})\w+\)", r"(commit \1)", version) + ", default flags"
 
-    def load(self, model: Path) -> Program:
+    def load(self, model: Path) -> LoadedProgram:
         _compiler("--EmitLib", str(model), "-o", str(model.with_suffix("")))
         library = ctypes.CDLL(str(model.with_suffix(".so")))
         for name, (result, *arguments) in _FUNCTIONS.items():
             getattr(library, name).restype, getattr(library, name).argtypes = result, arguments
         names = required_inputs(model)
-        return Program(_COMPILER, lambda feeds: _run(library, [feeds[name] for name in names]))
+        return LoadedProgram(
+            _COMPILER, lambda feeds: _run(library, [feeds[name] for name in names])
+        )
 
 
 def _compiler(*arguments: str) -> str:

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering.common.dtypes import Array
-from onnx_norm.runtimes.programs import Program, ProgramError, from_bytes, required_inputs
+from onnx_norm.runtimes.programs import LoadedProgram, ProgramError, from_bytes, required_inputs
 
 # ONNX's element types, by OpenVINO's short names for them.
 _TYPES = {dtype.short_name(): dtype for dtype in DataType if dtype} | {
@@ -31,7 +31,7 @@ class OpenVino:
         version = _openvino().__version__.partition("-")[0]
         return f"OpenVINO {version}, CPU plugin, precision hint f32"
 
-    def load(self, model: Path) -> Program:
+    def load(self, model: Path) -> LoadedProgram:
         openvino = _openvino()
         # On some processors the default is bfloat16.
         settings = {"INFERENCE_PRECISION_HINT": "f32"}
@@ -52,7 +52,7 @@ class OpenVino:
                 for y in request.output_tensors
             ]
 
-        return Program("OpenVINO", run)
+        return LoadedProgram("OpenVINO", run)
 
 
 def _bytes_of(tensor: Any) -> Any:

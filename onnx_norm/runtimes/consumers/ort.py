@@ -11,7 +11,7 @@ from typing import Any
 
 import onnxruntime
 
-from onnx_norm.runtimes.programs import Program, ProgramError, in_onnx_runtime, in_session
+from onnx_norm.runtimes.programs import LoadedProgram, ProgramError, in_onnx_runtime, in_session
 
 _PLUGIN = "onnxruntime_ep_webgpu"
 
@@ -20,7 +20,7 @@ class OnnxRuntime:
     def describe(self) -> str:
         return f"ONNX Runtime {onnxruntime.__version__}, CPU provider, optimizations off"
 
-    def load(self, model: Path) -> Program:
+    def load(self, model: Path) -> LoadedProgram:
         return in_onnx_runtime(model, threads=1)
 
 
@@ -32,12 +32,12 @@ class WebGpu:
         plugin = importlib.metadata.version(_PLUGIN)
         return f"ONNX Runtime {onnxruntime.__version__}, WebGPU provider {plugin}, default options"
 
-    def load(self, model: Path) -> Program:
+    def load(self, model: Path) -> LoadedProgram:
         program, on_cpu = self.placed(model, onnxruntime.SessionOptions())
         return dataclasses.replace(program, on_cpu=tuple(node.op_type for node in on_cpu))
 
     @staticmethod
-    def placed(model: Path, options: Any) -> tuple[Program, list[Any]]:
+    def placed(model: Path, options: Any) -> tuple[LoadedProgram, list[Any]]:
         """The program, and the nodes that fall back to the CPU."""
         options.add_provider_for_devices(_devices()[:1], {})
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")

@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 
 from lowering.common.dtypes import Array
-from onnx_norm.runtimes.programs import Program
+from onnx_norm.runtimes.programs import LoadedProgram
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,11 @@ class OnnxBackend:
             raise AttributeError(f"{self.module} has no prepare(), so it is no ONNX backend")
         return f"the ONNX backend {self.module} {getattr(backend, '__version__', '')}".rstrip()
 
-    def load(self, model: Path) -> Program:
+    def load(self, model: Path) -> LoadedProgram:
         prepared = importlib.import_module(self.module).prepare(onnx.load(model))
-        return Program(self.module, lambda x: [*map(np.asarray, prepared.run(list(x.values())))])
+        return LoadedProgram(
+            self.module, lambda x: [*map(np.asarray, prepared.run(list(x.values())))]
+        )
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Command:
             raise FileNotFoundError(f"there is no program '{' '.join(self.words[:1])}'")
         return f"the command {' '.join(Path(word).name for word in self.words)}"
 
-    def load(self, model: Path) -> Program:
+    def load(self, model: Path) -> LoadedProgram:
         count = len(onnx.load(model).graph.output)
 
         def run(feeds: Mapping[str, Array]) -> list[Array]:
@@ -58,4 +60,4 @@ class Command:
                 paths = [Path(folder, f"output_{index}.pb") for index in range(count)]
                 return [onnx.numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
 
-        return Program(self.words[0], run)
+        return LoadedProgram(self.words[0], run)

@@ -61,7 +61,7 @@ class Pattern(enum.StrEnum):
     WIDE_PADS = "wide-pads"
 
 
-class Site(NamedTuple):
+class PatternSite(NamedTuple):
     """A node, and what is known of its operands."""
 
     node: ir.Node
@@ -83,7 +83,7 @@ class Site(NamedTuple):
         return [x for x in self.node.inputs if x and stored_tensor(x) is None]
 
 
-_Shows: TypeAlias = Callable[[Site], bool]
+_Shows: TypeAlias = Callable[[PatternSite], bool]
 
 
 class _Test(NamedTuple):
@@ -110,4 +110,4 @@ def pattern(name: Pattern, op_types: str | None, limit: str) -> Callable[[_Shows
 def shows(name: Pattern, node: ir.Node, facts: Facts) -> bool:
     test = NODE_PATTERNS[name]
     is_about = test.op_types is None or node.op_type in test.op_types.split()
-    return is_about and test.shows(Site(node, facts))
+    return is_about and test.shows(PatternSite(node, facts))

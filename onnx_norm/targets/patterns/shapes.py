@@ -10,7 +10,7 @@ from lowering.common.dtypes import FLOAT
 from lowering.common.einsum import parse_equation
 from lowering.common.graphs import subgraphs
 from onnx_norm.analysis.dataflow import behind
-from onnx_norm.targets.patterns.registry import Pattern, Site, pattern
+from onnx_norm.targets.patterns.registry import Pattern, PatternSite, pattern
 
 BROADCASTING = """Add And BitShift Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul
     Or Pow Sub Sum Xor"""
@@ -23,29 +23,29 @@ _EXACT_PRODUCTS = 2**8
 
 
 @pattern(Pattern.AXIS_AT_RANK, "Flatten", "with an axis below the rank")
-def _axis_at_rank(site: Site) -> bool:
+def _axis_at_rank(site: PatternSite) -> bool:
     return site.node.attributes.get_int("axis", 1) == len(site.dims(0))
 
 
 @pattern(Pattern.BROADCAST_BATCHES, "MatMul MatMulInteger", "on equal batches")
-def _broadcast_batches(site: Site) -> bool:
+def _broadcast_batches(site: PatternSite) -> bool:
     left, right = ((x and site.facts.shape_apart(x)) or ir.Shape([]) for x in site.node.inputs[:2])
     pairs = zip(reversed(left[:-2]), reversed(right[:-2]), strict=False)
     return any(a != b or a == ir.SymbolicDim(None) for a, b in pairs)
 
 
 @pattern(Pattern.DYNAMIC_SHAPES, None, "on static shapes")
-def _dynamic_shapes(site: Site) -> bool:
+def _dynamic_shapes(site: PatternSite) -> bool:
     return any(dims is None or None in dims for dims in map(site.facts.dims, site.computed))
 
 
 @pattern(Pattern.EMPTY_AXES, f"Expand {_REDUCTIONS}", "with axes that are not an empty list")
-def _empty_axes(site: Site) -> bool:
+def _empty_axes(site: PatternSite) -> bool:
     return site.dims(1) == [0]
 
 
 @pattern(Pattern.EMPTY_TENSORS, None, "on tensors that are not empty")
-def _empty_tensors(site: Site) -> bool:
+def _empty_tensors(site: PatternSite) -> bool:
     """An empty list, such as the shape of a scalar, is no tensor in this sense."""
     values = [*site.node.inputs[:1], *site.node.outputs]
     if site.node.op_type == "ConstantOfShape":
@@ -57,7 +57,7 @@ def _empty_tensors(site: Site) -> bool:
 
 
 @pattern(Pattern.IRREGULAR_EINSUM, "Einsum", "without a diagonal, and with ellipses that are alike")
-def _irregular_einsum(site: Site) -> bool:
+def _irregular_einsum(site: PatternSite) -> bool:
     shapes = [site.dims(index) for index in range(len(site.node.inputs))]
     try:
         terms, _ = parse_equation(
@@ -72,7 +72,7 @@ def _irregular_einsum(site: Site) -> bool:
 
 
 @pattern(Pattern.LONG_SUMS, _REDUCTIONS, f"over up to {_LONG_SUM:,} elements")
-def _long_sums(site: Site) -> bool:
+def _long_sums(site: PatternSite) -> bool:
     results = site.facts.dims(site.node.outputs[0]) or []
     terms, sums = (math.prod(filter(None, dims)) for dims in (site.dims(0), results))
     return terms > _LONG_SUM * sums
@@ -83,7 +83,7 @@ def _long_sums(site: Site) -> bool:
     "ConvInteger MatMulInteger",
     f"with sums of up to {_EXACT_PRODUCTS} products",
 )
-def _long_integer_products(site: Site) -> bool:
+def _long_integer_products(site: PatternSite) -> bool:
     """A result that is only cast to float is rounded anyway."""
     [result] = site.node.outputs
     casts = [n.op_type == "Cast" and n.outputs[0].dtype == FLOAT for n in result.consumers()]
@@ -96,7 +96,7 @@ def _long_integer_products(site: Site) -> bool:
 @pattern(
     Pattern.PARTIAL_GATHER, "GatherElements", "with indices as large as the data on the other axes"
 )
-def _partial_gather(site: Site) -> bool:
+def _partial_gather(site: PatternSite) -> bool:
     """Dynamic sizes are taken to be equal. A consumer may drop a Slice of the data."""
     data, axis = site.operand(0), site.node.attributes.get_int("axis", 0)
     if data is not None and (source := data.producer()) and source.op_type == "Slice":
@@ -106,7 +106,7 @@ def _partial_gather(site: Site) -> bool:
 
 
 @pattern(Pattern.PARTIAL_SORT, "TopK", "of a whole axis")
-def _partial_sort(site: Site) -> bool:
+def _partial_sort(site: PatternSite) -> bool:
     count, dims = site.constant(1), site.dims(0)
     if count is None or not dims:
         return False
@@ -114,7 +114,7 @@ def _partial_sort(site: Site) -> bool:
 
 
 @pattern(Pattern.STRETCHED_INPUT, BROADCASTING, "if no dynamic size of an input is broadcast")
-def _stretched_input(site: Site) -> bool:
+def _stretched_input(site: PatternSite) -> bool:
     result = site.facts.dims(site.node.outputs[0]) or []
     for index, x in enumerate(site.node.inputs):
         if any(value.is_graph_input() for value in behind(filter(None, [x]), _is_identity)):
@@ -129,18 +129,18 @@ def _is_identity(node: ir.Node) -> bool:
 
 
 @pattern(Pattern.UNIT_AXIS, "CumSum", "along an axis of more than one element")
-def _unit_axis(site: Site) -> bool:
+def _unit_axis(site: PatternSite) -> bool:
     dims, axis = site.dims(0), site.constant(1)
     return 1 in (dims if axis is None or not dims else [dims[axis.item()]])
 
 
 @pattern(Pattern.VECTOR_OPERANDS, "MatMul MatMulInteger", "on operands of rank 2 or more")
-def _vector_operands(site: Site) -> bool:
+def _vector_operands(site: PatternSite) -> bool:
     return 1 in (len(site.dims(0)), len(site.dims(1)))
 
 
 @pattern(Pattern.WIDENING_EXPONENT, "Pow", "on a base as large as its constant exponent")
-def _widening_exponent(site: Site) -> bool:
+def _widening_exponent(site: PatternSite) -> bool:
     base, exponent = site.operand(0), site.constant(1)
     if base is None or exponent is None or (dims := site.facts.dims(base)) is None:
         return False
@@ -149,5 +149,5 @@ def _widening_exponent(site: Site) -> bool:
 
 
 @pattern(Pattern.MANY_OPERANDS, "Max Min Sum", "on two operands at most")
-def _many_operands(site: Site) -> bool:
+def _many_operands(site: PatternSite) -> bool:
     return len(site.node.inputs) > 2

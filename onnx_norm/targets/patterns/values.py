@@ -12,7 +12,7 @@ from lowering.common.traits import Trait, has_trait
 from onnx_norm.analysis.data_values import DataValues
 from onnx_norm.analysis.dataflow import behind, reads_elements
 from onnx_norm.analysis.facts import Facts
-from onnx_norm.targets.patterns.registry import Pattern, Site, pattern
+from onnx_norm.targets.patterns.registry import Pattern, PatternSite, pattern
 from onnx_norm.types.elements import is_exact_in
 from onnx_norm.types.semantics import Semantics, semantics
 
@@ -25,7 +25,7 @@ _DATA_VALUES = weakref.WeakKeyDictionary[Facts, DataValues]()
 
 
 @pattern(Pattern.BACKWARD_RANGE, "Range", "with a limit that lies ahead of its start")
-def _backward_range(site: Site) -> bool:
+def _backward_range(site: PatternSite) -> bool:
     start, limit, delta = map(site.constant, range(3))
     if start is None or delta is None:
         return True
@@ -43,7 +43,7 @@ def _is_a_size(value: ir.Value | None) -> bool:
 
 
 @pattern(Pattern.CONSTANT_OPERANDS, "Abs BitShift Cast Div", "on data, not weights or shapes")
-def _constant_operands(site: Site) -> bool:
+def _constant_operands(site: PatternSite) -> bool:
     return not _DATA_VALUES.setdefault(site.facts, DataValues()).reach(site.node)
 
 
@@ -52,7 +52,7 @@ def _constant_operands(site: Site) -> bool:
     "Where",
     "with a condition that does not come from logic or from floats",
 )
-def _fused_condition(site: Site) -> bool:
+def _fused_condition(site: PatternSite) -> bool:
     """Fused with logic or with a test of floats, a choice is computed in float."""
     choices = [site.constant(index) for index in (1, 2)]
     if all(x is not None and is_exact_in(x, FLOAT) for x in choices):
@@ -71,7 +71,7 @@ def _fused_condition(site: Site) -> bool:
 @pattern(
     Pattern.GENERAL_SCATTER_ND, "ScatterND", "with indices of shape [N, 1] that are not negative"
 )
-def _general_scatter_nd(site: Site) -> bool:
+def _general_scatter_nd(site: PatternSite) -> bool:
     return site.dims(1)[1:] != [1] or _negative_indices(site)
 
 
@@ -80,7 +80,7 @@ def _general_scatter_nd(site: Site) -> bool:
     "Gather GatherElements GatherND ScatterElements ScatterND",
     "with indices that are not negative",
 )
-def _negative_indices(site: Site) -> bool:
+def _negative_indices(site: PatternSite) -> bool:
     if (array := site.constant(1)) is not None:
         return bool((array < 0).any())
     indices = site.operand(1)
@@ -89,13 +89,13 @@ def _negative_indices(site: Site) -> bool:
 
 
 @pattern(Pattern.INEXACT_FILL, "Pad", "with a fill value that float holds")
-def _inexact_fill(site: Site) -> bool:
+def _inexact_fill(site: PatternSite) -> bool:
     fill = site.constant(2)
     return fill is not None and fill.dtype.kind in "iu" and not is_exact_in(fill, FLOAT)
 
 
 @pattern(Pattern.ROUNDED_QUOTIENT, "Div", "if the quotient is not then rounded or compared")
-def _rounded_quotient(site: Site) -> bool:
+def _rounded_quotient(site: PatternSite) -> bool:
     """The reciprocal of a power of two is exact."""
     divisor = site.constant(1)
     if divisor is not None and (abs(np.frexp(divisor.astype(float))[0]) == 0.5).all():
@@ -119,7 +119,7 @@ def _carries_last_bit(node: ir.Node, facts: Facts) -> bool:
 
 
 @pattern(Pattern.SPECIAL_POWERS, "Pow", "away from 0, 1 and the infinities")
-def _special_powers(site: Site) -> bool:
+def _special_powers(site: PatternSite) -> bool:
     base, exponent = site.constant(0), site.constant(1)
     if exponent is not None:
         return not (np.isfinite(exponent) & (exponent >= 0)).all()
@@ -132,12 +132,12 @@ def _special_powers(site: Site) -> bool:
     "InstanceNormalization LayerNormalization Multinomial",
     "on values near 0",
 )
-def _has_any_values(site: Site) -> bool:
+def _has_any_values(site: PatternSite) -> bool:
     return True
 
 
 @pattern(Pattern.TIED_INDICES, "TopK", "if its indices are not used, as equal elements may swap")
-def _tied_indices(site: Site) -> bool:
+def _tied_indices(site: PatternSite) -> bool:
     count = site.constant(1)
     is_used = any(y.uses() or y.is_graph_output() for y in site.node.outputs[1:])
     return is_used and (count is None or bool((count > 1).any()))

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from onnx_norm.targets.patterns.registry import Pattern, Site, pattern
+from onnx_norm.targets.patterns.registry import Pattern, PatternSite, pattern
 
 
 @pattern(Pattern.COUNTED_CEIL_MODE, "AveragePool", "without ceil_mode if it counts its padding")
-def _counted_ceil_mode(site: Site) -> bool:
+def _counted_ceil_mode(site: PatternSite) -> bool:
     return all(site.node.attributes.get_int(name, 0) for name in ("ceil_mode", "count_include_pad"))
 
 
-def _is_dilated(site: Site) -> bool:
+def _is_dilated(site: PatternSite) -> bool:
     return any(step > 1 for step in site.node.attributes.get_ints("dilations", ()))
 
 
 @pattern(
     Pattern.DILATED_CEIL_MODE, "AveragePool LpPool MaxPool", "without ceil_mode if it is dilated"
 )
-def _dilated_ceil_mode(site: Site) -> bool:
+def _dilated_ceil_mode(site: PatternSite) -> bool:
     return _is_dilated(site) and bool(site.node.attributes.get_int("ceil_mode", 0))
 
 
@@ -26,7 +26,7 @@ def _dilated_ceil_mode(site: Site) -> bool:
     "AveragePool Conv ConvInteger ConvTranspose LpPool MaxPool QLinearConv",
     "with explicit pads if it is dilated",
 )
-def _dilated_same_padding(site: Site) -> bool:
+def _dilated_same_padding(site: PatternSite) -> bool:
     return _is_dilated(site) and site.node.attributes.get_string("auto_pad", "").startswith("SAME")
 
 
@@ -35,23 +35,23 @@ def _dilated_same_padding(site: Site) -> bool:
     "ConvTranspose",
     "with one group, or one input or several outputs in each",
 )
-def _merging_groups(site: Site) -> bool:
+def _merging_groups(site: PatternSite) -> bool:
     groups, dims = site.node.attributes.get_int("group", 1), site.dims(1)
     return groups != 1 and dims[:1] != [groups] and dims[1:2] in ([], [1], [None])
 
 
-def _pads(site: Site) -> list[int]:
+def _pads(site: PatternSite) -> list[int]:
     array = site.constant(1)
     return list(site.node.attributes.get_ints("pads", ())) if array is None else array.tolist()
 
 
 @pattern(Pattern.NEGATIVE_PADS, "Pad", "with pads that are not negative")
-def _negative_pads(site: Site) -> bool:
+def _negative_pads(site: PatternSite) -> bool:
     return any(amount < 0 for amount in _pads(site))
 
 
 @pattern(Pattern.WIDE_PADS, "Pad", "with pads that are narrower than their axis")
-def _wide_pads(site: Site) -> bool:
+def _wide_pads(site: PatternSite) -> bool:
     """More than one reflection, or one wrap, of a static axis."""
     mode, dims, pads = site.node.attributes.get_string("mode", ""), site.dims(0), _pads(site)
     if mode not in ("reflect", "wrap") or not dims:
@@ -67,7 +67,7 @@ def _wide_pads(site: Site) -> bool:
 
 
 @pattern(Pattern.RESIZED_CHANNELS, "Resize", "along spatial axes")
-def _resized_channels(site: Site) -> bool:
+def _resized_channels(site: PatternSite) -> bool:
     """Interpolation along the batch or the channels, or of a vector."""
     if site.node.attributes.get_string("mode", "nearest") == "nearest":
         return False
@@ -83,6 +83,6 @@ def _resized_channels(site: Site) -> bool:
 
 
 @pattern(Pattern.BACKWARD_SLICE, "Slice", "with steps that are positive")
-def _backward_slice(site: Site) -> bool:
+def _backward_slice(site: PatternSite) -> bool:
     steps = site.constant(4)
     return site.operand(4) is not None and (steps is None or bool((steps < 0).any()))
