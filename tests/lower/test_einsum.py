@@ -43,7 +43,7 @@ def test_contractions_stay_named():
 @pytest.mark.parametrize(
     ("equation", "words"),
     [
-        ("ij->ii", "Inferred shape and existing shape"),
+        ("ij->ii", "a label of the result is repeated"),
         ("ij->k", "output contains a label"),
         ("i->i", "Rank of input 0"),
         ("ii->i", "a diagonal is not square"),

@@ -384,14 +384,16 @@ def test_a_state_that_grows_is_refused_for_onnx_mlir(step, grows):
         assert not normalized(model, target=MLIR).report.refusals
 
 
-@pytest.mark.parametrize(("length", "is_kept"), [("L", True), ("M", False)])
-def test_webgpu_expands_an_attention_whose_keys_may_be_shared(length, is_kept):
-    """They are if their length turns out to be 0."""
+@pytest.mark.parametrize(
+    ("keys", "length", "is_kept"), [("q", "L", True), ("k", "L", False), ("k", "M", False)]
+)
+def test_webgpu_expands_an_attention_whose_keys_may_be_shared(keys, length, is_kept):
+    """They are if their length turns out to be 0, whatever its name."""
     model = parse(
         f"""(float[1, L, 32] q, float[1, {length}, 32] k, float[1, 1, P, 32] past, int32[1] last, int32 total)
         => (float[1, L, 32] y, float[1, 1, T, 32] keys, float[1, 1, T, 32] values) {{
         y, keys, values = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1>(
-            q, k, k, past, past, last, total) }}"""
+            q, {keys}, {keys}, past, past, last, total) }}"""
     )
     model.opset_import.add(domain="com.microsoft", version=1)
     assert ("GroupQueryAttention" in op_types(normalized(model, target=WEBGPU).model)) == is_kept

@@ -140,7 +140,7 @@ def _drop_sizes(values: Iterable[ir.Value], context: Context) -> bool:
         if (shape := _proved(value, context)) != value.shape:
             value.shape, count = shape, count + 1
     if count:
-        reason = f"{count} values declared sizes that the inputs do not prove, and no longer do"
+        reason = f"sizes that the inputs do not prove became dynamic, in {count} of the values"
         context.report.changes.append(Change(code=Code.UNPROVED_SIZE, reason=reason))
     return bool(count)
 
@@ -184,7 +184,7 @@ def _drop_negative_sizes(context: Context) -> None:
     if changed := [value for value, shape in shapes.items() if shape != value.shape]:
         for value in changed:
             value.shape = shapes[value]
-        _note(f"{len(changed)} values declared negative sizes, which became dynamic ones", context)
+        _note(f"negative sizes became dynamic, in {len(changed)} of the values", context)
 
 
 def _correct(node: ir.Node, value: ir.Value, shape: ir.Shape, context: Context) -> None:
