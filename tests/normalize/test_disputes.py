@@ -295,3 +295,57 @@ def test_a_counted_range_keeps_its_bounds_for_proofs():
         i = Cast<to = 7>(r) y = Gather(x, i) }""")
     x = floats(41)
     assert_same(run_ort(normalized(model, target="openvino").model, x=x), run_ort(model, x=x))
+
+
+SPIKED = np.where(np.arange(8).reshape(1, 1, 2, 4) == 1, np.inf, floats(1, 1, 2, 4))
+# The node, its opset, and the operand's values that keep every size and that do not.
+RUN_TIME_RESIZES = {
+    "nearest": ('Resize(x, "", s)', 19, np.float32([[1, 1, 1, 1.2], [1, 1, 2, 2]])),
+    "linear": (
+        'Resize<mode = "linear">(x, "", s)',
+        13,
+        np.float32([[1, 1, 1.4, 1.2], [1, 1, 2, 1.5]]),
+    ),
+    "sizes": ('Resize<mode = "linear">(x, "", "", s)', 19, np.int64([[1, 1, 2, 4], [1, 1, 2, 7]])),
+    "stored": ('Resize<mode = "linear">(x, "", k)', 19, np.float32([[0] * 4] * 2)),
+    "upsample": ("Upsample(x, s)", 9, np.float32([[1, 1, 1, 1.2], [1, 1, 2, 2]])),
+}
+
+
+@pytest.mark.parametrize("name", RUN_TIME_RESIZES)
+@pytest.mark.parametrize(
+    ("target", "consumer"),
+    [("openvino", "ort")]
+    + [
+        pytest.param(name, name, marks=pytest.mark.consumers)
+        for name in ("onnx-mlir", "openvino", "webgpu")
+    ],
+)
+def test_a_resize_that_keeps_its_sizes_at_run_time_copies(target, consumer, name):
+    needs_consumer(consumer)
+    node, opset, (keeping, changing) = RUN_TIME_RESIZES[name]
+    model = parse(
+        f"""(float[1, 1, H, W] x, {"int64" if name == "sizes" else "float"}[4] s) => (float[?, ?, ?, ?] y)
+        <float[4] k = {{1, 1, 1, 1.2}}> {{ y = {node} }}""",
+        opset,
+    )
+    feeds = [{"x": SPIKED, "s": keeping}, {"x": floats(1, 1, 3, 10), "s": changing}]
+    result = normalized(model, target=target).model
+    copied, resized = run_on(consumer, result, feeds)
+    assert_same(copied, [SPIKED])
+    assert_same(resized, run_ort(model, **feeds[1]), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("node", "allow"),
+    [
+        ('Resize<mode = "linear">(x, "", k)', ()),
+        ('Resize(x, "", "", s)', ()),
+        ('Resize<mode = "linear">(x, "", "", s)', ["nonfinite"]),
+    ],
+)
+def test_a_resize_that_all_read_alike_stays(node, allow):
+    model = parse(
+        f"(float[1, 1, H, W] x, int64[4] s) => (float[?, ?, ?, ?] y) <float[4] k = {{1, 1, 2, 2}}> {{ y = {node} }}"
+    )
+    assert "Where" not in op_types(normalized(model, target="openvino", allow=allow).model)

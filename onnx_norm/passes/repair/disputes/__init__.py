@@ -50,11 +50,12 @@ _RULES: Mapping[str, Sequence[Callable[[Suspect], Decision | None]]] = {
         resizes.unchanged_sizes,
         resizes.unfiltered_axes,
         resizes.rounded_sizes,
+        resizes.run_time_copy,
     ),
     "Slice": (positions.far_ends,),
     "Squeeze": (positions.empty_axes,),
     "TopK": (positions.none_on_top,),
-    "Upsample": (resizes.unchanged_sizes,),
+    "Upsample": (resizes.unchanged_sizes, resizes.run_time_copy),
 }
 
 

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
-from lowering.common.dtypes import FLOAT
+from lowering.common.dtypes import BOOL, FLOAT, FLOATS, INT32, element_type
 from onnx_norm.decompositions.registry import Uncovered, all_decompositions
 from onnx_norm.decompositions.standard.resampling import resize_by_taps
 from onnx_norm.passes.repair.disputes.suspect import Suspect
+from onnx_norm.passes.repair.shapes import has_other_consumer
+from onnx_norm.rewriter.builder import NeedsOpset
 from onnx_norm.rewriter.decisions import Decision
 from onnx_norm.rewriter.expr import Expr, op, restated
+from onnx_norm.targets.guards import guards_of, mark_guarded
 
 _POLICY = "keep_aspect_ratio_policy"
+_KEPT_SIZES = "kept-sizes"
+# From this scale on, only an axis of one element keeps its size, and every consumer copies that.
+_GROWING_SCALE = 1.5
 
 
 def negative_axes(s: Suspect) -> Decision | None:
@@ -73,6 +79,35 @@ def unchanged_sizes(s: Suspect) -> Decision | None:
     return s.as_onnx_runtime(reason, s.by(lambda x, *_: op.Identity(x)))
 
 
+def run_time_copy(s: Suspect) -> Decision | None:
+    """Other consumers compute what ONNX Runtime copies. That moves elements, or spreads a NaN."""
+    if not has_other_consumer(s.context) or _KEPT_SIZES in guards_of(s.node):
+        return None
+    if _crops(s) or not _may_keep_sizes(s):
+        return None
+    if not (_keeps_aspect(s) or _scales(s) or _has_run_time_scales(s)):  # Each scale is then 1.
+        is_nearest = s.attributes.get("mode", "nearest") == "nearest"
+        if is_nearest or element_type(s.operand(0)) not in FLOATS:
+            return None
+        if "nonfinite" in s.context.options.allow:
+            s.context.assumed.finite.add(s.node.op_type)
+            return None
+    if s.context.opset < 11:
+        raise NeedsOpset(11, f"the rewrite of a {s.node.op_type} needs one with sizes")
+
+    def chosen(x: Expr, *parameters: Expr | None) -> Expr:
+        y = op.Resize(x, *parameters, **s.node.attributes)
+        sizes, unused = op.Shape(y), x.constant([], FLOAT) if s.context.opset < 13 else None
+        copy = op.Resize(x, unused, unused, sizes)
+        for node in filter(None, (y.value.producer(), copy.value.producer())):
+            mark_guarded(node, [_KEPT_SIZES])
+        is_kept = op.ReduceMin(sizes.eq(op.Shape(x)).cast(INT32), keepdims=0)
+        return op.Where(is_kept.cast(BOOL), copy, y)
+
+    reason = "ONNX Runtime copies its input if no size changes, so that is tested at run time"
+    return s.as_onnx_runtime(reason, s.by(chosen))
+
+
 def rounded_sizes(s: Suspect) -> Decision | None:
     """Sizes can replace the scales only where they give the very same ones."""
     if _crops(s) or s.context.opset < 11 or not (scales := _scales(s)) or not s.is_misinferred():
@@ -91,6 +126,18 @@ def rounded_sizes(s: Suspect) -> Decision | None:
 
     reason = "it gets sizes, because ONNX infers others from its scales"
     return s.as_onnx_runtime(reason, s.by(by_sizes))
+
+
+def _may_keep_sizes(s: Suspect) -> bool:
+    if any(None not in pair and pair[0] != pair[1] for pair in _sizes(s) or ()):
+        return False
+    scales = _scales(s).values()
+    return not _has_stray_axis(s) and all(1 < scale < _GROWING_SCALE for scale in scales)
+
+
+def _has_run_time_scales(s: Suspect) -> bool:
+    index = min(len(s.node.inputs) - 1, 2)
+    return index > 0 and s.operand(3) is None and s.constant(index) is None
 
 
 def _keeps_aspect(s: Suspect) -> bool:
