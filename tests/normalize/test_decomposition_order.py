@@ -5,9 +5,10 @@ import itertools
 from onnx_norm.decompositions.registry import all_decompositions, decompositions_of
 
 ORDER = {
+    **dict.fromkeys(["Add", "Mul", "Sub"], "expanded_operands behind_a_barrier"),
     "ConvInteger": "explicit_pads conv_integer_by_channel",
     "ConvTranspose": "depthwise_then_sum explicit_crops",
-    "Div": "corrected_quotient expanded_operands",
+    "Div": "corrected_quotient expanded_operands behind_a_barrier",
     "GRU": "each_direction time_major",
     "GatherElements": "flat_gather positive_indices",
     "Greater": "expanded_operands mirrored_comparison",
@@ -27,7 +28,7 @@ ORDER = {
     "ScatterElements": "positive_indices scatter_elements_reduction",
     "ScatterND": "scatter_rows scatter_nd_reduction",
     "Shrink": "shrink through_float",
-    "Sum": "expanded_operands pairwise",
+    "Sum": "expanded_operands pairwise behind_a_barrier",
     "TopK": "stable_top_k top_k_by_sort",
 }
 

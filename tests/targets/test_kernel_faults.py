@@ -289,6 +289,27 @@ CASES = {
         )
         for k, largest, axis in [(7, 0, 0), (9, 1, -1), (40, 1, 1)]
     },
+    **{
+        f"merged constants: {body}": Case(
+            (OPENVINO,),
+            body,
+            {"x": np.float32([*x, NAN, INF])},
+            stored=f"float c = {{{c}}}, float d = {{{d}}}",
+        )
+        for body, x, c, d in [
+            ("t = Add(x, c) y = Sub(t, d)", [0.3, 1.7, 2.5], 2**23, 2**23),
+            ("t = Sum(x, c) u = Neg(t) v = Identity(u) y = Sum(v, d)", [0.3, 1.7], 2**23, 2**23),
+            ("k = Pow(c, d) t = Add(k, x) y = Sub(t, k)", [0.3, 1.7, 2.5], 2, 23),
+            ("t = Add(x, c) u = Mul(t, d) k = Mul(c, d) y = Sub(u, k)", [0.3, 1.7], 2**23, 2),
+            ("n = Shape(x) k = Expand(c, n) t = Add(x, k) y = Sub(t, d)", [0.3, 1.7], 2**23, 2**23),
+            ("y = Sum(x, c, d)", [0.3, 1.7], 2**23, -(2**23)),
+            ("t = Sub(c, x) u = Add(t, d) y = Log(u)", [1, 0.5], 1, 1e-8),
+            ("t = Sub(x, c) y = Mul(t, d)", [1e7 + 1, 1e7 - 3], 1e7, 0.3337),
+            ("t = Mul(x, c) y = Mul(t, d)", [1e10, 1], 1e30, 1e-30),
+            ("t = Mul(x, c) u = Mul(t, d) y = Floor(u)", DIVISORS * 10, 0.1, 7),
+            ("t = Div(x, c) u = Mul(t, d) y = Floor(u)", DIVISORS, 41, 41),
+        ]
+    },
     "negative alpha": Case(TARGETS, "y = Celu<alpha = -0.5>(x)", {"x": floats(8)}),
     **{
         f"flattened {op}": Case((target,), f"y = {op}(x)", {"x": IMAGE}, opset=11)
@@ -397,3 +418,18 @@ def test_webgpu_expands_an_attention_whose_keys_may_be_shared(keys, length, is_k
     )
     model.opset_import.add(domain="com.microsoft", version=1)
     assert ("GroupQueryAttention" in op_types(normalized(model, target=WEBGPU).model)) == is_kept
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = Sub(x, a) y = Div(t, b)",
+        "t = Add(x, a) y = Add(t, b)",
+        "t = Mul(x, a) y = Mul(t, b)",
+    ],
+)
+def test_ordinary_constants_may_be_merged(body):
+    model = parse(
+        f"(float[N, 2] x) => (float[N, 2] y) <float[2] a = {{124, 116}}, float[2] b = {{58, 57}}> {{ {body} }}"
+    )
+    assert len(normalized(model, target=OPENVINO).model.graph.node) == 2

@@ -23,9 +23,12 @@ from onnx_norm.decompositions.standard import (
     sorting,
 )
 
+prefer("Add Mul Sub", [arithmetic.expanded_operands, arithmetic.behind_a_barrier])
 prefer("ConvInteger", [convolution.explicit_pads, quantization.conv_integer_by_channel])
 prefer("ConvTranspose", [convolution.depthwise_then_sum, convolution.explicit_crops])
-prefer("Div", [division.corrected_quotient, arithmetic.expanded_operands])
+prefer(
+    "Div", [division.corrected_quotient, arithmetic.expanded_operands, arithmetic.behind_a_barrier]
+)
 prefer("GatherElements", [indexing.flat_gather, indexing.positive_indices])
 prefer("Greater GreaterOrEqual", [arithmetic.expanded_operands, logic.mirrored_comparison])
 prefer("GRU RNN", [recurrent.each_direction, recurrent.time_major])
@@ -41,5 +44,5 @@ prefer("Resize", [resampling.by_position, resampling.resize_by_taps])
 prefer("ScatterElements", [indexing.positive_indices, indexing.scatter_elements_reduction])
 prefer("ScatterND", [indexing.scatter_rows, indexing.scatter_nd_reduction])
 prefer("Shrink", [activations.shrink, elementary.through_float])
-prefer("Sum", [arithmetic.expanded_operands, arithmetic.pairwise])
+prefer("Sum", [arithmetic.expanded_operands, arithmetic.pairwise, arithmetic.behind_a_barrier])
 prefer("TopK", [sorting.stable_top_k, sorting.top_k_by_sort])

@@ -41,6 +41,7 @@ class Pattern(enum.StrEnum):
     LONG_INTEGER_PRODUCTS = "long-integer-products"
     LONG_SUMS = "long-sums"
     MANY_OPERANDS = "many-operands"
+    MERGED_CONSTANTS = "merged-constants"
     MERGING_GROUPS = "merging-groups"
     MIXED_ACTIVATIONS = "mixed-activations"
     NEGATIVE_INDICES = "negative-indices"

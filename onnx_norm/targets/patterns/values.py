@@ -7,7 +7,7 @@ import weakref
 import numpy as np
 import onnx_ir as ir
 
-from lowering.common.dtypes import FLOAT, FLOATS, element_type
+from lowering.common.dtypes import FLOAT, FLOATS, Array, element_type
 from lowering.common.traits import Trait, has_trait
 from onnx_norm.analysis.data_values import DataValues
 from onnx_norm.analysis.dataflow import behind, reads_elements
@@ -44,7 +44,11 @@ def _is_a_size(value: ir.Value | None) -> bool:
 
 @pattern(Pattern.CONSTANT_OPERANDS, "Abs BitShift Cast Div", "on data, not weights or shapes")
 def _constant_operands(site: PatternSite) -> bool:
-    return not _DATA_VALUES.setdefault(site.facts, DataValues()).reach(site.node)
+    return not data_values(site.facts).reach(site.node)
+
+
+def data_values(facts: Facts) -> DataValues:
+    return _DATA_VALUES.setdefault(facts, DataValues())
 
 
 @pattern(
@@ -98,16 +102,23 @@ def _inexact_fill(site: PatternSite) -> bool:
 def _rounded_quotient(site: PatternSite) -> bool:
     """The reciprocal of a power of two is exact."""
     divisor = site.constant(1)
-    if divisor is not None and (abs(np.frexp(divisor.astype(float))[0]) == 0.5).all():
-        return False
-    pending, seen = [*site.node.outputs], set[ir.Node]()
+    return (divisor is None or not is_power_of_two(divisor)) and is_rounded(*site)
+
+
+def is_power_of_two(array: Array) -> bool:
+    return bool((abs(np.frexp(array.astype(float))[0]) == 0.5).all())
+
+
+def is_rounded(node: ir.Node, facts: Facts) -> bool:
+    """Whether the last bit of the node's result can decide a rounding or a comparison."""
+    pending, seen = [*node.outputs], set[ir.Node]()
     while pending:
         for reader in set(pending.pop().consumers()) - seen:
             seen.add(reader)
             is_truncated = reader.op_type == "Cast" and reader.outputs[0].dtype not in FLOATS
             if is_truncated or has_trait(reader, Trait.DISCONTINUOUS):
                 return True
-            if _carries_last_bit(reader, site.facts):
+            if _carries_last_bit(reader, facts):
                 pending += reader.outputs
     return False
 
