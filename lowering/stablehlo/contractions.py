@@ -89,7 +89,9 @@ def _taps(x: Tensor, window: Window) -> list[Tensor]:
     images = [x]
     for axis, (kernel, stride, dilation, count) in enumerate(zip(*window, strict=True), 2):
         assert isinstance(kernel, int)
-        images = [y.slice(axis, k * dilation, count, stride) for y in images for k in range(kernel)]
+        # An image that is smaller than the kernel has no windows, but the slices must be valid.
+        starts = [sizes.minimum(k * dilation, x.shape[axis]) for k in range(kernel)]
+        images = [y.slice(axis, start, count, stride) for y in images for start in starts]
     return images
 
 

@@ -51,6 +51,11 @@ CASES = {
         y = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(c) }""",
         [[(2, 4, 5, 6), (6, 2, 3, 3)], [(1, 4, 2, 9), (6, 2, 3, 3)]],
     ),
+    "image_smaller_than_the_kernel": (
+        """(float[B, 2, W] x) => (float[B, 2, ?] y) {
+        y = MaxPool<kernel_shape = [3], strides = [2], ceil_mode = 1>(x) }""",
+        [[(2, 2, 6)], [(1, 2, 2)], [(1, 2, 1)]],
+    ),
     "batch_of_images": (
         """(float[B, 4, 6, 6] x, float[6, 4, 3, 3] w, float[6, 1, 3, 3] d) => (float[B, 6, 2, 2] y) {
         c = Conv(x, w) e = Conv<group = 6, pads = [1, 1, 1, 1]>(c, d)
