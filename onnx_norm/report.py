@@ -54,6 +54,7 @@ class Code(enum.StrEnum):
     INT32 = "int32"
     INTERFACE = "interface"
     INVALID_MODEL = "invalid-model"
+    IREE_FLAGS = "iree-flags"
     MEMORY = "memory"
     MIXED_OPERANDS = "mixed-operands"
     OPERAND_TYPE = "operand-type"

@@ -38,7 +38,8 @@ _AS_PRODUCTS = "--iree-global-opt-use-im2col-for-convs"
 _WITH_SYSTEM_LIBRARIES = "--iree-llvmcpu-link-embedded=false"
 # A branch or a loop passes on a tensor as an offset into a buffer. If IREE has aligned a dynamic
 # offset, its range analysis may take that for a constant, and the run silently reads other data.
-# So we turn alignment off. An odd offset is safe only if each tensor has a binding of its own.
+# Which tensors share a buffer is up to IREE, so any branch or loop is at risk.
+# We turn alignment off. An odd offset is safe only if each tensor has a binding of its own.
 UNALIGNED = (
     "--iree-stream-resource-min-offset-alignment=1",
     "--iree-scheduling-optimize-bindings=false",
@@ -58,6 +59,16 @@ def speed_flags() -> list[str]:
     features = Path("/proc/cpuinfo")
     has_avx512 = features.exists() and "avx512f" in features.read_text()
     return [_DATA_TILING] if has_avx512 else [_DATA_TILING, _AS_PRODUCTS]
+
+
+def needs_unaligned(module: Module) -> bool:
+    """Whether IREE may miscompile the module without the flags `UNALIGNED`."""
+    text = _without_weights(module)
+    return "?x" in text and bool(_CONTROL_FLOW.search(text))
+
+
+def _without_weights(module: Module) -> str:
+    return str(module.operation.get_asm(large_elements_limit=1, large_resource_limit=0))
 
 
 class Iree:
@@ -119,11 +130,11 @@ class Iree:
 
 def _compiled(module: Module) -> bytes:
     compiler = importlib.import_module("iree.compiler")
-    text = module.operation.get_asm(large_elements_limit=1, large_resource_limit=0)
+    text = _without_weights(module)
     subnormals.check_constants(text)
     has_doubles = element_name(DOUBLE) in text
     flags = [*FLAGS, _WITH_SYSTEM_LIBRARIES] if has_doubles else [*FLAGS]
-    if "?x" in text and _CONTROL_FLOW.search(text):
+    if needs_unaligned(module):
         flags += UNALIGNED
     source = as_bytecode(module)
     with contextlib.suppress(compiler.CompilerToolError):  # It compiles more without them.

@@ -173,7 +173,10 @@ def cumulative(combine: str, x: Tensor, axis: Dim, exclusive: int = 0, reverse: 
         ]
         return cumulative(combine, x.reshape(three), 1, exclusive, reverse).reshape(x.shape)
     rows = x.moveaxis(axis, 0)
-    count = rows.shape[0]
+    count = length = rows.shape[0]
+    if not isinstance(length, int):  # IREE frees the start of a loop that does not run too soon.
+        count, none = length + 1, [0] * x.rank
+        rows = rows.pad(none, [1, *none[1:]], neutral(combine, x.dtype))
     x.builder.commit(rows)
 
     def step(iteration: Dim, carried: Sequence[Tensor]) -> Iteration:
@@ -185,4 +188,4 @@ def cumulative(combine: str, x: Tensor, axis: Dim, exclusive: int = 0, reverse: 
 
     start = x.lift(neutral(combine, x.dtype)).broadcast(rows.shape[1:])
     _, totals = x.builder.loop(count, [start], step)
-    return (totals.flip(0) if reverse else totals).moveaxis(0, axis)
+    return (totals.flip(0) if reverse else totals).slice(0, 0, length).moveaxis(0, axis)

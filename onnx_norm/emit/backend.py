@@ -15,6 +15,7 @@ from lowering.common.errors import Failure, NotLowered
 from lowering.common.graphs import label
 from lowering.core.registry import Registry
 from lowering.core.weights import Weights
+from lowering.engines import iree
 from lowering.mlir.bindings import IS_BEFORE_21, Module
 from lowering.mlir.module import rename_entry
 from lowering.mlir.output import as_text, write_module
@@ -153,6 +154,12 @@ class Backend(abc.ABC):
             reason = f"{dialect} cannot stop a run, so its result is undefined if {fault}"
             at = where(place, nodes.get(place))
             self.report.warnings.append(Warning(code=Code.UNCHECKED, reason=reason, **at))
+
+    def warn_of_iree_flags(self, module: Module) -> None:
+        if iree.needs_unaligned(module):
+            reason = "by default, IREE may miscompile a branch or a loop with dynamic shapes"
+            remedy = f"Give iree-compile {' '.join(iree.UNALIGNED)}, as the engine iree does."
+            self.report.warnings.append(Warning(code=Code.IREE_FLAGS, reason=reason, remedy=remedy))
 
     def _warn_of_frozen_inputs(self) -> None:
         if frozen := [repr(x.name) for x in self.model.graph.inputs if x.is_initializer()]:

@@ -17,4 +17,6 @@ class LinalgBackend(Backend):
 
     def emit(self) -> Module:
         builder = LinalgBuilder(self.weights, LinalgOptions(channels_last=True))
-        return lower(self.model, builder, self.rules)
+        module = lower(self.model, builder, self.rules)
+        self.warn_of_iree_flags(module)
+        return module

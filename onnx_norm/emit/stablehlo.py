@@ -22,6 +22,7 @@ class StableHloBackend(Backend):
     def emit(self) -> Module:
         module = lower(self.model, builder := StableHloBuilder(self.weights), self.rules)
         self.warn_of_unchecked(self.name, builder.unchecked())
+        self.warn_of_iree_flags(module)
         if builder.checks_sizes():
             reason = "iree-compile drops the module's checks on its inputs' sizes; JAX keeps them"
             remedy = "In a runtime of your own on IREE, pass only sizes that ONNX Runtime takes."

@@ -58,6 +58,30 @@ def test_sorts_and_scans_of_dynamic_size():
         assert_same(run({"x": x}), run_ort(model, x=x))
 
 
+def test_a_scan_of_nothing_before_another():
+    model = parse("""(uint8[N, M] x) => (int64[2, ?] y, int64[2] c) <int64 zero = {0}> {
+        y = NonZero(x) s = Shape(y) c = CumSum(s, zero) }""")
+    run = compiled(model, "iree")
+    for x in (np.eye(3, dtype=np.uint8), np.ones((0, 2), np.uint8)):
+        assert_same(run({"x": x}), run_ort(model, x=x))
+
+
+def test_a_branch_that_passes_on_two_tensors_of_one_buffer():
+    """Without `UNALIGNED`, IREE gives wrong results for both conditions."""
+    model = parse("""(float[N, K] x, float[M, L] w, bool c) => (float[?, ?] y, float[?, ?] z) {
+        p, q = If(c) <
+            then_branch = a () => (float[?, ?] p1, float[?, ?] q1) { p1 = Abs(x) q1 = Neg(w) },
+            else_branch = b () => (float[?, ?] p2, float[?, ?] q2) { q2 = Exp(w) p2 = Add(q2, q2) }>
+        y = Neg(p) z = Neg(q) }""")
+    [warning] = onnx_norm.lower(model).report.warnings
+    assert " ".join(iree.UNALIGNED) in warning.remedy
+    assert not onnx_norm.lower(model, dims=dict.fromkeys("NKML", 2)).report.warnings
+    run = compiled(model, "iree")
+    for c in (True, False):
+        feeds = {"x": floats(37, 2), "w": floats(5, 3, seed=1), "c": np.array(c)}
+        assert_same(run(feeds), run_ort(model, **feeds))
+
+
 def test_a_detector():
     """The best boxes of any number of images, each of any size."""
     model = parse("""(float[B, 3, H, W] x, float[6, 3, 3, 3] w) => (int64[?, 3] picks, float[?, 4] kept)
