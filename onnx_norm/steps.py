@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
+from lowering.common.errors import DEPENDS_ON_DATA
+from lowering.common.graphs import all_graphs, subgraphs
 from onnx_norm import pipeline, progress
 from onnx_norm.emit.lowered import Lowered
 from onnx_norm.errors import InputError, RefusedError
@@ -21,8 +23,6 @@ from onnx_norm.report import Code, Refusal, Report
 
 if TYPE_CHECKING:
     from onnx_norm.emit.backend import Backend
-
-_MAY_REST_ON_SIZES = (Code.CANNOT_LOWER, Code.MEMORY)
 
 
 def normalize(
@@ -59,15 +59,35 @@ def _refusals_of_lowering(
 ) -> list[Refusal]:
     """Returns what the back end would refuse once the normalizer's refusals are mended."""
     with progress.step("Looking for other refusals"):
-        guessed = example_sizes(load().graph.inputs, types) if backend.static_shapes else {}
-        types = replace(_measuring(types), dims={**types.dims, **guessed})
-        model, report = pipeline.remainder(load, types), Report()
-        with contextlib.suppress(RefusedError):
-            backend(model, types, options, report)
+        original = load()
+        guessed = example_sizes(original.graph.inputs, types) if backend.static_shapes else {}
+        types = _measuring(types)
+        found = _refusals_of_remainder(
+            load, backend, replace(types, dims={**types.dims, **guessed}), options
+        )
+        doubtful = _may_rest_on_sizes(found, original) if guessed else []
+        # Without the guesses, only the nodes that no open size reaches are tried.
+        certain = _refusals_of_remainder(load, backend, types, options) if doubtful else []
+    return [refusal for refusal in found if refusal not in doubtful or refusal in certain]
+
+
+def _refusals_of_remainder(
+    load: Callable[[], ir.Model], backend: type[Backend], types: TypeOptions, options: EmitOptions
+) -> list[Refusal]:
+    model, report = pipeline.remainder(load, types), Report()
+    with contextlib.suppress(RefusedError):
+        backend(model, types, options, report)
+    return [refusal for refusal in report.refusals if refusal.op_type != WITHHELD]
+
+
+def _may_rest_on_sizes(refusals: list[Refusal], model: ir.Model) -> list[Refusal]:
+    """A NonZero is refused at any size, unless other sizes may never take its branch."""
+    branches = any(any(subgraphs(node)) for graph in all_graphs(model) for node in graph)
     return [
         refusal
-        for refusal in report.refusals
-        if refusal.op_type != WITHHELD and not (guessed and refusal.code in _MAY_REST_ON_SIZES)
+        for refusal in refusals
+        if refusal.code in (Code.CANNOT_LOWER, Code.MEMORY)
+        and (branches or DEPENDS_ON_DATA not in refusal.reason)
     ]
 
 

@@ -150,3 +150,39 @@ def test_a_hint_asks_for_a_formula_that_does_not_follow(formula, size):
     [refusal] = caught.value.report.refusals
     assert refusal.remedy.endswith(f"--dim past=1 --dim '{formula}={size}'")
     assert not onnx_norm.lower(model, "memref", dims={"past": 1, formula: size}).report.warnings
+
+
+def test_an_open_dimension_hides_no_refusal_of_a_node_that_it_does_not_reach():
+    model = parse(
+        """(float[n] x, float[6] k, int64[2] s) => (float[2, 3] y, float[?, ?] z)
+        <int64[2] fixed = {2, 3}> { y = Reshape(x, fixed) z = Reshape(k, s) }"""
+    )
+    run_ort(model, x=np.ones(6, "f4"), k=np.ones(6, "f4"), s=np.int64([3, 2]))
+    pinned = refused(model, "tosa", dims={"n": 6})
+    assert pinned == [("cannot-lower", "Reshape")]
+    assert refused(model, "tosa") == [("dynamic-dimension", ""), *pinned]
+
+
+def test_non_zero_is_refused_whatever_the_size():
+    model = parse("(float[n] x) => (int64[1, ?] y) { y = NonZero(x) }")
+    assert refused(model, "tosa") == [("dynamic-dimension", ""), ("cannot-lower", "NonZero")]
+
+
+def test_a_branch_that_only_the_guessed_size_takes_causes_no_refusal():
+    model = parse(
+        """(float[n] x) => (int64 y) <int64 one = {1}> { s = Size(x) c = Equal(s, one) y = If(c) <
+            then_branch = t () => (int64 a) { i = NonZero(x) a = Size(i) },
+            else_branch = e () => (int64 b) { b = Identity(s) }> }"""
+    )
+    onnx_norm.lower(model, "tosa", dims={"n": 3})
+    assert refused(model, "tosa") == [("dynamic-dimension", "")]
+
+
+def test_a_string_input_is_named_and_hides_nothing():
+    model = parse(
+        """(string[2] text, double[2] x, int64[2] k) => (float[2] w, double[2] y, int64[2] z) {
+        w = Cast<to = 1>(text) y = Neg(x) z = Mul(k, k) }"""
+    )
+    assert {code for code, _ in refused(model, "tosa")} == {"cannot-lower", "target-type", "int32"}
+    with pytest.raises(onnx_norm.RefusedError, match=r"(?s)input 'text'.*string.*convert"):
+        onnx_norm.lower(model)

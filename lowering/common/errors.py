@@ -9,6 +9,8 @@ import onnx_ir as ir
 
 # What a module says when an If takes the branch that it was not built for.
 OTHER_RANK = "it takes the branch whose result has another rank than the module is built for"
+# In the refusal of an operator such as NonZero, whose elements decide its result's shape.
+DEPENDS_ON_DATA = "result depends on data"
 
 
 class LoweringError(Exception):

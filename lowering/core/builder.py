@@ -123,7 +123,11 @@ class Builder(abc.ABC):
         """An input's type and static dimensions."""
         if not isinstance(value.type, ir.TensorType) or value.shape is None:
             raise Unsupported(f"input '{value.name}' is not a tensor of known rank")
-        self.check_type(value.type.dtype)
+        try:
+            self.check_type(value.type.dtype)
+        except Unsupported as error:
+            remedy = "Have the caller convert it, and export the model from there on."
+            raise type(error)(f"input '{value.name}': {error}. {remedy}") from error
         return value.type.dtype, [d if isinstance(d, int) and d >= 0 else None for d in value.shape]
 
     def declared_shape(self, output: ir.Value, x: Tensor) -> Shape:

@@ -10,7 +10,7 @@ import numpy as np
 from onnx_ir import DataType
 
 from lowering.common.dtypes import FLOAT, FLOAT16, FLOATS, INT8, INT32, INT64, finite_range
-from lowering.common.errors import Unsupported
+from lowering.common.errors import DEPENDS_ON_DATA, Unsupported
 from lowering.common.intervals import INT32_RANGE, Interval
 from lowering.common.traits import Trait, operators_with
 from lowering.core.registry import SHARED, Registry, Site, Sizes
@@ -38,7 +38,7 @@ def _refuse_data_shaped(op_type: str) -> None:
     def lower(*operands: Tensor | None, **attributes: Any) -> Any:
         deciding = operands[1:] if op_type == "Compress" else operands
         if any(x is not None and array_of(x) is None for x in deciding):
-            raise Unsupported(f"the shape of {op_type}'s result depends on data; TOSA's are static")
+            raise Unsupported(f"the shape of {op_type}'s {DEPENDS_ON_DATA}; TOSA's are static")
         return shared(*operands, **attributes)
 
 
