@@ -56,6 +56,7 @@ class _Driver:
         self._rules = rules
         self._failures: dict[tuple[str, str], Failure] = {}
         self._repeated_nodes = self.copied_nodes = 0
+        self.failed_else: set[ir.Node] = set()
         # ONNX's checker does not vouch for the ranks in a branch, or for those after it.
         self._checks_ranks = any(n.op_type == "If" for graph in all_graphs(model) for n in graph)
         self._state: Tensor | None = None
@@ -65,7 +66,9 @@ class _Driver:
     def run(self) -> Any:
         graph = self._model.graph
         frame = Frame(self._model.opset_imports)
-        inputs = [value for value in graph.inputs if not value.is_initializer()]
+        inputs = [
+            value for value in graph.inputs if not value.is_initializer() and self._takes(value)
+        ]
         state = _state_port(self._model)
         inputs += [state] if state else []
         try:
@@ -86,6 +89,15 @@ class _Driver:
         except _Blocked:
             pass
         raise NotLowered(list(self._failures.values()))
+
+    def _takes(self, port: ir.Value) -> bool:
+        """Records why an input cannot be passed. The nodes that do without it are still tried."""
+        try:
+            self.builder.declared(port)
+        except Unsupported as error:
+            self._fail(Failure(None, "", str(error), kind=type(error)))
+            return False
+        return True
 
     def _graph(self, graph: ir.Graph, frame: Frame) -> list[Value | None]:
         return self.run_steps(steps_of(graph, frame), graph.outputs, frame, is_final=True)

@@ -7,11 +7,12 @@ shapes is left out, and taking it stops the run.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import NoReturn, Protocol
 
 import onnx_ir as ir
 
@@ -37,6 +38,8 @@ class Walk(Protocol):
     builder: Builder
     # How many nodes have been lowered again for the sake of Ifs.
     copied_nodes: int
+    # The Ifs whose else branch failed when they were last lowered.
+    failed_else: set[ir.Node]
 
     def run_steps(
         self, steps: Sequence[Step], needed: Sequence[ir.Value], frame: Frame, *, is_final: bool
@@ -93,6 +96,10 @@ class _Fails(Exception):
         self.branch, self.error = branch, error
 
 
+class _Discard(Exception):
+    """Leaves a branch that was lowered only as a trial."""
+
+
 class Fork:
     """One If, with the steps after it, and the values that are needed after those.
 
@@ -120,14 +127,32 @@ class Fork:
             self._inline(_THEN if taken else _ELSE)
             return
         try:
+            if self._step.node in self._walk.failed_else:
+                self._try_else(taken)
             self._lower_both(taken)
         except _Fails as failure:
+            if failure.branch == _ELSE:
+                self._walk.failed_else.add(self._step.node)
             self._count([*(node for graph in self._graphs.values() for node in graph)])
             self._leave_out(failure.branch, taken, failure.error)
 
     @property
     def _may_copy(self) -> bool:
         return self._walk.copied_nodes < limits.MAX_COPIED_NODES
+
+    def _try_else(self, taken: Dim) -> None:
+        """Raises `_Fails` if the else branch is invalid, and emits nothing.
+
+        Finding that out after the then branch would double the work at each nested If.
+        """
+
+        def trial() -> NoReturn:
+            self._branch_alone(_ELSE)
+            raise _Discard
+
+        self._walk.failed_else.remove(self._step.node)
+        with contextlib.suppress(_Discard, BranchesDiffer):
+            self._walk.builder.branch(taken, trial, trial)
 
     def _lower_both(self, taken: Dim) -> None:
         outputs = self._step.node.outputs

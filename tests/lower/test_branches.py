@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import onnx_norm
+from lowering.ops.branches import Fork
 from onnx_norm.runtimes.programs import ProgramError
 from tests.support import assert_same, codes, compiled, floats, op_types, parse, run_ort
 from tests.tosa.support import check_model
@@ -196,3 +197,35 @@ def test_what_cannot_be_lowered_is_refused_in_either_branch():
     )
     with pytest.raises(onnx_norm.RefusedError, match="then_branch > g"):
         onnx_norm.lower(model)
+
+
+def test_nested_invalid_branches_do_not_double_the_work(monkeypatch):
+    depth, nodes = 12, "y0 = Neg(x)"
+    for i in range(depth):
+        nodes = f"""y{i + 1} = If(c) <then_branch = t () => (float[] y{i}) {{ {nodes} }},
+            else_branch = e () => (float[] e{i}) {{ e{i} = Reshape(x, five) }}>"""
+    model = parse(
+        f"(bool c, float[3] x) => (float[?] y{depth}) <int64[1] five = {{5}}> {{ {nodes} }}"
+    )
+    forks, lower = [], Fork.lower
+    monkeypatch.setattr(Fork, "lower", lambda fork: (forks.append(fork), lower(fork)))
+    run, feeds = compiled(model), {"c": np.array(True), "x": X[0]}
+    assert depth <= len(forks) <= depth**2
+    assert_same(run(feeds), run_ort(model, **feeds))
+    with pytest.raises(ProgramError, match="else_branch"):
+        run(feeds | {"c": np.array(False)})
+
+
+@pytest.mark.parametrize("to", DIALECTS)
+def test_a_branch_that_was_invalid_for_one_rank_is_kept_for_another(to):
+    model = parse(
+        """(bool c, bool d, float[2, 3] x) => (float y) <int64[1] zero = {0}> {
+        u = If(c) <then_branch = t () => (float[] a) { a = Unsqueeze(x, zero) },
+                   else_branch = e () => (float[] b) { b = Neg(x) }>
+        y = If(d) <then_branch = f () => (float p) { p = ReduceMax<keepdims = 0>(u) },
+            else_branch = g () => (float q) { m = Gemm<transB = 1>(u, u) q = ReduceSum<keepdims = 0>(m) }> }"""
+    )
+    run = program(model, to)
+    for c, d in [(True, True), (False, True), (False, False)]:
+        feeds = {"c": np.array(c), "d": np.array(d), "x": X}
+        np.testing.assert_allclose(run(feeds)[0], run_ort(model, **feeds)[0], rtol=1e-5)
