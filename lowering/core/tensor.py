@@ -441,9 +441,17 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
         return first
     columns = enumerate(zip(*(part.shape for part in parts), strict=True))
     shape = tuple((sizes.total if i == axis else sizes.plainest)(dims) for i, dims in columns)
-    for part in parts:
-        for own, wanted in zip(_replaced(part.shape, axis, shape[axis]), shape, strict=True):
-            first.builder.require(sizes.equal(own, wanted), "the operands differ in shape")
+    widened = [tuple(_replaced(part.shape, axis, shape[axis])) for part in parts]
+    # An operand that is never empty settles the shape, so that another may be empty at run time.
+    is_settled = any(
+        own == shape and sizes.bounds(part.shape[axis])[0] > 0
+        for part, own in zip(parts, widened, strict=True)
+    )
+    for part, own in zip(parts, widened, strict=True):
+        for fits in map(sizes.equal, own, shape):
+            if is_settled and fits != 1:
+                fits = sizes.either(fits, sizes.equal(part.shape[axis], 0))
+            first.builder.require(fits, "the operands differ in shape")
     known = [part.known for part in parts if part.known is not None]
     if len(known) == len(parts) and _foldable(shape) is not None:
         is_symbolic = any(array.dtype == object for array in known)

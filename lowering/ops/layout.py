@@ -96,9 +96,16 @@ def concatenate(*parts: Tensor, axis: int) -> Tensor:
 
 @rule("Split", since=2)
 def split(
-    x: Tensor, split: Sizes | None = None, *, axis: int, site: Site, num_outputs: int | None = None
+    x: Tensor,
+    split: Tensor | Sequence[Dim] | None = None,
+    *,
+    axis: int,
+    site: Site,
+    num_outputs: int | None = None,
 ) -> list[Tensor]:
     size = x.shape[x.axis(axis)]
+    if isinstance(split, Tensor):
+        split = _listed_or_equal(split, size, site.results)
     if (len(split) if split else num_outputs or site.results) != site.results:
         raise Unsupported("there is not one part for each result")
     if not split:
@@ -106,6 +113,16 @@ def split(
         split = [each] * (site.results - 1)
         split.append(size - sizes.total(split) if num_outputs else each)
     return parts_of(x, axis, split)
+
+
+def _listed_or_equal(split: Tensor, size: Dim, count: int) -> list[Dim]:
+    """Returns the parts' sizes. A list that turns out to be empty means equal ones."""
+    if isinstance(split.size, int):
+        return split.sizes()
+    is_valid = sizes.either(sizes.equal(split.size, 0), sizes.equal(split.size, count))
+    split.builder.require(is_valid, f"a list does not have the length {count}")
+    equal = split.builder.constant([size // count] * count, split.dtype)
+    return concat([split.reshape([split.size]), equal], 0).slice(0, 0, count).sizes()
 
 
 def parts_of(x: Tensor, axis: int, split: Sequence[Dim]) -> list[Tensor]:

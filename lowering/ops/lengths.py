@@ -14,7 +14,7 @@ from lowering.common.dtypes import INT64
 from lowering.core import sizes
 from lowering.core.containers import Value
 from lowering.core.tensor import Tensor, concat
-from lowering.ops.axes import marks_of
+from lowering.ops.axes import marks_of, without
 
 _RANKED_BY_A_LIST = frozenset({"ConstantOfShape", "Expand", "Reshape", "Squeeze", "Unsqueeze"})
 
@@ -35,6 +35,8 @@ def with_static_lengths(node: ir.Node, operands: Sequence[Value | None]) -> Sequ
         is_all = sizes.either(sizes.equal(count, 0), sizes.product(marks_of(lists[1], x.rank)))
         x.builder.require(is_all, "it does not reduce every axis")
         return [x]
+    if _drops_axes(node) and stated is not None and stated <= x.rank and 1 in lists:
+        return [x, _distinct_axes(lists[1], x.rank, x.rank - stated)]
     lengths = _lengths(node, x.rank, stated, lists)
     return [
         _of_length(lists[i], lengths[i]) if i in lists and i in lengths else y
@@ -48,6 +50,20 @@ def _reduces_all(node: ir.Node, stated: int | None) -> bool:
     return is_reduction and stated == 0 and not node.attributes.get_int("noop_with_empty_axes", 0)
 
 
+def _drops_axes(node: ir.Node) -> bool:
+    return node.op_type.startswith("Reduce") and not node.attributes.get_int("keepdims", 1)
+
+
+def _distinct_axes(axes: Tensor, rank: int, count: int) -> Tensor:
+    """Returns the `count` axes that are listed, each of them once."""
+    if isinstance(axes.size, int) or not count:
+        return _of_length(axes, count)
+    marked = marks_of(axes, rank)
+    axes.builder.require(sizes.equal(sizes.total(marked), count), f"it does not list {count} axes")
+    listed = without(range(rank), [1 - mark for mark in marked], rank - count)
+    return axes.builder.constant(listed, INT64)
+
+
 def _lengths(
     node: ir.Node, rank: int, stated: int | None, lists: dict[int, Tensor]
 ) -> dict[int, int]:
@@ -55,13 +71,10 @@ def _lengths(
     op_type = node.op_type
     if op_type == "Pad" and 3 not in lists:
         return {1: 2 * rank}
-    if op_type in ("Split", "Tile"):
-        return {1: rank if op_type == "Tile" else len(node.outputs)}
-    drops_axes = op_type.startswith("Reduce") and not node.attributes.get_int("keepdims", 1)
+    if op_type == "Tile":
+        return {1: rank}
     if stated is None:
-        return _stated_length(node) if drops_axes or op_type in _RANKED_BY_A_LIST else {}
-    if drops_axes:
-        return {1: rank - stated} if stated <= rank else {}
+        return _stated_length(node) if _drops_axes(node) or op_type in _RANKED_BY_A_LIST else {}
     by_operator = {
         "ConstantOfShape": {0: stated},
         "Expand": {1: stated},

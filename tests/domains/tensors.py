@@ -47,6 +47,7 @@ def matrices():
     yield case("Inverse", real(2, 3, 6, 6, dtype="f8"), tolerance=1e-10, in_tosa=False)
     yield case("Inverse", np.array([[0, 1, 2], [4, 0, 1], [1, 4, 0]], "f2"), tolerance=2e-3, in_tosa=False)
     yield case("Inverse", real(1, 1), in_tosa=False)
+    yield case("Inverse", real(0, 0), in_tosa=False)
     for shape in ((5, 9), (1, 7, 3), (1, 4), (4, 1), (3, 0)):
         yield case("DynamicTimeWarping", real(*shape), in_tosa=False)
     yield case("DynamicTimeWarping", codes("i4", 6, 8, within=(0, 1)).astype("f4"), in_tosa=False)

@@ -12,7 +12,7 @@ X = floats(2, 1, 4)
 CASES = [
     ("ReduceSum(x, a)", 3, [[0, 2], [-1], [], [2, -1, 0, 2]]),
     ("ReduceL1<noop_with_empty_axes = 1>(x, a)", 3, [[0], []]),
-    ("ReduceMean<keepdims = 0>(x, a)", 1, [[0, 1], [-1, 1]]),
+    ("ReduceMean<keepdims = 0>(x, a)", 1, [[0, 1], [-1, 1], [2, 0, -1]]),
     ("ReduceMax<keepdims = 0>(x, a)", 0, [[], [2, 1, 0]]),
     ("Squeeze(x, a)", 2, [[1], [-2]]),
     ("Unsqueeze(x, a)", 5, [[0, 4], [2, 1]]),
@@ -77,3 +77,28 @@ def test_a_length_that_nothing_states_is_refused():
     )
     with pytest.raises(onnx_norm.RefusedError, match=r"length .* is not static"):
         onnx_norm.lower(model)
+
+
+def test_split_takes_an_empty_list_for_equal_parts():
+    model = parse("(float[m] x, int64[n] a) => (float[?] y, float[?] z) { y, z = Split(x, a) }")
+    run = compiled(model)
+    for numbers in ([], [1, 5]):
+        feeds = {"x": floats(6), "a": np.int64(numbers)}
+        assert_same(run(feeds), run_ort(model, **feeds))
+    for size, numbers, fault in [(5, [], "add up"), (6, [3], "length 2")]:
+        with pytest.raises(ProgramError, match=fault):
+            run({"x": floats(size), "a": np.int64(numbers)})
+
+
+@pytest.mark.parametrize("engine", ["jit", pytest.param("iree", marks=pytest.mark.iree)])
+def test_concat_skips_an_operand_that_turns_out_empty(engine):
+    model = parse(
+        "(float[a, b] x, float[2, 3] z) => (float[?, 3] y) { y = Concat<axis = 0>(x, z, x) }"
+    )
+    run = compiled(model, engine)
+    for shape in [(0, 0), (0, 5), (4, 3)]:
+        feeds = {"x": floats(*shape), "z": floats(2, 3)}
+        assert_same(run(feeds), run_ort(model, **feeds))
+    for shape in [(1, 5), (2, 0)] if engine == "jit" else []:
+        with pytest.raises(ProgramError, match="differ in shape"):
+            run({"x": floats(*shape), "z": floats(2, 3)})

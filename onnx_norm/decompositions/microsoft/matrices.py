@@ -20,6 +20,8 @@ def inverse(x: Expr) -> Expr:
     """Gauss-Jordan elimination with partial pivoting, which turns [x | I] into [I | inverse]."""
     if rank_of(x, "X") < 2:
         raise Uncovered(f"an operand of rank {x.rank}")
+    if isinstance(x.size(-1), int) and x.size(-1) == 0:
+        return op.Identity(x)
     down, across, size = x.rank - 2, x.rank - 1, x.size(-1)
     rows = x.arange(size).unsqueeze(1)
     identity = op.Expand(rows.eq(x.arange(size)).cast(x.dtype), op.Shape(x))
