@@ -10,7 +10,7 @@ import onnx_norm
 from onnx_norm.generator import generate
 from tests import generated
 from tests.mutations import MUTATIONS, mutant
-from tests.support import assert_same, codes, floats, normalized, parse, run_jit, run_ort
+from tests.support import assert_same, codes, compiled, floats, normalized, parse, run_jit, run_ort
 
 COUNT = 3
 # A mutation that only some operators can have.
@@ -202,3 +202,32 @@ def test_a_function_is_read_at_the_models_opset():
     function = '<domain: "local", opset_import: ["" : 11]> f (a) => (b) { b = Softmax(a) }'
     model = parse(SOFTMAX.replace("Softmax", "local.f"), 13, function)
     assert_repaired(model, "structure", x=floats(2, 3, 4))
+
+
+@pytest.mark.parametrize(
+    ("opset", "rows", "node"),
+    [
+        (18, 7, '<float[4] s = {1, 1, 0.7, 0.7}> { y = Resize<mode = "linear">(x, , s) }'),
+        (10, 7, "<float[4] s = {1, 1, 0.7, 0.7}> { y = Resize(x, s) }"),
+        (9, 13, "<float[4] s = {1, 1, 1.3, 1}> { y = Upsample(x, s) }"),
+        (7, 13, "{ y = Upsample<scales = [1.0, 1.0, 1.3, 1.0]>(x) }"),
+    ],
+)
+def test_a_scaled_size_that_onnx_infers_wrongly(opset, rows, node):
+    model = parse(f"(float[1, 1, 10, 3] x) => (float[1, 1, {rows}, ?] y) {node}", opset)
+    expected = run_ort(model, x=(x := floats(1, 1, 10, 3)))
+    result = onnx_norm.normalize(model, "ort").model
+    onnx.checker.check_model(result, full_check=True)
+    assert_same(run_ort(result, x=x), expected)
+    assert_same(compiled(model)({"x": x}), expected)
+
+
+def test_an_edit_does_not_let_onnx_runtime_share_a_buffer_by_a_false_size():
+    model = parse(
+        """(float[n] x) => (float[?] y) <float[3] two, float[3] three> {
+        wide = Cast<to = 11>(x) one = Cast<to = 1>(wide) two = Concat<axis = 0>(one, one)
+        three = Concat<axis = 0>(two, x) unused = CastLike(three, x) s = Sin(three) y = Cos(s) }"""
+    )
+    result, x = onnx_norm.normalize(model, "ort"), floats(5)
+    assert "unproved-size" in codes(result.report.changes)
+    assert_same(run_ort(result.model, x=x), run_ort(model, x=x))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 from collections.abc import Collection, Sequence
 
 import onnx_ir as ir
@@ -21,6 +22,7 @@ from lowering.common.dtypes import (
     type_name,
 )
 from lowering.common.graphs import nested_graphs
+from onnx_norm.analysis.ranges import NAMES
 from onnx_norm.decompositions.registry import RUNTIME_ONLY, Site, Uncovered, decompositions_of
 from onnx_norm.decompositions.search import rewrite_by
 from onnx_norm.decompositions.unhandled import unhandled
@@ -195,6 +197,7 @@ def _as_tensor(node: ir.Node, context: Context) -> list[ir.Node]:
         if labels and maps in context.model.graph.outputs:
             port = Vocabulary(str(maps.name), "output", listed(labels), of="columns")
             context.report.vocabularies.append(port)
+            maps.metadata_props[NAMES] = json.dumps(port.names)
         return apply(rewrite, node, context)
     problem = "its result is a list of maps, which no standard operator gives"
     remedy = "Pass --allow interface to get the tensor of probabilities, a column per class."

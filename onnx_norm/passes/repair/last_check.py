@@ -13,6 +13,7 @@ from onnx_norm.passes.repair.control_flow import is_left_to_lowering
 from onnx_norm.passes.repair.functions import drop_unused_functions
 from onnx_norm.passes.repair.pools import require_true_pool_sizes
 from onnx_norm.passes.repair.ranks import note_unranked
+from onnx_norm.passes.repair.resizes import hide_scales
 from onnx_norm.report import Change, Code
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.workspace import IR_WITH_PLAIN_INITIALIZERS
@@ -37,7 +38,7 @@ def checked(context: Context) -> Skeleton | None:
     """Returns the model as it will be written, with stale shapes mended, or refuses it."""
     model, report, unranked = context.model, context.report, False
     error = checker_error(skeleton := Skeleton(model))
-    for mend in (_raise_ir_version, drop_unused_functions, shapes.correct_shapes):
+    for mend in (_raise_ir_version, drop_unused_functions, shapes.correct_shapes, hide_scales):
         if error is not None and mend(context):
             error = checker_error(skeleton := Skeleton(model))
     if error is not None and (unranked := note_unranked(context)):

@@ -125,12 +125,17 @@ def has_other_consumer(context: Context) -> bool:
 
 
 def drop_unproved_sizes(context: Context) -> None:
-    """A consumer may build a declared size in. ONNX Runtime's own results are the original's."""
+    """A consumer may build a declared size in.
+
+    ONNX Runtime shares buffers by them, so an edit can make a false one fatal.
+    """
     if has_other_consumer(context):
         inner = [graph for graph in context.graphs if graph is not context.model.graph]
         formals = [value for graph in inner for value in graph.inputs]
         results = [y for graph in context.graphs for node in graph for y in node.outputs]
         _drop_sizes([*formals, *results], context)
+    elif context.target.is_reference and context.editor.count and not context.options.backend:
+        drop_inner_sizes(context)
 
 
 def _drop_sizes(values: Iterable[ir.Value], context: Context) -> bool:

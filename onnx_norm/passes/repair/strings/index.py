@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from typing import Any
 
@@ -9,6 +10,7 @@ import onnx_ir as ir
 
 from lowering.common.dtypes import INT64
 from onnx_norm.analysis.ranges import NAMES
+from onnx_norm.errors import InputError
 from onnx_norm.passes.repair.strings import lists
 from onnx_norm.passes.repair.strings.groups import CLASSIFIERS, ENCODERS, Group, string_groups
 from onnx_norm.report import Change, Code, Refusal, Vocabulary
@@ -33,6 +35,20 @@ def index_strings(context: Context) -> None:
             if value.name in vocabularies and not context.editor.is_listed_weight(value):
                 value.metadata_props[NAMES] = json.dumps(vocabularies[value.name])
                 _report(Vocabulary(str(value.name), side, vocabularies[value.name]), context)
+
+
+def names_of_ports(graph: ir.Graph) -> dict[str, list[str]]:
+    """Returns the strings that this run or an earlier one has left in the ports' metadata."""
+    ports = (*graph.inputs, *graph.outputs)
+    return {str(port.name): _names_of(port) for port in ports if NAMES in port.metadata_props}
+
+
+def _names_of(port: ir.Value) -> list[str]:
+    with contextlib.suppress(ValueError):
+        names = json.loads(port.metadata_props[NAMES])
+        if isinstance(names, list) and all(isinstance(name, str) for name in names):
+            return names
+    raise InputError(f"the metadata {NAMES} of '{port.name}' is not a JSON list of strings")
 
 
 def _cannot_stay(group: Group, context: Context) -> bool:
