@@ -135,7 +135,9 @@ def drop_unproved_sizes(context: Context) -> None:
         results = [y for graph in context.graphs for node in graph for y in node.outputs]
         _drop_sizes([*formals, *results], context)
     elif context.target.is_reference and context.editor.count and not context.options.backend:
-        drop_inner_sizes(context)
+        # A trace at one size leaves these. Its fusions need the sizes in shapes that have names.
+        static = (x for x in _inner_values(context) if x.shape is not None and x.shape.is_static())
+        _drop_sizes(static, context)
 
 
 def _drop_sizes(values: Iterable[ir.Value], context: Context) -> bool:
