@@ -20,6 +20,7 @@ from onnx_norm.errors import InputError
 from onnx_norm.files import atomic
 from onnx_norm.files import names as files
 from onnx_norm.options import EmitOptions
+from onnx_norm.passes.repair.strings.index import names_of_ports
 
 _FAST = LinalgOptions(channels_last=True, fold_weights=True)
 
@@ -44,7 +45,8 @@ class ObjectBackend(MemrefBackend):
                 executable = compile(self.module, CodegenOptions(optimize=True, entry=function))
         except RunError as error:
             raise InputError(str(error)) from error
-        strings = {port.name: port.names for port in self.report.vocabularies}
+        strings = names_of_ports(self.model.graph)
+        strings |= {port.name: port.names for port in self.report.vocabularies}
         with atomic.together():
             with atomic.replacing(path) as file:
                 file.write(executable.object_code())

@@ -1,7 +1,9 @@
 """Strings become indices. The files are skl2onnx's exports, and ONNX Runtime runs the originals."""
 
+import ast
 import dataclasses
 import json
+import re
 import subprocess
 
 import numpy as np
@@ -224,6 +226,24 @@ def test_odd_names_stay_text_in_the_report():
     assert json.loads(result.model.graph.output[0].metadata_props[0].value) == ODD
     assert '1="a\\nb\\r"' in (shown := str(result.report)) and "[red]" in shown
     assert shown.replace("\n", "").isprintable()
+
+
+@pytest.mark.slow
+def test_the_header_of_a_normalized_model_has_its_names(tmp_path):
+    original = load("logistic_with_maps")
+    indexed = onnx_norm.normalize(original, **EXPANDED).model
+    headers = []
+    for model in (original, indexed):
+        onnx_norm.lower(model, "object", dims={"X:0": 6}, **INDEXED).save(tmp_path / "model.o")
+        text = (tmp_path / "model.h").read_text()
+        headers.append(re.findall(r"(?s)#define \w+_NAMES \{.*?\}", text))
+    assert len(headers[0]) == 2 and headers[1] == headers[0]
+    names = [ast.literal_eval(f"b{each}").decode() for each in re.findall('".*"', headers[1][0])]
+    labels, indices = (run_ort(model, X=floats(6, 3))[0] for model in (original, indexed))
+    assert [names[index] for index in indices] == list(labels)
+    indexed.graph.output[0].metadata_props[0].value = "[1"
+    with pytest.raises(onnx_norm.InputError, match="JSON list"):
+        onnx_norm.lower(indexed, "object", dims={"X:0": 6}).save(tmp_path / "model.o")
 
 
 @pytest.mark.slow
