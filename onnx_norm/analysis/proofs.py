@@ -58,6 +58,7 @@ class _Trial(NamedTuple):
     bits: int
     narrows_stated: bool
     sizes: _Sizes = _Sizes.ALL
+    narrows_inputs: bool = True
 
 
 class Proofs:
@@ -98,9 +99,12 @@ class Proofs:
             return True
         if (trial := self._widest(claim)) is None:
             return False
-        self._assume_of_inputs(trial, values, node)
         any_sizes = self._within(trial._replace(sizes=_Sizes.NONE))
-        if not claim(any_sizes) and any_sizes.assumes_sizes:
+        needs_sizes = not claim(any_sizes) and any_sizes.assumes_sizes
+        if needs_sizes and claim(self._within(any_inputs := trial._replace(narrows_inputs=False))):
+            trial = any_inputs
+        self._assume_of_inputs(trial, values, node)
+        if needs_sizes:
             self._assume_of_sizes(trial, claim, values, node)
         return True
 
@@ -159,7 +163,7 @@ class Proofs:
             value: self.ranges.of(value) & limit
             for value in self._graph.inputs
             if element_type(value) not in (None, BOOL) and not self.ranges.of(value) <= limit
-            if trial.narrows_stated or value.name not in self._stated
+            if trial.narrows_inputs and (trial.narrows_stated or value.name not in self._stated)
         }
 
     def _dims_within(self, trial: _Trial, inputs: list[ir.Value]) -> dict[str, Interval]:

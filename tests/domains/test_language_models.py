@@ -8,10 +8,12 @@ import onnx
 import pytest
 
 import onnx_norm
+from tests.consumers import run_on
 from tests.domains import language_models
 from tests.domains.support import Stored, case, real
 from tests.domains.test_kernels import CASES
 from tests.support import assert_same, compiled, op_types, refusals, run_ort
+from tests.tools import needs_consumer
 
 
 def first(op_type):
@@ -57,6 +59,19 @@ def test_one_expert_layer_takes_any_number_of_tokens(engine):
         x, logits = real(tokens, language_models.HIDDEN), real(tokens, language_models.EXPERTS)
         other = changed(each, {0: x, 1: logits})
         assert_same(program(other.feeds), other.expected() if tokens else [x], 2e-5)
+
+
+@pytest.mark.consumers
+@pytest.mark.parametrize("op_type", ["MoE", "QMoE"])
+def test_openvino_takes_any_number_of_tokens_with_no_range(op_type):
+    needs_consumer("openvino")
+    each = first(op_type)
+    model = onnx_norm.normalize(each.model(dynamic=True), "openvino").model
+    hidden, experts = language_models.HIDDEN, language_models.EXPERTS
+    others = [changed(each, {0: real(n, hidden), 1: real(n, experts)}) for n in (1, 9, 70)]
+    found = run_on("openvino", model, [other.feeds for other in others])
+    for other, actual in zip(others, found, strict=True):
+        other.assert_right(actual)
 
 
 def test_an_expert_that_is_not_chosen_may_hold_anything():

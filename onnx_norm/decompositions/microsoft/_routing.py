@@ -34,19 +34,23 @@ def routed(
     routes = count * k
     height = _at_least_one((routes + experts - 1) // experts)
     is_chosen = marked(choices, experts)
-    loads = op.ReduceSum(is_chosen, axes=[0], keepdims=0).cast(INT64)
-    tiles = (loads + (height - 1)) // height
-    first_slots = op.CumSum(tiles, tiles.index(0), exclusive=1) * height
+    loads = op.ReduceSum(is_chosen, axes=[0], keepdims=0)
+    # Slots are counted in int32, which needs no proof on a consumer that lacks int64.
+    rows = loads.constant(height) if isinstance(height, int) else height.cast(INT32)
+    tiles = (loads + (rows - 1)) // rows
+    first_slots = op.CumSum(tiles, tiles.index(0), exclusive=1) * rows
     earlier = op.CumSum(is_chosen, tiles.index(0), exclusive=1)
-    ranks = op.GatherElements(earlier, choices, axis=1).cast(INT64)
-    slots = op.Gather(first_slots, choices) + ranks
+    ranks = op.GatherElements(earlier, choices, axis=1)
+    slots = (op.Gather(first_slots, choices) + ranks).cast(INT64)
 
     if site.takes_sizes_from_data:
-        used: Size = op.ReduceSum(tiles, keepdims=0)
+        used: Size = op.ReduceSum(tiles, keepdims=0).cast(INT64)
+        room: Size = op.ReduceSum(tiles * rows, keepdims=0).cast(INT64)
     else:  # The most that there can be.
         used = (routes + _least(routes, experts) * (height - 1)) // height
+        room = used * height
     # Padding repeats route 0. The first slot of a tile in use is never padding.
-    held = op.ScatterElements(slots.zeros(used * height), slots.reshape(-1), slots.arange(routes))
+    held = op.ScatterElements(slots.zeros(room), slots.reshape(-1), slots.arange(routes))
     held = held.reshape_to(used, height)
     expert_of, tokens_of = op.Gather(choices.reshape(-1), held.at(1, 0)), held // k
 
