@@ -158,7 +158,7 @@ class Roles:
         return graph is None or self._scopes.owner(graph) is None
 
     def _ends_well(self, trace: _Trace, node: ir.Node, position: int) -> bool:
-        if not reads_elements(node) or self._is_index(node, position):
+        if not reads_elements(node) or node.op_type == "IsNaN" or self._is_index(node, position):
             return True
         if self._guards_an_index(node, trace.value) or self._tests_for_int32(node):
             return True

@@ -6,13 +6,16 @@ from onnx_norm.decompositions.registry import all_decompositions, decompositions
 
 ORDER = {
     **dict.fromkeys(["Add", "Mul", "Sub"], "expanded_operands behind_a_barrier"),
+    "Conv": "explicit_pads behind_a_barrier",
     "ConvInteger": "explicit_pads conv_integer_by_channel",
-    "ConvTranspose": "depthwise_then_sum explicit_crops",
+    "ConvTranspose": "depthwise_then_sum explicit_crops behind_a_barrier",
     "Div": "corrected_quotient expanded_operands behind_a_barrier",
     "GRU": "each_direction time_major",
     "GatherElements": "flat_gather positive_indices",
     "Greater": "expanded_operands mirrored_comparison",
     "GreaterOrEqual": "expanded_operands mirrored_comparison",
+    "InstanceNormalization": "centred_instance_normalization behind_a_barrier",
+    "LayerNormalization": "centred_layer_normalization behind_a_barrier",
     "LSTM": "each_direction coupled_gates time_major",
     "MatMul": "mat_mul_of_matrices mat_mul_of_equal_batches",
     "Max": "extreme_by_choice expanded_operands pairwise",

@@ -310,6 +310,22 @@ CASES = {
             ("t = Div(x, c) u = Mul(t, d) y = Floor(u)", DIVISORS, 41, 41),
         ]
     },
+    **{
+        f"merged constants: the bias of {node}": Case(
+            (OPENVINO,),
+            f"t = {node} y = Sub(t, c)",
+            {"x": np.float32([0.3, 1.7, 2.4, 9.1]).reshape(shape)},
+            stored=f"float[1] c = {{{2**23}}}, float[1] one = {{1}}, float[1] zero = {{0}}, float[1, 1] m = {{3}}, float[1, 1, 1] w = {{3}}",
+        )
+        for node, shape in [
+            ("Gemm<transB = 1>(x, m, c)", (4, 1)),
+            ("Conv(x, w, c)", (1, 1, 4)),
+            ("ConvTranspose(x, w, c)", (1, 1, 4)),
+            ("BatchNormalization(x, one, c, zero, one)", (1, 1, 4)),
+            ("InstanceNormalization(x, one, c)", (1, 1, 4)),
+            ("LayerNormalization(x, one, c)", (1, 4)),
+        ]
+    },
     "negative alpha": Case(TARGETS, "y = Celu<alpha = -0.5>(x)", {"x": floats(8)}),
     **{
         f"flattened {op}": Case((target,), f"y = {op}(x)", {"x": IMAGE}, opset=11)

@@ -26,7 +26,7 @@ from onnx_norm.decompositions.standard._axes import stretched
 from onnx_norm.decompositions.standard._faults import by_choice
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.expr import Expr, op
-from onnx_norm.targets.patterns.chains import LINEAR
+from onnx_norm.targets.patterns.chains import BIASED, LINEAR
 from onnx_norm.targets.patterns.shapes import BROADCASTING
 from onnx_norm.types.elements import holds
 
@@ -110,18 +110,22 @@ def expanded_operands(*operands: Expr, op_type: str, **attributes: Any) -> Expr:
     return op[op_type](*map(expanded, operands), **attributes)
 
 
-@decomposition(LINEAR, since=9, types=FLOATS, uses="IsNaN Where", lifts="merged-constants")
-def behind_a_barrier(*operands: Expr, op_type: str) -> Expr:
+@decomposition(
+    f"{LINEAR} {BIASED}", since=9, types=FLOATS, uses="IsNaN Where", lifts="merged-constants"
+)
+def behind_a_barrier(*operands: Expr | None, op_type: str, **attributes: Any) -> Expr:
     """Serves a consumer that merges constants, and so makes (x + c) - c into x.
 
-    The choice changes no value, and no constant is merged across it.
+    The choice changes no value and no proved range, and no constant is merged across it.
     """
 
-    def step(a: Expr, b: Expr) -> Expr:
-        y = op[op_type](a, b)
-        return op.Where(op.IsNaN(y), math.nan, y)
+    def step(*operands: Expr | None) -> Expr:
+        y = op[op_type](*operands, **attributes)
+        return op.Where(op.IsNaN(y), y, y)
 
-    return functools.reduce(step, operands)
+    if op_type == "Sum":
+        return functools.reduce(step, [x for x in operands if x is not None])
+    return step(*operands)
 
 
 # Modulo 2**64, powers repeat with this period once the exponent is past 64.

@@ -15,6 +15,7 @@ from onnx_norm.decompositions.standard import (
     indexing,
     linear,
     logic,
+    normalization,
     padding,
     quantization,
     recurrent,
@@ -24,14 +25,25 @@ from onnx_norm.decompositions.standard import (
 )
 
 prefer("Add Mul Sub", [arithmetic.expanded_operands, arithmetic.behind_a_barrier])
+prefer("Conv", [convolution.explicit_pads, arithmetic.behind_a_barrier])
 prefer("ConvInteger", [convolution.explicit_pads, quantization.conv_integer_by_channel])
-prefer("ConvTranspose", [convolution.depthwise_then_sum, convolution.explicit_crops])
+prefer(
+    "ConvTranspose",
+    [convolution.depthwise_then_sum, convolution.explicit_crops, arithmetic.behind_a_barrier],
+)
 prefer(
     "Div", [division.corrected_quotient, arithmetic.expanded_operands, arithmetic.behind_a_barrier]
 )
 prefer("GatherElements", [indexing.flat_gather, indexing.positive_indices])
 prefer("Greater GreaterOrEqual", [arithmetic.expanded_operands, logic.mirrored_comparison])
 prefer("GRU RNN", [recurrent.each_direction, recurrent.time_major])
+prefer(
+    "InstanceNormalization",
+    [normalization.centred_instance_normalization, arithmetic.behind_a_barrier],
+)
+prefer(
+    "LayerNormalization", [normalization.centred_layer_normalization, arithmetic.behind_a_barrier]
+)
 prefer("LSTM", [recurrent.each_direction, recurrent.coupled_gates, recurrent.time_major])
 prefer("MatMul", [linear.mat_mul_of_matrices, linear.mat_mul_of_equal_batches])
 prefer("Max Min", [arithmetic.extreme_by_choice, arithmetic.expanded_operands, arithmetic.pairwise])

@@ -17,6 +17,9 @@ from onnx_norm.targets.patterns.values import data_values, is_power_of_two, is_r
 from onnx_norm.types.semantics import Semantics, semantics
 
 LINEAR = "Add Div Mul Sub Sum"
+# The third operand of these is added last.
+BIASED = """BatchNormalization Conv ConvTranspose Gemm GroupNormalization InstanceNormalization
+    LayerNormalization"""
 # Half the last bit of a greater offset is over 1e-5.
 _LARGE_OFFSET = 2.0**8
 # Within this and its reciprocal, a factor takes no ordinary value out of float's range.
@@ -36,11 +39,19 @@ class _Step(NamedTuple):
         return float(abs(self.constant).max(initial=0))
 
 
-@pattern(Pattern.MERGED_CONSTANTS, LINEAR, "if merging its constant with the next is harmless")
+@pattern(
+    Pattern.MERGED_CONSTANTS,
+    f"{LINEAR} {BIASED}",
+    "if merging its constant with the next is harmless",
+)
 def _merged_constants(site: PatternSite) -> bool:
     node, facts = site
     if element_type(node.outputs[0]) not in FLOATS:
         return False
+    if node.op_type in BIASED.split():
+        bias = site.constant(2)
+        first = _Step(True, np.array(0 if bias is None else bias, float, ndmin=1))
+        return first.magnitude > _LARGE_OFFSET and _shows_after(node.outputs[0], first, facts, 0)
     if len(node.inputs) > 2 and sum(_is_fixed(x, facts) for x in node.inputs if x) > 1:
         return not _is_fixed(node.outputs[0], facts)  # A Sum is a chain by itself.
     # A reader is looked for first, which spares reading most weights.
