@@ -41,7 +41,7 @@ def test_an_expert_layer_computes_few_more_rows_than_were_chosen(tokens, experts
     model.graph.output.append(onnx.ValueInfoProto(name=loop.output[0]))
     y, computed = run_ort(model, **each.feeds)
     each.assert_right([y])
-    tiles, height, _ = computed.shape
+    tiles, _, height = computed.shape
     assert tiles * height < 2 * (2 * tokens) and tiles <= min(2 * tokens, 2 * experts)
 
 

@@ -65,9 +65,8 @@ def mixture(
 ) -> Expr:
     """Sums the chosen experts' results. One without a share adds nothing, not even a NaN."""
 
-    def run(expert: Expr, rows: Expr) -> Expr:
-        hidden = between(first.apply(expert, rows.transpose(1, 0)))
-        return last.apply(expert, hidden).transpose(1, 0)
+    def run(expert: Expr, columns: Expr) -> Expr:
+        return last.apply(expert, between(first.apply(expert, columns)))
 
     tokens = x.widened().reshape_to(logits.size(0), x.size(-1))
     results = routed(site, tokens, routes.choices, logits.size(1), run)

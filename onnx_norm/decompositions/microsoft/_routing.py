@@ -27,8 +27,9 @@ def routed(
     """Returns [token, choice, width]: each token after each expert that it chose.
 
     A route is one choice of one token. The routes are laid out by expert, in tiles of equal height,
-    and a Loop calls `run(expert, rows)` for each tile. The height is an expert's mean load. So
-    padding at most doubles the rows, and there are at most two tiles for each expert on average.
+    and a Loop calls `run(expert, columns)` for each tile, with its tokens as columns. The height is
+    an expert's mean load. So padding at most doubles the rows, and there are at most two tiles for
+    each expert on average.
     """
     count, k, width = tokens.size(0), choices.size(1), tokens.size(1)
     routes = count * k
@@ -53,13 +54,14 @@ def routed(
     held = op.ScatterElements(slots.zeros(room), slots.reshape(-1), slots.arange(routes))
     held = held.reshape_to(used, height)
     expert_of, tokens_of = op.Gather(choices.reshape(-1), held.at(1, 0)), held // k
+    columns = tokens.transpose(1, 0)  # Out here, since onnx-mlir fails on a Transpose in a Loop.
 
     def step(tile: Expr) -> list[Expr]:
-        y = run(expert_of.at(0, tile), op.Gather(tokens, tokens_of.at(0, tile)))
-        return [y.reshape_to(height, width)]
+        y = run(expert_of.at(0, tile), op.Gather(columns, tokens_of.at(0, tile), axis=1))
+        return [y.reshape_to(width, height)]
 
     [stacked] = loop(slots.index(used), [], step)
-    return op.Gather(stacked.reshape(-1, width), slots)
+    return op.Gather(stacked.transpose(0, 2, 1).reshape(-1, width), slots)
 
 
 def _at_least_one(size: Size) -> Size:
