@@ -38,6 +38,14 @@ REFUSED = {"onnx-mlir": {3}, "int32": {7}, "tosa": {4, 8}}
 random_graph = functools.lru_cache(1)(RandomGraph)
 
 
+def unexplained(error, consumer):
+    """The codes of the refusals that are none of this consumer's limits."""
+    refusals = error.report.refusals
+    if consumer == "onnx-mlir":  # Its mean of integers is right only in int32.
+        refusals = [r for r in refusals if (r.code, r.op_type) != ("target-type", "ReduceMean")]
+    return set(codes(refusals)) - LIMITS[consumer]
+
+
 def seeds(quick, count=COUNT):
     return [*range(quick), *(pytest.param(n, marks=pytest.mark.slow) for n in range(quick, count))]
 
@@ -80,8 +88,7 @@ def test_right_or_refused(seed, consumer):
     try:
         result = processed(graph, consumer)
     except onnx_norm.RefusedError as error:
-        found = set(codes(error.report.refusals)) - LIMITS[consumer]
-        assert found == ({"ambiguous"} if graph.expected is None else set())
+        assert unexplained(error, consumer) == ({"ambiguous"} if graph.expected is None else set())
         assert is_listed or seed >= LISTED
         return
     assert graph.expected is not None and not is_listed
@@ -121,7 +128,7 @@ def test_verify_passes(seed):
             result = processed(graph, consumer)
             break
         except onnx_norm.RefusedError as error:
-            assert set(codes(error.report.refusals)) <= LIMITS[consumer]
+            assert not unexplained(error, consumer)
     # No runtime loads an invalid graph, so its repair is the baseline.
     baseline = onnx_norm.normalize(graph.model).model if graph.may_be_invalid else graph.model
     outcome = onnx_norm.verify(baseline, result)
