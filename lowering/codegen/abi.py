@@ -88,7 +88,7 @@ def return_codes(module: Module) -> list[str]:
         memrefs.create("llvm.return", ops[0], [result])
         for op in reversed(ops):
             op.erase()
-        symbols.erase(text)
+        text.operation.erase()  # In MLIR 19, `symbols.erase` leaves a dangling Python object.
     return list(codes)
 
 

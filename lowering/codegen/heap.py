@@ -71,7 +71,7 @@ def define_allocator(module: Module) -> None:
     symbols = mlir.SymbolTable(module.operation)
     if declared := [symbols[name] for name in (_ALLOCATE, _FREE) if name in symbols]:
         for function in declared:
-            symbols.erase(function)
+            function.operation.erase()
         definitions = mlir.Module.parse(_ALLOCATOR)
         for op in walk.operations(definitions.body):
             op.clone(ip=mlir.InsertionPoint(module.body))

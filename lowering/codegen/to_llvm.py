@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from lowering.codegen import heap
-from lowering.mlir import walk
 from lowering.mlir.bindings import Module, mlir, run_passes
+from lowering.mlir.output import functions_as_text
 
 # Lowered code calls these where it has that type or op, and few systems have them.
 # arith-expand gives the first a body.
@@ -42,11 +42,7 @@ _PASSES = (
 
 def convert(module: Module) -> None:
     """Needs a current context."""
-    text = "".join(
-        op.get_asm(use_local_scope=True, assume_verified=True)
-        for op in walk.operations(module.body)
-        if op.name == "func.func"
-    )
+    text = functions_as_text(module)
     for cause, function in _RUNTIME.items():
         if cause in text:
             module.body.append(mlir.Operation.parse(function))

@@ -19,7 +19,7 @@ from lowering.common.errors import RunError
 from lowering.engines import subnormals
 from lowering.mlir.bindings import Module
 from lowering.mlir.module import element_name, entry_name
-from lowering.mlir.output import as_bytecode
+from lowering.mlir.output import as_bytecode, functions_as_text
 from lowering.mlir.signature import Port, ports
 from lowering.stablehlo.refinement import SizeChecks
 
@@ -63,12 +63,8 @@ def speed_flags() -> list[str]:
 
 def needs_unaligned(module: Module) -> bool:
     """Whether IREE may miscompile the module without the flags `UNALIGNED`."""
-    text = _without_weights(module)
+    text = functions_as_text(module)
     return "?x" in text and bool(_CONTROL_FLOW.search(text))
-
-
-def _without_weights(module: Module) -> str:
-    return str(module.operation.get_asm(large_elements_limit=1, large_resource_limit=0))
 
 
 class Iree:
@@ -130,7 +126,7 @@ class Iree:
 
 def _compiled(module: Module) -> bytes:
     compiler = importlib.import_module("iree.compiler")
-    text = _without_weights(module)
+    text = functions_as_text(module)
     subnormals.check_constants(text)
     has_doubles = element_name(DOUBLE) in text
     flags = [*FLAGS, _WITH_SYSTEM_LIBRARIES] if has_doubles else [*FLAGS]

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from lowering.core.weights import Weights
+from lowering.mlir import walk
 from lowering.mlir.bindings import Module, Operation
 
 _RELEASE_EVERY_BYTES = 1 << 23
@@ -22,6 +23,15 @@ def as_text(module: Module, *, generic: bool = False) -> str:
         enable_debug_info=True, print_generic_op_form=generic, assume_verified=True
     )
     return str(text).rstrip("\n") + "\n"
+
+
+def functions_as_text(module: Module) -> str:
+    """Returns the ops and their types for a quick search, without any weight."""
+    return "".join(
+        op.get_asm(use_local_scope=True, assume_verified=True, large_elements_limit=1)
+        for op in walk.operations(module.body)
+        if op.name == "func.func"
+    )
 
 
 def as_bytecode(module: Module) -> bytes:
