@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import onnx_norm
+from onnx_norm.runtimes.programs import ProgramError
 from tests.consumers import run_on
 from tests.domains import test_corners, test_kernels
 from tests.support import op_types
@@ -28,6 +29,7 @@ for name in ("MoE-experts-6", "QMoE-quantized_experts-13", "VarlenNGramHashMappi
 REFUSED = {
     ("block_gather_one_block_per_row", "onnx-mlir"): "does not cast float8e4m3fn",
     ("block_gather_one_scale_for_all", "onnx-mlir"): "does not cast float8e4m3fn",
+    ("ms_gridsample", "onnx-mlir"): "does not run GridSample",
     ("ngram_hash_from_start", "openvino"): "too few bits",
     ("varlen_ngram_hash_two_requests", "openvino"): "too few bits",
 }
@@ -37,8 +39,11 @@ REFUSED = {
 @pytest.mark.sweep
 @pytest.mark.parametrize("target", ["onnx-mlir", "openvino", "webgpu"])
 @pytest.mark.parametrize("name", test_corners.COVERED)
-def test_a_corner(name, target):
+def test_a_corner(name, target, request):
     needs_consumer(target)
+    if (name, target) == ("engram_gate_two_branches", "onnx-mlir"):
+        reason = "onnx-mlir's compiler stops on an assertion, which its target file does not know"
+        request.applymarker(pytest.mark.xfail(raises=ProgramError, reason=reason))
     model = test_corners.CASES[name][0]
     if refusal := REFUSED.get((name, target)):
         with pytest.raises(onnx_norm.RefusedError, match=refusal):
