@@ -61,9 +61,8 @@ def speed_flags() -> list[str]:
     return [_DATA_TILING] if has_avx512 else [_DATA_TILING, _AS_PRODUCTS]
 
 
-def needs_unaligned(module: Module) -> bool:
-    """Whether IREE may miscompile the module without the flags `UNALIGNED`."""
-    text = functions_as_text(module)
+def needs_unaligned(text: str) -> bool:
+    """Whether IREE may miscompile the functions in `text` without the flags `UNALIGNED`."""
     return "?x" in text and bool(_CONTROL_FLOW.search(text))
 
 
@@ -130,7 +129,7 @@ def _compiled(module: Module) -> bytes:
     subnormals.check_constants(text)
     has_doubles = element_name(DOUBLE) in text
     flags = [*FLAGS, _WITH_SYSTEM_LIBRARIES] if has_doubles else [*FLAGS]
-    if needs_unaligned(module):
+    if needs_unaligned(text):
         flags += UNALIGNED
     source = as_bytecode(module)
     with contextlib.suppress(compiler.CompilerToolError):  # It compiles more without them.

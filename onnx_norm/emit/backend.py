@@ -18,7 +18,7 @@ from lowering.core.weights import Weights
 from lowering.engines import iree
 from lowering.mlir.bindings import IS_BEFORE_21, Module
 from lowering.mlir.module import rename_entry
-from lowering.mlir.output import as_text, write_module
+from lowering.mlir.output import as_text, functions_as_text, write_module
 from lowering.mlir.signature import Compiled
 from lowering.ops import SHARED
 from onnx_norm.analysis.scopes import source_line
@@ -75,7 +75,7 @@ class Backend(abc.ABC):
 
     def save(self, path: Path, *, generic: bool) -> None:
         """Writes the module as text or, if the name says so, as bytecode."""
-        is_bytecode = path.suffix.lower() == ".mlirbc"
+        is_bytecode = names.is_bytecode(path)
         needed = self.weights.embedded_bytes * (1 if is_bytecode else 2)
         atomic.require_space(path, needed, "Keep them out of the module with --weights arguments.")
         with atomic.replacing(path) as file:
@@ -156,7 +156,7 @@ class Backend(abc.ABC):
             self.report.warnings.append(Warning(code=Code.UNCHECKED, reason=reason, **at))
 
     def warn_of_iree_flags(self, module: Module) -> None:
-        if iree.needs_unaligned(module):
+        if iree.needs_unaligned(functions_as_text(module)):
             reason = "by default, IREE may miscompile a branch or a loop with dynamic shapes"
             remedy = f"Give iree-compile {' '.join(iree.UNALIGNED)}, as the engine iree does."
             self.report.warnings.append(Warning(code=Code.IREE_FLAGS, reason=reason, remedy=remedy))

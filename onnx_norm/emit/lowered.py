@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import onnx_ir as ir
 
 from onnx_norm.errors import InputError
-from onnx_norm.files import atomic
+from onnx_norm.files import atomic, names
 from onnx_norm.report import Report
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class Lowered:
         `flatbuffer` writes TOSA's binary format.
         """
         path, backend = Path(path), self._backend
-        if generic and (path.suffix.lower() == ".mlirbc" or flatbuffer or backend.binary_suffix):
+        if generic and (names.is_bytecode(path) or flatbuffer or backend.binary_suffix):
             raise InputError(f"generic is a form of MLIR's text, and {path} would not be text")
         atomic.refuse_overwriting(path, backend.input_files())
         if flatbuffer:

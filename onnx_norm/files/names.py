@@ -28,6 +28,11 @@ def implied_contents(path: Path) -> list[str]:
     return [kind for kind, names in _SUFFIXES.items() if path.suffix.lower() in names.split()]
 
 
+def is_bytecode(path: Path) -> bool:
+    """Whether MLIR by this name is bytecode, and not text."""
+    return path.suffix.lower() == ".mlirbc"
+
+
 def header_beside(path: Path) -> Path:
     """The C header of the object file `path`."""
     if path.suffix.lower() == ".h" or not path.name or (path.exists() and not path.is_file()):

@@ -12,10 +12,10 @@ from lowering.common.dtypes import FLOAT, FLOAT16, FLOATS, Array, element_type
 from lowering.common.graphs import subgraphs
 from onnx_norm import pipeline
 from onnx_norm.errors import InputError, RefusedError
-from onnx_norm.options import TypeOptions
+from onnx_norm.options import Inputs, TypeOptions
 from onnx_norm.runtimes.clock import Clock, TimeLimitError
 from onnx_norm.runtimes.programs import ProgramError
-from onnx_norm.verification.inputs.cases import Inputs, given_cases
+from onnx_norm.verification.inputs.cases import given_cases
 from onnx_norm.verification.runtimes import Runtimes, weight_bytes
 from onnx_norm.verification.splice import Splice, fresh_name
 

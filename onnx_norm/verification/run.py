@@ -12,11 +12,11 @@ import onnx_ir as ir
 from lowering.common.dtypes import INT64, UINT64
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.files.read import ModelSource, working_copy
-from onnx_norm.options import VerifyOptions
+from onnx_norm.options import Inputs, VerifyOptions
 from onnx_norm.passes.tidy import tidy
 from onnx_norm.report import Code, Report
 from onnx_norm.verification.comparison import Verification
-from onnx_norm.verification.inputs.cases import Inputs, data_sets_in, given_cases
+from onnx_norm.verification.inputs.cases import data_sets_in, given_cases
 from onnx_norm.verification.oracle import typed
 from onnx_norm.verification.pieces import Piece, describe, pieces
 from onnx_norm.verification.runtimes import weight_bytes

@@ -19,10 +19,9 @@ from google.protobuf.message import DecodeError
 
 from lowering.common.dtypes import Array, element_type, type_name
 from onnx_norm.errors import InputError
+from onnx_norm.options import Inputs
 from onnx_norm.types.elements import convert, is_exact_in
 
-Source: TypeAlias = str | os.PathLike[str] | Mapping[str, npt.ArrayLike]
-Inputs: TypeAlias = Source | Iterable[Source]
 StatedRanges: TypeAlias = Mapping[str, tuple[float, float]]
 
 
