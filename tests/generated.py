@@ -2,11 +2,12 @@
 
     python -m tests.generated ort,linalg --count 20000
     python -m tests.generated openvino --operators 'Pool|Resize' --count 300 --show refused,fails
+    python -m tests.generated onnx-mlir --nodes 1 --count 300
     python -m tests.generated tosa --seed 1234 --count 1 --verbose
     python -m tests.generated ort --mutations . --show refused,fails,wrong,error
 
 It prints each model that is wrong or meets an internal error, and then the totals. A seed gives
-the same model only with the same `--operators`.
+the same model only with the same `--operators` and `--nodes`.
 """
 
 import argparse
@@ -146,7 +147,7 @@ def _verdicts(call, seed, operators, given):
         if given.mutations:
             case = call((mutant, seed, operators, given.mutations))
         else:
-            case = call((generate, seed, operators))
+            case = call((generate, seed, operators, given.nodes))
     except (ProgramError, TimeLimitError) as error:  # ONNX Runtime itself can crash.
         yield (
             "generator",
@@ -170,7 +171,7 @@ def _print(seed, consumer, case, verdict, why, verbose):
         return
     nodes = [node.op_type for node in case.model.graph.node] if case else []
     sizes = max((i for i, op in enumerate(nodes) if op in ("Shape", "Size")), default=0)
-    chain = "+".join(op for op in nodes[:sizes] if op != "Constant")
+    chain = "+".join(op for op in nodes[: sizes or None] if op != "Constant")
     chain += f" ({case.model.graph.doc_string})" if case and case.model.graph.doc_string else ""
     print(f"{seed} {consumer} {verdict} {chain}: {' '.join(why.split())[:200]}", flush=True)
 
@@ -183,6 +184,7 @@ def main():
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0, help="the first")
     parser.add_argument("--operators", default="", help="a regular expression for the first node")
+    parser.add_argument("--nodes", type=int, help="the length of each chain; 1 for single nodes")
     parser.add_argument("--mutations", help="a regular expression for a fault to give each model")
     parser.add_argument("--show", default="wrong,error,hangs", help="the verdicts to print")
     parser.add_argument("--verbose", action="store_true", help="print each model and its values")

@@ -33,8 +33,11 @@ def families() -> dict[str, Family]:
     return dict(sorted(FAMILIES.items()))
 
 
-def generate(seed: int, operators: Sequence[str] = ()) -> GeneratedCase:
-    """Returns a model that ONNX Runtime runs. It starts with one of `operators`, by default any."""
+def generate(seed: int, operators: Sequence[str] = (), nodes: int | None = None) -> GeneratedCase:
+    """Returns a model that ONNX Runtime runs. It starts with one of `operators`, by default any.
+
+    `nodes` is the most that the chain may have. With 1, nothing computes with the result's sizes.
+    """
     chosen = [families()[name] for name in operators or families()]
     weighted = [family for family in chosen for _ in range(family.weight)]
     first = weighted[np.random.default_rng(seed).integers(len(weighted))]
@@ -47,10 +50,10 @@ def generate(seed: int, operators: Sequence[str] = ()) -> GeneratedCase:
             if attempt == _ATTEMPTS:
                 raise RuntimeError(f"ONNX Runtime runs no {first.operator}: {misfit}") from None
             continue
-        for _ in range(draft.pick(0, 0, 0, 1, 1, 2)):
+        for _ in range(draft.pick(0, 0, 0, 1, 1, 2) if nodes is None else nodes - 1):
             draft = _extended(draft)
         try:
-            return draft.finish()
+            return draft.finish(uses_sizes=nodes != 1)
         except Misfit:
             if attempt == _ATTEMPTS:
                 raise

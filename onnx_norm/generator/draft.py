@@ -187,10 +187,14 @@ class Draft(Choices):
         self.add(operator, inputs, names, **attributes)
         self._originals[names[0]] = self._graph.node.pop()
 
-    def finish(self) -> GeneratedCase:
-        """Returns the model, with one more output that is computed from its result's sizes."""
-        shown = [] if self.hides_values else self._results
-        outputs = [*shown, self._use_sizes(self.pick(*self._results))]
+    def finish(self, *, uses_sizes: bool = True) -> GeneratedCase:
+        """Returns the model. With `uses_sizes`, one more output is computed from a result's sizes.
+
+        A result whose values are not defined always gets that output instead.
+        """
+        outputs = [] if self.hides_values else [*self._results]
+        if uses_sizes or self.hides_values:
+            outputs.append(self._use_sizes(self.pick(*self._results)))
         declares_sizes = not self._dims and self.chance(0.5)
         model = self._model(
             [
