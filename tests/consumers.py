@@ -1,7 +1,7 @@
 """Our output, run on the real consumers.
 
 `python -m tests.consumers TARGET [SUITE [REGEX]]` prints what is not right, and the totals.
-With `--as-is`, the models run without us.
+With `--as-is`, the models run without us. With `--allow interface`, one that is refused gets that.
 """
 
 import argparse
@@ -132,7 +132,7 @@ def names(suite):
         return sorted(standard.cases())
     if suite == "pairs":
         return [":".join(pair) for pair in pairs.WORKS]
-    if suite in ("models", "exports", "deployed"):
+    if suite in ("models", "exports", "deployed", "zoo"):
         return sorted(path.name for path in (DATA / suite).iterdir())
     return sorted(path.stem for path in (DATA / suite).glob("*.json"))
 
@@ -163,31 +163,58 @@ def named_ranges(report):
     return dict(parser.parse_args(words).ranges or ())
 
 
-def outcome(target, suite, name, *, as_is=False):
-    """'right', 'ranged', 'refused', 'fails' or 'wrong', and why.
+def outcome(target, suite, name, *, as_is=False, allow=()):
+    """'right', 'ranged', 'allowed', 'refused', 'fails' or 'wrong', and why.
 
     'ranged' is refused, and right once it is given the `--range` that the refusal names.
+    'allowed' is refused, and right once it is given `allow`.
     """
-    found, ranges, why = item(suite, name, target), {}, ""
-    try:
-        result = None if as_is else onnx_norm.normalize(found.model, target)
-    except onnx_norm.RefusedError as error:
-        ranges, why = named_ranges(error.report), error.report.refusals[0].reason
-        if not all("--range" in each.remedy for each in error.report.refusals):
-            return "refused", why
-        result = onnx_norm.normalize(found.model, target, ranges=ranges)
-    runs = [run for run in found.runs(result) if _keeps_to(ranges, run[0])]
+    found, options, why = item(suite, name, target), {}, ""
+    while True:
+        try:
+            result = None if as_is else onnx_norm.normalize(found.model, target, **options)
+            break
+        except onnx_norm.RefusedError as error:
+            refusals = error.report.refusals
+            why = refusals[0].reason
+            if "ranges" not in options and all("--range" in each.remedy for each in refusals):
+                options["ranges"] = named_ranges(error.report)
+            elif allow and "allow" not in options:
+                options["allow"] = allow
+            else:
+                return "refused", why
+    runs = [run for run in found.runs(result) if _keeps_to(options.get("ranges", {}), run[0])]
     if not runs:
         return "refused", why
+    model = result.model if result else found.model
+    if "allow" in options:
+        runs = [(_in_types_of(model, feeds), expected) for feeds, expected in runs]
     try:
-        results = run_on(target, result.model if result else found.model, [x for x, _ in runs])
+        results = run_on(target, model, [feeds for feeds, _ in runs])
         for actual, (_, expected) in zip(results, runs, strict=True):
-            found.compare(actual, expected)
+            found.compare(_narrowed(actual, expected) if "allow" in options else actual, expected)
     except ProgramError as error:
         return "fails", str(error)
     except AssertionError as error:
         return "wrong", str(error)
-    return "ranged" if ranges else "right", why
+    return "allowed" if "allow" in options else "ranged" if options else "right", why
+
+
+def _in_types_of(model, feeds):
+    types = {port.name: port.type.tensor_type.elem_type for port in model.graph.input}
+    return {
+        name: x.astype(onnx.helper.tensor_dtype_to_np_dtype(types[name])) if name in types else x
+        for name, x in feeds.items()
+    }
+
+
+def _narrowed(actual, expected):
+    """Results in their first types. Those of 8 bits or fewer must have been rounded already."""
+    narrowed = [x.astype(y.dtype) for x, y in zip(actual, expected, strict=True)]
+    for wide, narrow in zip(actual, narrowed, strict=True):
+        if narrow.dtype.itemsize == 1:
+            np.testing.assert_array_equal(narrow.astype(wide.dtype), wide)
+    return narrowed
 
 
 def _keeps_to(ranges, feeds):
@@ -195,12 +222,12 @@ def _keeps_to(ranges, feeds):
     return all(low <= x <= high for array, low, high in stated for x in array.ravel().tolist())
 
 
-def _printed(target, suite, as_is, name):
+def _printed(given, suite, name):
     try:
-        verdict, why = outcome(target, suite, name, as_is=as_is)
+        verdict, why = outcome(given.target, suite, name, as_is=given.as_is, allow=given.allow)
     except Exception as error:
         verdict, why = "error", repr(error)
-    if verdict not in ("right", "ranged"):
+    if verdict not in ("right", "ranged", "allowed"):
         print(f"{verdict} {name}: {' '.join(why.split())[:240]}", flush=True)
     return verdict
 
@@ -211,13 +238,15 @@ def main():
     parser.add_argument("suites", nargs="?", default="nodes,pairs,models")
     parser.add_argument("pattern", nargs="?", default="")
     parser.add_argument("--as-is", action="store_true")
+    parser.add_argument("--allow", action="append", default=[], choices=["interface"])
+    parser.add_argument("--jobs", type=int, default=1)
     given = parser.parse_args()
     if given.target != "webgpu":  # Imported once, and not in each process.
         CONSUMERS[given.target].describe()
     for suite in given.suites.split(","):
         chosen = [name for name in names(suite) if re.search(given.pattern, name)]
-        with multiprocessing.get_context("fork").Pool() as pool:
-            one = functools.partial(_printed, given.target, suite, given.as_is)
+        with multiprocessing.get_context("fork").Pool(given.jobs) as pool:
+            one = functools.partial(_printed, given, suite)
             totals = collections.Counter(pool.imap(one, chosen))
         print(f"{given.target}, {suite}: of {len(chosen)}, {dict(totals)}", flush=True)
 
