@@ -7,9 +7,11 @@ from typing import NamedTuple, TypeAlias
 
 import onnx_ir as ir
 
+from lowering.common.dtypes import Array
 from lowering.common.graphs import nested_graphs, subgraphs
 
 ShapeOf: TypeAlias = Callable[[ir.Value | None], ir.Shape | None]
+ConstantOf: TypeAlias = Callable[[ir.Value], Array | None]
 ShapeByValue: TypeAlias = dict[ir.Value, ir.Shape | None]
 
 
@@ -61,11 +63,29 @@ class LoopParts(NamedTuple):
                 return shapes
             shapes.update(widened)
 
-    def result_shapes(self, shape_of: ShapeOf) -> list[ir.Shape | None]:
+    def may_end_early(self, constant_of: ConstantOf) -> bool:
+        """Whether a Loop's body can give false for its condition."""
+        goes_on = without_identities(self.body.outputs[0])
+        return goes_on is not self.body.inputs[1] and not _is_true(constant_of(goes_on))
+
+    def starts(self, constant_of: ConstantOf) -> bool:
+        """Whether a Loop's first condition is known to be true."""
+        return (condition := self.node.inputs[1]) is None or _is_true(constant_of(condition))
+
+    def iterations(self, constant_of: ConstantOf) -> int | None:
+        """Returns how often a Loop's body runs, if that is static."""
+        count = self.node.inputs[0] and constant_of(self.node.inputs[0])
+        if count is None or self.may_end_early(constant_of) or not self.starts(constant_of):
+            return None
+        return max(int(count.item()), 0) if count.size == 1 else None
+
+    def result_shapes(self, shape_of: ShapeOf, constant_of: ConstantOf) -> list[ir.Shape | None]:
         finals = [*map(shape_of, self.carried)]
         if self.node.op_type == "Loop":
+            rows = [*map(shape_of, self.body.outputs[1 + len(finals) :])]
+            if rows and (count := self.iterations(constant_of)):
+                return finals + [_with_axis(row, 0, count) for row in rows]
             # After no iteration at all, the sizes of a scan output are only what the body declares.
-            rows = map(shape_of, self.body.outputs[1 + len(finals) :])
             return finals + [
                 None if row is None else ir.Shape([None] * (1 + len(row))) for row in rows
             ]
@@ -90,8 +110,8 @@ class Loops:
         self._owners: dict[ir.Graph, ir.Node | None] = {}
 
     def with_formal(self, value: ir.Value) -> LoopParts | None:
-        if not value.is_graph_input() or (body := value.graph) is None:
-            return None
+        if not value.is_graph_input() or (body := value.graph) is None or not body.outputs:
+            return None  # A body that has no outputs is still being built.
         owner = self._owners.get(body)
         if body not in self._owners or (owner is not None and owner.graph is None):
             nodes = (
@@ -101,14 +121,28 @@ class Loops:
         return None if (owner := self._owners[body]) is None else LoopParts.of(owner)
 
 
-def result_shapes(node: ir.Node, shape_of: ShapeOf) -> list[ir.Shape | None]:
+def result_shapes(
+    node: ir.Node, shape_of: ShapeOf, constant_of: ConstantOf
+) -> list[ir.Shape | None]:
     found: list[ir.Shape | None] = []
     if node.op_type == "If" and len(branches := [g for _, g in subgraphs(node)]) == 2:
         pairs = zip(*(branch.outputs for branch in branches), strict=False)
         found = [_common(shape_of(a), shape_of(b)) for a, b in pairs]
     elif (iteration := LoopParts.of(node)) is not None:
-        found = iteration.result_shapes(shape_of)
+        found = iteration.result_shapes(shape_of, constant_of)
     return (found + [None] * len(node.outputs))[: len(node.outputs)]
+
+
+def without_identities(value: ir.Value) -> ir.Value:
+    while (node := value.producer()) and node.op_identifier()[:2] == ("", "Identity"):
+        if node.inputs[0] is None:
+            break
+        value = node.inputs[0]
+    return value
+
+
+def _is_true(array: Array | None) -> bool:
+    return array is not None and bool(array.all())
 
 
 def _common(a: ir.Shape | None, b: ir.Shape | None) -> ir.Shape | None:

@@ -225,7 +225,7 @@ class Facts:
         if (signature := self._signature(node)) is None:
             return [None] * len(node.outputs)
         if any(subgraphs(node)):
-            return result_shapes(node, self.shape)
+            return result_shapes(node, self.shape, self.constant)
         shapes = [*map(self.shape, node.inputs)]
         return [found.shape for found in infer(node, signature, shapes, self.shape_operands(node))]
 

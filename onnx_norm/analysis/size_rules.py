@@ -195,8 +195,15 @@ def _scaled(size: Dim, scale: np.float32, rounded: Callable[[float], int]) -> Di
 
 
 def _slice(given: ShapedNode) -> Shapes:
-    """ONNX clamps a far end, even going backwards, and then finds nothing."""
-    ends, steps = given.constants.get(2), given.constants.get(4)
+    """ONNX clamps a far end, even going backwards, and then finds nothing.
+
+    With a bound that is not constant, it also loses the axes that are not sliced.
+    """
+    x, (ends, axes, steps) = given.shapes[0], map(given.constants.get, (2, 3, 4))
+    is_open = any(given.has(i) and i not in given.constants for i in (1, 2, 4))
+    if is_open and x is not None and len(x) and axes is not None:
+        sliced = set((axes % len(x)).ravel().tolist())
+        return [ir.Shape([None if axis in sliced else dim for axis, dim in enumerate(x)])]
     if ends is None or steps is None or ends.shape != steps.shape:
         return given.inferred
     if ((meant := meant_ends(ends, steps)) == ends).all():

@@ -77,6 +77,35 @@ class NodeBuilder:
         for value in node.outputs:
             value.name = workspace.value_names.fresh(node.name)
         self._bind(node, {name: given for name, given in arguments.items() if given is not None})
+        self._insert(node)
+        workspace.infer(node)
+        self._infer_shapes(node)
+        return node.outputs
+
+    def copy(
+        self, node: ir.Node, inputs: Sequence[ir.Value | None], graphs: Mapping[str, ir.Graph]
+    ) -> Sequence[ir.Value]:
+        """Insert a node of any domain again, with its marks, on other operands and subgraphs."""
+        attributes = {**node.attributes, **{n: ir.AttrGraph(n, g) for n, g in graphs.items()}}
+        new = ir.Node(
+            node.domain,
+            node.op_type,
+            inputs,
+            [*attributes.values()],
+            overload=node.overload,
+            num_outputs=len(node.outputs),
+            name=self._workspace.node_names.fresh(label(node)),
+            metadata_props={WHY: self._why, **node.metadata_props},
+        )
+        new.meta.update(node.meta)
+        for old, value in zip(node.outputs, new.outputs, strict=True):
+            value.name = old.name and self._workspace.value_names.fresh(old.name)
+            value.type, value.shape = old.type, old.shape
+        self._insert(new)
+        self._workspace.release(*new.outputs)  # Not every use of a copy needs all of it.
+        return new.outputs
+
+    def _insert(self, node: ir.Node) -> None:
         if self._graph is not self._anchor.graph:
             self._graph.append(node)
         elif self._after:
@@ -84,11 +113,8 @@ class NodeBuilder:
         else:
             self._graph.insert_before(self._anchor, node)
         self.nodes.append(node)
-        workspace.inserted.add(node)
-        workspace.touch(self._graph)
-        workspace.infer(node)
-        self._infer_shapes(node)
-        return node.outputs
+        self._workspace.inserted.add(node)
+        self._workspace.touch(self._graph)
 
     def has(self, op_type: str) -> bool:
         """Whether the model's opset has this operator."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -119,8 +119,17 @@ class Context:
         """Those of a node that was replaced, unless a successor has them now."""
         inherited = {graph for node in successors for _, graph in subgraphs(node)}
         for _, outer in subgraphs(removed):
-            for graph in nested_graphs(outer) if outer not in inherited else ():
+            for graph in list(nested_graphs(outer)) if outer not in inherited else ():
                 self.graphs.pop(graph, None)
+                self.editor.detach(graph)
+
+    def adopt_subgraphs(self, nodes: Iterable[ir.Node]) -> None:
+        """Those of new nodes, so that later passes see what is in them."""
+        for node in nodes:
+            for name, graph in subgraphs(node):
+                self.scopes.enter(graph, node, name)
+                self.graphs[graph] = None
+                self.adopt_subgraphs(graph)
 
     def changed(self, node: ir.Node, code: Code, reason: str, grade: Grade = Grade.EXACT) -> None:
         fields: dict[str, Any] = self.place_of(node) | {"for_others": node in self.right_as_is}

@@ -135,6 +135,7 @@ def _edit(decision: Retype | Rewrite, node: ir.Node, context: Context) -> list[i
         )
     successors = context.editor.rewrite(node, decision.build, why)
     context.forget_subgraphs(node, successors)
+    context.adopt_subgraphs(successors)
     return successors
 
 

@@ -173,9 +173,14 @@ class Editor(Workspace):
         node.replace_input_with(index, value)
         self.touch(node.graph)
 
-    def release(self, value: ir.Value) -> None:
-        """Let the next sweep remove this value, if nothing reads it."""
-        self._released.append(value)
+    def detach(self, graph: ir.Graph) -> None:
+        """Make a subgraph that has left the model stop reading its values."""
+        graph.outputs.clear()
+        for node in graph:
+            for index, value in enumerate(node.inputs):
+                if value is not None and value.graph is not graph:
+                    self._released.append(value)
+                    node.replace_input_with(index, None)
 
     def sweep(self) -> None:
         """Remove what our edits left without a reader. What was dead before stays."""

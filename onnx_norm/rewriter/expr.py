@@ -11,7 +11,10 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering.common.dtypes import BOOL, FLOAT, FLOATS_16, INT64, Array, element_type
+from onnx_norm.analysis.size_rules import rank_only
 from onnx_norm.rewriter.builder import Build, NodeBuilder
+from onnx_norm.targets.guards import mark_guarded
+from onnx_norm.targets.patterns import Pattern
 
 Operand: TypeAlias = "Expr | float"
 # A dimension: a number if it is static, and else an int64 scalar.
@@ -99,6 +102,19 @@ class Expr:
     @property
     def dims(self) -> list[int | None] | None:
         return self.builder.facts.dims(self.value)
+
+    @property
+    def shape(self) -> ir.Shape | None:
+        """As `dims`, with the names of dynamic sizes."""
+        shape = self.builder.facts.shape(self.value)
+        return rank_only(self.value.shape) if shape is None else shape
+
+    def known_as(self, shape: ir.Shape | None) -> Expr:
+        """States the shape of a new value, where inference cannot tell."""
+        if shape is not None:
+            self.value.shape = shape.copy()
+        self.builder.facts.promise(self.value, shape)
+        return self
 
     @property
     def rank(self) -> int:
@@ -199,28 +215,53 @@ def loop(
     `step(iteration, *state)` gives the next state, of the same shapes, and then any results that
     are to be stacked.
     """
-    b, true = count.builder, count.constant(True, BOOL)
-    formals = [
-        ir.Value(type=ir.TensorType(x.dtype), shape=None if x.dims is None else ir.Shape(x.dims))
-        for x in (count, true, *state)
-    ]
-    for value in formals:
-        b.facts.promise(value, value.shape)
+    true = count.constant(True, BOOL)
 
-    def body() -> list[ir.Value]:
-        iteration, condition, *carried = (Expr(b, value) for value in formals)
+    def turn(iteration: Expr, condition: Expr, *carried: Expr) -> list[Expr]:
         following = step(iteration, *carried)
-        goes_on = condition if is_done is None else ~is_done(*following[: len(state)])
-        return [x.value for x in (goes_on, *following)]
+        return [condition if is_done is None else ~is_done(*following[: len(state)]), *following]
 
-    graph = b.subgraph(formals, body)
-    found = results("Loop", len(graph.outputs) - 1, count, true, *state, body=graph)
+    return while_loop(count, true, state, turn)
+
+
+def while_loop(
+    count: Expr,
+    starts: Expr,
+    state: Sequence[Expr],
+    turn: Callable[..., Sequence[Expr]],
+    shapes: Sequence[ir.Shape | None] | None = None,
+) -> list[Expr]:
+    """A Loop whose body has the inputs and the outputs of `turn`.
+
+    The state keeps its shapes, unless `shapes` says what holds of it in every iteration.
+    """
+    b, carried = count.builder, [x.shape for x in state] if shapes is None else shapes
+    formals = [Expr(b, ir.Value(type=ir.TensorType(x.dtype))) for x in (count, starts, *state)]
+    for x, shape in zip(formals, [count.shape, starts.shape, *carried], strict=True):
+        x.known_as(shape)
+    graph = b.subgraph([x.value for x in formals], lambda: [y.value for y in turn(*formals)])
+    found = results("Loop", len(graph.outputs) - 1, count, starts, *state, body=graph)
+    if shapes is None:
+        mark_guarded(b.nodes[-1], [Pattern.GROWING_STATE])
     for index, (y, inner) in enumerate(zip(found, graph.outputs[1:], strict=True)):
         y.value.type = inner.type
         if index < len(state):
-            y.value.shape = formals[2 + index].shape
+            y.value.shape = formals[2 + index].value.shape
         elif inner.shape is not None:
             y.value.shape = ir.Shape([None, *inner.shape])
+    return found
+
+
+def branch(
+    condition: Expr, then: Callable[[], Sequence[Expr]], otherwise: Callable[[], Sequence[Expr]]
+) -> list[Expr]:
+    """An If, which computes only one of the two."""
+    b = condition.builder
+    first = b.subgraph([], lambda: [y.value for y in then()])
+    second = b.subgraph([], lambda: [y.value for y in otherwise()])
+    found = results("If", len(first.outputs), condition, then_branch=first, else_branch=second)
+    for y, inner in zip(found, first.outputs, strict=True):
+        y.value.type, y.value.shape = inner.type, y.shape
     return found
 
 

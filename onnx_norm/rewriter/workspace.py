@@ -113,6 +113,10 @@ class Workspace:
         self._released.append(value)
         return value
 
+    def release(self, *values: ir.Value) -> None:
+        """Let the next sweep remove these values, if nothing reads them."""
+        self._released += values
+
     def is_listed_weight(self, value: ir.Value) -> bool:
         """Whether this input is one only because an old model had to list its weights there."""
         return self._was_old and value.const_value is not None
