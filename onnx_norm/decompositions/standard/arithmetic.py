@@ -110,18 +110,16 @@ def expanded_operands(*operands: Expr, op_type: str, **attributes: Any) -> Expr:
     return op[op_type](*map(expanded, operands), **attributes)
 
 
-@decomposition(
-    f"{LINEAR} {BIASED}", since=9, types=FLOATS, uses="IsNaN Where", lifts="merged-constants"
-)
+@decomposition(f"{LINEAR} {BIASED}", types=FLOATS, uses="Max", lifts="merged-constants")
 def behind_a_barrier(*operands: Expr | None, op_type: str, **attributes: Any) -> Expr:
     """Serves a consumer that merges constants, and so makes (x + c) - c into x.
 
-    The choice changes no value and no proved range, and no constant is merged across it.
+    A value's maximum with itself keeps its proved range, and no constant is merged across it.
     """
 
     def step(*operands: Expr | None) -> Expr:
         y = op[op_type](*operands, **attributes)
-        return op.Where(op.IsNaN(y), y, y)
+        return op.Max(y, y)
 
     if op_type == "Sum":
         return functools.reduce(step, [x for x in operands if x is not None])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,14 @@ def mirrored_comparison(x: Expr, y: Expr, *, op_type: str) -> Expr:
 def is_nan(x: Expr) -> Expr:
     """Only NaN differs from itself."""
     return ~op.Equal(x, x)
+
+
+@decomposition("IsInf", since=11, types=FLOATS, uses="Abs Equal")
+def is_inf(x: Expr, *, detect_negative: int, detect_positive: int) -> Expr:
+    """An infinity equals itself, and nothing equals NaN."""
+    if detect_negative and detect_positive:
+        return op.Equal(abs(x), math.inf)
+    return op.Equal(x, -math.inf if detect_negative else math.inf if detect_positive else math.nan)
 
 
 @decomposition("IsInf", types=INTEGERS, uses="IsInf")

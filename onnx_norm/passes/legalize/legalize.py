@@ -101,7 +101,8 @@ class _Legalization:
     def _for_nonfinite_values(self) -> Decision | None:
         node, context, proofs = self.node, self.context, self.exactness.proofs
         operands = [*filter(None, node.inputs)]
-        if is_taken_as_finite(node, operands, context, proofs):
+        is_barrier = node.op_type == "Max" and len({*operands}) == 1  # It has no NaN to lose.
+        if is_barrier or is_taken_as_finite(node, operands, context, proofs):
             return None
         why = f"{self.target.name} is wrong on {self._what} that is NaN or infinite"
         exact = decompose(node, context, Code.TARGET_FORM, why, only=FINITE_ONLY)

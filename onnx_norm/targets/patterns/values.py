@@ -19,7 +19,7 @@ from onnx_norm.types.semantics import Semantics, semantics
 _LOGIC = ("And", "Not", "Or", "Xor")
 _TESTS = ("Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual")
 # With a constant, these keep a whole number whole, or a tie a tie.
-_CARRYING = ("Abs", "Add", "Cast", "Clip", "Max", "Min", "Mul", "Neg", "Relu", "Sub")
+_CARRYING = ("Abs", "Add", "Cast", "Clip", "Log", "Max", "Min", "Mul", "Neg", "Relu", "Sqrt", "Sub")
 # Kept from node to node, since each new one would walk the graph again.
 _DATA_VALUES = weakref.WeakKeyDictionary[Facts, DataValues]()
 
@@ -116,16 +116,24 @@ def is_rounded(node: ir.Node, facts: Facts) -> bool:
         for reader in set(pending.pop().consumers()) - seen:
             seen.add(reader)
             is_truncated = reader.op_type == "Cast" and reader.outputs[0].dtype not in FLOATS
-            if is_truncated or has_trait(reader, Trait.DISCONTINUOUS):
+            if is_truncated or _has_steps(reader, facts):
                 return True
             if _carries_last_bit(reader, facts):
                 pending += reader.outputs
     return False
 
 
+def _has_steps(node: ir.Node, facts: Facts) -> bool:
+    """A test for NaN or an infinity has none among ordinary values."""
+    if node.op_type == "Equal":
+        other = facts.scalar(node.inputs[1])
+        return node.inputs[0] is not node.inputs[1] and (other is None or bool(np.isfinite(other)))
+    return has_trait(node, Trait.DISCONTINUOUS)
+
+
 def _carries_last_bit(node: ir.Node, facts: Facts) -> bool:
     if node.op_type in _CARRYING:
-        return sum(x is not None and not facts.is_constant(x) for x in node.inputs) <= 1
+        return sum(x is not None and not facts.is_constant(x) for x in {*node.inputs}) <= 1
     return semantics(node) is Semantics.DATA_MOVEMENT and reads_elements(node)
 
 
