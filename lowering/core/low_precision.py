@@ -24,6 +24,7 @@ from lowering.common.dtypes import (
     finite_range,
 )
 from lowering.common.errors import Unsupported
+from lowering.common.formulas.quantization import half_further
 
 if TYPE_CHECKING:
     from lowering.core.tensor import Tensor
@@ -132,6 +133,8 @@ def _integer_code(x: Tensor, dtype: DataType) -> Tensor:
     if x.dtype.is_floating_point():
         # ONNX leaves a float out of range undefined. Its evaluator and its tests give 0.
         least, greatest = finite_range(dtype)
+        wide = x.widened()
+        x = half_further(wide, wide.dtype)
         x = ((x > least - 1) & (x < greatest + 1)).where(x, 0).cast(INT32)
     return x.cast(UINT8) & (1 << dtype.bitwidth) - 1
 

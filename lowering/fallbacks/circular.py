@@ -12,8 +12,9 @@ import math
 import numpy as np
 
 from lowering.common.dtypes import Array
+from lowering.common.formulas.elementary import polynomial
 from lowering.core.tensor import Tensor
-from lowering.fallbacks.formulas import look_up, nearest, odd, polynomial
+from lowering.fallbacks.formulas import look_up, nearest, odd
 
 _TWO_OVER_PI = 0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C439041FE5163ABDEBBC561  # Over 2**256.
 # Below this, an angle is left as it is.

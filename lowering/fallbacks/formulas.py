@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,14 +12,6 @@ from lowering.core.tensor import Tensor
 
 def significand_bits(x: Tensor) -> int:
     return int(np.finfo(x.dtype.numpy()).nmant) + 1
-
-
-def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
-    """Evaluates a polynomial whose constant term comes first."""
-    total = x.lift(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
-    return total
 
 
 def odd(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:

@@ -9,10 +9,11 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import DOUBLE, FLOATS
 from lowering.common.formulas import elementary
+from lowering.common.formulas.elementary import polynomial
+from lowering.common.formulas.erf import erf
 from lowering.core.tensor import Tensor
 from lowering.fallbacks import circular
-from lowering.fallbacks.erf import erf
-from lowering.fallbacks.formulas import odd, polynomial
+from lowering.fallbacks.formulas import odd
 from lowering.fallbacks.power import power
 
 # IREE expands these in ways that overflow or cancel: sin(3e9) is -2.6e14, asinh(-1e4) is -inf.
@@ -76,7 +77,7 @@ BY_NAME: dict[str, Callable[..., Tensor]] = {
     "atanh": odd(lambda x: 0.5 * _any_log1p(2 * x / (1 - x))),
     "cos": circular.cos,
     "cosh": _cosh,
-    "erf": erf,
+    "erf": lambda x: erf(x, x.abs(), x.dtype),
     "expm1": _expm1,
     "log10": lambda x: x.log() * (1 / math.log(10)),
     "log1p": elementary.log1p,

@@ -12,13 +12,13 @@ from fractions import Fraction
 import numpy as np
 
 from lowering.common.dtypes import DOUBLE
+from lowering.common.formulas.elementary import polynomial
 from lowering.core.tensor import Tensor
 from lowering.fallbacks.formulas import (
     exact_product,
     exact_sum,
     look_up,
     nearest,
-    polynomial,
     significand_bits,
 )
 

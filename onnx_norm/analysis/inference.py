@@ -35,7 +35,11 @@ def result_types(node: ir.Node, signature: TypeSignature) -> list[ir.TypeProtoco
     """
     if node.op_type == "Cast" and (to := node.attributes.get_int("to", 0)) in _KNOWN_TYPES:
         return [ir.TensorType(DataType(to))]
-    if node.op_type == "Constant" and (tensor := node.attributes.get_tensor("value")) is not None:
+    if node.op_type == "QuantizeLinear" and not node.domain and not any(node.inputs[2:]):
+        if (to := node.attributes.get_int("output_dtype")) and to in _KNOWN_TYPES:
+            return [ir.TensorType(DataType(to))]
+    is_filled = node.op_type in ("Constant", "ConstantOfShape")
+    if is_filled and (tensor := node.attributes.get_tensor("value")) is not None:
         return [ir.TensorType(tensor.dtype)]
     types = [_bound_type(node, signature, index) for index in range(len(node.outputs))]
     if None in types and all(value is None or value.type is not None for value in node.inputs):
@@ -65,6 +69,8 @@ def infer(
 
     A size comes only from a rule that was held against real runs. Any other gives just the rank.
     """
+    if node.op_type == "Cast" and shapes:  # Until it is legalized, its opset may lack a type.
+        return [ir.TypeAndShape(y.type, shapes[0]) for y in node.outputs]
     if node.op_type in POOLS and signature.schema.since_version < OPSET_WITH_TRUE_POOL_SIZES:
         signature = signature_at(node.op_type, OPSET_WITH_TRUE_POOL_SIZES) or signature
     if _has_early_negative_axis(node, signature):

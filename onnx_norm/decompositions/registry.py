@@ -63,6 +63,7 @@ class Decomposition:
     guards: bool
     widen: bool
     fixed: Mapping[str, Any]
+    opt_in: str
 
     @property
     def name(self) -> str:
@@ -110,23 +111,26 @@ def decomposition(
     guards: bool = False,
     widen: bool = False,
     fixed: Mapping[str, Any] | None = None,
+    opt_in: str = "",
 ) -> Callable[[_F], _F]:
     """Register a formula for these operators, where the first operand has one of these `types`.
 
     Operands are positional. An attribute that the formula names as a keyword has the schema's
-    default; `**attributes` takes the others that the node sets, and `op_type` the operator.
-    `when` takes as many of the same as it names. `uses` lists the operators that the formula
-    inserts, but for Cast; `ReduceSum:int64` needs a kernel for that very type. With
-    `lifts`, it serves only a node that is past a target's limit on one of these subjects: an
-    attribute, an operand, a pattern or "rank". With `guards`, it keeps the operator as it is, and
-    mends its operands or its result; the node is then marked as within that limit. With `widen`,
-    it sees 16-bit floats as float. `fixed` has the attributes that it covers at one value only.
+    default; `**attributes` takes the others that the node sets, and `op_type` the operator. `when`
+    takes as many of the same as it names. `uses` lists the operators that the formula inserts, but
+    for Cast; `ReduceSum:int64` needs a kernel for that very type. With `lifts`, it serves only a
+    node that is past a target's limit on one of these subjects: an attribute, an operand, a pattern
+    or "rank". "opset" is for a form that the opset lacks, though it has the operator. With
+    `guards`, it keeps the operator as it is, and mends its operands or its result; the node is then
+    marked as within that limit. With `widen`, it sees 16-bit floats as float. `fixed` has the
+    attributes that it covers at one value only. With `opt_in`, it can change results, and needs
+    that value of `--allow`.
     """
 
     def register(formula: _F) -> _F:
         for op_type in op_types.split():
             where = (formula, domain, op_type, since, types, uses.split())
-            how = (grade, when, lifts.split(), guards, widen, fixed or {})
+            how = (grade, when, lifts.split(), guards, widen, fixed or {}, opt_in)
             _declared.append(Decomposition(*where, *how))
         return formula
 

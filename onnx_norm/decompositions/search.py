@@ -78,7 +78,7 @@ def rewrite_by(
 ) -> Rewrite:
     build = _marking(found.bind(node, context), node, found)
     reason = f"decomposed by the rule '{found.name}', because {why}"
-    return Rewrite(code, reason, build, grade=found.grade)
+    return Rewrite(code, reason, build, grade=found.grade, opt_in=found.opt_in)
 
 
 def _can_finish(

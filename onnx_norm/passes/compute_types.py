@@ -14,6 +14,7 @@ from lowering.common.dtypes import (
     FLOAT,
     INT32,
     INT64,
+    LOW_PRECISION,
     STANDARD,
     UINT32,
     UINT64,
@@ -26,6 +27,8 @@ from onnx_norm.report import Code, Grade
 from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Retype, Rewrite
+from onnx_norm.rewriter.exact_casts import cast_exactly
+from onnx_norm.rewriter.expr import Expr
 from onnx_norm.types.elements import holds
 from onnx_norm.types.semantics import Semantics, compute_types, semantics
 from onnx_norm.types.signature import TypeSignature
@@ -87,6 +90,8 @@ def computed_in(
     kept = {i: dtype for i, value in enumerate(node.outputs) if (dtype := element_type(value))}
     if types.is_shifted:
         return Rewrite(code, reason, lambda b: _shifted(b, node, types))
+    if any(dtype in LOW_PRECISION for dtype in kept.values()):
+        return Rewrite(code, reason, lambda b: _carried(b, node, types), opt_in=types.opt_in)
     if (bounded := _bounded(node, context, types)) is not None:
         return Rewrite(code, reason, bounded, opt_in=types.opt_in)
     is_float = any(dtype.is_floating_point() for dtype in kept.values())
@@ -133,7 +138,8 @@ def _alternatives(
         if signature.allowed[signature.input_variable(group[0])] <= {INT32, INT64}:
             return [INT64] if dtype == INT32 else []
         return compute_types(Semantics.REAL, dtype) if dtype.is_floating_point() else []
-    if node.op_type == "BitCast" or (dtype not in STANDARD and kind is not Semantics.DATA_MOVEMENT):
+    needs_only_values = kind is Semantics.DATA_MOVEMENT or node.op_type in ("IsInf", "IsNaN")
+    if node.op_type == "BitCast" or (dtype not in STANDARD and not needs_only_values):
         return []
     if node.op_type == "Pow" and dtype.is_integer():
         return []  # Consumers take integer powers through double.
@@ -143,6 +149,21 @@ def _alternatives(
     if node.op_type.startswith("Reduce") and kind is not Semantics.COMPARISON and INT64 in found:
         found.insert(0, found.pop(found.index(INT64)))  # Some consumers saturate a sum.
     return found
+
+
+def _carried(b: NodeBuilder, node: ir.Node, types: ComputeTypes) -> list[ir.Value]:
+    """Low-precision values that are only moved need no rounding on their way back."""
+    inputs = [
+        b.cast(x, types.operands[i]) if x and i in types.operands else x
+        for i, x in enumerate(node.inputs)
+    ]
+
+    def restored(y: Expr, dtype: DataType) -> Expr:
+        has_new_zeros = dtype == DataType.FLOAT8E8M0 and node.op_type == "Pad"  # It has no 0.
+        return y.cast(dtype) if has_new_zeros else cast_exactly(y, dtype)
+
+    pairs = zip(node.outputs, b.like(node, *inputs), strict=True)
+    return [restored(Expr(b, y), t).value if (t := element_type(old)) else y for old, y in pairs]
 
 
 def _shifted(b: NodeBuilder, node: ir.Node, types: ComputeTypes) -> list[ir.Value]:

@@ -109,12 +109,13 @@ def test_large_integers_round_once_to_powers_of_two():
 
 
 @each(LOW_PRECISION_INTEGERS)
-def test_integers_wrap_and_floats_truncate(dtype):
+def test_integers_wrap_and_floats_round(dtype):
     x = np.arange(-300, 300)
     assert_gives(x.astype(dtype.numpy()), "Cast", x, to=dtype)
     whole = every_value(dtype)
-    x = whole.astype(np.float32) * 1.0625
-    assert_gives(whole, "Cast", x, to=dtype)
+    exact = whole.astype(np.float32)
+    for x in (exact * 1.03125, exact - np.sign(exact) / 2):  # As in ONNX Runtime.
+        assert_gives(whole, "Cast", x, to=dtype)
 
 
 def test_between_narrow_types_and_bool():

@@ -6,7 +6,7 @@ import pytest
 from onnx_ir import DataType
 
 import onnx_norm
-from lowering.ops.gguf import _FORMATS
+from lowering.common.formulas.gguf import FORMATS
 from tests.lower.support import Stored, check, one_node, scalar
 from tests.lower.test_casts import assert_gives
 from tests.support import floats, run_reference
@@ -148,9 +148,9 @@ def test_packing(word, count, attributes):
         check("Unpack", packed, length, opset=29, expected=[x], axis=0, **attributes)
 
 
-@pytest.mark.parametrize("name", _FORMATS)
+@pytest.mark.parametrize("name", FORMATS)
 def test_gguf_formats(name):
-    elements, size, _ = _FORMATS[name]
+    elements, size, _ = FORMATS[name]
     x = codes(np.uint8, 512 * size)
     check_with_evaluator("DequantizePacked", x, opset=29, format=name, shape=[256, 2 * elements])
 

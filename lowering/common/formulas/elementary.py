@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from lowering.common.formulas.operands import T
 
 # From here on, 1 is lost beside a square, even in double.
 _LARGE = 2.0**28
+
+
+def polynomial(x: T, coefficients: Sequence[float]) -> T:
+    """Evaluates a polynomial of degree 1 or more, whose constant term comes first."""
+    total = coefficients[-1] * x + coefficients[-2]
+    for coefficient in reversed(coefficients[:-2]):
+        total = total * x + coefficient
+    return total
 
 
 def log1p(x: T) -> T:

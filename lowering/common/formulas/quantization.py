@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 from onnx_ir import DataType
 
 from lowering.common.dtypes import finite_range
@@ -17,3 +18,12 @@ def saturated(x: T, dtype: DataType) -> T:
 def byte_scale(least: T, greatest: T) -> T:
     """Returns the scale that spreads a range over a byte, or 1 for a range of one value."""
     return least.eq(greatest).where(1, (greatest - least) / 255)
+
+
+def half_further(x: T, dtype: DataType) -> T:
+    """Returns a float of this type that truncates to the integer nearest `x`, ties away from 0.
+
+    ONNX Runtime casts so to its integers of 4 bits and of 2.
+    """
+    half = float(np.nextafter(*np.array([0.5, 0], dtype.numpy())))
+    return (x < 0).where(x - half, x + half)

@@ -6,8 +6,9 @@ import functools
 import math
 from typing import Any
 
-from lowering.common.dtypes import DOUBLE, FLOAT, FLOAT16, INTEGERS, WIDE_FLOATS
+from lowering.common.dtypes import DOUBLE, FLOAT, FLOAT16, FLOATS, INTEGERS, WIDE_FLOATS
 from lowering.common.formulas import elementary
+from lowering.common.formulas.erf import erf
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.decompositions.standard._faults import finite_guard
 from onnx_norm.decompositions.standard.division import halves
@@ -23,7 +24,7 @@ def guarded_exp(x: Expr) -> Expr:
     return op.Where(abs(x) < math.inf, root * root, op.Where(x < 0, 0, x))
 
 
-@decomposition("Expm1", types=WIDE_FLOATS, uses="Add Exp Mul Tanh", grade=Grade.ROUNDING)
+@decomposition("Expm1", types=FLOATS, uses="Add Exp Mul Tanh", grade=Grade.ROUNDING, widen=True)
 def expm1(x: Expr) -> Expr:
     """exp(x) - 1 = tanh(x / 2) (exp(x) + 1), which does not cancel near 0."""
     return op.Tanh(x * 0.5) * (op.Exp(x) + 1)
@@ -31,12 +32,24 @@ def expm1(x: Expr) -> Expr:
 
 @decomposition(
     "Log1p",
-    types=WIDE_FLOATS,
+    types=FLOATS,
+    widen=True,
     uses="Add Div Equal Less Log Mul Sub Where",
     grade=Grade.ROUNDING,
 )
 def log1p(x: Expr) -> Expr:
     return elementary.log1p(x)
+
+
+@decomposition(
+    "Erf",
+    types=[DOUBLE],
+    uses="Abs Add Div Equal Exp Less Min Mul Neg Sub Where",
+    grade=Grade.ROUNDING,
+)
+def erf_by_series(x: Expr) -> Expr:
+    """About 85 elementwise nodes. A NaN is left to the series, which keeps it."""
+    return erf(x, x.eq(x).where(abs(x), 0), DOUBLE)
 
 
 @decomposition("Cosh", types=WIDE_FLOATS, uses="Abs Add Div Exp Mul", grade=Grade.ROUNDING)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,25 +10,48 @@ from typing import Any
 import numpy as np
 from onnx_ir import DataType
 
-from lowering.common.dtypes import FLOAT, INT8, INT16, INT32, UINT8, UINT16
+from lowering.common.dtypes import (
+    DOUBLE,
+    FLOAT,
+    FLOATS,
+    FLOATS_16,
+    INT8,
+    INT16,
+    INT32,
+    LOW_PRECISION,
+    LOW_PRECISION_FLOATS,
+    UINT8,
+    UINT16,
+)
 from lowering.common.formulas.quantization import byte_scale, saturated
-from onnx_norm.decompositions.registry import Site, decomposition
+from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.decompositions.standard._axes import along
 from onnx_norm.decompositions.standard.convolution import has_static_weights
 from onnx_norm.decompositions.standard.linear import has_ranks
+from onnx_norm.rewriter.exact_casts import cast_exactly
 from onnx_norm.rewriter.expr import Expr, op
 
 _SPREADING = "Div Gather Range Reshape Shape Unsqueeze"
-_QUANTIZED = (INT8, UINT8, INT16, UINT16, INT32)
-
-
-@decomposition(
+_dequantizing = functools.partial(
+    decomposition,
     "DequantizeLinear",
     since=11,
-    types=_QUANTIZED,
+    types=(INT8, UINT8, INT16, UINT16, INT32, *LOW_PRECISION),
     uses=f"Mul Sub {_SPREADING}",
-    when=lambda x: x.rank >= 0,
+    when=lambda x, scale: x.rank >= 0 or is_single(scale),
 )
+_quantizing = functools.partial(
+    decomposition,
+    "QuantizeLinear",
+    since=11,
+    types=(FLOAT, *FLOATS_16, INT32),
+    uses=f"Add Greater Min Round Sub Where {_SPREADING}",
+    when=lambda x, scale: x.rank >= 0 or is_single(scale),
+)
+
+
+@_dequantizing()
+@_dequantizing(lifts="opset")
 def dequantize_linear(
     x: Expr,
     scale: Expr,
@@ -37,23 +61,15 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Expr:
+    """A few elementwise nodes. With blocks, the scales are repeated to the size of `x`."""
     y = _centred(x, zero, axis, block_size).cast(FLOAT) * _spread(
         scale.cast(FLOAT), x, axis, block_size
     )
     return y.cast(DataType(output_dtype or scale.dtype))
 
 
-def _gives_integers(x: Expr, scale: Expr, *, site: Site) -> bool:
-    return x.rank >= 0 and scale.dtype == FLOAT and site.node.outputs[0].dtype in _QUANTIZED
-
-
-@decomposition(
-    "QuantizeLinear",
-    since=11,
-    types=[FLOAT],
-    uses=f"Add Greater Min Round Where {_SPREADING}",
-    when=_gives_integers,
-)
+@_quantizing()
+@_quantizing(lifts="opset")
 def quantize_linear(
     x: Expr,
     scale: Expr,
@@ -62,12 +78,19 @@ def quantize_linear(
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
+    precision: int = 0,
     saturate: int = 1,
 ) -> Expr:
-    """`saturate` matters only for floats."""
+    """A few elementwise nodes. With blocks, the scales are repeated to the size of `x`."""
     dtype = DataType(output_dtype or UINT8) if zero is None else zero.dtype
+    working = DataType(precision or scale.dtype)
+    if working.is_integer():
+        working = DOUBLE
+    elif working not in FLOATS or (not precision and x.dtype == scale.dtype):
+        working = FLOAT  # ONNX Runtime divides 16-bit floats in it.
+    scaled = x.cast(working) / _spread(scale.cast(working), x, axis, block_size)
     offset = None if zero is None else _spread(zero.cast(FLOAT), x, axis, block_size)
-    return _quantized(x / _spread(scale, x, axis, block_size), offset, dtype)
+    return _quantized(scaled.widened(), offset, dtype, saturate)
 
 
 @decomposition(
@@ -101,16 +124,12 @@ def mat_mul_integer(
     return _centred(a, a_zero, -2) @ _centred(b, b_zero, -1)
 
 
-def _has_matrices(a: Expr, a_scale: Expr, a_zero: Expr, b: Expr, *others: Expr) -> bool:
-    return a.rank > 1 and b.rank > 1 and {b.dtype, others[-1].dtype} <= {*_BYTES}
-
-
 @decomposition(
     "QLinearMatMul",
     since=11,
-    types=_BYTES,
-    uses=f"MatMulInteger {_REQUANTIZING}",
-    when=_has_matrices,
+    types=(*_BYTES, *LOW_PRECISION_FLOATS),
+    uses=f"MatMul MatMulInteger Squeeze Sub {_REQUANTIZING}",
+    when=lambda a, a_scale, a_zero, b: has_ranks(a, b),
 )
 def q_linear_mat_mul(
     a: Expr,
@@ -122,9 +141,17 @@ def q_linear_mat_mul(
     y_scale: Expr,
     y_zero: Expr,
 ) -> Expr:
+    # With vectors as matrices, the scales line up with the product.
+    added = [axis for axis, x in ((-2, a), (-1, b)) if x.rank == 1]
+    a, b = a.unsqueeze(0) if a.rank == 1 else a, b.unsqueeze(1) if b.rank == 1 else b
     scale = _spread(a_scale.cast(FLOAT), a, -2) * _spread(b_scale.cast(FLOAT), b, -1)
-    b, b_zero = _signed_like(a, b, b_zero)
-    return _requantized(op.MatMulInteger(a, b, a_zero, b_zero), scale, y_scale, y_zero)
+    if a.dtype.is_integer() and b.dtype.is_integer():
+        b, b_zero = _signed_like(a, b, b_zero)
+        product = op.MatMulInteger(a, b, a_zero, b_zero)
+    else:
+        product = _centred(a, a_zero, -2).cast(FLOAT) @ _centred(b, b_zero, -1).cast(FLOAT)
+    y = _requantized(product, scale, y_scale, y_zero)
+    return op.Squeeze(y, axes=[axis % y.rank for axis in added]) if added else y
 
 
 @decomposition(
@@ -218,15 +245,17 @@ def _spread(parameter: Expr, x: Expr, axis: int, block_size: int = 0) -> Expr:
 
 
 def _centred(x: Expr, zero: Expr | None, axis: int, block_size: int = 0) -> Expr:
-    """Returns `x` less its zero point, as int32."""
-    return (
-        x.cast(INT32)
-        if zero is None
-        else x.cast(INT32) - _spread(zero.cast(INT32), x, axis, block_size)
-    )
+    """Returns `x` less its zero point, as int32 or as float."""
+    wide = INT32 if x.dtype.is_integer() else FLOAT
+    y = x.cast(wide)
+    return y if zero is None else y - _spread(zero.cast(wide), x, axis, block_size)
 
 
-def _quantized(scaled: Expr, zero: Expr | None, dtype: DataType) -> Expr:
+def _quantized(scaled: Expr, zero: Expr | None, dtype: DataType, saturate: int = 1) -> Expr:
     """Rounds, adds the zero point, and saturates."""
+    if not dtype.is_integer():
+        # To add 0 would lose the sign of a zero.
+        y = scaled if zero is None else scaled - (0 - zero.cast(scaled.dtype))
+        return op.Cast(y, to=dtype, saturate=None if saturate else 0)
     y = op.Round(scaled) if zero is None else op.Round(scaled) + zero.cast(scaled.dtype)
-    return saturated(y, dtype).cast(INT32).cast(dtype)
+    return cast_exactly(saturated(y, dtype).cast(INT32), dtype)

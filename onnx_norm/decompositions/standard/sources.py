@@ -7,6 +7,7 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import FLOAT, INT64
 from onnx_norm.decompositions.registry import decomposition
+from onnx_norm.rewriter.exact_casts import cast_exactly
 from onnx_norm.rewriter.expr import Expr, op
 from onnx_norm.types.elements import holds
 
@@ -19,7 +20,7 @@ def _is_narrower(*, value: ir.TensorProtocol | None = None) -> bool:
 def constant_of_shape(shape: Expr, *, value: ir.TensorProtocol) -> Expr:
     """Fills in float, and casts."""
     wide = ir.tensor(value.numpy().astype(FLOAT.numpy()))
-    return op.ConstantOfShape(shape, value=wide).cast(value.dtype)
+    return cast_exactly(op.ConstantOfShape(shape, value=wide), value.dtype)
 
 
 @decomposition("EyeLike", since=11, uses="Add Equal Gather Range Shape Unsqueeze")

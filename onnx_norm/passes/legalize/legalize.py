@@ -7,7 +7,7 @@ import functools
 
 import onnx_ir as ir
 
-from lowering.common.dtypes import FLOAT, FLOATS_16, element_type, type_name
+from lowering.common.dtypes import FLOAT, FLOATS_16, type_name
 from onnx_norm.analysis.data_values import DataValues
 from onnx_norm.analysis.proofs import Proofs
 from onnx_norm.analysis.roles import Roles
@@ -21,8 +21,9 @@ from onnx_norm.passes.legalize.finite import is_taken_as_finite, refuse_nonfinit
 from onnx_norm.passes.legalize.held_casts import legalize_held_cast
 from onnx_norm.passes.legalize.held_ports import check_held_ports
 from onnx_norm.passes.legalize.inexact import Exactness
+from onnx_norm.passes.legalize.low_precision import hold_low_precision
 from onnx_norm.passes.legalize.saturate import saturate_inputs
-from onnx_norm.passes.legalize.unusable import cross_subgraphs
+from onnx_norm.passes.legalize.unusable import cross_subgraphs, release_unusable
 from onnx_norm.passes.legalize.weights import compute_empty_weights, store_floats_as_bytes
 from onnx_norm.passes.repair.walk import REPAIR_RULES
 from onnx_norm.passes.roundings import explicit_roundings
@@ -62,15 +63,19 @@ def legalize(context: Context) -> None:
             context.use_of(node), Exactness(node, signature, context, proofs, data)
         ).decide()
 
-    rules = (*REPAIR_RULES, compute_empty_weights, store_floats_as_bytes, target_limits)
+    rules = (
+        *REPAIR_RULES,
+        hold_low_precision,
+        compute_empty_weights,
+        store_floats_as_bytes,
+        target_limits,
+    )
     for node in context.nodes():
         cross_subgraphs(node, context)
         rewrite_to_fixed_point(node, context, rules)
     check_held_ports(context, proofs)
     saturate_inputs(context, proofs)
-    for cast in context.nodes("Cast"):
-        if element_type(cast.outputs[0]) in context.target.unusable_types:
-            context.editor.release(cast.outputs[0])
+    release_unusable(context)
 
 
 class _Legalization:

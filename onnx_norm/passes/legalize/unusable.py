@@ -17,15 +17,18 @@ from lowering.common.dtypes import (
     FLOAT16,
     FLOATS_16,
     INT32,
+    LOW_PRECISION,
     element_type,
     type_name,
 )
-from lowering.common.graphs import subgraphs
+from lowering.common.graphs import defined_values, subgraphs
 from onnx_norm.analysis.facts import stored_tensor
+from onnx_norm.passes.legalize.low_precision import carrier
 from onnx_norm.passes.legalize.rounding import rounded
 from onnx_norm.report import Change, Code, Grade, Refusal
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Retype, Rewrite, apply
+from onnx_norm.rewriter.exact_casts import mark_exact
 from onnx_norm.rewriter.expr import building
 from onnx_norm.types.elements import holds
 from onnx_norm.types.semantics import Semantics, compute_types
@@ -34,7 +37,8 @@ from onnx_norm.types.semantics import Semantics, compute_types
 def replacement(dtype: DataType, context: Context) -> DataType | None:
     """A type that holds this one if the target has any, or else the nearest."""
     nearest = (FLOAT, FLOAT16) if dtype.is_floating_point() else (INT32,)
-    candidates = (*compute_types(Semantics.COMPARISON, dtype), *nearest)
+    usual = [carrier(dtype)] if dtype in LOW_PRECISION else []
+    candidates = (*usual, *compute_types(Semantics.COMPARISON, dtype), *nearest)
     return next((t for t in candidates if t not in context.target.unusable_types), None)
 
 
@@ -112,6 +116,9 @@ def pass_as(
     for index, dtype in results.items():
         node.outputs[index].type = ir.TensorType(dtype)
     apply(Retype(code, reason, operands, kept), node, context)
+    for index in (index for index, old in kept.items() if old in LOW_PRECISION):
+        for cast in node.outputs[index].consumers():
+            mark_exact(cast)
 
 
 def skip_unusable(cast: ir.Node, context: Context) -> Decision | None:
@@ -131,10 +138,20 @@ def skip_unusable(cast: ir.Node, context: Context) -> Decision | None:
         return Rewrite(
             Code.TARGET_TYPE, reason, building(lambda y: rounded(y, via, DOUBLE).cast(result), x)
         )
+    if via in LOW_PRECISION:
+        return None  # The cast to it was refused.
     opt_in = "overflow" if via.is_integer() else "precision"
     return Rewrite(
         Code.TARGET_TYPE, f"skipped, because {why}", lambda b: b.cast(x, result), opt_in=opt_in
     )
+
+
+def release_unusable(context: Context) -> None:
+    """Let the sweep take what has such a type and no reader, even if it never had one."""
+    for graph in context.graphs if context.target.unusable_types else ():
+        for value in defined_values(graph):
+            if element_type(value) in context.target.unusable_types:
+                context.editor.release(value)
 
 
 def refuse_leftovers(context: Context) -> None:

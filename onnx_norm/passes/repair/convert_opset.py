@@ -5,16 +5,17 @@ from __future__ import annotations
 import onnx
 import onnx_ir as ir
 
+from lowering.common.dtypes import LOW_PRECISION, element_type
 from lowering.common.graphs import all_graphs, subgraphs
 from lowering.common.schemas import FIRST_OPSET
-from onnx_norm.decompositions.function_body import expansion
+from onnx_norm.decompositions.function_body import expansion, inlined_body
 from onnx_norm.decompositions.search import decompose
 from onnx_norm.files.preserve import preserved
 from onnx_norm.passes.repair.declared import is_from_torch
 from onnx_norm.report import Change, Code, Refusal
 from onnx_norm.rewriter.builder import NeedsOpset
 from onnx_norm.rewriter.context import Context
-from onnx_norm.rewriter.decisions import Decision, Refuse, Rewrite
+from onnx_norm.rewriter.decisions import Decision, Refuse, Rewrite, apply
 from onnx_norm.rewriter.opsets.call import Call, Untranslatable
 from onnx_norm.rewriter.opsets.translate import translate
 from onnx_norm.types.signature import signature_at
@@ -60,6 +61,37 @@ def leave_early_opsets(context: Context) -> None:
             raise NeedsOpset(FIRST_OPSET, f"consumers lack the {node.op_type} of that opset")
 
 
+def inline_newer_operator(node: ir.Node, context: Context) -> list[ir.Node] | None:
+    """Replaces an operator that the new opset lacks with a body that repair has yet to see."""
+    if node.domain or context.opset >= context.source_opset or context.signature(node):
+        return None
+    if node.graph is None or (found := inlined_body(node, context)) is None:
+        return None
+    nodes, results = found
+    node.graph.insert_before(node, nodes)
+    why = f"opset {context.opset} has no {node.op_type}"
+    decision = Rewrite(
+        Code.OPSET, f"replaced by its ONNX function body, because {why}", lambda _: results
+    )
+    added = apply(decision, node, context)
+    for value in (value for each in nodes for value in each.outputs):
+        context.editor.release(value)  # A body computes more than each use of it needs.
+    return [*nodes, *added]
+
+
+def is_left_to_legalize(node: ir.Node, context: Context) -> bool:
+    """Whether this only makes or casts a low-precision type that the target lacks.
+
+    No such node is left in the end, so it need not suit the opset, which may lack the type too.
+    """
+    if node.op_type not in ("Cast", "CastLike", "Constant"):
+        return False
+    stored = node.attributes.get_tensor("value")
+    types = {*map(element_type, node.inputs), stored.dtype if stored else None}
+    lacking = context.target.unusable_types.intersection(LOW_PRECISION)
+    return not lacking.isdisjoint({*types, node.attributes.get_int("to")})
+
+
 def convert_node(node: ir.Node, context: Context) -> Decision | None:
     """A node of the original, converted to the new opset."""
     source, opset = context.source_opset, context.opset
@@ -69,13 +101,16 @@ def convert_node(node: ir.Node, context: Context) -> Decision | None:
     if node.domain:
         reason = "its subgraphs cannot be converted to another opset"
         return Refuse(Code.OPSET, reason, remedy) if any(subgraphs(node)) else None
+    if is_left_to_legalize(node, context):
+        return None
     try:
         plan = translate(Call.of(node), source, opset, context.facts)
     except Untranslatable as error:
         if opset < source and (body := expansion(node, context, source)) is not None:
             return Rewrite(Code.OPSET, f"replaced by its ONNX function body, because {error}", body)
-        if signature_at(node.op_type, opset) is None:
-            if found := decompose(node, context, Code.OPSET, str(error)):
-                return found
+        # If the opset has the operator, a formula must say that it knows the other opset's form.
+        only = "opset" if signature_at(node.op_type, opset) else ""
+        if found := decompose(node, context, Code.OPSET, str(error), only=only):
+            return found
         return Refuse(Code.OPSET, str(error), remedy)
     return plan and Rewrite(Code.OPSET, f"converted to opset {opset}", plan)

@@ -17,6 +17,7 @@ from lowering.common.dtypes import (
     type_name,
 )
 from onnx_norm.analysis.facts import stored_tensor
+from onnx_norm.passes.repair.convert_opset import is_left_to_legalize
 from onnx_norm.passes.repair.promotion import promote_operands
 from onnx_norm.passes.strategies import Problem, choose_strategy, is_valid
 from onnx_norm.report import Code, Grade
@@ -135,6 +136,8 @@ def illegal_type(node: ir.Node, context: Context) -> Decision | None:
     signature = context.signature(node)
     assert signature is not None
     if is_valid(types := binding(node, signature), signature):
+        return None
+    if is_left_to_legalize(node, context):
         return None
     variable, dtype = next((v, t) for v, t in types.items() if t not in signature.allowed[v])
     operands = signature.operands(node)

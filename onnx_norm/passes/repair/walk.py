@@ -17,7 +17,7 @@ from onnx_norm.passes.repair.attributes import mend_attributes
 from onnx_norm.passes.repair.booleans import bool_arithmetic
 from onnx_norm.passes.repair.cast_like import cast_like
 from onnx_norm.passes.repair.control_flow import ControlFlow, inline_taken_branch
-from onnx_norm.passes.repair.convert_opset import convert_node
+from onnx_norm.passes.repair.convert_opset import convert_node, inline_newer_operator
 from onnx_norm.passes.repair.default_types import state_result_type
 from onnx_norm.passes.repair.domains import is_foreign, repair_foreign
 from onnx_norm.passes.repair.functions import body_for, is_call
@@ -169,7 +169,8 @@ class _Walk:
             decision = deprecated_group_norm(node, self.context)
             return None if decision is None else apply(decision, node, self.context)
         if not is_foreign(node, self.context):
-            return inline_taken_branch(node, self.context) if node.op_type == "If" else None
+            inline = inline_taken_branch if node.op_type == "If" else inline_newer_operator
+            return inline(node, self.context)
         parts = repair_foreign(node, self.context)
         if node.domain == ML:
             self.from_classical += parts or ()

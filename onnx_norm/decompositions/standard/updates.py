@@ -1,0 +1,71 @@
+"""The updates of a tensor that the newest opsets brought: TensorScatter, and a scatter's mean."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lowering.common.dtypes import FLOATS, INT32, INT64, INTEGERS, UINT64
+from onnx_norm.decompositions.registry import decomposition, one_of
+from onnx_norm.decompositions.standard._axes import larger, size_product
+from onnx_norm.report import Grade
+from onnx_norm.rewriter.expr import Expr, op
+
+
+@decomposition(
+    "TensorScatter",
+    uses="Add And Concat Gather Greater Less Max Mod Mul Range Reshape Shape Sub Unsqueeze Where",
+    when=lambda cache: cache.rank > 1,
+)
+def tensor_scatter(
+    cache: Expr, update: Expr, starts: Expr | None = None, *, axis: int, mode: str
+) -> Expr:
+    """One Gather from the rows of the cache and of the update. It copies the cache twice."""
+    axis %= cache.rank
+    batch, *heads, length = cache.leading_sizes(axis + 1)
+    count, groups = update.size(axis), size_product(heads)
+    width = size_product([cache.size(number) for number in range(axis + 1, cache.rank)])
+    lines, positions = batch * groups, cache.arange(length)
+    offsets = positions if starts is None else positions - starts.reshape_to(batch, 1, 1)
+    if one_of("mode", mode, ("linear", "circular")) == "circular":
+        offsets = op.Mod(offsets, larger(length, 1))
+    line = cache.arange(lines).reshape_to(batch, groups, 1)
+    is_new = (offsets > -1) & (offsets < count)
+    chosen = is_new.where(line * count + offsets + lines * length, line * length + positions)
+    rows = cache.reshape_to(lines * length, width), update.reshape_to(lines * count, width)
+    return op.Gather(op.Concat(*rows, axis=0), chosen).reshape_like(cache)
+
+
+def _averaging(op_type: str, gather: str) -> Any:
+    return decomposition(
+        op_type,
+        types=(*INTEGERS, *FLOATS),
+        uses=f"Add Div Expand Mod Mul Shape Sub {gather} {op_type}",
+        lifts="opset",
+        grade=Grade.ROUNDING,
+        widen=True,
+        when=lambda *, reduction="none": reduction == "mean",
+    )
+
+
+@_averaging("ScatterElements", "GatherElements")
+@_averaging("ScatterND", "GatherND")
+def scatter_mean(
+    data: Expr, indices: Expr, updates: Expr, *, op_type: str, reduction: str, **axis: int
+) -> Expr:
+    """Two scatters that add, or three for integers, which round down.
+
+    Each term is divided first, so that no sum overflows.
+    """
+
+    def total(first: Expr, terms: Expr) -> Expr:
+        return op[op_type](first, indices, terms, reduction="add", **axis)
+
+    counts = total(*(op.Expand(x.constant(1, INT32), op.Shape(x)) for x in (data, updates)))
+    shares = op[op_type.replace("Scatter", "Gather")](counts, indices, **axis)
+    if data.dtype in FLOATS:
+        return total(data / counts.cast(data.dtype), updates / shares.cast(data.dtype))
+    wide = UINT64 if data.dtype == UINT64 else INT64
+    first, terms, counts, shares = (x.cast(wide) for x in (data, updates, counts, shares))
+    whole, parts = first / counts, terms / shares
+    rest = total(first - whole * counts, terms - parts * shares)
+    return (total(whole, parts) + (rest - op.Mod(rest, counts)) / counts).cast(data.dtype)

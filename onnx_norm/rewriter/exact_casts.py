@@ -1,0 +1,31 @@
+"""Casts to a low-precision type of values that it already holds, which need no rounding."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from lowering.common.dtypes import LOW_PRECISION, element_type
+from onnx_norm.rewriter.expr import Expr, op
+from onnx_norm.targets.guards import guards_of, mark_guarded
+
+_SUBJECT = "rounding"
+
+
+def cast_exactly(x: Expr, dtype: DataType) -> Expr:
+    """Casts values that are all of this type."""
+    if dtype not in LOW_PRECISION:
+        return x.cast(dtype)
+    y = op.Cast(x, to=dtype)
+    mark_exact(x.builder.nodes[-1])
+    return y
+
+
+def mark_exact(cast: ir.Node) -> None:
+    mark_guarded(cast, [_SUBJECT])
+    if element_type(cast.outputs[0]) == DataType.FLOAT8E5M2:  # Else it would lose an infinity.
+        cast.attributes["saturate"] = ir.AttrInt64("saturate", 0)
+
+
+def is_exact(cast: ir.Node) -> bool:
+    return _SUBJECT in guards_of(cast)
