@@ -97,6 +97,9 @@ UNSAMPLED = {
     "unexpanded": "(float[2, 3] x) => (float[2, 3] y) <int64[0] shape = {}> { y = Expand(x, shape) }",
 }  # fmt: skip
 
+# The probe's samples are older than these. `tests/targets/test_newest_opsets.py` runs them.
+NEWEST = {"bit_cast", "dequantize_packed", "scatter_mean", "signed_shift"}
+
 # No node test fits these, most often for want of one on integers. The other two tests cover them.
 WITHOUT_NODE_TESTS = {
     "add_all",
@@ -147,7 +150,7 @@ def evaluated(model, feeds):
 @pytest.mark.parametrize("most", [2, pytest.param(None, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     "found",
-    [found for found in DECOMPOSITIONS if found.name not in UNSAMPLED],
+    [found for found in DECOMPOSITIONS if found.name not in {*UNSAMPLED, *NEWEST}],
     ids=lambda found: f"{found.name}-{found.op_type}",
 )
 def test_it_gives_the_results_of_its_operator(found, most):

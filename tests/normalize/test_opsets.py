@@ -29,7 +29,6 @@ def moved(model, opset, tmp_path):
 
 
 MOVES = [(7, 21), (9, 11), (10, 13), (12, 18), (17, 21), (21, 27), (28, 21), (29, 21)]
-NEWER_THAN_21 = {"CumProd", "LogCumSumExp", "TensorScatter"}
 
 
 def samples_to_move(op):
@@ -50,13 +49,9 @@ def test_every_sample_up_and_down(op, tmp_path):
     samples = list(samples_to_move(op))
     assert samples
     for source, opset, model, feeds in samples:
-        if op in NEWER_THAN_21:
-            [refusal] = refusals(model, "opset", target=at_opset(opset, tmp_path))
-            assert refusal.reason == f"opset 21 has no {op}"
-        else:
-            result = onnx_norm.normalize(moved(model, opset, tmp_path), "ort").model
-            expected = (run_ort if source <= 28 else run_reference)(model, **feeds)
-            assert_same(run_ort(result, **feeds), expected)
+        result = onnx_norm.normalize(moved(model, opset, tmp_path), "ort").model
+        expected = (run_ort if source <= 28 else run_reference)(model, **feeds)
+        assert_same(run_ort(result, **feeds), expected)
 
 
 @pytest.mark.parametrize(
@@ -101,9 +96,10 @@ def test_subgraphs_and_functions_move_too():
 
 
 def test_what_an_older_opset_cannot_say_is_refused():
-    model = parse("(float[2] x) => (float[2] y) <int64 a = {0}> { y = CumProd(x, a) }", opset=26)
+    node = 'y = DequantizePacked<format = "gguf:iq2_xxs", shape = [256]>(x)'
+    model = parse(f"(uint8[66] x) => (float[256] y) {{ {node} }}", opset=29)
     [refusal] = refusals(model, "opset", target="onnx-mlir")
-    assert refusal.reason == "opset 22 has no CumProd"
+    assert refusal.reason == "opset 22 has no DequantizePacked"
 
 
 def test_before_opset_7():

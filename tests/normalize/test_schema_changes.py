@@ -140,7 +140,7 @@ def test_restated(nodes, source, opset, rank, move):
         ("y = Max(x, half)", 8, 7, "shapes"),
         ('y = Resize(x, "", twice)', 13, 10, "half_pixel"),
         ('y = Pad<mode = "wrap">(x, parts, "", last)', 19, 18, "wrap"),
-        ("q = QuantizeLinear(x, twice) y = Cast<to = 1>(q)", 13, 12, "each slice"),
+        ("q = QuantizeLinear(x, twice) y = Cast<to = 1>(q)", 13, 10, "each slice"),
         ("w = Transpose<perm = [1, 0, 2]>(x) y = ConvTranspose<output_shape = [6]>(x, w)", 11, 10, "crop"),
     ],
 )  # fmt: skip

@@ -197,7 +197,7 @@ def test_scatter_nd_on_onnx_mlir(indices):
 
 
 def test_a_lossy_route_is_graded_so():
-    model = parse("(double[2] x) => (double[2] y) { y = Erf(x) }")
+    model = parse("(double[2] x) => (double[2] y) { y = Atan(x) }")
     assert len(refusals(model, "target-type", target="ort", allow={"overflow"})) == 1
     assert [
         c.grade for c in normalized(model, target="ort", allow={"precision"}).report.changes

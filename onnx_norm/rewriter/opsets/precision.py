@@ -105,8 +105,6 @@ def quantize_by_zero_point(call: Call, at: Crossing) -> Call:
 def quantize_in_precision(call: Call, at: Crossing) -> Call | Replacement:
     """From opset 23, the division is in the scale's type or in `precision`."""
     dtype = DataType(at.attribute(call, "precision") or at.dtype(call, 1))
-    if dtype in FLOATS_16 and (at.attribute(call, "precision") or at.dtype(call) != dtype):
-        raise at.lacks("QuantizeLinear that rounds its quotient to 16 bits")
     return _with_operands_in(dtype, (0, 1), call.without("precision"), at)
 
 
