@@ -130,8 +130,8 @@ def decomposition(
     def register(formula: _F) -> _F:
         for op_type in op_types.split():
             where = (formula, domain, op_type, since, types, uses.split())
-            how = (grade, when, lifts.split(), guards, widen, fixed or {}, opt_in)
-            _declared.append(Decomposition(*where, *how))
+            how = (grade, when, lifts.split(), guards, widen, fixed or {})
+            _declared.append(Decomposition(*where, *how, opt_in=opt_in))
         return formula
 
     return register

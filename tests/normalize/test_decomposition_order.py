@@ -6,6 +6,7 @@ from onnx_norm.decompositions.registry import all_decompositions, decompositions
 
 ORDER = {
     **dict.fromkeys(["Add", "Mul", "Sub"], "expanded_operands behind_a_barrier"),
+    "BitShift": "expanded_operands signed_shift",
     "Conv": "explicit_pads behind_a_barrier",
     "ConvInteger": "explicit_pads conv_integer_by_channel",
     "ConvTranspose": "depthwise_then_sum explicit_crops behind_a_barrier",
@@ -28,8 +29,8 @@ ORDER = {
     "ReduceMin": "extreme_by_position listed_axes",
     "ReduceSum": "sum_by_cum_sum reduce_sum",
     "Resize": "by_position resize_by_taps",
-    "ScatterElements": "positive_indices scatter_elements_reduction",
-    "ScatterND": "scatter_rows scatter_nd_reduction",
+    "ScatterElements": "positive_indices scatter_elements_reduction scatter_mean",
+    "ScatterND": "scatter_rows scatter_nd_reduction scatter_mean",
     "Shrink": "shrink through_float",
     "Sum": "expanded_operands pairwise behind_a_barrier",
     "TopK": "stable_top_k top_k_by_sort",

@@ -52,6 +52,8 @@ def model_for(found, dtype):
     if found.op_type in found.uses or found.name == "listed_axes":
         if found.lifts and dtype not in (FLOAT, UINT8):  # The evaluator has faults in others.
             return None
+    if found.op_type == "QuantizeLinear" and dtype.is_integer():  # The sample's scale would be 0.
+        return None
     tied = usual.binding if found.op_type in ("BatchNormalization", "Pow") else [first]
     binding = {**usual.binding, **dict.fromkeys(tied, dtype)}
     if found.op_type == "ConstantOfShape":
@@ -83,7 +85,9 @@ NUMPY = {
     "ReduceLogSumExp": lambda x: np.logaddexp.reduce(x.astype(float), 1, keepdims=True),
     "Resize": lambda x: x.repeat(2, 2).repeat(2, 3),
     "MaxPool": lambda x: sliding_window_view(x, (2, 2), (2, 3)).max((4, 5)),
-    "QuantizeLinear": lambda x: np.nan_to_num(np.rint(x / 0.25) + 9, nan=-128).clip(-128, 127),
+    "QuantizeLinear": lambda x: np.nan_to_num(np.rint(x.astype(float) / 0.25) + 9, nan=-128).clip(
+        -128, 127
+    ),
     "GlobalMaxPool": lambda x: x.max((2, 3), keepdims=True),
     "Softplus": lambda x: np.logaddexp(x, 0),
 }
@@ -107,6 +111,7 @@ WITHOUT_NODE_TESTS = {
     "constant_of_shape",
     "dropout",
     "each_direction",
+    "erf_by_series",
     "float_test",
     "mat_mul_by_cum_sum",
     "non_zero",

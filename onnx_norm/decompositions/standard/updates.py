@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 from lowering.common.dtypes import FLOATS, INT32, INT64, INTEGERS, UINT64
 from onnx_norm.decompositions.registry import decomposition, one_of
 from onnx_norm.decompositions.standard._axes import larger, size_product
 from onnx_norm.report import Grade
-from onnx_norm.rewriter.expr import Expr, op
+from onnx_norm.rewriter.expr import Expr, Formula, op
 
 
 @decomposition(
@@ -35,7 +35,7 @@ def tensor_scatter(
     return op.Gather(op.Concat(*rows, axis=0), chosen).reshape_like(cache)
 
 
-def _averaging(op_type: str, gather: str) -> Any:
+def _averaging(op_type: str, gather: str) -> Callable[[Formula], Formula]:
     return decomposition(
         op_type,
         types=(*INTEGERS, *FLOATS),
