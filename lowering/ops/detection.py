@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from lowering.common.dtypes import BOOL, INT64
 from lowering.common.errors import Unsupported
+from lowering.common.formulas import boxes as geometry
 from lowering.core import sizes
 from lowering.core.builder import Iteration
 from lowering.core.registry import rule
@@ -43,7 +44,8 @@ def non_max_suppression(
     def one_class(row: Dim, _: Sequence[Tensor]) -> Iteration:
         own = rows.at(0, row)
         eligible = own.eq(own) if score_threshold is None else own > score_threshold.reshape([])
-        spans = _spans(boxes.at(0, row // sizes.maximum(classes, 1)), center_point_box)
+        image = boxes.at(0, row // sizes.maximum(classes, 1))
+        spans = geometry.spans([image.at(1, entry) for entry in range(4)], center_point_box)
         return Iteration([], [_greedy_picks(spans, own, eligible, overlap, limit)])
 
     [picks] = builder.loop(batches * classes, [], one_class)
@@ -53,31 +55,19 @@ def non_max_suppression(
     return stack([row / per_batch, row.apply("rem", per_batch), picks.take(0, found)], 1)
 
 
-def _spans(boxes: Tensor, center_point_box: int) -> list[_Span]:
-    pairs = [(boxes.at(1, axis), boxes.at(1, axis + 2)) for axis in (0, 1)]
-    if center_point_box:
-        return [(centre - extent / 2, centre + extent / 2) for centre, extent in pairs]
-    return [(a.minimum(b), a.maximum(b)) for a, b in pairs]
-
-
 def _greedy_picks(
     spans: Sequence[_Span], scores: Tensor, eligible: Tensor, overlap: Tensor, limit: Dim
 ) -> Tensor:
     """Returns the chosen boxes, best first, filled up to `limit` with -1."""
     builder, index = scores.builder, scores.positions(0)
-    (top, bottom), (left, right) = spans
-    areas = (bottom - top) * (right - left)
+    areas = geometry.area(spans)
 
     def pick(iteration: Dim, carried: Sequence[Tensor]) -> Iteration:
         alive, picks = carried
         is_best = alive & scores.eq(alive.where(scores, -math.inf).max())
         best = is_best.where(index, scores.shape[0] - 1).min(keepdims=True)
-        height, width = (
-            (high.minimum(high.take(0, best)) - low.maximum(low.take(0, best))).maximum(0)
-            for low, high in spans
-        )
-        shared = height * width
-        is_covered = shared / (areas + areas.take(0, best) - shared) > overlap
+        chosen = [(low.take(0, best), high.take(0, best)) for low, high in spans]
+        is_covered = geometry.overlap(spans, chosen, areas + areas.take(0, best)) > overlap
         alive = alive & ~is_covered & index.ne(best)
         builder.commit(alive)
         return Iteration(
@@ -130,7 +120,7 @@ def roi_align(
         samples = sampling_ratio or sizes.maximum(taps.to_index(step.ceil()).item(), 0)
         outer = builder.arange(bins).cast(x.dtype).along(axis, 5)
         inner = builder.arange(samples).cast(x.dtype).along(2 + axis, 5)
-        place = start + outer * step + (inner + 0.5) * step / samples
+        place = geometry.sample_place(start, step, outer, inner, step.lift(samples))
         inside = (place >= -1) & (place <= size)
         near = taps.linear_taps(place.minimum(size - 1).maximum(0))
         return [taps.Tap(taps.clamped(i, size), weight, inside) for i, weight, _ in near]

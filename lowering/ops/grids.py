@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from lowering.common.errors import Unsupported
+from lowering.common.formulas.grids import grid_place, grid_unit
 from lowering.core.registry import Sizes, rule
 from lowering.core.tensor import Tensor
 from lowering.ops import taps
@@ -19,8 +20,8 @@ def grid_sample(
     grid = grid.widened().reshape([x.shape[0], *grid.shape[1:-1], rank]).unsqueeze([1])
     neighbours = {}
     for axis, size in enumerate(x.shape[2:], 2):
-        unit = grid.at(-1, x.rank - 1 - axis) + 1  # The grid lists the innermost axis first.
-        place = unit / 2 * (size - 1) if align_corners else (unit * size - 1) / 2
+        unit = grid.at(-1, x.rank - 1 - axis)  # The grid lists the innermost axis first.
+        place = grid_place(unit, unit.lift(size), align_corners)
         neighbours[axis] = taps.padded(_taps(place, mode), size, padding_mode, align_corners)
     if mode != "nearest":
         y = taps.interpolate(taps.real(x), neighbours)
@@ -49,9 +50,6 @@ def affine_grid(theta: Tensor, size: Sizes, *, align_corners: int) -> Tensor:
     grid = theta.at(-1, rank)
     for axis, count in enumerate(spatial):
         place = theta.builder.arange(count).cast(theta.dtype).along(1 + axis, grid.rank)
-        if align_corners:  # A single element lies at 1, as in ONNX Runtime.
-            unit = 1 - 2 * (count - 1 - place) / place.lift(count - 1).maximum(1)
-        else:
-            unit = (2 * place + 1) / count - 1
+        unit = grid_unit(place, place.lift(count), align_corners)
         grid = grid + theta.at(-1, rank - 1 - axis) * unit
     return grid

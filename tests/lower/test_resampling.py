@@ -106,8 +106,9 @@ def test_grid_sample(mode, padding_mode, align_corners):
 
 
 def test_grid_far_outside_reads_zeros():
-    grid = np.array([[[np.inf], [-1e30], [0]]], np.float32)
-    x, expected = np.array([[[2, 5]]], np.uint8), [np.array([[[0, 0, 3]]], np.uint8)]
+    """What can be no index reads the low edge, as in ONNX Runtime."""
+    grid = np.array([[[1e12], [-1e6], [0], [np.inf], [-1e30]]], np.float32)
+    x, expected = np.array([[[2, 5]]], np.uint8), [np.array([[[0, 0, 3, 1, 1]]], np.uint8)]
     check("GridSample", x, grid, expected=expected)
 
 

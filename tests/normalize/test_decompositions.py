@@ -85,6 +85,7 @@ NUMPY = {
     "ReduceLogSumExp": lambda x: np.logaddexp.reduce(x.astype(float), 1, keepdims=True),
     "Resize": lambda x: x.repeat(2, 2).repeat(2, 3),
     "MaxPool": lambda x: sliding_window_view(x, (2, 2), (2, 3)).max((4, 5)),
+    "MaxRoiPool": lambda x: x.reshape(1, -1, 2, 2, 2, 2).max((3, 5)),
     "QuantizeLinear": lambda x: np.nan_to_num(np.rint(x.astype(float) / 0.25) + 9, nan=-128).clip(
         -128, 127
     ),
@@ -114,6 +115,7 @@ WITHOUT_NODE_TESTS = {
     "erf_by_series",
     "float_test",
     "mat_mul_by_cum_sum",
+    "max_roi_pool",
     "non_zero",
     "reduce_mapped",
     "reduce_prod",

@@ -16,24 +16,43 @@ class Sliding(NamedTuple):
     """A window's way along one spatial axis."""
 
     size: Size
-    taps: int
+    taps: Size
     stride: int
     dilation: int
     before: Size
     after: Size
 
     @property
-    def reach(self) -> int:
-        reach: int = windows.reach(self.taps, self.dilation)
+    def reach(self) -> Size:
+        reach: Size = windows.reach(self.taps, self.dilation)
         return reach
 
+    def windows(self, *, rounds_up: bool = False) -> Size:
+        """Returns their number."""
+        room = self.size + (self.before + self.after - self.reach)
+        if not rounds_up:
+            return room // self.stride + 1
+        # No window starts in the padding at the end.
+        last_start = self.size + (self.before - 1)
+        return (last_start - larger(last_start - (room + (self.stride - 1)), 0)) // self.stride + 1
 
-def slidings(x: Expr, kernel: Sequence[int], attributes: dict[str, Any]) -> list[Sliding]:
+
+def spatial_sizes(x: Expr) -> list[Size]:
+    return [x.size(axis) for axis in range(2, x.rank)]
+
+
+def listed_size(sizes: Expr, position: int) -> Size:
+    return sizes.at(0, position) if (known := sizes.elements) is None else int(known[position])
+
+
+def slidings(
+    sizes: Sequence[Size], kernel: Sequence[Size], attributes: Mapping[str, Any]
+) -> list[Sliding]:
     count, mode, found = len(kernel), attributes.get("auto_pad", "NOTSET"), []
     strides, dilations = (attributes.get(name) or [1] * count for name in ("strides", "dilations"))
     pads = attributes.get("pads") or [0] * 2 * count
     for axis, taps in enumerate(kernel):
-        size, stride = x.size(2 + axis), strides[axis]
+        size, stride = sizes[axis], strides[axis]
         way = Sliding(size, taps, stride, dilations[axis], pads[axis], pads[count + axis])
         if mode.startswith("SAME"):
             total = larger(windows.same_padding(size, stride, way.reach), 0)

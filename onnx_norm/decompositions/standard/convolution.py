@@ -8,7 +8,7 @@ from typing import Any
 from lowering.common.dtypes import FLOATS
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.decompositions.standard._axes import along
-from onnx_norm.decompositions.standard._windows import slidings, transposed_pads
+from onnx_norm.decompositions.standard._windows import slidings, spatial_sizes, transposed_pads
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.expr import Expr, op
 
@@ -39,7 +39,7 @@ def explicit_pads(x: Expr, *others: Expr | None, op_type: str, **attributes: Any
     weights_at, zero_at = _OPERANDS[op_type]
     weights = others[weights_at]
     assert weights is not None and weights.dims is not None
-    ways = slidings(x, [size or 0 for size in weights.dims[2:]], attributes)
+    ways = slidings(spatial_sizes(x), [size or 0 for size in weights.dims[2:]], attributes)
     before, after = [way.before for way in ways], [way.after for way in ways]
     attributes = {name: given for name, given in attributes.items() if name != "auto_pad"}
     if all(isinstance(amount, int) for amount in (*before, *after)):

@@ -46,7 +46,9 @@ def halves(x: Expr) -> tuple[Expr, Expr]:
     return high, x - high
 
 
-@decomposition("Div", since=11, types=[INT32], uses="Add Div Greater Less Mul Not Sub Where Xor")
+@decomposition(
+    "Div", since=12, types=[INT32], uses="Add Div Greater Less Max Min Mul Not Sub Where Xor"
+)
 def exact_div(x: Expr, y: Expr) -> Expr:
     """Divides int32 in float, and corrects the quotient by its remainder.
 
@@ -57,7 +59,11 @@ def exact_div(x: Expr, y: Expr) -> Expr:
     quotient = _short_quotient(a, b)
     quotient = quotient + _short_quotient(a - quotient * b, b)
     quotient = quotient + (~(a - quotient * b > b)).cast(INT32)
-    return op.Where(op.Xor(x < 0, y < 0), 0 - quotient, quotient)
+    quotient = op.Where(op.Xor(x < 0, y < 0), 0 - quotient, quotient)
+    if y.elements is None or (y.elements < 1).any():
+        return quotient
+    # These bounds change nothing. They let the range of a size that is divided still be proved.
+    return op.Max(op.Min(quotient, op.Max(x, 0)), op.Min(x, 0))
 
 
 def _short_quotient(a: Expr, b: Expr) -> Expr:

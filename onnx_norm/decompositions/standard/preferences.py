@@ -9,6 +9,7 @@ from onnx_norm.decompositions.registry import prefer
 from onnx_norm.decompositions.standard import (
     activations,
     arithmetic,
+    columns,
     convolution,
     division,
     elementary,
@@ -17,16 +18,26 @@ from onnx_norm.decompositions.standard import (
     logic,
     normalization,
     padding,
+    pooling,
     quantization,
     recurrent,
     reductions,
     resampling,
+    resampling_at_run_time,
     sorting,
 )
 
 prefer("Add Mul Sub", [arithmetic.expanded_operands, arithmetic.behind_a_barrier])
 prefer("Conv", [convolution.explicit_pads, arithmetic.behind_a_barrier])
-prefer("ConvInteger", [convolution.explicit_pads, quantization.conv_integer_by_channel])
+prefer(
+    "ConvInteger",
+    [
+        convolution.explicit_pads,
+        quantization.conv_integer_by_channel,
+        quantization.conv_integer,
+        columns.conv_integer_by_columns,
+    ],
+)
 prefer(
     "ConvTranspose",
     [convolution.depthwise_then_sum, convolution.explicit_crops, arithmetic.behind_a_barrier],
@@ -47,12 +58,20 @@ prefer(
 prefer("LSTM", [recurrent.each_direction, recurrent.coupled_gates, recurrent.time_major])
 prefer("MatMul", [linear.mat_mul_of_matrices, linear.mat_mul_of_equal_batches])
 prefer("Max Min", [arithmetic.extreme_by_choice, arithmetic.expanded_operands, arithmetic.pairwise])
+prefer("MaxPool", [pooling.pool, pooling.max_pool_with_indices])
 prefer("Pad", [padding.pad_every_axis, padding.pad_then_crop, padding.pad_then_fill])
 prefer("Pow", [arithmetic.expanded_base, arithmetic.expanded_operands, arithmetic.special_powers])
 prefer("ReduceLogSumExp", [reductions.listed_axes, reductions.reduce_log_sum_exp])
 prefer("ReduceMax ReduceMin", [reductions.extreme_by_position, reductions.listed_axes])
 prefer("ReduceSum", [reductions.sum_by_cum_sum, reductions.reduce_sum])
-prefer("Resize", [resampling.by_position, resampling.resize_by_taps])
+prefer(
+    "Resize",
+    [
+        resampling.by_position,
+        resampling.resize_by_taps,
+        resampling_at_run_time.resize_by_computed_taps,
+    ],
+)
 prefer("ScatterElements", [indexing.positive_indices, indexing.scatter_elements_reduction])
 prefer("ScatterND", [indexing.scatter_rows, indexing.scatter_nd_reduction])
 prefer("Shrink", [activations.shrink, elementary.through_float])

@@ -72,7 +72,7 @@ class _Axis(NamedTuple):
     crop: tuple[Any, Any]
 
 
-def _given(parameter: Expr | None) -> Expr | None:
+def given(parameter: Expr | None) -> Expr | None:
     return None if parameter is None or parameter.dims == [0] else parameter
 
 
@@ -91,7 +91,7 @@ def resize_every_axis(
     **attributes: Any,
 ) -> Expr:
     axes = [axis % x.rank for axis in attributes.pop("axes", range(x.rank))]
-    if (listed := _given(scales)) is not None:
+    if (listed := given(scales)) is not None:
         order = [axes.index(axis) if axis in axes else len(axes) for axis in range(x.rank)]
         every = op.Gather(op.Concat(listed, listed.constant([1]), axis=0), x.constant(order, INT64))
         return op.Resize(x, None, every, **attributes)
@@ -100,27 +100,40 @@ def resize_every_axis(
     return op.Resize(x, None, None, x.vector(*counts), **attributes)
 
 
+def is_covered(x: Expr, mode: str, attributes: dict[str, Any]) -> bool:
+    """Whether ONNX defines the modes, and any elements that are weighted are floats."""
+    if mode == "nearest":
+        is_known = attributes.get("nearest_mode", "floor") in _ROUNDINGS
+    else:
+        is_known = mode in ("linear", "cubic") and x.dtype in FLOATS
+    transformation = attributes.get("coordinate_transformation_mode", "half_pixel")
+    return is_known and transformation in TRANSFORMATIONS
+
+
 def _is_static(x: Expr, *parameters: Expr | None, mode: str, **attributes: Any) -> bool:
-    is_defined = attributes.get("coordinate_transformation_mode", "half_pixel") in TRANSFORMATIONS
-    is_covered = is_defined and (mode == "nearest" or x.dtype in FLOATS)
-    return is_covered and _axes(x, parameters, mode, attributes) is not None
+    return is_covered(x, mode, attributes) and _axes(x, parameters, mode, attributes) is not None
 
 
 @decomposition(
     "Resize",
     since=11,
-    uses="Gather Mul ReduceSum Unsqueeze Where",
+    uses="Concat Expand Gather Mul ReduceSum Shape Unsqueeze Where",
     grade=Grade.ROUNDING,
     when=_is_static,
 )
 def resize_by_taps(x: Expr, *parameters: Expr | None, mode: str, **attributes: Any) -> Expr:
-    """Resizes static axes: each element is a weighted sum of a few whose places are known now."""
+    """Resizes static axes: each element is a weighted sum of a few whose places are known now.
+
+    Each axis that changes takes three nodes, and memory for its result times its taps.
+    """
     transformation = attributes.get("coordinate_transformation_mode", "half_pixel")
-    dtype = x.dtype
+    dtype, axes = x.dtype, _axes(x, parameters, mode, attributes) or ()
+    if 0 in (counts := {axis.number: axis.resized for axis in axes}).values():
+        return x.zeros(*(counts[n] if n in counts else x.size(n) for n in range(x.rank)))
     if mode != "nearest" and dtype in FLOATS_16:
         x = x.cast(FLOAT)
     y, rank, outside = x, x.rank, []
-    for axis in _axes(x, parameters, mode, attributes) or ():
+    for axis in axes:
         places = _coordinates(axis, transformation)
         if mode == "nearest":
             nearest = _ROUNDINGS[attributes.get("nearest_mode", "round_prefer_floor")](places)
@@ -144,12 +157,12 @@ def _axes(
     x: Expr, parameters: Sequence[Expr | None], mode: str, attributes: dict[str, Any]
 ) -> list[_Axis] | None:
     """Returns the axes that change, or None unless their sizes and all parameters are constant."""
-    given = [_given(each) for each in (*parameters, None, None, None)[:3]]
+    stated = [given(each) for each in (*parameters, None, None, None)[:3]]
     if attributes.get("coordinate_transformation_mode") != "tf_crop_and_resize":
-        given[0] = None
-    if x.dims is None or any(each is not None and each.elements is None for each in given):
+        stated[0] = None
+    if x.dims is None or any(each is not None and each.elements is None for each in stated):
         return None
-    roi, scales, counts = (None if each is None else each.elements for each in given)
+    roi, scales, counts = (None if each is None else each.elements for each in stated)
     listed = [axis % x.rank for axis in attributes.get("axes", range(x.rank))]
     crops = [(0, 1)] * len(listed) if roi is None else [*zip(*np.split(roi, 2), strict=True)]
     dims = [x.dims[number] for number in listed]
@@ -169,13 +182,19 @@ def _axes(
             scales = np.full_like(scales, scales.min() if policy == "not_larger" else scales.max())
             counts = np.floor(sizes * scales + 0.5)
     axes = map(_Axis, listed, map(int, sizes), map(int, counts), scales, crops)
-    return [axis for axis in axes if axis.scale != 1 or axis.crop != (0, 1)]
+    # As in ONNX Runtime, antialiasing copies an axis that keeps its size, whatever its scale.
+    is_filtered = attributes.get("antialias")
+    return [
+        axis
+        for axis in axes
+        if (axis.size != axis.resized if is_filtered else axis.scale != 1) or axis.crop != (0, 1)
+    ]
 
 
 def _coordinates(axis: _Axis, transformation: str) -> Array:
     """Returns where in the input each element of the result lies."""
-    given = np.arange(axis.resized), axis.size, axis.resized, axis.scale, *axis.crop
-    place, size, count, scale, start, end = (numbers(each, axis.scale.dtype) for each in given)
+    known = np.arange(axis.resized), axis.size, axis.resized, axis.scale, *axis.crop
+    place, size, count, scale, start, end = (numbers(each, axis.scale.dtype) for each in known)
     with np.errstate(divide="ignore", invalid="ignore"):  # In a choice that is not taken.
         return np.asarray(coordinates(transformation, place, size, count, scale, (start, end)))
 

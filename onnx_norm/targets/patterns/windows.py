@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from onnx_norm.targets.patterns.registry import Pattern, PatternSite, pattern
+
+# A size times a multiple of 1 over this is exact in float.
+_FINEST_SCALE = 64
 
 
 @pattern(Pattern.COUNTED_CEIL_MODE, "AveragePool", "without ceil_mode if it counts its padding")
@@ -22,6 +27,42 @@ def _dilated_ceil_mode(site: PatternSite) -> bool:
 
 
 @pattern(
+    Pattern.DROPPED_WINDOW,
+    "AveragePool LpPool MaxPool",
+    "without ceil_mode if that is beside auto_pad, or may start a window in the padding",
+)
+def _dropped_window(site: PatternSite) -> bool:
+    """ONNX drops such a window, and follows `ceil_mode` with VALID but not with SAME."""
+    attributes = site.node.attributes
+    if not attributes.get_int("ceil_mode", 0):
+        return False
+    if attributes.get_string("auto_pad", "NOTSET") != "NOTSET":
+        return True
+    kernel, sizes = attributes.get_ints("kernel_shape", ()), site.dims(0)[2:]
+    pads = attributes.get_ints("pads") or [0] * 2 * len(kernel)
+    strides, sizes = (
+        attributes.get_ints("strides") or [1] * len(kernel),
+        sizes or [None] * len(kernel),
+    )
+    ways = zip(sizes, kernel, strides, pads, pads[len(kernel) :], strict=False)
+    for size, taps, stride, before, after in ways:
+        overhang = stride - 1 if size is None else -(before + size + after - taps) % stride
+        if after + overhang >= taps:
+            return True
+    return False
+
+
+@pattern(
+    Pattern.PADS_PAST_KERNEL,
+    "AveragePool LpPool MaxPool",
+    "with pads that are narrower than its kernel",
+)
+def _pads_past_kernel(site: PatternSite) -> bool:
+    kernel = site.node.attributes.get_ints("kernel_shape", ())
+    return any(pad >= taps for pad, taps in zip(_pads(site), [*kernel, *kernel], strict=False))
+
+
+@pattern(
     Pattern.DILATED_SAME_PADDING,
     "AveragePool Conv ConvInteger ConvTranspose LpPool MaxPool QLinearConv",
     "with explicit pads if it is dilated",
@@ -38,6 +79,15 @@ def _dilated_same_padding(site: PatternSite) -> bool:
 def _merging_groups(site: PatternSite) -> bool:
     groups, dims = site.node.attributes.get_int("group", 1), site.dims(1)
     return groups != 1 and dims[:1] != [groups] and dims[1:2] in ([], [1], [None])
+
+
+@pattern(
+    Pattern.DYNAMIC_WEIGHTS,
+    "Conv ConvInteger ConvTranspose DeformConv",
+    "with weights of a static shape",
+)
+def _dynamic_weights(site: PatternSite) -> bool:
+    return None in (site.dims(1) or [None])
 
 
 def _pads(site: PatternSite) -> list[int]:
@@ -80,6 +130,26 @@ def _resized_channels(site: PatternSite) -> bool:
         return any(scales[axis] != 1 for axis in outer)
     pairs = [(before[axis], after[axis]) for axis in outer if axis < len(after)]
     return any(old != new and None not in (old, new) for old, new in pairs)
+
+
+@pattern(Pattern.UNEVEN_SCALES, "Resize", "by scales that change each size, in a clear way")
+def _uneven_scales(site: PatternSite) -> bool:
+    """A scale may leave a size as it is, make it 0, or bring it just short of a whole number."""
+    position = 2 if len(site.node.inputs) > 2 else 1
+    if site.operand(position) is None or site.dims(position) == [0]:
+        return False
+    if (scales := site.constant(position)) is None or not (dims := site.dims(0)):
+        return True
+    axes = site.node.attributes.get_ints("axes") or range(len(dims))
+    for scale, size in zip(scales, (dims[axis % len(dims)] for axis in axes), strict=False):
+        if size is None:  # From 1.5 on, only one element keeps its size, and any kernel copies it.
+            is_uneven = 1 < scale < 1.5 or scale * _FINEST_SCALE % 1 != 0
+        else:
+            resized = scale * np.float32(size)
+            is_uneven = int(resized) in (0, size) or resized % 1 > 1 - 1 / _FINEST_SCALE**2
+        if is_uneven and scale != 1:
+            return True
+    return False
 
 
 @pattern(Pattern.BACKWARD_SLICE, "Slice", "with steps that are positive")

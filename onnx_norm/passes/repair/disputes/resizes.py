@@ -98,7 +98,9 @@ def run_time_copy(s: Suspect) -> Decision | None:
     def chosen(x: Expr, *parameters: Expr | None) -> Expr:
         y = op.Resize(x, *parameters, **s.node.attributes)
         sizes, unused = op.Shape(y), x.constant([], FLOAT) if s.context.opset < 13 else None
-        copy = op.Resize(x, unused, unused, sizes)
+        # These are the modes that most consumers have a kernel for.
+        plainly = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        copy = op.Resize(x, unused, unused, sizes, **plainly)
         for node in filter(None, (y.value.producer(), copy.value.producer())):
             mark_guarded(node, [_KEPT_SIZES])
         is_kept = op.ReduceMin(sizes.eq(op.Shape(x)).cast(INT32), keepdims=0)
