@@ -33,7 +33,14 @@ def families() -> dict[str, Family]:
     return dict(sorted(FAMILIES.items()))
 
 
-def generate(seed: int, operators: Sequence[str] = (), nodes: int | None = None) -> GeneratedCase:
+def generate(
+    seed: int,
+    operators: Sequence[str] = (),
+    nodes: int | None = None,
+    *,
+    opset: int | None = None,
+    has_edge_values: bool = True,
+) -> GeneratedCase:
     """Returns a model that ONNX Runtime runs. It starts with one of `operators`, by default any.
 
     `nodes` is the most that the chain may have. With 1, nothing computes with the result's sizes.
@@ -43,7 +50,8 @@ def generate(seed: int, operators: Sequence[str] = (), nodes: int | None = None)
     first = weighted[np.random.default_rng(seed).integers(len(weighted))]
     for attempt in itertools.count():
         rng = np.random.default_rng([seed, attempt])
-        draft = Draft(rng, int(rng.choice([n for n in _OPSETS if first.exists_at(n)])))
+        draft = Draft(rng, opset or int(rng.choice([n for n in _OPSETS if first.exists_at(n)])))
+        draft.has_edge_values = has_edge_values
         try:
             first.add_to(draft)
         except Misfit as misfit:

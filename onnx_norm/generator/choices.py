@@ -18,6 +18,7 @@ _NON_FINITE = (np.inf, -np.inf, np.nan)
 class Choices:
     def __init__(self, rng: np.random.Generator, opset: int) -> None:
         self.rng, self.opset = rng, opset
+        self.has_edge_values = True
 
     def chance(self, probability: float) -> bool:
         return bool(self.rng.random() < probability)
@@ -68,7 +69,7 @@ class Choices:
             plain = self.rng.standard_normal(shape) * 2
             plain = np.asarray(np.round(plain * 2) / 2 if self.chance(0.3) else plain, dtype)
             awkward = _FLOAT_EDGES + (_NON_FINITE if edges == "all" else ())
-        if not edges or self.chance(0.6):
+        if not (edges and self.has_edge_values) or self.chance(0.6):
             return np.asarray(plain)
         others = np.asarray(self.rng.choice(awkward, shape)).astype(dtype)
         return np.where(self.rng.random(shape) < 0.4, others, plain)

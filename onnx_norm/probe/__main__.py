@@ -16,15 +16,20 @@ from onnx_norm import terminal
 from onnx_norm.choices import BAD_INPUT, INTERRUPTED
 from onnx_norm.errors import InputError, OnnxNormError
 from onnx_norm.files.atomic import refuse_overwriting, replacing
-from onnx_norm.probe.measure import OPERATORS, Measured, Survey, measure
+from onnx_norm.probe.measure import OPERATORS, Measured, Survey, measure, updated
 from onnx_norm.runtimes.consumers import CONSUMERS, Consumer, supplied
 from onnx_norm.runtimes.supervisor import Worker
+from onnx_norm.targets.file import parts_of
+from onnx_norm.targets.target import Target
 from onnx_norm.targets.writer import as_toml
 
 # onnx-mlir upgrades old opsets before it does anything else, and its releases document no newer.
 _DEFAULT_OPSETS = {"onnx-mlir": 22}
 # One loads each model into its process for good, and the other's kernels affect each other.
 _KEEP_STATE = ("onnx-mlir", "webgpu")
+# These take far longer to load a model than to run it, whatever its size.
+_DEFAULT_BATCHES = {"onnx-mlir": 8, "webgpu": 8}
+_DEFAULT_GENERATED = 8
 _TYPES = {type_name(dtype): dtype for dtype in STANDARD}
 _BY_HAND = "\n[by_hand"
 
@@ -58,9 +63,11 @@ def _probe(given: argparse.Namespace) -> None:
         raise InputError(f"cannot write {path}: there is no such folder")
     refuse_overwriting(path, _input_files(given))
     opset = given.opset or _DEFAULT_OPSETS.get(given.consumer)
-    survey = Survey(
-        name, given.operators or OPERATORS, opset, [_TYPES[each] for each in given.trust]
-    )
+    trusted = [_TYPES[each] for each in given.trust]
+    batch = given.batch or _DEFAULT_BATCHES.get(given.consumer, 1)
+    old, amendments = _old_parts(path, given)
+    op_types = given.operators or OPERATORS
+    survey = Survey(name, op_types, opset, trusted, given.generated, batch, amendments)
     is_fresh = given.fresh or given.consumer in _KEEP_STATE
     workers = [Worker(consumer, given.timeout, is_fresh=is_fresh) for _ in range(given.jobs)]
     try:
@@ -73,10 +80,19 @@ def _probe(given: argparse.Namespace) -> None:
     target = dataclasses.replace(
         target, consumer=given.consumer or "", is_reference=given.consumer == "ort"
     )
+    if given.operators:
+        target = updated(old, target, given.operators)
     text = as_toml(target) + _hand_edits(path)
     with replacing(path) as file:
         file.write(text.encode())
     terminal.say(f"Wrote {path}")
+
+
+def _old_parts(path: Path, given: argparse.Namespace) -> tuple[Target, Target]:
+    """The measured part of the file that is being replaced, and its amendments, if they count."""
+    if path.is_file() and (given.operators or _hand_edits(path)):
+        return parts_of(path)
+    return Target(""), Target("")
 
 
 def _hand_edits(path: Path) -> str:
@@ -106,7 +122,15 @@ def _told(total: int, is_verbose: bool, measured: Iterable[Measured]) -> Iterato
             terminal.say(
                 f"  {found.label} ({types}; opset {found.opset}): {found.judgement.failure}"
             )
+        for found in each.unexplained:
+            terminal.say(f"  warning: the limit that keeps out this node is a guess: {found.label}")
         yield each
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number of 0 or more")
+    return int(text)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -125,8 +149,22 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("-o", "--output", type=Path, metavar="FILE.toml", help="default: NAME.toml")
     add("--name", help="the target's name in reports")
-    add("--operators", nargs="+", default=[], metavar="OP", help="measure only these")
+    add(
+        "--operators",
+        nargs="+",
+        default=[],
+        metavar="OP",
+        help="measure only these, and keep the file's other rows",
+    )
     add("--opset", type=int, help="measure only at this opset, and apply that to all")
+    add(
+        "--generated",
+        type=_count,
+        default=_DEFAULT_GENERATED,
+        metavar="N",
+        help="generated nodes for an operator, or more if it has many forms (default: %(default)s)",
+    )
+    add("--batch", type=_count, metavar="N", help="generated nodes to load as one model")
     add("--timeout", type=float, default=60, metavar="SECONDS", help="for one case (default: 60)")
     add("--fresh", action="store_true", help="a new process for each case, if it keeps state")
     add("--jobs", type=int, choices=range(1, 65), default=1, metavar="N", help="cases at a time")

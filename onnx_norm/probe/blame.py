@@ -23,6 +23,8 @@ _NEUTRAL = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
 _FREE = ("equation", "hidden_size", "kernel_shape")
 # Many cases have these by the way, so they are blamed only if nothing else can be.
 _INCIDENTAL = ("constant", "max_rank", "types")
+# No generated node has a higher one.
+_HIGHEST_RANK = 5
 
 
 class Feature(NamedTuple):
@@ -63,6 +65,17 @@ def described(model: onnx.ModelProto, feeds: Mapping[str, Array]) -> tuple[Use, 
             facts.bind(value, array)
     use = detailed_use(node, signature, opset, facts)
     return use, frozenset(_features(use, signature))
+
+
+def described_in_full(model: onnx.ModelProto) -> tuple[Use, frozenset[Feature]]:
+    """The same as the legalizer sees it, with the features that only an experiment can blame."""
+    use, features = described(model, {})
+    found = [Feature("constant", name) for name in use.computed]
+    found += (Feature("types", variable, dtype) for variable, dtype in use.types.items())
+    found += (Feature("min_rank", "", rank + 1) for rank in range(use.rank or 0, _HIGHEST_RANK))
+    if isinstance(listed := use.attributes.get("activations"), list | tuple):
+        found += (Feature("attributes", "activations", name) for name in listed)
+    return use, features.union(found)
 
 
 def _features(use: Use, signature: TypeSignature) -> Iterator[Feature]:
@@ -120,11 +133,11 @@ def blame(trials: Sequence[Trial], usual: Binding) -> Blame:
     while (worst := _most_failing([*filter(is_comparable, left())])) is not None:
         blamed.add(worst)
     by_types: dict[frozenset[tuple[str, DataType]], dict[str, Any] | None] = {
-        key: _limits(features | blamed, passed) for key, features in local.items() if features
+        key: as_limits(features | blamed, passed) for key, features in local.items() if features
     }
     unexplained = [trial for trial in left() if not trial.passes]
     by_types |= {_key(trial): None for trial in unexplained}
-    return Blame(_limits(blamed, passed), by_types, any(t.types == usual for t in unexplained))
+    return Blame(as_limits(blamed, passed), by_types, any(t.types == usual for t in unexplained))
 
 
 def _if_constants_help(failing: Trial, trials: Sequence[Trial]) -> set[Feature]:
@@ -152,7 +165,7 @@ def _most_failing(trials: Sequence[Trial]) -> Feature | None:
     return max(sorted(suspects, key=str), key=share, default=None)
 
 
-def _limits(blamed: Collection[Feature], passed: Collection[Feature]) -> dict[str, Any]:
+def as_limits(blamed: Collection[Feature], passed: Collection[Feature]) -> dict[str, Any]:
     """As fields of `Row`. Of strings and types, only those that were seen to pass stay."""
     limits: dict[str, Any] = {}
     for key, name, value in sorted(blamed, key=str):
@@ -165,6 +178,8 @@ def _limits(blamed: Collection[Feature], passed: Collection[Feature]) -> dict[st
             limits.setdefault(key, {})[name] = frozenset(f.value for f in seen)
         elif key == "max_rank":
             limits[key] = min(value, limits.get(key, value))
+        elif key == "min_rank":
+            limits[key] = max(value, limits.get(key, value))
         else:
             limits[key] = (*limits.get(key, ()), Pattern(name) if key == "avoid" else name)
     return limits

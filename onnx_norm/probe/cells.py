@@ -63,7 +63,7 @@ class Cell:
     @functools.cached_property
     def model(self) -> onnx.ModelProto:
         """With its outputs declared."""
-        signature, feeds = _signature(self.op_type, self.opset), self.feeds()
+        signature, feeds = signature_of(self.op_type, self.opset), self.feeds()
         stored = [
             numpy_helper.from_array(convert(np.array(given), dtype), f"x{position}")
             for position, (given, dtype) in self._operands.items()
@@ -104,10 +104,10 @@ class Cell:
 
     @functools.cached_property
     def _operands(self) -> dict[int, tuple[Any, DataType]]:
-        signature, found = _signature(self.op_type, self.opset), {}
+        signature, found = signature_of(self.op_type, self.opset), {}
         for position, given in _arguments(self.sample, signature)[0].items():
             variable = signature.input_variable(position)
-            found[position] = given, self.binding.get(variable) or _default(signature, variable)
+            found[position] = given, self.binding.get(variable) or usual_type(signature, variable)
         return found
 
     def _dims(self, shape: tuple[int, ...]) -> list[int | str]:
@@ -142,7 +142,7 @@ def cells(op_type: str, opset: int) -> Iterator[Cell]:
     if op_type in _TYPED_BY_ATTRIBUTE:
         used += signature.outputs[:1]
     options = {v: [t for t in _TYPES if t in signature.allowed[v]] for v in used if "(" not in v}
-    usual = {variable: _default(signature, variable) for variable in options}
+    usual = {variable: usual_type(signature, variable) for variable in options}
     is_whole = op_type in ("Cast", "DequantizeLinear", "Pow", "QuantizeLinear")
     if is_whole or math.prod(map(len, options.values())) <= MAX_COMBINATIONS:
         bindings = [
@@ -165,13 +165,13 @@ def cells(op_type: str, opset: int) -> Iterator[Cell]:
         yield Cell(op_type, opset, binding, sample)
 
 
-def _signature(op_type: str, opset: int) -> TypeSignature:
+def signature_of(op_type: str, opset: int) -> TypeSignature:
     signature = signature_at(op_type, opset)
     assert signature is not None
     return signature
 
 
-def _default(signature: TypeSignature, variable: str) -> DataType:
+def usual_type(signature: TypeSignature, variable: str) -> DataType:
     allowed = signature.allowed[variable]
     is_index = variable not in signature.outputs and signature.schema.name == "OneHot"
     preferred = (INT64,) if is_index else (FLOAT, INT64, *STANDARD)

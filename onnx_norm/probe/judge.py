@@ -67,16 +67,22 @@ class Judge:
     trusted: Collection[DataType] = ()
 
     def example(self, example: Example, types: Collection[DataType]) -> Judgement:
-        tolerance = _OF_NODE_TESTS if set(FLOATS_16).isdisjoint(types) else Tolerance(2e-2)
         try:
             on_cpu = self.worker.load(example.model)
             if not set(types).isdisjoint(self.trusted) or self._is_past_held_type(example):
                 return Judgement("", on_cpu)
-            return Judgement(
-                _mismatch(self.worker.run(example.feeds), example.expected, tolerance), on_cpu
-            )
+            results = self.worker.run(example.feeds)
+            return Judgement(_mismatch(results, example.expected, tolerance_in(types)), on_cpu)
         except ProgramError as error:
             return Judgement(str(error))
+
+    def failure(self, example: Example, tolerances: Sequence[Tolerance]) -> str:
+        """How it fails, if it does. Each result has a tolerance of its own."""
+        try:
+            self.worker.load(example.model)
+            return _mismatch(self.worker.run(example.feeds), example.expected, tolerances)
+        except ProgramError as error:
+            return str(error)
 
     def cell(self, cell: Cell) -> Judgement:
         if (judgement := self._on_plain_values(cell)).failure or self._is_trusted(cell):
@@ -203,6 +209,11 @@ class Judge:
         return failure
 
 
+def tolerance_in(types: Collection[DataType]) -> Tolerance:
+    """For a node test or a generated node."""
+    return _OF_NODE_TESTS if set(FLOATS_16).isdisjoint(types) else Tolerance(2e-2)
+
+
 def _is_past(cell: Cell, feeds: Mapping[str, Array], wrapped: Array, limit: Interval) -> Array:
     """The same operator on doubles shows where the integers have wrapped."""
     exact = wrapped.astype(float)
@@ -214,12 +225,14 @@ def _is_past(cell: Cell, feeds: Mapping[str, Array], wrapped: Array, limit: Inte
     return np.asarray(~((limit.low <= exact) & (exact <= limit.high)))
 
 
-def _mismatch(results: Sequence[Array], expected: Sequence[Array], tolerance: Tolerance) -> str:
+def _mismatch(
+    results: Sequence[Array], expected: Sequence[Array], tolerance: Tolerance | Sequence[Tolerance]
+) -> str:
     if len(results) != len(expected):
         return f"it has {len(results)} results"
-    problems = (
-        compare("", "", *pair, tolerance).problem for pair in zip(results, expected, strict=True)
-    )
+    tolerances = [tolerance] * len(expected) if isinstance(tolerance, Tolerance) else tolerance
+    triples = zip(results, expected, tolerances, strict=True)
+    problems = (compare("", "", *triple).problem for triple in triples)
     return next(filter(None, problems), "")
 
 

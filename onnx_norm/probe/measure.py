@@ -10,7 +10,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import onnx
@@ -22,10 +22,12 @@ from onnx_norm.errors import InputError
 from onnx_norm.probe import node_tests, variants
 from onnx_norm.probe.blame import Feature, described
 from onnx_norm.probe.cells import Cell, cells
+from onnx_norm.probe.experiments import Experiments, has_generated_nodes
 from onnx_norm.probe.held_types import held_types
 from onnx_norm.probe.judge import Judge, Judgement, references
 from onnx_norm.probe.rows import Finding, operator_rows
 from onnx_norm.probe.samples import SAMPLES
+from onnx_norm.runtimes.consumers import CONSUMERS
 from onnx_norm.runtimes.programs import ProgramError
 from onnx_norm.runtimes.supervisor import Worker
 from onnx_norm.targets.rows import Row
@@ -34,6 +36,7 @@ from onnx_norm.types.signature import signature_at
 
 # Repair leaves no CastLike, and a Constant is a stored weight.
 OPERATORS = sorted(history().keys() - {"CastLike", "Constant"})
+_REFERENCE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,10 @@ class Survey:
     # None stands for every opset at which an operator's schema changes.
     opset: int | None
     trusted: Collection[DataType] = ()
+    # How many generated nodes an operator of few forms gets, and how many may share a model.
+    generated: int = 0
+    batch: int = 1
+    amendments: Target = field(default_factory=lambda: Target(""))
 
 
 class Measured(NamedTuple):
@@ -50,6 +57,8 @@ class Measured(NamedTuple):
     # None if there was nothing to try.
     rows: list[Row] | None
     findings: list[Finding]
+    # The generated nodes that fail for no reason that a row can state.
+    unexplained: Sequence[Finding] = ()
 
 
 def measure(
@@ -58,16 +67,19 @@ def measure(
     progress: Callable[[Iterable[Measured]], Iterable[Measured]],
 ) -> Target:
     target = _what_loads(workers[0], survey)
-    idle = queue.SimpleQueue[Worker]()
-    for worker in workers:
-        idle.put(worker)
+    idle = queue.SimpleQueue[tuple[Worker, Worker]]()
+    pairs = [(worker, Worker(CONSUMERS["ort"], _REFERENCE_SECONDS)) for worker in workers]
+    for pair in pairs:
+        idle.put(pair)
 
     def one(op_type: str) -> Measured:
-        worker = idle.get()
+        worker, reference = pair = idle.get()
         try:
-            return _operator(Judge(worker, target.held_as, survey.trusted), op_type, survey, target)
+            judge = Judge(worker, target.held_as, survey.trusted)
+            measured = _operator(judge, op_type, survey, target)
+            return _with_generated(measured, judge, reference, survey, target)
         finally:
-            idle.put(worker)
+            idle.put(pair)
 
     node_tests.collected()  # Once, and not in each thread.
     pool = ThreadPoolExecutor(len(workers))
@@ -76,6 +88,8 @@ def measure(
             measured = list(progress(pool.map(one, survey.op_types)))
     finally:
         pool.shutdown(cancel_futures=True)
+        for _, reference in pairs:
+            reference.close()
     operators = {each.op_type: each.rows for each in measured if each.rows is not None}
     casts = _casts(operators["Cast"]) if "Cast" in operators else {}
     if not any(row.fallback for row in operators.get("Cast", ())):
@@ -87,6 +101,24 @@ def measure(
         casts=casts,
         operators=operators,
     )
+
+
+def updated(old: Target, new: Target, op_types: Collection[str]) -> Target:
+    """`new`, in which only these operators are measured, with what `old` says of the others."""
+    if old.operators and old.measured_on != new.measured_on:
+        raise InputError(
+            f"the file was measured on '{old.measured_on}', and this is '{new.measured_on}'. "
+            "Measure all operators, or write to another file"
+        )
+    operators = {op: rows for op, rows in old.operators.items() if op not in op_types}
+    operators |= new.operators
+    # A type is unusable only while no operator runs in it.
+    rows = (row for op, rows in operators.items() if op != "Cast" for row in rows)
+    casts = new.casts if "Cast" in op_types else old.casts
+    used = {dtype for row in rows for types in row.types.values() for dtype in types}
+    used.update(*casts.values(), (source for source, results in casts.items() if results))
+    unusable = (new if "Identity" in op_types else old).unusable_types - used
+    return dataclasses.replace(new, unusable_types=unusable, casts=casts, operators=operators)
 
 
 def _what_loads(worker: Worker, survey: Survey) -> Target:
@@ -154,6 +186,31 @@ def _operator(judge: Judge, op_type: str, survey: Survey, target: Target) -> Mea
         device_forms = _form_findings(judge, working[older], reads, by_opset)
     rows = operator_rows(by_opset, forms, usual, device_forms)
     return Measured(op_type, rows, [*typed, *forms, *device_forms])
+
+
+def _with_generated(
+    measured: Measured, judge: Judge, reference: Worker, survey: Survey, target: Target
+) -> Measured:
+    op_type, rows, findings, _ = measured
+    if not rows:
+        return measured
+    opset = survey.opset or _newest_opset(rows, target.opsets[1])
+    if not has_generated_nodes(op_type, opset):
+        return measured
+    experiments = Experiments(
+        judge, reference, op_type, opset, rows, survey.amendments, survey.batch
+    )
+    experiments.run(survey.generated)
+    return Measured(
+        op_type, experiments.rows, [*findings, *experiments.findings], experiments.unexplained
+    )
+
+
+def _newest_opset(rows: Sequence[Row], last: int) -> int:
+    """The newest at which the operator runs: on the device, if it ever does."""
+    running = [row for row in rows if all(row.types.values())] or rows
+    since = max(running, key=lambda row: (not row.fallback, row.since)).since
+    return min((row.since - 1 for row in rows if row.since > since), default=last)
 
 
 def _most_ordinary(working: Sequence[Cell]) -> Cell:

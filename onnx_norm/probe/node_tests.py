@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -105,9 +105,42 @@ def _readable(model: onnx.ModelProto, reads: Target) -> onnx.ModelProto | None:
     [node], (first, last) = model.graph.node, reads.opsets
     if first <= model.opset_import[0].version <= last and model.ir_version <= reads.max_ir_version:
         return model
-    options = replace(TypeOptions.of(), target=reads)
+    converted = _normalized(model, reads)
+    is_alone = converted is not None and [n.op_type for n in converted.graph.node] == [node.op_type]
+    return converted if is_alone else None
+
+
+def reaches_consumers(model: onnx.ModelProto) -> bool:
+    """Whether the normalizer, with no limits to meet, leaves the model's one node as it is."""
+
+    def outline(node: onnx.NodeProto) -> object:
+        return node.op_type, {attribute.name: attribute for attribute in node.attribute}
+
+    normalized = _normalized(model, Target("any"))
+    nodes = () if normalized is None else normalized.graph.node
+    return [*map(outline, nodes)] == [*map(outline, model.graph.node)]
+
+
+def _normalized(model: onnx.ModelProto, target: Target) -> onnx.ModelProto | None:
+    options = replace(TypeOptions.of(), target=target)
     try:
-        converted = pipeline.run(lambda: working_copy(model), options, ()).skeleton.filled()
+        return pipeline.run(lambda: working_copy(model), options, ()).skeleton.filled()
     except RefusedError:
         return None
-    return converted if [n.op_type for n in converted.graph.node] == [node.op_type] else None
+
+
+def side_by_side(examples: Sequence[Example]) -> Example:
+    """One model with the nodes of all, which share nothing."""
+    if len(examples) == 1:
+        return examples[0]
+    model, feeds = copy.deepcopy(examples[0].model), {}
+    model.graph.Clear()
+    for index, example in enumerate(examples):
+        prefix = f"m{index}_"
+        graph = onnx.compose.add_prefix_graph(example.model.graph, prefix)
+        for dim in (dim for x in graph.input for dim in x.type.tensor_type.shape.dim):
+            if dim.dim_param:
+                dim.dim_param = prefix + dim.dim_param
+        model.graph.MergeFrom(graph)
+        feeds |= {prefix + name: x for name, x in example.feeds.items()}
+    return Example(model, feeds, [y for example in examples for y in example.expected])

@@ -62,9 +62,15 @@ def _built_in(name: str) -> Target:
     return _read(_FOLDER / f"{name}.toml")
 
 
-def _read(path: Path) -> Target:
+def parts_of(path: Path) -> tuple[Target, Target]:
+    """What a file says without its `by_hand` section, and what that section says alone."""
+    return _read(path, _KEYS), _read(path, ("by_hand",))
+
+
+def _read(path: Path, only: Collection[str] = ()) -> Target:
     try:
-        return _parse(migrate(config.read(path, FORMAT_VERSION)), path.stem)
+        table = migrate(config.read(path, FORMAT_VERSION))
+        return _parse({key: table[key] for key in table if key in only or not only}, path.stem)
     except ConfigError as error:
         raise InputError(f"target file {path}: {error}") from error
 
