@@ -115,7 +115,7 @@ def test_it_keeps_what_was_added_by_hand(quirky, tmp_path):
 
 
 def probe(tmp_path, *arguments):
-    assert main([*arguments, "-o", str(tmp_path / "t.toml")]) == 0
+    assert main([*arguments, "--generated", "0", "-o", str(tmp_path / "t.toml")]) == 0
     return load_target(tmp_path / "t.toml")
 
 
