@@ -133,7 +133,7 @@ def side_by_side(examples: Sequence[Example]) -> Example:
     """One model with the nodes of all, which share nothing."""
     if len(examples) == 1:
         return examples[0]
-    model, feeds = copy.deepcopy(examples[0].model), {}
+    model, feeds = copy.deepcopy(examples[0].model), dict[str, Array]()
     model.graph.Clear()
     for index, example in enumerate(examples):
         prefix = f"m{index}_"
