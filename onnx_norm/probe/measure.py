@@ -307,7 +307,7 @@ def _by_node_tests(judge: Judge, op_type: str, reads: Target, *, has_history: bo
 
 
 def _unusable(measured: Sequence[Measured]) -> frozenset[DataType]:
-    """The standard types with which nothing runs, not even Identity."""
+    """The types with which nothing runs, not even Identity."""
     tried = {
         dtype
         for each in measured
@@ -316,7 +316,7 @@ def _unusable(measured: Sequence[Measured]) -> frozenset[DataType]:
         for dtype in finding.types.values()
     }
     findings = (f for each in measured for f in each.findings if not f.judgement.failure)
-    return frozenset(tried.intersection(STANDARD) - {t for f in findings for t in f.types.values()})
+    return frozenset(tried - {t for f in findings for t in f.types.values()})
 
 
 def _casts(rows: Sequence[Row]) -> dict[DataType, frozenset[DataType]]:

@@ -194,7 +194,8 @@ def _type(name: Any, key: str) -> DataType:
 
 
 def _held(dtype: DataType, held: DataType, key: str) -> DataType:
-    if not any({dtype, held} <= {*kind} for kind in (INTEGERS, FLOATS)):
+    is_integer = held in INTEGERS and dtype.is_integer()
+    if not (is_integer or (held in FLOATS and dtype.is_floating_point())):
         raise ConfigError(f"{key}: the two types must both be integers, or both floats")
     return held
 
