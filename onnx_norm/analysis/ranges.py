@@ -64,7 +64,9 @@ class Ranges:
             found = stated.get(str(value.name), ANY) & Interval.of_type(element_type(value))
             found = found.as_type(element_type(value))
             is_narrowed = inputs_fit and element_type(value) in (INT64, UINT64)
-            if is_narrowed and value.const_value is not None:
+            if 0 in (facts.dims(value) or ()):
+                found = Interval(0, 0)
+            elif is_narrowed and value.const_value is not None:
                 found = Interval.of_array(value.const_value.numpy())
             elif is_narrowed:
                 found &= INT32_RANGE

@@ -73,6 +73,21 @@ class Roles:
         has_role = _is_named(port, _MASK_NAME) or _is_named(port, _POSITION_NAME)
         return self._escapes([_Trace(port, has_role)])
 
+    def rests_on_its_name(self, port: ir.Value) -> bool:
+        """Whether only its name says that an input, which is no number, is small."""
+        if not _is_named(port, _POSITION_NAME):
+            return _is_named(port, _MASK_NAME)
+        found = [_Trace(port, has_role=False)]
+        seen = set(found)
+        for trace in found:
+            for following in self._next(trace, skips_limits=True):
+                if following is None:
+                    return True
+                if following not in seen:
+                    seen.add(following)
+                    found.append(following)
+        return False
+
     def gives_a_number(self, node: ir.Node) -> bool:
         """For a node that computes with sizes."""
         return self._escapes(_Trace(value, True) for value in node.outputs)
@@ -138,14 +153,16 @@ class Roles:
         self._harmless |= seen
         return False
 
-    def _next(self, trace: _Trace) -> Iterator[_Trace | None]:
-        """None stands for a use as a number."""
+    def _next(self, trace: _Trace, *, skips_limits: bool = False) -> Iterator[_Trace | None]:
+        """None stands for a use as a number. A limit is a use for which no value is too large."""
         value = trace.value
         if value.is_graph_output() and self._is_outermost(value.graph):
             yield None
         yield from (trace._replace(value=y) for y in across_subgraphs(value, self._scopes))
         for node, position in value.uses():
             if node.op_type == "Loop" or self._ends_well(trace, node, position):
+                continue
+            if skips_limits and node.op_type != "Max" and self._takes_any_size(node, position):
                 continue
             if self._passes(trace, node, position):
                 is_added = trace.is_added or self._meets_data(node, position)

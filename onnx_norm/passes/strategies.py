@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 import onnx_ir as ir
 
-from lowering.common.dtypes import FLOAT, WIDE_FLOATS, element_type
+from lowering.common.dtypes import DOUBLE, FLOAT, WIDE_FLOATS, element_type
 from onnx_norm.decompositions.function_body import expansion
 from onnx_norm.decompositions.search import decompose, first_opset_with_decomposition
 from onnx_norm.passes.compute_types import (
@@ -63,7 +63,10 @@ class Problem:
     def exact_types(self) -> list[ComputeTypes]:
         if self.node.op_type == "Cast":  # It would still need the Cast that it replaces.
             return []
-        return list(exact_compute_types(self.node, self.signature))
+        # Such a double would itself need an opt-in, which the node may do without.
+        is_inexact = self.context.target.held_narrower(DOUBLE) is not None
+        found = exact_compute_types(self.node, self.signature)
+        return [each for each in found if not (is_inexact and DOUBLE in each.operands.values())]
 
     @property
     def is_wide_float(self) -> bool:

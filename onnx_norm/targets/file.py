@@ -32,10 +32,12 @@ _KEYS = (
     *("unusable_types", "held_as", "avoid", "domains", "unlisted", "casts", "operators"),
 )
 _MODEL_PATTERNS = (
+    Pattern.DEQUANTIZED_PRODUCTS,
     Pattern.EMPTY_WEIGHTS,
     Pattern.INT64,
     Pattern.LISTED_BITS,
     Pattern.LOCAL_FUNCTIONS,
+    Pattern.TRAILING_GAPS,
 )
 _LIMITS = (
     *("attributes", "min_rank", "max_rank", "without", "constant", "scalar", "avoid"),

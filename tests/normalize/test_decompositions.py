@@ -99,6 +99,8 @@ UNSAMPLED = {
     "depthwise_then_sum": "(float[2, 4, 3, 3] x, float[4, 1, 2, 2] w, float[2] b) => (float[2, 2, 6, 4] y) { y = ConvTranspose<group = 2, strides = [2, 1]>(x, w, b) }",
     "each_direction": '(float[3, 2, 4] x, float[2, 5, 4] w, float[2, 5, 5] r) => (float[3, 2, 2, 5] y, float[2, 2, 5] h) { y, h = RNN<hidden_size = 5, direction = "bidirectional", activations = ["Tanh", "Sigmoid"]>(x, w, r) }',
     "single_cum_sum": "(float[3, 1] x) => (float[3, 1] y) <int64 axis = {1}> { y = CumSum<exclusive = 1>(x, axis) }",
+    "squeeze_to_rank": "(float[2, 1, 3] x) => (float[2, 3] y) { y = Squeeze(x) }",
+    "static_length": "(float[2, 1, 3] x) => (float[2, 4, 3] y) <int64[2] shape = {4, 1}> { y = Expand(x, shape) }",
     "unexpanded": "(float[2, 3] x) => (float[2, 3] y) <int64[0] shape = {}> { y = Expand(x, shape) }",
 }  # fmt: skip
 
@@ -124,6 +126,7 @@ WITHOUT_NODE_TESTS = {
     "shrink",
     "sign",
     "single_cum_sum",
+    "squeeze_to_rank",
     "sum_by_cum_sum",
     "through_float",
     "unchanged",

@@ -125,5 +125,7 @@ _EXACT_IN_DOUBLE = [dtype for dtype in INTEGERS if holds(DOUBLE, dtype)]
 @decomposition("Shrink", types=_EXACT_IN_DOUBLE, uses="Shrink", grade=Grade.ROUNDING)
 def through_float(x: Expr, *axes: Expr, op_type: str, **attributes: Any) -> Expr:
     """ONNX itself defines a real function of integers by a cast to a float and back."""
-    real = x.cast(FLOAT if op_type == "Erf" else DOUBLE)
+    # ONNX Runtime's Shrink adds its bias in float.
+    is_enough = op_type == "Erf" or (op_type == "Shrink" and holds(FLOAT, x.dtype))
+    real = x.cast(FLOAT if is_enough else DOUBLE)
     return op[op_type](real, *axes, **attributes).cast(x.dtype)

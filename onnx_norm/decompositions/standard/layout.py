@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnx_norm.decompositions.registry import decomposition
-from onnx_norm.decompositions.standard._axes import as_matrix
+from onnx_norm.decompositions.standard._axes import as_matrix, size_product
 from onnx_norm.rewriter.expr import Expr, op
 
 
@@ -13,6 +13,9 @@ from onnx_norm.rewriter.expr import Expr, op
     "Flatten", uses="Concat Gather Mul Reshape Shape Unsqueeze", when=lambda x: x.rank >= 0
 )
 def flatten(x: Expr, *, axis: int) -> Expr:
+    columns = size_product([x.size(number) for number in range(x.rank)[axis:]])
+    if isinstance(columns, int) and columns:  # Before opset 14, no Reshape can ask for 0 rows.
+        return x.reshape(-1, columns)
     return as_matrix(x, axis)
 
 

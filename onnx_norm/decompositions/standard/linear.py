@@ -76,6 +76,14 @@ def mat_mul_of_equal_batches(a: Expr, b: Expr) -> Expr:
     return expanded(a, b) @ expanded(b, a)
 
 
+@_mat_mul(since=11, uses="MatMul Pad", lifts="empty-sums")
+def mat_mul_with_a_zero_term(a: Expr, b: Expr) -> Expr:
+    def padded(x: Expr, axis: int) -> Expr:
+        return op.Pad(x, pads=[int(number == axis) for number in range(2 * x.rank)])
+
+    return padded(a, a.rank - 1) @ padded(b, max(b.rank - 2, 0))
+
+
 @_mat_mul(
     since=11, types=INTEGERS, uses="Concat CumSum Gather Mul Shape Slice Squeeze Unsqueeze Pad"
 )

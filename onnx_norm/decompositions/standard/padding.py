@@ -44,9 +44,11 @@ def pad_then_crop(x: Expr, pads: Expr, value: Expr | None = None, axes: Expr | N
     return y
 
 
-@_pad(uses="Equal Expand Pad Shape Where", lifts="inexact-fill", fixed={"mode": "constant"})
+@_pad(
+    uses="Equal Expand Pad Shape Where", lifts="constant inexact-fill", fixed={"mode": "constant"}
+)
 def pad_then_fill(x: Expr, pads: Expr, value: Expr | None = None, axes: Expr | None = None) -> Expr:
-    """Serves a kernel that takes its fill value through float."""
+    """Serves a kernel that takes its fill value through float, or only a stored one."""
     inside = op.Pad(op.Expand(x.constant(1, INT32), op.Shape(x)), pads, axes=axes)
     fill = 0 if value is None else value
     return op.Where(op.Equal(inside, 0), fill, op.Pad(x, pads, axes=axes))
@@ -58,7 +60,7 @@ def _copies_elements(
     return mode != "constant" and _has_known_axes(x, pads, value, axes)
 
 
-@_pad(uses=f"Add Min Mod Mul Range {_SIZES}", when=_copies_elements)
+@_pad(uses=f"Add Min Mod Mul Range Slice {_SIZES}", when=_copies_elements)
 def pad_by_gather(
     x: Expr, pads: Expr, value: Expr | None = None, axes: Expr | None = None, *, mode: str
 ) -> Expr:
@@ -68,17 +70,18 @@ def pad_by_gather(
         if low != 0 or high != 0:
             start = larger(0 - low, 0)
             left = x.index(x.size(axis) - start - larger(0 - high, 0))
-            places = x.arange(x.size(axis) + low + high) - larger(low, 0)
-            y = op.Gather(y, _source(places, left, mode) + start, axis=axis)
+            y = y if start == 0 else y.slice(axis, start, start + left)
+            count = x.size(axis) + low + high
+            y = op.Gather(y, _sources(x.arange(count), larger(low, 0), left, mode), axis=axis)
     return y
 
 
-def _source(places: Expr, size: Expr, mode: str) -> Expr:
-    """Returns where to read for places that may be outside an axis of this size."""
+def _sources(places: Expr, first: Size, size: Expr, mode: str) -> Expr:
+    """Returns where each place reads an axis of this size, which starts at the place `first`."""
     if mode == "edge":
-        return op.Max(op.Min(places, size - 1), 0)
+        return op.Max(op.Min(places - first, size - 1), 0)
     period = op.Max(size if mode == "wrap" else (size - 1) * 2, 1)
-    within = op.Mod(op.Mod(places, period) + period, period)
+    within = op.Mod(places + (period - 1) * first, period)  # Consumers differ below 0.
     return within if mode == "wrap" else op.Min(within, period - within)
 
 

@@ -14,6 +14,8 @@ from onnx_norm.decompositions.standard import (
     division,
     elementary,
     indexing,
+    layout,
+    lengths,
     linear,
     logic,
     normalization,
@@ -24,6 +26,7 @@ from onnx_norm.decompositions.standard import (
     reductions,
     resampling,
     resampling_at_run_time,
+    selection,
     sorting,
 )
 
@@ -45,7 +48,9 @@ prefer(
 prefer(
     "Div", [division.corrected_quotient, arithmetic.expanded_operands, arithmetic.behind_a_barrier]
 )
-prefer("GatherElements", [indexing.flat_gather, indexing.positive_indices])
+prefer("Expand", [layout.unexpanded, lengths.static_length])
+prefer("GatherND", [lengths.static_length, indexing.positive_indices])
+prefer("GatherElements", [indexing.flat_gather, indexing.positive_indices, selection.padded_gather])
 prefer("Greater GreaterOrEqual", [arithmetic.expanded_operands, logic.mirrored_comparison])
 prefer("GRU RNN", [recurrent.each_direction, recurrent.time_major])
 prefer(
@@ -56,7 +61,10 @@ prefer(
     "LayerNormalization", [normalization.centred_layer_normalization, arithmetic.behind_a_barrier]
 )
 prefer("LSTM", [recurrent.each_direction, recurrent.coupled_gates, recurrent.time_major])
-prefer("MatMul", [linear.mat_mul_of_matrices, linear.mat_mul_of_equal_batches])
+prefer(
+    "MatMul",
+    [linear.mat_mul_of_matrices, linear.mat_mul_of_equal_batches, linear.mat_mul_with_a_zero_term],
+)
 prefer("Max Min", [arithmetic.extreme_by_choice, arithmetic.expanded_operands, arithmetic.pairwise])
 prefer("MaxPool", [pooling.pool, pooling.max_pool_with_indices])
 prefer("Pad", [padding.pad_every_axis, padding.pad_then_crop, padding.pad_then_fill])
@@ -75,5 +83,6 @@ prefer(
 prefer("ScatterElements", [indexing.positive_indices, indexing.scatter_elements_reduction])
 prefer("ScatterND", [indexing.scatter_rows, indexing.scatter_nd_reduction])
 prefer("Shrink", [activations.shrink, elementary.through_float])
+prefer("Squeeze", [lengths.static_length, lengths.squeeze_to_rank])
 prefer("Sum", [arithmetic.expanded_operands, arithmetic.pairwise, arithmetic.behind_a_barrier])
 prefer("TopK", [sorting.stable_top_k, sorting.top_k_by_sort])

@@ -47,7 +47,7 @@ def fold_operands(p: Problem) -> Decision | None:
 
 def fold_empty(p: Problem) -> Decision | None:
     """For a node whose results are empty, or that reads only empty tensors and constants."""
-    if Pattern.EMPTY_TENSORS not in p.limits:
+    if not {Pattern.EMPTY_RESULT, Pattern.EMPTY_TENSORS}.intersection(p.limits):
         return None
     facts, node = p.context.facts, p.node
     arrays = [_if_empty(value, p) for value in node.outputs]

@@ -7,8 +7,18 @@ from collections.abc import Callable, Container
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, INT32, WIDE_FLOATS, element_type, type_name
-from lowering.common.intervals import Interval
+from lowering.common.dtypes import (
+    BOOL,
+    DOUBLE,
+    FLOAT,
+    FLOATS_16,
+    INT32,
+    UINT32,
+    WIDE_FLOATS,
+    element_type,
+    type_name,
+)
+from lowering.common.intervals import INT32_RANGE, Interval
 from onnx_norm.analysis.proofs import Proofs
 from onnx_norm.passes.legalize.finite import is_taken_as_finite, refuse_nonfinite
 from onnx_norm.passes.legalize.rounding import rounded
@@ -38,6 +48,8 @@ def legalize_held_cast(
         elif not is_taken_as_finite(node, [y], context, proofs):
             why = f"{how_held(DOUBLE, context)}, and makes an infinity the greatest float"
             return refuse_nonfinite([y], why, proofs)
+    if decision := _by_bits(node, context, proofs):
+        return decision
     if (held := target.held_narrower(source)) and not _drops_the_same(held, result):
         if decision := _through(held, source, node, context, proofs):
             return decision
@@ -51,6 +63,38 @@ def legalize_held_cast(
         reason = f"rounded by arithmetic, because {how_held(result, context)}"
         return Rewrite(Code.TARGET_TYPE, reason, building(_rounded_cast, x, dtype=result))
     return None
+
+
+def _by_bits(node: ir.Node, context: Context, proofs: Proofs) -> Decision | None:
+    """A uint32 that is held as int32 has all its bits, and only the top one means another thing."""
+    [x], result = node.inputs, element_type(node.outputs[0])
+    if x is None or context.target.held_narrower(UINT32) != INT32:
+        return None
+    if x.dtype == UINT32 and result in (BOOL, FLOAT, *FLOATS_16):
+        formula = building(_from_unsigned, x, dtype=result)
+    elif result == UINT32 and x.dtype in (FLOAT, *FLOATS_16):
+        formula = building(_to_unsigned, x)
+    else:
+        return None
+    if proofs.ranges.of(x) <= INT32_RANGE:
+        return None
+    reason = f"cast by way of its bits, because {how_held(UINT32, context)}"
+    return Rewrite(Code.TARGET_TYPE, reason, formula)
+
+
+def _from_unsigned(x: Expr, *, dtype: DataType) -> Expr:
+    """Float holds each half, so only their sum rounds."""
+    word = x.cast(INT32)
+    if dtype == BOOL:
+        return word.cast(BOOL)
+    low = op.BitwiseAnd(word, 0xFFFF)
+    high = (word - low).cast(FLOAT)
+    return (op.Where(high < 0, high + 2.0**32, high) + low.cast(FLOAT)).cast(dtype)
+
+
+def _to_unsigned(x: Expr) -> Expr:
+    real = x.cast(FLOAT)
+    return op.Where(real < 2.0**31, real, real - 2.0**32).cast(INT32).cast(UINT32)
 
 
 def _drops_the_same(held: DataType, result: DataType) -> bool:

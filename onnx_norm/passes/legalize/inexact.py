@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering.common.dtypes import INT64, element_type, type_name
+from lowering.common.dtypes import INT32, INT64, UINT64, element_type, type_name
 from lowering.common.intervals import INT32_RANGE, Interval
 from onnx_norm.analysis.data_values import DataValues
 from onnx_norm.analysis.overflow import range_remedy
@@ -24,6 +25,7 @@ from onnx_norm.passes.strategies import (
     lossy_type,
 )
 from onnx_norm.report import Code
+from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Refuse, Rewrite
 from onnx_norm.rewriter.editor import STANDS_FOR
@@ -88,7 +90,7 @@ class Exactness:
         narrower = bounds.narrower_type(target, dtype, row)
         if narrower is None or narrower.bitwidth == dtype.bitwidth:
             exact = first_decision(problem, EXACT_STRATEGIES)
-            return exact or self._assume_or_refuse(problem, limit)
+            return self._keeping_range(exact) if exact else self._assume_or_refuse(problem, limit)
         held = Interval.of_type(dtype) & Interval.of_type(narrower)
         fits = self._assume(held)
         if fits and held <= limit:
@@ -111,6 +113,28 @@ class Exactness:
             lambda b: cut_to_int32(b, node, operands, facts),
             opt_in=types.opt_in,
         )
+
+    def _keeping_range(self, decision: Decision) -> Decision:
+        """A replacement hides the result's range, which its 64-bit readers need for their proofs.
+
+        Clamping to that range changes no value, and shows it again.
+        """
+        y, original = self.node.outputs[0], self._original_type
+        if not isinstance(decision, Rewrite) or y.dtype != INT32 or original not in (INT64, UINT64):
+            return decision
+        proved = self.proofs.ranges.of(y)
+        if not any(cast.outputs[0].uses() for cast in y.consumers()):
+            return decision
+
+        def clamped(b: NodeBuilder) -> Sequence[ir.Value | None]:
+            built = decision.build(b)
+            first, *others = [built] if isinstance(built, ir.Value) else built
+            for op_type, end in (("Max", proved.low), ("Min", proved.high)):
+                if INT32_RANGE.low < end < INT32_RANGE.high:
+                    first = b.op(op_type, first, b.constant(end, INT32))
+            return [first, *others]
+
+        return dataclasses.replace(decision, build=clamped)
 
     @property
     def _is_shape_arithmetic(self) -> bool:

@@ -16,15 +16,21 @@ from onnx_norm.passes.canonicalize.sequences import resolve_sequences
 from onnx_norm.passes.compute_types import ComputeTypes, computed_in
 from onnx_norm.passes.legalize.cast_chains import legalize_cast
 from onnx_norm.passes.legalize.constants import fold_empty, fold_operands, fold_wide_integers
+from onnx_norm.passes.legalize.dequantized import keep_product_in_float
 from onnx_norm.passes.legalize.device import keep_on_device
 from onnx_norm.passes.legalize.finite import is_taken_as_finite, refuse_nonfinite
+from onnx_norm.passes.legalize.gaps import drop_trailing_gaps
 from onnx_norm.passes.legalize.held_casts import legalize_held_cast
 from onnx_norm.passes.legalize.held_ports import check_held_ports
 from onnx_norm.passes.legalize.inexact import Exactness
 from onnx_norm.passes.legalize.low_precision import hold_low_precision
-from onnx_norm.passes.legalize.saturate import saturate_inputs
+from onnx_norm.passes.legalize.saturate import binding_ranges, check_named_inputs, saturate_inputs
 from onnx_norm.passes.legalize.unusable import cross_subgraphs, release_unusable
-from onnx_norm.passes.legalize.weights import compute_empty_weights, store_floats_as_bytes
+from onnx_norm.passes.legalize.weights import (
+    compute_empty_weights,
+    expose_empty_weights,
+    store_floats_as_bytes,
+)
 from onnx_norm.passes.repair.walk import REPAIR_RULES
 from onnx_norm.passes.roundings import explicit_roundings
 from onnx_norm.passes.strategies import STRATEGIES, Problem, choose_strategy
@@ -44,7 +50,7 @@ def legalize(context: Context) -> None:
         resolve_sequences(context)
         context.editor.sweep()
     roles = Roles(context.facts, context.scopes, context.signature)
-    stated, data = context.options.ranges, DataValues()
+    stated, data = binding_ranges(context, roles), DataValues()
     proofs = Proofs(
         context.model.graph, context.facts, stated, roles, context.assumed, context.place_of
     )
@@ -68,12 +74,16 @@ def legalize(context: Context) -> None:
         hold_low_precision,
         compute_empty_weights,
         store_floats_as_bytes,
+        drop_trailing_gaps,
+        keep_product_in_float,
         target_limits,
     )
+    expose_empty_weights(context)
     for node in context.nodes():
         cross_subgraphs(node, context)
         rewrite_to_fixed_point(node, context, rules)
     check_held_ports(context, proofs)
+    check_named_inputs(context, proofs)
     saturate_inputs(context, proofs)
     release_unusable(context)
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import importlib.util
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +37,8 @@ class OpenVino:
         openvino = _openvino()
         # On some processors the default is bfloat16.
         settings = {"INFERENCE_PRECISION_HINT": "f32"}
-        compiled = openvino.Core().compile_model(str(model), "CPU", settings)
+        with _plain_errors():
+            compiled = openvino.Core().compile_model(str(model), "CPU", settings)
         names = required_inputs(model)
         request = compiled.create_infer_request()
 
@@ -46,13 +49,24 @@ class OpenVino:
                 tensor = openvino.Tensor(port.get_element_type(), list(array.shape))
                 _bytes_of(tensor)[:] = np.frombuffer(ir.tensor(array).tobytes(), np.uint8)
                 request.set_tensor(port, tensor)
-            request.infer(share_outputs=True)
+            with _plain_errors():
+                request.infer(share_outputs=True)
             return [
                 from_bytes(_TYPES[y.element_type.get_type_name()], y.shape, _bytes_of(y).tobytes())
                 for y in request.output_tensors
             ]
 
         return LoadedProgram("OpenVINO", run)
+
+
+@contextlib.contextmanager
+def _plain_errors() -> Iterator[None]:
+    """Its messages start with lines that only name its own source files."""
+    try:
+        yield
+    except RuntimeError as error:
+        message = re.sub(r"(Exception from|Check '.*' failed at) src/\S+", "", str(error))
+        raise ProgramError(" ".join(message.split())) from None
 
 
 def _bytes_of(tensor: Any) -> Any:

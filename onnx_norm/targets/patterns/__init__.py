@@ -3,6 +3,7 @@
 from onnx_norm.targets.patterns import (  # noqa: F401  (they register)
     chains,
     control,
+    open_sizes,
     shapes,
     values,
     windows,

@@ -16,10 +16,12 @@ class Pattern(enum.StrEnum):
     """What `avoid` can list. `docs/target-files.md` explains each."""
 
     # Of a whole model.
+    DEQUANTIZED_PRODUCTS = "dequantized-products"
     EMPTY_WEIGHTS = "empty-weights"
     INT64 = "int64"
     LISTED_BITS = "listed-bits"
     LOCAL_FUNCTIONS = "local-functions"
+    TRAILING_GAPS = "trailing-gaps"
     # Of a node.
     AXIS_AT_RANK = "axis-at-rank"
     BACKWARD_RANGE = "backward-range"
@@ -33,6 +35,9 @@ class Pattern(enum.StrEnum):
     DYNAMIC_SHAPES = "dynamic-shapes"
     DYNAMIC_WEIGHTS = "dynamic-weights"
     EMPTY_AXES = "empty-axes"
+    EMPTY_RESULT = "empty-result"
+    EMPTY_ROWS = "empty-rows"
+    EMPTY_SUMS = "empty-sums"
     EMPTY_TENSORS = "empty-tensors"
     FUSED_CONDITION = "fused-condition"
     GENERAL_SCATTER_ND = "general-scatter-nd"
@@ -48,6 +53,7 @@ class Pattern(enum.StrEnum):
     MIXED_ACTIVATIONS = "mixed-activations"
     NEGATIVE_INDICES = "negative-indices"
     NEGATIVE_PADS = "negative-pads"
+    OPEN_LENGTH = "open-length"
     PADS_PAST_KERNEL = "pads-past-kernel"
     PARTIAL_GATHER = "partial-gather"
     PARTIAL_SORT = "partial-sort"
@@ -59,6 +65,7 @@ class Pattern(enum.StrEnum):
     TIED_INDICES = "tied-indices"
     UNCENTRED_VALUES = "uncentred-values"
     UNEVEN_BRANCHES = "uneven-branches"
+    UNEVEN_GATHER = "uneven-gather"
     UNEVEN_SCALES = "uneven-scales"
     UNIT_AXIS = "unit-axis"
     VECTOR_OPERANDS = "vector-operands"

@@ -59,16 +59,15 @@ def _empty_tensors(site: PatternSite) -> bool:
 @pattern(Pattern.IRREGULAR_EINSUM, "Einsum", "without a diagonal, and with ellipses that are alike")
 def _irregular_einsum(site: PatternSite) -> bool:
     shapes = [site.dims(index) for index in range(len(site.node.inputs))]
+    equation = site.node.attributes.get_string("equation", "")
     try:
-        terms, _ = parse_equation(
-            site.node.attributes.get_string("equation", ""), [*map(len, shapes)]
-        )
+        terms, _ = parse_equation(equation, [*map(len, shapes)])
     except ValueError:
         return False
     pairs = (zip(term, dims, strict=True) for term, dims in zip(terms, shapes, strict=True))
     ellipses = {tuple(size for label, size in each if not label.isalpha()) for each in pairs}
     has_diagonal = any(len({*term}) < len(term) for term in terms)
-    return len(ellipses - {()}) > 1 or (has_diagonal and len(terms) > 1)
+    return len(ellipses - {()}) > 1 or (has_diagonal and (len(terms) > 1 or "->" not in equation))
 
 
 @pattern(Pattern.LONG_SUMS, _REDUCTIONS, f"over up to {_LONG_SUM:,} elements")

@@ -33,7 +33,7 @@ def far_ends(s: Suspect) -> Decision | None:
         if stored is not None and direction is not None:
             return op.Slice(x, starts, ends.constant(meant_ends(stored, direction)), axes, steps)
         is_far = op.Equal(ends, FAR_ENDS[0])
-        if ends.dtype == INT64:
+        if s.ranges().of(ends.value).high > FAR_ENDS[0]:
             is_far |= op.Equal(ends, FAR_ENDS[1])
         meant = op.Where(is_far & (steps < 0), -_NEAR_END, op.Min(ends, _NEAR_END))
         return op.Slice(x, starts, meant, axes, steps)
