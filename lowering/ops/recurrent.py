@@ -4,10 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lowering.common.dtypes import INT64
 from lowering.common.errors import Unsupported
+from lowering.common.formulas.recurrent import (
+    clipped,
+    directions,
+    gru_step,
+    lstm_step,
+    named_activations,
+)
 from lowering.core import sizes
 from lowering.core.builder import Iteration
 from lowering.core.registry import rule
@@ -19,21 +26,19 @@ _Activation = Callable[[Tensor], Tensor]
 # From one step's X·Wᵀ + Wb and the states, the next states. The hidden state comes first.
 _Cell = Callable[[Tensor, Sequence[Tensor]], Sequence[Tensor]]
 
-_BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
-# Each function, and the defaults of as many of alpha and beta as it takes.
-# None is for a default on which ONNX and ONNX Runtime do not agree.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], Sequence[float | None]]] = {
-    "relu": (relu, []),
-    "tanh": (Tensor.tanh, []),
-    "sigmoid": (sigmoid, []),
-    "softplus": (softplus, []),
-    "softsign": (lambda x: x / (1 + x.abs()), []),
-    "affine": (lambda a, b, x: a * x + b, [None, None]),
-    "scaledtanh": (lambda a, b, x: a * (b * x).tanh(), [None, None]),
-    "hardsigmoid": (lambda a, b, x: (a * x + b).maximum(0).minimum(1), [0.2, 0.5]),
-    "leakyrelu": (lambda a, x: (x < 0).where(a * x, x), [0.01]),
-    "thresholdedrelu": (lambda a, x: (x > a).where(x, 0), [None]),
-    "elu": (lambda a, x: (x < 0).where(a * x.apply("expm1"), x), [1.0]),
+# Each takes its alpha and its beta, if it has them, and then its operand.
+_ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
+    "Relu": relu,
+    "Tanh": Tensor.tanh,
+    "Sigmoid": sigmoid,
+    "Softplus": softplus,
+    "Softsign": lambda x: x / (1 + x.abs()),
+    "Affine": lambda a, b, x: a * x + b,
+    "ScaledTanh": lambda a, b, x: a * (b * x).tanh(),
+    "HardSigmoid": lambda a, b, x: (a * x + b).maximum(0).minimum(1),
+    "LeakyRelu": lambda a, x: (x < 0).where(a * x, x),
+    "ThresholdedRelu": lambda a, x: (x > a).where(x, 0),
+    "Elu": lambda a, x: (x < 0).where(a * x.apply("expm1"), x),
 }
 
 
@@ -56,7 +61,7 @@ class _Layer(NamedTuple):
         x = self.x.moveaxis(self.layout, 0)
         runs = [
             self._one_direction(x, side, cell(side), backwards)
-            for side, backwards in enumerate(_directions(self.direction))
+            for side, backwards in enumerate(directions(self.direction))
         ]
         every, *last = zip(*runs, strict=True)
         y = stack(every, 1)
@@ -77,7 +82,7 @@ class _Layer(NamedTuple):
     def _check(self, gates: int) -> None:
         if self.x.rank != 3 or self.r.rank != 3 or self.layout not in (0, 1):
             raise Unsupported("X and R must have rank 3, and the layout must be 0 or 1")
-        sides, hidden = len(_directions(self.direction)), self.hidden_size or self.r.shape[2]
+        sides, hidden = len(directions(self.direction)), self.hidden_size or self.r.shape[2]
         batch = self.x.shape[1 - self.layout]
         _require_shape("W", self.w, [sides, gates * hidden, self.x.shape[2]])
         _require_shape("R", self.r, [sides, gates * hidden, hidden])
@@ -135,13 +140,11 @@ def rnn(
     layout: int = 0,
 ) -> list[Tensor]:
     layer = _Layer(x, w, r, b, lengths, [initial_h], direction, layout, hidden_size)
-    # The default names two functions, even for one direction.
-    names = activations[: len(_directions(direction))]
-    functions = _activations(names, ["Tanh"], direction, activation_alpha, activation_beta)
+    functions = _activations("RNN", direction, activations, activation_alpha, activation_beta)
 
     def cell(side: int) -> _Cell:
         [f], recurrence = functions[side], layer.recurrence(side, 0, 1)
-        return lambda given, states: [f(_clipped(given + recurrence(states[0]), clip))]
+        return lambda given, states: [f(clipped(given + recurrence(states[0]), clip))]
 
     return layer.run(1, cell)
 
@@ -165,8 +168,7 @@ def gru(
     layout: int = 0,
 ) -> list[Tensor]:
     layer = _Layer(x, w, r, b, lengths, [initial_h], direction, layout, hidden_size)
-    usual = ["Sigmoid", "Tanh"]
-    functions = _activations(activations, usual, direction, activation_alpha, activation_beta)
+    functions = _activations("GRU", direction, activations, activation_alpha, activation_beta)
 
     def cell(side: int) -> _Cell:
         f, g = functions[side]
@@ -174,11 +176,10 @@ def gru(
 
         def step(given: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
             [h], hidden = states, states[0].shape[1]
-            gates = f(_clipped(given.slice(1, 0, 2 * hidden) + to_gates(h), clip))
+            gates = f(clipped(given.slice(1, 0, 2 * hidden) + to_gates(h), clip))
             update, reset = _split(gates, 2, hidden)
-            past = reset * to_candidate(h) if linear_before_reset else to_candidate(reset * h)
-            candidate = g(_clipped(given.slice(1, 2 * hidden, hidden) + past, clip))
-            return [(1 - update) * candidate + update * h]
+            own = given.slice(1, 2 * hidden, hidden)
+            return [gru_step(h, update, reset, own, to_candidate, g, clip, linear_before_reset)]
 
         return step
 
@@ -206,66 +207,29 @@ def lstm(
     layout: int = 0,
 ) -> list[Tensor]:
     layer = _Layer(x, w, r, b, lengths, [initial_h, initial_c], direction, layout, hidden_size)
-    usual = ["Sigmoid", "Tanh", "Tanh"]
-    functions = _activations(activations, usual, direction, activation_alpha, activation_beta)
+    functions = _activations("LSTM", direction, activations, activation_alpha, activation_beta)
 
     def cell(side: int) -> _Cell:
-        (f, g, h), recurrence, hidden = functions[side], layer.recurrence(side, 0, 4), r.shape[2]
+        recurrence, hidden = layer.recurrence(side, 0, 4), r.shape[2]
         _require_shape("P", p, [len(functions), 3 * hidden])
         peepholes = None if p is None else _split(p.slice(0, side, 1), 3, hidden)
 
         def step(given: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
             sums = _split(given + recurrence(states[0]), 4, hidden)
-
-            def gate(index: int, c: Tensor) -> Tensor:
-                total = sums[index] if peepholes is None else sums[index] + peepholes[index] * c
-                return f(_clipped(total, clip))
-
-            admit = gate(0, states[1])
-            keep = 1 - admit if input_forget else gate(2, states[1])
-            c = keep * states[1] + admit * g(_clipped(sums[3], clip))
-            x.builder.commit(c)
-            # As in ONNX Runtime, the cell state is not clipped on its way into h.
-            return [gate(1, c) * h(c), c]
+            return lstm_step(
+                states[1], sums, peepholes, functions[side], clip, input_forget, x.builder.commit
+            )
 
         return step
 
     return layer.run(4, cell)
 
 
-def _directions(direction: str) -> list[bool]:
-    """Returns, for each direction, whether it runs backwards."""
-    if direction not in _BACKWARDS:
-        raise Unsupported(f"'{direction}' is not a direction that ONNX defines")
-    return _BACKWARDS[direction]
-
-
-def _activations(
-    names: Sequence[str],
-    usual: list[str],
-    direction: str,
-    alphas: Sequence[float],
-    betas: Sequence[float],
-) -> list[list[_Activation]]:
-    """Returns each direction's functions. Only those that take an alpha or a beta use one up."""
-    count, supplies = len(usual), (iter(alphas), iter(betas))
-    every = usual * len(_directions(direction))
-    if len(names := names or every) != len(every):
-        raise Unsupported(f"there are {len(names)} activations, not {len(every)}")
-    functions: list[_Activation] = []
-    for name in names:
-        if name.lower() not in _ACTIVATIONS:
-            raise Unsupported(f"'{name}' is not an activation that ONNX defines")
-        function, defaults = _ACTIVATIONS[name.lower()]
-        parameters = [next(*pair) for pair in zip(supplies, defaults, strict=False)]
-        if None in parameters:
-            raise Unsupported(f"{name} lacks an alpha or a beta, and has no agreed default")
-        functions.append(functools.partial(function, *parameters))
-    return [functions[start : start + count] for start in range(0, len(functions), count)]
-
-
-def _clipped(x: Tensor, limit: float | None) -> Tensor:
-    return x if limit is None else x.maximum(-limit).minimum(limit)
+def _activations(op_type: str, *attributes: Any) -> list[list[_Activation]]:
+    return [
+        [functools.partial(_ACTIVATIONS[name], *parameters) for name, parameters in side]
+        for side in named_activations(op_type, *attributes)
+    ]
 
 
 def _split(x: Tensor, count: int, width: Dim) -> list[Tensor]:

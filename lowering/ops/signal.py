@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from onnx_ir import DataType
 
-from lowering.common.dtypes import DOUBLE, FLOAT, INT64
+from lowering.common.dtypes import DOUBLE, FLOAT
 from lowering.common.errors import Unsupported
+from lowering.common.formulas import signals
 from lowering.core import sizes
 from lowering.core.builder import Iteration
 from lowering.core.registry import rule
@@ -178,7 +180,7 @@ def _rotations(x: Tensor, sign: int, length: Dim, shape: Shape, first: Dim = 0) 
 
 @rule("HannWindow", since=17)
 def hann_window(size: Tensor, *, periodic: int, output_datatype: int) -> Tensor:
-    return _cosine_sum([0.5, -0.5], size, periodic, DataType(output_datatype))
+    return _cosine_sum(signals.HANN, size, periodic, DataType(output_datatype))
 
 
 @rule("HammingWindow", since=17)
@@ -187,27 +189,23 @@ def hamming_window(
     *,
     periodic: int,
     output_datatype: int,
-    alpha: float = 25 / 46,
-    beta: float = 21 / 46,
+    alpha: float = signals.HAMMING_ALPHA,
+    beta: float = signals.HAMMING_BETA,
 ) -> Tensor:
-    """From opset 29 on, the coefficients are attributes, with other defaults."""
     return _cosine_sum([alpha, -beta], size, periodic, DataType(output_datatype))
 
 
 @rule("BlackmanWindow", since=17)
 def blackman_window(size: Tensor, *, periodic: int, output_datatype: int) -> Tensor:
-    return _cosine_sum([0.42, -0.5, 0.08], size, periodic, DataType(output_datatype))
+    return _cosine_sum(signals.BLACKMAN, size, periodic, DataType(output_datatype))
 
 
-def _cosine_sum(weights: list[float], size: Tensor, periodic: int, dtype: DataType) -> Tensor:
+def _cosine_sum(weights: Sequence[float], size: Tensor, periodic: int, dtype: DataType) -> Tensor:
     """ONNX's own bodies compute in float, even for a result in double."""
     [count] = checked_shape(size.builder, [size.item()])
     places = size.builder.arange(count).cast(DOUBLE if dtype == DOUBLE else FLOAT)
-    angles = places * math.tau / (count if periodic else count - 1)
-    total = places.lift(weights[0])
-    for multiple, weight in enumerate(weights[1:], 1):
-        total += weight * (angles * multiple).apply("cos")
-    return total.cast(dtype)
+    period = places.lift(count if periodic else count - 1)
+    return signals.cosine_sum(weights, places, period, lambda x: x.apply("cos")).cast(dtype)
 
 
 @rule("MelWeightMatrix", since=17)
@@ -232,12 +230,12 @@ def mel_weight_matrix(
 
     for edge in map(bin_of, (low, high)):
         ((edge >= 0) & (edge < bins.shape[0])).require("an edge is outside the spectrum")
-    # The steps are ONNX Runtime's own, since the floor makes the last bit count.
-    low, high = (2595 * (1 + hertz / 700).apply("log10") for hertz in (low, high))
-    mels = low + (high - low) / (bands + 2) * builder.arange(bands + 2).cast(DOUBLE)
-    corners = bin_of(700 * (mels.lift(10).apply("pow", mels / 2595) - 1)).cast(INT64)
-    left, peak, right = (corners.slice(0, start, bands) for start in range(3))
-    foot = (bins < peak).where(left, right)
-    slope = (bins - foot).cast(DOUBLE) / (peak - foot).cast(DOUBLE)
-    weights = bins.eq(peak).where(1, ((bins > left) & (bins < right)).where(slope, 0))
-    return weights.cast(DataType(output_datatype))
+    hertz = signals.mel_corners(
+        builder.arange(bands + 2).cast(DOUBLE),
+        rate.lift(bands + 2),
+        (low, high),
+        lambda x: x.apply("log10"),
+        lambda x: x.lift(10).apply("pow", x),
+    )
+    corners = (bin_of(hertz).slice(0, start, bands) for start in range(3))
+    return signals.triangles(bins.cast(DOUBLE), *corners).cast(DataType(output_datatype))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from lowering.common.dtypes import FLOAT
+from lowering.common.dtypes import FLOAT, Array
 from onnx_norm.decompositions.registry import rank_of
 from onnx_norm.rewriter.expr import Expr, op
 
@@ -44,3 +44,15 @@ def rms_norm(x: Expr, scale: Expr, epsilon: float, axis: int = -1) -> Standardiz
 
 def _mean_from(x: Expr, axis: int) -> Expr:
     return op.ReduceMean(x, axes=list(range(axis, 0 if axis < 0 else rank_of(x, "X"))))
+
+
+def sorted_places(x: Expr, keys: Array, absent: int) -> Expr:
+    """Returns where each element is among the sorted keys, by a binary search."""
+    places = op.Expand(x.index(0), op.Shape(x))
+    if not len(keys):
+        return places + absent
+    table = x.constant(keys)
+    for bit in reversed(range((len(keys) - 1).bit_length())):
+        further = op.Min(places + 2**bit, len(keys) - 1)
+        places = op.Where(x < op.Gather(table, further), places, further)
+    return op.Where(op.Equal(x, op.Gather(table, places)), places, absent)

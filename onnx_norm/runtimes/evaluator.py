@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
+from onnx.reference.ops import op_loop
 
 from lowering.common.dtypes import Array
 
@@ -66,9 +67,29 @@ class ReduceSumSquare(OpRun):
         return (np.asarray(np.sum(x * x, axis, keepdims=bool(keepdims))).astype(x.dtype),)
 
 
+class Loop(op_loop.Loop):
+    """The evaluator's own joins the rows of a scan output along an axis that they have."""
+
+    op_domain = ""
+
+    def __init__(self, node: onnx.NodeProto, parameters: dict[str, Any]) -> None:
+        super().__init__(node, parameters)  # type: ignore[no-untyped-call]
+        run_body = self._run_body
+
+        def with_new_axes(*arguments: Any, **keywords: Any) -> list[Any]:
+            found, first = run_body(*arguments, **keywords), 1 + self.N
+            return [*found[:first], *(np.asarray(row)[None, None] for row in found[first:])]
+
+        self._run_body: Any = with_new_axes
+
+    def _run(self, *operands: Any, **keywords: Any) -> tuple[Any, ...]:
+        found = super()._run(*operands, **keywords)  # type: ignore[no-untyped-call]
+        return *found[: self.N], *(rows[:, 0] for rows in found[self.N :])
+
+
 def _erf(x: Array) -> Array:
     return np.asarray(np.vectorize(math.erf, otypes=[float])(x.astype(float)))
 
 
 def evaluator(model: onnx.ModelProto) -> ReferenceEvaluator:
-    return ReferenceEvaluator(model, new_ops=[Erf, Gelu, Pow, ReduceSumSquare])
+    return ReferenceEvaluator(model, new_ops=[Erf, Gelu, Loop, Pow, ReduceSumSquare])

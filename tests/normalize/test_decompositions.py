@@ -107,8 +107,23 @@ UNSAMPLED = {
 # The probe's samples are older than these. `tests/targets/test_newest_opsets.py` runs them.
 NEWEST = {"bit_cast", "dequantize_packed", "scatter_mean", "signed_shift"}
 
+# The probe has no sample that these fit. `tests/targets/test_spelled_out.py` runs them.
+SPELLED_OUT = {"batch_statistics", "mel_weight_matrix", "tf_idf_vectorizer", "window"}
+# The same, and no node test fits them either, since the operands that decide a shape are stored.
+RUN_TIME_AXES = {
+    "cum_sum_of_middle_axis",
+    "pad_listed_axes",
+    "paired_axes",
+    "slice_every_axis",
+    "split_by_slices",
+    "squeeze_by_reshape",
+    "unsqueeze_by_reshape",
+}
+
 # No node test fits these, most often for want of one on integers. The other two tests cover them.
 WITHOUT_NODE_TESTS = {
+    *RUN_TIME_AXES,
+    "integer_mean",
     "add_all",
     "centred_multinomial",
     "constant_of_shape",
@@ -160,7 +175,11 @@ def evaluated(model, feeds):
 @pytest.mark.parametrize("most", [2, pytest.param(None, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     "found",
-    [found for found in DECOMPOSITIONS if found.name not in {*UNSAMPLED, *NEWEST}],
+    [
+        found
+        for found in DECOMPOSITIONS
+        if found.name not in {*UNSAMPLED, *NEWEST, *SPELLED_OUT, *RUN_TIME_AXES}
+    ],
     ids=lambda found: f"{found.name}-{found.op_type}",
 )
 def test_it_gives_the_results_of_its_operator(found, most):
@@ -301,10 +320,12 @@ def test_gemm_does_not_read_a_bias_that_it_scales_by_zero(lacking):
 
 def test_training_is_not_taken_for_inference(lacking):
     model = parse(
-        """(float[4, 3] x, float[3] p) => (float[4, 3] y) {
-        y, m, v = BatchNormalization<training_mode = 1>(x, p, p, p, p) }"""
+        """(float[4, 3] x, float[3] p, float[3] a, float[3] b) => (float[4, 3] y) {
+        y, m, v = BatchNormalization<training_mode = 1>(x, p, p, a, b) }"""
     )
-    assert refusals(model, "target-type", target=lacking("BatchNormalization"))
+    feeds = {"x": floats(4, 3), "p": floats(3), "a": floats(3, seed=1), "b": abs(floats(3))}
+    result = normalized(model, target=lacking("BatchNormalization")).model
+    assert_same(run_ort(result, **feeds), run_ort(model, **feeds))
 
 
 def test_one_that_the_target_cannot_finish_is_skipped(lacking):

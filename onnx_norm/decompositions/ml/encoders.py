@@ -9,6 +9,7 @@ import numpy as np
 from onnx_ir import DataType
 
 from lowering.common.dtypes import FLOAT, INT64, Array
+from onnx_norm.decompositions._shared import sorted_places
 from onnx_norm.decompositions.registry import Site, Uncovered, ml
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.expr import Expr, op
@@ -49,7 +50,7 @@ def label_encoder(
     keys, firsts = np.unique(keys, return_index=True)
     table = x.constant(np.append(values[firsts], np.array(default, values.dtype)), dtype)
     is_nan = keys != keys
-    places = _places(x, keys[~is_nan], len(keys))
+    places = sorted_places(x, keys[~is_nan], len(keys))
     if is_nan.any() and site.context.opset_of(site.node.domain) >= _OPSET_WITH_NAN_KEYS:
         places = op.Where(op.IsNaN(x), len(keys) - 1, places)
     return op.Gather(table, places)
@@ -63,15 +64,3 @@ def _listed(lists: Mapping[str, Any], side: str) -> Array:
     if tensor is None or tensor.dtype == DataType.STRING:
         raise Uncovered(f"{side} that are strings")
     return np.ravel(tensor.numpy())
-
-
-def _places(x: Expr, keys: Array, absent: int) -> Expr:
-    """Returns where each element is among the sorted keys, by a binary search."""
-    places = op.Expand(x.index(0), op.Shape(x))
-    if not len(keys):
-        return places + absent
-    table = x.constant(keys)
-    for bit in reversed(range((len(keys) - 1).bit_length())):
-        further = op.Min(places + 2**bit, len(keys) - 1)
-        places = op.Where(x < op.Gather(table, further), places, further)
-    return op.Where(op.Equal(x, op.Gather(table, places)), places, absent)

@@ -9,12 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from lowering.common.dtypes import INT64
 from onnx_norm.rewriter.expr import Expr, Size, op
+
+REDUCTIONS = """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
+    ReduceProd ReduceSum ReduceSumSquare"""
 
 
 def reduced_axes(x: Expr, listed: Expr | None, attributes: dict[str, Any]) -> list[int] | None:
     """Returns a reduction's axes in order, if they are constant and the rank is known."""
     axes = attributes.get("axes", ()) if listed is None else listed.elements
+    if listed is not None and listed.dims == [0]:
+        axes = ()
     if x.rank < 0 or axes is None:
         return None
     if not np.size(axes):
@@ -64,3 +70,25 @@ def stretched(x: Expr, sizes: Sequence[Size]) -> Expr:
 def from_front(index: Expr, size: Size) -> Expr:
     """Counts a negative index, which is from the end of an axis of this size, from its front."""
     return op.Where(index < 0, index + size, index)
+
+
+def moved(x: Expr, source: int, goal: int) -> Expr:
+    """Moves one axis, with no node if it is in its place."""
+    order = [*range(x.rank)]
+    order.insert(goal % x.rank, order.pop(source))
+    return x if order == sorted(order) else x.transpose(*order)
+
+
+def size_given_by(number: Expr) -> Size:
+    """Returns an operand of one integer as a size."""
+    if (known := number.elements) is not None:
+        return int(known.item())
+    return (number.reshape() if number.rank else number).cast(INT64)
+
+
+def sizes_around(x: Expr, axis: Expr) -> list[Expr]:
+    """Returns how many elements lie before a run-time axis, along it, and after it."""
+    offsets = x.constant(range(x.rank), INT64) - from_front(x.index(size_given_by(axis)), x.rank)
+    shape, masks = op.Shape(x), (offsets < 0, offsets.eq(0), offsets > 0)
+    factors = (mask.where(shape, 1) for mask in masks)
+    return [x.index(size_product([each.at(0, i) for i in range(x.rank)])) for each in factors]

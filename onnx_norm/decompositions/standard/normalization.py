@@ -35,6 +35,40 @@ def batch_normalization(
     return (x - mean) * (scale / op.Sqrt(variance + epsilon)) + bias
 
 
+def _is_training(x: Expr, *, site: Site, training_mode: int | None = None) -> bool:
+    """Before opset 14, more than one result means training. ONNX does not define the last two."""
+    is_training = len(site.node.outputs) > 1 if training_mode is None else training_mode
+    return x.rank > 1 and bool(is_training) and not site.needs(3) and not site.needs(4)
+
+
+@decomposition(
+    "BatchNormalization",
+    since=7,
+    types=FLOATS,
+    uses="Add Div Mul ReduceMean Sqrt Squeeze Sub Unsqueeze",
+    grade=Grade.ROUNDING,
+    when=_is_training,
+    widen=True,
+)
+def batch_statistics(
+    x: Expr,
+    *parameters: Expr,
+    epsilon: float,
+    momentum: float,
+    spatial: int = 1,
+    training_mode: int = 1,
+) -> Sequence[Expr]:
+    """Normalizes by the batch's own statistics, and moves the running ones towards them."""
+    scale, bias, *running = (each.cast(x.dtype) for each in parameters)
+    axes = [0, *range(2, x.rank)] if spatial else [0]
+    mean = op.ReduceMean(x, axes=axes)
+    centred = x - mean
+    variance = op.ReduceMean(centred * centred, axes=axes)
+    y = centred * (along(scale, 1, x.rank) / op.Sqrt(variance + epsilon)) + along(bias, 1, x.rank)
+    pairs = zip(running, (op.Squeeze(each, axes=axes) for each in (mean, variance)), strict=True)
+    return [y, *(old * momentum + new * (1 - momentum) for old, new in pairs)]
+
+
 @decomposition(
     "InstanceNormalization",
     types=WIDE_FLOATS,
@@ -110,6 +144,26 @@ _lp_normalization = functools.partial(
 def lp_normalization(x: Expr, *, axis: int, p: int) -> Expr:
     norm = lp_root(op.ReduceSum(lp_terms(x, p), axes=[axis]), p)
     return x / op.Where(op.Equal(norm, 0), 1, norm)
+
+
+@decomposition(
+    "LayerNormalization",
+    types=FLOATS,
+    uses="Add Concat Expand Gather LayerNormalization Mul Shape Unsqueeze",
+    lifts="broadcast-scale",
+    guards=True,
+    grade=Grade.ROUNDING,
+    when=lambda x: x.rank > 0,
+    widen=True,
+)
+def scaled_afterwards(
+    x: Expr, scale: Expr, bias: Expr | None = None, *, axis: int, site: Site, **attributes: Any
+) -> Sequence[Expr]:
+    """Normalizes with a scale of ones. The arithmetic that follows can broadcast."""
+    ones = op.Expand(x.constant(1), x.vector(*map(x.size, range(x.rank)[axis:])))
+    count = len(site.node.outputs)
+    y, *statistics = results("LayerNormalization", count, x, ones, axis=axis, **attributes)
+    return [y * scale if bias is None else y * scale + bias, *statistics]
 
 
 @centring("LayerNormalization", uses="Add LayerNormalization ReduceMean Sub", widen=True)

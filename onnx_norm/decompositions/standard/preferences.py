@@ -26,9 +26,11 @@ from onnx_norm.decompositions.standard import (
     reductions,
     resampling,
     resampling_at_run_time,
+    run_time_axes,
     selection,
     sorting,
 )
+from onnx_norm.decompositions.standard._axes import REDUCTIONS
 
 prefer("Add Mul Sub", [arithmetic.expanded_operands, arithmetic.behind_a_barrier])
 prefer("Conv", [convolution.explicit_pads, arithmetic.behind_a_barrier])
@@ -58,7 +60,12 @@ prefer(
     [normalization.centred_instance_normalization, arithmetic.behind_a_barrier],
 )
 prefer(
-    "LayerNormalization", [normalization.centred_layer_normalization, arithmetic.behind_a_barrier]
+    "LayerNormalization",
+    [
+        normalization.scaled_afterwards,
+        normalization.centred_layer_normalization,
+        arithmetic.behind_a_barrier,
+    ],
 )
 prefer("LSTM", [recurrent.each_direction, recurrent.coupled_gates, recurrent.time_major])
 prefer(
@@ -67,11 +74,29 @@ prefer(
 )
 prefer("Max Min", [arithmetic.extreme_by_choice, arithmetic.expanded_operands, arithmetic.pairwise])
 prefer("MaxPool", [pooling.pool, pooling.max_pool_with_indices])
-prefer("Pad", [padding.pad_every_axis, padding.pad_then_crop, padding.pad_then_fill])
+prefer("BatchNormalization", [normalization.batch_statistics, normalization.batch_normalization])
+prefer("CumSum", [run_time_axes.cum_sum_of_middle_axis, reductions.single_cum_sum])
+prefer(
+    "Pad",
+    [
+        run_time_axes.pad_listed_axes,
+        padding.pad_every_axis,
+        padding.pad_then_crop,
+        padding.pad_then_fill,
+    ],
+)
 prefer("Pow", [arithmetic.expanded_base, arithmetic.expanded_operands, arithmetic.special_powers])
-prefer("ReduceLogSumExp", [reductions.listed_axes, reductions.reduce_log_sum_exp])
-prefer("ReduceMax ReduceMin", [reductions.extreme_by_position, reductions.listed_axes])
-prefer("ReduceSum", [reductions.sum_by_cum_sum, reductions.reduce_sum])
+prefer(
+    REDUCTIONS,
+    [
+        run_time_axes.paired_axes,
+        reductions.extreme_by_position,
+        reductions.listed_axes,
+        reductions.reduce_log_sum_exp,
+        reductions.sum_by_cum_sum,
+        reductions.reduce_sum,
+    ],
+)
 prefer(
     "Resize",
     [
@@ -83,6 +108,12 @@ prefer(
 prefer("ScatterElements", [indexing.positive_indices, indexing.scatter_elements_reduction])
 prefer("ScatterND", [indexing.scatter_rows, indexing.scatter_nd_reduction])
 prefer("Shrink", [activations.shrink, elementary.through_float])
-prefer("Squeeze", [lengths.static_length, lengths.squeeze_to_rank])
+prefer(
+    "Squeeze", [lengths.static_length, lengths.squeeze_to_rank, run_time_axes.squeeze_by_reshape]
+)
+prefer("Slice", [run_time_axes.slice_every_axis, layout.slice_by_gather])
 prefer("Sum", [arithmetic.expanded_operands, arithmetic.pairwise, arithmetic.behind_a_barrier])
-prefer("TopK", [sorting.stable_top_k, sorting.top_k_by_sort])
+prefer(
+    "TopK",
+    [sorting.top_k_of_rows, sorting.top_k_of_some, sorting.stable_top_k, sorting.top_k_by_sort],
+)

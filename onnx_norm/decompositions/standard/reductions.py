@@ -7,23 +7,26 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from lowering.common.dtypes import FLOAT, FLOATS, INT64, INTEGERS, WIDE_FLOATS, extremes
-from onnx_norm.decompositions.registry import decomposition
+from lowering.common.dtypes import FLOAT, FLOATS, INT32, INT64, INTEGERS, WIDE_FLOATS, extremes
+from onnx_norm.decompositions.registry import Site, decomposition
 from onnx_norm.decompositions.standard._axes import (
+    REDUCTIONS,
     flipped,
     has_known_axes,
+    larger,
     reduced_axes,
+    size_product,
     without_axes,
 )
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.expr import Expr, op
 
-_REDUCTIONS = """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
-    ReduceProd ReduceSum ReduceSumSquare"""
-
 
 @decomposition(
-    _REDUCTIONS, uses="Unsqueeze", lifts="empty-axes noop_with_empty_axes", when=has_known_axes
+    REDUCTIONS,
+    uses="Unsqueeze",
+    lifts="constant empty-axes noop_with_empty_axes",
+    when=has_known_axes,
 )
 def listed_axes(x: Expr, listed: Expr | None = None, *, op_type: str, **attributes: Any) -> Expr:
     """Names the axes of a reduction. Over none, it only maps each element."""
@@ -71,6 +74,43 @@ def reduce_sum(x: Expr, *axes: Expr, **attributes: Any) -> Expr:
 @decomposition("ReduceSumSquare", types=INTEGERS, uses="Add Div Mul ReduceSum Sub")
 def reduce_mapped(x: Expr, *axes: Expr, op_type: str, **attributes: Any) -> Expr:
     return reduce_sum(abs(x) if op_type == "ReduceL1" else x * x, *axes, **attributes)
+
+
+def _count(x: Expr, listed: Expr | None, attributes: dict[str, Any]) -> int | None:
+    """Returns the number of elements in each mean, if int32 holds its square."""
+    sizes = _reduced_sizes(x, listed, attributes)
+    return None if sizes is None or (count := math.prod(sizes.values())) ** 2 >= 2**31 else count
+
+
+def _has_room(x: Expr, listed: Expr | None = None, *, site: Site, **attributes: Any) -> bool:
+    has_int64 = not site.context.target.held_narrower(INT64)
+    is_short = _count(x, listed, attributes) is not None
+    return has_known_axes(x, listed, **attributes) and (has_int64 or is_short)
+
+
+@decomposition(
+    "ReduceMean",
+    types=[INT32, INT64],
+    uses="Add And Div Gather Greater Less Max Mul ReduceSum Shape Sub",
+    when=_has_room,
+)
+def integer_mean(x: Expr, listed: Expr | None = None, **attributes: Any) -> Expr:
+    """Sums the quotients by the count and their remainders apart, so that neither sum can wrap."""
+    if not (axes := reduced_axes(x, listed, attributes)):
+        return x
+    count = larger(size_product([x.size(axis) for axis in axes]), 1)
+    wide = x.cast(INT64) if _count(x, listed, attributes) is None else x
+    divisor = x.index(count).cast(wide.dtype)
+    quotients = wide / divisor
+    whole, rest = (
+        op.ReduceSum(each, axes=axes, keepdims=attributes.get("keepdims"))
+        for each in (quotients, wide - quotients * divisor)
+    )
+    carry = rest / divisor
+    whole, rest = whole + carry, rest - carry * divisor
+    # The mean is rounded towards 0.
+    is_over, is_under = (whole > 0) & (rest < 0), (whole < 0) & (rest > 0)
+    return (whole - is_over.cast(wide.dtype) + is_under.cast(wide.dtype)).cast(x.dtype)
 
 
 def _reduced_sizes(

@@ -27,6 +27,7 @@ class Pattern(enum.StrEnum):
     BACKWARD_RANGE = "backward-range"
     BACKWARD_SLICE = "backward-slice"
     BROADCAST_BATCHES = "broadcast-batches"
+    BROADCAST_SCALE = "broadcast-scale"
     CONSTANT_OPERANDS = "constant-operands"
     COUNTED_CEIL_MODE = "counted-ceil-mode"
     DILATED_CEIL_MODE = "dilated-ceil-mode"
@@ -45,6 +46,7 @@ class Pattern(enum.StrEnum):
     INEXACT_FILL = "inexact-fill"
     IRREGULAR_EINSUM = "irregular-einsum"
     LARGE_ANGLES = "large-angles"
+    LEADING_AXIS = "leading-axis"
     LONG_INTEGER_PRODUCTS = "long-integer-products"
     LONG_SUMS = "long-sums"
     MANY_OPERANDS = "many-operands"
@@ -71,6 +73,7 @@ class Pattern(enum.StrEnum):
     VECTOR_OPERANDS = "vector-operands"
     WIDENING_EXPONENT = "widening-exponent"
     WIDE_PADS = "wide-pads"
+    ZERO_COUNT = "zero-count"
 
 
 class PatternSite(NamedTuple):

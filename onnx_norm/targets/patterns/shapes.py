@@ -34,6 +34,16 @@ def _broadcast_batches(site: PatternSite) -> bool:
     return any(a != b or a == ir.SymbolicDim(None) for a, b in pairs)
 
 
+@pattern(Pattern.BROADCAST_SCALE, "LayerNormalization", "with a scale and a bias of a row's shape")
+def _broadcast_scale(site: PatternSite) -> bool:
+    row = site.dims(0)[site.node.attributes.get_int("axis", -1) :]
+    return bool(row) and any(
+        len(dims) != len(row)
+        or any(own in (1, None) and size != 1 for own, size in zip(dims, row, strict=True))
+        for dims in (site.dims(index) for index in (1, 2) if site.operand(index))
+    )
+
+
 @pattern(Pattern.DYNAMIC_SHAPES, None, "on static shapes")
 def _dynamic_shapes(site: PatternSite) -> bool:
     return any(dims is None or None in dims for dims in map(site.facts.dims, site.computed))
@@ -108,8 +118,24 @@ def _partial_gather(site: PatternSite) -> bool:
 def _partial_sort(site: PatternSite) -> bool:
     count, dims = site.constant(1), site.dims(0)
     if count is None or not dims:
-        return False
+        return bool(dims)
     return bool(count.tolist() != [dims[site.node.attributes.get_int("axis", -1)]])
+
+
+@pattern(Pattern.ZERO_COUNT, "TopK", "with a K that cannot be 0")
+def _zero_count(site: PatternSite) -> bool:
+    count = site.constant(1)
+    return site.operand(1) is not None and (count is None or not count.all())
+
+
+@pattern(Pattern.LEADING_AXIS, "TopK", "along the last axis")
+def _leading_axis(site: PatternSite) -> bool:
+    return site.node.attributes.get_int("axis", -1) not in (-1, len(site.dims(0)) - 1)
+
+
+@pattern(Pattern.DYNAMIC_WEIGHTS, "GRU LSTM RNN", "with weights of static shapes")
+def _dynamic_weights(site: PatternSite) -> bool:
+    return any(None in site.dims(index) for index in (1, 2, 3, 7))
 
 
 @pattern(Pattern.STRETCHED_INPUT, BROADCASTING, "if no dynamic size of an input is broadcast")
