@@ -43,10 +43,12 @@ ORDER = {
     "ScatterElements": "positive_indices scatter_elements_reduction scatter_mean",
     "ScatterND": "scatter_rows scatter_nd_reduction scatter_mean",
     "Shrink": "shrink through_float",
-    "Squeeze": "static_length squeeze_to_rank",
+    "Split": "static_length split_by_slices",
+    "Squeeze": "static_length squeeze_to_rank squeeze_by_reshape",
     "Slice": "slice_every_axis slice_by_gather",
     "Sum": "expanded_operands pairwise behind_a_barrier",
     "TopK": "top_k_of_rows top_k_of_some stable_top_k top_k_by_sort",
+    "Unsqueeze": "static_length unsqueeze_by_reshape",
 }
 
 

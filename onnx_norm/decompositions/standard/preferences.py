@@ -109,7 +109,14 @@ prefer("ScatterElements", [indexing.positive_indices, indexing.scatter_elements_
 prefer("ScatterND", [indexing.scatter_rows, indexing.scatter_nd_reduction])
 prefer("Shrink", [activations.shrink, elementary.through_float])
 prefer(
-    "Squeeze", [lengths.static_length, lengths.squeeze_to_rank, run_time_axes.squeeze_by_reshape]
+    "Split Squeeze Unsqueeze",
+    [
+        lengths.static_length,
+        lengths.squeeze_to_rank,
+        run_time_axes.split_by_slices,
+        run_time_axes.squeeze_by_reshape,
+        run_time_axes.unsqueeze_by_reshape,
+    ],
 )
 prefer("Slice", [run_time_axes.slice_every_axis, layout.slice_by_gather])
 prefer("Sum", [arithmetic.expanded_operands, arithmetic.pairwise, arithmetic.behind_a_barrier])

@@ -157,7 +157,7 @@ def cum_sum_of_middle_axis(x: Expr, axis: Expr, **attributes: Any) -> Expr:
 
 
 @_run_time(
-    "Split", uses="Add Gather Concat Slice Unsqueeze", when=lambda x, split=None: _count(split) > 0
+    "Split", uses="Add Gather Concat Slice Unsqueeze", when=lambda x, split: split.elements is None
 )
 def split_by_slices(x: Expr, split: Expr, *, site: Site, axis: int) -> Sequence[Expr]:
     ends: list[Size] = [0, *itertools.accumulate(_sizes(split, len(site.node.outputs)))]
