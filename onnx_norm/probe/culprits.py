@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -70,12 +71,16 @@ def culprits(
         return Culprits(
             max(((*proved, *more) for more in [[], *ranks]), key=lambda fs: evidence.share(*fs))
         )
-    # All that is left to say is its rank, and the most unusual thing about it.
+    # No experiment was possible on them, but two features may nearly always fail together.
+    pairs = itertools.combinations([f for f in sorted(features, key=str) if f.key != "constant"], 2)
+    pair = max(pairs, key=lambda pair: evidence.share(*pair), default=())
+    if evidence.share(*pair) >= _NEARLY_ALWAYS:
+        return Culprits(pair)
+    # All that is left to say is its rank, and the pattern that fails most.
     rank = use.rank or 0
     bounds = {Feature("max_rank", "", rank - 1), Feature("min_rank", "", rank + 1)}
     odd = [feature for feature in suspects if feature.key == "avoid"][:1]
-    guess = (*odd, *(feature for feature in suspects if feature in bounds))
-    return Culprits(guess, is_explained=evidence.share(*guess) >= _NEARLY_ALWAYS)
+    return Culprits((*odd, *(f for f in suspects if f in bounds)), is_explained=False)
 
 
 def _is_common(feature: Feature, use: Use) -> bool:
