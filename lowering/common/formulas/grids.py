@@ -5,14 +5,14 @@ from __future__ import annotations
 from lowering.common.formulas.operands import T
 
 # ONNX Runtime cannot make an index of a place beyond this.
-_FARTHEST = 2.0**62
+FARTHEST = 2.0**62
 
 
 def grid_place(unit: T, size: T, align_corners: int) -> T:
     """Returns where GridSample reads. As in ONNX Runtime, NaN and infinity read the low edge."""
     place = (unit + 1) / 2 * (size - 1) if align_corners else ((unit + 1) * size - 1) / 2
     magnitude = (place < 0).where(-place, place)
-    return (magnitude < _FARTHEST).where(place, 0 if align_corners else -0.5)
+    return (magnitude < FARTHEST).where(place, 0 if align_corners else -0.5)
 
 
 def grid_unit(place: T, size: T, align_corners: int) -> T:

@@ -161,6 +161,8 @@ def roi_align(
     Up to a `sampling_ratio` of 4, memory grows with the result times the samples of a bin.
     Otherwise a Loop takes one sample of every bin at a time, and memory grows with the result.
     """
+    if rois.size(0) == 0:
+        return x.zeros(0, x.size(1), output_height, output_width)
     # Places are laid out as [box, bin row, bin column, sample].
     is_shifted, bins = coordinate_transformation_mode == "half_pixel", (output_height, output_width)
     corners = (rois * spatial_scale - 0.5 if is_shifted else rois * spatial_scale).unsqueeze(1, 2)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from lowering.common.dtypes import FLOATS
-from lowering.common.formulas.grids import grid_place, grid_unit
+from lowering.common.formulas.grids import FARTHEST, grid_place, grid_unit
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.decompositions.standard import _taps as taps
 from onnx_norm.decompositions.standard._axes import along
+from onnx_norm.decompositions.standard._faults import finite_guard
 from onnx_norm.decompositions.standard._windows import listed_size
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.expr import Expr, op
@@ -58,6 +60,13 @@ def grid_sample_by_taps(
         near = enumerate(map(_TAPS[mode.removeprefix("bi")], places))
         y = pixels.interpolated(images, [t._replace(indices=padded(n, t.indices)) for n, t in near])
     return taps.channels_first(y).cast(x.dtype)
+
+
+@finite_guard("GridSample", uses="Abs GridSample Less Where")
+def finite_grid(x: Expr, grid: Expr, **attributes: Any) -> Expr:
+    """As in ONNX Runtime, a place that can be no index reads the low edge."""
+    is_near = abs(grid.widened()) < FARTHEST
+    return op.GridSample(x, is_near.where(grid, -1), **attributes)
 
 
 def _reflected(index: Expr, size: Expr, align_corners: int) -> Expr:

@@ -160,8 +160,9 @@ def _taps(
     Antialiasing widens the filter by the reciprocal of `squeeze`.
     """
     radius, places = 1 if mode == "linear" else 2, places.unsqueeze(1)
-    reach = radius if squeeze is None else _truncated(op.Ceil(radius / squeeze))
-    indices = to_index(op.Floor(places)) + (positions(last, 2 * reach) + int32(last, 1 - reach))
+    reach = places.constant(radius) if squeeze is None else op.Ceil(radius / squeeze)
+    steps = positions(last, _truncated(2 * reach)) + (1 - reach.cast(INT32))
+    indices = to_index(op.Floor(places)) + steps
     distance = abs(indices.cast(places.dtype) - places)
     distance = distance if squeeze is None else distance * squeeze
     if mode == "linear":

@@ -53,6 +53,7 @@ class Pattern(enum.StrEnum):
     MERGED_CONSTANTS = "merged-constants"
     MERGING_GROUPS = "merging-groups"
     MIXED_ACTIVATIONS = "mixed-activations"
+    NEAR_TIES = "near-ties"
     NEGATIVE_INDICES = "negative-indices"
     NEGATIVE_PADS = "negative-pads"
     OPEN_LENGTH = "open-length"

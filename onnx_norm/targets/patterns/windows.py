@@ -132,6 +132,25 @@ def _resized_channels(site: PatternSite) -> bool:
     return any(old != new and None not in (old, new) for old, new in pairs)
 
 
+@pattern(Pattern.NEAR_TIES, "Resize", "if no element lies halfway between two that it may copy")
+def _near_ties(site: PatternSite) -> bool:
+    """The last bit of a place then decides. No centre of a pixel ties if the scales are whole."""
+    attributes = site.node.attributes
+    transformation = attributes.get_string("coordinate_transformation_mode", "half_pixel")
+    if attributes.get_string("mode", "nearest") != "nearest" or len(site.node.inputs) < 3:
+        return False
+    if attributes.get_string("nearest_mode", "") in ("ceil", "floor"):
+        return transformation == "align_corners"
+    if transformation not in ("half_pixel", "pytorch_half_pixel"):
+        return True
+    if (scales := site.constant(2)) is not None and scales.size:
+        return bool((scales % 1).any())
+    before, after = site.dims(0), site.facts.dims(site.node.outputs[0]) or [None]
+    return not all(
+        old and new and new % old == 0 for old, new in zip(before or [None], after, strict=False)
+    )
+
+
 @pattern(Pattern.UNEVEN_SCALES, "Resize", "by scales that change each size, in a clear way")
 def _uneven_scales(site: PatternSite) -> bool:
     """A scale may leave a size as it is, make it 0, or bring it just short of a whole number."""
