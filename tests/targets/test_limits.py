@@ -93,11 +93,13 @@ def test_an_optional_operand_that_it_lacks(target):
 
 
 def test_an_optional_result_that_it_lacks(target):
-    limited = target('[operators]\nMaxPool = [{ without = ["Indices"] }]')
+    limited = target('[operators]\nMaxPool = [{ without = ["Indices"] }]\nArgMax = []')
     model = parse(
         "(float[1, 1, 4] x) => (float[1, 1, 3] y, int64[1, 1, 3] i) { y, i = MaxPool<kernel_shape = [2]>(x) }"
     )
     assert "only without 'Indices'" in refusals(model, "target-form", target=limited)[0].reason
+    able = target('[operators]\nMaxPool = [{ without = ["Indices"] }]')
+    assert "MaxPool" not in op_types(normalized(model, target=able).model)
 
 
 def test_an_operand_that_must_be_constant_is_folded_or_quoted(target):
