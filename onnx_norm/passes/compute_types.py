@@ -132,6 +132,13 @@ def _alternatives(
     node: ir.Node, signature: TypeSignature, group: list[int], dtype: DataType
 ) -> list[DataType]:
     kind = semantics(node)
+    if (
+        node.op_type == "QuantizeLinear"
+        and 1 in group
+        and "precision" in signature.schema.attributes
+    ):
+        if not node.attributes.get_int("precision"):
+            return []  # The scale's type says how the quotient is rounded.
     if not any(_is_data(node, signature, position) for position in group):
         if node.op_type == "OneHot":  # It truncates its indices and its depth to int64.
             return [] if dtype == INT64 else [INT64]

@@ -1,12 +1,13 @@
-"""Casts to a low-precision type of values that it already holds, which need no rounding."""
+"""Casts that tell later passes whether they round: some need not, and some must."""
 
 from __future__ import annotations
 
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering.common.dtypes import LOW_PRECISION, element_type
+from lowering.common.dtypes import FLOAT, LOW_PRECISION, element_type
 from onnx_norm.rewriter.expr import Expr, op
+from onnx_norm.rewriter.workspace import STATED_PRECISION, WHY
 from onnx_norm.targets.guards import guards_of, mark_guarded
 
 _SUBJECT = "rounding"
@@ -29,3 +30,11 @@ def mark_exact(cast: ir.Node) -> None:
 
 def is_exact(cast: ir.Node) -> bool:
     return _SUBJECT in guards_of(cast)
+
+
+def in_precision(x: Expr, dtype: DataType) -> Expr:
+    """As a float, rounded to a 16-bit type even on a consumer that would drop the two casts."""
+    for step in (FLOAT,) if x.dtype == dtype else (dtype, FLOAT):
+        x = op.Cast(x, to=step)
+        x.builder.nodes[-1].metadata_props[WHY] = STATED_PRECISION
+    return x

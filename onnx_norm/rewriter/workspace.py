@@ -17,15 +17,16 @@ from onnx_norm.report import Code
 from onnx_norm.types.signature import TypeSignature
 
 WHY = "onnx_norm.why"
+STATED_PRECISION = f"{Code.TARGET_TYPE}: its operator computes in this precision"
 # Before this version, an initializer also had to be a graph input.
 IR_WITH_PLAIN_INITIALIZERS = 4
 _OPSET_WITH_ANY_CONSTANT = 9
 
 
 def is_models_own(cast: ir.Node) -> bool:
-    """Whether the model's author wrote this Cast, perhaps as a CastLike."""
+    """Whether the model's author asked for this Cast, perhaps as a CastLike or a precision."""
     why = cast.metadata_props.get(WHY)
-    return why is None or why.startswith(f"{Code.CAST_LIKE}:")
+    return why in (None, STATED_PRECISION) or str(why).startswith(f"{Code.CAST_LIKE}:")
 
 
 class Names:

@@ -1,10 +1,13 @@
 """Running a target's output on its consumer or, more quickly, in ONNX Runtime."""
 
+import functools
+
 import numpy as np
 import onnx
 import pytest
 
 import onnx_norm
+from onnx_norm.runtimes.consumers import CONSUMERS
 from onnx_norm.runtimes.programs import ProgramError, lacks_a_kernel
 from tests import consumers
 from tests.support import parse
@@ -35,7 +38,7 @@ def run_at(place, model, feeds, **options):
     onnx.checker.check_model(result, full_check=True)
     given = {port.name: feeds[port.name].astype(_dtype(port)) for port in result.graph.input}
     if consumer != "ort":
-        needs_consumer(consumer)
+        _prepare(consumer)
     try:
         [results] = consumers.run_on(consumer, result, [given])
     except ProgramError as error:
@@ -46,6 +49,12 @@ def run_at(place, model, feeds, **options):
     converted = [(y, y.astype(_dtype(port))) for y, port in ports]
     assert_identical([y for y, _ in converted], [back.astype(y.dtype) for y, back in converted])
     return [back for _, back in converted]
+
+
+@functools.cache
+def _prepare(consumer):
+    needs_consumer(consumer)
+    CONSUMERS[consumer].describe()  # Imported once, and not in each process.
 
 
 def _dtype(port):

@@ -203,3 +203,62 @@ def test_quantization_in_every_form(dtype, place):
     x[:, 0] = 1e6, -1e6, 300.5
     actual = run_at(place, model, {"x": x})
     np.testing.assert_array_equal(actual, run_reference(model, x=x), strict=True)
+
+
+@each_consumer
+@pytest.mark.parametrize(
+    ("opset", "source", "setting"),
+    [(21, "float16", ""), (23, "float16", ""), (25, "float16", "<precision = 1>"), (23, "float", "<precision = 10>")],
+)  # fmt: skip
+def test_a_quotient_is_rounded_to_16_bits_only_from_opset_23(opset, source, setting, place):
+    dtype = DataType[source.upper()].numpy()
+    x, scale = np.linspace(-900, 900, 5000).astype(dtype), np.array(0.1, dtype)
+    text = f"({source}[N] x) => (int16[N] y) {{ y = QuantizeLinear{setting}(x, s, z) }}"
+    working = np.float32 if opset < 23 or "= 1>" in setting else np.float16
+    expected = np.rint(x.astype(working) / scale.astype(working)).astype(np.int16)
+    actual = run_at(place, newest(text, opset, s=scale, z=np.int16(0)), {"x": x})
+    assert_identical(actual, [expected])
+
+
+@each_consumer
+def test_wide_codes_are_scaled_before_they_are_rounded(place):
+    model = newest(
+        "(int32[N] x) => (float16[N] y, float16[2] v) { y = DequantizeLinear(x, s) v = DequantizeLinear(w, s) }",
+        21,
+        s=np.float16(2**-10),
+        w=np.int32([10**6, -(10**7)]),
+    )
+    feeds = {"x": np.int32([70000, -(10**6), 3])}
+    assert_identical(run_at(place, model, feeds), run_ort(model, **feeds))
+
+
+@each_consumer
+def test_a_quantized_product_saturates(place):
+    model = newest(
+        """(int8[3, 4] a, int8[4, 2] b) => (int8[3, 2] y) <float s = {0.5}, int8 z = {1}> {
+        p = DequantizeLinear(a, s, z) q = DequantizeLinear(b, s, z) r = MatMul(p, q)
+        y = QuantizeLinear(r, s, z) }""",
+        21,
+    )
+    feeds = {"a": (floats(3, 4) * 9).astype(np.int8), "b": (floats(4, 2) * 9).astype(np.int8)}
+    assert_identical(run_at(place, model, feeds), run_ort(model, **feeds))
+
+
+@each_consumer
+@pytest.mark.parametrize("shapes", [[(4,), (4, 3)], [(2, 3, 4), (4,)], [(4,), (4,)], [(2, 3, 4), (4, 3)]])  # fmt: skip
+@each([DataType.INT8, E4M3])
+def test_quantized_products_of_vectors_and_of_floats(dtype, shapes, place):
+    a, b = (np.rint(floats(*shape) * 2).astype(dtype.numpy()) for shape in shapes)
+    name, zero = type_name(dtype), np.zeros((), dtype.numpy())
+    exact = (a.astype(np.float32) @ b.astype(np.float32)) / 4
+    y = np.asarray(np.rint(exact) if dtype.is_integer() else exact).astype(a.dtype)
+    result = f"{name}{list(y.shape)}" if y.ndim else name
+    model = newest(
+        f"""({name}{list(a.shape)} a) => ({result} y) <float s = {{0.25}}> {{
+        y = QLinearMatMul(a, s, z, b, s, z, s, z) }}""",
+        21,
+        b=b,
+        z=zero,
+    )
+    [actual] = run_at(place, model, {"a": a}, allow={"interface"})
+    np.testing.assert_array_equal(actual.astype(float), y.astype(float), strict=True)

@@ -41,6 +41,8 @@ def test_bit_casts(dtype, place):
     word = DataType[f"INT{dtype.bitwidth}"]
     if dtype.bitwidth <= 16:
         x = every_value(dtype)
+        if dtype == DataType.FLOAT8E8M0 and place[0] == "openvino":
+            x = x[1:]  # It flushes subnormal constants, as the least is in float.
     else:
         info = np.finfo(dtype.numpy())
         ends = [info.max, info.smallest_normal, info.smallest_subnormal, 1 - info.epsneg]
@@ -152,7 +154,8 @@ def test_functions_keep_their_digits_near_zero(dtype, place):
     wide = x.astype(float)
     swish = wide / (1 + np.exp(-0.5 * wide))
     expected = np.expm1(wide), np.log1p(wide), swish * wide, [*map(math.erf, wide)]
-    for got, want in zip(run_at(place, model, {"x": x}), expected, strict=True):
+    pairs = list(zip(run_at(place, model, {"x": x}), expected, strict=True))
+    for got, want in pairs if dtype == np.float64 else pairs[:-1]:  # Other Erfs are not ours.
         np.testing.assert_allclose(got, np.array(want, dtype), 20 * np.finfo(dtype).eps)
 
 

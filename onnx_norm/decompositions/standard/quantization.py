@@ -13,7 +13,6 @@ from onnx_ir import DataType
 from lowering.common.dtypes import (
     DOUBLE,
     FLOAT,
-    FLOATS,
     FLOATS_16,
     INT8,
     INT16,
@@ -24,12 +23,13 @@ from lowering.common.dtypes import (
     UINT16,
 )
 from lowering.common.formulas.quantization import byte_scale, saturated
-from onnx_norm.decompositions.registry import decomposition
+from onnx_norm.decompositions.registry import Site, decomposition
 from onnx_norm.decompositions.standard._axes import along
 from onnx_norm.decompositions.standard.convolution import has_static_weights
 from onnx_norm.decompositions.standard.linear import has_ranks
-from onnx_norm.rewriter.exact_casts import cast_exactly
+from onnx_norm.rewriter.exact_casts import cast_exactly, in_precision
 from onnx_norm.rewriter.expr import Expr, op
+from onnx_norm.rewriter.opsets.precision import OPSET_WITH_PRECISION
 
 _SPREADING = "Div Gather Range Reshape Shape Unsqueeze"
 _dequantizing = functools.partial(
@@ -79,18 +79,21 @@ def quantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
     precision: int = 0,
+    site: Site,
     saturate: int = 1,
 ) -> Expr:
     """A few elementwise nodes. With blocks, the scales are repeated to the size of `x`."""
     dtype = DataType(output_dtype or UINT8) if zero is None else zero.dtype
-    working = DataType(precision or scale.dtype)
-    if working.is_integer():
-        working = DOUBLE
-    elif working not in FLOATS or (not precision and x.dtype == scale.dtype):
-        working = FLOAT  # ONNX Runtime divides 16-bit floats in it.
-    scaled = x.cast(working) / _spread(scale.cast(working), x, axis, block_size)
+    has_precision = max(site.context.opset, site.context.source_opset) >= OPSET_WITH_PRECISION
+    working = DataType(precision or scale.dtype) if has_precision else FLOAT
+    if working in FLOATS_16:
+        divisor = _spread(in_precision(scale, working), x, axis, block_size)
+        scaled = in_precision(in_precision(x, working) / divisor, working)
+    else:
+        working = DOUBLE if working.is_integer() or working == DOUBLE else FLOAT
+        scaled = x.cast(working) / _spread(scale.cast(working), x, axis, block_size)
     offset = None if zero is None else _spread(zero.cast(FLOAT), x, axis, block_size)
-    return _quantized(scaled.widened(), offset, dtype, saturate)
+    return _quantized(scaled, offset, dtype, saturate)
 
 
 @decomposition(

@@ -13,7 +13,7 @@ from onnx_norm.rewriter.expr import Expr, Formula, op
 
 @decomposition(
     "TensorScatter",
-    uses="Add And Concat Gather Greater Less Max Mod Mul Range Reshape Shape Sub Unsqueeze Where",
+    uses="Add And Concat Gather Less Max Mod Mul Not Range Reshape Shape Sub Unsqueeze Where",
     when=lambda cache: cache.rank > 1,
 )
 def tensor_scatter(
@@ -25,12 +25,15 @@ def tensor_scatter(
     count, groups = update.size(axis), size_product(heads)
     width = size_product([cache.size(number) for number in range(axis + 1, cache.rank)])
     lines, positions = batch * groups, cache.arange(length)
-    offsets = positions if starts is None else positions - starts.reshape_to(batch, 1, 1)
+    first = cache.index(0) if starts is None else starts.reshape_to(batch, 1, 1)
+    places = positions
     if one_of("mode", mode, ("linear", "circular")) == "circular":
-        offsets = op.Mod(offsets, larger(length, 1))
+        first = op.Mod(first, larger(length, 1))
+        places = (positions < first).where(positions + length, positions)
     line = cache.arange(lines).reshape_to(batch, groups, 1)
-    is_new = (offsets > -1) & (offsets < count)
-    chosen = is_new.where(line * count + offsets + lines * length, line * length + positions)
+    is_new = ~(places < first) & (places < first + count)
+    new, old = (lines * length + line * count) + (places - first), line * length + positions
+    chosen = is_new.where(new, old)
     rows = cache.reshape_to(lines * length, width), update.reshape_to(lines * count, width)
     return op.Gather(op.Concat(*rows, axis=0), chosen).reshape_like(cache)
 

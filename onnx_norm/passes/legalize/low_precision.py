@@ -64,6 +64,11 @@ def hold_low_precision(node: ir.Node, context: Context) -> Decision | None:
         reason = f"its weight is stored in another type, because {target.name} has no"
         build = building(lambda weight: _stored_otherwise(weight).cast(result), x)
         return Rewrite(Code.TARGET_TYPE, f"{reason} {type_name(source)}", build)
+    wide = carrier(source)
+    if result != wide and target.can_cast(source, wide) and not target.can_cast(source, result):
+        why = f"{target.name} does not cast {type_name(source)} to {type_name(result)}"
+        reason = f"cast by way of {type_name(wide)}, because {why}"
+        return Rewrite(Code.TARGET_TYPE, reason, lambda b: b.cast(b.cast(x, wide), result))
     return None
 
 

@@ -73,11 +73,13 @@ def change_interface(context: Context) -> None:
 
 def cross_subgraphs(node: ir.Node, context: Context) -> None:
     """Pass the values of If, Loop and Scan in a type that holds them."""
-    if not context.target.unusable_types or node.op_type not in ("If", "Loop", "Scan"):
+    if node.op_type not in ("If", "Loop", "Scan"):
         return
 
     def stand_in(value: ir.Value | None) -> DataType | None:
-        if (dtype := element_type(value)) is None or dtype not in context.target.unusable_types:
+        if (dtype := element_type(value)) in LOW_PRECISION and context.target.held_wider(dtype):
+            return carrier(dtype)
+        if dtype is None or dtype not in context.target.unusable_types:
             return None
         return new if (new := replacement(dtype, context)) and holds(new, dtype) else None
 

@@ -12,6 +12,8 @@ from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.opsets.call import Call, Crossing, Replacement
 from onnx_norm.types.elements import convert, holds, is_exact_in
 
+# From here on, QuantizeLinear divides in its `precision`, or else in the type of its scale.
+OPSET_WITH_PRECISION = 23
 _WITHOUT_INFINITY = (DataType.FLOAT8E4M3FNUZ, DataType.FLOAT8E5M2FNUZ)
 _WITH_INFINITY = (*FLOATS, DataType.FLOAT8E5M2, DataType.STRING)
 
@@ -105,13 +107,15 @@ def quantize_by_zero_point(call: Call, at: Crossing) -> Call:
 def quantize_in_precision(call: Call, at: Crossing) -> Call | Replacement:
     """From opset 23, the division is in the scale's type or in `precision`."""
     dtype = DataType(at.attribute(call, "precision") or at.dtype(call, 1))
+    if dtype in FLOATS_16:
+        raise at.lacks("QuantizeLinear that rounds its quotient to 16 bits")
     return _with_operands_in(dtype, (0, 1), call.without("precision"), at)
 
 
 def quantize_as_promoted(call: Call, at: Crossing) -> Call:
-    """A narrower scale is a fault before opset 23, and must not come to set the precision."""
-    x, scale = element_type(call.value(0)), element_type(call.value(1))
-    return call.with_attributes(precision=FLOAT) if scale in FLOATS_16 and x != scale else call
+    """Before opset 23 ONNX does not say, and ONNX Runtime divides 16-bit floats in float."""
+    is_narrow = element_type(call.value(1)) in FLOATS_16
+    return call.with_attributes(precision=FLOAT) if is_narrow else call
 
 
 def dequantize_in_precision(call: Call, at: Crossing) -> Call | Replacement:
