@@ -9,6 +9,7 @@ from lowering.common.dtypes import FLOAT, LOW_PRECISION, element_type
 from onnx_norm.rewriter.expr import Expr, op
 from onnx_norm.rewriter.workspace import STATED_PRECISION, WHY
 from onnx_norm.targets.guards import guards_of, mark_guarded
+from onnx_norm.types.elements import convert
 
 _SUBJECT = "rounding"
 
@@ -34,6 +35,8 @@ def is_exact(cast: ir.Node) -> bool:
 
 def in_precision(x: Expr, dtype: DataType) -> Expr:
     """As a float, rounded to a 16-bit type even on a consumer that would drop the two casts."""
+    if x.dtype != dtype and (known := x.elements) is not None:
+        return x.constant(convert(known, dtype), FLOAT)
     for step in (FLOAT,) if x.dtype == dtype else (dtype, FLOAT):
         x = op.Cast(x, to=step)
         x.builder.nodes[-1].metadata_props[WHY] = STATED_PRECISION

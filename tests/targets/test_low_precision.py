@@ -262,3 +262,17 @@ def test_quantized_products_of_vectors_and_of_floats(dtype, shapes, place):
     )
     [actual] = run_at(place, model, {"a": a}, allow={"interface"})
     np.testing.assert_array_equal(actual.astype(float), y.astype(float), strict=True)
+
+
+@each_consumer
+def test_a_branch_reads_a_packed_weight(place):
+    branch = "() => (float[3, 5] R) { R = DequantizeLinear(w, S) }"
+    then, otherwise = (branch.replace("R", y).replace("S", s) for y, s in ("pa", "qb"))
+    model = newest(
+        f"""(bool flag, float a, float b) => (float[3, 5] y) {{
+        y = If(flag) <then_branch = one {then}, else_branch = other {otherwise}> }}""",
+        21,
+        w=every_value(DataType.INT4)[1:].reshape(3, 5),
+    )
+    feeds = {"flag": np.array(False), "a": np.array(2, np.float32), "b": np.array(3, np.float32)}
+    assert_identical(run_at(place, model, feeds), run_ort(model, **feeds))

@@ -1,6 +1,6 @@
-"""Casts to and from the floats and the integers of 8 bits or fewer that a consumer lacks.
+"""The floats and the integers of 8 bits or fewer that a consumer lacks.
 
-Every other operator on one is first computed between such casts. A cast to the type becomes
+An operator on one is first computed between casts. A cast to the type becomes
 arithmetic and then an exact cast, which the cast back cancels.
 """
 
@@ -20,14 +20,19 @@ from lowering.common.dtypes import (
     element_type,
     type_name,
 )
+from lowering.common.graphs import nested_graphs, read_by, subgraphs
 from onnx_norm.analysis.facts import stored_tensor
+from onnx_norm.passes.compute_types import ComputeTypes, computed_in
+from onnx_norm.passes.legalize.held_casts import how_held
 from onnx_norm.passes.legalize.rounding import power_of_two, rounded, wrapped
 from onnx_norm.report import Code
+from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Refuse, Rewrite
 from onnx_norm.rewriter.exact_casts import cast_exactly, is_exact
 from onnx_norm.rewriter.expr import Expr, building, op
 from onnx_norm.types.elements import convert, holds
+from onnx_norm.types.semantics import Semantics, semantics
 
 # In a weight's `meta`: the weight that takes its place, for all of its readers.
 _STAND_IN = "onnx_norm.stand_in"
@@ -43,6 +48,8 @@ def carrier(dtype: DataType) -> DataType:
 
 
 def hold_low_precision(node: ir.Node, context: Context) -> Decision | None:
+    if semantics(node) is Semantics.DATA_MOVEMENT:
+        return _moved_in_carrier(node, context)
     if node.op_type != "Cast" or (x := node.inputs[0]) is None:
         return None
     source, result, target = element_type(x), element_type(node.outputs[0]), context.target
@@ -51,7 +58,7 @@ def hold_low_precision(node: ir.Node, context: Context) -> Decision | None:
     if result in LOW_PRECISION and result in target.unusable_types:
         return _narrowing(node, result, f"{target.name} has no {type_name(result)}")
     if result in LOW_PRECISION and target.held_wider(result):
-        return _narrowing(node, result, f"{target.name} does not round to {type_name(result)}")
+        return _narrowing(node, result, how_held(result, context))
     if source not in LOW_PRECISION or result in LOW_PRECISION:
         return None
     producer = x.producer()
@@ -70,6 +77,38 @@ def hold_low_precision(node: ir.Node, context: Context) -> Decision | None:
         reason = f"cast by way of {type_name(wide)}, because {why}"
         return Rewrite(Code.TARGET_TYPE, reason, lambda b: b.cast(b.cast(x, wide), result))
     return None
+
+
+def is_held(value: ir.Value | None, context: Context) -> bool:
+    """Whether this is computed, and of a low-precision type that the target has only in part."""
+    dtype = element_type(value)
+    is_partial = dtype in LOW_PRECISION and context.target.held_wider(dtype) is not None
+    return value is not None and is_partial and not context.facts.is_constant(value)
+
+
+def _moved_in_carrier(node: ir.Node, context: Context) -> Decision | None:
+    dtype = next((x.dtype for x in node.inputs if x and is_held(x, context)), None)
+    if dtype is None:
+        return None
+    data = (index for index, x in enumerate(node.inputs) if element_type(x) == dtype)
+    types = ComputeTypes(dict.fromkeys(data, carrier(dtype)))
+    return computed_in(node, context, types, Code.TARGET_TYPE, how_held(dtype, context))
+
+
+def pass_captured(node: ir.Node, context: Context) -> None:
+    """Lets a node's subgraphs read the outer values that are held so in their carrier."""
+    for x in [x for x in dict.fromkeys(read_by(node)) if is_held(x, context)]:
+        inner = {graph for _, outer in subgraphs(node) for graph in nested_graphs(outer)}
+        uses, dtype = [use for use in x.uses() if use.node.graph in inner], x.dtype
+        assert dtype is not None
+        why = f"{Code.TARGET_TYPE}: {how_held(dtype, context)}"
+        for reader, index in uses:
+            wide = NodeBuilder(context.editor, node, why).cast(x, carrier(dtype))
+            local = Expr(NodeBuilder(context.editor, reader, why), wide)
+            context.editor.set_operand(reader, index, cast_exactly(local, dtype).value)
+        if uses:
+            reason = f"'{x.name}' is passed in as {type_name(carrier(dtype))}"
+            context.changed(node, Code.TARGET_TYPE, f"{reason}, because {how_held(dtype, context)}")
 
 
 def _is_exact(cast: ir.Node, context: Context) -> bool:

@@ -23,7 +23,7 @@ from lowering.common.dtypes import (
 )
 from lowering.common.graphs import defined_values, subgraphs
 from onnx_norm.analysis.facts import stored_tensor
-from onnx_norm.passes.legalize.low_precision import carrier
+from onnx_norm.passes.legalize.low_precision import carrier, pass_captured
 from onnx_norm.passes.legalize.rounding import rounded
 from onnx_norm.report import Change, Code, Grade, Refusal
 from onnx_norm.rewriter.context import Context
@@ -83,6 +83,7 @@ def cross_subgraphs(node: ir.Node, context: Context) -> None:
             return None
         return new if (new := replacement(dtype, context)) and holds(new, dtype) else None
 
+    pass_captured(node, context)
     reason = f"its values are passed in a type that {context.target.name} has"
     pass_as(node, context, stand_in, Code.TARGET_TYPE, reason)
 

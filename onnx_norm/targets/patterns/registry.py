@@ -58,6 +58,7 @@ class Pattern(enum.StrEnum):
     NEGATIVE_PADS = "negative-pads"
     OPEN_LENGTH = "open-length"
     PADS_PAST_KERNEL = "pads-past-kernel"
+    PARTIAL_BLOCKS = "partial-blocks"
     PARTIAL_GATHER = "partial-gather"
     PARTIAL_SORT = "partial-sort"
     RESIZED_CHANNELS = "resized-channels"

@@ -176,3 +176,13 @@ def _widening_exponent(site: PatternSite) -> bool:
 @pattern(Pattern.MANY_OPERANDS, "Max Min Sum", "on two operands at most")
 def _many_operands(site: PatternSite) -> bool:
     return len(site.node.inputs) > 2
+
+
+@pattern(Pattern.PARTIAL_BLOCKS, "DequantizeLinear QuantizeLinear", "on whole, static blocks")
+def _partial_blocks(site: PatternSite) -> bool:
+    dims, attributes = site.dims(0), site.node.attributes
+    if not (block := attributes.get_int("block_size", 0)):
+        return False
+    if not dims or None in dims or None in site.dims(1):
+        return True
+    return bool((dims[attributes.get_int("axis", 1) % len(dims)] or 0) % block)
