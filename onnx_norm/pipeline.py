@@ -29,7 +29,9 @@ from onnx_norm.passes.legalize.interface import narrow_interface
 from onnx_norm.passes.legalize.legalize import legalize
 from onnx_norm.passes.legalize.narrow import narrow_int64
 from onnx_norm.passes.legalize.notes import note_assumptions, note_unmeasured
+from onnx_norm.passes.legalize.outputs import copy_shared_outputs
 from onnx_norm.passes.legalize.quantized_interface import quantize_interface
+from onnx_norm.passes.legalize.sizes import guard_sizes
 from onnx_norm.passes.legalize.unusable import change_interface, refuse_leftovers
 from onnx_norm.passes.repair.convert_opset import declare_opset, leave_early_opsets
 from onnx_norm.passes.repair.disputes import settle_disputes
@@ -123,6 +125,8 @@ TABLE = (
     Pass("narrow-interface", narrow_interface, Phase.REWRITE, once=True),
     Pass("change-interface", change_interface, Phase.REWRITE),
     Pass("legalize", legalize, Phase.REWRITE),
+    Pass("guard-sizes", guard_sizes, Phase.REWRITE),
+    Pass("copy-shared-outputs", copy_shared_outputs, Phase.REWRITE),
     Pass("narrow-int64", narrow_int64, Phase.REWRITE),
     Pass("decompose", decompose_all, Phase.REWRITE, when=_on_request),
     Pass("refuse-open-shapes", refuse_open_shapes, Phase.REVIEW, when=_lowers),

@@ -106,7 +106,7 @@ class Facts:
     def shape(self, value: ir.Value | None) -> ir.Shape | None:
         if value is None:
             return None
-        for node in _ancestors(value, self._shapes):
+        for node in ancestors(value, self._shapes):
             self._shapes.update(zip(node.outputs, self._infer_shapes(node), strict=True))
         if value not in self._shapes and (loop := self._loops.with_formal(value)) is not None:
             self._shapes.update(self._formal_shapes(loop))
@@ -148,7 +148,7 @@ class Facts:
 
     def is_constant(self, value: ir.Value) -> bool:
         """Whether the value is the same on every run, be it too large to fold or not."""
-        for node in _ancestors(value, self._is_constant, through=_is_foldable):
+        for node in ancestors(value, self._is_constant, through=_is_foldable):
             self._is_constant.update(dict.fromkeys(node.outputs, self._gives_constants(node)))
         if value not in self._is_constant:
             return stored_tensor(value) is not None
@@ -162,7 +162,7 @@ class Facts:
             return np.array(tensor.numpy()) if tensor.size <= limit else None
         if self._size(value) > limit:
             return None
-        for node in _ancestors(value, self._arrays, through=_is_foldable):
+        for node in ancestors(value, self._arrays, through=_is_foldable):
             self._arrays.update(zip(node.outputs, self._evaluate(node), strict=True))
         return self._arrays[value]
 
@@ -174,6 +174,12 @@ class Facts:
             if value is not None and (shape := self.shape(value)) is not None and len(shape) <= 1
             if (array := self.constant(value, _shape_limit(value))) is not None
         }
+
+    def shapes_from(self, node: ir.Node, shapes: list[ir.Shape | None]) -> list[ir.Shape | None]:
+        """Returns the shapes of a node's results, were its operands to have these."""
+        if (signature := self._signature(node)) is None:
+            return [None] * len(node.outputs)
+        return [found.shape for found in infer(node, signature, shapes, self.shape_operands(node))]
 
     def scalar(self, value: ir.Value | None) -> Array | None:
         """The value, if it is a constant of rank 0."""
@@ -222,12 +228,9 @@ class Facts:
     def _infer_shapes(self, node: ir.Node) -> list[ir.Shape | None]:
         if node.outputs and (tensor := stored_tensor(node.outputs[0])) is not None:
             return [ir.Shape(tensor.shape.numpy())] * len(node.outputs)
-        if (signature := self._signature(node)) is None:
-            return [None] * len(node.outputs)
-        if any(subgraphs(node)):
+        if self._signature(node) is not None and any(subgraphs(node)):
             return result_shapes(node, self.shape, self.constant)
-        shapes = [*map(self.shape, node.inputs)]
-        return [found.shape for found in infer(node, signature, shapes, self.shape_operands(node))]
+        return self.shapes_from(node, [*map(self.shape, node.inputs)])
 
     def _formal_shapes(self, loop: LoopParts) -> dict[ir.Value, ir.Shape | None]:
         if self._suppositions == MAX_NESTED_LOOPS:
@@ -325,7 +328,7 @@ def _expands_weight(node: ir.Node) -> bool:
     return tensor.size > MAX_WIDENED_ELEMENTS and result.bitwidth > tensor.dtype.bitwidth
 
 
-def _ancestors(
+def ancestors(
     value: ir.Value, done: Container[ir.Value], through: Callable[[ir.Node], bool] = lambda _: True
 ) -> Iterator[ir.Node]:
     """The nodes behind `value`, operands first. The caller adds each one's results to `done`.

@@ -155,6 +155,14 @@ def _range(given: ShapedNode) -> Shapes:
     return [ir.Shape([range_count(*numbers)])]
 
 
+def _reshape(given: ShapedNode) -> Shapes:
+    """At old opsets, ONNX does not take the rank from the length of a computed shape."""
+    listed = given.shapes[-1] if given.has(1) else None
+    if given.inferred[0] is not None or listed is None or len(listed) != 1:
+        return given.inferred
+    return [ir.Shape([None] * length) if isinstance(length := listed[0], int) else None]
+
+
 def _resize(given: ShapedNode) -> Shapes:
     """ONNX Runtime multiplies a size by its scale in float, and ONNX's inference in double."""
     [y], x, node = given.inferred, given.shapes[0], given.node
@@ -240,6 +248,7 @@ CORRECTIONS: Mapping[str, Callable[[ShapedNode], Shapes]] = {
     "NonZero": _non_zero,
     "PRelu": _prelu,
     "Range": _range,
+    "Reshape": _reshape,
     "Resize": _resize,
     "Slice": _slice,
     "Squeeze": _squeeze,

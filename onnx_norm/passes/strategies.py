@@ -142,7 +142,7 @@ def _widen_then_expand(p: Problem) -> Decision | None:
     return None
 
 
-def _decomposition_in_newer_opset(p: Problem) -> Decision | None:
+def decomposition_in_newer_opset(p: Problem) -> Decision | None:
     opset = first_opset_with_decomposition(p.node, p.context, p.limits)
     is_open = opset is not None and opset <= p.context.target.opsets[1]
     return (
@@ -170,7 +170,7 @@ EXACT_STRATEGIES = (
     function_body,
     _other_opset,
     _widen_then_expand,
-    _decomposition_in_newer_opset,
+    decomposition_in_newer_opset,
     _successor,
 )
 STRATEGIES = (*EXACT_STRATEGIES, lossy_type)

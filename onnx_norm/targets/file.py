@@ -33,11 +33,15 @@ _KEYS = (
 )
 _MODEL_PATTERNS = (
     Pattern.DEQUANTIZED_PRODUCTS,
+    Pattern.EMPTY_BROADCASTS,
+    Pattern.EMPTY_RESHAPES,
     Pattern.EMPTY_WEIGHTS,
     Pattern.INT64,
     Pattern.LISTED_BITS,
     Pattern.LOCAL_FUNCTIONS,
     Pattern.TRAILING_GAPS,
+    Pattern.SHARED_NAMES,
+    Pattern.SHARED_OUTPUTS,
 )
 _LIMITS = (
     *("attributes", "min_rank", "max_rank", "without", "constant", "scalar", "avoid"),

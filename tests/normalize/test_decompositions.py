@@ -101,6 +101,9 @@ UNSAMPLED = {
     "single_cum_sum": "(float[3, 1] x) => (float[3, 1] y) <int64 axis = {1}> { y = CumSum<exclusive = 1>(x, axis) }",
     "squeeze_to_rank": "(float[2, 1, 3] x) => (float[2, 3] y) { y = Squeeze(x) }",
     "static_length": "(float[2, 1, 3] x) => (float[2, 4, 3] y) <int64[2] shape = {4, 1}> { y = Expand(x, shape) }",
+    "split_unevenly": "(float[2, 7] x) => (float[2, 3] a, float[2, 3] b, float[2, 1] c) { a, b, c = Split<axis = -1, num_outputs = 3>(x) }",
+    "slice_stated_axes": "(float[5, 2] x) => (float[2, 2] y) <int64[1] s = {1}, int64[1] e = {9}, int64[1] d = {2}> { y = Slice(x, s, e, , d) }",
+    "squeeze_stated_axes": "(float[1, 3, 1] x) => (float[3] y) { y = Squeeze(x) }",
     "unexpanded": "(float[2, 3] x) => (float[2, 3] y) <int64[0] shape = {}> { y = Expand(x, shape) }",
 }  # fmt: skip
 
@@ -134,6 +137,7 @@ WITHOUT_NODE_TESTS = {
     "mat_mul_by_cum_sum",
     "max_roi_pool",
     "non_zero",
+    "non_zero_by_compress",
     "reduce_mapped",
     "reduce_prod",
     "reduce_sum",
@@ -142,6 +146,8 @@ WITHOUT_NODE_TESTS = {
     "sign",
     "single_cum_sum",
     "squeeze_to_rank",
+    "slice_stated_axes",
+    "squeeze_stated_axes",
     "sum_by_cum_sum",
     "through_float",
     "unchanged",

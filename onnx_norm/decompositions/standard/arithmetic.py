@@ -92,6 +92,8 @@ def _has_no_nan(x: Expr) -> bool:
 @decomposition("Pow", since=8, uses="Expand Pow Shape", lifts="widening-exponent", guards=True)
 def expanded_base(x: Expr, exponent: Expr) -> Expr:
     """Serves a consumer that multiplies out a constant exponent, and forgets its shape."""
+    if (fixed := exponent.elements) is not None and fixed.size == 1 and not fixed.any():
+        return op.Expand(x.constant(fixed + 1), op.Shape(x))
     return op.Pow(op.Expand(x, op.Shape(exponent)), exponent)
 
 

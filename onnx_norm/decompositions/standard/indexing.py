@@ -7,7 +7,7 @@ from typing import Any
 
 from lowering.common.dtypes import BOOL, INT64, STANDARD
 from onnx_norm.decompositions.registry import decomposition
-from onnx_norm.decompositions.standard._axes import along, as_matrix, from_front
+from onnx_norm.decompositions.standard._axes import along, as_matrix, from_front, size_product
 from onnx_norm.rewriter.expr import Expr, op, results
 
 
@@ -48,6 +48,63 @@ def positive_indices(
 def flat_gather(data: Expr, indices: Expr, *, axis: int) -> Expr:
     """GatherElements is a Gather from the flattened data."""
     return op.Gather(data.reshape(-1), _flat_positions(data, indices, axis))
+
+
+def _has_constant_indices(x: Expr, indices: Expr) -> bool:
+    return indices.elements is not None and isinstance(x.size(0), int)
+
+
+@decomposition(
+    "Gather",
+    uses="Gather Reshape",
+    lifts="indexed-shape",
+    when=lambda x, indices, *, axis: axis in (0, -x.rank) and _has_constant_indices(x, indices),
+)
+def plain_indices(x: Expr, indices: Expr, *, axis: int) -> Expr:
+    """Gathers by a scalar or a list, counted from the front."""
+    assert indices.elements is not None and x.dims is not None
+    positive = indices.elements % x.dims[0]
+    y = op.Gather(x, indices.constant(positive.ravel() if positive.ndim else positive))
+    return y.reshape_to(*positive.shape, *x.leading_sizes(x.rank)[1:]) if positive.ndim > 1 else y
+
+
+@decomposition(
+    "GatherND",
+    uses="Concat Gather GatherND Mul Reshape Shape Unsqueeze",
+    lifts="deep-slices",
+    when=_has_static_depth,
+)
+def gather_rows(x: Expr, indices: Expr, **batch_dims: int) -> Expr:
+    """Gathers each slice as one row."""
+    sizes, first = (
+        x.leading_sizes(x.rank),
+        sum(batch_dims.values()) + ((indices.dims or [])[-1] or 0),
+    )
+    rows = op.GatherND(
+        x.reshape_to(*sizes[:first], size_product(sizes[first:])), indices, **batch_dims
+    )
+    return rows.reshape_to(*indices.leading_sizes(-1), *sizes[first:])
+
+
+@decomposition(
+    "NonZero",
+    since=11,
+    uses="Compress Gather Range Shape Unsqueeze",
+    lifts="long-searches",
+    when=lambda x: x.rank in (0, 1),
+)
+def non_zero_by_compress(x: Expr) -> Expr:
+    """Takes linear time. ONNX Runtime takes a scalar for a vector."""
+    mask = (x if x.rank else x.unsqueeze(0)).cast(BOOL)
+    return op.Compress(x.arange(mask.size(0)), mask).unsqueeze(0)
+
+
+@decomposition(
+    "Compress", since=11, uses="Compress Gather Range Shape", lifts="axis dynamic-shapes"
+)
+def compress_by_gather(x: Expr, condition: Expr, *, axis: int) -> Expr:
+    """Only the positions are compressed."""
+    return op.Gather(x, op.Compress(x.arange(x.size(axis)), condition), axis=axis)
 
 
 def _flat_positions(data: Expr, indices: Expr, axis: int) -> Expr:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from onnx_norm.decompositions.registry import decomposition
@@ -84,3 +86,33 @@ def slice_by_gather(
 @decomposition("Expand", lifts="empty-axes", when=lambda x, shape: shape.dims == [0])
 def unexpanded(x: Expr, shape: Expr) -> Expr:
     return x
+
+
+@decomposition("Concat", uses="Concat", lifts="empty-parts")
+def without_empty_parts(*parts: Expr, axis: int) -> Expr:
+    first, *others = [x for x in parts if not x.dims or x.dims[axis] != 0] or parts[:1]
+    return op.Concat(first, *others, axis=axis) if others else first
+
+
+@decomposition(
+    "Split", since=18, uses="Add Div Gather Mul Shape Slice Unsqueeze", lifts="uneven-split"
+)
+def split_unevenly(x: Expr, *, axis: int, num_outputs: int) -> Sequence[Expr]:
+    """Only the last part is shorter."""
+    length = (x.size(axis) + (num_outputs - 1)) // num_outputs
+    return [x.slice(axis, length * i, length * (i + 1)) for i in range(num_outputs)]
+
+
+@decomposition("Slice", since=10, uses="Slice", lifts="implied-axes", when=_has_known_axes)
+def slice_stated_axes(x: Expr, starts: Expr, ends: Expr, axes: None, steps: Expr) -> Expr:
+    return op.Slice(x, starts, ends, starts.constant(range((starts.dims or [])[0] or 0)), steps)
+
+
+def _is_static(x: Expr) -> bool:
+    return x.dims is not None and None not in x.dims
+
+
+@decomposition("Squeeze", uses="Squeeze", lifts="implied-axes", when=_is_static)
+def squeeze_stated_axes(x: Expr) -> Expr:
+    axes = [axis for axis, size in enumerate(x.dims or ()) if size == 1]
+    return op.Squeeze(x, axes=axes) if axes else x

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 
 from lowering.common.dtypes import INTEGERS, WIDE_FLOATS
 from lowering.common.einsum import parse_equation
+from onnx_norm.analysis.symbolic import sizes_of
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.decompositions.standard._axes import stretched
 from onnx_norm.decompositions.standard.reductions import sum_along
@@ -65,15 +66,18 @@ def mat_mul_of_matrices(a: Expr, b: Expr) -> Expr:
     guards=True,
 )
 def mat_mul_of_equal_batches(a: Expr, b: Expr) -> Expr:
+    known = sizes_of(a.builder.facts)
+
     def expanded(x: Expr, other: Expr) -> Expr:
-        shared = range(-min(x.rank, other.rank), -2)
+        own, theirs = (known.shape(each.value) or [] for each in (x, other))
         sizes = [
-            other.size(axis % other.rank) if (x.dims or [])[axis] in (1, None) else 1
-            for axis in shared
+            1 if known.terms.broadcast(own[axis], theirs[axis]) == own[axis] else other.size(axis)
+            for axis in range(-min(x.rank, other.rank), -2)
         ]
         return stretched(x, [*sizes, 1, 1])
 
-    return expanded(a, b) @ expanded(b, a)
+    left = expanded(a, b)
+    return left @ expanded(b, left)
 
 
 @_mat_mul(since=11, uses="MatMul Pad", lifts="empty-sums")

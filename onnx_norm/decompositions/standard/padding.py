@@ -32,7 +32,12 @@ def pad_every_axis(
     return op.Pad(x, x.vector(*before, *after), value, mode=mode)
 
 
-@_pad(uses=f"Add Min Pad Slice {_SIZES}", lifts="negative-pads", fixed={"mode": "constant"})
+@_pad(
+    uses=f"Add Min Pad Slice {_SIZES}",
+    lifts="negative-pads run-time-pads",
+    guards=True,
+    fixed={"mode": "constant"},
+)
 def pad_then_crop(x: Expr, pads: Expr, value: Expr | None = None, axes: Expr | None = None) -> Expr:
     """Pads before it crops, since one side may crop what the other adds."""
     before, after = _amounts(x, pads, axes)

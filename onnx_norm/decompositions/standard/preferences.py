@@ -51,8 +51,9 @@ prefer(
     "Div", [division.corrected_quotient, arithmetic.expanded_operands, arithmetic.behind_a_barrier]
 )
 prefer("Expand", [layout.unexpanded, lengths.static_length])
-prefer("GatherND", [lengths.static_length, indexing.positive_indices])
+prefer("GatherND", [lengths.static_length, indexing.positive_indices, indexing.gather_rows])
 prefer("GatherElements", [indexing.flat_gather, indexing.positive_indices, selection.padded_gather])
+prefer("Gather", [indexing.plain_indices, indexing.positive_indices])
 prefer("Greater GreaterOrEqual", [arithmetic.expanded_operands, logic.mirrored_comparison])
 prefer("GRU RNN", [recurrent.each_direction, recurrent.time_major])
 prefer(
@@ -85,6 +86,7 @@ prefer(
         padding.pad_then_fill,
     ],
 )
+prefer("NonZero", [sorting.flat_non_zero, indexing.non_zero_by_compress])
 prefer("Pow", [arithmetic.expanded_base, arithmetic.expanded_operands, arithmetic.special_powers])
 prefer(
     REDUCTIONS,
@@ -114,11 +116,13 @@ prefer(
         lengths.static_length,
         lengths.squeeze_to_rank,
         run_time_axes.split_by_slices,
+        layout.split_unevenly,
         run_time_axes.squeeze_by_reshape,
+        layout.squeeze_stated_axes,
         run_time_axes.unsqueeze_by_reshape,
     ],
 )
-prefer("Slice", [run_time_axes.slice_every_axis, layout.slice_by_gather])
+prefer("Slice", [run_time_axes.slice_every_axis, layout.slice_stated_axes, layout.slice_by_gather])
 prefer("Sum", [arithmetic.expanded_operands, arithmetic.pairwise, arithmetic.behind_a_barrier])
 prefer(
     "TopK",

@@ -14,6 +14,7 @@ from onnx_norm.analysis.roles import Roles
 from onnx_norm.decompositions.search import decompose
 from onnx_norm.passes.canonicalize.sequences import resolve_sequences
 from onnx_norm.passes.compute_types import ComputeTypes, computed_in
+from onnx_norm.passes.legalize.barriers import keep_apart
 from onnx_norm.passes.legalize.cast_chains import legalize_cast
 from onnx_norm.passes.legalize.constants import fold_empty, fold_operands, fold_wide_integers
 from onnx_norm.passes.legalize.dequantized import keep_product_in_float
@@ -33,7 +34,12 @@ from onnx_norm.passes.legalize.weights import (
 )
 from onnx_norm.passes.repair.walk import REPAIR_RULES
 from onnx_norm.passes.roundings import explicit_roundings
-from onnx_norm.passes.strategies import STRATEGIES, Problem, choose_strategy
+from onnx_norm.passes.strategies import (
+    STRATEGIES,
+    Problem,
+    choose_strategy,
+    decomposition_in_newer_opset,
+)
 from onnx_norm.report import Code
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import OPTED_IN, Decision, Edit, rewrite_to_fixed_point
@@ -121,7 +127,12 @@ class _Legalization:
             return None
         why = f"{self.target.name} is wrong on {self._what} that is NaN or infinite"
         exact = decompose(node, context, Code.TARGET_FORM, why, only=FINITE_ONLY)
-        return exact or refuse_nonfinite(operands, why, proofs)
+        problem = Problem(node, context, self._accepts, Code.TARGET_FORM, why, [FINITE_ONLY])
+        return (
+            exact
+            or decomposition_in_newer_opset(problem)
+            or refuse_nonfinite(operands, why, proofs)
+        )
 
     @property
     def _what(self) -> str:
@@ -156,7 +167,9 @@ class _Legalization:
             remedy = "Try --floats float16 --interface floats."
         limits = {limit.subject for limit in verdict.limits}
         problem = Problem(self.node, self.context, self._accepts, code, why, limits)
-        decision = choose_strategy(problem, remedy, [fold_operands, fold_empty, *STRATEGIES])
+        decision = choose_strategy(
+            problem, remedy, [fold_operands, fold_empty, keep_apart, *STRATEGIES]
+        )
         if isinstance(decision, Edit) and not decision.opt_in:
             return decision
         return self._by_way_of_another_limit(problem) or decision

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import re
 import shutil
 import subprocess
@@ -40,7 +41,9 @@ class OnnxMlir:
             raise ProgramError("it is not on the path")
         version = _compiler("--version").splitlines()[0]
         # It ends with the place that its source came from, and the commit.
-        return re.sub(r"\(.* (\w{7})\w+\)", r"(commit \1)", version) + ", default flags"
+        version = re.sub(r"\(.* (\w{7})\w+\)", r"(commit \1)", version)
+        # The compiler reads this variable itself.
+        return f"{version}, {os.environ.get('ONNX_MLIR_FLAGS', '').strip() or 'default flags'}"
 
     def load(self, model: Path) -> LoadedProgram:
         _compiler("--EmitLib", str(model), "-o", str(model.with_suffix("")))

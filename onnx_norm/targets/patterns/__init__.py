@@ -2,7 +2,9 @@
 
 from onnx_norm.targets.patterns import (  # noqa: F401  (they register)
     chains,
+    combinations,
     control,
+    layout,
     open_sizes,
     shapes,
     values,

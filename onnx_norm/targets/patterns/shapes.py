@@ -10,6 +10,7 @@ from lowering.common.dtypes import FLOAT
 from lowering.common.einsum import parse_equation
 from lowering.common.graphs import subgraphs
 from onnx_norm.analysis.dataflow import behind
+from onnx_norm.analysis.symbolic import sizes_of
 from onnx_norm.targets.patterns.registry import Pattern, PatternSite, pattern
 
 BROADCASTING = """Add And BitShift Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul
@@ -29,9 +30,8 @@ def _axis_at_rank(site: PatternSite) -> bool:
 
 @pattern(Pattern.BROADCAST_BATCHES, "MatMul MatMulInteger", "on equal batches")
 def _broadcast_batches(site: PatternSite) -> bool:
-    left, right = ((x and site.facts.shape_apart(x)) or ir.Shape([]) for x in site.node.inputs[:2])
-    pairs = zip(reversed(left[:-2]), reversed(right[:-2]), strict=False)
-    return any(a != b or a == ir.SymbolicDim(None) for a, b in pairs)
+    left, right = (sizes_of(site.facts).shape(x) or [] for x in site.node.inputs[:2])
+    return any(a != b for a, b in zip(reversed(left[:-2]), reversed(right[:-2]), strict=False))
 
 
 @pattern(Pattern.BROADCAST_SCALE, "LayerNormalization", "with a scale and a bias of a row's shape")
@@ -169,6 +169,8 @@ def _widening_exponent(site: PatternSite) -> bool:
     base, exponent = site.operand(0), site.constant(1)
     if base is None or exponent is None or (dims := site.facts.dims(base)) is None:
         return False
+    if None in dims and exponent.size == 1 and not exponent.any():
+        return True
     pairs = zip(reversed(dims), reversed(exponent.shape), strict=False)
     return exponent.ndim > len(dims) or any(a == 1 != b for a, b in pairs)
 

@@ -42,7 +42,7 @@ def _is_a_size(value: ir.Value | None) -> bool:
     return False
 
 
-@pattern(Pattern.CONSTANT_OPERANDS, "Abs BitShift Cast Div", "on data, not weights or shapes")
+@pattern(Pattern.CONSTANT_OPERANDS, "Abs BitShift Cast Clip Div", "on data, not weights or shapes")
 def _constant_operands(site: PatternSite) -> bool:
     return not data_values(site.facts).reach(site.node)
 
