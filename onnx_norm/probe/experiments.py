@@ -84,6 +84,8 @@ class Experiments:
         """Whether the rows say that it runs right, on its very values."""
         if form.example is None or not set(form.use.types.values()).isdisjoint(self.judge.trusted):
             return False
+        if self.judge.is_past_held_type(form.example):
+            return False
         is_empty = any(not y.size for y in form.example.expected)
         if is_empty and not form.use.shows(Pattern.EMPTY_TENSORS):
             return False  # Its values make it so, which no limit can foresee.

@@ -69,7 +69,7 @@ class Judge:
     def example(self, example: Example, types: Collection[DataType]) -> Judgement:
         try:
             on_cpu = self.worker.load(example.model)
-            if not set(types).isdisjoint(self.trusted) or self._is_past_held_type(example):
+            if not set(types).isdisjoint(self.trusted) or self.is_past_held_type(example):
                 return Judgement("", on_cpu)
             results = self.worker.run(example.feeds)
             return Judgement(_mismatch(results, example.expected, tolerance_in(types)), on_cpu)
@@ -111,7 +111,7 @@ class Judge:
         failure = "" if self._is_trusted(cell) else self._failure(cell, values.plain_values)
         return Judgement(failure, on_cpu)
 
-    def _is_past_held_type(self, example: Example) -> bool:
+    def is_past_held_type(self, example: Example) -> bool:
         """Then a failure would say nothing new."""
         for array in (*example.feeds.values(), *example.expected):
             dtype = DataType.from_numpy(array.dtype)

@@ -192,7 +192,7 @@ def _with_generated(
     measured: Measured, judge: Judge, reference: Worker, survey: Survey, target: Target
 ) -> Measured:
     op_type, rows, findings, _ = measured
-    if not rows:
+    if not rows or all(row.fallback for row in rows):  # Then ONNX Runtime itself would answer.
         return measured
     opset = survey.opset or _newest_opset(rows, target.opsets[1])
     if not has_generated_nodes(op_type, opset):
