@@ -66,7 +66,7 @@ def _empty_tensors(site: PatternSite) -> bool:
     return any(0 in (dims := site.dims(i)) and len(dims) > 1 for i in range(len(site.node.inputs)))
 
 
-@pattern(Pattern.IRREGULAR_EINSUM, "Einsum", "without a diagonal, and with ellipses that are alike")
+@pattern(Pattern.IRREGULAR_EINSUM, "Einsum", "without a diagonal, and with leading ellipses alike")
 def _irregular_einsum(site: PatternSite) -> bool:
     shapes = [site.dims(index) for index in range(len(site.node.inputs))]
     equation = site.node.attributes.get_string("equation", "")
@@ -77,7 +77,13 @@ def _irregular_einsum(site: PatternSite) -> bool:
     pairs = (zip(term, dims, strict=True) for term, dims in zip(terms, shapes, strict=True))
     ellipses = {tuple(size for label, size in each if not label.isalpha()) for each in pairs}
     has_diagonal = any(len({*term}) < len(term) for term in terms)
-    return len(ellipses - {()}) > 1 or (has_diagonal and (len(terms) > 1 or "->" not in equation))
+    texts = equation.replace(" ", "").partition("->")[0].split(",")
+    has_odd_ellipsis = any(
+        "..." in text and (not text.startswith("...") or all(map(str.isalpha, term)))
+        for text, term in zip(texts, terms, strict=True)
+    )
+    is_unlike = has_odd_ellipsis or len(ellipses - {()}) > 1
+    return is_unlike or (has_diagonal and (len(terms) > 1 or "->" not in equation))
 
 
 @pattern(Pattern.LONG_SUMS, _REDUCTIONS, f"over up to {_LONG_SUM:,} elements")
@@ -133,8 +139,14 @@ def _leading_axis(site: PatternSite) -> bool:
     return site.node.attributes.get_int("axis", -1) not in (-1, len(site.dims(0)) - 1)
 
 
-@pattern(Pattern.DYNAMIC_WEIGHTS, "GRU LSTM RNN", "with weights of static shapes")
+@pattern(
+    Pattern.DYNAMIC_WEIGHTS,
+    "Conv ConvInteger ConvTranspose DeformConv GRU LSTM RNN",
+    "with weights of static shapes",
+)
 def _dynamic_weights(site: PatternSite) -> bool:
+    if "Conv" in site.node.op_type:
+        return None in (site.dims(1) or [None])
     return any(None in site.dims(index) for index in (1, 2, 3, 7))
 
 
