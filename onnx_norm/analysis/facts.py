@@ -175,6 +175,9 @@ class Facts:
             if (array := self.constant(value, _shape_limit(value))) is not None
         }
 
+    def loop_with_formal(self, value: ir.Value) -> LoopParts | None:
+        return self._loops.with_formal(value)
+
     def shapes_from(self, node: ir.Node, shapes: list[ir.Shape | None]) -> list[ir.Shape | None]:
         """Returns the shapes of a node's results, were its operands to have these."""
         if (signature := self._signature(node)) is None:

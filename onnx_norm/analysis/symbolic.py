@@ -13,6 +13,7 @@ import onnx_ir as ir
 from lowering.common.dtypes import BOOL, INT64, element_type
 from lowering.common.graphs import subgraphs
 from lowering.common.intervals import Interval
+from onnx_norm.analysis.control_shapes import LoopParts
 from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS, Facts, ancestors
 from onnx_norm.analysis.size_rules import FAR_ENDS
 from onnx_norm.analysis.terms import Symbol, Term, Terms, factors, least, parts_of
@@ -21,6 +22,8 @@ BROADCASTS = frozenset(
     """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less
     LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor""".split()  # noqa: SIM905
 )
+# The mark on the Loops that rewrites make.
+_KEEPS_SHAPES = "onnx_norm.guarded.growing-state"
 _KEEPS_ELEMENTS = ("Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
@@ -79,6 +82,8 @@ class Sizes:
 
     def _from_facts(self, value: ir.Value) -> list[Term] | None:
         facts = self._facts
+        if (initial := self._initial(value)) is not None:
+            return self.shape(initial)
         shape = facts.shape(value) if self._by_name else facts.shape_apart(value)
         if (dims := facts.dims(value)) is None:
             return None
@@ -87,6 +92,15 @@ class Sizes:
             self._size(value, axis, name) if size is None else size
             for axis, (size, name) in enumerate(zip(dims, names, strict=True))
         ]
+
+    def _initial(self, value: ir.Value) -> ir.Value | None:
+        """Returns what a carried value or its last state began as, if it must keep its shape."""
+        node = value.producer()
+        loop = self._facts.loop_with_formal(value) if node is None else LoopParts.of(node)
+        if loop is None or loop.node.metadata_props.get(_KEEPS_SHAPES) != "Loop":
+            return None
+        states = loop.carried if node is None else node.outputs
+        return dict(zip(states, loop.initial, strict=False)).get(value)
 
     def _size(self, value: ir.Value, axis: int, name: int | ir.SymbolicDim) -> Term:
         if isinstance(name, int) or name.value is None:
