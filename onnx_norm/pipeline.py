@@ -24,6 +24,7 @@ from onnx_norm.passes.canonicalize.simplify import simplify
 from onnx_norm.passes.check import malformation, refuse_invalid
 from onnx_norm.passes.dims import pin_dims, record_ranges, state_shapes
 from onnx_norm.passes.floats.convert import convert_floats, mark_other_floats
+from onnx_norm.passes.legalize.control.measures import hide_nested_shapes
 from onnx_norm.passes.legalize.device import note_fallbacks
 from onnx_norm.passes.legalize.interface import narrow_interface
 from onnx_norm.passes.legalize.legalize import legalize
@@ -126,6 +127,7 @@ TABLE = (
     Pass("change-interface", change_interface, Phase.REWRITE),
     Pass("legalize", legalize, Phase.REWRITE),
     Pass("guard-sizes", guard_sizes, Phase.REWRITE),
+    Pass("hide-nested-shapes", hide_nested_shapes, Phase.REWRITE),
     Pass("copy-shared-outputs", copy_shared_outputs, Phase.REWRITE),
     Pass("narrow-int64", narrow_int64, Phase.REWRITE),
     Pass("decompose", decompose_all, Phase.REWRITE, when=_on_request),

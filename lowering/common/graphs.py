@@ -52,6 +52,18 @@ def read_by(node: ir.Node) -> Iterator[ir.Value]:
         yield from (value for value in read if value not in own)
 
 
+def appended_to(first: ir.Value, last: ir.Value) -> list[ir.Value] | None:
+    """The tensors that make one sequence the other, if appending them is all that reads it."""
+    value, tensors = first, list[ir.Value]()
+    while len(uses := list(value.uses())) == 1 and not value.is_graph_output():
+        node = uses[0].node
+        if node.op_type not in ("Identity", "SequenceInsert") or any(node.inputs[2:]):
+            return None
+        value = node.outputs[0]
+        tensors += filter(None, node.inputs[1:])
+    return tensors if value is last and not value.uses() else None
+
+
 def label(node: ir.Node) -> str:
     """The node's name or, as names are optional, that of its first result."""
     return node.name or next((value.name for value in node.outputs if value.name), node.op_type)

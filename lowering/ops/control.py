@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from lowering.common.dtypes import BOOL, INT64
 from lowering.common.errors import ShapeVaries, Unsupported
+from lowering.common.graphs import appended_to
 from lowering.core import limits, sizes
 from lowering.core.builder import Builder, Iteration
 from lowering.core.containers import Maybe, Stack, TensorList, Value, flattened, rebuilt
@@ -64,7 +65,7 @@ def _looped(
     builder, formals = site.builder, body.graph.inputs[2:]
     state = as_declared(state, formals, site.builder)
     lists = {i: x for i, x in enumerate(state) if isinstance(x, TensorList) and scans_lists}
-    lists = {i: x for i, x in lists.items() if _appends(body, i)}
+    lists = {i: x for i, x in lists.items() if appended_to(formals[i], body.graph.outputs[1 + i])}
     paths = [[x for i, x in enumerate(state) if i not in lists]]
 
     def merged(tensors: Sequence[Tensor], given: Mapping[int, Value]) -> list[Value]:
@@ -90,17 +91,6 @@ def _looped(
         for (i, before), x in zip(lists.items(), scanned, strict=False)
     }
     return merged(tensors, grown), scanned[len(lists) :]
-
-
-def _appends(body: Subgraph, index: int) -> bool:
-    """Returns whether the body appends to this carried sequence, and does nothing else with it."""
-    value, end, grows = body.graph.inputs[2 + index], body.graph.outputs[1 + index], False
-    while len(uses := list(value.uses())) == 1 and not value.is_graph_output():
-        node = uses[0].node
-        if node.op_type not in ("Identity", "SequenceInsert") or any(node.inputs[2:]):
-            return False
-        value, grows = node.outputs[0], grows or node.op_type == "SequenceInsert"
-    return grows and value is end and not value.uses()
 
 
 def as_declared(

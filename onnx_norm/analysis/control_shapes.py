@@ -41,6 +41,11 @@ class LoopParts(NamedTuple):
             return None
         return cls(node, body, node.inputs[first:end], body.inputs[first:end], following)
 
+    @property
+    def rows(self) -> Sequence[ir.Value]:
+        """The body's outputs that are stacked."""
+        return self.body.outputs[(self.node.op_type == "Loop") + len(self.carried) :]
+
     def formal_shapes(
         self, shape_of: ShapeOf, supposing: Callable[[Mapping[ir.Value, ir.Shape | None]], ShapeOf]
     ) -> ShapeByValue:
@@ -65,8 +70,11 @@ class LoopParts(NamedTuple):
 
     def may_end_early(self, constant_of: ConstantOf) -> bool:
         """Whether a Loop's body can give false for its condition."""
-        goes_on = without_identities(self.body.outputs[0])
-        return goes_on is not self.body.inputs[1] and not _is_true(constant_of(goes_on))
+        return not self.passes_condition and not _is_true(constant_of(self.body.outputs[0]))
+
+    @property
+    def passes_condition(self) -> bool:
+        return without_identities(self.body.outputs[0]) is self.body.inputs[1]
 
     def starts(self, constant_of: ConstantOf) -> bool:
         """Whether a Loop's first condition is known to be true."""
@@ -74,7 +82,7 @@ class LoopParts(NamedTuple):
 
     def iterations(self, constant_of: ConstantOf) -> int | None:
         """Returns how often a Loop's body runs, if that is static."""
-        count = self.node.inputs[0] and constant_of(self.node.inputs[0])
+        count = None if (given := self.node.inputs[0]) is None else constant_of(given)
         if count is None or self.may_end_early(constant_of) or not self.starts(constant_of):
             return None
         return max(int(count.item()), 0) if count.size == 1 else None
@@ -82,7 +90,7 @@ class LoopParts(NamedTuple):
     def result_shapes(self, shape_of: ShapeOf, constant_of: ConstantOf) -> list[ir.Shape | None]:
         finals = [*map(shape_of, self.carried)]
         if self.node.op_type == "Loop":
-            rows = [*map(shape_of, self.body.outputs[1 + len(finals) :])]
+            rows = [*map(shape_of, self.rows)]
             if rows and (count := self.iterations(constant_of)):
                 return finals + [_with_axis(row, 0, count) for row in rows]
             # After no iteration at all, the sizes of a scan output are only what the body declares.
@@ -90,7 +98,7 @@ class LoopParts(NamedTuple):
                 None if row is None else ir.Shape([None] * (1 + len(row))) for row in rows
             ]
         length = next((_size(shape_of(x), axis) for axis, x in self._scanned()), None)
-        outputs = self.body.outputs[len(finals) :]
+        outputs = self.rows
         axes = self.node.attributes.get_ints("scan_output_axes") or [0] * len(outputs)
         return finals + [
             _with_axis(shape_of(y), a, length) for y, a in zip(outputs, axes, strict=False)
@@ -113,7 +121,8 @@ class Loops:
         if not value.is_graph_input() or (body := value.graph) is None or not body.outputs:
             return None  # A body that has no outputs is still being built.
         owner = self._owners.get(body)
-        if body not in self._owners or (owner is not None and owner.graph is None):
+        has_left = owner is not None and (owner.graph is None or not owner.attributes)
+        if body not in self._owners or has_left:
             nodes = (
                 node for graph in nested_graphs(self._root) for node in graph if node.attributes
             )

@@ -26,6 +26,7 @@ MAX_WIDENED_ELEMENTS = 1 << 14
 MAX_SHAPE_ELEMENTS, MAX_SCALES = 64, 8
 # Each level multiplies the work of finding the carried shapes. Deeper ones stay unknown.
 MAX_NESTED_LOOPS = 3
+_UNNAMED = ir.SymbolicDim(None)
 
 # Operators whose results are the same in every runtime. That leaves out random operators,
 # control flow, dequantization and anything that a math library approximates.
@@ -89,7 +90,7 @@ class Facts:
         self._shapes.update(self._promised)
         self._is_constant: MutableMapping[ir.Value, bool] = {}
         self._arrays: MutableMapping[ir.Value, Array | None] = {}
-        self._loops = Loops(graph)
+        self._graph, self._loops = graph, Loops(graph)
         self._suppositions = 0
         names = Counter(dim for shape in self._promised.values() for dim in _names(shape))
         self._shared_names = {dim for dim, count in names.items() if count > 1}
@@ -145,6 +146,22 @@ class Facts:
     def rank(self, value: ir.Value) -> int | None:
         dims = self.dims(value)
         return None if dims is None else len(dims)
+
+    def first_turn(self, loop: LoopParts) -> list[tuple[ir.Shape | None, ir.Shape | None]]:
+        """Each carried value's shape before and after the first iteration. The first has names."""
+        firsts = [
+            first
+            and ir.Shape([f"{x.name}:{i}" if d == _UNNAMED else d for i, d in enumerate(first)])
+            for x, first in zip(loop.carried, map(self.shape, loop.initial), strict=True)
+        ]
+        other = self._supposing({})
+        other._shapes = {x: self.shape(x) for x in (*read_by(loop.node), *loop.body.inputs)}
+        other._shapes.update(zip(loop.carried, firsts, strict=True))
+        return [*zip(firsts, map(other.shape, loop.following), strict=True)]
+
+    def is_nested(self, node: ir.Node) -> bool:
+        """Whether the node is outside the main graph."""
+        return node.graph is not self._graph
 
     def is_constant(self, value: ir.Value) -> bool:
         """Whether the value is the same on every run, be it too large to fold or not."""
@@ -219,6 +236,7 @@ class Facts:
     def forget_shapes(self) -> None:
         """Drop the inferred shapes, after an edit that changes what follows from the inputs."""
         self._shapes, self._apart = dict(self._promised), None
+        self._loops = Loops(self._graph)
 
     def forget(self, value: ir.Value) -> None:
         """Drop the elements of a value whose type has changed."""

@@ -33,6 +33,9 @@ def branch(d: Draft, op: str) -> None:
 @family("Loop", weight=4)
 def loop(d: Draft, op: str) -> None:
     """The carried value may grow, and the body may stop the loop."""
+    if d.chance(0.25):
+        _shifting_loop(d)
+        return
     x = d.data(range(1, 3), FLOAT, least=1)
     kind, grows, stacks, stops = _floats(x.rank), d.chance(0.3), d.chance(0.5), d.chance(0.4)
     step = f"Concat<axis = 0>(@v, {x.name})" if grows else f"Add(@v, {x.name})"
@@ -53,6 +56,21 @@ def loop(d: Draft, op: str) -> None:
         body=_graph(body),
         results=1 + stacks,
     )
+
+
+def _shifting_loop(d: Draft) -> None:
+    """Two carried values change places, and each iteration's is stacked."""
+    x = d.data(range(1, 4), FLOAT, least=1)
+    kind = _floats(x.rank)
+    body = f"""body (int64 @i, bool @go, {kind} @a, {kind} @b)
+        => (bool @again, {kind} @sum, {kind} @old, {kind} @seen) {{
+        @again = Identity(@go)
+        @sum = Sub(@a, @b)
+        @old = Identity(@a)
+        @seen = {d.pick("Transpose", "Neg")}(@b)
+    }}""".replace("@", f"{x.name}_")
+    operands = (d.integer(1, 5), d.maybe(np.array(True)), x, d.tensor(x.shape))
+    d.node("Loop", *operands, body=_graph(body), results=3)
 
 
 @family("Scan", weight=4)
@@ -80,13 +98,49 @@ def scan(d: Draft, op: str) -> None:
 
 def _sequence(d: Draft, x: Operand) -> str:
     """Returns a sequence of at least one part of `x`."""
+    if d.chance(0.35):
+        return (_collected if d.chance(0.6) else _chosen)(d, x)
     if d.chance(0.3):
-        return d.add("SequenceConstruct", [x, d.tensor(x.shape)])
+        other = d.tensor([d.pick(x.shape[0], d.integer(1, 4)), *x.shape[1:]])
+        return d.add("SequenceConstruct", [x, other])
     axis = d.axis(x.rank)
     first = d.integer(1, size := x.shape[axis])  # ONNX Runtime joins empty parts wrongly.
     split = d.pick(None, d.integer(1, 3), [n for n in (first, size - first) if n])
     inputs = [x] if split is None else [x, split]
     return d.add("SplitToSequence", inputs, axis=axis, keepdims=d.flag() if split is None else None)
+
+
+def _collected(d: Draft, x: Operand) -> str:
+    """As PyTorch's script appends to a list, in a loop over another or over a count."""
+    rows = d.add("SplitToSequence", [x], axis=d.axis(x.rank))
+    zero, name = d.stored(np.array(0)).name, f"{rows}_"
+    steps = (
+        f"@row = SequenceAt({rows}, @i) @next = SequenceInsert(@list, @row)",
+        f"@row = SequenceAt({rows}, @i) @next = SequenceInsert(@list, @row, {zero})",
+        f"@row = SequenceAt({rows}, @i) @some = SequenceInsert(@list, @row) @new = Neg(@row)"
+        " @next = SequenceInsert(@some, @new)",
+        f"@some = SequenceInsert(@list, {x.name}) @row = SequenceAt(@some, {zero})"
+        " @new = Neg(@row) @next = SequenceInsert(@list, @new)",
+    )
+    body = f"""body (int64 @i, bool @go, seq(float[]) @list) => (bool @again, seq(float[]) @next) {{
+        @again = Identity(@go) {d.pick(*steps)}
+    }}""".replace("@", name)
+    first = d.add("SequenceConstruct", [x]) if d.chance(0.3) else d.add("SequenceEmpty", [])
+    return d.add(
+        "Loop", [d.add("SequenceLength", [rows]), np.array(True), first], body=_graph(body)
+    )
+
+
+def _chosen(d: Draft, x: Operand) -> str:
+    """The branches of an If may give sequences of different lengths."""
+    condition = d.tensor([], np.bool_)
+    then, otherwise = (
+        _graph(f"{name} () => (seq(float[]) {name}) {{ {name} = SequenceConstruct({listed}) }}")
+        for side in ("then", "otherwise")
+        for name in [f"{condition.name}_{side}"]
+        for listed in [", ".join([x.name] * d.integer(1, 3))]
+    )
+    return d.add("If", [condition], then_branch=then, else_branch=otherwise)
 
 
 @family("SplitToSequence SequenceConstruct SequenceAt", weight=1, exact=True)
@@ -121,5 +175,6 @@ def concat_from_sequence(d: Draft, op: str) -> None:
 
 @family("Optional OptionalGetElement OptionalHasElement", weight=1, exact=True)
 def optional(d: Draft, op: str) -> None:
-    wrapped = d.add("Optional", [d.data(types=FLOAT)])
+    x = d.data(types=FLOAT)
+    wrapped = x if op != "Optional" and d.chance(0.3) else d.add("Optional", [x])
     d.node("OptionalGetElement" if op == "Optional" else op, wrapped)

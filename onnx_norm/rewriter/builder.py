@@ -131,6 +131,7 @@ class NodeBuilder:
         outer = self._graph, self.nodes
         self._graph, self.nodes = graph, []
         graph.outputs.extend([self.op("Identity", value) for value in build()])
+        self._workspace.release(*(y for node in self.nodes for y in node.outputs))
         self._graph, self.nodes = outer
         return graph
 

@@ -15,7 +15,7 @@ from onnx_norm.analysis.proofs import Assumptions
 from onnx_norm.analysis.scopes import Scopes, source_line
 from onnx_norm.options import TypeOptions
 from onnx_norm.report import Change, Code, Grade, Refusal, Report, Warning
-from onnx_norm.rewriter.builder import NeedsOpset
+from onnx_norm.rewriter.builder import NeedsOpset, NodeBuilder
 from onnx_norm.rewriter.editor import Editor
 from onnx_norm.targets.uses import Use
 from onnx_norm.types.signature import TypeSignature, signature_at
@@ -130,6 +130,16 @@ class Context:
                 self.scopes.enter(graph, node, name)
                 self.graphs[graph] = None
                 self.adopt_subgraphs(graph)
+
+    def reissue(
+        self, node: ir.Node, inputs: Sequence[ir.Value | None], results: int, b: NodeBuilder
+    ) -> Sequence[ir.Value]:
+        """Insert a node that takes over this one's subgraphs, whose ports have been edited."""
+        found = b.ops(node.op_type, inputs, node.attributes, results)
+        node.attributes.clear()
+        self.adopt_subgraphs(b.nodes[-1:])
+        self.facts.forget_shapes()
+        return found
 
     def changed(self, node: ir.Node, code: Code, reason: str, grade: Grade = Grade.EXACT) -> None:
         fields: dict[str, Any] = self.place_of(node) | {"for_others": node in self.right_as_is}

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 
 import onnx_ir as ir
 from onnx_ir import DataType
@@ -121,6 +122,29 @@ class Editor(Workspace):
         outer.insert_before(owner, nodes)
         return nodes, results
 
+    @contextlib.contextmanager
+    def at_end(self, graph: ir.Graph, why: str) -> Iterator[NodeBuilder]:
+        """A builder that appends to a graph, which may have no node to insert beside."""
+        name = next((y.name for y in graph.outputs), graph.name)
+        graph.append(anchor := ir.node("Identity", [], name=name))
+        try:
+            yield NodeBuilder(self, anchor, why)
+        finally:
+            graph.remove(anchor)
+
+    @contextlib.contextmanager
+    def new_outputs(
+        self, graph: ir.Graph, why: str
+    ) -> Iterator[tuple[NodeBuilder, list[ir.Value]]]:
+        """As `at_end`, with a list to fill, which then becomes a subgraph's outputs."""
+        outputs: list[ir.Value] = []
+        with self.at_end(graph, why) as b:
+            yield b, outputs
+            own = [b.op("Identity", value) for value in outputs]
+        self.release(*graph.outputs)
+        graph.outputs.clear()
+        graph.outputs.extend(own)
+
     def retype_input(self, value: ir.Value, dtype: DataType, why: str) -> None:
         """Give a graph's input another type. Its readers get a Cast back to the old one."""
         graph, old = value.graph, element_type(value)
@@ -174,13 +198,10 @@ class Editor(Workspace):
         self.touch(node.graph)
 
     def detach(self, graph: ir.Graph) -> None:
-        """Make a subgraph that has left the model stop reading its values."""
+        """Empty a subgraph that has left the model, so that it reads no value any more."""
         graph.outputs.clear()
-        for node in graph:
-            for index, value in enumerate(node.inputs):
-                if value is not None and value.graph is not graph:
-                    self._released.append(value)
-                    node.replace_input_with(index, None)
+        for node in list(graph):
+            self._unlink(node)
 
     def sweep(self) -> None:
         """Remove what our edits left without a reader. What was dead before stays."""
@@ -216,8 +237,11 @@ class Editor(Workspace):
         return released
 
     def _remove(self, node: ir.Node) -> None:
-        assert node.graph is not None
         self.touch(node.graph)
+        self._unlink(node)
+
+    def _unlink(self, node: ir.Node) -> None:
+        assert node.graph is not None
         for index, value in enumerate(node.inputs):
             if value is not None:
                 self._released.append(value)

@@ -265,6 +265,13 @@ def branch(
     return found
 
 
+def typed_results(found: Sequence[ir.Value], ends: Sequence[ir.Value]) -> Sequence[ir.Value]:
+    """Gives the results of an If or a Loop the types of its subgraph's outputs."""
+    for y, inner in zip(found, ends, strict=True):
+        y.type = inner.type
+    return found
+
+
 def expressions(b: NodeBuilder, values: Sequence[ir.Value | None]) -> list[Expr | None]:
     return [None if value is None else Expr(b, value) for value in values]
 

@@ -39,9 +39,11 @@ _MODEL_PATTERNS = (
     Pattern.INT64,
     Pattern.LISTED_BITS,
     Pattern.LOCAL_FUNCTIONS,
+    Pattern.NESTED_SHAPES,
     Pattern.TRAILING_GAPS,
     Pattern.SHARED_NAMES,
     Pattern.SHARED_OUTPUTS,
+    Pattern.SHARED_CONSTANTS,
 )
 _LIMITS = (
     *("attributes", "min_rank", "max_rank", "without", "constant", "scalar", "avoid"),

@@ -410,15 +410,13 @@ def test_draws_that_would_repeat_are_refused(op, target):
 @pytest.mark.parametrize(
     ("step", "grows"), [("Concat<axis = 0>(a, x)", True), ("Add(a, x)", False)]
 )
-def test_a_state_that_grows_is_refused_for_onnx_mlir(step, grows):
+def test_only_a_state_that_may_grow_is_padded_for_onnx_mlir(step, grows):
     model = parse(
         f"""(float[N] x, int64 n) => (float[M] y) {{ y = Loop(n, "", x)
         <body = step (int64 i, bool c, float[?] a) => (bool d, float[?] b) {{ d = Identity(c) b = {step} }}> }}"""
     )
-    if grows:
-        assert "keeps its shape" in refusals(model, "target-form", target=MLIR)[0].reason
-    else:
-        assert not normalized(model, target=MLIR).report.refusals
+    changes = normalized(model, target=MLIR).report.changes
+    assert any("is padded" in change.reason for change in changes) == grows
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from onnx_norm.passes.compute_types import ComputeTypes, computed_in
 from onnx_norm.passes.legalize.barriers import keep_apart
 from onnx_norm.passes.legalize.cast_chains import legalize_cast
 from onnx_norm.passes.legalize.constants import fold_empty, fold_operands, fold_wide_integers
+from onnx_norm.passes.legalize.control.lifts import lift_control_flow, prepare_control_flow
 from onnx_norm.passes.legalize.dequantized import keep_product_in_float
 from onnx_norm.passes.legalize.device import keep_on_device
 from onnx_norm.passes.legalize.finite import is_taken_as_finite, refuse_nonfinite
@@ -55,6 +56,7 @@ def legalize(context: Context) -> None:
     if context.target.rows("SequenceAt", context.opset) == []:
         resolve_sequences(context)
         context.editor.sweep()
+    prepare_control_flow(context)
     roles = Roles(context.facts, context.scopes, context.signature)
     stated, data = binding_ranges(context, roles), DataValues()
     proofs = Proofs(
@@ -168,7 +170,7 @@ class _Legalization:
         limits = {limit.subject for limit in verdict.limits}
         problem = Problem(self.node, self.context, self._accepts, code, why, limits)
         decision = choose_strategy(
-            problem, remedy, [fold_operands, fold_empty, keep_apart, *STRATEGIES]
+            problem, remedy, [lift_control_flow, fold_operands, fold_empty, keep_apart, *STRATEGIES]
         )
         if isinstance(decision, Edit) and not decision.opt_in:
             return decision

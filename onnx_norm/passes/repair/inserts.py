@@ -119,11 +119,8 @@ def _convert_output(
 ) -> None:
     graph = output.graph
     assert graph is not None
-    # A builder inserts beside a node, and the graph may have none.
-    graph.append(anchor := ir.node("Identity", [output], name=output.name))
-    b = NodeBuilder(context.editor, anchor, why)
-    graph.outputs[index] = _converted(b, output, dtype, context)
-    graph.remove(anchor, safe=True)
+    with context.editor.at_end(graph, why) as b:
+        graph.outputs[index] = _converted(b, output, dtype, context)
     context.editor.release(output)
 
 

@@ -18,13 +18,13 @@ from onnx_norm.rewriter.context import Context
 def hide_pinned_sizes(context: Context) -> None:
     for node in list(context.nodes("If")):
         for name, branch in subgraphs(node):
-            if any(_fails_at_these_sizes(inner, context) for inner in branch):
+            if any(fails_at_these_sizes(inner, context) for inner in branch):
                 reason = f"its {name} fails at these sizes, and gets them only at run time"
                 _hide_sizes(node, branch, f"{Code.PINNED_DIMENSION}: {reason}", context)
                 context.changed(node, Code.PINNED_DIMENSION, reason)
 
 
-def _fails_at_these_sizes(node: ir.Node, context: Context) -> bool:
+def fails_at_these_sizes(node: ir.Node, context: Context) -> bool:
     if (signature := context.signature(node)) is None or any(subgraphs(node)):
         return False
     shapes = [*map(context.facts.shape, node.inputs)]

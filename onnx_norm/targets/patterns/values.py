@@ -31,10 +31,10 @@ def _backward_range(site: PatternSite) -> bool:
         return True
     if limit is not None:
         return bool(((limit < start) == (delta > 0)).any() and (limit != start).any())
-    return not ((start == 0).all() and (delta > 0).all() and _is_a_size(site.operand(1)))
+    return not ((start == 0).all() and (delta > 0).all() and is_a_size(site.operand(1)))
 
 
-def _is_a_size(value: ir.Value | None) -> bool:
+def is_a_size(value: ir.Value | None) -> bool:
     while value and (node := value.producer()):
         if not reads_elements(node):
             return True
