@@ -54,6 +54,10 @@ class Sizes:
             self._shapes[value] = self._from_facts(value)
         return self._shapes[value]
 
+    def dims(self, value: ir.Value | None) -> list[int | None]:
+        """Returns the static sizes, or none if the rank is not known."""
+        return [size if isinstance(size, int) else None for size in self.shape(value) or ()]
+
     def elements(self, value: ir.Value | None) -> list[Term] | None:
         """Returns them for a scalar or a short list of integers."""
         if value is None or (count := self._length(value)) is None:

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import onnx_norm
-from onnx_norm.runtimes.programs import ProgramError
 from tests.consumers import run_on
 from tests.domains import test_corners, test_kernels
 from tests.support import op_types
@@ -39,11 +38,8 @@ REFUSED = {
 @pytest.mark.sweep
 @pytest.mark.parametrize("target", ["onnx-mlir", "openvino", "webgpu"])
 @pytest.mark.parametrize("name", test_corners.COVERED)
-def test_a_corner(name, target, request):
+def test_a_corner(name, target):
     needs_consumer(target)
-    if (name, target) == ("engram_gate_two_branches", "onnx-mlir"):
-        reason = "onnx-mlir's compiler stops on an assertion, which its target file does not know"
-        request.applymarker(pytest.mark.xfail(raises=ProgramError, reason=reason))
     model = test_corners.CASES[name][0]
     if refusal := REFUSED.get((name, target)):
         with pytest.raises(onnx_norm.RefusedError, match=refusal):

@@ -115,6 +115,15 @@ CASES = {
     "clip_before_there_was_where": Case(
         "(float[3] a) => (float[3] y) { y = Clip<max = -1.0>(a) }", [[np.float32([np.nan, 2, -3])]], opset=8
     ),
+    "wrapped_constant": Case(
+        "(int64[2] a) => (int64[2] y) <int64[2] c = {300, -129}> { s = Cast<to = 3>(c) t = Cast<to = 7>(s) y = Add(a, t) }",
+        [[[1, 2]]],
+    ),
+    "input_against_a_computed_shape": Case(
+        """(float[n, 6] a, float[m] b) => (float[?, 2, 3] y) <int64[2] split = {2, 3}> {
+        n = Shape<end = 1>(a) s = Concat<axis = 0>(n, split) r = Reshape(a, s) t = Exp(r) y = Add(t, b) }""",
+        [[(2, 6), (1,)]],
+    ),
     "two_empty_parts": Case(
         "(float[2, 3] a, float[2, 1] b) => (float[2, 4] y) <float[2, 0] e = {}> { y = Concat<axis = 1>(e, e, a, b) }",
         [[(2, 3), (2, 1)]],

@@ -21,6 +21,7 @@ from lowering.common.dtypes import (
     WIDE_FLOATS,
     finite_range,
 )
+from onnx_norm.analysis.symbolic import sizes_of
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.decompositions.standard._axes import stretched
 from onnx_norm.decompositions.standard._faults import by_choice
@@ -100,7 +101,8 @@ def expanded_base(x: Expr, exponent: Expr) -> Expr:
 @decomposition(BROADCASTING, since=8, uses="Expand", lifts="stretched-input", guards=True)
 def expanded_operands(*operands: Expr, op_type: str, **attributes: Any) -> Expr:
     """Each dynamic size is expanded to the static one that another operand has there."""
-    static = np.broadcast_shapes(*([1 if n is None else n for n in x.dims or ()] for x in operands))
+    shapes = (sizes_of(x.builder.facts).dims(x.value) for x in operands)
+    static = np.broadcast_shapes(*([1 if n is None else n for n in dims] for dims in shapes))
 
     def expanded(x: Expr) -> Expr:
         sizes = [

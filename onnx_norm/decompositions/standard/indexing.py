@@ -183,6 +183,8 @@ def _reduced_into(table: Expr, rows: Expr, changes: Expr, reduction: str) -> Exp
     """
     combine = op[(_LOGICAL if table.dtype == BOOL else _COMBINE)[reduction]]
     count, height = rows.size(0), table.size(0)
+    if count == 0:
+        return table
     rows, order = results("TopK", 2, rows, rows.vector(count))
     changes, places = op.Gather(changes, order), rows.arange(count)
     # Each step doubles the number of earlier updates of its row that an update includes.

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from onnx_norm.analysis.symbolic import sizes_of
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.decompositions.standard._axes import as_matrix, size_product
 from onnx_norm.rewriter.expr import Expr, op
@@ -90,7 +91,9 @@ def unexpanded(x: Expr, shape: Expr) -> Expr:
 
 @decomposition("Concat", uses="Concat", lifts="empty-parts")
 def without_empty_parts(*parts: Expr, axis: int) -> Expr:
-    first, *others = [x for x in parts if not x.dims or x.dims[axis] != 0] or parts[:1]
+    shapes = (sizes_of(x.builder.facts).dims(x.value) for x in parts)
+    kept = [x for x, dims in zip(parts, shapes, strict=True) if not dims or dims[axis] != 0]
+    first, *others = kept or parts[:1]
     return op.Concat(first, *others, axis=axis) if others else first
 
 

@@ -15,6 +15,7 @@ from onnx_norm.report import Code
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Refuse, Rewrite
 from onnx_norm.rewriter.expr import building, op
+from onnx_norm.targets.patterns import Pattern
 from onnx_norm.targets.target import Target
 from onnx_norm.types.elements import holds
 
@@ -62,6 +63,11 @@ def _within_limits(node: ir.Node, context: Context, result: DataType) -> Decisio
     if "Cast" not in target.operators or not (limits := target.check(context.use_of(node)).limits):
         return None
     why = f"{target.name} runs this Cast only {limits[0].text}"
+    if limits[0].subject == Pattern.ROUNDED_CONSTANT:
+        array = context.facts.constant(node.outputs[0])
+        assert array is not None
+        reason = f"replaced by its constant result, because {why}"
+        return Rewrite(Code.TARGET_FORM, reason, lambda b: b.constant(array, result))
     if element_type(x) != BOOL:
         return Refuse(Code.TARGET_FORM, why, "Export it within that limit.")
     choice = building(lambda mask: op.Where(mask, 1, mask.constant(0, result)), x)

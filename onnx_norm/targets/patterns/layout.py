@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from lowering.common.dtypes import INT64, element_type
+from onnx_norm.analysis.symbolic import sizes_of
 from onnx_norm.targets.patterns.registry import Pattern, PatternSite, pattern
 
 # A search that is quadratic takes about a millisecond here.
@@ -18,7 +19,9 @@ def _deep_slices(site: PatternSite) -> bool:
 @pattern(Pattern.EMPTY_PARTS, "Concat", "on parts that are not empty")
 def _empty_parts(site: PatternSite) -> bool:
     axis = site.node.attributes.get_int("axis", 0)
-    return any(dims and dims[axis] == 0 for dims in map(site.dims, range(len(site.node.inputs))))
+    return any(
+        dims and dims[axis] == 0 for dims in map(sizes_of(site.facts).dims, site.node.inputs)
+    )
 
 
 @pattern(Pattern.IMPLIED_AXES, "Slice Squeeze", "with its axes stated")

@@ -82,6 +82,7 @@ class Pattern(enum.StrEnum):
     PARTIAL_GATHER = "partial-gather"
     PARTIAL_SORT = "partial-sort"
     RESIZED_CHANNELS = "resized-channels"
+    ROUNDED_CONSTANT = "rounded-constant"
     ROUNDED_QUOTIENT = "rounded-quotient"
     RUN_TIME_PADS = "run-time-pads"
     SHIFTED_STATE = "shifted-state"

@@ -152,9 +152,9 @@ def _dynamic_weights(site: PatternSite) -> bool:
 
 @pattern(Pattern.STRETCHED_INPUT, BROADCASTING, "if no dynamic size of an input is broadcast")
 def _stretched_input(site: PatternSite) -> bool:
-    result = site.facts.dims(site.node.outputs[0]) or []
     for index, x in enumerate(site.node.inputs):
         if any(value.is_graph_input() for value in behind(filter(None, [x]), _is_identity)):
+            result = sizes_of(site.facts).dims(site.node.outputs[0])
             pairs = zip(reversed(site.dims(index)), reversed(result), strict=False)
             if any(own is None and size not in (None, 1) for own, size in pairs):
                 return True

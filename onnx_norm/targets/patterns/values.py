@@ -7,13 +7,13 @@ import weakref
 import numpy as np
 import onnx_ir as ir
 
-from lowering.common.dtypes import FLOAT, FLOATS, Array, element_type
+from lowering.common.dtypes import FLOAT, FLOATS, STANDARD, Array, element_type
 from lowering.common.traits import Trait, has_trait
 from onnx_norm.analysis.data_values import DataValues
 from onnx_norm.analysis.dataflow import behind, reads_elements
 from onnx_norm.analysis.facts import Facts
 from onnx_norm.targets.patterns.registry import Pattern, PatternSite, pattern
-from onnx_norm.types.elements import is_exact_in
+from onnx_norm.types.elements import holds, is_exact_in
 from onnx_norm.types.semantics import Semantics, semantics
 
 _LOGIC = ("And", "Not", "Or", "Xor")
@@ -96,6 +96,18 @@ def _negative_indices(site: PatternSite) -> bool:
 def _inexact_fill(site: PatternSite) -> bool:
     fill = site.constant(2)
     return fill is not None and fill.dtype.kind in "iu" and not is_exact_in(fill, FLOAT)
+
+
+@pattern(Pattern.ROUNDED_CONSTANT, "Cast", "if it changes no element of a constant")
+def _rounded_constant(site: PatternSite) -> bool:
+    [y], dtype = site.node.outputs, element_type(site.node.outputs[0])
+    source = element_type(site.operand(0))
+    if source is None or dtype not in STANDARD or holds(dtype, source):
+        return False
+    array = site.constant(0)
+    return (
+        array is not None and not is_exact_in(array, dtype) and site.facts.constant(y) is not None
+    )
 
 
 @pattern(Pattern.ROUNDED_QUOTIENT, "Div", "if the quotient is not then rounded or compared")
