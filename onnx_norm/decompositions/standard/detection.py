@@ -24,7 +24,7 @@ _MOST_SAMPLES_AT_ONCE = 4
     "NonMaxSuppression",
     since=12,
     uses="""Add And ArgMax Concat CumSum Div Equal Expand Gather GatherElements Greater Less Loop
-    Max Min Mul NonZero Not Or Pad Range ReduceMax ReduceSum Reshape Shape Sub Unsqueeze Where""",
+    Max Min Mul NonZero Not Or Pad Range ReduceMax ReduceSum Reshape Shape Slice Sub Unsqueeze Where""",
     when=lambda boxes, scores: boxes.rank == scores.rank == 3,
 )
 def greedy_suppression(
@@ -48,19 +48,21 @@ def greedy_suppression(
     limit, width = _limit(scores, most), taps.int32(scores, count + 1)
     passes = scores.eq(scores) if score_threshold is None else scores > score_threshold.reshape()
     is_last = taps.positions(scores, count + 1).eq(width - 1)
-    flat, alive = _packed((passes & (limit > 0)) | is_last)
+    flat = _packed((passes & (limit > 0)) | is_last)
 
     grid = scores.vector(batches, classes)
     image, kind = (
         op.Expand(along(taps.positions(scores, size), axis, 2), grid).reshape(-1, 1)
         for axis, size in enumerate((batches, classes))
     )
-    numbers = flat - (image * taps.int32(scores, classes) + kind) * width
-    corners = op.Gather(boxes, image * width + numbers)
+    first = (image * taps.int32(scores, classes) + kind) * width
+    # All that the Loop reads comes from `numbers`, so that its sizes are seen to be equal.
+    numbers = flat - first
+    corners = op.Gather(boxes, numbers + image * width)
     picks = _picks(
         spans([corners.at(2, entry) for entry in range(4)], center_point_box),
-        op.Gather(scores.reshape(-1), flat),
-        alive,
+        op.Gather(scores.reshape(-1), numbers + first),
+        numbers < width - 1,
         numbers,
         limit,
         scores.constant(0) if iou_threshold is None else iou_threshold.reshape(),
@@ -87,16 +89,14 @@ def _greatest(counts: Expr) -> Expr:
     return op.ReduceMax(listed, keepdims=0).cast(INT64)
 
 
-def _packed(listed: Expr) -> tuple[Expr, Expr]:
-    """Returns each row's true places, in the flattened mask, and which come before its last.
-
-    That last one is repeated to fill the row.
-    """
+def _packed(listed: Expr) -> Expr:
+    """Returns each row's true places in the flattened mask. Its last is repeated to fill it."""
     counts = op.ReduceSum(listed.cast(INT32), axes=[1])
-    starts = op.CumSum(counts, listed.index(0)) - counts
+    earlier = op.Concat(counts.constant([[0]]), counts, axis=0)
+    starts = op.CumSum(earlier, listed.index(0)).slice(0, 0, -1)
     slots = taps.positions(listed, _greatest(counts))
     found = _true_positions(listed).cast(INT32)
-    return op.Gather(found, starts + op.Min(slots, counts - 1)), slots < counts - 1
+    return op.Gather(found, starts + op.Min(slots, counts - 1))
 
 
 def _picks(
@@ -126,7 +126,7 @@ def _picks(
         picks = turns.eq(turn.cast(INT32)).where(is_found.where(of_best(numbers), -1), picks)
         return [alive, picks, op.ReduceSum(is_found.cast(FLOAT), keepdims=0) < 1]
 
-    unfilled = op.Expand(numbers.constant(-1), scores.vector(scores.size(0), count))
+    unfilled = op.Expand(numbers.constant(-1), scores.vector(scores.size(0), turns.size(0)))
     state = [alive, unfilled, alive.constant(False, BOOL)]
     return loop(count, state, pick, is_done=lambda *state: state[2])[1]
 
