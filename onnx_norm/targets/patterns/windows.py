@@ -81,15 +81,6 @@ def _merging_groups(site: PatternSite) -> bool:
     return groups != 1 and dims[:1] != [groups] and dims[1:2] in ([], [1], [None])
 
 
-@pattern(
-    Pattern.DYNAMIC_WEIGHTS,
-    "Conv ConvInteger ConvTranspose DeformConv",
-    "with weights of a static shape",
-)
-def _dynamic_weights(site: PatternSite) -> bool:
-    return None in (site.dims(1) or [None])
-
-
 def _pads(site: PatternSite) -> list[int]:
     array = site.constant(1)
     return list(site.node.attributes.get_ints("pads", ())) if array is None else array.tolist()
