@@ -24,7 +24,8 @@ _MOST_SAMPLES_AT_ONCE = 4
     "NonMaxSuppression",
     since=12,
     uses="""Add And ArgMax Concat CumSum Div Equal Expand Gather GatherElements Greater Less Loop
-    Max Min Mul NonZero Not Or Pad Range ReduceMax ReduceSum Reshape Shape Slice Sub Unsqueeze Where""",
+    Max Min Mul NonZero Not Or Pad Range ReduceMax ReduceSum Reshape Shape Slice Sub Unsqueeze
+    Where""",
     when=lambda boxes, scores: boxes.rank == scores.rank == 3,
 )
 def greedy_suppression(
