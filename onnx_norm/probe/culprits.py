@@ -14,9 +14,9 @@ from onnx_norm.targets.rows import TYPES, Row, with_limits
 from onnx_norm.targets.uses import Use
 from onnx_norm.types.signature import TypeSignature
 
-# No experiment can take away a pattern such as `partial-gather`. It must fail this often.
+# An unusual feature that fails this often is ruled out as a whole.
 _OFTEN = 1 / 3
-# A feature that real models are full of must fail this often to be ruled out as a whole.
+# One that real models are full of must fail this often.
 _NEARLY_ALWAYS = 0.8
 _COMMON = frozenset(
     """B C axes axis bias dynamic-shapes group keepdims min max pads perm steps strides transA
@@ -61,26 +61,33 @@ def culprits(
     # The legalizer lifts the limit of the first row, so the likeliest comes first.
     suspects.sort(key=lambda f: (-evidence.share(f), f.key != "avoid"))
     for feature in suspects:
-        share = evidence.share(feature)
-        if share >= _NEARLY_ALWAYS:
+        if evidence.share(feature) >= (_NEARLY_ALWAYS if _is_common(feature, use) else _OFTEN):
             return Culprits((feature,))
-        if not _is_common(feature, use) and (feature in causes or share >= _OFTEN):
-            return Culprits((feature,))
-    if proved := [feature for feature in suspects if feature in causes][:_MOST_CULPRITS]:
-        ranks = [[f] for f in suspects if f.key in _RANKS and evidence.share(*proved) < _OFTEN]
-        return Culprits(
-            max(((*proved, *more) for more in [[], *ranks]), key=lambda fs: evidence.share(*fs))
-        )
+    if proved := [feature for feature in suspects if feature in causes]:
+        return Culprits(_among_causes(use, proved, evidence))
     # No experiment was possible on them, but two features may nearly always fail together.
-    pairs = itertools.combinations([f for f in sorted(features, key=str) if f.key != "constant"], 2)
-    pair = max(pairs, key=lambda pair: evidence.share(*pair), default=())
-    if evidence.share(*pair) >= _NEARLY_ALWAYS:
+    pair = _likeliest_pair([f for f in sorted(features, key=str) if f.key != "constant"], evidence)
+    if pair and evidence.share(*pair) >= _NEARLY_ALWAYS:
         return Culprits(pair)
     # All that is left to say is its rank, and the pattern that fails most.
     rank = use.rank or 0
     bounds = {Feature("max_rank", "", rank - 1), Feature("min_rank", "", rank + 1)}
     odd = [feature for feature in suspects if feature.key == "avoid"][:1]
     return Culprits((*odd, *(f for f in suspects if f in bounds)), is_explained=False)
+
+
+def _among_causes(use: Use, causes: Sequence[Feature], evidence: Evidence) -> tuple[Feature, ...]:
+    """None of them fails often by itself. An unusual one is cheap to rule out all the same."""
+    pair = _likeliest_pair(causes, evidence)
+    if pair and evidence.share(*pair) >= _OFTEN:
+        return pair
+    unusual = [feature for feature in causes if not _is_common(feature, use)]
+    return tuple(unusual[:1] or causes[:_MOST_CULPRITS])
+
+
+def _likeliest_pair(features: Sequence[Feature], evidence: Evidence) -> tuple[Feature, ...]:
+    pairs = itertools.combinations(features, 2)
+    return max(pairs, key=lambda pair: evidence.share(*pair), default=())
 
 
 def _is_common(feature: Feature, use: Use) -> bool:
