@@ -108,7 +108,7 @@ UNSAMPLED = {
 }  # fmt: skip
 
 # The probe's samples are older than these. `tests/targets/test_newest_opsets.py` runs them.
-NEWEST = {"bit_cast", "dequantize_packed", "scatter_mean", "signed_shift"}
+NEWEST = {"bit_cast", "dequantize_packed", "grouped_mat_mul", "scatter_mean", "signed_shift"}
 
 # The probe has no sample that these fit. `tests/targets/test_spelled_out.py` runs them.
 SPELLED_OUT = {"batch_statistics", "mel_weight_matrix", "tf_idf_vectorizer", "window"}

@@ -169,3 +169,38 @@ def test_a_body_with_branches(grouping, sizes, place):
         y = Unpack<axis = 1, {grouping}>(packed, count) }}"""
     )
     check(place, model, x=values(np.uint8, 2, 3, 5) % 3)
+
+
+@each_consumer
+@pytest.mark.parametrize(("rows", "count"), [("3", 3), ("M", 3), ("M", 0)])
+def test_grouped_products(rows, count, place):
+    model = newest(
+        f"""(float[{rows}, 4] x, int64[{rows}, 2] g) => (float[{rows}, 2, 5] a, float[{rows}, 2, 5] b) {{
+        a = GroupedMatMul(x, w, g, bias) b = GroupedMatMul<transB = 1>(x, v, g) }}""",
+        w=floats(3, 4, 5),
+        v=floats(3, 5, 4),
+        bias=floats(3, 5),
+    )
+    check(place, model, x=floats(count, 4), g=np.array([[0, 2], [1, 1], [2, 0]])[:count])
+
+
+@each_consumer
+@pytest.mark.parametrize("length", ["3", "T"])
+def test_linear_attention(length, place):
+    model = newest(
+        """(float[2, T, 4] q, float[2, T, 12] v, float[2, T, 4] gate) => (float[2, T, 12] y, float[2, 4, 2, 3] last, float[2, T, 4, 2, 3] all) {
+        y, last, all = LinearAttention<q_num_heads = 2, kv_num_heads = 2, v_num_heads = 4>(q, q, v, "", gate, gate) }""".replace(
+            "T,", f"{length},"
+        )
+    )
+    check(place, model, 1e-4, q=floats(2, 3, 4) / 4, v=floats(2, 3, 12), gate=floats(2, 3, 4, seed=1) / 4)  # fmt: skip
+
+
+@each_consumer
+def test_rotary_tables_of_a_dynamic_width(place):
+    model = newest(
+        """(float[2, 2, 3, 4] x, float[B, S, W] cos, float[B, S, W] sin) => (float[2, 2, 3, 4] y) {
+        y = RotaryEmbedding(x, cos, sin) }""",
+        23,
+    )
+    check(place, model, x=floats(2, 2, 3, 4), cos=floats(2, 3, 2), sin=floats(2, 3, 2, seed=1))

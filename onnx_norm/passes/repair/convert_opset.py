@@ -106,11 +106,12 @@ def convert_node(node: ir.Node, context: Context) -> Decision | None:
     try:
         plan = translate(Call.of(node), source, opset, context.facts)
     except Untranslatable as error:
+        if found := decompose(node, context, Code.OPSET, str(error), only="opset"):
+            return found
         if opset < source and (body := expansion(node, context, source)) is not None:
             return Rewrite(Code.OPSET, f"replaced by its ONNX function body, because {error}", body)
-        # If the opset has the operator, a formula must say that it knows the other opset's form.
-        only = "opset" if signature_at(node.op_type, opset) else ""
-        if found := decompose(node, context, Code.OPSET, str(error), only=only):
-            return found
+        if signature_at(node.op_type, opset) is None:
+            if found := decompose(node, context, Code.OPSET, str(error)):
+                return found
         return Refuse(Code.OPSET, str(error), remedy)
     return plan and Rewrite(Code.OPSET, f"converted to opset {opset}", plan)

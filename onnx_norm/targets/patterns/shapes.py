@@ -141,12 +141,14 @@ def _leading_axis(site: PatternSite) -> bool:
 
 @pattern(
     Pattern.DYNAMIC_WEIGHTS,
-    "Conv ConvInteger ConvTranspose DeformConv GRU LSTM RNN",
+    "Conv ConvInteger ConvTranspose DeformConv GRU LSTM RNN RotaryEmbedding",
     "with weights of static shapes",
 )
 def _dynamic_weights(site: PatternSite) -> bool:
     if "Conv" in site.node.op_type:
         return None in (site.dims(1) or [None])
+    if site.node.op_type == "RotaryEmbedding":
+        return any(None in (site.dims(index) or [None])[-1:] for index in (1, 2))
     return any(None in site.dims(index) for index in (1, 2, 3, 7))
 
 
