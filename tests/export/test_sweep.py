@@ -12,7 +12,6 @@ pytestmark = pytest.mark.torch
 # What cannot be mended, with words from the error.
 UNMENDED = {
     "x // 2 [bool]": "No ONNX function found",  # The exporter has no translation.
-    "F.gelu(x) [f64]": "--allow precision",
 }
 
 

@@ -17,15 +17,11 @@ REFUSED = {
                 "Atanh",
                 "Conv",
                 "ConvTranspose",
-                "Erf",
-                "Gelu",
             ]
         ),
         ("ReduceMean", "uint64"),
     },
     "onnx-mlir": {
-        ("Erf", "double"),
-        ("Gelu", "double"),
         ("ReduceMean", "int64"),
         ("ReduceMean", "uint64"),
     },
