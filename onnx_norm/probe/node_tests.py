@@ -113,12 +113,19 @@ def _readable(model: onnx.ModelProto, reads: Target) -> onnx.ModelProto | None:
 def reaches_consumers(model: onnx.ModelProto) -> bool:
     """Whether the normalizer, with no limits to meet, leaves the model's one node as it is."""
 
-    def outline(node: onnx.NodeProto) -> object:
-        return node.op_type, {attribute.name: attribute for attribute in node.attribute}
+    def outline(graph: onnx.GraphProto) -> object:
+        stored = {x.name: _array(x).tobytes() for x in graph.initializer}
+        return [
+            (
+                node.op_type,
+                {attribute.name: attribute for attribute in node.attribute},
+                [stored.get(name) for name in node.input],
+            )
+            for node in graph.node
+        ]
 
     normalized = _normalized(model, Target("any"))
-    nodes = () if normalized is None else normalized.graph.node
-    return [*map(outline, nodes)] == [*map(outline, model.graph.node)]
+    return normalized is not None and outline(normalized.graph) == outline(model.graph)
 
 
 def _normalized(model: onnx.ModelProto, target: Target) -> onnx.ModelProto | None:

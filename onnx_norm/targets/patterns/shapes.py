@@ -34,7 +34,11 @@ def _broadcast_batches(site: PatternSite) -> bool:
     return any(a != b for a, b in zip(reversed(left[:-2]), reversed(right[:-2]), strict=False))
 
 
-@pattern(Pattern.BROADCAST_SCALE, "LayerNormalization", "with a scale and a bias of a row's shape")
+@pattern(
+    Pattern.BROADCAST_SCALE,
+    "LayerNormalization RMSNormalization",
+    "with a scale and a bias of a row's shape",
+)
 def _broadcast_scale(site: PatternSite) -> bool:
     row = site.dims(0)[site.node.attributes.get_int("axis", -1) :]
     return bool(row) and any(
