@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests import consumers
-from tests.support import assert_same, floats, normalized, parse, run_ort
+from tests.support import assert_same, floats, normalized, parse, refusals, run_ort
 from tests.tools import needs_consumer
 
 TARGET = "onnx-mlir"
@@ -175,6 +175,10 @@ CASES = {
         [[(2, 4), (4,)]],
         opset=17,
     ),
+    "quotient_by_a_root_before_two_products": Case(
+        "(float[2, 3] a, float[3] b) => (float[2, 3] y) { q = Mul(b, b) r = Sqrt(q) t = Div(a, r) s = Mul(t, b) y = Mul(s, a) }",
+        [[(2, 3), (3,)]],
+    ),
     "compared_truncations": Case(
         "(float[2] a, float[2] b) => (bool[2] y) { i = Cast<to = 6>(a) j = Cast<to = 6>(b) y = Less(i, j) }",
         [[np.float32([1.25, 1]), np.float32([1.75, 2])]],
@@ -255,3 +259,8 @@ def test_the_consumer_runs_it_right(name):
     results = consumers.run_on(TARGET, normalized(model, target=TARGET).model, all_feeds)
     for actual, feeds in zip(results, all_feeds, strict=True):
         assert_same(actual, run_ort(model, **feeds))
+
+
+def test_a_rank_that_depends_on_a_size_is_refused():
+    model = parse("(float[n, 1, 3] a) => (float[n, 3] y) { y = Squeeze(a) }")
+    assert "with its axes stated" in refusals(model, "target-form", target=TARGET)[0].reason

@@ -82,6 +82,27 @@ def _scaling(site: PatternSite, index: int, source: ir.Node) -> bool:
     return truncates or len(y.uses()) + y.is_graph_output() > 1
 
 
+def _quotient(site: PatternSite, index: int, source: ir.Node) -> bool:
+    """Before two products, a quotient by a root is taken to have a list as its dividend."""
+    if index == 0 or source.op_type != "Sqrt":
+        return index == 0 and _scaling(site, index, source)
+    is_a_list = len(dims := site.dims(0)) <= 1 and None not in dims
+    return not is_a_list and any(
+        first.op_type == "Pow" or _products(first) for first in _products(site.node)
+    )
+
+
+def _products(node: ir.Node) -> list[ir.Node]:
+    """Returns the readers that are a Mul, or become one."""
+    found = []
+    for reader in node.outputs[0].consumers():
+        if reader.op_type in ("Mul", "Pow"):
+            found.append(reader)
+        elif reader.op_type in ("Cast", "Dropout", "Identity", "Reshape"):
+            found += _products(reader)
+    return found
+
+
 def _is_fixed(value: ir.Value, site: PatternSite) -> bool:
     """It may be, once the compiler has folded arithmetic on shapes."""
     return value not in data_values(site.facts)
@@ -135,10 +156,11 @@ def _transpose(site: PatternSite, index: int, source: ir.Node) -> bool:
 
 _TESTS: Mapping[str, Callable[[PatternSite, int, ir.Node], bool]] = {
     **dict.fromkeys(["Add", "Sub", "Sum"], _sum),
-    **dict.fromkeys(["Div", "Mul"], _scaling),
     "Cast": _cast,
     "Clip": _clip,
+    "Div": _quotient,
     "Less": _comparison,
+    "Mul": _scaling,
     "Sqrt": _root,
     "Transpose": _transpose,
     "Where": _choice,

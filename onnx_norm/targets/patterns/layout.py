@@ -29,7 +29,7 @@ def _implied_axes(site: PatternSite) -> bool:
     if site.node.op_type == "Slice":
         return site.operand(3) is None and site.operand(4) is not None
     is_stated = site.operand(1) is not None or "axes" in site.node.attributes
-    return not is_stated and 0 in (dims := site.dims(0)) and None not in dims
+    return not is_stated and not all(site.dims(0))
 
 
 @pattern(Pattern.INDEXED_SHAPE, "Gather", "with plain indices into a list that may be a shape")
