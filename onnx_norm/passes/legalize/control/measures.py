@@ -12,8 +12,8 @@ import onnx_ir as ir
 from lowering.common.dtypes import FLOAT, INT64, element_type
 from lowering.common.graphs import nested_graphs, subgraphs
 from onnx_norm.analysis.symbolic import Sizes
-from onnx_norm.analysis.terms import Symbol, Term
-from onnx_norm.passes.legalize.control._tensors import FIRST_OPSET, number, scalar
+from onnx_norm.analysis.terms import Symbol, Term, parts_of
+from onnx_norm.passes.legalize.control._tensors import FIRST_OPSET, number
 from onnx_norm.report import Code
 from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.context import Context
@@ -22,11 +22,17 @@ from onnx_norm.rewriter.decisions import ConvertOpset, Rewrite, apply
 from onnx_norm.rewriter.expr import Expr, Size, op
 from onnx_norm.targets.patterns import Pattern
 
-_FOLDS: Mapping[str, Callable[[Expr, Expr], Expr]] = {
-    "broadcast": lambda a, b: a.eq(1).where(b, a),
+# By the kind of term.
+_FORMULAS: Mapping[str, Callable[..., Expr]] = {
+    "broadcast": lambda *sizes: functools.reduce(lambda a, b: a.eq(1).where(b, a), sizes),
+    "choice": lambda condition, a, b: (condition > 0).where(a, b),
     "difference": operator.sub,
-    "product": operator.mul,
+    "equal": lambda a, b: a.eq(b).cast(INT64),
+    "less": lambda a, b: (a < b).cast(INT64),
+    "prefix": lambda size, end: (end < 0).where(size + end, end).minimum(size).maximum(0),
+    "product": lambda *sizes: functools.reduce(operator.mul, sizes),
     "quotient": operator.floordiv,
+    "raised": lambda size: size.maximum(1),
     "sum": operator.add,
 }
 
@@ -36,43 +42,66 @@ def result_sizes(b: NodeBuilder, graph: ir.Graph) -> list[list[Size]]:
 
     One that has no formula is measured. Whatever no size needs is then dead, and is removed.
     """
-    sizes, copier = Sizes(b.facts), Copier(b)
-    # For each term, the first axis that has it.
-    places: dict[Term, tuple[ir.Value, int]] = {}
+    measures = _Measures(b)
+    measures.copier.store_weights(graph)
+    for node in graph:
+        measures.visit(node)
+    return [[*map(measures.size, measures.shape(y))] for y in graph.outputs]
 
-    def copy(value: ir.Value) -> Expr:
-        return Expr(b, copier.values.get(value, value))
 
-    def is_computed(term: Term) -> bool:
-        if isinstance(term, int) or term in places or term.kind in ("size", "element"):
-            return True
-        return term.kind in _FOLDS and all(map(is_computed, term.parts))
+class _Measures:
+    def __init__(self, b: NodeBuilder) -> None:
+        self.copier, self._builder, self._terms = Copier(b), b, Sizes(b.facts)
+        # For each term, the first axis that has it.
+        self._places: dict[Term, tuple[ir.Value, int]] = {}
+        self._sizes: dict[Term, Size] = {}
 
-    @functools.cache
-    def size(term: Term) -> Size:
-        if isinstance(term, int):
-            return term
-        if term.kind == "element":
-            return scalar(copy(term.parts[0]).reshape(-1).at(0, term.parts[1])).cast(INT64)
-        if term.kind in _FOLDS and all(map(is_computed, term.parts)):
-            parts = (number(b, 0).index(size(part)) for part in term.parts)
-            return functools.reduce(_FOLDS[term.kind], parts)
-        value, axis = term.parts if term.kind == "size" else places[term]
-        return copy(value).size(axis)
+    def visit(self, node: ir.Node) -> None:
+        self.copier.insert(node)
+        for value in filter(None, (*node.inputs, *node.outputs)):
+            self.shape(value)
+        if node.op_type == "Shape" and (terms := self._terms.elements(y := node.outputs[0])):
+            self.copier.values[y] = self._copy(y).vector(*map(self.size, terms)).value
+        elif node.op_type == "Reshape" and not node.domain:
+            self._find_rest(node)
 
-    def note(value: ir.Value) -> list[Term]:
-        for axis, term in enumerate(shape := sizes.shape(value) or []):
-            places.setdefault(term, (value, axis))
+    def shape(self, value: ir.Value) -> list[Term]:
+        """Computes each size at once, so that no later one has far to recurse."""
+        for axis, term in enumerate(shape := self._terms.shape(value) or []):
+            self._places.setdefault(term, (value, axis))
+            self.size(term)
         return shape
 
-    copier.store_weights(graph)
-    for node in graph:
-        copier.insert(node)
-        for value in filter(None, (*node.inputs, *node.outputs)):
-            note(value)
-        if node.op_type == "Shape" and (terms := sizes.elements(y := node.outputs[0])):
-            copier.values[y] = copy(y).vector(*map(size, terms)).value
-    return [[*map(size, note(y))] for y in graph.outputs]
+    def size(self, term: Term) -> Size:
+        if isinstance(term, int):
+            return term
+        if term not in self._sizes:
+            self._sizes[term] = self._computed(term)
+        return self._sizes[term]
+
+    def _computed(self, term: Symbol) -> Size:
+        if term.kind == "element":
+            return self._copy(term.parts[0]).reshape(-1).at(0, term.parts[1]).cast(INT64)
+        if term.kind in _FORMULAS:
+            return _FORMULAS[term.kind](*map(self._scalar, term.parts))
+        value, axis = term.parts if term.kind == "size" else self._places[term]
+        return self._copy(value).size(axis)
+
+    def _find_rest(self, reshape: ir.Node) -> None:
+        """A -1 that has no term in other sizes is what they leave."""
+        x, listed, y = reshape.inputs[0], reshape.inputs[-1], reshape.outputs[0]
+        old, new = self._terms.shape(x), self.shape(y)
+        own = [term for term in new if parts_of(term, "size")[:1] == (y,)]
+        if old is not None and len(own) == 1 and -1 in (self._terms.elements(listed) or ()):
+            others = self._terms.terms.product(*(term for term in new if term != own[0]))
+            whole, part = self._scalar(self._terms.terms.product(*old)), self._scalar(others)
+            self._sizes[own[0]] = whole // part.maximum(1)
+
+    def _scalar(self, term: Term) -> Expr:
+        return number(self._builder, 0).index(self.size(term))
+
+    def _copy(self, value: ir.Value) -> Expr:
+        return Expr(self._builder, self.copier.values.get(value, value))
 
 
 def hide_nested_shapes(context: Context) -> None:
