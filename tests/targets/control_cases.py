@@ -386,6 +386,36 @@ for name, step in {"simple": "Tanh", "complex": "Softmax"}.items():
         (X, Y[:3], 7),
     )
 case(
+    "scan_that_reads_from_outside",
+    """(float[3] h, float[4,3] x, float[3] bias) => (float[3] y, float[4,3] all) {
+        y, all = Scan(h, x) <num_scan_inputs = 1, body = f (float[3] v, float[3] row)
+            => (float[3] w, float[3] seen) {
+            sum = Sum(v, row, bias)
+            w = Softmax(sum)
+            seen = Neg(w)
+        }>
+    }""",
+    (X[0], Y, X[1]),
+)
+case(
+    "state_whose_sizes_are_computed",
+    """(float[n,6] x, float most) => (float[?,?,?] y) {
+        rows = Shape<end = 1>(x)
+        tail = Constant<value_ints = [2, 3]>()
+        shape = Concat<axis = 0>(rows, tail)
+        first = Reshape(x, shape)
+        nine = Constant<value_int = 9>()
+        y = Loop(nine, on, first) <body = f (int64 i, bool go, float[?,?,?] v)
+            => (bool again, float[?,?,?] w) {
+            w = Add(v, v)
+            size = ReduceMax<keepdims = 0>(w)
+            small = Less(size, most)
+            again = And(go, small)
+        }>
+    }""",
+    (floats(2, 6), np.float32(40)),
+)
+case(
     "constant_on_both_sides",
     """(float[4,3] x, int64 count) => (float[4,3] z) {
         w = Constant<value = float[3] {1, 2, 3}>()

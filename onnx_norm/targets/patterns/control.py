@@ -7,11 +7,11 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from lowering.common.dtypes import element_type
-from lowering.common.graphs import nested_graphs, subgraphs
+from lowering.common.graphs import nested_graphs, read_by, subgraphs
 from lowering.common.traits import Trait, has_trait
 from onnx_norm.analysis.control_shapes import LoopParts
 from onnx_norm.analysis.dataflow import behind
-from onnx_norm.analysis.facts import Facts
+from onnx_norm.analysis.facts import Facts, stored_tensor
 from onnx_norm.analysis.symbolic import BROADCASTS
 from onnx_norm.targets.patterns.registry import Pattern, PatternSite, pattern
 from onnx_norm.targets.patterns.values import is_a_size
@@ -97,6 +97,12 @@ def _open_bounds(site: PatternSite) -> bool:
     body = site.node.attributes["body"].as_graph()
     bounds = (site.operand(0), site.operand(1), *body.inputs[:2], *body.outputs[:1])
     return any(x is None or site.facts.rank(x) for x in bounds)
+
+
+@pattern(Pattern.OUTER_VALUES, "Scan", "with a body that reads only its inputs and constants")
+def _outer_values(site: PatternSite) -> bool:
+    read = [*read_by(site.node)][len([*filter(None, site.node.inputs)]) :]
+    return any(stored_tensor(value) is None for value in read)
 
 
 @_loop_pattern(Pattern.SHIFTED_STATE, "if no carried value takes a later one's place")

@@ -77,6 +77,7 @@ class Pattern(enum.StrEnum):
     NESTED_TRANSPOSE = "nested-transpose"
     OPEN_BOUNDS = "open-bounds"
     OPEN_LENGTH = "open-length"
+    OUTER_VALUES = "outer-values"
     PADS_PAST_KERNEL = "pads-past-kernel"
     PARTIAL_BLOCKS = "partial-blocks"
     PARTIAL_GATHER = "partial-gather"

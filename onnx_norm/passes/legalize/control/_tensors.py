@@ -30,9 +30,15 @@ def scalar(x: Expr) -> Expr:
 def zeros(b: NodeBuilder, dtype: DataType, sizes: Sequence[Size]) -> Expr:
     if not sizes:
         return number(b, 0, dtype)
+    sizes = [_folded(size) for size in sizes]
     zero = ir.tensor(np.zeros(1, dtype.numpy()))
     y = op.ConstantOfShape(number(b, 0).vector(*sizes), value=zero)
     return y.known_as(ir.Shape([size if isinstance(size, int) else None for size in sizes]))
+
+
+def _folded(size: Size) -> Size:
+    known = size.elements if isinstance(size, Expr) else None
+    return size if known is None else int(known)
 
 
 def padded(x: Expr, wanted: Mapping[int, Size]) -> Expr:

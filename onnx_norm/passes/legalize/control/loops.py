@@ -9,6 +9,8 @@ import onnx_ir as ir
 
 from lowering.common.dtypes import BOOL, INT64, finite_range
 from onnx_norm.analysis.control_shapes import LoopParts
+from onnx_norm.analysis.symbolic import sizes_of
+from onnx_norm.analysis.terms import Term
 from onnx_norm.passes.legalize.control._tensors import number, scalar, zeros
 from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.copies import Copier
@@ -150,18 +152,32 @@ def only_if_it_runs(loop: OldLoop) -> list[Expr]:
 def with_guarded_exit(loop: OldLoop) -> list[Expr]:
     """The body computes the condition, in a way that hides its form.
 
-    A choice gives the first state if the body never runs.
+    Each carried value has the same static sizes going in and going round, and a choice gives the
+    first ones if the body never runs.
     """
+    sizes, parts = sizes_of(loop.builder.facts), loop.parts
+    ends = zip(map(sizes.shape, parts.initial), map(sizes.shape, parts.following), strict=True)
+    static = [_static_sizes(*pair) if loop.keeps_shapes else [] for pair in ends]
+
+    def pinned(state: Sequence[Expr]) -> list[Expr]:
+        return [x.reshape(*dims) if any(dims) else x for x, dims in zip(state, static, strict=True)]
 
     def step(iteration: Expr, is_on: Expr, *state: Expr) -> list[Expr]:
         goes_on, following, rows = loop.turn(iteration, *state)
-        return [is_on & (iteration < loop.count if goes_on is None else goes_on), *following, *rows]
+        goes_on = iteration < loop.count if goes_on is None else goes_on
+        return [is_on & goes_on, *pinned(following), *rows]
 
-    shapes = None if loop.keeps_shapes else loop.shapes
-    found = while_loop(loop.count, loop.starts, loop.initial, step, shapes)
+    first, shapes = pinned(loop.initial), None if loop.keeps_shapes else loop.shapes
+    found = while_loop(loop.count, loop.starts, first, step, shapes)
     mark_guarded(loop.builder.nodes[-1], [Pattern.EARLY_EXIT])
     has_run = loop.starts & (loop.count > 0)
     if (known := has_run.elements) is not None and known.all():
         return found
-    finals = [op.Where(has_run, y, x) for y, x in zip(found, loop.initial, strict=False)]
+    finals = [op.Where(has_run, y, x) for y, x in zip(found, first, strict=False)]
     return [*finals, *found[len(finals) :]]
+
+
+def _static_sizes(first: Sequence[Term] | None, following: Sequence[Term] | None) -> list[int]:
+    """Returns them as a Reshape takes them, with 0 for a dynamic one."""
+    pairs = zip(first or (), following or first or (), strict=False)
+    return [next((size for size in pair if isinstance(size, int)), 0) for pair in pairs]
