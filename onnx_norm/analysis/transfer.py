@@ -16,6 +16,9 @@ from lowering.common.dtypes import BOOL, Array, element_type
 from lowering.common.intervals import ANY, ONE, ZERO, Interval
 from onnx_norm.analysis.facts import Facts
 
+# Those of the positive doubles.
+_LOGARITHMS = Interval(-745, 710)
+
 
 class KnownRanges(Protocol):
     facts: Facts
@@ -114,7 +117,25 @@ def _extreme(x: Operands, end: str) -> Interval:
 def _cast(x: Operands) -> Interval:
     dtype = element_type(x.node.outputs[0])
     is_narrow = dtype is None or (dtype.is_floating_point() and dtype.bitwidth < 16)
-    return ANY if dtype == BOOL or is_narrow else x[0]
+    if dtype is None or dtype == BOOL or is_narrow:
+        return ANY
+    # ONNX gives no integer for an infinity.
+    return _finite_part(x.node.inputs[0], x.ranges) if dtype.is_integer() else x[0]
+
+
+def _finite_part(value: ir.Value | None, ranges: KnownRanges) -> Interval:
+    """The range of its finite elements. A logarithm's are small, even once they are scaled."""
+    whole = ANY if value is None else ranges.of(value)
+    node = value.producer() if value else None
+    if node is None or node.domain or whole.magnitude < math.inf:
+        return whole
+    if node.op_type == "Log":
+        return _LOGARITHMS
+    factor = Operands(node, ranges)[1]
+    if node.op_type not in ("Div", "Mul") or factor.magnitude == math.inf or abs(factor).low == 0:
+        return whole
+    scale = operator.truediv if node.op_type == "Div" else operator.mul
+    return _finite_part(node.inputs[0], ranges).corners(factor, scale).as_type(element_type(value))
 
 
 def _clip(x: Operands) -> Interval:

@@ -125,6 +125,42 @@ CASES = {
         ]
     },
     "Squeeze finds its axes": Case("y = Squeeze(x)", {"x": floats(2, 1, 3)}),
+    **{
+        f"{op} of integers, then {then}": Case(
+            f"k = Cast<to = 6>(x) t = {op}(k, axes) y = {then}",
+            {"x": np.int8(floats(3, 4, 5))},
+            "int64[1] axes = {1}, int32 one = {1}",
+        )
+        for op, then in [("ReduceSum", "Sub(t, one)"), ("ReduceMax", "Neg(t)")]
+    },
+    "a bias on a dynamic width": Case(
+        "w = Transpose(b) t = MatMul(a, w) y = Add(t, c)",
+        {"a": floats(5, 2, 4), "b": floats(3, 4)},
+        "float[3] c = {1, 2, 3}",
+    ),
+    "an ellipsis alone": Case(
+        'y = Einsum<equation = "...jk,...->...j">(a, b)',
+        {"a": floats(1, 3, 3, 4), "b": floats(1, 3)},
+    ),
+    "an uneven Split": Case("z, y = Split<axis = -2, num_outputs = 2>(x)", {"x": floats(5, 1)}),
+    "Selu with a 0": Case("y = Selu<alpha = 0.0>(x)", {"x": floats(6)}),
+    "HardSigmoid with a 0": Case("t = Tanh(x) y = HardSigmoid<beta = 0.0>(t)", {"x": floats(6)}),
+    "only the second zero point": Case(
+        'y = MatMulInteger(a, a, "", z)', {"a": np.int8(floats(3, 3))}, "int8 z = {3}"
+    ),
+    "the least int8 is subtracted": Case(
+        "y = Sub(c, x)", {"x": np.int8([-128, -1, 127])}, "int8 c = {-1}"
+    ),
+    "a bucket by a logarithm": Case(
+        "t = Log(x) u = Div(t, c) k = Cast<to = 7>(u) y = Add(k, k)",
+        {"x": np.float32([1e-30, 0.3, 77, 3e38])},
+        "float c = {-0.3}",
+    ),
+    "a Scan reads an outer value": Case(
+        """s = Neg(z) y = Scan(z, x) <num_scan_inputs = 1, body = step (float[2] a, float[2] row) => (float[2] b)
+        { t = Mul(row, s) b = Add(a, t) }>""",
+        {"x": floats(3, 2), "z": floats(2)},
+    ),
     "a root of a quotient is rounded": Case(
         "q = Div(a, b) r = Sqrt(q) y = Floor(r)",
         {"a": np.arange(4, 800, 4, np.float32), "b": np.arange(1, 200, dtype=np.float32)},

@@ -28,8 +28,6 @@ def real_product(
     if a.rank == 1:  # The scales broadcast against a product of matrices.
         y = real_product(a.unsqueeze(0), a_scale, a_zero, b, b_scale, b_zero)
         return op.Squeeze(y, axes=[-1 if b.rank == 1 else -2])
-    if a_zero is None and b_zero is not None:  # OpenVINO does not load a gap in these operands.
-        a_zero = a.constant(0)
     return op.MatMulInteger(a, b, a_zero, b_zero).cast(FLOAT) * (a_scale * b_scale)
 
 

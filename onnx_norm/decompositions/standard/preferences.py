@@ -38,6 +38,7 @@ prefer(
     "ConvInteger",
     [
         convolution.explicit_pads,
+        quantization.with_both_zero_points,
         quantization.conv_integer_by_channel,
         quantization.conv_integer,
         columns.conv_integer_by_columns,

@@ -262,3 +262,16 @@ def _quantized(scaled: Expr, zero: Expr | None, dtype: DataType, saturate: int =
         return op.Cast(y, to=dtype, saturate=None if saturate else 0)
     y = op.Round(scaled) if zero is None else op.Round(scaled) + zero.cast(scaled.dtype)
     return cast_exactly(saturated(y, dtype).cast(INT32), dtype)
+
+
+@decomposition("ConvInteger MatMulInteger", lifts="skipped-zero-point")
+def with_both_zero_points(
+    x: Expr,
+    w: Expr,
+    x_zero: Expr | None = None,
+    w_zero: Expr | None = None,
+    *,
+    op_type: str,
+    **attributes: Any,
+) -> Expr:
+    return op[op_type](x, w, x.constant(0) if x_zero is None else x_zero, w_zero, **attributes)

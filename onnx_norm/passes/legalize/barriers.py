@@ -29,6 +29,17 @@ def keep_apart(p: Problem) -> Decision | None:
     return Rewrite(p.code, f"its operand is copied, because {p.why}", build)
 
 
+def keep_unfused(p: Problem) -> Decision | None:
+    """Puts `Max(y, y)` after it. A Gemm is decomposed first, since its own bias is fused too."""
+    if Pattern.FUSED_ARITHMETIC not in p.limits or (node := p.node).op_type == "Gemm":
+        return None
+    return Rewrite(
+        p.code,
+        f"kept apart from its readers, because {p.why}",
+        lambda b: b.op("Max", *[*b.like(node, *node.inputs)] * 2),
+    )
+
+
 def copied(x: ir.Value | None, b: NodeBuilder) -> ir.Value:
     if element_type(x) == BOOL:  # ONNX Runtime has no Where for it.
         return b.op("And", x, x)

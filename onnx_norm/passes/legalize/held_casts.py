@@ -11,6 +11,7 @@ from lowering.common.dtypes import (
     BOOL,
     DOUBLE,
     FLOAT,
+    FLOATS,
     FLOATS_16,
     INT32,
     UINT32,
@@ -119,7 +120,9 @@ def _through(
         limit = Interval.of_type(held) if held.is_integer() else _EXACT_IN_FLOAT
         if result == BOOL and not context.target.can_cast(held, BOOL):
             limit &= -limit  # OpenVINO's takes the least int32 for 0.
-        if proofs.assume_within(x, limit, node):
+        # Of a float, only the finite values count, and the result's range has just those.
+        is_truncated = x.dtype in FLOATS and result.is_integer() and result.bitwidth > held.bitwidth
+        if proofs.assume_within(node.outputs[0] if is_truncated else x, limit, node):
             return None
     return Rewrite(
         Code.TARGET_TYPE,

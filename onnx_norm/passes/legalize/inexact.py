@@ -17,6 +17,7 @@ from onnx_norm.analysis.proofs import Claim, Proofs
 from onnx_norm.passes.compute_types import ComputeTypes
 from onnx_norm.passes.legalize import bounds
 from onnx_norm.passes.legalize.narrow import CHOOSING, cut_to_int32
+from onnx_norm.passes.legalize.shown_ranges import showing_range
 from onnx_norm.passes.strategies import (
     EXACT_STRATEGIES,
     Problem,
@@ -115,10 +116,7 @@ class Exactness:
         )
 
     def _keeping_range(self, decision: Decision) -> Decision:
-        """A replacement hides the result's range, which its 64-bit readers need for their proofs.
-
-        Clamping to that range changes no value, and shows it again.
-        """
+        """A replacement hides the result's range, which its 64-bit readers need for proofs."""
         y, original = self.node.outputs[0], self._original_type
         if not isinstance(decision, Rewrite) or y.dtype != INT32 or original not in (INT64, UINT64):
             return decision
@@ -129,10 +127,7 @@ class Exactness:
         def clamped(b: NodeBuilder) -> Sequence[ir.Value | None]:
             built = decision.build(b)
             first, *others = [built] if isinstance(built, ir.Value) else built
-            for op_type, end in (("Max", proved.low), ("Min", proved.high)):
-                if INT32_RANGE.low < end < INT32_RANGE.high:
-                    first = b.op(op_type, first, b.constant(end, INT32))
-            return [first, *others]
+            return [first and showing_range(b, first, proved), *others]
 
         return dataclasses.replace(decision, build=clamped)
 

@@ -14,7 +14,7 @@ from onnx_norm.analysis.roles import Roles
 from onnx_norm.decompositions.search import decompose
 from onnx_norm.passes.canonicalize.sequences import resolve_sequences
 from onnx_norm.passes.compute_types import ComputeTypes, computed_in
-from onnx_norm.passes.legalize.barriers import keep_apart
+from onnx_norm.passes.legalize.barriers import keep_apart, keep_unfused
 from onnx_norm.passes.legalize.cast_chains import legalize_cast
 from onnx_norm.passes.legalize.constants import fold_empty, fold_operands, fold_wide_integers
 from onnx_norm.passes.legalize.control.lifts import lift_control_flow, prepare_control_flow
@@ -27,6 +27,7 @@ from onnx_norm.passes.legalize.held_ports import check_held_ports
 from onnx_norm.passes.legalize.inexact import Exactness
 from onnx_norm.passes.legalize.low_precision import hold_low_precision
 from onnx_norm.passes.legalize.saturate import binding_ranges, check_named_inputs, saturate_inputs
+from onnx_norm.passes.legalize.shown_ranges import narrow_truncated_quotients
 from onnx_norm.passes.legalize.unusable import cross_subgraphs, release_unusable
 from onnx_norm.passes.legalize.weights import (
     compute_empty_weights,
@@ -87,6 +88,7 @@ def legalize(context: Context) -> None:
         target_limits,
     )
     expose_empty_weights(context)
+    narrow_truncated_quotients(context, proofs)
     for node in context.nodes():
         cross_subgraphs(node, context)
         rewrite_to_fixed_point(node, context, rules)
@@ -170,7 +172,9 @@ class _Legalization:
         limits = {limit.subject for limit in verdict.limits}
         problem = Problem(self.node, self.context, self._accepts, code, why, limits)
         decision = choose_strategy(
-            problem, remedy, [lift_control_flow, fold_operands, fold_empty, keep_apart, *STRATEGIES]
+            problem,
+            remedy,
+            [lift_control_flow, fold_operands, fold_empty, keep_apart, keep_unfused, *STRATEGIES],
         )
         if isinstance(decision, Edit) and not decision.opt_in:
             return decision

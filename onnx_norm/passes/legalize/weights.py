@@ -40,19 +40,14 @@ def compute_empty_weights(node: ir.Node, context: Context) -> Decision | None:
 
 
 def expose_empty_weights(context: Context) -> None:
-    """Gives a reader that can be rewritten to each that a graph returns, or that a Loop takes."""
+    """Gives a reader that can be rewritten to each that the model returns."""
     if Pattern.EMPTY_WEIGHTS not in context.target.avoid:
         return
     why = f"{Code.TARGET_FORM}: {context.target.name} loses the shape of a stored empty tensor"
-    for graph in context.graphs:
-        for index, y in enumerate(graph.outputs):
-            if (tensor := stored_tensor(y)) is not None and not tensor.size:
-                context.editor.cast_output(graph, index, tensor.dtype, why)
-    for node in context.nodes("Loop", "Scan"):
-        for index, x in enumerate(node.inputs):
-            if x is not None and (tensor := stored_tensor(x)) is not None and not tensor.size:
-                copy = NodeBuilder(context.editor, node, why).op("Identity", x)
-                context.editor.set_operand(node, index, copy)
+    graph = context.model.graph
+    for index, y in enumerate(graph.outputs):
+        if (tensor := stored_tensor(y)) is not None and not tensor.size:
+            context.editor.cast_output(graph, index, tensor.dtype, why)
 
 
 def store_floats_as_bytes(node: ir.Node, context: Context) -> Decision | None:

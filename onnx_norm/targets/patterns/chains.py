@@ -1,4 +1,4 @@
-"""Chains of arithmetic with constants, which a consumer may merge as if floats were real."""
+"""Chains of arithmetic with constants, which a consumer may merge or fuse with other results."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from lowering.common.dtypes import FLOATS, Array, element_type
+from lowering.common.dtypes import FLOATS, INTEGERS, Array, element_type
 from onnx_norm.analysis.dataflow import behind, reads_elements
 from onnx_norm.analysis.facts import Facts
 from onnx_norm.limits import MAX_FOLDED_ELEMENTS
@@ -20,6 +20,9 @@ LINEAR = "Add Div Mul Sub Sum"
 # The third operand of these is added last.
 BIASED = """BatchNormalization Conv ConvTranspose Gemm GroupNormalization InstanceNormalization
     LayerNormalization"""
+_FUSING = """Gemm MatMul ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean
+    ReduceMin ReduceProd ReduceSum ReduceSumSquare"""
+_ARITHMETIC = f"{LINEAR} Clip Max Min Pow PRelu"
 # Half the last bit of a greater offset is over 1e-5.
 _LARGE_OFFSET = 2.0**8
 # Within this and its reciprocal, a factor takes no ordinary value out of float's range.
@@ -63,6 +66,34 @@ def _merged_constants(site: PatternSite) -> bool:
         if not _is_fixed(x, facts)
         for first in _steps(node, x, facts)
     )
+
+
+@pattern(Pattern.FUSED_ARITHMETIC, _FUSING, "if no arithmetic is fused with it")
+def _fused_arithmetic(site: PatternSite) -> bool:
+    """A consumer may get that wrong for integers, or for a constant row of unknown width."""
+    node, facts = site
+    [y], dims = node.outputs, facts.dims(node.outputs[0]) or []
+    if node.op_type not in ("Gemm", "MatMul"):
+        is_affected = element_type(y) in INTEGERS and any(size != 1 for size in dims)
+        negates = any(reader.op_type == "Neg" for reader in y.consumers())
+        return is_affected and (negates or any(True for _ in _fused_constants(y, facts)))
+    if dims[-1:] != [None]:
+        return False
+    bias = [x for x in node.inputs[2:] if x is not None and _is_fixed(x, facts)]
+    return any({*(facts.dims(x) or ())} - {1} for x in (*bias, *_fused_constants(y, facts)))
+
+
+def _fused_constants(value: ir.Value, facts: Facts, depth: int = 0) -> Iterator[ir.Value]:
+    """Yields the constants of the nodes that follow it, keep its shape and read no other data."""
+    for reader in value.consumers() if depth < _LONGEST_CHAIN else ():
+        others = [x for x in reader.inputs if x is not None]
+        others.remove(value)
+        if value in others:  # Nothing is fused with a node that reads it twice.
+            continue
+        keeps_shape = facts.rank(reader.outputs[0]) == facts.rank(value)
+        if keeps_shape and reads_elements(reader) and all(_is_fixed(x, facts) for x in others):
+            yield from others if reader.op_type in _ARITHMETIC.split() else ()
+            yield from _fused_constants(reader.outputs[0], facts, depth + 1)
 
 
 def _shows_after(value: ir.Value, first: _Step, facts: Facts, depth: int) -> bool:

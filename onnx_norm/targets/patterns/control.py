@@ -141,6 +141,16 @@ def _is_not_negative(count: ir.Value | None, facts: Facts) -> bool:
     return any(x is not None and (x >= 0).all() for x in known) or is_a_size(count)
 
 
+@_loop_pattern(Pattern.RETURNED_INPUT, "with a body that returns none of its inputs")
+def _returned_input(loop: LoopParts, facts: Facts) -> bool:
+    return not {*loop.body.inputs}.isdisjoint(loop.body.outputs)
+
+
+@pattern(Pattern.CONSTANT_CONDITION, "If", "with a condition that is not constant")
+def _constant_condition(site: PatternSite) -> bool:
+    return site.constant(0) is not None
+
+
 @pattern(Pattern.UNEVEN_BRANCHES, "If", "with branches of equal ranks")
 def _uneven_branches(site: PatternSite) -> bool:
     ranks = [map(site.facts.rank, branch.outputs) for _, branch in subgraphs(site.node)]

@@ -63,8 +63,8 @@ def _run_time_pads(site: PatternSite) -> bool:
     return reflects and any(size is None and max(ends) > 0 for size, *ends in amounts)
 
 
-@pattern(Pattern.UNEVEN_SPLIT, "Split", "into parts that differ by 1 at most")
+@pattern(Pattern.UNEVEN_SPLIT, "Split", "into equal parts")
 def _uneven_split(site: PatternSite) -> bool:
     count, dims = site.node.attributes.get_int("num_outputs", 1), site.dims(0)
     size = dims[site.node.attributes.get_int("axis", 0)] if dims else None
-    return count > 1 and (size is None or size % count not in (0, count - 1))
+    return count > 1 and (size is None or size % count != 0)

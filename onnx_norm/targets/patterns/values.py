@@ -172,3 +172,13 @@ def _tied_indices(site: PatternSite) -> bool:
     count = site.constant(1)
     is_used = any(y.uses() or y.is_graph_output() for y in site.node.outputs[1:])
     return is_used and (count is None or bool((count > 1).any()))
+
+
+@pattern(Pattern.SKIPPED_ZERO_POINT, "ConvInteger MatMulInteger", "with no gap in its zero points")
+def _skipped_zero_point(site: PatternSite) -> bool:
+    return site.operand(2) is None and site.operand(3) is not None
+
+
+@pattern(Pattern.ZERO_COEFFICIENT, "HardSigmoid Selu", "with coefficients other than 0")
+def _zero_coefficient(site: PatternSite) -> bool:
+    return any(attribute.value == 0 for attribute in site.node.attributes.values())

@@ -33,6 +33,7 @@ _LOOP_LIFTS: Mapping[Pattern, tuple[_Lift, str]] = {
     Pattern.STACKING_WHILE_LOOP: (stacking.with_known_count, "its iterations are counted first"),
     Pattern.DYNAMIC_ROWS: (stacking.with_carried_rows, "its scan outputs are carried"),
     Pattern.OPEN_BOUNDS: (loops.with_bounds, "its count and its condition are stated as scalars"),
+    Pattern.RETURNED_INPUT: (loops.with_bounds, "what its body returns is copied"),
     Pattern.SHIFTED_STATE: (loops.with_copied_state, "what it moves to another place is copied"),
     Pattern.IDLE_LOOP: (loops.only_if_it_runs, "it is skipped if it has no iteration"),
     Pattern.EARLY_EXIT: (loops.with_guarded_exit, "its exit is guarded"),
