@@ -25,12 +25,11 @@ def overlap(box: Sequence[tuple[T, T]], other: Sequence[tuple[T, T]], areas: T) 
 
     It is 0 or NaN for a box that is empty or holds a NaN, and so above no threshold.
     """
-    extents = []
-    for (low, high), (other_low, other_high) in zip(box, other, strict=True):
-        start = (low < other_low).where(other_low, low)
-        end = (other_high < high).where(other_high, high)
-        extents.append((start < end).where(end - start, 0))
-    shared = extents[0] * extents[1]
+    height, width = (
+        (high.minimum(other_high) - low.maximum(other_low)).maximum(0)
+        for (low, high), (other_low, other_high) in zip(box, other, strict=True)
+    )
+    shared = height * width
     return shared / (areas - shared)
 
 

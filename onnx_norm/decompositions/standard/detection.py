@@ -14,6 +14,8 @@ from onnx_norm.decompositions.standard import _taps as taps
 from onnx_norm.decompositions.standard._axes import along
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.expr import Expr, loop, op
+from onnx_norm.targets.guards import mark_guarded
+from onnx_norm.targets.rows import FINITE_ONLY
 
 _MOST_BOXES = 2**31 - 1
 # With a greater sampling_ratio, RoiAlign takes its samples in turn, which saves memory.
@@ -109,7 +111,7 @@ def _picks(
     threshold: Expr,
 ) -> Expr:
     """Returns the `numbers` of each row's chosen boxes, best first, and filled up with -1."""
-    areas, slots = area(boxes), taps.positions(scores, scores.size(1))
+    areas = area(boxes)
     count = op.Max(op.Min(limit, taps.int32(scores, scores.size(1))), 1).cast(INT64)
     turns = taps.positions(scores, count)
 
@@ -123,8 +125,13 @@ def _picks(
         is_found = of_best(alive)
         chosen = [(of_best(low), of_best(high)) for low, high in boxes]
         is_covered = overlap(boxes, chosen, areas + of_best(areas)) > threshold
-        alive = alive & ~(is_covered | slots.eq(best.cast(INT32)))
-        picks = turns.eq(turn.cast(INT32)).where(is_found.where(of_best(numbers), -1), picks)
+        # The areas keep a NaN or an infinity, so the kernels need not.
+        for node in scores.builder.nodes:
+            if node.op_type in ("Max", "Min"):
+                mark_guarded(node, [FINITE_ONLY])
+        number = of_best(numbers)
+        alive = alive & ~(is_covered | numbers.eq(number))
+        picks = turns.eq(turn.cast(INT32)).where(is_found.where(number, -1), picks)
         return [alive, picks, op.ReduceSum(is_found.cast(FLOAT), keepdims=0) < 1]
 
     unfilled = op.Expand(numbers.constant(-1), scores.vector(scores.size(0), turns.size(0)))
