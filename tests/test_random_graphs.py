@@ -40,10 +40,7 @@ random_graph = functools.lru_cache(1)(RandomGraph)
 
 def unexplained(error, consumer):
     """The codes of the refusals that are none of this consumer's limits."""
-    refusals = error.report.refusals
-    if consumer == "onnx-mlir":  # Its mean of integers is right only in int32.
-        refusals = [r for r in refusals if (r.code, r.op_type) != ("target-type", "ReduceMean")]
-    return set(codes(refusals)) - LIMITS[consumer]
+    return set(codes(error.report.refusals)) - LIMITS[consumer]
 
 
 def seeds(quick, count=COUNT):

@@ -11,7 +11,7 @@ ORDER = {
     "Conv": "explicit_pads behind_a_barrier",
     "ConvInteger": "explicit_pads with_both_zero_points conv_integer_by_channel conv_integer conv_integer_by_columns",
     "ConvTranspose": "depthwise_then_sum explicit_crops behind_a_barrier",
-    "CumSum": "cum_sum_of_middle_axis single_cum_sum",
+    "CumSum": "cum_sum_of_middle_axis single_cum_sum padded_cum_sum",
     "Div": "corrected_quotient expanded_operands behind_a_barrier",
     "GRU": "each_direction time_major",
     "Expand": "unexpanded static_length",

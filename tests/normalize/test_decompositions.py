@@ -138,6 +138,7 @@ WITHOUT_NODE_TESTS = {
     "max_roi_pool",
     "non_zero",
     "non_zero_by_compress",
+    "padded_cum_sum",
     "reduce_mapped",
     "reduce_prod",
     "reduce_sum",

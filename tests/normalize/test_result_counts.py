@@ -32,19 +32,11 @@ def by_the_batch():
     return [(centred / deviation * [[2], [3]] + 1).astype(np.float32)]
 
 
-@pytest.mark.parametrize("target", ["portable", "ort", "int32"])
+@pytest.mark.parametrize("target", ["portable", "ort", "int32", "onnx-mlir"])
 @pytest.mark.parametrize(("opset", "normalization"), TRAINING)
 def test_training_mode_is_kept(opset, normalization, target):
     result = normalized(after_a_convolution(opset, normalization), target=target)
     assert_same(run_ort(result.model, x=X), by_the_batch())
-
-
-@pytest.mark.parametrize(("opset", "normalization"), TRAINING)
-def test_training_mode_is_refused_for_onnx_mlir(opset, normalization):
-    [refusal] = refusals(
-        after_a_convolution(opset, normalization), "target-form", target="onnx-mlir"
-    )
-    assert refusal.op_type == "BatchNormalization"
 
 
 @pytest.mark.parametrize(("opset", "normalization"), TRAINING)

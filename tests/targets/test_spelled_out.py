@@ -183,6 +183,9 @@ CASES = {
     "slice": Case("y = Slice(x, s, e, a, d)", {"x": BLOCK, "a": axes(-1, 0)}, "int64[2] s = {3, 1}, int64[2] e = {0, 9}, int64[2] d = {-2, 1}"),
     "pad": Case('y = Pad<mode = "edge">(x, p, "", a)', {"x": BLOCK, "a": axes(-1, 0)}, "int64[4] p = {1, 0, 2, 3}"),
     "cum_sum": Case("y = CumSum<exclusive = 1>(x, a)", {"x": floats(2, 1, 3), "a": np.array(-2)}),
+    "cum_sum_of_a_found_one": Case("n = Shape<start = 1>(x) s = Concat<axis = 0>(one, n) t = Reshape(x, s) y = CumSum<reverse = 1>(t, a)", {"x": floats(1, 5)}, "int64[1] one = {1}, int64 a = {0}"),
+    "least_of_no_bounded_values": Case("t = Cast<to = 1>(x) y = ReduceMin(t, a)", {"x": values(np.int8, 2, 0)}, "int64[1] a = {1}"),
+    "uneven_split": Case("y, y1, y2 = Split<num_outputs = 3>(x)", {"x": floats(5)}),
     "split": Case("y, y1, y2 = Split<axis = -1>(x, s)", {"x": BLOCK, "s": axes(1, 0, 3)}),
     "wide_mean": Case("y = ReduceMean(z, a)", {"z": WIDE}, "int64[1] a = {1}"),
     "long_mean": Case("y = ReduceMean<keepdims = 0>(x)", {"x": np.full(70_000, -69_999, np.int32)}, targets=(MLIR,)),
@@ -195,6 +198,8 @@ CASES = {
     "gru_linear": layer("GRU", "linear_before_reset = 1, clip = 0.4"),
     "lstm_coupled": layer("LSTM", 'input_forget = 1, clip = 0.6, activations = ["HardSigmoid", "LeakyRelu", "Softplus"]'),
     "lstm_lengths": layer("LSTM", 'direction = "bidirectional"', 2, lengths=[2, 4, 1]),
+    "dynamic_weights": Case("y = RNN<hidden_size = 3>(z, x, r)", {"z": floats(4, 2, 2), "x": floats(1, 3, 2), "r": floats(1, 3, 3) / 4}),
+    "dynamic_batch": Case("y, y1 = GRU<hidden_size = 1, clip = 0.5>(x, w, r)", {"x": floats(5, 2, 2), "w": floats(1, 3, 2), "r": floats(1, 3, 1)}),
     "no_steps": empty_layer(),
     "batch_first": batch_first(),
 }  # fmt: skip

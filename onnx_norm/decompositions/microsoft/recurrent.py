@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lowering.common.dtypes import INT64
+from lowering.common.formulas.recurrent import lstm_step
 from onnx_norm.decompositions.microsoft._activations import NAMES, activated, parameter_names
 from onnx_norm.decompositions.microsoft._quantized import dynamic_product
 from onnx_norm.decompositions.registry import Site, Uncovered, microsoft
@@ -81,21 +82,13 @@ class _Cell(NamedTuple):
     clip: float | None
     couples_gates: int
 
-    def step(self, gates: Expr, c: Expr) -> tuple[Expr, Expr]:
-        """The gates are in ONNX's order: input, output, forget, candidate."""
-        squash, propose, expose = self.activations
+    def step(self, gates: Expr, c: Expr) -> list[Expr]:
+        def blocks(x: Expr, axis: int, count: int) -> list[Expr]:
+            return [x.slice(axis, n * self.size, (n + 1) * self.size) for n in range(count)]
 
-        def gate(index: int, state: Expr | None) -> Expr:
-            start, end = index * self.size, (index + 1) * self.size
-            y = gates.slice(1, start, end)
-            if self.peepholes is not None and state is not None:
-                y += self.peepholes.slice(0, start, end) * state
-            return y if self.clip is None else op.Clip(y, -self.clip, self.clip)
-
-        taken = squash(gate(0, c))
-        kept = 1 - taken if self.couples_gates else squash(gate(2, c))
-        c = kept * c + taken * propose(gate(3, None))
-        return squash(gate(1, c)) * expose(c), c
+        peepholes = None if self.peepholes is None else blocks(self.peepholes, 0, 3)
+        sums = blocks(gates, 1, 4)
+        return lstm_step(c, sums, peepholes, self.activations, self.clip, self.couples_gates)
 
 
 def _run(

@@ -92,3 +92,9 @@ def sizes_around(x: Expr, axis: Expr) -> list[Expr]:
     shape, masks = op.Shape(x), (offsets < 0, offsets.eq(0), offsets > 0)
     factors = (mask.where(shape, 1) for mask in masks)
     return [x.index(size_product([each.at(0, i) for i in range(x.rank)])) for each in factors]
+
+
+def padded_at_end(x: Expr, axis: int, count: Size) -> Expr:
+    """Appends zeros to one axis."""
+    after = (count if each == axis % x.rank else 0 for each in range(x.rank))
+    return op.Pad(x, x.vector(*[0] * x.rank, *after))

@@ -18,6 +18,7 @@ from onnx_norm.decompositions.standard._axes import (
     from_front,
     larger,
     moved,
+    padded_at_end,
     size_given_by,
     sizes_around,
 )
@@ -137,8 +138,7 @@ def _resized(x: Expr, axis: int, length: Size) -> Expr:
     axis, size = axis % x.rank, x.size(axis)
     missing = length - size
     if (added := larger(missing, 0)) != 0:
-        after = (added if each == axis else 0 for each in range(x.rank))
-        x = op.Pad(x, x.vector(*[0] * x.rank, *after))
+        x = padded_at_end(x, axis, added)
     return x if isinstance(missing, int) and missing >= 0 else x.slice(axis, 0, length)
 
 

@@ -77,7 +77,10 @@ prefer(
 prefer("Max Min", [arithmetic.extreme_by_choice, arithmetic.expanded_operands, arithmetic.pairwise])
 prefer("MaxPool", [pooling.pool, pooling.max_pool_with_indices])
 prefer("BatchNormalization", [normalization.batch_statistics, normalization.batch_normalization])
-prefer("CumSum", [run_time_axes.cum_sum_of_middle_axis, reductions.single_cum_sum])
+prefer(
+    "CumSum",
+    [run_time_axes.cum_sum_of_middle_axis, reductions.single_cum_sum, reductions.padded_cum_sum],
+)
 prefer(
     "Pad",
     [

@@ -17,7 +17,7 @@ from lowering.common.formulas.recurrent import (
     named_activations,
 )
 from onnx_norm.decompositions.registry import Site, decomposition
-from onnx_norm.decompositions.standard._axes import flipped, larger, moved
+from onnx_norm.decompositions.standard._axes import flipped, larger, moved, padded_at_end
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.expr import Expr, Size, loop, op
 
@@ -189,7 +189,7 @@ def _run(
     # A Loop that never runs cannot tell the shape of what it stacks, so this one always does.
     count, may_be_empty = larger(steps, 1), isinstance(steps, Expr) or not steps
     if may_be_empty:
-        x = op.Pad(x, pads=[0, 0, 0, 1, 0, 0])
+        x = padded_at_end(x, 0, 1)
     inputs = cell.product(False, 0, _GATES[cell.op_type])(x)
     ends = None if lengths is None else lengths.cast(INT64).unsqueeze(1)
     last_time = count - 1 if backwards else 0

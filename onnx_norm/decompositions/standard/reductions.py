@@ -14,6 +14,7 @@ from onnx_norm.decompositions.standard._axes import (
     flipped,
     has_known_axes,
     larger,
+    padded_at_end,
     reduced_axes,
     size_product,
     without_axes,
@@ -220,6 +221,20 @@ def _has_one_element(x: Expr, axis: Expr) -> bool:
 def single_cum_sum(x: Expr, axis: Expr, *, exclusive: int, reverse: int) -> Expr:
     """The running sum of one element is that element."""
     return op.Expand(x.constant(0), op.Shape(x)) if exclusive else x
+
+
+def _has_dynamic_axis(x: Expr, axis: Expr) -> bool:
+    return x.rank > 0 and axis.elements is not None and (x.dims or [])[axis.elements.item()] is None
+
+
+@decomposition(
+    "CumSum", uses="CumSum Pad Slice", lifts="unit-axis", guards=True, when=_has_dynamic_axis
+)
+def padded_cum_sum(x: Expr, axis: Expr, **attributes: Any) -> Expr:
+    """A zero at the end of the axis changes no sum, in either direction."""
+    assert axis.elements is not None
+    chosen = axis.elements.item() % x.rank
+    return op.CumSum(padded_at_end(x, chosen, 1), axis, **attributes).slice(chosen, 0, -1)
 
 
 def lp_terms(x: Expr, p: int) -> Expr:

@@ -7,7 +7,14 @@ from typing import Any
 
 from lowering.common.dtypes import BOOL, FLOATS, INT32, INT64, INTEGERS
 from onnx_norm.decompositions.registry import Site, decomposition
-from onnx_norm.decompositions.standard._axes import along, as_matrix, larger, moved, size_given_by
+from onnx_norm.decompositions.standard._axes import (
+    along,
+    as_matrix,
+    larger,
+    moved,
+    padded_at_end,
+    size_given_by,
+)
 from onnx_norm.rewriter.expr import Expr, op, results
 from onnx_norm.targets.guards import guards_of
 from onnx_norm.targets.patterns import Pattern
@@ -28,9 +35,7 @@ _USUAL_RANK = 4
 def top_k_of_some(x: Expr, count: Expr, *, axis: int, **attributes: Any) -> Sequence[Expr]:
     """Takes at least one element, which an empty axis is given for that, and then the first K."""
     if isinstance(size := x.size(axis), Expr) or not size:
-        added = size.eq(0).cast(INT64) if isinstance(size, Expr) else 1
-        after = (added if each == axis % x.rank else 0 for each in range(x.rank))
-        x = op.Pad(x, x.vector(*[0] * x.rank, *after))
+        x = padded_at_end(x, axis, size.eq(0).cast(INT64) if isinstance(size, Expr) else 1)
     some = x.vector(larger(size_given_by(count), 1))
     found = results("TopK", 2, x, some, axis=axis, **attributes)
     return [op.Slice(y, x.vector(0), count, axes=[axis]) for y in found]

@@ -24,11 +24,19 @@ def is_taken_as_finite(
     node: ir.Node, values: Sequence[ir.Value], context: Context, proofs: Proofs
 ) -> bool:
     """Whether the values are proved to be, or the user vouches for them."""
-    if _are_finite(values, proofs.ranges):
+    if _are_finite(values, proofs.ranges) and not _may_compare_nothing(node, context):
         return True
     if "nonfinite" in context.options.allow:
         context.assumed.finite.add(node.op_type)
     return "nonfinite" in context.options.allow
+
+
+def _may_compare_nothing(node: ir.Node, context: Context) -> bool:
+    """The extreme along an empty axis is infinite, whatever the operand's range."""
+    if node.op_type not in ("ReduceMax", "ReduceMin") or node.inputs[0] is None:
+        return False
+    before, after = (context.facts.dims(value) or [] for value in (node.inputs[0], node.outputs[0]))
+    return before.count(None) > after.count(None)
 
 
 def refuse_nonfinite(values: Sequence[ir.Value], why: str, proofs: Proofs) -> Refuse:

@@ -148,6 +148,7 @@ def pattern(name: Pattern, op_types: str | None, limit: str) -> Callable[[_Shows
     """Register the function that says whether a node of these operators shows the pattern."""
 
     def register(test: _Shows) -> _Shows:
+        assert name not in NODE_PATTERNS, f"two tests for {name}"
         NODE_PATTERNS[name] = _Test(op_types, test, limit)
         return test
 

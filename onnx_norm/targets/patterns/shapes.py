@@ -173,8 +173,9 @@ def _is_identity(node: ir.Node) -> bool:
 
 @pattern(Pattern.UNIT_AXIS, "CumSum", "along an axis of more than one element")
 def _unit_axis(site: PatternSite) -> bool:
+    """A consumer may find that a size is 1 where we cannot tell."""
     dims, axis = site.dims(0), site.constant(1)
-    return 1 in (dims if axis is None or not dims else [dims[axis.item()]])
+    return 1 in dims if axis is None or not dims else dims[axis.item()] in (1, None)
 
 
 @pattern(Pattern.VECTOR_OPERANDS, "MatMul MatMulInteger", "on operands of rank 2 or more")
