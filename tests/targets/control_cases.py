@@ -416,6 +416,28 @@ case(
     (floats(2, 6), np.float32(40)),
 )
 case(
+    "range_after_a_decided_branch",
+    """(float[1] end) => (float[?] y) {
+        limit = If(on) <then_branch = t () => (float[1] p) { p = Abs(end) },
+            else_branch = e () => (float q) { q = Squeeze(end) }>
+        start = Constant<value_float = 0.5>()
+        y = Range(start, limit, start)
+    }""",
+    (np.float32([-2.25]),),
+)
+case(
+    "scan_of_batches",
+    """(float[2,3] h, float[2,4,3] x) => (float[2,3] y, float[2,4,3] all) {
+        y, all = Scan("", h, x) <num_scan_inputs = 1, directions = [1],
+            body = f (float[3] v, float[3] row) => (float[3] w, float[3] seen) {
+                w = Sub(row, v)
+                seen = Neg(w)
+            }>
+    }""",
+    (WIDE, floats(2, 4, 3)),
+    opset=8,
+)
+case(
     "constant_on_both_sides",
     """(float[4,3] x, int64 count) => (float[4,3] z) {
         w = Constant<value = float[3] {1, 2, 3}>()

@@ -37,6 +37,7 @@ from onnx_norm.passes.repair.operand_types import (
     unbound_axis,
 )
 from onnx_norm.passes.repair.promotion import promotion
+from onnx_norm.passes.repair.range_bounds import vector_bounds
 from onnx_norm.passes.repair.shapes import correct_shapes_after
 from onnx_norm.report import Change, Code
 from onnx_norm.rewriter.context import Context
@@ -55,9 +56,10 @@ REPAIR_RULES: tuple[Rule, ...] = (
     floored_remainder,
     real_signal,
     unbound_axis,
+    vector_bounds,
 )
 # Whether these are valid depends on more than their types.
-_CHECKED_EACH_TIME = frozenset({"Mod", "Pad", "STFT", "SplitToSequence"})
+_CHECKED_EACH_TIME = frozenset({"Mod", "Pad", "Range", "STFT", "SplitToSequence"})
 
 
 def repair(context: Context) -> None:

@@ -134,6 +134,18 @@ def _stacking_while_loop(loop: LoopParts, facts: Facts) -> bool:
     return not (is_counted and _is_not_negative(loop.node.inputs[0], facts))
 
 
+@_loop_pattern(Pattern.STATIC_STACK, "with a Reshape after each scan output of a static length")
+def _static_stack(loop: LoopParts, facts: Facts) -> bool:
+    def is_stated(y: ir.Value) -> bool:
+        if y.is_graph_output() and facts.is_nested(loop.node):
+            return False
+        shapes = (x.inputs[1] if x.op_type == "Reshape" else None for x in y.consumers())
+        return all(shape and facts.is_constant(shape) for shape in shapes)
+
+    stacks = loop.node.outputs[len(loop.carried) :]
+    return any((facts.dims(y) or [None])[0] and not is_stated(y) for y in stacks)
+
+
 def _is_not_negative(count: ir.Value | None, facts: Facts) -> bool:
     node = count and count.producer()
     floors = node.inputs if node and node.op_type == "Max" else [count]

@@ -74,9 +74,15 @@ def carried_layout(loop: LoopParts, index: int, first: Held, facts: Facts) -> La
             every.append(facts.dims(value))
             is_all = False
     if all(dims is None for dims in every):
-        every.append(facts.dims(formal))
+        every += (facts.dims(formal), *(facts.dims(x) for x in _first_inserted(formal)))
+        is_all = False
     dims = common_dims(every)
     return layout_of(formal, dims if is_all and None not in every else [None] * len(dims))
+
+
+def _first_inserted(sequence: ir.Value) -> list[ir.Value]:
+    inserts = (node for node in sequence.consumers() if node.op_type == "SequenceInsert")
+    return [x for node in inserts for x in node.inputs[1:2] if x is not None]
 
 
 def _edits(node: ir.Node) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
@@ -47,9 +48,13 @@ def prepare_control_flow(context: Context) -> None:
     for node in context.nodes("Loop"):
         _peel(node, context)
     for node in context.nodes("If"):
-        if Pattern.UNEVEN_BRANCHES in _limits(node, context):
-            if branches.decided_branch(node, context) is None:
-                branches.sink_readers(node, context)
+        limits = _limits(node, context)
+        if limits and (taken := branches.decided_branch(node, context)) is not None:
+            reason = "replaced by the branch that it always takes"
+            apply(Rewrite(Code.TARGET_FORM, reason, taken), node, context)
+            context.facts.forget_shapes()  # More now follows from it.
+        elif Pattern.UNEVEN_BRANCHES in limits:
+            branches.sink_readers(node, context)
     for node in context.nodes("If", "Loop", "Scan"):
         if Pattern.EMPTY_WEIGHTS in context.target.avoid:
             constants.read_empty_weights(node, context)
@@ -110,13 +115,23 @@ def _scan(p: Problem) -> Decision | None:
     node, is_batched = p.node, p.signature.schema.since_version < 9
     if p.context.target.rows("Loop", p.context.opset) == [] or (is_batched and node.inputs[0]):
         return None
-    return _rewrite(p, "replaced by a Loop", lambda b: scans.as_loop(b, node), is_batched)
+    return _rewrite(
+        p, "replaced by a Loop", lambda b: scans.as_loop(b, node), in_any_opset=is_batched
+    )
 
 
 def _loop(p: Problem) -> Decision | None:
     limit = next((pattern for pattern in _LOOP_LIFTS if pattern in p.limits), None)
-    if limit is None or (parts := LoopParts.of(p.node)) is None:
+    if (parts := LoopParts.of(p.node)) is None:
         return None
+    if limit is None:
+        stated = functools.partial(stacking.with_stated_sizes, parts)
+        change = "a Reshape states the sizes of its scan outputs"
+        return (
+            _rewrite(p, change, stated, in_any_opset=True)
+            if Pattern.STATIC_STACK in p.limits
+            else None
+        )
     facts = p.context.facts
     if limit == Pattern.COMPLEX_BODY and parts.rows:
         limit = Pattern.DYNAMIC_ROWS
@@ -150,10 +165,14 @@ def _may_draw(body: ir.Graph) -> bool:
 
 
 def _rewrite(
-    p: Problem, change: str, formula: Callable[[NodeBuilder], Sequence[Expr]], is_old: bool = False
+    p: Problem,
+    change: str,
+    formula: Callable[[NodeBuilder], Sequence[Expr]],
+    *,
+    in_any_opset: bool = False,
 ) -> Decision:
     """The new results are known to have the shapes of the old."""
-    if p.context.opset < FIRST_OPSET and not is_old:
+    if p.context.opset < FIRST_OPSET and not in_any_opset:
         return ConvertOpset(FIRST_OPSET, p.why)
 
     def build(b: NodeBuilder) -> list[ir.Value]:

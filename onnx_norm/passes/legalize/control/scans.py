@@ -18,11 +18,12 @@ def as_loop(b: NodeBuilder, node: ir.Node) -> list[Expr]:
         return _scan(node, operands, node.attributes.get_ints("scan_input_directions") or ())
 
     # In opset 8, the absent operand is the lengths, and all others have a batch axis.
-    def one(index: Expr) -> list[Expr]:
+    def one(index: Expr, unused: Expr) -> list[Expr]:
         directions = node.attributes.get_ints("directions") or ()
-        return _scan(node, [x.at(0, index) for x in operands], directions)
+        return [unused, *_scan(node, [x.at(0, index) for x in operands], directions)]
 
-    return loop(operands[0].index(operands[0].size(0)), [], one)
+    count = operands[0].index(operands[0].size(0))
+    return loop(count, [count], one)[1:]  # A Loop of that opset must carry something.
 
 
 def _scan(node: ir.Node, operands: Sequence[Expr], directions: Sequence[int]) -> list[Expr]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from lowering.common.dtypes import FLOAT, INT64
+from onnx_norm.analysis.control_shapes import LoopParts
 from onnx_norm.passes.legalize.control._tensors import zeros
 from onnx_norm.passes.legalize.control.loops import (
     OldLoop,
@@ -14,7 +15,17 @@ from onnx_norm.passes.legalize.control.loops import (
     at_least_zero,
     with_bounds,
 )
+from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.expr import Expr, Size, op
+
+
+def with_stated_sizes(loop: LoopParts, b: NodeBuilder) -> list[Expr]:
+    """A consumer may not know that a scan output's length is static."""
+    found = [Expr(b, y) for y in b.copy(loop.node, loop.node.inputs, {})]
+    for index, old in enumerate(loop.node.outputs):
+        if index >= len(loop.carried) and (dims := b.facts.dims(old)) and dims[0]:
+            found[index] = found[index].reshape(*(size or 0 for size in dims))
+    return found
 
 
 def with_known_count(loop: OldLoop) -> list[Expr]:
