@@ -254,3 +254,12 @@ def test_a_dilated_average_is_refused_only_if_a_window_passes_the_padding(size):
     else:
         x = floats(1, 1, size)
         assert_same(run_ort(normalized(model, target="onnx-mlir").model, x=x), run_ort(model, x=x))
+
+
+def test_an_image_past_int32_is_refused():
+    model = parse(
+        """(float[1, 1, 50000, 50000] x, float[1, 2, 2, 2] grid) => (float[1, 1, 2, 2] y) {
+        y = GridSample(x, grid) }"""
+    )
+    [refusal] = refusals(model, "target-type", target="onnx-mlir")
+    assert refusal.op_type == "GridSample"

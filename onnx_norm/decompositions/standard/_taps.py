@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -23,6 +24,12 @@ _FAR = 2.0**30
 # The operators that the functions here insert.
 TAP_USES = """Abs Add Concat Floor Gather Greater Less Max Min Mul Pad Range Reshape Shape Sub
     Transpose Unsqueeze Where"""
+
+
+def is_indexable(x: Expr, copies: int = 1) -> bool:
+    """Whether int32 may count so many copies of its elements, with a frame around each image."""
+    sizes = [size or 1 for size in x.dims or ()]
+    return copies * math.prod([*sizes[:2], *(size + 2 for size in sizes[2:])]) < 2**31
 
 
 def int32(like: Expr, size: Size) -> Expr:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,7 +21,8 @@ _OVERLAP_USES = f"{_USES} And Equal ReduceSum"
 
 
 def _are_images(x: Expr, w: Expr) -> bool:
-    return x.rank == w.rank > 2
+    kernel = math.prod(size or 1 for size in (w.dims or [])[2:])
+    return x.rank == w.rank > 2 and taps.is_indexable(x, kernel)
 
 
 _convolution = functools.partial(
@@ -145,13 +147,17 @@ def _block_rank(image_shape: Expr) -> int:
     return (image_shape.dims or [0])[0] or 0
 
 
+def _are_columns(columns: Expr, image_shape: Expr) -> bool:
+    return columns.rank == 3 and _block_rank(image_shape) > 0 and taps.is_indexable(columns)
+
+
 @decomposition(
     "Col2Im",
     types=[*INTEGERS, *FLOATS],
     uses=_OVERLAP_USES.replace(" MatMul", ""),
     grade=Grade.ROUNDING,
     widen=True,
-    when=lambda columns, image_shape: columns.rank == 3 and _block_rank(image_shape) > 0,
+    when=_are_columns,
 )
 def col2im(columns: Expr, image_shape: Expr, block_shape: Expr, **attributes: Any) -> Expr:
     """Gathers what lands on each pixel and adds it, in 20 nodes an axis and twice the memory."""

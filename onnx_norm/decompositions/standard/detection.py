@@ -28,7 +28,7 @@ _MOST_SAMPLES_AT_ONCE = 4
     uses="""Add And ArgMax Concat CumSum Div Equal Expand Gather GatherElements Greater Less Loop
     Max Min Mul NonZero Not Or Pad Range ReduceMax ReduceSum Reshape Shape Slice Sub Unsqueeze
     Where""",
-    when=lambda boxes, scores: boxes.rank == scores.rank == 3,
+    when=lambda boxes, scores: boxes.rank == scores.rank == 3 and taps.is_indexable(scores),
 )
 def greedy_suppression(
     boxes: Expr,
@@ -139,10 +139,14 @@ def _picks(
     return loop(count, state, pick, is_done=lambda *state: state[2])[1]
 
 
+def _are_regions(x: Expr, rois: Expr) -> bool:
+    return (x.rank, rois.rank) == (4, 2) and taps.is_indexable(x)
+
+
 def _has_known_modes(x: Expr, rois: Expr, *, mode: str, **attributes: Any) -> bool:
     shift = attributes.get("coordinate_transformation_mode", "half_pixel")
     is_defined = mode in ("avg", "max") and shift in ("half_pixel", "output_half_pixel")
-    return is_defined and (x.rank, rois.rank) == (4, 2)
+    return is_defined and _are_regions(x, rois)
 
 
 _region_pool = functools.partial(
@@ -229,11 +233,7 @@ def _in_turn(
     return loop(_greatest(totals), [start], step)[0]
 
 
-@_region_pool(
-    "MaxRoiPool",
-    uses=f"{_REGION_USES} Neg",
-    when=lambda x, rois: (x.rank, rois.rank) == (4, 2),
-)
+@_region_pool("MaxRoiPool", uses=f"{_REGION_USES} Neg", when=_are_regions)
 def max_roi_pool(x: Expr, rois: Expr, *, pooled_shape: Sequence[int], spatial_scale: float) -> Expr:
     """A Loop reads one pixel of every bin at a time. It takes 120 nodes, and a few results."""
     # Places are laid out as [box, bin row, bin column].

@@ -26,7 +26,8 @@ _MOST_AXES = {"nearest": 8, "linear": 8, "cubic": 4}
 def _is_defined(x: Expr, grid: Expr, *, mode: str, padding_mode: str) -> bool:
     fits = x.rank == grid.rank and 0 < x.rank - 2 <= _MOST_AXES.get(mode.removeprefix("bi"), 0)
     is_typed = mode == "nearest" or x.dtype in FLOATS
-    return fits and is_typed and padding_mode in ("zeros", "border", "reflection")
+    is_padded = padding_mode in ("zeros", "border", "reflection")
+    return fits and is_typed and is_padded and taps.is_indexable(x)
 
 
 @decomposition(

@@ -10,7 +10,7 @@ from lowering.common.dtypes import FLOATS, INT8, INT64, UINT8, WIDE_FLOATS, extr
 from lowering.common.formulas.windows import span, split_padding
 from onnx_norm.decompositions.registry import Site, decomposition
 from onnx_norm.decompositions.standard._axes import along, larger, size_product
-from onnx_norm.decompositions.standard._taps import int32, positions
+from onnx_norm.decompositions.standard._taps import int32, is_indexable, positions
 from onnx_norm.decompositions.standard._windows import Sliding, listed_size, slidings, spatial_sizes
 from onnx_norm.decompositions.standard.reductions import lp_root, lp_terms
 from onnx_norm.report import Grade
@@ -106,6 +106,7 @@ def pool(x: Expr, *, op_type: str, **attributes: Any) -> Expr:
 @_pool(
     "MaxPool",
     since=12,
+    when=lambda x: x.rank > 2 and is_indexable(x),
     types=_ORDERED,
     uses=f"{_WINDOW_USES} ArgMax Concat GatherElements Reshape Size Slice Squeeze Transpose",
 )
