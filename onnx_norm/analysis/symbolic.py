@@ -171,6 +171,8 @@ class Sizes:
                 return self._reshaped(node, x, listed)
             case "Slice" if len(node.inputs) >= 3:
                 return self._sliced(node, x)
+            case "Tile" if len(repeats := self.elements(last) or []) == len(x) and len(shapes) == 2:
+                return [*map(terms.product, x, repeats)]
         return None
 
     def _joined(self, node: ir.Node, shapes: list[list[Term]]) -> list[Term] | None:
@@ -198,8 +200,10 @@ class Sizes:
                 return entry
             if entry == 0:
                 return x[axis]
+            own = factors([x[axis]])[1]
             is_zero_too = all(
-                n.least > 0 or n in factors([x[axis]])[1] for n in factors([entry])[1]
+                n.least > 0 or any(terms.broadcast(n, each) == each for each in own)
+                for n in factors([entry])[1]
             )
             return entry if is_zero_too else terms.choose(terms.equal(entry, 0), x[axis], entry)
 

@@ -6,7 +6,7 @@ import functools
 
 from onnx_norm.analysis.symbolic import BROADCASTS, Sizes, forget_sizes
 from onnx_norm.passes.legalize.sizes.broadcasts import Broadcasts
-from onnx_norm.passes.legalize.sizes.names import separate_inputs, separate_outputs
+from onnx_norm.passes.legalize.sizes.names import separate_names
 from onnx_norm.passes.legalize.sizes.reshapes import guard_reshape
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import ConvertOpset, Decision, apply
@@ -34,6 +34,5 @@ def guard_sizes(context: Context) -> None:
                     decision = ConvertOpset(_FIRST_OPSET, "dynamic sizes need guards")
                 apply(decision, node, context)
     if Pattern.SHARED_NAMES in avoid and not context.refused:
-        separate_inputs(context, fresh())
-        separate_outputs(context, fresh(by_name=True))
+        separate_names(context, fresh(), fresh(by_name=True))
     forget_sizes(context.facts)

@@ -30,6 +30,9 @@ class Broadcasts:
             f"{context.target.name} is wrong where a dynamic size of 0 or 1 is broadcast"
         )
         self._fitted: dict[Hashable, ir.Value] = {}
+        # A value and an axis that have a broadcast size. The consumer can tell that sizes which are
+        # read there are equal, which its fast products need.
+        self._holders: dict[Hashable, tuple[ir.Value, int]] = {}
 
     def guard(self, node: ir.Node) -> Decision | None:
         operands = [*filter(None, node.inputs)]
@@ -48,19 +51,23 @@ class Broadcasts:
         def build(b: NodeBuilder) -> Sequence[ir.Value]:
             given = [Expr(b, x) for x in operands]
 
-            @functools.cache
             def size(axis: int) -> Size:
                 pairs = zip(given, shapes, strict=True)
                 met = {s[axis]: x for x, s in pairs if len(s) >= -axis and s[axis] != 1}
-                sources = [met[goal[axis]]] if goal[axis] in met else met.values()
-                return functools.reduce(_broadcast, (x.size(axis) for x in sources))
+                if goal[axis] in met:
+                    return met[goal[axis]].size(axis)
+                if holder := self._holders.get((node.graph, goal[axis])):
+                    return Expr(b, holder[0]).size(holder[1])
+                return functools.reduce(_broadcast, (x.size(axis) for x in met.values()))
 
             fitted = []
             for x, shape, own in zip(given, shapes, axes, strict=True):
                 key = (node.graph, x.value, *((i, goal[i]) for i in own))
                 if own and key not in self._fitted:
                     full = [size(i) if i in own else _size(x, shape, i) for i in _axes(shape)]
-                    self._fitted[key] = _fitted(x, [i for i in own if least(goal[i]) < 1], full)
+                    y = self._fitted[key] = _fitted(x, [i for i in own if least(goal[i]) < 1], full)
+                    for i in own:
+                        self._holders.setdefault((node.graph, goal[i]), (y, i))
                 fitted.append(self._fitted.get(key, x.value))
             return _with_old_shapes(b.like(node, *fitted), node, b)
 
