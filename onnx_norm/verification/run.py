@@ -9,7 +9,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from lowering.common.dtypes import INT64, UINT64
+from lowering.common.dtypes import INT64, UINT64, element_type
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.files.read import ModelSource, working_copy
 from onnx_norm.options import Inputs, VerifyOptions
@@ -36,6 +36,8 @@ def run(
 ) -> Verification:
     original, subject = working_copy(source), Subject.of(result)
     tidy(original, Report())
+    if name := _unpacked_port(original.graph, subject):
+        return Verification(obstacle=f"'{name}' became tensors, which cannot be compared with it.")
     beside = data_sets_in(Path(source).parent) if isinstance(source, str | os.PathLike) else []
     notes = list[str]()
     given = given_cases(inputs, original.graph, subject.stated_ranges, notes)
@@ -59,6 +61,20 @@ def run(
     outcome = verify_whole(original, subject, given, options)
     outcome.notes[:0] = notes
     return outcome
+
+
+def _unpacked_port(original: ir.Graph, subject: Subject) -> str | None:
+    """Returns a sequence or an optional that `--allow interface` has replaced."""
+    if not subject.has_change(Code.INTERFACE):
+        return None
+    result = subject.model.graph
+    tensors = {x.name for x in (*result.inputs, *result.outputs) if element_type(x)}
+    for port in (*original.inputs, *original.outputs):
+        is_of_maps = (node := port.producer()) is not None and bool(node.domain)
+        is_container = isinstance(port.type, ir.SequenceType | ir.OptionalType)
+        if is_container and not is_of_maps and port.name in tensors:
+            return port.name
+    return None
 
 
 def _piece_by_piece(original: ir.Model, subject: Subject, options: VerifyOptions) -> Verification:

@@ -153,6 +153,8 @@ def on(b: NodeBuilder, held: Held) -> Held:
 
 def ranked(x: Expr) -> Expr:
     if x.rank < 0:
+        x.builder.facts.forget_shapes()  # It may come from a sequence that has since gone.
+    if x.rank < 0:
         raise Unresolved("the rank of a tensor in a sequence is not known")
     return x
 
