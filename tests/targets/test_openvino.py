@@ -5,6 +5,7 @@ It takes other paths for the two: only with static shapes does it compile a chai
 
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -25,6 +26,7 @@ from tests.support import (
     parse,
     refusals,
     run_ort,
+    run_reference,
 )
 from tests.tools import needs_consumer
 
@@ -161,6 +163,12 @@ CASES = {
         { t = Mul(row, s) b = Add(a, t) }>""",
         {"x": floats(3, 2), "z": floats(2)},
     ),
+    "a bfloat16 infinity": Case(
+        "y = Equal(x, c)",
+        {"x": np.array([-INF, -3e38, 1], ml_dtypes.bfloat16)},
+        "bfloat16 c = {65408}",  # The bits of -inf.
+        expected=np.array([True, False, False]),
+    ),
     "a root of a quotient is rounded": Case(
         "q = Div(a, b) r = Sqrt(q) y = Floor(r)",
         {"a": np.arange(4, 800, 4, np.float32), "b": np.arange(1, 200, dtype=np.float32)},
@@ -190,7 +198,8 @@ def prepared(case, is_dynamic):
 def test_the_rewrite_gives_the_same_results(name):
     model, ranges, expected = prepared(CASES[name], is_dynamic=False)
     result = normalized(model, target="openvino", ranges=ranges)
-    assert_same(run_ort(result.model, **CASES[name].feeds), expected)
+    run = run_ort if CASES[name].expected is None else run_reference
+    assert_same(run(result.model, **CASES[name].feeds), expected)
 
 
 @pytest.mark.consumers
@@ -292,3 +301,15 @@ def test_a_list_of_unknown_length_is_refused_if_the_rank_stays_open():
         "(float[6] x, int64[N] s) => (float y) { t = Reshape(x, s) y = ReduceSum<keepdims = 0>(t) }"
     )
     assert "length is static" in refusals(model, "target-form", target="openvino")[0].reason
+
+
+@pytest.mark.parametrize("consumer", ["ort", pytest.param("openvino", marks=pytest.mark.consumers)])
+def test_a_dynamic_size_beside_a_static_0_is_kept(consumer):
+    needs_consumer(consumer)
+    model = parse(
+        """(float[0, 2, N] x) => (float[?, ?, ?, ?] y) <int64[1] axes = {-1}>
+        { t = Unsqueeze(x, axes) y = Mul(t, t) }"""
+    )
+    result = normalized(model, target="openvino").model
+    [[y]] = consumers.run_on(consumer, result, [{"x": floats(0, 2, 3)}])
+    assert y.shape == (0, 2, 3, 1)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
@@ -16,6 +18,7 @@ from onnx_norm.report import Code
 from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Rewrite
+from onnx_norm.rewriter.expr import Expr, building
 from onnx_norm.targets.patterns import Pattern
 from onnx_norm.targets.rows import CONSTANT
 from onnx_norm.types.semantics import Semantics, semantics
@@ -50,6 +53,10 @@ def fold_empty(p: Problem) -> Decision | None:
     if not {Pattern.EMPTY_RESULT, Pattern.EMPTY_TENSORS}.intersection(p.limits):
         return None
     facts, node = p.context.facts, p.node
+    if node.op_type in ("Squeeze", "Transpose", "Unsqueeze") and (
+        decision := _empty_in_new_axes(p)
+    ):
+        return decision
     arrays = [_if_empty(value, p) for value in node.outputs]
     if any(array is None for array in arrays) and not has_trait(node, Trait.RANDOM):
         operands = {x: _if_empty(x, p) for x in node.inputs if x is not None}
@@ -59,6 +66,24 @@ def fold_empty(p: Problem) -> Decision | None:
         return None
     reason = f"replaced by its constant result, because {p.why}"
     return Rewrite(p.code, reason, lambda b: [_stored(b, array) for array in known])
+
+
+def _empty_in_new_axes(p: Problem) -> Decision | None:
+    """Its dynamic sizes are those of its operand."""
+    x, dims = p.node.inputs[0], p.context.facts.dims(p.node.outputs[0]) or []
+    given = (x and p.context.facts.dims(x)) or []
+    order: Sequence[int] = range(len(given))
+    if p.node.op_type == "Transpose":
+        order = p.node.attributes.get_ints("perm", order[::-1])
+    dynamic = [axis for axis in order if given[axis] is None]
+    if 0 not in dims or not dynamic or len(dynamic) != dims.count(None):
+        return None
+
+    def empty(x: Expr) -> Expr:
+        sizes = map(x.size, dynamic)
+        return x.zeros(*(next(sizes) if size is None else size for size in dims))
+
+    return Rewrite(p.code, f"replaced by an empty tensor, because {p.why}", building(empty, x))
 
 
 def fold_wide_integers(node: ir.Node, context: Context) -> Decision | None:

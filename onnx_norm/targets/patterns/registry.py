@@ -94,6 +94,7 @@ class Pattern(enum.StrEnum):
     SPECIAL_POWERS = "special-powers"
     STACKING_WHILE_LOOP = "stacking-while-loop"
     STATIC_STACK = "static-stack"
+    STORED_INFINITIES = "stored-infinities"
     STRETCHED_INPUT = "stretched-input"
     TIED_INDICES = "tied-indices"
     UNCENTRED_VALUES = "uncentred-values"

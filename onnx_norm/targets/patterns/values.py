@@ -182,3 +182,9 @@ def _skipped_zero_point(site: PatternSite) -> bool:
 @pattern(Pattern.ZERO_COEFFICIENT, "HardSigmoid Selu", "with coefficients other than 0")
 def _zero_coefficient(site: PatternSite) -> bool:
     return any(attribute.value == 0 for attribute in site.node.attributes.values())
+
+
+@pattern(Pattern.STORED_INFINITIES, None, "on constants that are finite")
+def _stored_infinities(site: PatternSite) -> bool:
+    arrays = map(site.constant, range(len(site.node.inputs)))
+    return any(x is not None and np.isinf(x.astype(float)).any() for x in arrays)
