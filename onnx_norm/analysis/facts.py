@@ -118,12 +118,28 @@ class Facts:
 
     def shape_apart(self, value: ir.Value | None) -> ir.Shape | None:
         """As `shape`, but equal names prove equal sizes. Inputs that share a name may differ."""
+        return self._with_names_apart().shape(value)
+
+    def proved_shape(self, value: ir.Value) -> ir.Shape | None:
+        """As `shape`, without the names that hold only if inputs that share a name agree."""
+        shape, apart = self.shape(value), self.shape_apart(value)
+        if shape is None or apart is None or len(shape) != len(apart):
+            return shape
+        pairs = zip(shape, apart, strict=True)
+        return ir.Shape(
+            [
+                None if other == _UNNAMED and not isinstance(dim, int) else dim
+                for dim, other in pairs
+            ]
+        )
+
+    def _with_names_apart(self) -> Facts:
         if not self._shared_names:
-            return self.shape(value)
+            return self
         if self._apart is None:
             self._apart = copy.copy(self)
             self._apart._shapes = {y: self._renamed(y, x) for y, x in self._promised.items()}
-        return self._apart.shape(value)
+        return self._apart
 
     def _renamed(self, value: ir.Value, shape: ir.Shape | None) -> ir.Shape | None:
         if shape is None:
@@ -152,10 +168,10 @@ class Facts:
         firsts = [
             first
             and ir.Shape([f"{x.name}:{i}" if d == _UNNAMED else d for i, d in enumerate(first)])
-            for x, first in zip(loop.carried, map(self.shape, loop.initial), strict=True)
+            for x, first in zip(loop.carried, map(self.shape_apart, loop.initial), strict=True)
         ]
         other = self._supposing({})
-        other._shapes = {x: self.shape(x) for x in (*read_by(loop.node), *loop.body.inputs)}
+        other._shapes = {x: self.shape_apart(x) for x in (*read_by(loop.node), *loop.body.inputs)}
         other._shapes.update(zip(loop.carried, firsts, strict=True))
         return [*zip(firsts, map(other.shape, loop.following), strict=True)]
 

@@ -54,7 +54,7 @@ class Copier:
     def _subgraph(self, graph: ir.Graph) -> ir.Graph:
         b, formals = self._builder, [ir.Value(type=x.type, shape=x.shape) for x in graph.inputs]
         for old, new in zip(graph.inputs, formals, strict=True):
-            Expr(b, new).known_as(b.facts.shape(old))
+            Expr(b, new).known_as(b.facts.proved_shape(old))
         return b.subgraph(formals, lambda: self.inline(graph, formals))
 
 
@@ -62,7 +62,7 @@ def inherit_shape(new: Expr, old: ir.Value) -> None:
     """For a new value that equals an old one, of whose shape more may be known."""
     facts = new.builder.facts
     if _static_sizes(old, facts) > _static_sizes(new.value, facts):
-        new.known_as(facts.shape(old))
+        new.known_as(facts.proved_shape(old))
 
 
 def _static_sizes(value: ir.Value, facts: Facts) -> int:

@@ -217,6 +217,18 @@ case(
     (X[:1], Y, 0),
 )
 case(
+    "state_that_only_shares_a_name",
+    """(float[n,3] x, float[n,3] y, int64 count) => (float[?,3] z) {
+        z = Loop(count, on, x) <body = f (int64 i, bool go, float[?,3] v)
+            => (bool again, float[?,3] w) {
+            w = Add(v, y)
+            again = Identity(go)
+        }>
+    }""",
+    (X[:1], Y, 2),
+    (X, Y, 2),
+)
+case(
     "state_that_gains_a_rank",
     """(float x, float[4,3] y, int64 count) => (float[4,3] z) {
         total = Loop(count, on, x) <body = f (int64 i, bool go, float[] v)

@@ -79,7 +79,7 @@ def _early_exit(loop: LoopParts, facts: Facts) -> bool:
 
 @_loop_pattern(Pattern.GROWING_STATE, "if what it carries keeps its shape")
 def _growing_state(loop: LoopParts, facts: Facts) -> bool:
-    shapes = map(facts.shape, loop.carried)
+    shapes = map(facts.proved_shape, loop.carried)
     if all(shape is not None and ir.SymbolicDim(None) not in list(shape) for shape in shapes):
         return False
     return any(first is None or first != second for first, second in facts.first_turn(loop))

@@ -45,7 +45,9 @@ def padded(x: Expr, wanted: Mapping[int, Size]) -> Expr:
     """Returns `x` with zeros at the ends of some axes, up to sizes that it does not exceed."""
     sizes = x.leading_sizes(x.rank)
     for axis, size in wanted.items():
-        sizes[axis] = missing = size - sizes[axis]
+        missing = size - sizes[axis]
+        # A consumer that bounds sizes by intervals must see that it is not negative.
+        sizes[axis] = missing if isinstance(missing, int) else missing.maximum(0)
         if isinstance(missing, Expr) or missing:
             x = op.Concat(x, zeros(x.builder, x.dtype, sizes), axis=axis)
         sizes[axis] = size

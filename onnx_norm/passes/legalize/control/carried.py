@@ -35,7 +35,7 @@ def stacks_rows(loop: LoopParts, index: int, facts: Facts) -> bool:
     appended = appended_to(loop.carried[index], loop.following[index])
     if appended is None or len(appended) != 1 or (dims := facts.dims(appended[0])) is None:
         return False
-    shape = facts.shape(appended[0]) or ir.Shape(dims)
+    shape = facts.proved_shape(appended[0]) or ir.Shape(dims)
     open_axes = {axis for axis, dim in enumerate(shape) if dim == ir.SymbolicDim(None)}
     # A sequence that is only joined must agree in all else, or the model fails.
     result = loop.node.outputs[index]

@@ -26,6 +26,8 @@ def with_room(loop: OldLoop) -> list[Expr]:
     trial's memory is up to four times the need, on each axis that keeps growing.
     """
     room, count, carried = _Room(loop), loop.count, len(loop.initial)
+    if not room.places:  # They are scalars that inference could not follow.
+        return repeat(count, loop.initial, loop.turn, loop.starts)
     first, zero, true = room.sizes(loop.initial), count.index(0), count.constant(True, BOOL)
 
     def trial(_: Expr, space: Expr, *earlier: Expr) -> Turn:
@@ -57,7 +59,7 @@ class _Room:
 
     def __init__(self, loop: OldLoop) -> None:
         self._shapes = [shape or ir.Shape([]) for shape in loop.shapes]
-        self._places = [
+        self.places = [
             (index, axis)
             for index, shape in enumerate(self._shapes)
             for axis, dim in enumerate(shape)
@@ -66,18 +68,18 @@ class _Room:
         self._any = loop.count
 
     def sizes(self, state: Sequence[Expr]) -> Expr:
-        return self._any.vector(*(state[index].size(axis) for index, axis in self._places))
+        return self._any.vector(*(state[index].size(axis) for index, axis in self.places))
 
     def packed(self, state: Sequence[Expr], space: Expr) -> list[Expr]:
         wanted = [dict[int, Size]() for _ in state]
-        for place, (index, axis) in enumerate(self._places):
+        for place, (index, axis) in enumerate(self.places):
             wanted[index][axis] = space.at(0, place)
         stores = [*map(padded, state, wanted)]
         return self._known(stores, state)
 
     def unpacked(self, stores: Sequence[Expr], sizes: Expr) -> list[Expr]:
         state = [*stores]
-        for place, (index, axis) in enumerate(self._places):
+        for place, (index, axis) in enumerate(self.places):
             state[index] = state[index].slice(axis, 0, sizes.at(0, place))
         return self._known(state, stores)
 

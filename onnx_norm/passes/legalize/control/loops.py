@@ -45,7 +45,7 @@ class OldLoop:
         self.starts = number(b, 1, BOOL) if starts is None else starts
         self.may_end_early = parts.may_end_early(facts.constant)
         self.initial = [Expr(b, x) for x in parts.initial if x is not None]
-        self.shapes = [Expr(b, x).shape for x in parts.carried]
+        self.shapes = [facts.proved_shape(x) or Expr(b, x).shape for x in parts.carried]
         self.row_dims = [*map(facts.dims, parts.rows)]
         self.keeps_shapes = Pattern.GROWING_STATE in guards_of(parts.node) or not shows(
             Pattern.GROWING_STATE, parts.node, facts
