@@ -73,8 +73,11 @@ def described_in_full(model: onnx.ModelProto) -> tuple[Use, frozenset[Feature]]:
     found = [Feature("constant", name) for name in use.computed]
     found += (Feature("types", variable, dtype) for variable, dtype in use.types.items())
     found += (Feature("min_rank", "", rank + 1) for rank in range(use.rank or 0, _HIGHEST_RANK))
-    if isinstance(listed := use.attributes.get("activations"), list | tuple):
-        found += (Feature("attributes", "activations", name) for name in listed)
+    # The schemas of these give no default.
+    implied = ("Sigmoid", "Tanh") if use.op_type in ("GRU", "LSTM") else ()
+    found += (
+        Feature("attributes", "activations", f) for f in use.attributes.get("activations", implied)
+    )
     return use, features.union(found)
 
 

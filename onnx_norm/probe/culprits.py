@@ -64,7 +64,12 @@ def culprits(
         if evidence.share(feature) >= (_NEARLY_ALWAYS if _is_common(feature, use) else _OFTEN):
             return Culprits((feature,))
     if proved := [feature for feature in suspects if feature in causes]:
-        return Culprits(_among_causes(use, proved, evidence))
+        found = _among_causes(use, proved, evidence)
+        if all(_is_common(feature, use) for feature in found) and evidence.share(*found) < _OFTEN:
+            # Something that no experiment could change must take part.
+            narrower = ((*found, feature) for feature in suspects if feature not in causes)
+            found = max([found, *narrower], key=lambda together: evidence.share(*together))
+        return Culprits(found)
     # No experiment was possible on them, but two features may nearly always fail together.
     pair = _likeliest_pair([f for f in sorted(features, key=str) if f.key != "constant"], evidence)
     if pair and evidence.share(*pair) >= _NEARLY_ALWAYS:
@@ -100,10 +105,22 @@ def _is_common(feature: Feature, use: Use) -> bool:
 
 
 def ruled_out(
-    rows: Sequence[Row], together: Sequence[Feature], signature: TypeSignature, evidence: Evidence
+    rows: Sequence[Row],
+    together: Sequence[Feature],
+    signature: TypeSignature,
+    passed: Collection[Feature],
 ) -> list[Row]:
-    """Rows that admit the same nodes, but for those that have all of these features."""
-    split = [part for row in rows for part in _parts(row, together, signature, evidence)]
+    """Rows that admit the same nodes, but for those that have all of these features.
+
+    Of a string attribute's values, only those that `passed` stay.
+    """
+    # At the other opsets, a device has no kernel that could be at fault.
+    on_device = {row.since for row in rows if not row.fallback}
+    split = [
+        part
+        for row in rows
+        for part in (_parts(row, together, signature, passed) if row.since in on_device else [row])
+    ]
     kept = [row for index, row in enumerate(split) if row not in split[:index]]
     # An opset's rows must not all go, or those of an older one would apply.
     emptied = {row.since for row in rows} - {row.since for row in kept}
@@ -112,7 +129,7 @@ def ruled_out(
 
 
 def _parts(
-    row: Row, together: Sequence[Feature], signature: TypeSignature, evidence: Evidence
+    row: Row, together: Sequence[Feature], signature: TypeSignature, passed: Collection[Feature]
 ) -> Iterator[Row]:
     """One for each feature, without it. The types come first, so that others keep one row."""
     for key, name, dtype in together:
@@ -123,7 +140,6 @@ def _parts(
             if dtype not in listed:
                 return
             row = replace(row, types={**row.types, name: frozenset({dtype})})
-    passed = frozenset[Feature]().union(*evidence.passing)
     parts = [_without(row, feature, passed) for feature in together if feature.key != "types"]
     yield from [row] if row in parts else filter(None, parts)
 

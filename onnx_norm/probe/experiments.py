@@ -128,7 +128,8 @@ class Experiments:
         )
         # Only what both have, so that the limit keeps out both.
         found = culprits(plainest.use, plainest.features & drawn.features, causes, evidence)
-        self.rows = ruled_out(self.rows, found.features, drawn.signature, evidence)
+        passed = {f for form, why in self._drawn.items() if not why for f in form.features}
+        self.rows = ruled_out(self.rows, found.features, drawn.signature, passed)
         if not found.is_explained:
             self.unexplained.append(self._finding(plainest, self._drawn[drawn]))
 

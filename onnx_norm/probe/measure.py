@@ -195,7 +195,7 @@ def _with_generated(
     if not rows or all(row.fallback for row in rows):  # Then ONNX Runtime itself would answer.
         return measured
     opset = survey.opset or _newest_opset(rows, target.opsets[1])
-    if not has_generated_nodes(op_type, opset):
+    if not has_generated_nodes(op_type, opset) or survey.amendments.rows(op_type, opset) == []:
         return measured
     experiments = Experiments(
         judge, reference, op_type, opset, rows, survey.amendments, survey.batch

@@ -108,7 +108,7 @@ DYNAMIC = Feature("avoid", "dynamic-shapes")
 def runs_after(features, causes, evidence, uses):
     found = culprits(gemm("2,3", "3,4"), features, causes, evidence)
     rows = [Row(1, {"T": frozenset({FLOAT, INT32})})]
-    rows = ruled_out(rows, found.features, signature_of("Gemm", 21), evidence)
+    rows = ruled_out(rows, found.features, signature_of("Gemm", 21), ())
     target = Target("", operators={"Gemm": rows})
     return [target.check(use).runs for use in uses], found.is_explained
 
