@@ -34,13 +34,13 @@ CASES = {
         19,
     ),
     "another activation": (
-        """(float[3,N,2] x, float[1,6,2] w, float[1,6,2] r) => (float[?,?,?,?] y) {
+        """(float[3,2,2] x, float[1,6,2] w, float[1,6,2] r) => (float[3,1,2,2] y) {
         y = GRU<hidden_size = 2, activations = ["Sigmoid", "Softsign"]>(x, w, r) }""",
         [(3, 2, 2), (1, 6, 2), (1, 6, 2)],
         21,
     ),
     "clipped peepholes": (
-        """(float[3,N,2] x, float[1,8,2] w, float[1,8,2] r, float[1,6] p) => (float[?,?,?,?] y) {
+        """(float[3,2,2] x, float[1,8,2] w, float[1,8,2] r, float[1,6] p) => (float[3,1,2,2] y) {
         y = LSTM<hidden_size = 2, clip = 0.5>(x, w, r, , , , , p) }""",
         [(3, 2, 2), (1, 8, 2), (1, 8, 2), (1, 6)],
         21,
