@@ -2,8 +2,9 @@
 
 import pytest
 
+import onnx_norm
 from tests import consumers
-from tests.support import assert_same, floats, normalized, parse, run_ort
+from tests.support import assert_same, floats, parse, run_ort
 from tests.tools import needs_consumer
 
 # The graph, the shapes of its inputs, and the opset.
@@ -34,13 +35,13 @@ CASES = {
         19,
     ),
     "another activation": (
-        """(float[3,2,2] x, float[1,6,2] w, float[1,6,2] r) => (float[3,1,2,2] y) {
+        """(float[3,N,2] x, float[1,6,2] w, float[1,6,2] r) => (float[?,?,?,?] y) {
         y = GRU<hidden_size = 2, activations = ["Sigmoid", "Softsign"]>(x, w, r) }""",
         [(3, 2, 2), (1, 6, 2), (1, 6, 2)],
         21,
     ),
     "clipped peepholes": (
-        """(float[3,2,2] x, float[1,8,2] w, float[1,8,2] r, float[1,6] p) => (float[3,1,2,2] y) {
+        """(float[3,N,2] x, float[1,8,2] w, float[1,8,2] r, float[1,6] p) => (float[?,?,?,?] y) {
         y = LSTM<hidden_size = 2, clip = 0.5>(x, w, r, , , , , p) }""",
         [(3, 2, 2), (1, 8, 2), (1, 8, 2), (1, 6)],
         21,
@@ -59,7 +60,7 @@ def test_it_is_rewritten_and_gives_the_same_results(name, is_real):
         port.name: floats(*shape, seed=seed)
         for seed, (port, shape) in enumerate(zip(model.graph.input, shapes, strict=True))
     }
-    result = normalized(model, target="webgpu")
+    result = onnx_norm.normalize(model, "webgpu")
     assert result.report.changes
     [actual] = consumers.run_on("webgpu" if is_real else "ort", result.model, [feeds])
     assert_same(actual, run_ort(model, **feeds))
