@@ -10,7 +10,7 @@ import onnx_norm
 from onnx_norm.runtimes.consumers import CONSUMERS
 from onnx_norm.runtimes.programs import ProgramError, lacks_a_kernel
 from tests import consumers
-from tests.support import parse
+from tests.support import parse, quick_share
 from tests.tools import needs_consumer
 
 # The target, and what runs its output.
@@ -22,6 +22,11 @@ each_consumer = pytest.mark.parametrize(
         pytest.param(("openvino", "openvino"), id="openvino", marks=pytest.mark.consumers),
     ],
 )
+
+
+def sampled(name, cases, every=4):
+    """As parameters, of which the default run takes a share."""
+    return pytest.mark.parametrize(name, quick_share(sorted(cases), every), ids=str)
 
 
 def newest(graph, opset=29, **weights):

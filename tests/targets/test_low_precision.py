@@ -18,7 +18,7 @@ from tests.lower.test_casts import (
     with_neighbours,
 )
 from tests.support import floats, normalized, refusals, run_ort, run_reference
-from tests.targets.stand_ins import assert_identical, each_consumer, newest, run_at
+from tests.targets.stand_ins import assert_identical, each_consumer, newest, run_at, sampled
 
 E5M2 = DataType.FLOAT8E5M2
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -34,7 +34,7 @@ def there_and_back(dtype, source, size, *settings):
 
 
 @each_consumer
-@each(SIGNED_FLOATS)
+@sampled("dtype", SIGNED_FLOATS, 2)
 def test_floats_round_and_overflow(dtype, place):
     x = with_neighbours(np.concatenate(magnitudes_and_ties(dtype)).astype(np.float32))
     x = np.concatenate([x, -x, every_value(BFLOAT16)[::16].astype(np.float32)])
@@ -71,7 +71,7 @@ def test_powers_of_two(size, place):
 
 
 @each_consumer
-@each(LOW_PRECISION_INTEGERS)
+@sampled("dtype", LOW_PRECISION_INTEGERS)
 @pytest.mark.parametrize("source", ["float", "int32"])
 def test_integers_wrap_and_floats_round_as_in_onnx_runtime(dtype, source, place):
     x = np.append(np.arange(-300, 300), [2**31 - 1, -(2**31)]).astype(np.int32)
@@ -82,7 +82,7 @@ def test_integers_wrap_and_floats_round_as_in_onnx_runtime(dtype, source, place)
 
 
 @each_consumer
-@each(LOW_PRECISION)
+@sampled("dtype", LOW_PRECISION)
 @pytest.mark.parametrize("repeats", [1, 100])
 def test_every_value_of_a_weight_is_read(dtype, repeats, place):
     w = np.tile(every_value(dtype)[dtype == E8M0 :], repeats)  # Its least is a subnormal float.
@@ -114,7 +114,7 @@ MOVES = """(T[2, N] x, bool flag) => (T[M] y, T[2, N] z, float[2] c, int64[2] s)
 
 
 @each_consumer
-@each([E5M2, E8M0, DataType.FLOAT4E2M1, DataType.INT4, DataType.UINT2])
+@sampled("dtype", [E5M2, E8M0, DataType.FLOAT4E2M1, DataType.INT4, DataType.UINT2])
 def test_values_are_only_moved(dtype, place):
     """An infinity would not survive a Cast that saturates, and float8e8m0 has no 0 to pad with."""
     model, x = newest(MOVES.replace("T[", f"{type_name(dtype)}[")), every_value(dtype)
@@ -140,7 +140,7 @@ def test_tests_of_floats_and_casts_between_narrow_types(place):
     assert_identical(actual, [np.isnan(real), np.isinf(real), real != 0, *saturated])
 
 
-@each([*LOW_PRECISION, BFLOAT16])
+@sampled("dtype", [*LOW_PRECISION, BFLOAT16])
 def test_ports_change_only_on_request_and_are_reported(dtype):
     name = type_name(dtype)
     new = "float" if dtype.is_floating_point() else "int8" if dtype.is_signed() else "uint8"
@@ -182,7 +182,7 @@ FORMS += [("axis = 1, block_size = 4", (3, 3)), ("axis = 0, block_size = 3", (1,
 
 
 @each_consumer
-@each(set(CODES) - {E8M0})
+@sampled("dtype", set(CODES) - {E8M0})
 def test_quantization_in_every_form(dtype, place):
     """Scales are powers of two, so that many quotients are ties."""
     rng, weights, nodes = np.random.default_rng(0), {}, []

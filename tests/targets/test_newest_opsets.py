@@ -15,14 +15,15 @@ from tests.support import (
     edges,
     floats,
     name_of,
+    quick_share,
     refusals,
     run_reference,
     values,
 )
-from tests.targets.stand_ins import assert_identical, each_consumer, newest, run_at
+from tests.targets.stand_ins import assert_identical, each_consumer, newest, run_at, sampled
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-static_and_dynamic = pytest.mark.parametrize("sizes", ["2, 3, 5", "A, B, C"])
+static_and_dynamic = sampled("sizes", ["2, 3, 5", "A, B, C"])
 
 
 def check(place, model, tolerance=None, **feeds):
@@ -67,7 +68,7 @@ def test_the_bits_of_a_nan_are_not_guessed():
 
 
 @each_consumer
-@pytest.mark.parametrize("dtype", SIGNED)
+@pytest.mark.parametrize("dtype", quick_share(SIGNED, 4))
 def test_signed_shifts(dtype, place):
     skip_without_64_bits(place, dtype)
     model = newest(
@@ -114,7 +115,7 @@ def test_tensor_scatter(sizes, place):
 
 @each_consumer
 @pytest.mark.parametrize("dtype", [np.float32, np.int8])
-@pytest.mark.parametrize("size", ["4", "N"])
+@sampled("size", ["4", "N"])
 def test_the_mean_of_a_scatter(dtype, size, place):
     """The sums would overflow, and an integer's mean rounds down."""
     model = newest(
@@ -128,7 +129,7 @@ def test_the_mean_of_a_scatter(dtype, size, place):
 
 
 @each_consumer
-@pytest.mark.parametrize("name", FORMATS)
+@sampled("name", FORMATS)
 def test_packed_weights(name, place):
     elements, size, _ = FORMATS[name]
     model = newest(
@@ -185,7 +186,7 @@ def test_grouped_products(rows, count, place):
 
 
 @each_consumer
-@pytest.mark.parametrize("length", ["3", "T"])
+@sampled("length", ["3", "T"])
 def test_linear_attention(length, place):
     model = newest(
         """(float[2, T, 4] q, float[2, T, 12] v, float[2, T, 4] gate) => (float[2, T, 12] y, float[2, 4, 2, 3] last, float[2, T, 4, 2, 3] all) {

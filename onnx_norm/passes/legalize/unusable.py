@@ -112,6 +112,7 @@ def pass_as(
             inputs.pop(0, None)
         for index, dtype in inputs.items():
             editor.retype_input(graph.inputs[index], dtype, why)
+            _mark_restoring(graph.inputs[index])
         for index, dtype in outputs.items():
             if element_type(graph.outputs[index]) != dtype:
                 editor.cast_output(graph, index, dtype, why)
@@ -119,8 +120,14 @@ def pass_as(
     for index, dtype in results.items():
         node.outputs[index].type = ir.TensorType(dtype)
     apply(Retype(code, reason, operands, kept), node, context)
-    for index in (index for index, old in kept.items() if old in LOW_PRECISION):
-        for cast in node.outputs[index].consumers():
+    for index in kept:
+        _mark_restoring(node.outputs[index])
+
+
+def _mark_restoring(value: ir.Value) -> None:
+    """Its only reader gives it its old type. The mark stays if the subgraph is copied."""
+    for cast in value.consumers():
+        if element_type(cast.outputs[0]) in LOW_PRECISION:
             mark_exact(cast)
 
 
