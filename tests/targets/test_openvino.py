@@ -169,6 +169,7 @@ CASES = {
         "bfloat16 c = {65408}",  # The bits of -inf.
         expected=np.array([True, False, False]),
     ),
+    "bools of an ArgMax": Case("t = ArgMax(x) y = Cast<to = 9>(t)", {"x": floats(2, 6)}),
     "a root of a quotient is rounded": Case(
         "q = Div(a, b) r = Sqrt(q) y = Floor(r)",
         {"a": np.arange(4, 800, 4, np.float32), "b": np.arange(1, 200, dtype=np.float32)},

@@ -42,8 +42,7 @@ def legalize_cast(node: ir.Node, context: Context) -> Decision | None:
         stops = (FLOAT,)
     why = f"{target.name} does not cast {type_name(source)} to {type_name(result)}"
     if stops is None and result == BOOL and source in STANDARD:
-        reason = f"compared with 0, because {why}"
-        return Rewrite(Code.TARGET_TYPE, reason, building(lambda y: ~op.Equal(y, 0), x))
+        return _compared_with_zero(x, Code.TARGET_TYPE, why)
     if stops is None:
         return Refuse(
             Code.TARGET_TYPE, f"{why}, even by way of other types", "Export it in another type."
@@ -68,10 +67,16 @@ def _within_limits(node: ir.Node, context: Context, result: DataType) -> Decisio
         assert array is not None
         reason = f"replaced by its constant result, because {why}"
         return Rewrite(Code.TARGET_FORM, reason, lambda b: b.constant(array, result))
+    if result == BOOL:
+        return _compared_with_zero(x, Code.TARGET_FORM, why)
     if element_type(x) != BOOL:
         return Refuse(Code.TARGET_FORM, why, "Export it within that limit.")
     choice = building(lambda mask: op.Where(mask, 1, mask.constant(0, result)), x)
     return Rewrite(Code.TARGET_FORM, f"replaced by a Where, because {why}", choice)
+
+
+def _compared_with_zero(x: ir.Value | None, code: Code, why: str) -> Decision:
+    return Rewrite(code, f"compared with 0, because {why}", building(lambda y: ~op.Equal(y, 0), x))
 
 
 def _stops(source: DataType, result: DataType, target: Target) -> tuple[DataType, ...] | None:

@@ -96,6 +96,7 @@ class Pattern(enum.StrEnum):
     STATIC_STACK = "static-stack"
     STORED_INFINITIES = "stored-infinities"
     STRETCHED_INPUT = "stretched-input"
+    TESTED_RESULT = "tested-result"
     TIED_INDICES = "tied-indices"
     UNCENTRED_VALUES = "uncentred-values"
     UNEVEN_BRANCHES = "uneven-branches"

@@ -7,7 +7,7 @@ import weakref
 import numpy as np
 import onnx_ir as ir
 
-from lowering.common.dtypes import FLOAT, FLOATS, STANDARD, Array, element_type
+from lowering.common.dtypes import BOOL, FLOAT, FLOATS, STANDARD, Array, element_type
 from lowering.common.traits import Trait, has_trait
 from onnx_norm.analysis.data_values import DataValues
 from onnx_norm.analysis.dataflow import behind, reads_elements
@@ -188,3 +188,14 @@ def _zero_coefficient(site: PatternSite) -> bool:
 def _stored_infinities(site: PatternSite) -> bool:
     arrays = map(site.constant, range(len(site.node.inputs)))
     return any(x is not None and np.isinf(x.astype(float)).any() for x in arrays)
+
+
+@pattern(Pattern.TESTED_RESULT, "Cast", "if it makes no bools of one of a node's several results")
+def _tested_result(site: PatternSite) -> bool:
+    """ArgMax and ArgMin may be a TopK to the consumer, and it may drop what lies between."""
+    [x], [y] = site.node.inputs, site.node.outputs
+    if x is None or x.dtype == BOOL or y.dtype != BOOL:
+        return False
+    passed = behind([x], lambda n: n.op_type == "Cast" or semantics(n) is Semantics.DATA_MOVEMENT)
+    sources = filter(None, (value.producer() for value in passed))
+    return any(len(n.outputs) > 1 or n.op_type in ("ArgMax", "ArgMin") for n in sources)
