@@ -43,7 +43,7 @@ ORDER = {
     "ReduceSumSquare": "paired_axes listed_axes paired_axes reduce_mapped",
     "Resize": "by_position resize_by_taps resize_by_computed_taps",
     "ScatterElements": "positive_indices scatter_elements_reduction scatter_mean",
-    "ScatterND": "scatter_rows scatter_nd_reduction scatter_mean",
+    "ScatterND": "static_length scatter_rows scatter_nd_reduction scatter_mean",
     "Shrink": "shrink through_float",
     "Split": "static_length split_by_slices split_unevenly",
     "Squeeze": "static_length squeeze_to_rank squeeze_by_reshape squeeze_stated_axes",

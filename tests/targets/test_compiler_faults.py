@@ -124,6 +124,13 @@ CASES = {
         n = Shape<end = 1>(a) s = Concat<axis = 0>(n, split) r = Reshape(a, s) t = Exp(r) y = Add(t, b) }""",
         [[(2, 6), (1,)]],
     ),
+    "sums_of_any_number_of_updates": Case(
+        '(float[n, 2] a, int64[m, k] i, float[m, 2] u) => (float[n, 2] y) { y = ScatterND<reduction = "add">(a, i, u) }',
+        [[(3, 2), [[2], [0], [-1], [2], [2], [2]], (6, 2)], [(3, 2), [[1]], (1, 2)], [(3, 2), np.zeros((0, 1), int), (0, 2)]],
+    ),
+    "expand_by_an_empty_input": Case(
+        "(float a, int64[0] s) => (float y) { y = Expand(a, s) }", [[(), np.zeros(0, int)]]
+    ),
     "two_empty_parts": Case(
         "(float[2, 3] a, float[2, 1] b) => (float[2, 4] y) <float[2, 0] e = {}> { y = Concat<axis = 1>(e, e, a, b) }",
         [[(2, 3), (2, 1)]],

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from lowering.common.dtypes import BOOL, INT64, STANDARD
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.decompositions.standard._axes import along, as_matrix, from_front, size_product
-from onnx_norm.rewriter.expr import Expr, op, results
+from onnx_norm.rewriter.expr import Expr, Size, loop, op, results
 
 
 def _has_static_depth(x: Expr, indices: Expr) -> bool:
@@ -152,10 +153,10 @@ def _flat_index(data: Expr, indices: Expr, axes: Sequence[int]) -> Expr:
 
 _COMBINE = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 _LOGICAL = {"add": "Or", "mul": "And", "max": "Or", "min": "And"}
-# A dynamic number of updates is taken to be below 2**31.
-_DYNAMIC_STEPS = 31
-_SCATTER_USES = """Abs Add And Concat Equal Expand Gather Greater Less Max Min Mul Or Range Reshape
-    ScatterND Shape Slice Sub TopK Unsqueeze Where"""
+# The number of updates is taken to be below 2**31.
+_DISTANCES = [2**step for step in range(31)]
+_SCATTER_USES = """Abs Add And Concat Equal Expand Gather Greater Less Loop Max Min Mul Or Range
+    ReduceSum Reshape ScatterND Shape Slice Sub TopK Unsqueeze Where"""
 
 
 def _combines(data: Expr, indices: Expr, *, op_type: str, reduction: str = "none") -> bool:
@@ -179,22 +180,31 @@ def scatter_elements_reduction(
 def _reduced_into(table: Expr, rows: Expr, changes: Expr, reduction: str) -> Expr:
     """Sorts the updates, combines those of one row, and scatters once.
 
-    `rows` has a row of `table` for each row of `changes`.
+    `rows` has a row of `table` for each row of `changes`. Each doubling of their number takes 10
+    nodes, or a turn of a Loop if that number is dynamic.
     """
     combine = op[(_LOGICAL if table.dtype == BOOL else _COMBINE)[reduction]]
     count, height = rows.size(0), table.size(0)
     if count == 0:
         return table
-    rows, order = results("TopK", 2, rows, rows.vector(count))
-    changes, places = op.Gather(changes, order), rows.arange(count)
-    # Each step doubles the number of earlier updates of its row that an update includes.
-    steps = max(count - 1, 0).bit_length() if isinstance(count, int) else _DYNAMIC_STEPS
-    for distance in (2**step for step in range(steps)):
+    _, order = results("TopK", 2, rows, rows.vector(count))
+    rows, changes = op.Gather(rows, order), op.Gather(changes, order)
+    places = rows.arange(count if isinstance(count, int) else order.size(0))
+
+    def doubled(changes: Expr, distance: Size) -> Expr:
+        """Doubles the number of earlier updates of its row that an update includes."""
         earlier = op.Max(places - distance, 0)
         is_same = op.Equal(op.Gather(rows, earlier), rows) & (places > distance - 1)
-        changes = op.Where(
+        return op.Where(
             is_same.unsqueeze(1), combine(op.Gather(changes, earlier), changes), changes
         )
+
+    if isinstance(count, int):
+        changes = functools.reduce(doubled, (n for n in _DISTANCES if n < count), changes)
+    else:
+        distances = rows.constant(_DISTANCES)
+        steps = op.ReduceSum((distances < count).cast(INT64), axes=[0], keepdims=0)
+        [changes] = loop(steps, [changes], lambda i, y: [doubled(y, distances.at(0, i))])
     # All but the last of each row go to a spare row.
     following = op.Gather(op.Concat(rows, rows.constant([-1]), axis=0), places + 1)
     goals = op.Where(op.Equal(following, rows), rows.index(height), rows)

@@ -25,6 +25,8 @@ def _length(operands: Sequence[Expr], site: Site) -> int | None:
         return rank
     if min(x.rank for x in operands) < 0:
         return None
+    if op_type == "ScatterND":
+        return given + operands[1].rank - 1 - operands[2].rank
     if op_type == "GatherND":
         return given + operands[1].rank - 1 - site.node.attributes.get_int("batch_dims", 0) - rank
     return abs(rank - given)

@@ -112,7 +112,7 @@ prefer(
     ],
 )
 prefer("ScatterElements", [indexing.positive_indices, indexing.scatter_elements_reduction])
-prefer("ScatterND", [indexing.scatter_rows, indexing.scatter_nd_reduction])
+prefer("ScatterND", [lengths.static_length, indexing.scatter_rows, indexing.scatter_nd_reduction])
 prefer("Shrink", [activations.shrink, elementary.through_float])
 prefer(
     "Split Squeeze Unsqueeze",

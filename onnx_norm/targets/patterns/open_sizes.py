@@ -9,8 +9,8 @@ from onnx_norm.targets.patterns.values import data_values
 
 # The operand whose last size a consumer must know: as a rule, it decides the result's rank.
 LIST_POSITIONS = {
-    "ConstantOfShape": 0, "Expand": 1, "GatherND": 1, "OneHot": 2, "Reshape": 1, "Split": 1,
-    "Squeeze": 1, "Tile": 1, "Unsqueeze": 1,
+    "ConstantOfShape": 0, "Expand": 1, "GatherND": 1, "OneHot": 2, "Reshape": 1, "ScatterND": 1,
+    "Split": 1, "Squeeze": 1, "Tile": 1, "Unsqueeze": 1,
 }  # fmt: skip
 
 
@@ -40,6 +40,8 @@ def _open_length(site: PatternSite) -> bool:
     if (listed := site.operand(position)) is None:
         finds_axes = site.node.op_type == "Squeeze" and "axes" not in site.node.attributes
         return finds_axes and None in site.dims(0)
+    if site.dims(position) == [0] and listed.is_graph_input():  # A declared 0 may count as dynamic.
+        return True
     return site.dims(position)[-1:] == [None] and listed in data_values(site.facts)
 
 
