@@ -450,6 +450,29 @@ case(
     opset=8,
 )
 case(
+    "state_whose_size_the_body_fixes",
+    """(float[n,3] x, float[2,3] y, int64 count, bool c) => (float[?,3] z, float[1,1,4,4] spread) {
+        w = Constant<value = float[1,4,2,2] {1, 2, 3, 4, 5, 6, 7, 8, 9, 8, 7, 6, 5, 4, 3, 2}>()
+        sum = ReduceSum(y)
+        image = Mul(w, sum)
+        z, spread = If(c) <then_branch = t () => (float[?,3] p, float[1,1,4,4] q) {
+            p = Loop(count, on, x) <body = f (int64 i, bool go, float[?,3] v)
+                => (bool again, float[?,3] u) {
+                a = Add(v, y)
+                u = Softmax(a)
+                again = Identity(go)
+            }>
+            q = DepthToSpace<blocksize = 2, mode = "CRD">(image)
+        }, else_branch = e () => (float[?,3] r, float[1,1,4,4] s) {
+            r = Neg(x)
+            s = DepthToSpace<blocksize = 2>(image)
+        }>
+    }""",
+    (X[:2], WIDE, 2, YES),
+    (X[:1], WIDE, 0, YES),
+    (X, WIDE, 2, NO),
+)
+case(
     "constant_on_both_sides",
     """(float[4,3] x, int64 count) => (float[4,3] z) {
         w = Constant<value = float[3] {1, 2, 3}>()

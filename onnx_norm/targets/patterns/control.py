@@ -178,11 +178,20 @@ def _dynamic_branches(site: PatternSite) -> bool:
     return has_loop or any(dims is None or None in dims for dims in shapes)
 
 
-@pattern(Pattern.NESTED_TRANSPOSE, "Transpose", "with its last axis in place, in a subgraph")
+@pattern(
+    Pattern.NESTED_TRANSPOSE,
+    "ConvTranspose DepthToSpace Einsum GRU LSTM RNN SpaceToDepth Transpose",
+    "outside a subgraph, if it moves a last axis",
+)
 def _nested_transpose(site: PatternSite) -> bool:
-    """One that only moves axes of size 1 does not count."""
+    """A Transpose that only moves axes of size 1 does not count, nor do stored weights."""
     if not site.facts.is_nested(site.node) or not site.computed:
         return False
+    if site.node.op_type in ("ConvTranspose", "GRU", "LSTM", "RNN"):
+        weights = site.node.inputs[1 : 2 if site.node.op_type == "ConvTranspose" else 3]
+        return any(x in site.computed for x in weights)
+    if site.node.op_type != "Transpose":
+        return True
     dims = site.dims(0)
     order = site.node.attributes.get_ints("perm") or range(len(dims))[::-1]
     moved = [axis for axis in order if not dims or dims[axis] != 1]

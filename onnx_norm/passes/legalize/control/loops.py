@@ -165,7 +165,11 @@ def with_guarded_exit(loop: OldLoop) -> list[Expr]:
     def step(iteration: Expr, is_on: Expr, *state: Expr) -> list[Expr]:
         goes_on, following, rows = loop.turn(iteration, *state)
         goes_on = iteration < loop.count if goes_on is None else goes_on
-        return [is_on & goes_on, *pinned(following), *rows]
+        pairs = zip(following, state, static, strict=True)
+        hidden = [
+            y if y.value is x.value else _kept_dynamic(y, dims, iteration) for y, x, dims in pairs
+        ]
+        return [is_on & goes_on, *pinned(hidden), *rows]
 
     first, shapes = pinned(loop.initial), None if loop.keeps_shapes else loop.shapes
     found = while_loop(loop.count, loop.starts, first, step, shapes)
@@ -175,6 +179,16 @@ def with_guarded_exit(loop: OldLoop) -> list[Expr]:
         return found
     finals = [op.Where(has_run, y, x) for y, x in zip(found, first, strict=False)]
     return [*finals, *found[len(finals) :]]
+
+
+def _kept_dynamic(y: Expr, dims: Sequence[int], iteration: Expr) -> Expr:
+    """A Slice of the whole, up to an end that is not constant, hides what the body fixes."""
+    axes = [axis for axis, size in enumerate(dims) if not size and (y.dims or dims)[axis] != 0]
+    if not axes or ((node := y.value.producer()) and node.op_type == "Slice"):
+        return y
+    ends = [iteration + FOREVER // 2] * len(axes)
+    whole = op.Slice(y, y.vector(*[0] * len(axes)), y.vector(*ends), axes=axes)
+    return whole.known_as(y.shape)
 
 
 def _static_sizes(first: Sequence[Term] | None, following: Sequence[Term] | None) -> list[int]:
