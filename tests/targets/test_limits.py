@@ -103,13 +103,13 @@ def test_an_optional_result_that_it_lacks(target):
 
 
 def test_an_operand_that_must_be_constant_is_folded_or_quoted(target):
-    limited = target('[operators]\nUnsqueeze = [{ constant = ["axes"] }]')
+    limited = target('[operators]\nExpand = [{ constant = ["shape"] }]')
     folded = parse(
-        "(float[3] x) => (float[3, 1] y) <int64[1] a = {-1}> { b = Abs(a) y = Unsqueeze(x, b) }"
+        "(float[3] x) => (float[3] y) <int64[1] a = {-3}> { b = Abs(a) y = Expand(x, b) }"
     )
-    assert op_types(normalized(folded, target=limited).model) == ["Unsqueeze"]
-    fed = parse("(float[3] x, int64[1] a) => (float[3, 1] y) { y = Unsqueeze(x, a) }")
-    assert "with a constant 'axes'" in refusals(fed, "target-form", target=limited)[0].reason
+    assert op_types(normalized(folded, target=limited).model) == ["Expand"]
+    fed = parse("(float[3] x, int64[1] a) => (float[3] y) { y = Expand(x, a) }")
+    assert "with a constant 'shape'" in refusals(fed, "target-form", target=limited)[0].reason
 
 
 def test_a_node_on_an_empty_tensor_becomes_its_result(target):

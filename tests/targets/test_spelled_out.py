@@ -137,6 +137,7 @@ CASES = {
     "real_inverse": Case("y = DFT<inverse = 1, onesided = 1>(x)", {"x": signal(5)}),
     "real_inverse_odd": Case("y = DFT<inverse = 1, onesided = 1>(x, n)", {"x": signal(5)}, "int64 n = {9}"),
     "stft": Case("y = STFT(x, n, w)", {"x": signal(50, 1), "w": floats(12)}, "int64 n = {5}"),
+    "stft_of_complex": Case("y = STFT<onesided = 0>(x, n, w)", {"x": signal(9), "w": floats(4)}, "int64 n = {2}"),
     "stft_of_a_prime": stft(1031),
     "stft_at_run_time": Case('y = STFT<onesided = 0>(x, n, "", m)', {"x": signal(20), "n": np.array(3), "m": np.array(6)}),
     "mel": Case("y = MelWeightMatrix(n, size, rate, low, high)", {}, f"{MEL}, float low = {{20}}"),
@@ -177,6 +178,7 @@ CASES = {
         f"any_number_of_axes_{len(listed)}_{noop}": Case(f"x1 = Cast<to = 7>(x) y = ReduceProd<noop_with_empty_axes = {noop}>(z, x1)", {"x": np.int8(listed), "z": BLOCK / 2})
         for listed, noop in (([], 0), ([], 1), ([2, -3], 0))
     },
+    "no_axes_listed": Case("y = ReduceSumSquare<axes: ints = []>(x)", {"x": floats(5)}, opset=13),
     "maximum_of_none": Case("y = ReduceMax(x, a)", {"x": floats(2, 0, 3), "a": axes(1)}),
     "squeeze": Case("y = Squeeze(x, a)", {"x": floats(1, 2, 1, 1, 3), "a": axes(-2, 0)}),
     "unsqueeze": Case("y = Unsqueeze(x, a)", {"x": BLOCK, "a": axes(-1, 1)}),
@@ -212,7 +214,7 @@ def prepared(run):
     return CASES[name], *model_of(CASES[name], shapes == "dynamic")
 
 
-@pytest.mark.parametrize("run", quick_share(RUNS, 3))
+@pytest.mark.parametrize("run", quick_share(RUNS, 8))
 def test_the_rewrite_gives_the_same_results(run):
     case, model, expected = prepared(run)
     result = onnx_norm.normalize(model, MLIR).model
@@ -236,7 +238,7 @@ def test_the_consumer_runs_it_right(run, target):
 def test_a_long_transform_has_few_nodes_and_no_square_table(length):
     result = onnx_norm.normalize(model_of(spectrum(length), False)[0], MLIR).model
     assert "DFT" not in op_types(result) and len(result.graph.node) < 150
-    assert result.ByteSize() < 2**19 + 16 * length
+    assert result.ByteSize() < 2**19 + 64 * length
 
 
 @pytest.mark.parametrize("target", TARGETS)

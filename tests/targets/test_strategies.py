@@ -56,12 +56,6 @@ def test_sums_and_products_wrap(dtype, target):
     )
     expected = [x.sum(1, dtype), x.prod(1, dtype)]
     feeds = {"x": x, "axes": np.int64([1])}
-    if target == "onnx-mlir":
-        assert (
-            "only with a constant 'axes'" in refusals(model, "target-form", target=target)[0].reason
-        )
-        model.graph.input.pop()
-        model.graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop("axes"), "axes"))
     assert_same(run(model, target, feeds), expected)
 
 

@@ -55,7 +55,8 @@ def _dynamic_shapes(site: PatternSite) -> bool:
 
 @pattern(Pattern.EMPTY_AXES, f"Expand {_REDUCTIONS}", "with axes that are not an empty list")
 def _empty_axes(site: PatternSite) -> bool:
-    return site.dims(1) == [0]
+    listed = site.node.attributes.get_ints("axes")
+    return site.dims(1) == [0] or (listed is not None and not listed)
 
 
 @pattern(Pattern.EMPTY_TENSORS, None, "on tensors that are not empty")
