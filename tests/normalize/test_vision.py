@@ -263,3 +263,19 @@ def test_an_image_past_int32_is_refused():
     )
     [refusal] = refusals(model, "target-type", target="onnx-mlir")
     assert refusal.op_type == "GridSample"
+
+
+@pytest.mark.parametrize(
+    ("found", "is_guarded"), [("NonZero(mask)", False), ("Range(low, high, step)", True)]
+)
+def test_positions_that_a_search_found_are_not_negative(found, is_guarded):
+    """A detector has such a gather for each class."""
+    model = parse(
+        f"""(float[5] x, bool[5] mask, int64 high) => (float[n] y)
+        <int64 low = {{-2}}, int64 step = {{1}}, int64[2] column = {{-1, 1}}> {{
+        found = {found}
+        places = Reshape(found, column)
+        y = GatherND(x, places) }}"""
+    )
+    result = onnx_norm.normalize(model, "onnx-mlir")
+    assert any("positive_indices" in each.reason for each in result.report.changes) == is_guarded

@@ -87,9 +87,15 @@ def _general_scatter_nd(site: PatternSite) -> bool:
 def _negative_indices(site: PatternSite) -> bool:
     if (array := site.constant(1)) is not None:
         return bool((array < 0).any())
-    indices = site.operand(1)
-    producer = indices.producer() if indices else None
-    return producer is None or producer.op_type != "Abs" or bool(producer.domain)
+    value = site.operand(1)
+    while value and (node := value.producer()) and not node.domain:
+        if node.op_type == "Range":
+            start, _, step = map(PatternSite(node, site.facts).constant, range(3))
+            return start is None or step is None or bool(start < 0) or bool(step < 0)
+        if not (has_trait(node, Trait.SELECTS) or node.op_type == "Compress"):
+            return node.op_type not in ("Abs", "NonZero")
+        value = node.inputs[0]
+    return True
 
 
 @pattern(Pattern.INEXACT_FILL, "Pad", "with a fill value that float holds")
