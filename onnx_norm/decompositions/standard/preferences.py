@@ -95,12 +95,13 @@ prefer("Pow", [arithmetic.expanded_base, arithmetic.expanded_operands, arithmeti
 prefer(
     REDUCTIONS,
     [
-        run_time_axes.paired_axes,
         reductions.extreme_by_position,
         reductions.listed_axes,
-        reductions.reduce_log_sum_exp,
         reductions.sum_by_cum_sum,
         reductions.reduce_sum,
+        reductions.reduce_mapped,
+        run_time_axes.paired_axes,
+        reductions.reduce_log_sum_exp,
     ],
 )
 prefer(
