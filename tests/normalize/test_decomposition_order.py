@@ -27,7 +27,7 @@ ORDER = {
     "Max": "extreme_by_choice expanded_operands pairwise",
     "MaxPool": "pool max_pool_with_indices",
     "Min": "extreme_by_choice expanded_operands pairwise",
-    "Pad": "pad_listed_axes pad_every_axis pad_then_crop pad_then_fill",
+    "Pad": "pad_listed_axes only_padding pad_every_axis pad_then_crop pad_then_fill",
     "NonZero": "flat_non_zero non_zero_by_compress",
     "Pow": "expanded_base expanded_operands special_powers",
     "RNN": "each_direction time_major",

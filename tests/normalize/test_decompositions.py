@@ -104,6 +104,7 @@ UNSAMPLED = {
     "split_unevenly": "(float[2, 7] x) => (float[2, 3] a, float[2, 3] b, float[2, 1] c) { a, b, c = Split<axis = -1, num_outputs = 3>(x) }",
     "slice_stated_axes": "(float[5, 2] x) => (float[2, 2] y) <int64[1] s = {1}, int64[1] e = {9}, int64[1] d = {2}> { y = Slice(x, s, e, , d) }",
     "squeeze_stated_axes": "(float[1, 3, 1] x) => (float[3] y) { y = Squeeze(x) }",
+    "only_padding": "(float[2, 0] x) => (float[3, 2] y) <int64[4] p = {1, 0, 0, 2}, float v = {7}> { y = Pad(x, p, v) }",
     "unexpanded": "(float[2, 3] x) => (float[2, 3] y) <int64[0] shape = {}> { y = Expand(x, shape) }",
 }  # fmt: skip
 
@@ -149,6 +150,8 @@ WITHOUT_NODE_TESTS = {
     "squeeze_to_rank",
     "slice_stated_axes",
     "squeeze_stated_axes",
+    "only_padding",
+    "plain_indices",
     "sum_by_cum_sum",
     "through_float",
     "unchanged",

@@ -131,6 +131,15 @@ CASES = {
     "expand_by_an_empty_input": Case(
         "(float a, int64[0] s) => (float y) { y = Expand(a, s) }", [[(), np.zeros(0, int)]]
     ),
+    "pad_of_a_static_0": Case(
+        "(float[n, 0] a) => (float[?, 2] y) <int64[4] p = {1, 0, 0, 2}, float v = {7}> { y = Pad(a, p, v) }", [[(2, 0)]]
+    ),
+    "empty_part_of_a_shape": Case(
+        "(float[n, 0] a) => (int64[0] y, int64[2] all) { y = Shape<start = 2>(a) all = Shape(a) }", [[(2, 0)]]
+    ),
+    "log_softmax_of_flattened_rows": Case(
+        "(float[n, 2, 3] a) => (float[n, 2, 3] y) <float c = {90}> { t = Mul(a, c) y = LogSoftmax(t) }", [[(2, 2, 3)]], opset=11
+    ),
     "two_empty_parts": Case(
         "(float[2, 3] a, float[2, 1] b) => (float[2, 4] y) <float[2, 0] e = {}> { y = Concat<axis = 1>(e, e, a, b) }",
         [[(2, 3), (2, 1)]],

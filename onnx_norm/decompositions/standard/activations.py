@@ -136,6 +136,20 @@ def guarded_log_softmax(x: Expr, *, axis: int, site: Site) -> Expr:
     return op.Where(finite < 1, math.nan, y)
 
 
+@decomposition(
+    "LogSoftmax",
+    types=WIDE_FLOATS,
+    uses="Exp Log ReduceMax ReduceSum Sub",
+    grade=Grade.ROUNDING,
+    when=lambda x: x.rank > 0,
+)
+def log_softmax(x: Expr, *, axis: int, site: Site) -> Expr:
+    """Before opset 13 it takes all axes from `axis` on, and has no function body."""
+    axes = _row_axes(x, axis, site)
+    shifted = x - op.ReduceMax(x, axes=axes)
+    return shifted - op.Log(op.ReduceSum(op.Exp(shifted), axes=axes))
+
+
 def _row_axes(x: Expr, axis: int, site: Site) -> list[int]:
     first = axis % x.rank
     return [first] if site.context.opset >= 13 else [*range(first, x.rank)]

@@ -59,6 +59,20 @@ def pad_then_fill(x: Expr, pads: Expr, value: Expr | None = None, axes: Expr | N
     return op.Where(op.Equal(inside, 0), fill, op.Pad(x, pads, axes=axes))
 
 
+def _is_empty(x: Expr, pads: Expr, value: Expr | None = None, axes: Expr | None = None) -> bool:
+    return 0 in (x.dims or ()) and _has_known_axes(x, pads, value, axes)
+
+
+@decomposition("Pad", since=11, uses=f"Add Expand {_SIZES}", lifts="empty-tensors", when=_is_empty)
+def only_padding(
+    x: Expr, pads: Expr, value: Expr | None = None, axes: Expr | None = None, *, mode: str
+) -> Expr:
+    """In the other modes, the result is empty too."""
+    amounts = enumerate(zip(*_amounts(x, pads, axes), strict=True))
+    shape = x.vector(*(x.size(axis) + low + high for axis, (low, high) in amounts))
+    return op.Expand(x.constant(0) if value is None else value, shape)
+
+
 def _copies_elements(
     x: Expr, pads: Expr, value: Expr | None = None, axes: Expr | None = None, *, mode: str
 ) -> bool:

@@ -85,6 +85,7 @@ prefer(
     "Pad",
     [
         run_time_axes.pad_listed_axes,
+        padding.only_padding,
         padding.pad_every_axis,
         padding.pad_then_crop,
         padding.pad_then_fill,

@@ -14,7 +14,9 @@ LIST_POSITIONS = {
 }  # fmt: skip
 
 
-@pattern(Pattern.EMPTY_RESULT, "Expand Gather GatherElements Tile", "if its result is not empty")
+@pattern(
+    Pattern.EMPTY_RESULT, "Expand Gather GatherElements Shape Tile", "if its result is not empty"
+)
 def _empty_result(site: PatternSite) -> bool:
     dims = site.facts.dims(site.node.outputs[0]) or []
     return 0 in dims and None not in dims

@@ -70,7 +70,7 @@ def _hide_names(ports: Collection[_Port], context: Context) -> None:
         if (node := x.producer()) is not None and not _hides_names(node):
             pass_through(x, whole, _reason(x, context), context)
         elif x.is_graph_input() and not all(map(_hides_names, x.consumers())):
-            readers, reason = x.uses(), _reason(x, context)
+            readers, reason = [*x.uses()], _reason(x, context)
             context.changed(readers[0].node, Code.TARGET_FORM, reason)
             b = NodeBuilder(context.editor, graph[0], f"{Code.TARGET_FORM}: {reason}")
             b.stem = str(x.name)
