@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from onnx_norm.decompositions.registry import decomposition
+from onnx_norm.decompositions.standard._axes import larger
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.expr import Expr, loop, op
 
@@ -10,7 +11,7 @@ from onnx_norm.rewriter.expr import Expr, loop, op
 @decomposition(
     "GroupedMatMul",
     since=11,
-    uses="Add Concat Div Gather Loop MatMul Mul Reshape Shape Unsqueeze",
+    uses="Add Concat Div Gather Loop MatMul Max Mul Reshape Shape Unsqueeze",
     lifts="opset",
     grade=Grade.ROUNDING,
     widen=True,
@@ -27,10 +28,10 @@ def grouped_mat_mul(
     """A Loop whose turn copies the matrix of one choice. ONNX's body copies all at once."""
     rows, choices = groups.leading_sizes(2)
     count, width = rows * choices, weights.size(1 if transB else 2)
-    chosen = groups.reshape_to(count)
+    chosen, each = groups.reshape_to(count), larger(choices, 1)
 
     def step(turn: Expr) -> list[Expr]:
-        row, matrix = x.at(0, turn // choices), weights.at(0, chosen.at(0, turn))
+        row, matrix = x.at(0, turn // each), weights.at(0, chosen.at(0, turn))
         return [matrix @ row.unsqueeze(1) if transB else row.unsqueeze(0) @ matrix]
 
     [stacked] = loop(x.index(count), [], step)
