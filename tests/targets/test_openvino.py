@@ -170,6 +170,9 @@ CASES = {
         expected=np.array([True, False, False]),
     ),
     "bools of an ArgMax": Case("t = ArgMax(x) y = Cast<to = 9>(t)", {"x": floats(2, 6)}),
+    "a double's infinity in float16": Case(
+        "t = Cast<to = 10>(x) y = Log(t)", {"x": np.float64([INF, 1, 2])}
+    ),
     "a root of a quotient is rounded": Case(
         "q = Div(a, b) r = Sqrt(q) y = Floor(r)",
         {"a": np.arange(4, 800, 4, np.float32), "b": np.arange(1, 200, dtype=np.float32)},

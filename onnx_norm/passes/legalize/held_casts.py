@@ -27,6 +27,7 @@ from onnx_norm.report import Code
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Rewrite
 from onnx_norm.rewriter.expr import Expr, building, op
+from onnx_norm.rewriter.workspace import WHY
 from onnx_norm.types.elements import holds
 
 _EXACT_IN_FLOAT = Interval(-(2**24), 2**24)
@@ -60,7 +61,10 @@ def legalize_held_cast(
         if source.is_floating_point() or not proofs.ranges.of(x) <= Interval.of_type(result):
             reason = f"wrapped by arithmetic, because {how_held(result, context)}"
             return Rewrite(Code.TARGET_TYPE, reason, building(_wrapped, x, dtype=result))
-    if target.held_wider(result) and result not in target.unusable_types and node in roundings():
+    # Only rounding brings back a double's infinity, which has become the greatest float.
+    loses_infinity = is_held and source == DOUBLE and y.uses() and WHY not in node.metadata_props
+    is_unrounded = target.held_wider(result) and result not in target.unusable_types
+    if is_unrounded and ((loses_infinity and result in FLOATS_16) or node in roundings()):
         reason = f"rounded by arithmetic, because {how_held(result, context)}"
         return Rewrite(Code.TARGET_TYPE, reason, building(_rounded_cast, x, dtype=result))
     return None
