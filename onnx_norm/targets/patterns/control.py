@@ -169,13 +169,13 @@ def _uneven_branches(site: PatternSite) -> bool:
     return any(len({*each} - {None}) > 1 for each in zip(*ranks, strict=False))
 
 
-@pattern(Pattern.DYNAMIC_BRANCHES, "If", "on static shapes, and with no loop in it")
+@pattern(Pattern.DYNAMIC_BRANCHES, "If", "on static shapes that are not empty, with no loop in it")
 def _dynamic_branches(site: PatternSite) -> bool:
     graphs = (inner for _, graph in subgraphs(site.node) for inner in nested_graphs(graph))
     nodes = [site.node, *(node for graph in graphs for node in graph)]
     shapes = (site.facts.dims(y) for node in nodes for y in node.outputs if y.name)
     has_loop = any(node.op_type in ("Loop", "Scan") for node in nodes)
-    return has_loop or any(dims is None or None in dims for dims in shapes)
+    return has_loop or any(dims is None or not all(dims) for dims in shapes)
 
 
 @pattern(

@@ -107,8 +107,9 @@ def repeat(
 
 
 def at_least_zero(count: Expr) -> Expr:
-    known = count.elements
-    return count.maximum(0) if known is None else count.constant(known.clip(min=0))
+    """A count that follows from static sizes becomes a constant, as it may for the consumer."""
+    [term] = sizes_of(count.builder.facts).elements(count.value) or [None]
+    return count.constant(max(term, 0)) if isinstance(term, int) else count.maximum(0)
 
 
 def with_bounds(loop: OldLoop) -> list[Expr]:
