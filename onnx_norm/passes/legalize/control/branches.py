@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -113,11 +113,16 @@ def sink_readers(node: ir.Node, context: Context) -> None:
         context.changed(node, Code.TARGET_FORM, reason)
         found = context.reissue(node, node.inputs, len(live), NodeBuilder(editor, sunk[-1], why))
         new = dict(zip(live, typed_results(found, graphs[0].outputs), strict=True))
-        for each in reversed(sunk):
-            results = [new.get(y) for y in each.outputs]
-            editor.rewrite(each, lambda _, results=results: results, why)  # type: ignore[misc]
-            context.forget_subgraphs(each, [])
+        for old in reversed(sunk):
+            editor.rewrite(old, functools.partial(_standing_for, old, new), why)
+            context.forget_subgraphs(old, [])
     facts.forget_shapes()
+
+
+def _standing_for(
+    node: ir.Node, new: Mapping[ir.Value, ir.Value], b: NodeBuilder
+) -> list[ir.Value | None]:
+    return [*map(new.get, node.outputs)]
 
 
 def _sink(

@@ -23,11 +23,15 @@ def is_container(value: ir.Value | None) -> bool:
 
 
 def layout_of(value: ir.Value, dims: Dims | None, length: int = 0) -> Layout:
-    if value.type is None:
-        return Layout(ir.DataType.UNDEFINED, dims, False)
     is_optional = isinstance(value.type, ir.OptionalType)
-    inner = value.type.elem_type if is_optional else value.type
-    return Layout(value.type.dtype, dims, isinstance(inner, ir.SequenceType), is_optional, length)
+    inner = value.type.elem_type if isinstance(value.type, ir.OptionalType) else value.type
+    return Layout(
+        value.dtype or ir.DataType.UNDEFINED,
+        dims,
+        isinstance(inner, ir.SequenceType),
+        is_optional,
+        length,
+    )
 
 
 def stacks_rows(loop: LoopParts, index: int, facts: Facts) -> bool:

@@ -38,7 +38,7 @@ class OldLoop:
     """The Loop that is being replaced. Its count and its conditions are scalars here."""
 
     def __init__(self, b: NodeBuilder, parts: LoopParts) -> None:
-        count, starts = (x and scalar(Expr(b, x)) for x in parts.node.inputs[:2])
+        count, starts = (None if x is None else scalar(Expr(b, x)) for x in parts.node.inputs[:2])
         self.builder, self.parts, facts = b, parts, b.facts
         self.count = number(b, FOREVER) if count is None else count
         # With no condition operand the spec ignores the body's, but ONNX Runtime obeys it.
@@ -108,7 +108,7 @@ def repeat(
 
 def at_least_zero(count: Expr) -> Expr:
     """A count that follows from static sizes becomes a constant, as it may for the consumer."""
-    [term] = sizes_of(count.builder.facts).elements(count.value) or [None]
+    term = next(iter(sizes_of(count.builder.facts).elements(count.value) or ()), None)
     return count.constant(max(term, 0)) if isinstance(term, int) else count.maximum(0)
 
 

@@ -182,7 +182,11 @@ class _Walk:
             if is_container(formal):
                 held = layouts[i].rebuilt(iter(formals[i])) if i in layouts else firsts[i]
                 home = node.graph if i in kept and node.graph else body
-                self._define(formal, Listed(formal.dtype, []) if i in stacked else held, home)
+                self._define(
+                    formal,
+                    Listed(layout_of(formal, None).dtype, []) if i in stacked else held,
+                    home,
+                )
         self._nodes([*body])
         self._node = node
         with editor.new_outputs(body, self._why) as (end, outputs):
