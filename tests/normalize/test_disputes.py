@@ -340,7 +340,7 @@ def test_a_resize_that_keeps_its_sizes_at_run_time_copies(target, consumer, name
     ("node", "allow"),
     [
         ('Resize<mode = "linear">(x, "", k)', ()),
-        ('Resize(x, "", "", s)', ()),
+        ('Resize<nearest_mode = "floor">(x, "", "", s)', ()),
         ('Resize<mode = "linear">(x, "", "", s)', ["nonfinite"]),
     ],
 )

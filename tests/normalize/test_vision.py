@@ -279,3 +279,13 @@ def test_positions_that_a_search_found_are_not_negative(found, is_guarded):
     )
     result = onnx_norm.normalize(model, "onnx-mlir")
     assert any("positive_indices" in each.reason for each in result.report.changes) == is_guarded
+
+
+def test_a_resize_that_may_meet_ties_needs_no_range_for_its_sizes():
+    model = parse(
+        '(float[1, 1, h, w] x, int64[4] s) => (float[?, ?, ?, ?] y) { y = Resize(x, "", "", s) }'
+    )
+    result = onnx_norm.normalize(model, "openvino").model
+    feeds = {"x": floats(1, 1, 14, 26), "s": np.int64([1, 1, 19, 37])}
+    assert "Resize" not in op_types(result)
+    assert_same(run_ort(result, **feeds), run_ort(model, **feeds))

@@ -100,7 +100,10 @@ def run_time_copy(s: Suspect) -> Decision | None:
         sizes, unused = op.Shape(y), x.constant([], FLOAT) if s.context.opset < 13 else None
         # These are the modes that most consumers have a kernel for.
         plainly = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-        copy = op.Resize(x, unused, unused, sizes, **plainly)
+        # A scale may empty an axis, which a size may not. The choice broadcasts that 1 to 0.
+        is_scaled = _has_run_time_scales(s)
+        filled = op.Where(sizes.eq(0) & (op.Shape(x) > 0), 1, sizes) if is_scaled else sizes
+        copy = op.Resize(x, unused, unused, filled, **plainly)
         for node in filter(None, (y.value.producer(), copy.value.producer())):
             mark_guarded(node, [_KEPT_SIZES])
         is_kept = op.ReduceMin(sizes.eq(op.Shape(x)).cast(INT32), keepdims=0)
