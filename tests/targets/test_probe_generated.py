@@ -71,6 +71,7 @@ def probe(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_only_generated_nodes_show_the_faults_and_each_costs_only_its_form(probe):
     faulty = [gemm("2,3", "3,N"), normalization(1), tile("0")]
     sound = [
@@ -86,6 +87,7 @@ def test_only_generated_nodes_show_the_faults_and_each_costs_only_its_form(probe
     assert [target.check(use).runs for use in sound] == [True] * 4
 
 
+@pytest.mark.slow
 def test_it_keeps_other_operators_rows_and_adds_nothing_to_an_amendment(probe, tmp_path, capfd):
     path = tmp_path / "t.toml"
     first = probe("--generated", "0", "--operators", "Not")
