@@ -6,6 +6,7 @@ import copy
 import math
 from collections import ChainMap, Counter
 from collections.abc import Callable, Container, Iterator, Mapping, MutableMapping
+from typing import cast
 
 import numpy as np
 import onnx_ir as ir
@@ -57,7 +58,8 @@ def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
             if attribute.is_ref():
                 return None
             if name == "value" and attribute.type == ir.AttributeType.TENSOR:
-                return attribute.as_tensor()
+                # `as_tensor` checks a protocol, which would take a fifth of a whole run.
+                return cast("ir.TensorProtocol", attribute.value)
             if name in PLAIN_CONSTANTS:
                 return ir.tensor(np.array(attribute.value, PLAIN_CONSTANTS[name]))
     return None

@@ -24,6 +24,8 @@ BROADCASTS = frozenset(
 )
 # The mark on the Loops that rewrites make.
 _KEEPS_SHAPES = "onnx_norm.guarded.growing-state"
+# In the metadata of a Where with which a guard computes a size.
+GUARD_SIZE = "onnx_norm.guard_size"
 _KEEPS_ELEMENTS = ("Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
@@ -209,7 +211,9 @@ class Sizes:
 
         sizes = [size(*pair) for pair in enumerate(listed)]
         others = terms.product(*(n for n in sizes if n is not None))
-        rest = terms.exact_quotient(terms.product(*x), others) if sizes.count(None) == 1 else None
+        # Beside a size of 0, an entry that is not -1 may be any size.
+        is_rest = sizes.count(None) == 1 and (-1 in listed or least(others) > 0)
+        rest = terms.exact_quotient(terms.product(*x), others) if is_rest else None
         return [
             next(each for each in (n, rest, terms.symbol("size", y, axis)) if each is not None)
             for axis, n in enumerate(sizes)
@@ -263,7 +267,7 @@ class Sizes:
             "Less": terms.less,
             "Mul": terms.product,
             "Sub": terms.subtract,
-            "Where": terms.choose,
+            "Where": terms.choose_in_guard if GUARD_SIZE in node.metadata_props else terms.choose,
         }
         match node.op_type:
             case op_type if op_type in elementwise:

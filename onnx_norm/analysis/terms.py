@@ -110,15 +110,21 @@ class Terms:
         return self.symbol("less", a, b)
 
     def choose(self, condition: Term, then: Term, otherwise: Term) -> Term:
-        """It knows how a guard computes a broadcast size, and one that is not 0."""
         if isinstance(condition, int):
             return then if condition else otherwise
+        bound = min(least(then), least(otherwise))
+        return self.symbol("choice", condition, then, otherwise, least=bound)
+
+    def choose_in_guard(self, condition: Term, then: Term, otherwise: Term) -> Term:
+        """It knows how a guard computes a broadcast size, and one that is not 0.
+
+        A model's own choice of that form may be of sizes that do not broadcast, or are negative.
+        """
         if parts_of(condition, "equal") == (otherwise, 1) and isinstance(then, Symbol):
             return self.broadcast(otherwise, then)
         if parts_of(condition, "less") == (otherwise, 1) and then == 1:
             return self.symbol("raised", otherwise, least=1)
-        bound = min(least(then), least(otherwise))
-        return self.symbol("choice", condition, then, otherwise, least=bound)
+        return self.choose(condition, then, otherwise)
 
     def prefix(self, size: Term, end: Term) -> Term:
         """Returns how many elements a Slice from 0 to `end` takes."""

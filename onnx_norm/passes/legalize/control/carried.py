@@ -45,6 +45,7 @@ def stacks_rows(loop: LoopParts, index: int, facts: Facts) -> bool:
     result = loop.node.outputs[index]
     return not open_axes or (
         not result.is_graph_output()
+        and bool(result.uses())
         and all(
             reader.op_type == "ConcatFromSequence"
             and reader.graph is loop.node.graph

@@ -172,6 +172,7 @@ def joined(parts: Sequence[Padded]) -> Padded:
     """Returns the tensors of them all, in order."""
     if len(parts) == 1:
         return parts[0]
+    _refuse_strings(parts[0].dtype)
     sizes, most = dict[int, Expr](), dict[int, Size]()
     for axis, size in enumerate(common_dims(part.dims for part in parts)):
         if size is None and not _have_one_name(parts, axis):
@@ -185,6 +186,11 @@ def cut(x: Expr, axis: int, sizes: Expr, width: Size) -> Padded:
     starts = op.CumSum(sizes, x.index(0), exclusive=1)
     places = (starts.unsqueeze(1) + x.arange(width)).minimum(x.index(x.size(axis) - 1))
     return Padded(moved(op.Gather(x, places, axis=axis), axis, 0), {axis: sizes})
+
+
+def _refuse_strings(dtype: DataType) -> None:
+    if dtype == DataType.STRING:
+        raise Unresolved("strings cannot be padded with zeros")
 
 
 def _have_one_name(parts: Sequence[Padded], axis: int) -> bool:
@@ -219,6 +225,7 @@ class Layout(NamedTuple):
             return [*flag, x]
         if self.dims is None:
             return [*flag, *(x.tensors if isinstance(x, Listed) else ())]
+        _refuse_strings(self.dtype)
         if not self.is_sequence:
             return [*flag, zeros(b, self.dtype, [1 if n is None else n for n in self.dims])]
         if x is None or (isinstance(x, Listed) and not x.tensors):

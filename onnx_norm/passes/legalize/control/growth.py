@@ -9,7 +9,6 @@ import onnx_ir as ir
 from lowering.common.dtypes import BOOL
 from onnx_norm.passes.legalize.control._tensors import padded
 from onnx_norm.passes.legalize.control.loops import FOREVER, OldLoop, Turn, at_least_zero, repeat
-from onnx_norm.rewriter.copies import Copier
 from onnx_norm.rewriter.expr import Expr, Size, op, typed_results
 
 # By how much the room grows when a trial outgrows it. The failed trials cost a third of a run.
@@ -94,11 +93,11 @@ def _fits(sizes: Expr, space: Expr) -> Expr:
 
 def with_first_turn_apart(loop: OldLoop) -> list[Expr]:
     """For a value that takes its rank in the first iteration, as a sum that starts at 0 does."""
-    b, body = loop.builder, loop.parts.body
+    b = loop.builder
 
     def turn(iteration: Expr, condition: Expr, *state: Expr) -> list[Expr]:
-        arguments = [x.value for x in (iteration, condition, *state)]
-        return [Expr(b, y) for y in Copier(b, is_alike=False).inline(body, arguments)]
+        goes_on, following, _ = loop.turn(iteration, *state, is_alike=False)
+        return [condition if goes_on is None else goes_on, *following]
 
     def has_run() -> list[Expr]:
         goes_on, *state = turn(loop.count.index(0), loop.starts, *loop.initial)

@@ -88,7 +88,9 @@ def _peel(node: ir.Node, context: Context) -> None:
 
 
 def _is_of_tensors(node: ir.Node) -> bool:
-    return all(element_type(x) for x in (*node.inputs, *node.outputs) if x and x.name)
+    """Strings do not count, since they cannot be padded with zeros."""
+    types = {element_type(x) for x in (*node.inputs, *node.outputs) if x and x.name}
+    return all(types) and ir.DataType.STRING not in types
 
 
 def lift_control_flow(p: Problem) -> Decision | None:

@@ -52,15 +52,16 @@ class OldLoop:
         )
         self._copier = Copier(b)
 
-    def turn(self, iteration: Expr, *state: Expr) -> Turn:
-        """Inserts a copy of the body."""
+    def turn(self, iteration: Expr, *state: Expr, is_alike: bool = True) -> Turn:
+        """Inserts a copy of the body. With `is_alike`, all that is known of its shapes holds."""
         b, body = self.builder, self.parts.body
         bounds = [
             x.unsqueeze(0) if b.facts.rank(formal) else x
             for x, formal in zip((iteration, number(b, 1, BOOL)), body.inputs, strict=False)
         ]
         arguments = [x.value for x in (*bounds, *state)]
-        goes_on, *rest = (Expr(b, y) for y in self._copier.inline(body, arguments))
+        copier = self._copier if is_alike else Copier(b, is_alike=False)
+        goes_on, *rest = (Expr(b, y) for y in copier.inline(body, arguments))
         ends = scalar(goes_on) if self.may_end_early else None
         return Turn(ends, rest[: len(state)], rest[len(state) :])
 

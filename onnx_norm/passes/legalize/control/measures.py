@@ -14,6 +14,7 @@ from lowering.common.graphs import nested_graphs, subgraphs
 from onnx_norm.analysis.symbolic import Sizes
 from onnx_norm.analysis.terms import Symbol, Term, parts_of
 from onnx_norm.passes.legalize.control._tensors import FIRST_OPSET, number
+from onnx_norm.passes.legalize.sizes.formulas import broadcast_size
 from onnx_norm.report import Code
 from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.context import Context
@@ -23,8 +24,8 @@ from onnx_norm.rewriter.expr import Expr, Size, op
 from onnx_norm.targets.patterns import Pattern
 
 # By the kind of term.
-_FORMULAS: Mapping[str, Callable[..., Expr]] = {
-    "broadcast": lambda *sizes: functools.reduce(lambda a, b: a.eq(1).where(b, a), sizes),
+_FORMULAS: Mapping[str, Callable[..., Size]] = {
+    "broadcast": lambda *sizes: functools.reduce(broadcast_size, sizes),
     "choice": lambda condition, a, b: (condition > 0).where(a, b),
     "difference": operator.sub,
     "equal": lambda a, b: a.eq(b).cast(INT64),

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnx_norm.analysis.facts import stored_tensor
 from onnx_norm.analysis.symbolic import Sizes
 from onnx_norm.analysis.terms import Symbol, Term, least
+from onnx_norm.passes.legalize.sizes.formulas import broadcast_size
 from onnx_norm.report import Code
 from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.context import Context
@@ -58,7 +59,7 @@ class Broadcasts:
                     return met[goal[axis]].size(axis)
                 if holder := self._holders.get((node.graph, goal[axis])):
                     return Expr(b, holder[0]).size(holder[1])
-                return functools.reduce(_broadcast, (x.size(axis) for x in met.values()))
+                return functools.reduce(broadcast_size, (x.size(axis) for x in met.values()))
 
             fitted = []
             for x, shape, own in zip(given, shapes, axes, strict=True):
@@ -97,7 +98,7 @@ class Broadcasts:
                 if axis in dynamic and term == shape[axis]:
                     return data.size(axis)
                 entry = Expr(b, listed).at(0, len(entries) + axis)
-                return entry if term == padded[axis] else _broadcast(data.size(axis), entry)
+                return entry if term == padded[axis] else broadcast_size(data.size(axis), entry)
 
             return _fitted(data, cut, [*map(size, _axes(goal))])
 
@@ -120,12 +121,6 @@ def _differing(shape: Sequence[Term], goal: Sequence[Term]) -> list[int]:
 
 def _size(x: Expr, shape: Sequence[Term], axis: int) -> Size:
     return size if isinstance(size := shape[axis], int) else x.size(axis)
-
-
-def _broadcast(a: Size, b: Size) -> Size:
-    if isinstance(a, int):
-        return b if a == 1 else a
-    return op.Where(a.eq(1), a.index(b), a)
 
 
 def _fitted(x: Expr, cut: Sequence[int], sizes: Sequence[Size]) -> ir.Value:

@@ -10,6 +10,7 @@ from onnx_norm.analysis.facts import stored_tensor
 from onnx_norm.analysis.symbolic import Sizes
 from onnx_norm.analysis.terms import Term, least
 from onnx_norm.decompositions.standard._axes import size_product
+from onnx_norm.passes.legalize.sizes.formulas import at_least_one
 from onnx_norm.report import Code
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.decisions import Decision, Rewrite
@@ -90,16 +91,12 @@ def _run_time_sizes(
     total = x.index(size_product(own))
     if zero_is_a_size:
         has_zero = x.index(size_product(sizes)).eq(0)
-        total = op.Where(has_zero, x.index(size_product([*map(_raised, own)])), total)
-    rest = total / size_product([*map(_raised, sizes)])
+        total = op.Where(has_zero, x.index(size_product([*map(at_least_one, own)])), total)
+    rest = total / size_product([*map(at_least_one, sizes)])
     return [
         size if not may_be_rest else rest if isinstance(size, int) else (size < 0).where(rest, size)
         for size, may_be_rest in zip(sizes, is_open, strict=True)
     ]
-
-
-def _raised(size: Size) -> Size:
-    return max(size, 1) if isinstance(size, int) else op.Where(size < 1, 1, size)
 
 
 def _by_way_of_a_count(x: Expr, sizes: Sequence[Size]) -> Expr:
@@ -108,7 +105,7 @@ def _by_way_of_a_count(x: Expr, sizes: Sequence[Size]) -> Expr:
     A Slice then gives the true sizes, and that axis is dropped.
     """
     dynamic = [axis for axis, size in enumerate(sizes) if isinstance(size, Expr) or not size]
-    raised, place = [*map(_raised, sizes)], dynamic[-1] + 1
+    raised, place = [*map(at_least_one, sizes)], dynamic[-1] + 1
     counted = x.reshape(*raised[:place], -1, *raised[place:])
     starts, ends = x.vector(*[0] * len(dynamic)), x.vector(*(sizes[axis] for axis in dynamic))
     cut = op.Slice(counted, starts, ends, axes=dynamic)
