@@ -70,7 +70,9 @@ class LoopParts(NamedTuple):
 
     def may_end_early(self, constant_of: ConstantOf) -> bool:
         """Whether a Loop's body can give false for its condition."""
-        return not self.passes_condition and not _is_true(constant_of(self.body.outputs[0]))
+        # A target may copy a bool in another type. No cast makes true into false.
+        source = _before(self.body.outputs[0], ("Cast", "Identity"))
+        return source is not self.body.inputs[1] and not _is_true(constant_of(self.body.outputs[0]))
 
     @property
     def passes_condition(self) -> bool:
@@ -143,7 +145,12 @@ def result_shapes(
 
 
 def without_identities(value: ir.Value) -> ir.Value:
-    while (node := value.producer()) and node.op_identifier()[:2] == ("", "Identity"):
+    return _before(value, ("Identity",))
+
+
+def _before(value: ir.Value, op_types: Sequence[str]) -> ir.Value:
+    """Follows a chain of these operators back to its start."""
+    while (node := value.producer()) and not node.domain and node.op_type in op_types:
         if node.inputs[0] is None:
             break
         value = node.inputs[0]

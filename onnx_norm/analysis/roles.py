@@ -27,6 +27,9 @@ _POSITION_NAME = re.compile(
     r"(.*_)?(position_?ids|cache_position|(input|start)_pos|timesteps?)|positions"
     r"|(.*_)?((cache|input|kv|past|seq|sequence)_?len(gth)?s?|seqlens_k)|lengths"
 )
+# In the metadata of the nodes that guard an input, which was found to be no number. A second run
+# could not tell that again, since rewrites blur its uses.
+NO_NUMBER = "onnx_norm.no_number"
 # The least magnitude that int32 lacks. A float holds it exactly.
 PAST_INT32 = 2.0**31
 # An exponent is divided by this to tell its size exactly, in float and with no 64-bit constant.
@@ -70,6 +73,8 @@ class Roles:
 
     def is_number(self, port: ir.Value) -> bool:
         """For an input of the model."""
+        if port.uses() and all(NO_NUMBER in node.metadata_props for node in port.consumers()):
+            return False
         has_role = _is_named(port, _MASK_NAME) or _is_named(port, _POSITION_NAME)
         return self._escapes([_Trace(port, has_role)])
 

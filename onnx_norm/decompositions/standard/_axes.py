@@ -86,8 +86,11 @@ def size_given_by(number: Expr) -> Size:
     return (number.reshape() if number.rank else number).cast(INT64)
 
 
-def sizes_around(x: Expr, axis: Expr) -> list[Expr]:
-    """Returns how many elements lie before a run-time axis, along it, and after it."""
+def sizes_around(x: Expr, axis: Expr) -> Sequence[Size]:
+    """Returns how many elements lie before an axis, along it, and after it."""
+    if (known := axis.elements) is not None:
+        sizes, place = x.leading_sizes(x.rank), known.item() % x.rank
+        return [size_product(sizes[:place]), sizes[place], size_product(sizes[place + 1 :])]
     offsets = x.constant(range(x.rank), INT64) - from_front(x.index(size_given_by(axis)), x.rank)
     shape, masks = op.Shape(x), (offsets < 0, offsets.eq(0), offsets > 0)
     factors = (mask.where(shape, 1) for mask in masks)

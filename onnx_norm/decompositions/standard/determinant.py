@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from lowering.common.dtypes import FLOATS
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.report import Grade
@@ -30,7 +32,9 @@ def determinant(x: Expr) -> Expr:
         def current(x: Expr, axis: int) -> Expr:
             return op.Gather(x, iteration.unsqueeze(0), axis=axis)
 
-        candidates = (rows < iteration).where(-1, abs(current(matrix, across)))
+        # A NaN must become the pivot, or a pivot of 0 would hide it.
+        sizes = abs(current(matrix, across))
+        candidates = (rows < iteration).where(-1, (sizes < math.inf).where(sizes, math.inf))
         best = op.ArgMax(candidates, axis=down)
         is_best = rows.eq(best)
         top = op.ReduceSum(is_best.where(matrix, 0), axes=[down])

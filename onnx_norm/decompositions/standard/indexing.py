@@ -103,7 +103,7 @@ def non_zero_by_compress(x: Expr) -> Expr:
 @decomposition(
     "Compress", since=11, uses="Compress Gather Range Shape", lifts="axis dynamic-shapes"
 )
-def compress_by_gather(x: Expr, condition: Expr, *, axis: int) -> Expr:
+def compress_positions(x: Expr, condition: Expr, *, axis: int) -> Expr:
     """Only the positions are compressed."""
     return op.Gather(x, op.Compress(x.arange(x.size(axis)), condition), axis=axis)
 

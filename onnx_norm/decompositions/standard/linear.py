@@ -10,7 +10,7 @@ from lowering.common.dtypes import INTEGERS, WIDE_FLOATS
 from lowering.common.einsum import parse_equation
 from onnx_norm.analysis.symbolic import sizes_of
 from onnx_norm.decompositions.registry import decomposition
-from onnx_norm.decompositions.standard._axes import stretched
+from onnx_norm.decompositions.standard._axes import padded_at_end, stretched
 from onnx_norm.decompositions.standard.reductions import sum_along
 from onnx_norm.report import Grade
 from onnx_norm.rewriter.expr import Expr, Size, op
@@ -82,10 +82,7 @@ def mat_mul_of_equal_batches(a: Expr, b: Expr) -> Expr:
 
 @_mat_mul(since=11, uses="MatMul Pad", lifts="empty-sums")
 def mat_mul_with_a_zero_term(a: Expr, b: Expr) -> Expr:
-    def padded(x: Expr, axis: int) -> Expr:
-        return op.Pad(x, pads=[int(number == axis) for number in range(2 * x.rank)])
-
-    return padded(a, a.rank - 1) @ padded(b, max(b.rank - 2, 0))
+    return padded_at_end(a, -1, 1) @ padded_at_end(b, max(b.rank - 2, 0), 1)
 
 
 @_mat_mul(

@@ -9,6 +9,7 @@ import numpy as np
 from lowering.common.dtypes import INT32
 from onnx_norm.decompositions.registry import decomposition
 from onnx_norm.decompositions.standard._axes import larger
+from onnx_norm.decompositions.standard._taps import clamped
 from onnx_norm.rewriter.expr import Expr, Size, op
 
 
@@ -100,7 +101,9 @@ def _sources(places: Expr, first: Size, size: Expr, mode: str) -> Expr:
     if mode == "edge":
         return op.Max(op.Min(places - first, size - 1), 0)
     period = op.Max(size if mode == "wrap" else (size - 1) * 2, 1)
-    within = op.Mod(places + (period - 1) * first, period)  # Consumers differ below 0.
+    # The bounds change nothing. They keep the range in sight, should Mod be rewritten.
+    shift = period - clamped(op.Mod(first, period), 0, period)
+    within = op.Mod(places + shift, period)  # Consumers differ below 0.
     return within if mode == "wrap" else op.Min(within, period - within)
 
 

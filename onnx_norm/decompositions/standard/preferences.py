@@ -56,7 +56,7 @@ prefer("GatherND", [lengths.static_length, indexing.positive_indices, indexing.g
 prefer("GatherElements", [indexing.flat_gather, indexing.positive_indices, selection.padded_gather])
 prefer("Gather", [indexing.plain_indices, indexing.positive_indices])
 prefer("Greater GreaterOrEqual", [arithmetic.expanded_operands, logic.mirrored_comparison])
-prefer("GRU RNN", [recurrent.each_direction, recurrent.time_major])
+prefer("GRU RNN", [recurrent.each_direction, recurrent.time_major, recurrent.zeros_after_no_step])
 prefer(
     "InstanceNormalization",
     [normalization.centred_instance_normalization, arithmetic.behind_a_barrier],
@@ -69,7 +69,15 @@ prefer(
         arithmetic.behind_a_barrier,
     ],
 )
-prefer("LSTM", [recurrent.each_direction, recurrent.coupled_gates, recurrent.time_major])
+prefer(
+    "LSTM",
+    [
+        recurrent.each_direction,
+        recurrent.coupled_gates,
+        recurrent.time_major,
+        recurrent.zeros_after_no_step,
+    ],
+)
 prefer(
     "MatMul",
     [linear.mat_mul_of_matrices, linear.mat_mul_of_equal_batches, linear.mat_mul_with_a_zero_term],

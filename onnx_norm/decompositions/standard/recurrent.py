@@ -76,6 +76,22 @@ def coupled_gates(
     return results("LSTM", len(site.node.outputs), x, *operands, **attributes)
 
 
+@decomposition(
+    "GRU LSTM RNN",
+    since=9,
+    uses="Gather Greater Shape Where",
+    lifts="idle-layer",
+    guards=True,
+)
+def zeros_after_no_step(
+    x: Expr, *others: Expr | None, op_type: str, site: Site, **attributes: Any
+) -> Sequence[Expr]:
+    """As in ONNX Runtime, an empty sequence ends in zeros and not in its initial state."""
+    y, *states = results(op_type, len(site.node.outputs), x, *others, **attributes)
+    has_run = x.index(x.size(attributes.get("layout", 0))) > 0
+    return [y, *(has_run.where(state, 0) for state in states)]
+
+
 @decomposition("GRU", uses="GRU Transpose", lifts="layout")
 @decomposition("LSTM", uses="LSTM Transpose", lifts="layout")
 @decomposition("RNN", uses="RNN Transpose", lifts="layout")

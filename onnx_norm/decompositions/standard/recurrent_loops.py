@@ -97,13 +97,18 @@ def step_by_step(
             None if peepholes is None else own(peepholes, 3 * hidden),
         )
         states = [
-            x.zeros(x.size(1), hidden) if first is None else own(first, 0, hidden, axis=layout)
+            _blank_state(x, hidden) if first is None else own(first, 0, hidden, axis=layout)
             for first in (first_h, first_c)[: 2 if op_type == "LSTM" else 1]
         ]
         ways.append(_run(cell, x, states, lengths, backwards, site.needs(0)))
     every, *last = zip(*ways, strict=True)
     y = moved(_stacked(every, 1), 2, 0 if layout else 2) if site.needs(0) else None
     return [y, *(_stacked(states, layout) for states in last)]
+
+
+def _blank_state(x: Expr, hidden: Size) -> Expr:
+    """Repeats a row, so that its width is inferred even if the batch is dynamic."""
+    return op.Expand(x.zeros(hidden), x.vector(x.size(1), 1))
 
 
 def _stacked(parts: Sequence[Expr], axis: int) -> Expr:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from lowering.common.dtypes import INT64
 from onnx_norm.decompositions.registry import decomposition
-from onnx_norm.decompositions.standard._axes import flipped, from_front, size_product
+from onnx_norm.decompositions.standard._axes import flipped, sizes_around
 from onnx_norm.report import Grade
-from onnx_norm.rewriter.expr import Expr, Size, loop, op
+from onnx_norm.rewriter.expr import Expr, loop, op
 
 
 @decomposition(
     "CumProd",
     since=11,
-    uses="""Add Concat Equal Expand Gather Greater Less Loop Mul Range ReduceProd Reshape Shape Sub
+    uses="""Add Concat Equal Expand Gather Greater Less Loop Mul Range Reshape Shape Sub
         Transpose Unsqueeze Where""",
     grade=Grade.ROUNDING,
     widen=True,
@@ -20,7 +19,7 @@ from onnx_norm.rewriter.expr import Expr, Size, loop, op
 )
 def cum_prod(x: Expr, axis: Expr, *, exclusive: int = 0, reverse: int = 0) -> Expr:
     """A Loop with a turn for each step along the axis. Another order could overflow."""
-    before, length, after = _around(x, axis)
+    before, length, after = sizes_around(x, axis)
     rows = x.reshape_to(before, length, after).transpose(1, 0, 2)
     rows = flipped(rows, 0) if reverse else rows
 
@@ -31,13 +30,3 @@ def cum_prod(x: Expr, axis: Expr, *, exclusive: int = 0, reverse: int = 0) -> Ex
     _, y = loop(x.index(length), [op.Expand(x.constant(1), x.vector(before, after))], step)
     y = y.reshape_to(length, before, after)
     return (flipped(y, 0) if reverse else y).transpose(1, 0, 2).reshape_like(x)
-
-
-def _around(x: Expr, axis: Expr) -> list[Size]:
-    """Returns the sizes of `x` with the axes before this one joined, and those after it."""
-    if (known := axis.elements) is not None:
-        sizes, place = x.leading_sizes(x.rank), known.item() % x.rank
-        return [size_product(sizes[:place]), sizes[place], size_product(sizes[place + 1 :])]
-    places, chosen = x.arange(x.rank), from_front(axis.cast(INT64), x.rank)
-    parts = places < chosen, places.eq(chosen), places > chosen
-    return [op.ReduceProd(part.where(op.Shape(x), 1), keepdims=0) for part in parts]

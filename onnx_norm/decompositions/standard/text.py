@@ -50,7 +50,7 @@ def tf_idf_vectorizer(
     tokens = sorted_places((x if x.rank == 2 else x.unsqueeze(0)).cast(INT64), words, len(words))
     width, first = max(ngram_indexes) + 1, 0
     hits, count = [], len(ngram_indexes)
-    for length, pool in enumerate(np.split(np.array(pool_int64s), ngram_counts[1:]), start=1):
+    for length, pool in enumerate(np.split(np.array(pool_int64s), ngram_counts)[1:], start=1):
         grams = np.searchsorted(words, pool).reshape(-1, length)
         if len(grams) and min_gram_length <= length <= max_gram_length:
             found = _found_grams(tokens, grams, len(words), max_skip_count if length > 1 else 0)

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from lowering.common.dtypes import FLOAT, INT32, INT64, UINT64, element_type
 from lowering.common.intervals import ANY, INT32_RANGE, Interval
 from onnx_norm.analysis.proofs import Proofs
-from onnx_norm.analysis.roles import PAST_INT32, Roles
+from onnx_norm.analysis.roles import NO_NUMBER, PAST_INT32, Roles
 from onnx_norm.passes.legalize.held_casts import how_held
 from onnx_norm.passes.legalize.narrow import only_bounds_a_slice
 from onnx_norm.report import Change, Code, Grade
@@ -77,6 +77,8 @@ def _intercept(
     b = NodeBuilder(context.editor, context.model.graph[0], f"{change.code}: {reason}")
     b.stem = str(port.name)
     replacement = formula(Expr(b, port)).value
+    for node in b.nodes:
+        node.metadata_props[NO_NUMBER] = b.stem
     for node, index in readers:
         context.editor.set_operand(node, index, replacement)
 

@@ -35,6 +35,13 @@ def _empty_sums(site: PatternSite) -> bool:
     return bool(left and right) and 0 in (left[is_swapped[0] - 1], right[is_swapped[1]])
 
 
+@pattern(Pattern.IDLE_LAYER, "GRU LSTM RNN", "with at least one step, or no initial state")
+def _idle_layer(site: PatternSite) -> bool:
+    has_steps = any(site.dims(0)[site.node.attributes.get_int("layout", 0) :][:1])
+    is_read = any(y.uses() or y.is_graph_output() for y in site.node.outputs[1:])
+    return is_read and not has_steps and any(site.node.inputs[5:7])
+
+
 @pattern(Pattern.OPEN_LENGTH, " ".join(LIST_POSITIONS), "with a list whose length is static")
 def _open_length(site: PatternSite) -> bool:
     """The length of a list of sizes follows from ranks, even where we cannot work it out."""

@@ -58,6 +58,7 @@ class Pattern(enum.StrEnum):
     FUSED_CONDITION = "fused-condition"
     GENERAL_SCATTER_ND = "general-scatter-nd"
     GROWING_STATE = "growing-state"
+    IDLE_LAYER = "idle-layer"
     IDLE_LOOP = "idle-loop"
     IMPLIED_AXES = "implied-axes"
     INDEXED_SHAPE = "indexed-shape"
