@@ -147,13 +147,16 @@ def test_a_quotient_of_sizes_is_exact_if_it_is_a_result():
     assert_same(run_ort(result.model, x=np.zeros(2**25 + 3, bool)), [np.int64([(2**25 + 3) // 3])])
 
 
-def test_a_kernel_that_needs_finite_values_is_refused_if_nothing_replaces_it():
-    model = parse("(float[2, 2] x, int64[1] axes) => (float[M, N] y) { y = ReduceMax(x, axes) }")
+def test_a_kernel_that_needs_finite_values_is_refused_if_nothing_replaces_it(tmp_path):
+    (target := tmp_path / "finite.toml").write_text(
+        'version = 2\nunlisted = "fail"\n[operators]\nReduceMax = [{ finite_only = true }]'
+    )
+    model = parse("(float[2, 2] x) => (float[1, 1] y) { y = ReduceMax(x) }")
     with pytest.raises(onnx_norm.RefusedError, match="NaN or infinite") as refused:
-        onnx_norm.normalize(model, "openvino")
-    proved = onnx_norm.normalize(model, "openvino", ranges=named_ranges(refused.value.report))
+        onnx_norm.normalize(model, target)
+    proved = onnx_norm.normalize(model, target, ranges=named_ranges(refused.value.report))
     assert not proved.report.warnings
-    allowed = normalized(model, target="openvino", allow=["nonfinite"])
+    allowed = normalized(model, target=target, allow=["nonfinite"])
     assert "NaN or infinity reaches ReduceMax" in allowed.report.warnings[0].reason
 
 

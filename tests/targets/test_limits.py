@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import onnx_norm
 from tests.support import assert_same, floats, normalized, op_types, parse, refusals, run_ort
 
 
@@ -173,3 +174,19 @@ def test_what_falls_back_is_moved_or_named_and_never_refused(target):
     assert [w.node for w in result.report.warnings if w.code == "fallback"] == ["any", "places"]
     feeds = {"x": np.array([True, False]), "n": np.int64([2**40, -1])}
     assert_same(run_ort(result.model, **feeds), run_ort(model, **feeds))
+
+
+@pytest.mark.parametrize("target", ["onnx-mlir", "openvino"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "y = Concat<axis = 9>(x, x)",
+        "y, z = Split<axis = 9, num_outputs = 2>(x)",
+        "y, z = TopK<axis = 9>(x, k)",
+        "y = Unique<axis = 9>(x)",
+    ],
+)
+def test_an_axis_out_of_range_is_refused(call, target):
+    model = parse(f"(float[4] x) => (float[N] y) <int64[1] k = {{2}}> {{ {call} }}")
+    with pytest.raises(onnx_norm.RefusedError, match=r"[Aa]xis"):
+        onnx_norm.normalize(model, target)

@@ -8,23 +8,10 @@ from tests.support import quick_share
 # Without --allow. On onnx-mlir, so is every pair with bfloat16.
 REFUSED = {
     "ort": {
-        *(
-            (op, "double")
-            for op in [
-                "Acos",
-                "Asin",
-                "Atan",
-                "Atanh",
-                "Conv",
-                "ConvTranspose",
-            ]
-        ),
+        *((op, "double") for op in ["Acos", "Asin", "Atan", "Atanh"]),
         ("ReduceMean", "uint64"),
     },
-    "onnx-mlir": {
-        ("ReduceMean", "int64"),
-        ("ReduceMean", "uint64"),
-    },
+    "onnx-mlir": {("ReduceMean", "uint64")},
 }
 
 

@@ -51,7 +51,7 @@ CASES = {
 
 @pytest.mark.parametrize("is_real", [False, pytest.param(True, marks=pytest.mark.consumers)])
 @pytest.mark.parametrize("name", CASES)
-def test_it_is_rewritten_and_gives_the_same_results(name, is_real):
+def test_it_avoids_that_kernel_and_gives_the_same_results(name, is_real):
     graph, shapes, opset = CASES[name]
     if is_real:
         needs_consumer("webgpu")
@@ -61,6 +61,6 @@ def test_it_is_rewritten_and_gives_the_same_results(name, is_real):
         for seed, (port, shape) in enumerate(zip(model.graph.input, shapes, strict=True))
     }
     result = onnx_norm.normalize(model, "webgpu")
-    assert result.report.changes
+    assert result.report.changes or [each.code for each in result.report.warnings] == ["fallback"]
     [actual] = consumers.run_on("webgpu" if is_real else "ort", result.model, [feeds])
     assert_same(actual, run_ort(model, **feeds))

@@ -14,6 +14,7 @@ from onnx_norm.analysis.roles import Roles
 from onnx_norm.decompositions.search import decompose
 from onnx_norm.passes.canonicalize.sequences import resolve_sequences
 from onnx_norm.passes.compute_types import ComputeTypes, computed_in
+from onnx_norm.passes.legalize.axes import refuse_missing_axis
 from onnx_norm.passes.legalize.barriers import keep_apart, keep_unfused
 from onnx_norm.passes.legalize.cast_chains import legalize_cast
 from onnx_norm.passes.legalize.constants import fold_empty, fold_operands, fold_wide_integers
@@ -171,6 +172,8 @@ class _Legalization:
             remedy = "Try --floats float16 --interface floats."
         limits = {limit.subject for limit in verdict.limits}
         problem = Problem(self.node, self.context, self._accepts, code, why, limits)
+        if invalid := refuse_missing_axis(problem):
+            return invalid
         decision = choose_strategy(
             problem,
             remedy,

@@ -89,7 +89,8 @@ def is_left_to_legalize(node: ir.Node, context: Context) -> bool:
     stored = node.attributes.get_tensor("value")
     types = {*map(element_type, node.inputs), stored.dtype if stored else None}
     lacking = context.target.unusable_types.intersection(LOW_PRECISION)
-    return not lacking.isdisjoint({*types, node.attributes.get_int("to")})
+    to = node.attributes.get("to")  # At opset 1 it is a name.
+    return not lacking.isdisjoint({*types, to.value if to else None})
 
 
 def convert_node(node: ir.Node, context: Context) -> Decision | None:

@@ -18,10 +18,8 @@ def _deep_slices(site: PatternSite) -> bool:
 
 @pattern(Pattern.EMPTY_PARTS, "Concat", "on parts that are not empty")
 def _empty_parts(site: PatternSite) -> bool:
-    axis = site.node.attributes.get_int("axis", 0)
-    return any(
-        dims and dims[axis] == 0 for dims in map(sizes_of(site.facts).dims, site.node.inputs)
-    )
+    shapes = map(sizes_of(site.facts).dims, site.node.inputs)
+    return any(site.size_on_axis(dims or [], 0) == 0 for dims in shapes)
 
 
 @pattern(Pattern.IMPLIED_AXES, "Slice Squeeze", "with its axes stated")
@@ -65,6 +63,5 @@ def _run_time_pads(site: PatternSite) -> bool:
 
 @pattern(Pattern.UNEVEN_SPLIT, "Split", "into equal parts")
 def _uneven_split(site: PatternSite) -> bool:
-    count, dims = site.node.attributes.get_int("num_outputs", 1), site.dims(0)
-    size = dims[site.node.attributes.get_int("axis", 0)] if dims else None
+    count, size = site.node.attributes.get_int("num_outputs", 1), site.size_on_axis(site.dims(0), 0)
     return count > 1 and (size is None or size % count != 0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import onnx_ir as ir
@@ -124,6 +124,11 @@ class PatternSite(NamedTuple):
     def dims(self, index: int) -> list[int | None]:
         value = self.operand(index)
         return (value and self.facts.dims(value)) or []
+
+    def size_on_axis(self, dims: Sequence[int | None], default_axis: int) -> int | None:
+        """Returns None for an axis out of range too, which is for the checker to refuse."""
+        axis = self.node.attributes.get_int("axis", default_axis)
+        return dims[axis] if -len(dims) <= axis < len(dims) else None
 
     def constant(self, index: int) -> Array | None:
         value = self.operand(index)

@@ -130,7 +130,7 @@ def _partial_sort(site: PatternSite) -> bool:
     count, dims = site.constant(1), site.dims(0)
     if count is None or not dims:
         return bool(dims)
-    return bool(count.tolist() != [dims[site.node.attributes.get_int("axis", -1)]])
+    return bool(count.tolist() != [site.size_on_axis(dims, -1)])
 
 
 @pattern(Pattern.ZERO_COUNT, "TopK", "with a K that cannot be 0")
