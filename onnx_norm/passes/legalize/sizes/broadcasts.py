@@ -50,7 +50,7 @@ class Broadcasts:
             return None
 
         def build(b: NodeBuilder) -> Sequence[ir.Value]:
-            given = [Expr(b, x) for x in operands]
+            given = [_ranked(b, x, shape) for x, shape in zip(operands, shapes, strict=True)]
 
             def size(axis: int) -> Size:
                 pairs = zip(given, shapes, strict=True)
@@ -68,7 +68,7 @@ class Broadcasts:
                     full = [size(i) if i in own else _size(x, shape, i) for i in _axes(shape)]
                     y = self._fitted[key] = _fitted(x, [i for i in own if least(goal[i]) < 1], full)
                     for i in own:
-                        self._holders.setdefault((node.graph, goal[i]), (y, i))
+                        self._holders.setdefault((node.graph, goal[i]), (y, len(shape) + i))
                 fitted.append(self._fitted.get(key, x.value))
             return _with_old_shapes(b.like(node, *fitted), node, b)
 
@@ -90,7 +90,7 @@ class Broadcasts:
             return None
 
         def build(b: NodeBuilder) -> ir.Value:
-            data = Expr(b, x)
+            data = _ranked(b, x, shape)
 
             def size(axis: int) -> Size:
                 if isinstance(term := goal[axis], int):
@@ -103,6 +103,13 @@ class Broadcasts:
             return _fitted(data, cut, [*map(size, _axes(goal))])
 
         return Rewrite(Code.TARGET_FORM, self._reason, build)
+
+
+def _ranked(b: NodeBuilder, x: ir.Value, shape: Sequence[Term]) -> Expr:
+    """With its rank known, its sizes are read by indices from the front."""
+    if b.facts.shape(x) is None:
+        b.facts.promise(x, ir.Shape([None] * len(shape)))
+    return Expr(b, x)
 
 
 def _axes(shape: Sequence[Term]) -> range:
