@@ -20,11 +20,11 @@ CASES = sorted(path.stem for path in (DATA / "cases").glob("*.json"))
 EXPORTS = sorted(path.name for path in (DATA / "exports").iterdir())
 
 
-def prepared(model, consumer, **options):
+def prepared(model, consumer):
     """A function from feeds to results."""
     if consumer == "linalg":
         return compiled(model)
-    result = normalized(model, target=consumer, **options).model
+    result = normalized(model, target=consumer).model
     if consumer == "ort":
         return lambda feeds: run_ort(result, **feeds)
     assert_onnx_mlir_runs(result)
@@ -39,8 +39,6 @@ def test_case(name, consumer):
         assert len(refusals(model, "ambiguous")) == 1
     elif consumer in case.get("skip", ()):
         assert onnx_norm.normalize(model, consumer).report.changes == []
-    elif consumer in case.get("may_refuse", ()):
-        assert "--allow precision" in refusals(model, "target-type", target=consumer)[0].remedy
     elif consumer == "onnx-mlir" and name == "matmul_bf16":
         assert refusals(model, "interface", target=consumer)
     else:
@@ -51,11 +49,8 @@ def test_case(name, consumer):
 @pytest.mark.parametrize("consumer", ["ort", "onnx-mlir", "linalg"])
 @pytest.mark.parametrize("name", EXPORTS)
 def test_export(name, consumer):
-    model, options = onnx.load(DATA / "exports" / name / "model.onnx"), {}
-    if name == "gelu__f64" and consumer != "linalg":
-        assert "--allow precision" in refusals(model, "target-type", target=consumer)[0].remedy
-        options = {"allow": {"precision"}}
-    run = prepared(model, consumer, **options)
+    model = onnx.load(DATA / "exports" / name / "model.onnx")
+    run = prepared(model, consumer)
     for feeds, answers in recorded_cases(DATA / "exports" / name):
         expected = [answers[output.name] for output in model.graph.output]
         assert_same(run(feeds), expected, 2e-2 if "f16" in name else 1e-4)

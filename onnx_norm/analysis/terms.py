@@ -8,6 +8,10 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+_GREATEST = 2**63 - 1
+# A product of more is not taken apart, since each squaring would double the work.
+_MOST_FACTORS = 16
+
 
 @dataclass(frozen=True, eq=False)
 class Symbol:
@@ -80,13 +84,14 @@ class Terms:
 
     def product(self, *terms: Term) -> Term:
         static, symbols = factors(terms)
+        if symbols.total() > _MOST_FACTORS or abs(static) > _GREATEST:
+            return self.symbol("power", *terms, least=-math.inf)
         parts = _in_order([*symbols.elements(), *[static] * (static != 1)])
         if not static or len(parts) <= 1:
             return static and (parts[0] if parts else 1)
         bounds = [*map(least, parts)]
-        return self.symbol(
-            "product", *parts, least=math.prod(bounds) if min(bounds) >= 0 else -math.inf
-        )
+        bound = math.prod(bounds) if min(bounds) >= 0 else -math.inf
+        return self.symbol("product", *parts, least=bound if bound <= _GREATEST else -math.inf)
 
     def exact_quotient(self, a: Term, b: Term) -> Term | None:
         (static, symbols), (divisor, cancelled) = factors([a]), factors([b])

@@ -5,7 +5,7 @@ import pytest
 
 import onnx_norm
 from tests.consumers import run_on
-from tests.support import assert_same, floats, refusals, run_ort
+from tests.support import assert_same, floats, parse, refusals, run_ort
 from tests.targets.control_cases import YES, with_constants
 from tests.tools import needs_consumer
 
@@ -113,3 +113,12 @@ def test_strings_in_dynamic_branches_are_refused():
     }""")
     [refusal] = refusals(model, "target-form", target=MLIR)
     assert "static shapes" in refusal.reason
+
+
+def test_a_size_that_is_squared_many_times_is_not_taken_apart():
+    squares = " ".join(f"n{i + 1} = Mul(n{i}, n{i})" for i in range(60))
+    model = parse(
+        f"(float[N] x, int64[M] k) => (int64[M] y) {{ n0 = Size(x) {squares} y = Add(k, n60) }}"
+    )
+    result = onnx_norm.normalize(model, "onnx-mlir").model
+    assert run_ort(result, x=np.zeros(1, np.float32), k=np.int64([4, 5]))[0].tolist() == [5, 6]
