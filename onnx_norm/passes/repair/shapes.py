@@ -9,6 +9,7 @@ import onnx_ir as ir
 from lowering.common.dtypes import element_type
 from lowering.common.graphs import all_graphs, defined_values
 from onnx_norm.analysis.size_rules import Dim, rank_only, without_negatives
+from onnx_norm.analysis.symbolic import Sizes
 from onnx_norm.report import Change, Code
 from onnx_norm.rewriter.context import Context, StartAgain
 
@@ -133,7 +134,9 @@ def drop_unproved_sizes(context: Context) -> None:
         inner = [graph for graph in context.graphs if graph is not context.model.graph]
         formals = [value for graph in inner for value in graph.inputs]
         results = [y for graph in context.graphs for node in graph for y in node.outputs]
-        _drop_sizes([*formals, *results], context)
+        sizes = Sizes(context.facts)
+        doubted = (x for x in (*formals, *results) if _proved(x, context) != x.shape)
+        _drop_sizes((x for x in doubted if not _follows_from_arithmetic(x, sizes)), context)
     elif context.target.is_reference and context.editor.count and not context.options.backend:
         # A trace at one size leaves these. Its fusions need the sizes in shapes that have names.
         static = (x for x in _inner_values(context) if x.shape is not None and x.shape.is_static())
@@ -150,6 +153,14 @@ def _drop_sizes(values: Iterable[ir.Value], context: Context) -> bool:
         reason = f"sizes that the inputs do not prove became dynamic, in {count} of the values"
         context.report.changes.append(Change(code=Code.UNPROVED_SIZE, reason=reason))
     return bool(count)
+
+
+def _follows_from_arithmetic(value: ir.Value, sizes: Sizes) -> bool:
+    """ONNX's inference loses the static sizes that pass through a computed shape."""
+    declared, found = value.shape or (), sizes.dims(value)
+    return len(found) == len(declared) and all(
+        dim == true for dim, true in zip(declared, found, strict=True) if isinstance(dim, int)
+    )
 
 
 def _proved(value: ir.Value, context: Context) -> ir.Shape | None:
