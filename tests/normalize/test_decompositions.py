@@ -19,6 +19,7 @@ from onnx_norm.decompositions.registry import Uncovered, all_decompositions
 from onnx_norm.options import TypeOptions
 from onnx_norm.probe import cells
 from onnx_norm.probe.judge import references
+from onnx_norm.probe.samples import SAMPLES
 from onnx_norm.probe.values import plain_values
 from onnx_norm.probe.variants import typed_variants, variants
 from onnx_norm.report import Report
@@ -43,6 +44,8 @@ from tests.support import (
 
 def model_for(found, dtype):
     """The probe's sample, and inputs, plain and hard. One for any type gets only the valid ones."""
+    if found.op_type not in SAMPLES:
+        return None
     usable = (n for n in (21, LAST_OPSET, 9) if next(cells.cells(found.op_type, n), None))
     usual = next(cells.cells(found.op_type, next(usable)))
     signature = signature_at(found.op_type, usual.opset)
