@@ -19,6 +19,9 @@ from lowering.common.einsum import parse_equation
 Dim: TypeAlias = int | ir.SymbolicDim | None
 Shapes: TypeAlias = Sequence[ir.Shape | None]
 
+# A longer shape is left unranked, since its dimensions alone could fill the memory.
+_MAX_RANK = 64
+
 CHECKED = frozenset(
     """Abs Acos Acosh Add AffineGrid And ArgMax ArgMin Asin Asinh Atan Atanh Attention AveragePool
     BatchNormalization Bernoulli BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor
@@ -160,7 +163,8 @@ def _reshape(given: ShapedNode) -> Shapes:
     listed = given.shapes[-1] if given.has(1) else None
     if given.inferred[0] is not None or listed is None or len(listed) != 1:
         return given.inferred
-    return [ir.Shape([None] * length) if isinstance(length := listed[0], int) else None]
+    length = listed[0]
+    return [ir.Shape([None] * length) if isinstance(length, int) and length <= _MAX_RANK else None]
 
 
 def _resize(given: ShapedNode) -> Shapes:

@@ -19,7 +19,6 @@ from onnx_norm.decompositions.registry import Uncovered, all_decompositions
 from onnx_norm.options import TypeOptions
 from onnx_norm.probe import cells
 from onnx_norm.probe.judge import references
-from onnx_norm.probe.samples import SAMPLES
 from onnx_norm.probe.values import plain_values
 from onnx_norm.probe.variants import typed_variants, variants
 from onnx_norm.report import Report
@@ -44,8 +43,6 @@ from tests.support import (
 
 def model_for(found, dtype):
     """The probe's sample, and inputs, plain and hard. One for any type gets only the valid ones."""
-    if found.op_type not in SAMPLES:
-        return None
     usable = (n for n in (21, LAST_OPSET, 9) if next(cells.cells(found.op_type, n), None))
     usual = next(cells.cells(found.op_type, next(usable)))
     signature = signature_at(found.op_type, usual.opset)
@@ -116,6 +113,8 @@ NEWEST = {"bit_cast", "dequantize_packed", "grouped_mat_mul", "scatter_mean", "s
 
 # The probe has no sample that these fit. `tests/targets/test_spelled_out.py` runs them.
 SPELLED_OUT = {"batch_statistics", "mel_weight_matrix", "tf_idf_vectorizer", "window"}
+# The same, and `tests/normalize/test_vision.py` runs it.
+VISION = {"greedy_suppression"}
 # The same, and no node test fits them either, since the operands that decide a shape are stored.
 RUN_TIME_AXES = {
     "cum_sum_of_middle_axis",
@@ -191,7 +190,7 @@ def evaluated(model, feeds):
     [
         found
         for found in DECOMPOSITIONS
-        if found.name not in {*UNSAMPLED, *NEWEST, *SPELLED_OUT, *RUN_TIME_AXES}
+        if found.name not in {*UNSAMPLED, *NEWEST, *SPELLED_OUT, *VISION, *RUN_TIME_AXES}
     ],
     ids=lambda found: f"{found.name}-{found.op_type}",
 )
