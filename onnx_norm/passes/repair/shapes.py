@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from lowering.common.dtypes import element_type
 from lowering.common.graphs import all_graphs, defined_values
+from onnx_norm.analysis.facts import Facts
 from onnx_norm.analysis.size_rules import Dim, rank_only, without_negatives
 from onnx_norm.analysis.symbolic import Sizes
 from onnx_norm.report import Change, Code
@@ -45,7 +46,7 @@ def correct_output_sizes(context: Context) -> None:
                 _correct(node, value, derived, context)
                 is_stale = True
         if is_derived:
-            value.shape = _proved(value, context)
+            value.shape = _proved(value, context.facts)
     if is_stale:
         drop_inner_sizes(context)
 
@@ -134,20 +135,22 @@ def drop_unproved_sizes(context: Context) -> None:
         inner = [graph for graph in context.graphs if graph is not context.model.graph]
         formals = [value for graph in inner for value in graph.inputs]
         results = [y for graph in context.graphs for node in graph for y in node.outputs]
-        sizes = Sizes(context.facts)
-        doubted = (x for x in (*formals, *results) if _proved(x, context) != x.shape)
-        _drop_sizes((x for x in doubted if not _follows_from_arithmetic(x, sizes)), context)
+        # Without what the rewrites promised, which a second run could not prove.
+        facts = Facts(context.model.graph, context.signature)
+        sizes = Sizes(facts)
+        doubted = (x for x in (*formals, *results) if _proved(x, facts) != x.shape)
+        _drop_sizes((x for x in doubted if not _follows_from_arithmetic(x, sizes)), context, facts)
     elif context.target.is_reference and context.editor.count and not context.options.backend:
         # A trace at one size leaves these. Its fusions need the sizes in shapes that have names.
         static = (x for x in _inner_values(context) if x.shape is not None and x.shape.is_static())
         _drop_sizes(static, context)
 
 
-def _drop_sizes(values: Iterable[ir.Value], context: Context) -> bool:
+def _drop_sizes(values: Iterable[ir.Value], context: Context, facts: Facts | None = None) -> bool:
     """Keeps only the static sizes that the inputs prove. Returns whether any other was declared."""
     count = 0
     for value in values:
-        if (shape := _proved(value, context)) != value.shape:
+        if (shape := _proved(value, facts or context.facts)) != value.shape:
             value.shape, count = shape, count + 1
     if count:
         reason = f"sizes that the inputs do not prove became dynamic, in {count} of the values"
@@ -163,11 +166,11 @@ def _follows_from_arithmetic(value: ir.Value, sizes: Sizes) -> bool:
     )
 
 
-def _proved(value: ir.Value, context: Context) -> ir.Shape | None:
+def _proved(value: ir.Value, facts: Facts) -> ir.Shape | None:
     """The declared shape, with what the inputs prove in place of each static size."""
     if value.shape is None or not any(isinstance(dim, int) for dim in value.shape):
         return value.shape
-    proved: Sequence[Dim] = context.facts.dims(value) or []
+    proved: Sequence[Dim] = facts.dims(value) or []
     if len(proved) == len(value.shape):
         pairs = zip(value.shape, proved, strict=True)
         proved = [true if isinstance(dim, int) else dim for dim, true in pairs]
