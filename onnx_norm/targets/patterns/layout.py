@@ -33,12 +33,10 @@ def _implied_axes(site: PatternSite) -> bool:
 @pattern(Pattern.INDEXED_SHAPE, "Gather", "with plain indices into a list that may be a shape")
 def _indexed_shape(site: PatternSite) -> bool:
     data, indices = site.operand(0), site.constant(1)
-    if (
-        data is None
-        or indices is None
-        or element_type(data) != INT64
-        or site.facts.is_constant(data)
-    ):
+    if data is None or indices is None or element_type(data) != INT64:
+        return False
+    # A size of 0 is dynamic to onnx-mlir, so a shape that has one is not constant there.
+    if site.facts.is_constant(data) and ((sizes := site.constant(0)) is None or sizes.all()):
         return False
     is_list = len(dims := site.dims(0)) == 1 and dims != [None]
     return is_list and bool(indices.ndim > 1 or (indices < 0).any())
