@@ -28,6 +28,8 @@ def grouped_mat_mul(
     """A Loop whose turn copies the matrix of one choice. ONNX's body copies all at once."""
     rows, choices = groups.leading_sizes(2)
     count, width = rows * choices, weights.size(1 if transB else 2)
+    if count == 0:
+        return x.zeros(rows, choices, width)
     chosen, each = groups.reshape_to(count), larger(choices, 1)
 
     def step(turn: Expr) -> list[Expr]:

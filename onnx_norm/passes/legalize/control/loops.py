@@ -174,21 +174,24 @@ def with_guarded_exit(loop: OldLoop) -> list[Expr]:
         return [is_on & goes_on, *pinned(hidden), *rows]
 
     first, shapes = pinned(loop.initial), None if loop.keeps_shapes else loop.shapes
+    has_run = loop.starts & (loop.count > 0)
+    if (known := has_run.elements) is None:  # The consumer may know a size that we do not.
+        unknown = has_run.where(number(loop.builder, 1), 0)
+        first = [_kept_dynamic(x, dims, unknown) for x, dims in zip(first, static, strict=True)]
     found = while_loop(loop.count, loop.starts, first, step, shapes)
     mark_guarded(loop.builder.nodes[-1], [Pattern.EARLY_EXIT])
-    has_run = loop.starts & (loop.count > 0)
-    if (known := has_run.elements) is not None and known.all():
+    if known is not None and known.all():
         return found
     finals = [op.Where(has_run, y, x) for y, x in zip(found, first, strict=False)]
     return [*finals, *found[len(finals) :]]
 
 
-def _kept_dynamic(y: Expr, dims: Sequence[int], iteration: Expr) -> Expr:
-    """A Slice of the whole, up to an end that is not constant, hides what the body fixes."""
+def _kept_dynamic(y: Expr, dims: Sequence[int], unknown: Expr) -> Expr:
+    """A Slice of the whole, up to an end that depends on `unknown`, hides any static size."""
     axes = [axis for axis, size in enumerate(dims) if not size and (y.dims or dims)[axis] != 0]
     if not axes or ((node := y.value.producer()) and node.op_type == "Slice"):
         return y
-    ends = [iteration + FOREVER // 2] * len(axes)
+    ends = [unknown + FOREVER // 2] * len(axes)
     whole = op.Slice(y, y.vector(*[0] * len(axes)), y.vector(*ends), axes=axes)
     return whole.known_as(y.shape)
 
