@@ -41,7 +41,7 @@ def test_every_model_is_right(name, target):
 
 @on_consumer
 @pytest.mark.parametrize("target", ["onnx-mlir", "openvino"])
-@pytest.mark.parametrize("suite", ["cases", "deployed", "exports", "faults"])
+@pytest.mark.parametrize("suite", ["cases", "deployed", "exports", "faults", "zoo"])
 def test_recorded_models(suite, target):
     assert not faults(target, suite, consumers.names(suite))
 
@@ -128,7 +128,7 @@ def test_node_tests_come_out_within_the_onnx_mlir_file():
         if result.report.changes:
             assert onnx_norm.normalize(result.model, "onnx-mlir").report.changes == [], name
         verdicts["taken"] += 1
-    assert verdicts["taken"] >= 0.78 * verdicts.total()
+    assert verdicts["taken"] >= 0.85 * verdicts.total()
 
 
 @on_consumer

@@ -11,7 +11,7 @@ from onnx_norm.rewriter.expr import Expr, loop, op
 @decomposition(
     "GroupedMatMul",
     since=11,
-    uses="Add Concat Div Gather Loop MatMul Max Mul Reshape Shape Unsqueeze",
+    uses="Add Concat Div Expand Gather Loop MatMul Max Mul Reshape Shape Unsqueeze",
     lifts="opset",
     grade=Grade.ROUNDING,
     widen=True,

@@ -52,10 +52,3 @@ def padded(x: Expr, wanted: Mapping[int, Size]) -> Expr:
             x = op.Concat(x, zeros(x.builder, x.dtype, sizes), axis=axis)
         sizes[axis] = size
     return x
-
-
-def moved(x: Expr, source: int, place: int) -> Expr:
-    """Returns `x` with one axis in another place."""
-    order = [*range(x.rank)]
-    order.insert(place % x.rank, order.pop(source))
-    return x if order == sorted(order) else x.transpose(*order)

@@ -16,7 +16,8 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering.common.dtypes import BOOL, INT64
-from onnx_norm.passes.legalize.control._tensors import moved, number, padded, zeros
+from onnx_norm.decompositions.standard._axes import moved
+from onnx_norm.passes.legalize.control._tensors import number, padded, zeros
 from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.expr import Expr, Size, op
 

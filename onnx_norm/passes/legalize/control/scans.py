@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnx_norm.passes.legalize.control._tensors import moved
+from onnx_norm.decompositions.standard._axes import moved
 from onnx_norm.rewriter.builder import NodeBuilder
 from onnx_norm.rewriter.copies import Copier
 from onnx_norm.rewriter.expr import Expr, loop, op

@@ -9,7 +9,8 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering.common.dtypes import BOOL, FLOAT, INT64
-from onnx_norm.passes.legalize.control._tensors import moved, number, scalar
+from onnx_norm.decompositions.standard._axes import moved
+from onnx_norm.passes.legalize.control._tensors import number, scalar
 from onnx_norm.passes.legalize.control.containers import (
     Held,
     Listed,
