@@ -35,7 +35,8 @@ def _all_values(case):
     ]
     del model.graph.output[:], model.graph.value_info[:]
     model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, filter(None, names)))
-    return dict(zip(filter(None, names), run_ort(model, **case.feeds), strict=True))
+    results = zip(filter(None, names), run_ort(model, **case.feeds), strict=True)
+    return {name: y for name, y in results if isinstance(y, np.ndarray)}  # An If can give a list.
 
 
 def _false(proto, values, dims):

@@ -16,6 +16,8 @@ _TAKES_A_BIAS = ("Conv", "Gemm", "LayerNormalization", "MatMul")
 
 def miscombined_operands(site: PatternSite) -> list[int]:
     """Returns the positions of the operands whose nodes must be kept apart from this one."""
+    if site.node.op_type == "Conv":
+        return [0] if _has_grouped_sibling(site) else []
     test = _TESTS[site.node.op_type]
     return [
         index
@@ -26,17 +28,36 @@ def miscombined_operands(site: PatternSite) -> list[int]:
 
 def _source(value: ir.Value | None, site: PatternSite) -> ir.Node | None:
     """Returns the node that computes it, past those that a compiler drops."""
-    while value is not None and (node := value.producer()) is not None:
-        first = node.inputs[0] if node.inputs else None
-        is_dropped = node.op_type in ("Dropout", "Identity") or (
-            node.op_type in ("Cast", "Reshape")
-            and element_type(first) == element_type(value)
-            and (node.op_type == "Cast" or _shape(first, site) == _shape(value, site))
-        )
-        if not is_dropped:
-            return node
-        value = first
-    return None
+    origin = _origin(value, site)
+    return None if origin is None else origin.producer()
+
+
+def _origin(value: ir.Value | None, site: PatternSite) -> ir.Value | None:
+    while value is not None and (node := value.producer()) and _is_dropped(node, site):
+        value = node.inputs[0]
+    return value
+
+
+def _is_dropped(node: ir.Node, site: PatternSite) -> bool:
+    if node.op_type not in ("Cast", "Reshape"):
+        return node.op_type in ("Dropout", "Identity")
+    x, y = node.inputs[0], node.outputs[0]
+    keeps_type = element_type(x) == element_type(y)
+    return keeps_type and (node.op_type == "Cast" or _shape(x, site) == _shape(y, site))
+
+
+def _has_grouped_sibling(site: PatternSite) -> bool:
+    """Convolutions of one tensor become one, whose filters then fall into other groups."""
+    groups, pending = site.node.attributes.get_int("group", 1), [_origin(site.operand(0), site)]
+    while groups > 1 and pending:
+        value = pending.pop()
+        for reader, _ in value.uses() if value else ():
+            if _is_dropped(reader, site):
+                pending.append(reader.outputs[0])
+            elif reader.op_type == "Conv" and reader is not site.node:
+                if reader.attributes.get_int("group", 1) == groups:
+                    return True
+    return False
 
 
 def _shape(value: ir.Value | None, site: PatternSite) -> object:
@@ -167,6 +188,10 @@ _TESTS: Mapping[str, Callable[[PatternSite, int, ir.Node], bool]] = {
 }
 
 
-@pattern(Pattern.MISCOMBINED, " ".join(_TESTS), "if it is not combined with the node before it")
+@pattern(
+    Pattern.MISCOMBINED,
+    " ".join(["Conv", *_TESTS]),
+    "if it is not combined with the node before it",
+)
 def _miscombined(site: PatternSite) -> bool:
     return bool(miscombined_operands(site))
