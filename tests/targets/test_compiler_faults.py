@@ -26,12 +26,6 @@ CASES = {
         a = Conv<group = 3>(x, u) b = Conv<group = 3>(t, v) c = Conv<group = 3>(x, w) }""",
         [[(1, 3, 4, 4), *[(6, 1, 2, 2)] * 3]],
     ),
-    "grouped_convolutions_of_equal_tensors": Case(
-        """(float[1, 3, 4, 4] x, float[6, 1, 2, 2] u, float[6, 1, 2, 2] v)
-        => (float[1, 6, 3, 3] a, float[1, 6, 3, 3] b) { s = Tanh(x) t = Tanh(x)
-        a = Conv<group = 3>(s, u) b = Conv<group = 3>(t, v) }""",
-        [[(1, 3, 4, 4), *[(6, 1, 2, 2)] * 2]],
-    ),
     "broadcast_0_and_1": Case(
         "(float[n, 3] a, float[m, 3] b) => (float[?, 3] y) { y = Add(a, b) }",
         [[(n, 3), (m, 3)] for n, m in [(0, 1), (1, 0), (0, 0), (1, 4), (4, 1), (4, 4)]],

@@ -44,6 +44,7 @@ def test_the_sizes_of_a_branch_need_none_of_its_products():
 @pytest.mark.consumers
 @pytest.mark.parametrize("target", [MLIR, "openvino"])
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sweep
 def test_on_the_consumer(name, target):
     needs_consumer(target)
     assert_right(name, target, target)

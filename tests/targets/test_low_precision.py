@@ -21,7 +21,7 @@ from tests.support import floats, normalized, refusals, run_ort, run_reference
 from tests.targets.stand_ins import assert_identical, each_consumer, newest, run_at, sampled
 
 E5M2 = DataType.FLOAT8E5M2
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = [pytest.mark.sweep, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
 
 def there_and_back(dtype, source, size, *settings):

@@ -22,7 +22,7 @@ from tests.support import (
 )
 from tests.targets.stand_ins import assert_identical, each_consumer, newest, run_at, sampled
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = [pytest.mark.sweep, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 static_and_dynamic = sampled("sizes", ["2, 3, 5", "A, B, C"])
 
 
