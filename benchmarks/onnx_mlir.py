@@ -56,7 +56,7 @@ def verdict(actual: Sequence[Array], expected: Sequence[Array]) -> str:
 def print_rows(form: str, model: Path, original: Path, calls: Sequence[Path]) -> None:
     session = onnxruntime.InferenceSession(original)
     try:
-        with isolated(lambda: timed(model), "onnx-mlir", Clock(None, 0)) as program:
+        with isolated(lambda: timed(model), "onnx-mlir", Clock(3600, 0)) as program:
             for path in calls:
                 (compiling, running), *results = program(feeds := dict(np.load(path)))
                 figures = f"{compiling:.0f} s | {1000 * running:.0f} ms"
