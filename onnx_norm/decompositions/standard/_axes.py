@@ -91,8 +91,10 @@ def sizes_around(x: Expr, axis: Expr) -> Sequence[Size]:
     if (known := axis.elements) is not None:
         sizes, place = x.leading_sizes(x.rank), known.item() % x.rank
         return [size_product(sizes[:place]), sizes[place], size_product(sizes[place + 1 :])]
-    offsets = x.constant(range(x.rank), INT64) - from_front(x.index(size_given_by(axis)), x.rank)
-    shape, masks = op.Shape(x), (offsets < 0, offsets.eq(0), offsets > 0)
+    # The axis is only compared, so a consumer with narrow integers needs no range for it.
+    chosen = x.index(size_given_by(axis))
+    places = (chosen < 0).where(*(x.constant(range(n, n + x.rank), INT64) for n in (-x.rank, 0)))
+    shape, masks = op.Shape(x), (places < chosen, places.eq(chosen), places > chosen)
     factors = (mask.where(shape, 1) for mask in masks)
     return [x.index(size_product([each.at(0, i) for i in range(x.rank)])) for each in factors]
 
