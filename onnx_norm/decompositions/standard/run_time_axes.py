@@ -130,8 +130,8 @@ def slice_every_axis(
     x: Expr, starts: Expr, ends: Expr, axes: Expr, steps: Expr | None = None
 ) -> Expr:
     places = _places(axes, x.rank)
-    # A far end that a consumer with 32-bit integers can hold too.
-    bounds = _spread(starts, places, 0), _spread(ends, places, np.iinfo(np.int32).max)
+    # A far end that a consumer with 32-bit integers can hold too. INT_MAX itself is disputed.
+    bounds = _spread(starts, places, 0), _spread(ends, places, np.iinfo(np.int32).max - 1)
     strides = None if steps is None else _spread(steps, places, 1)
     return op.Slice(x, *bounds, starts.constant(range(x.rank)), strides)
 
