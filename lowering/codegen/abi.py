@@ -8,6 +8,7 @@ The code is 0, or the number of the check that failed.
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 
 import numpy as np
@@ -15,7 +16,7 @@ import numpy as np
 from lowering.common.dtypes import Array
 from lowering.memory import memrefs
 from lowering.mlir import walk
-from lowering.mlir.bindings import Block, Module, Operation, Type, Value, mlir
+from lowering.mlir.bindings import Block, Module, Operation, Type, Value, load, mlir
 from lowering.mlir.signature import Port, Signature
 
 ENTRY = "main"
@@ -71,25 +72,50 @@ def _pass_descriptors(function: Operation) -> None:
 
 
 def return_codes(module: Module) -> list[str]:
-    """Upstream lowers `cf.assert` to puts and abort. Return a number for each message instead.
+    """Make each `cf.assert` of the entry a branch that returns a number for its message.
 
-    Gives the messages of the numbers from 1 on.
+    Gives the messages of the numbers from 1 on. Upstream would call puts and abort, and take memory
+    for the whole rest of the function at each check.
     """
-    symbols, codes = mlir.SymbolTable(module.operation), dict[str, int]()
-    for block in walk.blocks(symbols[ENTRY].operation):
-        if block.operations[len(block.operations) - 1].operation.name != "llvm.unreachable":
-            continue
-        ops = walk.operations(block)
-        address = next(op for op in ops if op.name == "llvm.mlir.addressof")
-        text = symbols[address.attributes["global_name"].value]
-        message = np.array(text.attributes["value"]).tobytes()[:-1].decode(errors="replace")
-        code = mlir.Attribute.parse(f"{codes.setdefault(message, len(codes) + 1)} : i32")
-        result = memrefs.create("llvm.mlir.constant", ops[0], [], code.type, value=code)
-        memrefs.create("llvm.return", ops[0], [result])
-        for op in reversed(ops):
-            op.erase()
-        text.operation.erase()  # In MLIR 19, `symbols.erase` leaves a dangling Python object.
+    function, codes = mlir.SymbolTable(module.operation)[ENTRY].operation, dict[str, int]()
+    _as_branches(function)  # Nothing can return from inside a loop.
+    for block in walk.blocks(function):
+        current = block
+        for op in walk.operations(block):
+            if op.name == "cf.assert":
+                message = op.attributes["msg"].value_bytes.decode(errors="replace")
+                current = _leave_unless(op, current, codes.setdefault(message, len(codes) + 1))
+            elif current is not block:
+                current.append(op)
     return list(codes)
+
+
+def _as_branches(function: Operation) -> None:
+    """Being able to roll back costs memory for the whole rest of the function at each branch."""
+    parse = functools.partial(load("passmanager").PassManager.parse, context=function.context)
+    try:
+        manager = parse("func.func(convert-scf-to-cf{allow-pattern-rollback=false})")
+    except ValueError:  # Before MLIR 22.
+        manager = parse("func.func(convert-scf-to-cf)")
+    manager.enable_verifier(False)
+    manager.run(function)
+
+
+def _leave_unless(check: Operation, block: Block, code: int) -> Block:
+    """End `block` with the check. Returns a new block, for what follows it."""
+    failed = block.create_after()
+    passed = failed.create_after()
+    number = mlir.Attribute.parse(f"{code} : i32")
+    with check.location, mlir.InsertionPoint(failed):
+        result = mlir.Operation.create("arith.constant", [number.type], [], {"value": number})
+        mlir.Operation.create("func.return", [], [result.results[0]])
+        segments = {"operandSegmentSizes": mlir.DenseI32ArrayAttr.get([1, 0, 0])}
+        branch = mlir.Operation.create(
+            "cf.cond_br", [], [check.operands[0]], segments, [passed, failed], ip=False
+        )
+    block.append(branch)
+    check.erase()
+    return passed
 
 
 def descriptor_of(array: Array) -> Array:

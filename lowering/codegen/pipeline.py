@@ -72,9 +72,9 @@ def _pass_pointers(unit: Compilation) -> None:
 
 
 def _to_llvm(unit: Compilation) -> None:
+    unit.failures = abi.return_codes(unit.module)
     for module in unit.modules:
         to_llvm.convert(module)
-    unit.failures = abi.return_codes(unit.module)
 
 
 STAGES: dict[str, Callable[[Compilation], None]] = {

@@ -26,6 +26,8 @@ from lowering.mlir.module import element_name, integer_array
 _CHEAP = frozenset(
     "abs add and bitcast cast eq le lt max min mul ne neg not or select shl shr sub xor".split()  # noqa: SIM905
 )
+# Bufferizing takes cubic time in the insertions into one tensor, so more are joined in groups.
+_MOST_PARTS = 48
 
 
 class Primitives:
@@ -151,6 +153,9 @@ class Primitives:
         return emitter.slicing("tensor.extract_slice", result, [source], starts, shape, steps)
 
     def concat(self, parts: Sequence[Tensor], axis: int, shape: Shape) -> Handle:
+        if len(parts) > _MOST_PARTS:
+            groups = [parts[i : i + _MOST_PARTS] for i in range(0, len(parts), _MOST_PARTS)]
+            return self.concat([self._joined(each, axis, shape) for each in groups], axis, shape)
         values = [self._values.value(part) for part in parts]
         whole = self._emitter.empty(parts[0].dtype, shape)
         starts: list[Dim] = [0] * len(shape)
@@ -159,6 +164,10 @@ class Primitives:
                 whole = self._emitter.insert(value, whole, starts, part.shape)
             starts[axis] += part.shape[axis]
         return whole
+
+    def _joined(self, parts: Sequence[Tensor], axis: int, whole: Shape) -> Tensor:
+        shape = (*whole[:axis], sizes.total(x.shape[axis] for x in parts), *whole[axis + 1 :])
+        return Tensor(parts[0].builder, parts[0].dtype, shape, self.concat(parts, axis, shape))
 
     def pad(self, x: Tensor, before: Shape, after: Shape, fill: Tensor, shape: Shape) -> Handle:
         emitter, element = self._emitter, self._values.element(fill)

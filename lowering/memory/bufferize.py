@@ -26,6 +26,8 @@ _ONE_SHOT = (
     "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops"
     " allow-unknown-ops function-boundary-type-conversion=identity-layout-map}"
 )
+# The analysis takes cubic time in the loops that update one buffer in turn, as scatters do.
+_MOST_UPDATES = 48
 
 
 def for_the_heap(module: Module) -> None:
@@ -33,6 +35,7 @@ def for_the_heap(module: Module) -> None:
     # The pipeline frees buffers only at the end of their block. MLIR 19 cannot move that up.
     sooner = [] if IS_BEFORE_21 else ["func.func(optimize-allocation-liveness)"]
     passes = [_ONE_SHOT, "buffer-deallocation-pipeline", *sooner, "convert-bufferization-to-memref"]
+    _cut_long_chains(main_function(module))
     run_passes(module, passes)
 
 
@@ -42,6 +45,7 @@ def for_arenas(module: Module) -> None:
     ports = function.attributes["arg_attrs"]
     untouched = [with_entry(port, _WRITABLE, mlir.BoolAttr.get(False)) for port in ports]
     function.attributes["arg_attrs"] = mlir.ArrayAttr.get(untouched)
+    _cut_long_chains(function)
     run_passes(module, [_ONE_SHOT])
     function.attributes["arg_attrs"] = ports
     ops = list(walk.nested(function.regions[0].blocks[0]))
@@ -51,6 +55,25 @@ def for_arenas(module: Module) -> None:
             with op.location:
                 _pass_by_copy(op)
     run_passes(module, ["canonicalize"])
+
+
+def _cut_long_chains(function: Operation) -> None:
+    """Go on in a copy of a tensor that too many loops have handed on."""
+    updates: dict[Value, int] = {}
+    segments = mlir.DenseI32ArrayAttr.get([0, 1, 0])
+    for loop in [op for op in walk.nested(walk.blocks(function)[0]) if op.name == "scf.for"]:
+        for index, result in enumerate(loop.results, len(loop.operands) - len(loop.results)):
+            count = updates.get(start := loop.operands[index], 0)
+            if count == _MOST_UPDATES and isinstance(start.type, mlir.RankedTensorType):
+                with loop.location:
+                    loop.operands[index] = create(
+                        "bufferization.alloc_tensor",
+                        loop,
+                        [start],
+                        start.type,
+                        operandSegmentSizes=segments,
+                    )
+            updates[result] = count % _MOST_UPDATES + 1
 
 
 def with_entry(dictionary: object, name: str, value: object) -> object:
@@ -105,31 +128,37 @@ def _pass_by_copy(op: Operation) -> None:
         end.operands[index] = home
 
 
-def add_argument(function: Operation, kind: object, port: object, role: str) -> Value:
-    port = with_entry(port, ROLE_ATTRIBUTE, mlir.StringAttr.get(role))
+def add_arguments(
+    function: Operation, kinds: Sequence[Type], ports: Sequence[object], role: str
+) -> list[Value]:
+    ports = [with_entry(port, ROLE_ATTRIBUTE, mlir.StringAttr.get(role)) for port in ports]
     attributes, block = function.attributes, function.regions[0].blocks[0]
-    attributes["arg_attrs"] = mlir.ArrayAttr.get([*attributes["arg_attrs"], port])
-    argument = block.add_argument(kind, function.location)
+    attributes["arg_attrs"] = mlir.ArrayAttr.get([*attributes["arg_attrs"], *ports])
+    arguments = [block.add_argument(kind, function.location) for kind in kinds]
     signature = mlir.FunctionType.get([each.type for each in block.arguments], [])
     attributes["function_type"] = mlir.TypeAttr.get(signature)
-    return argument
+    return arguments
 
 
 def pass_results_as_arguments(function: Operation) -> None:
     """Upstream's pass would copy a reshaped result, and that is often the largest buffer."""
     block: Block = function.regions[0].blocks[0]
-    end = operations(block)[-1]
-    for index, port in enumerate(function.attributes["res_attrs"]):
+    end, ports = operations(block)[-1], list(function.attributes["res_attrs"])
+    outputs = {i: port for i, port in enumerate(ports) if role_of(port) != STATE_ROLE}
+    types = (end.operands[index].type for index in outputs)
+    kinds = [mlir.MemRefType.get(each.shape, each.element_type) for each in types]
+    added = add_arguments(function, kinds, [*outputs.values()], "output")
+    arguments = dict(zip(outputs, added, strict=True))
+    for index in range(len(ports)):
         result = end.operands[index]
-        if role_of(port) == STATE_ROLE:  # In place, so that a caller cannot forget to pass it on.
+        if index not in outputs:  # In place, so that a caller cannot forget to pass it on.
             roles = [*map(role_of, function.attributes["arg_attrs"])]
             with end.location:
                 create("memref.copy", end, [result, block.arguments[roles.index(STATE_ROLE)]])
             continue
-        kind = mlir.MemRefType.get(result.type.shape, result.type.element_type)
-        argument, root = add_argument(function, kind, port, "output"), root_of(result)
+        argument, root = arguments[index], root_of(result)
         made = memrefs.definition(root)
-        is_whole = memrefs.size_in_bytes(root.type) == memrefs.size_in_bytes(kind)
+        is_whole = memrefs.size_in_bytes(root.type) == memrefs.size_in_bytes(argument.type)
         if made and made.name == "memref.alloc" and is_whole and not memrefs.space_of(root):
             with made.location:
                 root.replace_all_uses_with(_reshaped(argument, root.type, made))

@@ -5,6 +5,7 @@ This shares no reasoning with the planner: it finds aliases, sizes and lifetimes
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import math
 from collections.abc import Mapping
@@ -49,12 +50,23 @@ def check(
     checker.function(main_function(module))
     for name, space in values.items():
         _require(checker.values.get(name) == {space}, f"'{name}' is not where it is pinned")
+    for space in {region.space for region in checker.placed}:
+        _require_apart([region for region in checker.placed if region.space == space])
+
+
+def _require_apart(regions: list[_Region]) -> None:
+    """Those that are live stay in the order of their ends, so only one can meet a newcomer."""
+    used = [each for each in regions if each.count and each.first <= each.last]
+    births, deaths = ((r.first, False, r) for r in used), ((r.last, True, r) for r in used)
     live: list[_Region] = []
-    for region in sorted(checker.placed, key=lambda each: each.first):
-        live = [other for other in live if other.last >= region.first]
-        for other in live:
+    for _, dies, region in sorted((*births, *deaths), key=lambda event: event[:2]):
+        place = bisect.bisect_right(live, region.start or 0, key=lambda each: each.end)
+        if dies:
+            del live[place]
+            continue
+        for other in live[place : place + 1]:
             _require(not _meet(region, other), f"{region.name} and {other.name} overlap while live")
-        live.append(region)
+        live.insert(place, region)
 
 
 def _require(condition: object, fault: str) -> None:

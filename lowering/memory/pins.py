@@ -34,7 +34,9 @@ def pin_values(block: Block, spaces: Mapping[str, int]) -> dict[str, int]:
             raise ConfigError(f"pins.values.{clash}: it shares its buffer with '{first}'")
         if spaces[first] and root in first_uses and memrefs.size_in_bytes(root.type):
             with first_uses[root].location:
-                buffer = _moved(root, spaces[first], first_uses[root], operations(block)[0])
+                buffer = _moved(
+                    root, spaces[first], first_uses[root], block.operations[0].operation
+                )
             listed = [mlir.StringAttr.get(name) for name in dict.fromkeys([first, *others])]
             buffer.owner.attributes[VALUES_ATTRIBUTE] = mlir.ArrayAttr.get(listed)
             pinned |= dict.fromkeys([first, *others], spaces[first])

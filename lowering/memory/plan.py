@@ -126,7 +126,7 @@ def _arena_argument(function: Operation, arena: Arena, number: int) -> Value:
         NAME_ATTRIBUTE: mlir.StringAttr.get(arena.space.name),
         ALIGNMENT_ATTRIBUTE: mlir.Attribute.parse(f"{alignment} : i64"),
     }
-    return bufferize.add_argument(function, kind, mlir.DictAttr.get(port), "arena")
+    return bufferize.add_arguments(function, [kind], [mlir.DictAttr.get(port)], "arena")[0]
 
 
 def _indices(block: Block, numbers: Collection[int]) -> dict[int, Value]:

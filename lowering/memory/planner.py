@@ -69,8 +69,13 @@ def offsets_for(buffers: Sequence[Buffer]) -> list[int]:
         excess = [max(at + b.size - bound, 0) for b, at in zip(buffers, offsets, strict=True)]
         return _Attempt(max(excess, default=0), sum(excess), excess, offsets, order)
 
-    ranks = ([*map(key, buffers, crowds)] for key in _ORDERS)
-    best = min(attempt(sorted(numbers, key=each.__getitem__)) for each in ranks)
+    attempts = []
+    for key in _ORDERS:
+        ranks = [*map(key, buffers, crowds)]
+        attempts.append(attempt(sorted(numbers, key=ranks.__getitem__)))
+        if not attempts[-1].worst:
+            break
+    best = min(attempts)
     placements, pairs = max(len(buffers), 1), max(sum(map(len, neighbours)), 1)
     for _ in range(min(MAX_ATTEMPTS, MAX_PLACEMENTS // placements, MAX_NEIGHBOURS // pairs)):
         if not best.worst:
@@ -104,13 +109,14 @@ def _neighbours(buffers: Sequence[Buffer]) -> list[list[int]]:
 def _first_fit(
     buffers: Sequence[Buffer], neighbours: Sequence[Sequence[int]], order: Sequence[int]
 ) -> list[int]:
-    offsets = [-1] * len(buffers)
+    offsets = [0] * len(buffers)
+    taken: list[tuple[int, int] | None] = [None] * len(buffers)
     for i in order:
         offset, size, alignment = 0, buffers[i].size, buffers[i].alignment
-        for start, taken in sorted((offsets[j], buffers[j].size) for j in neighbours[i]):
+        for start, end in sorted(filter(None, map(taken.__getitem__, neighbours[i]))):
             if start >= offset + size:
                 break
-            if start >= 0 and taken:
-                offset = max(offset, -(-(start + taken) // alignment) * alignment)
-        offsets[i] = offset
+            if end > offset:
+                offset = -(-end // alignment) * alignment
+        offsets[i], taken[i] = offset, (offset, offset + size) if size else None
     return offsets

@@ -1,5 +1,6 @@
 """Object files, linked into C programs and run."""
 
+import itertools
 import os
 import re
 import subprocess
@@ -225,3 +226,20 @@ def test_an_input_and_an_output_may_be_empty():
         y = Concat<axis = 1>(past, key) z = Neg(past) }""")
     feeds = {"past": floats(2, 0, 3), "key": floats(2, 1, 3)}
     assert_same(compiled(model, to="object")(feeds), [feeds["key"], feeds["past"]])
+
+
+def test_casts_between_all_types_need_only_the_c_library(tmp_path):
+    integers = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+    types = ["bool", *integers, "float16", "bfloat16", "float", "double"]
+    pairs = list(itertools.permutations(types, 2))
+    inputs = ", ".join(f"{a}[9] x_{a}" for a in types)
+    outputs = ", ".join(f"{b}[9] {a}_{b}" for a, b in pairs)
+    codes = {name: onnx.TensorProto.DataType.Value(name.upper()) for name in types}
+    casts = " ".join(f"{a}_{b} = Cast<to = {codes[b]}>(x_{a})" for a, b in pairs)
+    model = parse(f"({inputs}) => ({outputs}) {{ {casts} }}")
+    onnx_norm.lower(model, "object").save(tmp_path / "m.o")
+    assert set(call(needs("nm"), "-uj", "m.o", folder=tmp_path).split()) <= {"memcpy", "memset"}
+    x = {a: np.arange(9).astype(onnx.helper.tensor_dtype_to_np_dtype(codes[a])) for a in types}
+    expected = [x[a].astype(x[b].dtype) for a, b in pairs]
+    code, actual = run_from_c(tmp_path, list(x.values()), expected)
+    assert code == 0 and [y.tobytes() for y in actual] == [y.tobytes() for y in expected]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 
 import onnx_ir as ir
@@ -50,8 +51,7 @@ class Choice:
         nodes = [node for graph in context.graphs for node in graph]
         self.floats = {node: floats_in(node) for node in nodes}
         self.peaks = self._measured() | stored_peaks(context, goal)
-        self._masks = masks(self.peaks, MASK_SIZES[goal])
-        masked = set[ir.Value]().union(*self._masks.values())
+        self._masks, masked = masks(context.model.graph, self.peaks, MASK_SIZES[goal])
         self._kept = Float32Nodes(context, self.peaks, masked) if goal == FLOAT16 else None
         self._asked = self._asked_for(nodes)
         self._lacking = {node for node in nodes if self._kept and self._is_lacking(node)}
@@ -133,10 +133,10 @@ class Choice:
         """Whether its first float, operand or result, can have this type."""
         signature = self._context.signature(node)
         assert signature is not None
-        variables = [
-            *((signature.input_variable(i), x) for i, x in enumerate(node.inputs)),
-            *((signature.output_variable(i), y) for i, y in enumerate(node.outputs)),
-        ]
+        variables = itertools.chain(
+            ((signature.input_variable(i), x) for i, x in enumerate(node.inputs)),
+            ((signature.output_variable(i), y) for i, y in enumerate(node.outputs)),
+        )
         first = next((name for name, value in variables if element_type(value) in FLOATS), None)
         return first is None or dtype in signature.allowed[first]
 

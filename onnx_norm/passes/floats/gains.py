@@ -27,6 +27,7 @@ class Gains:
     def __init__(self, peaks: Mapping[ir.Value, float], masked: Set[ir.Value]) -> None:
         self._sizes = {v: p for v, p in peaks.items() if held_tensor(v) is not None}
         self._masked, self._data = masked, DataValues()
+        self._least: dict[ir.Value, float] = {}
 
     def visit(self, node: ir.Node) -> float:
         """The size of its results."""
@@ -37,8 +38,10 @@ class Gains:
     def least(self, value: ir.Value) -> float:
         """The least magnitude, other than 0, of a float that is stored or is the root of one."""
         if (tensor := held_tensor(value)) is not None:
-            sizes = (np.abs(piece.astype(float)) for piece in pieces(tensor))
-            return min((x[x > 0].min(initial=math.inf) for x in sizes), default=1.0)
+            if value not in self._least:
+                sizes = (np.abs(piece.astype(float)) for piece in pieces(tensor))
+                self._least[value] = min((x[x > 0].min(initial=math.inf) for x in sizes), default=1)
+            return self._least[value]
         node = value.producer()
         if node and node.op_type == "Sqrt" and node.inputs[0] and value not in self._data:
             return math.sqrt(self.least(node.inputs[0]))

@@ -13,7 +13,7 @@ from lowering.common.graphs import nested_graphs, subgraphs
 from lowering.common.traits import Trait, has_trait
 from onnx_norm.analysis.dataflow import reads_elements
 from onnx_norm.passes.floats.gains import Gains
-from onnx_norm.passes.floats.masks import mask_path
+from onnx_norm.passes.floats.masks import Paths
 from onnx_norm.passes.floats.stored import held_tensor
 from onnx_norm.rewriter.context import Context
 from onnx_norm.rewriter.workspace import is_models_own
@@ -103,9 +103,9 @@ class Float32Nodes:
                 else:
                     self._risks[value] = Risk.OVERFLOW if peak > _GREATEST else Risk.SCALE
         graph = context.model.graph
-        for value in graph.inputs:
-            if value not in masked and held_tensor(value) is None and _is_added_as_a_mask(value):
-                self._risks[value] = Risk.MASK
+        # Callers fill a mask with -3.4e38, which a cast would make infinite.
+        paths = Paths(graph, (x for x in _wide(graph.inputs) if held_tensor(x) is None))
+        self._risks |= dict.fromkeys(paths.starts(paths.only_to_softmax), Risk.MASK)
         self._forwards(graph)
         nodes = [node for inner in nested_graphs(graph) for node in inner]
         self._before_positions(nodes)
@@ -260,8 +260,3 @@ def _own_reason(node: ir.Node) -> str:
     if node.op_type in _QUANTIZING:
         return "its scale decides the quantized values"
     return "its random numbers would be coarser" if has_trait(node, Trait.RANDOM) else ""
-
-
-def _is_added_as_a_mask(value: ir.Value) -> bool:
-    """Callers fill those with -3.4e38, which a cast would make infinite."""
-    return bool(_wide([value])) and mask_path(value) is not None
