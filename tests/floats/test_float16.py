@@ -96,6 +96,7 @@ def test_the_sums_of_masks_stay_finite(lowest):
     [
         "y = Where(c, x, big)",
         "s = Mul(x, big) y = Softmax(s)",
+        "m = Where(c, x, big) s = Mul(m, m) y = Softmax(s)",
         "m = Where(c, x, big) hit = Equal(m, same) s = Where(hit, x, m) p = Softmax(s) q = Div(same, same) y = Mul(p, q)",
     ],
 )
