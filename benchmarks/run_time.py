@@ -30,7 +30,7 @@ from benchmarks import avx2
 from benchmarks.decode import cpu_seconds
 from benchmarks.run_time_models import ROWS, Feeds
 from lowering.codegen import llvm
-from lowering.codegen.executable import aligned_bytes
+from lowering.codegen.aligned import aligned_bytes
 from lowering.mlir.signature import Signature
 from onnx_norm.errors import InputError, RefusedError
 

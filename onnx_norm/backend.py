@@ -1,4 +1,4 @@
-"""A standard ONNX backend: a model is normalized, lowered to linalg, and run in upstream's JIT.
+"""A standard ONNX backend: a model is normalized, compiled for this machine, and run here.
 
 The module itself has the interface of `onnx.backend.base.Backend`.
 """
@@ -6,6 +6,7 @@ The module itself has the interface of `onnx.backend.base.Backend`.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ import onnx
 from onnx.backend import base
 
 from lowering.common.errors import LoweringError
+from lowering.core.limits import MAX_THREADS
+from lowering.engines import is_installed
 from onnx_norm.api import lower
 from onnx_norm.emit import backend_named
 from onnx_norm.emit.lowered import Lowered, compiled
@@ -71,7 +74,7 @@ class Prepared(base.BackendRep):
             model.graph.initializers.pop(name).const_value = None
         lowered = _lowered(model, self._keywords)
         try:
-            return compiled(lowered, self._keywords.get("engine"))
+            return compiled(lowered, self._keywords.get("engine"), self._keywords.get("threads"))
         except LoweringError as error:
             raise InputError(str(error)) from error
 
@@ -88,7 +91,7 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: ModelSource, device: str = "CPU", **kwargs: Any) -> Prepared:
-        """Takes any model that `lower` takes, `engine`, and every keyword of that but `weights`."""
+        """Takes `engine`, `threads`, and all that `lower` takes but `weights`."""
         if not cls.supports_device(device):
             raise InputError(f"the only device is CPU, not {device}")
         return Prepared(model, kwargs)
@@ -126,9 +129,27 @@ class Backend(base.Backend):
 
 
 def _lowered(model: ModelSource, keywords: Mapping[str, Any]) -> Lowered:
-    _refuse_unknown("prepare", keywords, _LOWERING | _OF_THE_TEST_RUNNER | {"engine"})
-    backend_named(keywords.get("to", "linalg")).engine(keywords.get("engine"))
-    return lower(model, **{name: keywords[name] for name in _LOWERING & keywords.keys()})
+    _refuse_unknown("prepare", keywords, _LOWERING | _OF_THE_TEST_RUNNER | {"engine", "threads"})
+    to, engine = keywords.get("to", "linalg"), keywords.get("engine")
+    backend = backend_named(to)
+    if to == "linalg" and (engine == "native" or (engine is None and is_installed("native"))):
+        backend = backend_named("native")  # Its linalg has kernels in the place of products.
+    _check_threads(keywords.get("threads"), backend.engine(engine))
+    given = {name: keywords[name] for name in _LOWERING & keywords.keys()}
+    return lower(model, **{**given, "to": backend.name})
+
+
+def _check_threads(count: Any, engine: str) -> None:
+    if count is None:
+        return
+    if (
+        isinstance(count, bool)
+        or not isinstance(count, Integral)
+        or not 1 <= int(count) <= MAX_THREADS
+    ):
+        raise InputError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {count!r}")
+    if engine != "native":
+        raise InputError(f"threads is for the engine native, not {engine}")
 
 
 def _refuse_unknown(function: str, keywords: Mapping[str, Any], known: frozenset[str]) -> None:

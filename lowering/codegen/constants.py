@@ -7,22 +7,35 @@ differently. So weights stay behind, and floats travel as integers.
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from lowering.common.dtypes import Array
+from lowering.common.errors import RunError
 from lowering.memory import memrefs
 from lowering.mlir import walk
 from lowering.mlir.bindings import Attribute, Module, Operation, Type, load, mlir, run_passes
-from lowering.mlir.output import resource_bytes
 
 # A smaller table stays in the module, where LLVM can fold what reads it.
 MIN_WEIGHT_BYTES = 256
 _FLOAT = re.compile(r"b?f(?=\d+>*$)")
 
 
-def floats_as_integers(module: Module) -> None:
+def as_llvm_ir(module: Module, resources: Mapping[object, Array]) -> tuple[str, dict[str, Array]]:
+    """Returns the text, and the bytes of the weights that it only declares. Uses up `module`."""
+    translate = getattr(load("dialects.llvm"), "translate_module_to_llvmir", None)
+    if translate is None:
+        raise RunError("an object file needs newer MLIR bindings. Unset ONNX_NORM_MLIR.")
+    with module.context, mlir.Location.unknown():
+        _floats_as_integers(module)
+        weights = _take_weights(module, resources)
+    # The attributes of intrinsics, which each version of LLVM knows for itself.
+    return re.sub(r"(?m)^attributes #.*$", "", translate(module.operation)), weights
+
+
+def _floats_as_integers(module: Module) -> None:
     """LLVM's optimizer makes floats of them again. Needs a current context."""
     found: list[Operation] = []
 
@@ -50,16 +63,16 @@ def floats_as_integers(module: Module) -> None:
         op.attributes["global_type"] = mlir.TypeAttr.get(kind)
 
 
-def take_weights(module: Module) -> dict[str, memoryview]:
+def _take_weights(module: Module, resources: Mapping[object, Array]) -> dict[str, Array]:
     """Leave a declaration of each large constant, and return their bytes by symbol."""
     weights = {}
     for op in _globals(module):
         value = op.attributes["value"]
         if not isinstance(value.type, mlir.ShapedType):
             continue
-        if (size := memrefs.size_in_bytes(value.type)) >= MIN_WEIGHT_BYTES:
-            data = resource_bytes(op, size) if _is_resource(op) else np.array(value).tobytes()
-            weights[op.attributes["sym_name"].value] = memoryview(data)
+        if memrefs.size_in_bytes(value.type) >= MIN_WEIGHT_BYTES:
+            array = resources[value] if _is_resource(op) else np.array(value)
+            weights[op.attributes["sym_name"].value] = array.reshape(-1).view(np.uint8)
             del op.attributes["value"]
             op.attributes["linkage"] = mlir.Attribute.parse("#llvm.linkage<external>")
     return weights

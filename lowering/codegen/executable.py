@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
 import numpy.typing as npt
 
-from lowering.codegen import abi, heap, llvm, pipeline
+from lowering.codegen import abi, constants, heap, llvm, pipeline
+from lowering.codegen.aligned import ALIGNMENT, aligned_bytes, is_ours
 from lowering.codegen.options import CodegenOptions
 from lowering.common.dtypes import Array
 from lowering.common.errors import RunError
@@ -21,11 +20,6 @@ from lowering.mlir.signature import Port, Signature
 
 # Gives that many bytes, with that alignment.
 Allocator = Callable[[int, int], Array]
-
-
-def aligned_bytes(count: int, alignment: int) -> Array:
-    spare = np.empty(count + alignment, np.uint8)
-    return spare[-spare.ctypes.data % alignment :][:count]
 
 
 @dataclass(frozen=True)
@@ -38,6 +32,8 @@ class Executable:
     failures: Sequence[str]
     # An object file, or code that was compiled straight into this process.
     _code: bytes | llvm.Function = field(repr=False)
+    # What the object file of a module that is not placed refers to, by symbol.
+    weights: Mapping[str, Array] = field(default_factory=dict, repr=False)
 
     def object_code(self) -> bytes:
         """The file whose very code a call runs."""
@@ -52,43 +48,57 @@ class Executable:
         inputs = [port.accept(feeds) for port in self.signature.inputs]
         ports, arenas = self.signature.outputs, self.signature.arenas
         if not arenas:
-            results = [*map(abi.room_for_descriptor, ports)]
+            descriptors = abi.Descriptors(inputs, ports)
             with heap.of_one_call():
-                self._invoke([*map(abi.descriptor_of, inputs), *results])
-                return [*map(abi.result_in, results, ports)]
+                abi.invoke(self._function, descriptors.pointers(), self.failures)
+                return descriptors.results()
         outputs = [_room_for(port, allocate) for port in ports]
-        self._invoke([*inputs, *outputs, *(allocate(a.size, a.alignment) for a in arenas)])
+        arguments = [*inputs, *outputs, *(allocate(a.size, a.alignment) for a in arenas)]
+        abi.invoke(self._function, [array.ctypes.data for array in arguments], self.failures)
         return [port.from_memory(y) for port, y in zip(ports, outputs, strict=True)]
 
-    def _invoke(self, arguments: Sequence[Array]) -> None:
-        self._function([array.ctypes.data for array in arguments], code := ctypes.c_int32())
-        if code.value:
-            raise RunError(self.failures[code.value - 1])
+    def linked(self, symbols: Mapping[str, int]) -> llvm.Function:
+        """Loads the object file into this process, with the addresses of what else it calls."""
+        inputs, outputs, arenas = self.signature
+        count = len([*inputs, *outputs, *arenas])
+        symbols = {**symbols, **{name: array.ctypes.data for name, array in self.weights.items()}}
+        try:
+            address, owner = llvm.load_object(self.object_code(), self.entry, count, symbols)
+        except RuntimeError as error:
+            raise RunError(f"LLVM cannot load the object file: {error}") from error
+        return llvm.Function(address, (owner, self.weights))
 
     @functools.cached_property
     def _function(self) -> llvm.Function:
         """An object file is loaded only once it is called: most are just written."""
-        if not isinstance(self._code, bytes):
-            return self._code
-        inputs, outputs, arenas = self.signature
-        try:
-            return llvm.load_object(self._code, self.entry, len([*inputs, *outputs, *arenas]))
-        except RuntimeError as error:
-            raise RunError(f"LLVM cannot load the object file: {error}") from error
+        return self.linked({}) if isinstance(self._code, bytes) else self._code
 
 
 def compile(module: Module, options: CodegenOptions) -> Executable:
     """Run the stages that are left on a copy of `module`, and generate machine code."""
     code: bytes | llvm.Function
+    apart: dict[str, Array] = {}
     try:
         unit = pipeline.run(_copy(module), options)
         if options.optimize:
-            code = llvm.object_code(unit.module, options.machine or llvm.host(), options.entry)
+            text, weights = constants.as_llvm_ir(unit.module, options.resources)
+            if not unit.signature.arenas:
+                apart, weights = {name: _own(array) for name, array in weights.items()}, {}
+            code = llvm.object_code(text, weights, options.machine or llvm.host(), options.entry)
         else:
             code = llvm.jit(unit.module, unit.heavy_kernels)
     except (mlir.MLIRError, RuntimeError) as error:
         raise RunError(f"LLVM cannot compile the module: {error}") from error
-    return Executable(options.entry, unit.signature, unit.failures, code)
+    return Executable(options.entry, unit.signature, unit.failures, code, apart)
+
+
+def _own(weight: Array) -> Array:
+    """Copies a weight that a file or the caller could change. One that we packed is ours."""
+    if is_ours(weight):
+        return weight
+    copy = aligned_bytes(weight.size, ALIGNMENT)
+    copy[:] = weight
+    return copy
 
 
 def _copy(source: Module) -> Module:

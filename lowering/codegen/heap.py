@@ -9,7 +9,8 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from lowering.mlir import walk
 from lowering.mlir.bindings import Module, mlir
@@ -53,12 +54,13 @@ llvm.func @{_FREE}(%bytes: !llvm.ptr) {{
 """
 
 _POINTER = ctypes.c_void_p
-_free = ctypes.CFUNCTYPE(None, _POINTER)(
+free = ctypes.CFUNCTYPE(None, _POINTER)(
     ("free", ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None))
 )
 _set_head = ctypes.PYFUNCTYPE(ctypes.c_int, _POINTER, _POINTER)(
     ("PyThread_tss_set", ctypes.pythonapi)
 )
+_get_head = ctypes.PYFUNCTYPE(_POINTER, _POINTER)(("PyThread_tss_get", ctypes.pythonapi))
 _KEY = _POINTER(ctypes.PYFUNCTYPE(_POINTER)(("PyThread_tss_alloc", ctypes.pythonapi))())
 ctypes.pythonapi.PyThread_tss_create(_KEY)
 
@@ -77,11 +79,16 @@ def define_allocator(module: Module) -> None:
             op.clone(ip=mlir.InsertionPoint(module.body))
 
 
+Head = ctypes.c_size_t * 2
+_LINKS = ctypes.sizeof(Head)
+
+
 @contextlib.contextmanager
-def of_one_call() -> Iterator[None]:
-    """Whatever compiled code allocates in the block, and does not free, is freed at its end."""
-    head = (ctypes.c_size_t * 2)()
+def of_one_call(head: Any = None, release: Callable[[int], None] = free) -> Iterator[None]:
+    """Whatever compiled code allocates in the block, and does not free, is released at its end."""
+    head = Head() if head is None else head
     head[0] = head[1] = address = ctypes.addressof(head)
+    outer = _get_head(_KEY)  # A signal handler or a finalizer may call a model meanwhile.
     _set_head(_KEY, address)
     try:
         yield
@@ -89,5 +96,13 @@ def of_one_call() -> Iterator[None]:
         allocation = head[0]
         while allocation != address:
             following = ctypes.c_size_t.from_address(allocation).value
-            _free(allocation)
+            release(allocation)
             allocation = following
+        _set_head(_KEY, outer)
+
+
+def take(allocation: int) -> int:
+    """Takes a buffer out of the ring, so that it outlives the call. Returns what to release."""
+    following, previous = Head.from_address(start := allocation - _LINKS)
+    Head.from_address(previous)[0], Head.from_address(following)[1] = following, previous
+    return start

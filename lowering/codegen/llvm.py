@@ -18,9 +18,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
-from lowering.codegen import constants, heap, outline
+import numpy as np
+
+from lowering.codegen import functions, heap, outline
 from lowering.codegen.abi import ENTRY
 from lowering.codegen.machine import Machine
+from lowering.common.dtypes import Array
 from lowering.common.errors import RunError
 from lowering.mlir.bindings import Module, load, mlir
 
@@ -29,6 +32,8 @@ T = TypeVar("T")
 _STACK_BYTES = 255 << 20  # The most that Windows gives a thread.
 # The default code model reaches 2 GiB, which the program around the object shares.
 _NEAR_BYTES = 2_000_000_000
+# What a kernel writes, it reads through no other argument. MLIR cannot say so of a memref.
+_KERNEL = re.compile(rf"(?m)^define .*@{re.escape(outline.PREFIX)}.*")
 _PACKED = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
@@ -42,9 +47,11 @@ class Function(NamedTuple):
     owner: object
 
     def __call__(self, pointers: Sequence[int], result: Any) -> None:
-        arguments = [*map(ctypes.c_void_p, pointers)]
-        cells = [*map(ctypes.addressof, arguments), ctypes.addressof(result)]
-        _PACKED(self.address)((ctypes.c_void_p * len(cells))(*cells))
+        # The pointers, then the address of each, and then that of the result.
+        cells = np.empty(2 * len(pointers) + 1, np.uintp)
+        first, end = cells.ctypes.data, cells.ctypes.data + len(pointers) * cells.itemsize
+        cells[:] = *pointers, *range(first, end, cells.itemsize), ctypes.addressof(result)
+        _PACKED(self.address)(end)
 
 
 def jit(module: Module, heavy_kernels: Module | None) -> Function:
@@ -66,38 +73,47 @@ def jit(module: Module, heavy_kernels: Module | None) -> Function:
     return Function(entry, (engine, kernels))
 
 
+@functools.cache
 def host() -> Machine:
     llvm = _llvmlite()
     features = llvm.get_host_cpu_features().flatten()
     return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
-def object_code(module: Module, machine: Machine, entry: str) -> bytes:
-    """An optimized object file whose only symbol is the function `entry`. Uses up `module`."""
-    translate = getattr(load("dialects.llvm"), "translate_module_to_llvmir", None)
-    if translate is None:
-        raise RunError("an object file needs newer MLIR bindings. Unset ONNX_NORM_MLIR.")
-    with module.context, mlir.Location.unknown():
-        constants.floats_as_integers(module)
-        weights = constants.take_weights(module)
-    # The attributes of intrinsics, which each version of LLVM knows for itself.
-    text = re.sub(r"(?m)^attributes #.*$", "", translate(module.operation))
+def object_code(text: str, weights: Mapping[str, Array], machine: Machine, entry: str) -> bytes:
+    """An optimized object file whose only symbol is the function `entry`.
+
+    `text` is LLVM IR. It declares the `weights`, and perhaps others that are to stay outside.
+    """
     return _on_a_deep_stack(lambda: _compile(text, weights, machine, entry))
 
 
-def _compile(text: str, weights: Mapping[str, memoryview], machine: Machine, entry: str) -> bytes:
+def assembled(text: str) -> bytes:
+    """An object file for this process, of LLVM IR as it is."""
+    target, module = _target(host(), "default"), _llvmlite().parse_assembly(text)
+    return bytes(target.emit_object(module))
+
+
+def _target(machine: Machine, code_model: str) -> Any:
+    return (
+        _llvmlite()
+        .Target.from_triple(machine.triple)
+        .create_target_machine(
+            machine.processor, machine.features, opt=2, reloc="pic", codemodel=code_model
+        )
+    )
+
+
+def _compile(text: str, weights: Mapping[str, Array], machine: Machine, entry: str) -> bytes:
     llvm = _llvmlite()
     code_model = "large" if sum(map(len, weights.values())) > _NEAR_BYTES else "default"
-    target = llvm.Target.from_triple(machine.triple).create_target_machine(
-        machine.processor, machine.features, opt=2, reloc="pic", codemodel=code_model
-    )
-    context = llvm.create_context()
+    target, context = _target(machine, code_model), llvm.create_context()
 
     def parse(source: str) -> Any:
         heading = f'target triple = "{machine.triple}" target datalayout = "{target.target_data}"'
         return llvm.parse_assembly(f"{heading}\n{source}", context)
 
-    module = parse(text)
+    module = parse(_KERNEL.sub(lambda found: found[0].replace("ptr %", "ptr noalias %"), text))
     _optimize(module, target)
     tag = hashlib.sha256(text.encode()).hexdigest()
     module.link_in(parse(_blanks(weights, tag)))
@@ -111,8 +127,15 @@ def _compile(text: str, weights: Mapping[str, memoryview], machine: Machine, ent
 
 def _optimize(module: Any, target: Any) -> None:
     for function in module.functions:
-        if not function.is_declaration:
-            function.add_function_attribute("noinline")  # LLVM is slow on one huge function.
+        if function.is_declaration:
+            continue
+        is_inlined = function.name.startswith(functions.PREFIX)
+        # LLVM is slow on one huge function.
+        function.add_function_attribute("alwaysinline" if is_inlined else "noinline")
+        if function.name == ENTRY:
+            function.add_function_attribute("optsize")
+        elif "." in function.name:  # Not the runtime's functions, which nothing calls yet.
+            function.linkage = "internal"
     # Level 3 takes half as long again to compile, and its code is no faster.
     tuning = _llvmlite().create_pipeline_tuning_options(speed_level=2)
     tuning.slp_vectorization = True
@@ -120,7 +143,7 @@ def _optimize(module: Any, target: Any) -> None:
     builder.getModulePassManager().run(module, builder)
 
 
-def _blanks(weights: Mapping[str, memoryview], tag: str) -> str:
+def _blanks(weights: Mapping[str, Array], tag: str) -> str:
     """Define each weight as its tag and number, and then zeros, which take no room as text.
 
     `externally_initialized` keeps LLVM from reading them, and `linkonce` drops those not in use.
@@ -150,9 +173,9 @@ def _emitted(module: Any, target: Any) -> Iterator[memoryview]:
         ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
-def _filled(code: memoryview, weights: Mapping[str, memoryview], tag: str) -> bytes:
+def _filled(code: memoryview, weights: Mapping[str, Array], tag: str) -> bytes:
     """Put each weight in the place of its blank. That works in any format of object file."""
-    pieces, done, numbered = [], 0, list(weights.values())
+    pieces, done, numbered = list[memoryview](), 0, [x.data for x in weights.values()]
     for mark in re.finditer(tag.encode() + rb"(\d{8})", code):
         data = numbered[int(mark[1])]
         pieces += [code[done : mark.start()], data]
@@ -160,15 +183,34 @@ def _filled(code: memoryview, weights: Mapping[str, memoryview], tag: str) -> by
     return b"".join([*pieces, code[done:]])
 
 
-def load_object(code: bytes, entry: str, count: int) -> Function:
-    """Link an object file into this process. Its function takes `count` pointers."""
+class Library(NamedTuple):
+    """Machine code in this process, which lasts as long as `owner`."""
+
+    addresses: Mapping[str, int]
+    owner: object
+
+
+def link(
+    code: bytes, exported: Sequence[str], symbols: Mapping[str, int], extra: str = ""
+) -> Library:
+    """Link an object file, and any `extra` LLVM IR, to these symbols and those of this process."""
     llvm = _llvmlite()
     engine = llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
-    builder = llvm.JITLibraryBuilder().add_object_img(code).add_ir(_unpacking(entry, count))
-    for name, address in heap.SYMBOLS.items():
-        builder.import_symbol(name, address.value)
-    library = builder.add_current_process().export_symbol("call.packed").link(engine, "model")
-    return Function(library["call.packed"], (library, engine))
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_ir(extra).add_current_process()
+    for name, address in symbols.items():
+        builder.import_symbol(name, address)
+    for name in exported:
+        builder.export_symbol(name)
+    library = builder.link(engine, "model")
+    return Library({name: library[name] for name in exported}, (library, engine))
+
+
+def load_object(
+    code: bytes, entry: str, count: int, symbols: Mapping[str, int] | None = None
+) -> Function:
+    """Link an object file into this process. Its function takes `count` pointers."""
+    library = link(code, ["call.packed"], symbols or {}, _unpacking(entry, count))
+    return Function(library.addresses["call.packed"], library)
 
 
 def _unpacking(entry: str, count: int) -> str:

@@ -1,8 +1,38 @@
-"""The machine that code is generated for."""
+"""The machine that code is generated for, and the vector instructions that it has."""
 
 from __future__ import annotations
 
+import enum
 from typing import NamedTuple
+
+
+class ByteDot(enum.Enum):
+    """How a machine multiplies small integers and adds neighbouring products."""
+
+    # Four unsigned bytes by four signed ones, into 32 bits.
+    VNNI = enum.auto()
+    # Four signed bytes by four signed ones, into 32 bits.
+    SDOT = enum.auto()
+    # Pairs of 16 bits into 32. Pairs of bytes into 16 bits too, but that saturates.
+    PMADD = enum.auto()
+    NONE = enum.auto()
+
+
+class Simd(NamedTuple):
+    """What decides the shape of a kernel. The defaults are for a machine with no vectors."""
+
+    register_bytes: int = 4
+    registers: int = 16
+    dot: ByteDot = ByteDot.NONE
+    # Whether it has an instruction that widens float16.
+    widens_float16: bool = False
+    # What a kernel may keep of its operands, and expect to find in a near cache.
+    cache_bytes: int = 1 << 14
+
+    @property
+    def lanes(self) -> int:
+        """Of 32 bits."""
+        return self.register_bytes // 4
 
 
 class Machine(NamedTuple):
@@ -11,3 +41,21 @@ class Machine(NamedTuple):
     triple: str
     processor: str
     features: str
+
+    @property
+    def enabled(self) -> frozenset[str]:
+        return frozenset(name[1:] for name in self.features.split(",") if name.startswith("+"))
+
+    @property
+    def simd(self) -> Simd:
+        has, cache = self.enabled, 1 << 18
+        if self.triple.startswith(("aarch64", "arm64")):
+            return Simd(16, 32, ByteDot.SDOT if "dotprod" in has else ByteDot.NONE, True, cache)
+        if "avx512bw" in has:
+            return Simd(64, 32, ByteDot.VNNI if "avx512vnni" in has else ByteDot.PMADD, True, cache)
+        if "avx2" in has:
+            dot = ByteDot.VNNI if "avxvnni" in has else ByteDot.PMADD
+            return Simd(32, 16, dot, "f16c" in has, cache)
+        if "ssse3" in has:
+            return Simd(16, 16, ByteDot.PMADD, "f16c" in has, cache)
+        return Simd(16, cache_bytes=cache) if has & {"sse2", "simd128"} else Simd()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from lowering.codegen.machine import Machine
+from lowering.common.dtypes import Array
 from lowering.memory.description import Memory
 
 
@@ -19,6 +20,8 @@ class CodegenOptions:
     # The processor of that file, if not the host's, and the name of its function.
     machine: Machine | None = None
     entry: str = "model"
+    # The array behind each of the module's resources.
+    resources: Mapping[object, Array] = field(default_factory=dict)
     # The spaces whose arenas hold the buffers. With None, they come from the heap.
     memory: Memory | None = None
     # The space of each location whose ops are pinned.

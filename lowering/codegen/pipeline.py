@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from lowering.codegen import abi, interchange, outline, to_llvm
+from lowering.codegen import abi, functions, interchange, outline, threads, to_llvm
 from lowering.codegen.options import CodegenOptions
 from lowering.memory import bufferize, dma, plan
 from lowering.memory.plan import Plan
 from lowering.mlir import copies, walk
-from lowering.mlir.bindings import Block, Module
+from lowering.mlir.bindings import Block, Module, Operation
 from lowering.mlir.module import main_function, rename_entry
 from lowering.mlir.signature import Signature
 
@@ -25,6 +25,7 @@ class Compilation:
     options: CodegenOptions
     signature: Signature
     plan: Plan | None = None
+    kernels: list[Operation] = field(default_factory=list)
     # The kernels that are optimized even though `module` is not.
     heavy_kernels: Module | None = None
     # What the entry's results from 1 on mean.
@@ -33,6 +34,10 @@ class Compilation:
     @property
     def modules(self) -> list[Module]:
         return [self.module] if self.heavy_kernels is None else [self.module, self.heavy_kernels]
+
+    @property
+    def has_threads(self) -> bool:
+        return self.options.optimize and not self.signature.arenas
 
     @property
     def body(self) -> Block:
@@ -63,7 +68,18 @@ def _interchange(unit: Compilation) -> None:
 
 
 def _outline(unit: Compilation) -> None:
-    unit.heavy_kernels = outline.outline(unit.module, heavy_apart=not unit.options.optimize)
+    outlined = outline.outline(unit.module, heavy_apart=not unit.options.optimize)
+    unit.kernels, unit.heavy_kernels = outlined
+
+
+def _inline_math(unit: Compilation) -> None:
+    if unit.options.optimize:
+        functions.inline_math(unit.module)
+
+
+def _split(unit: Compilation) -> None:
+    if unit.has_threads:
+        threads.split(unit.module, unit.kernels)
 
 
 def _pass_pointers(unit: Compilation) -> None:
@@ -75,6 +91,8 @@ def _to_llvm(unit: Compilation) -> None:
     unit.failures = abi.return_codes(unit.module)
     for module in unit.modules:
         to_llvm.convert(module)
+    if unit.has_threads:
+        threads.define_callers(unit.module)
 
 
 STAGES: dict[str, Callable[[Compilation], None]] = {
@@ -83,6 +101,8 @@ STAGES: dict[str, Callable[[Compilation], None]] = {
     "lower-copies": _lower_copies,
     "interchange": _interchange,
     "outline": _outline,
+    "split": _split,
+    "inline-math": _inline_math,
     "pass-pointers": _pass_pointers,
     "to-llvm": _to_llvm,
 }

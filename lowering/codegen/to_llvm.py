@@ -30,6 +30,7 @@ _PASSES = (
     "arith-expand{include-bf16}",
     "convert-math-to-libm",
     "convert-math-to-llvm",
+    "convert-vector-to-llvm",
     "finalize-memref-to-llvm{use-generic-functions}",
     "convert-func-to-llvm",
     "convert-arith-to-llvm",

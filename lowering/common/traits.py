@@ -28,6 +28,8 @@ class Trait(enum.Flag):
     DATA_DEPENDENT_SHAPE = enum.auto()
     # Matrix products, where a model's time and weights are.
     PRODUCT = enum.auto()
+    # Each element of the result depends on one element of each operand.
+    ELEMENTWISE = enum.auto()
 
 
 _LAYOUT = Trait.LAYOUT | Trait.SELECTS
@@ -51,6 +53,12 @@ _STANDARD = {
         MatMul RMSNormalization RNN Shape Sigmoid Sin Size Softmax Tanh""",
     Trait.DATA_DEPENDENT_SHAPE: "Compress NonMaxSuppression NonZero Unique",
     Trait.PRODUCT: "Conv ConvTranspose DeformConv Einsum GRU Gemm LSTM MatMul RNN",
+    Trait.ELEMENTWISE: """
+        Abs Add And BatchNormalization Cast CastLike Ceil Celu Clip Cos DequantizeLinear Div Elu
+        Equal Erf Exp Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN
+        LeakyRelu Less LessOrEqual Log Max Min Mish Mul Neg Not Or PRelu Pow QuantizeLinear
+        Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus Softsign Sqrt Sub Sum Swish Tanh Where
+        Xor""",
 }
 
 

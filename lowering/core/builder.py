@@ -37,7 +37,7 @@ class Window(NamedTuple):
     def pad(self, x: Tensor, padding: Padding, fill: Operand = 0) -> Tensor:
         """Returns the image that the kernel moves over."""
         before, after = padding
-        x = x.pad([0, 0, *before], [0, 0, *after], fill)
+        x = x.builder.image(x).pad([0, 0, *before], [0, 0, *after], fill)
         for axis, (kernel, _, dilation, count) in enumerate(zip(*self, strict=True), 2):
             if count == 1:  # A lone window's loop may take its range from the axis.
                 x = x.slice(axis, 0, reach(kernel, dilation))
@@ -76,6 +76,8 @@ class Builder(abc.ABC):
     unrolls_blocks = False
     # Whether an axis that may turn out to be broadcast is read by a gather.
     gathers_to_broadcast = False
+    # Whether `matmul` copies its operands anyway, so that broadcasting one first costs nothing.
+    packs_factors = False
 
     def constant(self, elements: npt.ArrayLike | Dim | Sequence[Dim], dtype: DataType) -> Tensor:
         """A tensor of numbers or of `Size`s."""
@@ -205,12 +207,20 @@ class Builder(abc.ABC):
     def reduce(self, combine: str, x: Tensor, axes: Sequence[int], shape: Shape) -> Handle:
         """Combine with add, mul, max or min along `axes`, which the result lacks."""
 
+    def sums_accurately(self, x: Tensor, axes: Sequence[int]) -> bool:
+        """Whether `reduce` keeps this sum accurate at any length. If not, it gets blocks."""
+        return False
+
     @abc.abstractmethod
     def matmul(self, a: Tensor, b: Tensor, shape: Shape, accumulator: DataType) -> Handle:
         """Multiply and sum in the type `accumulator`, which the result has.
 
         The operands have one type. Both have rank 2, or rank 3 and the same first dimension.
         """
+
+    def dequantize(self, x: Quantized) -> Tensor:
+        """Returns the numbers that `x` stands for. A builder may go back to the codes later."""
+        return x.widened()
 
     def quantized_matmul(self, a: Tensor | Quantized, b: Quantized) -> Tensor:
         """NumPy's matmul of the numbers that the operands stand for.
@@ -219,6 +229,10 @@ class Builder(abc.ABC):
         """
         left, right = a.widened(), b.widened()
         return left @ right if left.dtype == right.dtype else left.cast(FLOAT) @ right.cast(FLOAT)
+
+    def image(self, x: Tensor) -> Tensor:
+        """What a window is about to move over, held as suits the dialect."""
+        return x
 
     def filters(self, x: Tensor, weights: Tensor, window: Window, groups: int) -> Tensor:
         """A convolution's weights, held as suits the dialect."""

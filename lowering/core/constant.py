@@ -37,11 +37,27 @@ class _Slice:
 
 
 @dataclass(frozen=True)
+class _Unpack:
+    bits: int
+
+    def __call__(self, array: Array) -> Array:
+        fields = np.empty((*array.shape, 8 // self.bits), np.uint8)
+        for field, shift in enumerate(range(0, 8, self.bits)):
+            np.bitwise_and(array >> shift, 2**self.bits - 1, out=fields[..., field])
+        return fields.reshape(*array.shape[:-1], -1)
+
+
+@dataclass(frozen=True)
 class Constant:
     """The handle of a weight. Two with the same tensor and views are equal, and are stored once."""
 
     tensor: ir.TensorProtocol
-    views: tuple[_Reshape | _Transpose | _Slice, ...] = ()
+    views: tuple[_Reshape | _Transpose | _Slice | _Unpack, ...] = ()
+
+    @property
+    def slices(self) -> int:
+        """How often it has been sliced."""
+        return sum(isinstance(view, _Slice) for view in self.views)
 
     def reshaped(self, shape: Iterable[int]) -> Constant:
         is_repeated = bool(self.views) and isinstance(self.views[-1], _Reshape)
@@ -55,14 +71,23 @@ class Constant:
         """With one range for each axis. Their steps are positive."""
         return Constant(self.tensor, (*self.views, _Slice(tuple(ranges))))
 
+    def unpacked(self, bits: int) -> Constant:
+        """With the fields of each byte along the last axis, from the lowest."""
+        return Constant(self.tensor, (*self.views, _Unpack(bits)))
+
+    def view(self, weights: Weights) -> Array:
+        """Returns the elements, with any strides."""
+        array = weights.elements(self.tensor)
+        for view in self.views:
+            array = view(array)
+        return array
+
     def array(self, weights: Weights) -> Array:
         """Returns contiguous elements for the module to hold.
 
         A weight in a file stays mapped, unless a view moves its elements.
         """
-        array = weights.elements(self.tensor)
-        for view in self.views:
-            array = view(array)
+        array = self.view(weights)
         if not array.flags.c_contiguous:
             array = np.ascontiguousarray(array)
             weights.release(self.tensor)

@@ -21,6 +21,8 @@ class Quantized(NamedTuple):
     scale: Tensor | None = None
     axis: int | None = None
     block_size: int = 0
+    # Whether what is multiplied by it may first be rounded to 8 bits, in the same blocks.
+    rounds_other: bool = False
 
     @property
     def bits(self) -> int:

@@ -31,6 +31,8 @@ RUN_TIME_LEVELS = 2
 
 def total(x: Tensor, axes: Sequence[int]) -> Tensor:
     """The sum along `axes`, which are sorted, and which the result lacks."""
+    if x.builder.sums_accurately(x, axes):
+        return x.reduced("add", axes)
     terms = sizes.product(x.shape[axis] for axis in axes)
     return _by_length(x, terms, SHORT_SUM, lambda: x.reduced("add", axes), lambda: _staged(x, axes))
 

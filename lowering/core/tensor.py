@@ -229,26 +229,7 @@ class Tensor:
     def dot(self, other: Tensor) -> Tensor:
         """Returns `self @ other` in its accumulator's type, which for 16-bit floats is float."""
         _require_one_type([self, other])
-        if not (self.rank and other.rank):
-            raise Invalid("a matrix product of a scalar")
-        if self.rank == 1:
-            return self.unsqueeze([0]).dot(other).squeeze([-2 if other.rank > 1 else -1])
-        if other.rank == 1:
-            return self.dot(other.unsqueeze([1])).squeeze([-1])
-        a, b = self.as_factor(), other.as_factor()
-        (*left, rows, inner), (*right, depth, columns) = a.shape, b.shape
-        self.builder.require(sizes.equal(inner, depth), "the inner dimensions differ")
-        batch = broadcast_dims(self.builder, [tuple(left), tuple(right)])
-        if sizes.product(right) == 1:  # One large product, not a copy of the weights for each row.
-            a, b = a.reshape([sizes.product(left) * rows, inner]), b.reshape([depth, columns])
-        elif len(left) == len(right) and batch[0] not in (left[0], right[0]):
-            return _shared_by_rows(a.broadcast([*batch, rows, inner]), b)
-        else:
-            a = a.broadcast([*batch, rows, inner]).reshape([sizes.product(batch), rows, inner])
-            b = b.broadcast([*batch, depth, columns]).reshape(
-                [sizes.product(batch), depth, columns]
-            )
-        return sums.matmul(a, b).reshape([*batch, rows, columns])
+        return batched(self.as_factor(), other.as_factor(), sums.matmul)
 
     def as_factor(self) -> Tensor:
         """Returns it in the type in which the dialect multiplies matrices."""
@@ -414,8 +395,33 @@ class Tensor:
         return Tensor(self.builder, self.dtype, np.shape(array), known=array)
 
 
-def _shared_by_rows(a: Tensor, b: Tensor) -> Tensor:
-    """Returns `a.dot(b)`, where the first axis of `b` is that of `a`, or turns out to be 1.
+Multiply: TypeAlias = Callable[[Tensor, Tensor], Tensor]
+
+
+def batched(a: Tensor, b: Tensor, multiply: Multiply) -> Tensor:
+    """NumPy's matmul. `multiply` gets two matrices, or two batches of as many."""
+    if not (a.rank and b.rank):
+        raise Invalid("a matrix product of a scalar")
+    if a.rank == 1:
+        return batched(a.unsqueeze([0]), b, multiply).squeeze([-2 if b.rank > 1 else -1])
+    if b.rank == 1:
+        return batched(a, b.unsqueeze([1]), multiply).squeeze([-1])
+    (*left, rows, inner), (*right, depth, columns) = a.shape, b.shape
+    a.builder.require(sizes.equal(inner, depth), "the inner dimensions differ")
+    batch = broadcast_dims(a.builder, [tuple(left), tuple(right)])
+    may_share = len(left) == len(right) > 0 and batch[0] not in (left[0], right[0])
+    if sizes.product(right) == 1:  # One large product, not a copy of the weights for each row.
+        a, b = a.reshape([sizes.product(left) * rows, inner]), b.reshape([depth, columns])
+    elif may_share and not a.builder.packs_factors:
+        return _shared_by_rows(a.broadcast([*batch, rows, inner]), b, multiply)
+    else:
+        a = a.broadcast([*batch, rows, inner]).reshape([sizes.product(batch), rows, inner])
+        b = b.broadcast([*batch, depth, columns]).reshape([sizes.product(batch), depth, columns])
+    return multiply(a, b).reshape([*batch, rows, columns])
+
+
+def _shared_by_rows(a: Tensor, b: Tensor, multiply: Multiply) -> Tensor:
+    """Returns the product, where the first axis of `b` is that of `a`, or turns out to be 1.
 
     A broadcast would copy `b`, which may be a large cache, in either case. Here the matrices of `a`
     that meet one of `b` become the rows of one matrix.
@@ -423,7 +429,7 @@ def _shared_by_rows(a: Tensor, b: Tensor) -> Tensor:
     (batch, *middle, rows, inner), (own, *_, columns) = a.shape, b.shape
     sharing = sizes.select(sizes.equal(own, 1), batch, 1)
     grouped = a.reshape([own, sharing, *middle, rows, inner]).moveaxis(1, -3)
-    y = grouped.reshape([own, *middle, sharing * rows, inner]).dot(b)
+    y = batched(grouped.reshape([own, *middle, sharing * rows, inner]), b, multiply)
     y = y.reshape([own, *middle, sharing, rows, columns]).moveaxis(-3, 1)
     return y.reshape([batch, *middle, rows, columns])
 

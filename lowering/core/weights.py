@@ -25,12 +25,15 @@ class Weights:
         self.files = set(files)
         self.arguments: dict[str, ir.TensorProtocol] = {}
         self.embedded_bytes = 0
+        # The array behind each resource of the module, by its attribute. MLIR does not show it.
+        self.resources: dict[object, Array] = {}
         self._as_arguments = as_arguments
         self._maps: dict[str, mmap.mmap] = {}
 
     def restart(self) -> None:
         """Forget what the last module took, before another is built in its place."""
         self.arguments.clear()
+        self.resources.clear()
         self.embedded_bytes = 0
 
     def stays_outside(self, tensor: ir.TensorProtocol) -> bool:

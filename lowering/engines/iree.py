@@ -88,7 +88,7 @@ class Iree:
         )
 
     def __call__(self, feeds: Mapping[str, npt.ArrayLike]) -> list[Array]:
-        arrays = [port.accept(feeds) for port in self.inputs]
+        arrays = [port.accept(feeds).copy() for port in self.inputs]
         self._check_sizes([array.shape for array in arrays])
         return subnormals.run_checked(self._run, self.inputs, self.outputs, arrays)
 

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import numpy.typing as npt
 
-from lowering.codegen.executable import Executable, aligned_bytes, compile
+from lowering.codegen.aligned import aligned_bytes
+from lowering.codegen.executable import Executable, compile
 from lowering.codegen.options import CodegenOptions
 from lowering.common.dtypes import Array
 from lowering.common.errors import RunError

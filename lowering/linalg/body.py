@@ -68,6 +68,16 @@ class Body:
             self.op("linalg.index", "index", affine=f"d{i}", dim=f"{i} : i64") for i in range(count)
         ]
 
+    def before_broadcast(self, index: Scalar, own: Dim, wanted: Dim) -> Scalar:
+        """Where to read along an axis of size `own` that is broadcast to `wanted`."""
+        if own == 1:
+            return self.index(0)
+        return index if own == wanted or isinstance(own, int) else self._unless_one(index, own)
+
+    def _unless_one(self, index: Scalar, size: Dim) -> Scalar:
+        """Returns 0 if the size turns out to be 1, and otherwise the index."""
+        return self.op("arith.minui", "index", index, self.index(size - 1))
+
     def load(self, tensor: Value, dtype: DataType, indices: Sequence[Scalar]) -> Scalar:
         """One element: through an indexing map if there is one, or else with `tensor.extract`."""
         expressions = tuple(index.affine for index in indices)
@@ -88,7 +98,7 @@ class Body:
         accumulator: Scalar | None = None,
     ) -> Value:
         """Emit the op that yields `result` into `output`, which has the loops not `reduced`."""
-        order = _operands_first([result])
+        order = operands_first([result])
         inputs = {key: scalar for key, scalar in self._inputs.items() if scalar in order}
         bounded = {expression for _, expressions in inputs for expression in expressions}
         if unbounded := [i for i in reduced if f"d{i}" not in bounded]:
@@ -118,10 +128,10 @@ class Body:
 
     def inline_all(self, results: Sequence[Scalar]) -> list[Value]:
         values: dict[Scalar | None, Value] = {}
-        for scalar in _operands_first([*results]):
+        for scalar in operands_first([*results]):
             if scalar.op in _TO_INTEGER:  # Out here, IREE rounds to nearest.
                 scalar.operands = (self._truncated(*scalar.operands),)
-        order = _operands_first([*results])
+        order = operands_first([*results])
         for (tensor, expressions), scalar in self._inputs.items():
             if scalar in order:  # With no loops, every index in a map is 0.
                 zeros = [self.emitter.index(0)] * len(expressions)
@@ -163,7 +173,7 @@ def _loop_attributes(
     }
 
 
-def _operands_first(pending: list[Scalar]) -> dict[Scalar, None]:
+def operands_first(pending: list[Scalar]) -> dict[Scalar, None]:
     order: dict[Scalar, None] = {}
     while pending:
         if missing := [operand for operand in pending[-1].operands if operand not in order]:

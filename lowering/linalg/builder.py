@@ -16,7 +16,6 @@ from lowering.core.sizes import Dim, Shape
 from lowering.core.tensor import Tensor
 from lowering.core.weights import Weights
 from lowering.fallbacks.rounding import LastBit
-from lowering.linalg.body import Body
 from lowering.linalg.channels_last import ChannelsLast, as_stored
 from lowering.linalg.control import Control
 from lowering.linalg.emitter import Emitter
@@ -51,16 +50,22 @@ class LinalgBuilder(Builder):
         self.unrolls_blocks = options.channels_last or options.fold_weights
         self._options = options
         self._emitter = emitter = Emitter(weights)
-        self._values = values = Values(emitter)
+        self._values = values = self._new_values()
         self._marker = Marker(marks, emitter, values) if marks else None
         # Placement gives what a loop carries its home.
         self._control = Control(self, emitter, values, carries_in_place=marks is None)
         self._folds = Folds(weights, marks.values if marks else ())
         self._last_bit = LastBit()
-        parts = emitter, values, self._control, self._last_bit
-        self._primitives = (
-            ChannelsLast(*parts, self._folds) if options.channels_last else Primitives(*parts)
-        )
+        self._primitives = self._new_primitives()
+
+    def _new_values(self) -> Values:
+        return Values(self._emitter)
+
+    def _new_primitives(self) -> Primitives:
+        parts = self._emitter, self._values, self._control, self._last_bit
+        if self._options.channels_last:
+            return ChannelsLast(*parts, self._folds)
+        return Primitives(*parts)
 
     # The function
 
@@ -89,24 +94,16 @@ class LinalgBuilder(Builder):
     def bind(self, value: ir.Value, x: Tensor) -> Tensor:
         if self._marker and not all(isinstance(dim, int) for dim in x.shape):
             raise Unsupported("a shape depends on data, and placement needs static shapes")
-        if self._stays_fused(value) and (fused := self._values.pending(as_stored(x))):
-            fused.is_costly = True  # So a reader that reads elements twice emits it first.
-        else:
+        if not self._stays_fused(value, x):
             self.commit(x)
         x = self._marked(value.name, self._primitives.renewed(x))
         if isinstance(x.handle, Constant) and self._marker and self._marker.is_pinned(value.name):
             return Tensor(self, x.dtype, x.shape, self._values.value(x))  # Fold no further.
         return x
 
-    def _stays_fused(self, value: ir.Value) -> bool:
-        """Whether a node's result is left for its only reader to compute."""
-        if not self._options.fuse_nodes or value.is_graph_output() or len(value.uses()) != 1:
-            return False
-        [(reader, _)] = value.uses()
-        # A reader in a loop's body would compute it in every iteration.
-        return reader.graph is value.graph and not (
-            self._marker and self._marker.needs_buffer(value)
-        )
+    def _stays_fused(self, value: ir.Value, x: Tensor) -> bool:
+        """Whether a node's result is left for its readers to compute."""
+        return False
 
     def _marked(self, name: str | None, x: Tensor) -> Tensor:
         if self._marker:
@@ -134,9 +131,8 @@ class LinalgBuilder(Builder):
         # Asked last, as the answer imports the dialect's Python classes.
         if not getattr(value.owner, "name", "").startswith(_MAY_BE_VIEWS):
             return value
-        body = Body(self._emitter)
-        element = body.load(value, x.dtype, body.loops(x.rank))
-        return body.generic(element, x.shape, self._emitter.empty(x.dtype, x.shape))
+        view = Tensor(self, x.dtype, x.shape, value)
+        return self._values.written(view, self._emitter.empty(x.dtype, x.shape))
 
     def commit(self, x: Tensor) -> None:
         if isinstance((stored := as_stored(x)).handle, Fused):

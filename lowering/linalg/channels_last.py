@@ -50,29 +50,29 @@ class ChannelsLast(Primitives):
     def renewed(self, x: Tensor) -> Tensor:
         """The transpose that is put off costs as much to read as what it transposes does now."""
         if isinstance(x.handle, Permuted):
-            return self._restored(x.handle.stored, x.handle.order)
+            return self.restored(x.handle.stored, x.handle.order)
         return x
 
     # Convolutions
 
     def filters(self, x: Tensor, weights: Tensor, window: Window, groups: int) -> Tensor:
         """Stored weights are transposed now, and not on every run."""
-        order = _filter_order(weights.rank)
+        order = filter_order(weights.rank)
         folded = self._folds.transpose(weights, order)
         if folded is None or _method(x, weights, window, groups) is None:
             return weights
         stored = Tensor(x.builder, weights.dtype, _ordered(weights.shape, order), folded)
-        return self._restored(stored, order)
+        return self.restored(stored, order)
 
     def convolve(
         self, x: Tensor, weights: Tensor, window: Window, groups: int, bias: Tensor | None = None
     ) -> Tensor:
         if (method := _method(x, weights, window, groups)) is None:
             return super().convolve(x, weights, window, groups, bias)
-        order = _image_order(x.rank)
-        x, weights = _in_order(x, order), _in_order(weights, _filter_order(x.rank))
+        order = image_order(x.rank)
+        x, weights = in_order(x, order), in_order(weights, filter_order(x.rank))
         y = convolutions.convolve(self._contractions, method, x, weights, window)
-        return self._restored(y if bias is None else y + bias, order)
+        return self.restored(y if bias is None else y + bias, order)
 
     # The primitives that keep the order
 
@@ -81,7 +81,7 @@ class ChannelsLast(Primitives):
     ) -> Handle:
         if (order := _order_of([x for x in operands if x.shape == shape])) is None:
             return super().elementwise(name, operands, dtype, shape)
-        stored = [_in_order(x.along(len(shape) - x.rank, len(shape)), order) for x in operands]
+        stored = [in_order(x.along(len(shape) - x.rank, len(shape)), order) for x in operands]
         handle = super().elementwise(name, stored, dtype, _ordered(shape, order))
         return self._permuted(operands[0].builder, dtype, shape, order, handle)
 
@@ -97,10 +97,10 @@ class ChannelsLast(Primitives):
     def transpose(self, x: Tensor, order: Sequence[int], shape: Shape) -> Handle:
         if isinstance(x.handle, Permuted):
             composed = [order.index(axis) for axis in x.handle.order]
-            return self._restored(x.handle.stored, composed).handle
-        if x.rank > 3 and inverse(order) == _image_order(x.rank):
+            return self.restored(x.handle.stored, composed).handle
+        if x.rank > 3 and inverse(order) == image_order(x.rank):
             # As a model from TensorFlow has before each convolution.
-            return self._restored(x, inverse(order)).handle
+            return self.restored(x, inverse(order)).handle
         return super().transpose(x, order, shape)
 
     def slice(self, x: Tensor, starts: Sequence[Dim], steps: Sequence[int], shape: Shape) -> Handle:
@@ -114,7 +114,7 @@ class ChannelsLast(Primitives):
     def concat(self, parts: Sequence[Tensor], axis: int, shape: Shape) -> Handle:
         if (order := _order_of(parts)) is None:
             return super().concat(parts, axis, shape)
-        stored = [_in_order(part, order) for part in parts]
+        stored = [in_order(part, order) for part in parts]
         handle = super().concat(stored, order.index(axis), _ordered(shape, order))
         return self._permuted(parts[0].builder, parts[0].dtype, shape, order, handle)
 
@@ -126,31 +126,32 @@ class ChannelsLast(Primitives):
         return self._permuted(x.builder, x.dtype, shape, order, handle)
 
     def windows(self, x: Tensor, window: Window) -> Tensor:
-        if _order_of([x]) != (order := _image_order(x.rank)):
+        if _order_of([x]) != (order := image_order(x.rank)):
             return super().windows(x, window)
         patches = self._windows(x.handle.stored, window, first_axis=1)
-        return self._restored(patches, [*order, *range(x.rank, patches.rank)])
+        return self.restored(patches, [*order, *range(x.rank, patches.rank)])
 
     def gather(self, x: Tensor, indices: Mapping[int, Tensor], shape: Shape) -> Handle:
         if (order := _order_of([x])) is None:
             return super().gather(x, indices, shape)
-        stored = {order.index(axis): _in_order(index, order) for axis, index in indices.items()}
+        stored = {order.index(axis): in_order(index, order) for axis, index in indices.items()}
         handle = super().gather(x.handle.stored, stored, _ordered(shape, order))
         return self._permuted(x.builder, x.dtype, shape, order, handle)
 
     def _permuted(
         self, builder: Builder, dtype: DataType, shape: Shape, order: list[int], stored: Handle
     ) -> Handle:
-        return self._restored(Tensor(builder, dtype, _ordered(shape, order), stored), order).handle
+        return self.restored(Tensor(builder, dtype, _ordered(shape, order), stored), order).handle
 
-    def _restored(self, stored: Tensor, order: list[int]) -> Tensor:
+    def restored(self, stored: Tensor, order: list[int]) -> Tensor:
         """The tensor whose axes `stored` has in this order."""
         if order == sorted(order):
             return stored
         back = inverse(order)
         shape = _ordered(stored.shape, back)
         plain = self._transposed(stored, back, shape)
-        handle = Permuted(plain.element, plain.whole, plain.depth, plain.is_costly, stored, order)
+        fields = plain.element, plain.whole, plain.depth, plain.is_costly
+        handle = Permuted(*fields, stored, order, sources=plain.sources)
         return Tensor(stored.builder, stored.dtype, shape, handle)
 
 
@@ -158,7 +159,7 @@ def _order_of(tensors: Sequence[Tensor]) -> list[int] | None:
     return next((x.handle.order for x in tensors if isinstance(x.handle, Permuted)), None)
 
 
-def _in_order(x: Tensor, order: list[int]) -> Tensor:
+def in_order(x: Tensor, order: list[int]) -> Tensor:
     """Returns `x` with its axes in this order."""
     if isinstance(x.handle, Permuted) and x.handle.order == order:
         return x.handle.stored
@@ -166,14 +167,14 @@ def _in_order(x: Tensor, order: list[int]) -> Tensor:
 
 
 def _method(x: Tensor, weights: Tensor, window: Window, groups: int) -> convolutions.Method | None:
-    return convolutions.choose(x, weights, window, groups, _order_of([x]) == _image_order(x.rank))
+    return convolutions.choose(x, weights, window, groups, _order_of([x]) == image_order(x.rank))
 
 
-def _image_order(rank: int) -> list[int]:
+def image_order(rank: int) -> list[int]:
     return [0, *range(2, rank), 1]
 
 
-def _filter_order(rank: int) -> list[int]:
+def filter_order(rank: int) -> list[int]:
     """The kernel's axes, the channels that it reads, then those that it gives."""
     return [*range(2, rank), 1, 0]
 

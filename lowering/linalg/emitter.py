@@ -45,7 +45,10 @@ class Emitter(ModuleBuilder):
 
     def symbol(self, index: Value, low: int = 0, high: int = sizes.INT64_MAX) -> Size:
         """A `Size` that stands for this value, in this scope."""
-        size = sizes.symbol(next(self._symbols), low, high)
+        return self.named(sizes.symbol(next(self._symbols), low, high), index)
+
+    def named(self, size: Size, index: Value) -> Size:
+        """Lets this symbol stand for the value, in this scope."""
         self._indices[size] = index
         return size
 

@@ -35,8 +35,8 @@ class Folds:
         weight, firsts, counts = self._weight(x), _numbers(starts), _numbers(shape)
         if not (weight and firsts and counts):
             return None
-        self._sliced[weight.tensor] += math.prod(counts)
-        if self._sliced[weight.tensor] > weight.tensor.size:
+        self._sliced[key := (weight.tensor, weight.slices)] += math.prod(counts)
+        if self._sliced[key] > weight.tensor.size:
             return None
         axes = zip(firsts, counts, steps, strict=True)
         return weight.sliced(range(first, first + n * step, step) for first, n, step in axes)

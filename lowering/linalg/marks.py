@@ -57,11 +57,6 @@ class Marker:
     def is_pinned(self, name: str | None) -> bool:
         return name in self._marks.values
 
-    def needs_buffer(self, value: ir.Value) -> bool:
-        """Whether this result of the current node is pinned, or that node, or a reader."""
-        has_pinned_reader = any(node.op_type in self._marks.operators for node, _ in value.uses())
-        return self.is_pinned(value.name) or self.space is not None or has_pinned_reader
-
     def mark(self, name: str | None, x: Tensor) -> None:
         """If the value of this name is pinned, mark `x` as its buffer."""
         if name is None or not self.is_pinned(name):

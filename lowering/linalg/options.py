@@ -9,8 +9,6 @@ from dataclasses import dataclass
 class LinalgOptions:
     # Images keep their channels last from one convolution to the next.
     channels_last: bool = False
-    # An elementwise result that has one reader and no pin is computed inside that reader.
-    fuse_nodes: bool = False
     # A weight is stored as it is read: transposed, reshaped and sliced beforehand, and multiplied
     # in its own 16 bits. Without this, a weight in a file stays mapped.
     fold_weights: bool = False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from onnx_ir import DataType
 
@@ -18,7 +18,7 @@ from lowering.linalg.body import Body, Scalar
 from lowering.linalg.contractions import Contractions
 from lowering.linalg.control import Control
 from lowering.linalg.emitter import Emitter
-from lowering.linalg.values import Fused, Values, broadcast_index
+from lowering.linalg.values import Fused, Values
 from lowering.mlir.bindings import Value
 from lowering.mlir.module import element_name, integer_array
 
@@ -74,19 +74,24 @@ class Primitives:
 
         for x in operands:
             if sizes.product(x.shape) != sizes.product(shape):
-                self._values.emit_if_costly(x)
+                self._before_broadcast(x, shape)
         return self._values.fuse(element, operands, is_costly=name not in _CHEAP)
 
     def reduce(self, combine: str, x: Tensor, axes: Sequence[int], shape: Shape) -> Handle:
-        emitter, body = self._emitter, Body(self._emitter)
+        emitter, body = self._emitter, self._values.body()
         self._values.emit_if_costly(x)
         output = emitter.filled(emitter.literal(neutral(combine, x.dtype), x.dtype), x.dtype, shape)
         if 0 in x.shape:
             return output
         total = Scalar(emitter.type(element_name(x.dtype)))
         element = self._values.read(body, x, body.loops(x.rank))
-        result = scalar.apply(body, combine, x.dtype, [total, element])
+        result = self._combined(body, combine, x.dtype, total, element)
         return body.generic(result, x.shape, output, axes, total)
+
+    def _combined(
+        self, body: Body, combine: str, dtype: DataType, total: Scalar, element: Scalar
+    ) -> Scalar:
+        return scalar.apply(body, combine, dtype, [total, element])
 
     def matmul(self, a: Tensor, b: Tensor, shape: Shape, accumulator: DataType) -> Handle:
         return self._contractions.matmul(a, b, shape, accumulator)
@@ -104,8 +109,11 @@ class Primitives:
     # Layout
 
     def broadcast(self, x: Tensor, shape: Shape) -> Handle:
-        self._values.emit_if_costly(x)
+        self._before_broadcast(x, shape)
         return self._handle(x, shape)
+
+    def _before_broadcast(self, x: Tensor, shape: Shape) -> None:
+        self._values.emit_if_costly(x)
 
     def _handle(self, x: Tensor, shape: Shape) -> Handle:
         """For the elements of `x`, broadcast to `shape`."""
@@ -156,6 +164,9 @@ class Primitives:
         if len(parts) > _MOST_PARTS:
             groups = [parts[i : i + _MOST_PARTS] for i in range(0, len(parts), _MOST_PARTS)]
             return self.concat([self._joined(each, axis, shape) for each in groups], axis, shape)
+        return self._inserted(parts, axis, shape)
+
+    def _inserted(self, parts: Sequence[Tensor], axis: int, shape: Shape) -> Value:
         values = [self._values.value(part) for part in parts]
         whole = self._emitter.empty(parts[0].dtype, shape)
         starts: list[Dim] = [0] * len(shape)
@@ -167,7 +178,7 @@ class Primitives:
 
     def _joined(self, parts: Sequence[Tensor], axis: int, whole: Shape) -> Tensor:
         shape = (*whole[:axis], sizes.total(x.shape[axis] for x in parts), *whole[axis + 1 :])
-        return Tensor(parts[0].builder, parts[0].dtype, shape, self.concat(parts, axis, shape))
+        return Tensor(parts[0].builder, parts[0].dtype, shape, self._inserted(parts, axis, shape))
 
     def pad(self, x: Tensor, before: Shape, after: Shape, fill: Tensor, shape: Shape) -> Handle:
         emitter, element = self._emitter, self._values.element(fill)
@@ -200,7 +211,7 @@ class Primitives:
             return None
 
         def element(body: Body, at: Sequence[Scalar]) -> Scalar:
-            place = _strided(body, at[axis], size, at[axis + 1], 1)
+            place = strided(body, at[axis], size, at[axis + 1], 1)
             return self._values.read(body, x, [*at[:axis], place, *at[axis + 2 :]])
 
         shape = (*x.shape[:axis], count, size, *x.shape[axis + 1 :])
@@ -211,24 +222,29 @@ class Primitives:
 
     def _windows(self, x: Tensor, window: Window, first_axis: int) -> Tensor:
         """The spatial axes start at `first_axis`."""
-        end, source = first_axis + len(window.kernel), self._values.value(x)
+        end, read = first_axis + len(window.kernel), self._image_reader(x)
 
         def element(body: Body, at: Sequence[Scalar]) -> Scalar:
             steps = zip(
                 at[first_axis:end], window.strides, at[x.rank :], window.dilations, strict=True
             )
-            spatial = [_strided(body, *each) for each in steps]
-            return body.load(source, x.dtype, [*at[:first_axis], *spatial, *at[end : x.rank]])
+            spatial = [strided(body, *each) for each in steps]
+            return read(body, [*at[:first_axis], *spatial, *at[end : x.rank]])
 
         shape = (*x.shape[:first_axis], *window.positions, *x.shape[end:], *window.kernel)
         return Tensor(x.builder, x.dtype, shape, self._values.fuse(element, []))
+
+    def _image_reader(self, x: Tensor) -> Callable[[Body, Sequence[Scalar]], Scalar]:
+        """Returns what gives the elements of `x`, which windows read many times each."""
+        source = self._values.value(x)
+        return lambda body, at: body.load(source, x.dtype, at)
 
     def gather(self, x: Tensor, indices: Mapping[int, Tensor], shape: Shape) -> Handle:
         def element(body: Body, at: Sequence[Scalar]) -> Scalar:
             place = [
                 _as_index(body, self._values.read_broadcast(body, indices[axis], at, shape))
                 if axis in indices
-                else broadcast_index(body, at[axis], x.shape[axis], shape[axis])
+                else body.before_broadcast(at[axis], x.shape[axis], shape[axis])
                 for axis in range(x.rank)
             ]
             return self._values.read(body, x, place)
@@ -242,7 +258,7 @@ class Primitives:
         emitter = self._emitter
 
         def step(position: list[Value], tensor: Value) -> Value:
-            body = Body(emitter)
+            body = self._values.body()
             at = [body.outside(index) for index in position]
             place = [_as_index(body, self._values.read(body, index, at)) for index in indices]
             element = self._values.read(body, updates, at)
@@ -272,7 +288,7 @@ def _as_index(body: Body, integer: Scalar) -> Scalar:
     return body.op("arith.index_cast", "index", integer)
 
 
-def _strided(body: Body, position: Scalar, stride: int, offset: Scalar, dilation: int) -> Scalar:
+def strided(body: Body, position: Scalar, stride: int, offset: Scalar, dilation: int) -> Scalar:
     terms = [
         body.op("arith.muli", "index", index, body.index(step))
         for index, step in ((position, stride), (offset, dilation))

@@ -48,7 +48,7 @@ def _reshape(
             return _collapse(emitter, tensor, dtype, (), [])
         tensor = _expand(emitter, tensor, dtype, ones, [])
         return emitter.as_type(tensor, emitter.tensor_type(dtype, shape))
-    merged, split = _common_groups(source, shape)
+    merged, split = common_groups(source, shape)
     if len(merged) < len(source):
         tensor = _collapse(emitter, tensor, dtype, _sizes(source, merged), merged)
     tensor = emitter.as_type(tensor, emitter.tensor_type(dtype, _sizes(shape, split)))
@@ -56,7 +56,7 @@ def _reshape(
 
 
 @functools.lru_cache(maxsize=1024)
-def _common_groups(source: Shape, shape: Shape) -> tuple[Groups, Groups]:
+def common_groups(source: Shape, shape: Shape) -> tuple[Groups, Groups]:
     """Cut both shapes wherever the axes so far provably hold as many elements."""
     ends = {sizes.product(shape[:end]): end for end in range(len(shape) - 1, 0, -1)}
     cuts = [(0, 0)]

@@ -7,7 +7,7 @@ comes out as one `linalg.generic`, with its broadcasts in the indexing maps.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -36,6 +36,8 @@ class Fused:
     whole: Callable[[], Value] | None
     depth: int
     is_costly: bool
+    # The fused expressions that it reads.
+    sources: Sequence[Fused] = field(default=(), kw_only=True)
 
 
 class Values:
@@ -59,7 +61,11 @@ class Values:
                 self.value(source)
         pending = [fused for source in sources if (fused := self.pending(source))]
         depth = 1 + max((fused.depth for fused in pending), default=0)
-        return Fused(element, whole, depth, is_costly or any(r.is_costly for r in pending))
+        is_costly = is_costly or any(fused.is_costly for fused in pending)
+        return Fused(element, whole, depth, is_costly, sources=pending)
+
+    def body(self) -> Body:
+        return Body(self._emitter)
 
     def pending(self, x: Tensor) -> Fused | None:
         """The tensor's fused expression, unless it has been emitted."""
@@ -95,11 +101,11 @@ class Values:
         """The element at `indices` of `x` broadcast to `shape`."""
         skipped = len(shape) - x.rank
         pairs = zip(indices[skipped:], x.shape, shape[skipped:], strict=True)
-        return self.read(body, x, [broadcast_index(body, *each) for each in pairs])
+        return self.read(body, x, [body.before_broadcast(*each) for each in pairs])
 
     def element(self, x: Tensor) -> Value:
         """The only element of `x`, as a scalar value."""
-        body = Body(self._emitter)
+        body = self.body()
         element = self.read(body, x, [body.index(0)] * x.rank)
         if body.truncates_a_double():  # IREE can do that only in a kernel.
             self.value(x)
@@ -136,8 +142,13 @@ class Values:
             place = body.op("arith.addi", "index", row, index)
         return body.extract(self.value(x.reshape([x.size])), x.dtype, [place])
 
+    def written(self, x: Tensor, output: Value) -> Value:
+        """Returns `output` with the elements of `x`."""
+        body = self.body()
+        return body.generic(self.read(body, x, body.loops(x.rank)), x.shape, output)
+
     def _emit(self, x: Tensor) -> Value:
-        emitter, body = self._emitter, Body(self._emitter)
+        emitter, body = self._emitter, self.body()
         if 0 in x.shape:
             return emitter.empty(x.dtype, x.shape)
         if isinstance(x.handle, Fused) and x.handle.whole:
@@ -161,16 +172,6 @@ class Values:
             key = (element_name(dtype), array.shape, array.tobytes())
             return emitter.constant(key, lambda: emitter.dense(array, dtype))
         return emitter.weight(x.handle, dtype)
-
-
-def broadcast_index(body: Body, index: Scalar, own: sizes.Dim, wanted: sizes.Dim) -> Scalar:
-    """Where to read along an axis of size `own` that is broadcast to `wanted`."""
-    if own == 1:
-        return body.index(0)
-    if own == wanted or isinstance(own, int):
-        return index
-    # Whether it is 1 shows only at run time.
-    return body.op("arith.minui", "index", index, body.index(own - 1))
 
 
 def _is_splat(array: Array) -> bool:

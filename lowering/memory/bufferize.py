@@ -34,13 +34,18 @@ def for_the_heap(module: Module) -> None:
     """Each buffer is freed after its last use, and the results are left to the caller."""
     # The pipeline frees buffers only at the end of their block. MLIR 19 cannot move that up.
     sooner = [] if IS_BEFORE_21 else ["func.func(optimize-allocation-liveness)"]
-    passes = [_ONE_SHOT, "buffer-deallocation-pipeline", *sooner, "convert-bufferization-to-memref"]
-    _cut_long_chains(main_function(module))
-    run_passes(module, passes)
+    _one_shot(module)
+    # The functions that kernels call allocate nothing, and have ops that the pipeline refuses.
+    others = [op for op in operations(module.body) if op.name == "func.func"][1:]
+    for function in others:
+        function.detach_from_parent()
+    run_passes(module, ["buffer-deallocation-pipeline", *sooner, "convert-bufferization-to-memref"])
+    for function in others:
+        module.body.append(function)
 
 
-def for_arenas(module: Module) -> None:
-    """Afterwards, no buffer passes through a branch or a loop, so each can have one fixed place."""
+def _one_shot(module: Module) -> None:
+    """The inputs are only read."""
     function = main_function(module)
     ports = function.attributes["arg_attrs"]
     untouched = [with_entry(port, _WRITABLE, mlir.BoolAttr.get(False)) for port in ports]
@@ -48,7 +53,12 @@ def for_arenas(module: Module) -> None:
     _cut_long_chains(function)
     run_passes(module, [_ONE_SHOT])
     function.attributes["arg_attrs"] = ports
-    ops = list(walk.nested(function.regions[0].blocks[0]))
+
+
+def for_arenas(module: Module) -> None:
+    """Afterwards, no buffer passes through a branch or a loop, so each can have one fixed place."""
+    _one_shot(module)
+    ops = list(walk.nested(walk.blocks(main_function(module))[0]))
     _require_static(ops)
     for op in reversed(ops):
         if op.name in ("scf.for", "scf.if", "scf.while"):

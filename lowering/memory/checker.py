@@ -185,7 +185,8 @@ class _Checker:
             _require(is_alias and "alloc" not in op.name, f"{_name(op)} makes a buffer")
             region = self._regions[result] = self._regions[operands[0]]
             _require(_space(result) == region.space, f"{_name(op)} changes a buffer's space")
-            _require(_is_within(result, region.count), f"{_name(op)} is out of bounds")
+            is_cast = op.name == "memref.cast"  # It changes only what the type tells.
+            _require(is_cast or _is_within(result, region.count), f"{_name(op)} is out of bounds")
 
     def _carve(self, op: Operation) -> _Region:
         arena, kind, name = op.operands[0], op.result.type, _name(op)

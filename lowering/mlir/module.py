@@ -7,7 +7,7 @@ import functools
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -113,6 +113,15 @@ class ModuleBuilder:
             self._tensor_types[key] = self.type(f"tensor<{dims}{element_name(dtype)}>")
         return self._tensor_types[key]
 
+    def buffer_type(self, dtype: DataType, shape: Sequence[Dim]) -> Type:
+        return self.type(str(self.tensor_type(dtype, shape)).replace("tensor", "memref"))
+
+    def define(self, functions: Iterable[str]) -> None:
+        """Adds functions, which are given as text, after the one that is being built."""
+        parsed = mlir.Module.parse("\n".join(functions), self.context)
+        for function in list(parsed.body.operations):
+            self.module.body.append(function)
+
     def string(self, text: str) -> Attribute:
         return mlir.StringAttr.get(text, self.context)
 
@@ -195,7 +204,7 @@ class ModuleBuilder:
         """A large array is not copied: it becomes a resource with this name."""
         if array.nbytes < MIN_RESOURCE_BYTES:
             return self.dense(array, dtype)
-        return mlir.DenseResourceElementsAttr.get_from_buffer(
+        resource = mlir.DenseResourceElementsAttr.get_from_buffer(
             array.reshape(-1).view(np.uint8),
             "weight_" + re.sub(r"\W", "_", name, flags=re.ASCII),
             self.tensor_type(dtype, array.shape),
@@ -203,6 +212,8 @@ class ModuleBuilder:
             alignment=math.gcd(array.ctypes.data, array.itemsize),
             context=self.context,
         )
+        self.weights.resources[resource] = array
+        return resource
 
     def _weight_argument(self, tensor: ir.TensorProtocol, dtype: DataType) -> Value:
         assert isinstance(tensor, ir.ExternalTensor)
@@ -277,7 +288,7 @@ class ModuleBuilder:
 
 
 def main_function(module: Module) -> Operation:
-    """The only function of an emitted module, whatever its name."""
+    """The first function of an emitted module, whatever its name. Any others are its kernels."""
     ops = (view.operation for view in module.body.operations)
     return next(op for op in ops if op.name == "func.func")
 

@@ -11,10 +11,9 @@ from typing import BinaryIO
 
 from lowering.core.weights import Weights
 from lowering.mlir import walk
-from lowering.mlir.bindings import Module, Operation
+from lowering.mlir.bindings import Module
 
 _RELEASE_EVERY_BYTES = 1 << 23
-_RESOURCE_SECTION = 5
 
 
 def as_text(module: Module, *, generic: bool = False) -> str:
@@ -37,32 +36,6 @@ def functions_as_text(module: Module) -> str:
 def as_bytecode(module: Module) -> bytes:
     module.operation.write_bytecode(buffer := io.BytesIO())
     return buffer.getvalue()
-
-
-def resource_bytes(op: Operation, size: int) -> memoryview:
-    """The `size` bytes of the one resource that `op` has. The bindings show them only in bytecode.
-
-    See https://mlir.llvm.org/docs/BytecodeFormat.
-    """
-    op.write_bytecode(file := io.BytesIO())
-    file.seek(len(b"ML\xefR"))
-    _read_varint(file)  # The version.
-    while file.read(1).strip(b"\0"):  # The producer's name.
-        pass
-    while True:
-        has_alignment, section = divmod(file.read(1)[0], 0x80)
-        length = _read_varint(file)
-        alignment = _read_varint(file) if has_alignment else 1
-        end = file.seek(-file.tell() % alignment + length, io.SEEK_CUR)
-        if section == _RESOURCE_SECTION:
-            return file.getbuffer()[end - size : end]
-
-
-def _read_varint(file: BinaryIO) -> int:
-    """The lowest set bit of the first byte tells how many bytes there are."""
-    first = file.read(1)
-    count = (first[0] & -first[0]).bit_length()
-    return int.from_bytes(first + file.read(count - 1), "little") >> count
 
 
 def write_module(

@@ -37,10 +37,11 @@ class Port:
     is_state: bool = False
 
     def accept(self, feeds: Mapping[str, npt.ArrayLike]) -> Array:
-        """This port's array, as a copy that compiled code may overwrite."""
+        """This port's array, contiguous and aligned. Only a state is a copy, to be overwritten."""
         if self.name not in feeds:
             raise RunError(f"input '{self.name}' is missing")
-        array = np.array(feeds[self.name], order="C")
+        array = np.array(feeds[self.name], order="C", copy=self.is_state or None)
+        array = array if array.flags.aligned else array.copy()
         if array.dtype != self.dtype.numpy():
             raise RunError(f"input '{self.name}' is {array.dtype}, not {self.dtype.numpy()}")
         pairs = zip(self.shape, array.shape, strict=False)

@@ -6,6 +6,10 @@ from collections.abc import Iterator
 
 from lowering.mlir.bindings import Block, Operation
 
+_CONTROL = frozenset({"scf.for", "scf.if", "scf.while"})
+# Holds the loops of a tiled kernel.
+KERNEL = "scf.execute_region"
+
 
 def operations(block: Block) -> list[Operation]:
     return [view.operation for view in block.operations]
@@ -16,13 +20,18 @@ def blocks(op: Operation) -> list[Block]:
 
 
 def nested(block: Block) -> Iterator[Operation]:
-    """In order, with what branches and loops hold, but not the bodies of linalg ops."""
+    """In order, with what branches and loops hold, but not the bodies of kernels."""
     for op in operations(block):
         yield op
-        for inner in blocks(op) if op.name.startswith("scf.") else ():
+        for inner in blocks(op) if op.name in _CONTROL else ():
             yield from nested(inner)
 
 
 def with_bodies(op: Operation) -> list[Operation]:
     inner = (each for block in blocks(op) for each in operations(block))
     return [op, *(each for outer in inner for each in with_bodies(outer))]
+
+
+def starting(op: Operation, prefix: str) -> list[Operation]:
+    """Returns the ops at any depth whose names start so."""
+    return [each for each in with_bodies(op) if each.name.startswith(prefix)]

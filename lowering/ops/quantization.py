@@ -51,7 +51,7 @@ def dequantize_linear(
 ) -> Tensor:
     if (dtype := DataType(output_dtype or scale.dtype)) not in FLOATS:
         raise Unsupported(f"the result cannot be {dtype.name.lower()}: set output_dtype")
-    return Quantized(x, zero, scale, axis, block_size).widened().cast(dtype)
+    return x.builder.dequantize(Quantized(x, zero, scale, axis, block_size)).cast(dtype)
 
 
 @rule("DynamicQuantizeLinear")

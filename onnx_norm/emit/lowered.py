@@ -68,10 +68,13 @@ def backend_of(lowered: Lowered) -> Backend:
     return lowered._backend
 
 
-def compiled(lowered: Lowered, engine: str | None = None) -> Compiled:
+def compiled(lowered: Lowered, engine: str | None = None, threads: int | None = None) -> Compiled:
     """Returns the module as a function of the model's own inputs. It raises `LoweringError`."""
+    from lowering.engines.native import Native
     from lowering.engines.seeded import Seeded
 
     backend = backend_of(lowered)
     loaded = backend.load(backend.engine(engine))
+    if threads and isinstance(loaded, Native):
+        loaded.threads = threads
     return Seeded(loaded) if any(port.is_state for port in loaded.inputs) else loaded

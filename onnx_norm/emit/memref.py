@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import onnx_ir as ir
 
@@ -14,7 +14,6 @@ from lowering.driver import lower
 from lowering.engines.placed import Placed
 from lowering.linalg.builder import LinalgBuilder
 from lowering.linalg.marks import Marks
-from lowering.linalg.options import LinalgOptions
 from lowering.memory import description
 from lowering.memory.description import Memory
 from lowering.memory.plan import Arena, DoesNotFit, Plan
@@ -57,13 +56,14 @@ class MemrefBackend(Backend):
 
     def _fitted(self, memory: Memory) -> tuple[Module, Plan]:
         """Returns the placed module and its plan, or raises `DoesNotFit`."""
-        return self._placed(memory, LinalgOptions())
-
-    def _placed(self, memory: Memory, linalg: LinalgOptions) -> tuple[Module, Plan]:
         marks = Marks(memory.operators, memory.values)
-        builder = LinalgBuilder(self.weights, linalg, marks)
+        return self._placed(memory, LinalgBuilder(self.weights, marks=marks), marks.places)
+
+    def _placed(
+        self, memory: Memory, builder: LinalgBuilder, places: Mapping[str, int]
+    ) -> tuple[Module, Plan]:
         module = lower(self.model, builder, self.rules)
-        options = CodegenOptions(memory=memory, places=marks.places)
+        options = CodegenOptions(memory=memory, places=places)
         with progress.step("placing buffers"):
             plan = pipeline.run(module, options, stop_after="place").plan
         assert plan is not None

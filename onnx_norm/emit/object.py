@@ -4,31 +4,39 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from lowering.codegen import header, names
+import onnx_ir as ir
+
+from lowering.codegen import header, llvm, names
 from lowering.codegen.executable import Executable, compile
+from lowering.codegen.kernels import rules
+from lowering.codegen.kernels.builder import KernelBuilder
 from lowering.codegen.options import CodegenOptions
 from lowering.common.errors import RunError
 from lowering.engines.placed import Placed
-from lowering.linalg.options import LinalgOptions
+from lowering.linalg.marks import Marks
 from lowering.memory.description import Memory
 from lowering.memory.plan import DoesNotFit, Plan
 from lowering.mlir.bindings import Module
 from lowering.mlir.signature import Compiled
 from onnx_norm import progress
 from onnx_norm.emit.memref import MemrefBackend
+from onnx_norm.emit.native import NativeBackend
 from onnx_norm.errors import InputError
 from onnx_norm.files import atomic
 from onnx_norm.files import names as files
 from onnx_norm.options import EmitOptions
 from onnx_norm.passes.repair.strings.index import names_of_ports
 
-_FAST = LinalgOptions(channels_last=True, fold_weights=True)
-
 
 class ObjectBackend(MemrefBackend):
     name = "object"
+    rules = rules.RULES
     binary_suffix = ".o"
     _saved: Executable | None = None
+
+    @classmethod
+    def keeps(cls, node: ir.Node) -> bool:
+        return NativeBackend.keeps(node)
 
     @classmethod
     def check(cls, options: EmitOptions) -> None:
@@ -42,7 +50,7 @@ class ObjectBackend(MemrefBackend):
         _refuse_foreign_header(header_path)
         try:
             with progress.step("compiling"):
-                executable = compile(self.module, CodegenOptions(optimize=True, entry=function))
+                executable = compile(self.module, self._options(function))
         except RunError as error:
             raise InputError(str(error)) from error
         strings = names_of_ports(self.model.graph)
@@ -57,13 +65,16 @@ class ObjectBackend(MemrefBackend):
 
     def load(self, engine: str) -> Compiled:
         """Runs the very code that was last saved, if any was."""
-        return Placed([self._saved or compile(self.module, CodegenOptions(optimize=True))])
+        return Placed([self._saved or compile(self.module, self._options("model"))])
+
+    def _options(self, function: str) -> CodegenOptions:
+        return CodegenOptions(optimize=True, entry=function, resources=self.weights.resources)
 
     def _fitted(self, memory: Memory) -> tuple[Module, Plan]:
         """With pins, or with no room for the faster layout, the buffers are those of memref."""
         if not memory.operators and not memory.values:
             try:
-                return self._placed(memory, _FAST)
+                return self._placed(memory, KernelBuilder(self.weights, llvm.host(), Marks()), {})
             except DoesNotFit:
                 self.weights.restart()
         return super()._fitted(memory)

@@ -22,7 +22,7 @@ from onnx_norm.runtimes.clock import TimeLimitError
 
 ONNX_RUNTIME, EVALUATOR = "ONNX Runtime", "ONNX's reference evaluator"
 _FATAL_ONLY = 4
-_ENGINE_NAMES = {"jit": "the MLIR JIT", "iree": "IREE", "xla": "XLA"}
+_ENGINE_NAMES = {"native": "the native engine", "jit": "the MLIR JIT", "iree": "IREE", "xla": "XLA"}
 
 
 class ProgramError(Exception):

@@ -1,0 +1,1 @@
+"""A builder of linalg that fuses across nodes, and gives each product a tiled kernel."""

@@ -1,0 +1,1 @@
+"""Register tiles in the vector dialect, and the layouts in which they read a product's factors."""
