@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 from onnx.backend import base
 
 from lowering.common.errors import LoweringError
@@ -20,7 +21,7 @@ from onnx_norm.api import lower
 from onnx_norm.emit import backend_named
 from onnx_norm.emit.lowered import Lowered, compiled
 from onnx_norm.errors import InputError, RefusedError
-from onnx_norm.files.read import ModelSource, working_copy
+from onnx_norm.files.read import ModelSource, unmapped, working_copy
 from onnx_norm.options import EmitOptions, TypeOptions
 
 __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
@@ -38,16 +39,18 @@ class Prepared(base.BackendRep):
     """
 
     def __init__(self, model: ModelSource, keywords: Mapping[str, Any]) -> None:
-        self._model = working_copy(model)
+        # The native engine packs its own copy of the weights, so the file's need no room as well.
+        read = working_copy(model, mapped=_backend_for(keywords) == "native")
         # Each compilation reads them again.
         self._keywords: dict[str, Any] = {
             n: list(x) if isinstance(x, Iterator) else x for n, x in keywords.items()
         }
-        graph = self._model.graph
+        graph = read.graph
         self._inputs = [str(value.name) for value in graph.inputs]
         self._required = [name for name in self._inputs if name not in graph.initializers]
         self._outputs = base.namedtupledict("Outputs", [str(value.name) for value in graph.outputs])
-        self._compiled = {frozenset[str](): self._compile(frozenset())}
+        self._compiled = {frozenset[str](): self._compile(read)}
+        self._model = None if self._required == self._inputs else unmapped(read)
 
     @property
     def input_names(self) -> list[str]:
@@ -62,16 +65,20 @@ class Prepared(base.BackendRep):
         _refuse_unknown("run", kwargs, frozenset())
         feeds = _by_name("model", inputs, self._required, self._inputs)
         if (overridden := frozenset(feeds).difference(self._required)) not in self._compiled:
-            self._compiled[overridden] = self._compile(overridden)
+            self._compiled[overridden] = self._compile(self._without_defaults(overridden))
         try:
             return self._outputs(*self._compiled[overridden](feeds))
         except LoweringError as error:
             raise InputError(str(error)) from error
 
-    def _compile(self, overridden: frozenset[str]) -> Callable[[Mapping[str, Any]], Sequence[Any]]:
+    def _without_defaults(self, names: frozenset[str]) -> ir.Model:
+        assert self._model is not None
         model = working_copy(self._model)
-        for name in overridden:
+        for name in names:
             model.graph.initializers.pop(name).const_value = None
+        return model
+
+    def _compile(self, model: ir.Model) -> Callable[[Mapping[str, Any]], Sequence[Any]]:
         lowered = _lowered(model, self._keywords)
         try:
             return compiled(lowered, self._keywords.get("engine"), self._keywords.get("threads"))
@@ -129,14 +136,19 @@ class Backend(base.Backend):
 
 
 def _lowered(model: ModelSource, keywords: Mapping[str, Any]) -> Lowered:
+    given = {name: keywords[name] for name in _LOWERING & keywords.keys()}
+    return lower(model, **{**given, "to": _backend_for(keywords)})
+
+
+def _backend_for(keywords: Mapping[str, Any]) -> str:
+    """Checks the keywords that `lower` does not."""
     _refuse_unknown("prepare", keywords, _LOWERING | _OF_THE_TEST_RUNNER | {"engine", "threads"})
-    to, engine = keywords.get("to", "linalg"), keywords.get("engine")
-    backend = backend_named(to)
-    if to == "linalg" and (engine == "native" or (engine is None and is_installed("native"))):
+    backend, engine = backend_named(keywords.get("to", "linalg")), keywords.get("engine")
+    is_native = engine == "native" or (engine is None and is_installed("native"))
+    if backend.name == "linalg" and is_native:
         backend = backend_named("native")  # Its linalg has kernels in the place of products.
     _check_threads(keywords.get("threads"), backend.engine(engine))
-    given = {name: keywords[name] for name in _LOWERING & keywords.keys()}
-    return lower(model, **{**given, "to": backend.name})
+    return backend.name
 
 
 def _check_threads(count: Any, engine: str) -> None:

@@ -14,10 +14,12 @@ from lowering.codegen.aligned import ALIGNMENT, aligned_bytes, is_ours
 from lowering.codegen.options import CodegenOptions
 from lowering.common.dtypes import Array
 from lowering.common.errors import RunError
+from lowering.common.maps import release_pages_of
 from lowering.mlir import walk
 from lowering.mlir.bindings import Module, mlir
 from lowering.mlir.signature import Port, Signature
 
+_COPIED_AT_ONCE = 1 << 24
 # Gives that many bytes, with that alignment.
 Allocator = Callable[[int, int], Array]
 
@@ -63,10 +65,10 @@ class Executable:
         count = len([*inputs, *outputs, *arenas])
         symbols = {**symbols, **{name: array.ctypes.data for name, array in self.weights.items()}}
         try:
-            address, owner = llvm.load_object(self.object_code(), self.entry, count, symbols)
+            function = llvm.load_object(self.object_code(), self.entry, count, symbols)
         except RuntimeError as error:
             raise RunError(f"LLVM cannot load the object file: {error}") from error
-        return llvm.Function(address, (owner, self.weights))
+        return llvm.Function(function.address, (function, self.weights))
 
     @functools.cached_property
     def _function(self) -> llvm.Function:
@@ -82,9 +84,9 @@ def compile(module: Module, options: CodegenOptions) -> Executable:
         unit = pipeline.run(_copy(module), options)
         if options.optimize:
             text, weights = constants.as_llvm_ir(unit.module, options.resources)
-            if not unit.signature.arenas:
-                apart, weights = {name: _own(array) for name, array in weights.items()}, {}
-            code = llvm.object_code(text, weights, options.machine or llvm.host(), options.entry)
+            inside = weights if unit.signature.arenas else {}
+            code = llvm.object_code(text, inside, options.machine or llvm.host(), options.entry)
+            apart = {name: _own(x) for name, x in weights.items() if name not in inside}
         else:
             code = llvm.jit(unit.module, unit.heavy_kernels)
     except (mlir.MLIRError, RuntimeError) as error:
@@ -97,7 +99,9 @@ def _own(weight: Array) -> Array:
     if is_ours(weight):
         return weight
     copy = aligned_bytes(weight.size, ALIGNMENT)
-    copy[:] = weight
+    for start in range(0, weight.size, _COPIED_AT_ONCE):
+        copy[start:][:_COPIED_AT_ONCE] = weight[start:][:_COPIED_AT_ONCE]
+        release_pages_of(weight)
     return copy
 
 

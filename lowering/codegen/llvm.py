@@ -16,6 +16,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -37,7 +38,8 @@ _KERNEL = re.compile(rf"(?m)^define .*@{re.escape(outline.PREFIX)}.*")
 _PACKED = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
-class Function(NamedTuple):
+@dataclass(frozen=True)
+class Function:
     """Machine code in this process, which lasts as long as `owner`.
 
     It takes one array, with the address of each argument and then that of the result.

@@ -12,7 +12,7 @@ from lowering.codegen.options import CodegenOptions
 from lowering.memory import bufferize, dma, plan
 from lowering.memory.plan import Plan
 from lowering.mlir import copies, walk
-from lowering.mlir.bindings import Block, Module, Operation
+from lowering.mlir.bindings import Block, Module, Operation, run_passes
 from lowering.mlir.module import main_function, rename_entry
 from lowering.mlir.signature import Signature
 
@@ -91,6 +91,8 @@ def _to_llvm(unit: Compilation) -> None:
     unit.failures = abi.return_codes(unit.module)
     for module in unit.modules:
         to_llvm.convert(module)
+    if unit.options.optimize:  # Two thirds of the entry only build and take apart descriptors.
+        run_passes(unit.module, ["canonicalize{region-simplify=disabled}"])
     if unit.has_threads:
         threads.define_callers(unit.module)
 

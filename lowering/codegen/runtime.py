@@ -19,7 +19,7 @@ from lowering.codegen import heap, llvm, threads
 # `Workspace` starts with the head of the heap's ring, so that compiled code can find it.
 _TYPES = """
 %Workspace = type { [2 x ptr], ptr, i64, [32 x ptr], [32 x ptr] }
-%Block = type { i64, ptr }
+%Block = type { ptr, i64, ptr, [3 x i64] }
 %Worker = type { ptr, ptr, i64 }
 %Team = type { i64, [7 x i64], i64, [7 x i64], i64, ptr, ptr, i64, i64, [3 x i64], [0 x %Worker] }
 
@@ -38,15 +38,16 @@ declare i64 @PyThread_start_new_thread(ptr, ptr)
 # The system gives a large block fresh pages each time, and touching those costs more than most
 # kernels. So freed blocks wait in a list for each power of two: first in those of this call, then
 # in those of the last one. A block that a whole call did without goes back to the system.
+# It starts on a line of the cache, which its header and the ring's links fill.
 _ALLOCATOR = """
 define ptr @pool.allocate(i64 %size) {
-  %last = add i64 %size, 15
+  %last = add i64 %size, 95
   %zeros = call i64 @llvm.ctlz.i64(i64 %last, i1 false)
   %class = sub i64 64, %zeros
   %is_huge = icmp ugt i64 %class, 28
   br i1 %is_huge, label %huge, label %recent
 huge:
-  %exact = add i64 %size, 16
+  %exact = add i64 %size, 96
   br label %new
 recent:
   %space = call ptr @heap.head(ptr @heap.key)
@@ -60,32 +61,38 @@ recent:
   %has_kept = icmp ne ptr %kept, null
   br i1 %has_kept, label %reuse, label %new
 reuse:
-  %link = getelementptr %Block, ptr %kept, i64 0, i32 1
+  %link = getelementptr %Block, ptr %kept, i64 0, i32 2
   %next = load ptr, ptr %link
   store ptr %next, ptr %list
   %reused = getelementptr %Block, ptr %kept, i64 1
   ret ptr %reused
 new:
   %bytes = phi i64 [%exact, %huge], [%rounded, %recent]
-  %block = call ptr @malloc(i64 %bytes)
-  store i64 %class, ptr %block
+  %origin = call ptr @malloc(i64 %bytes)
+  %beyond = getelementptr i8, ptr %origin, i64 48
+  %block = call ptr @llvm.ptrmask.p0.i64(ptr %beyond, i64 -64)
+  store ptr %origin, ptr %block
+  %class.field = getelementptr %Block, ptr %block, i64 0, i32 1
+  store i64 %class, ptr %class.field
   %fresh = getelementptr %Block, ptr %block, i64 1
   ret ptr %fresh
 }
 
 define void @pool.release(ptr %bytes) {
   %block = getelementptr %Block, ptr %bytes, i64 -1
-  %class = load i64, ptr %block
+  %class.field = getelementptr %Block, ptr %block, i64 0, i32 1
+  %class = load i64, ptr %class.field
   %is_huge = icmp ugt i64 %class, 28
   br i1 %is_huge, label %huge, label %keep
 huge:
-  call void @free(ptr %block)
+  %origin = load ptr, ptr %block
+  call void @free(ptr %origin)
   ret void
 keep:
   %space = call ptr @heap.head(ptr @heap.key)
   %list = getelementptr %Workspace, ptr %space, i64 0, i32 3, i64 %class
   %next = load ptr, ptr %list
-  %link = getelementptr %Block, ptr %block, i64 0, i32 1
+  %link = getelementptr %Block, ptr %block, i64 0, i32 2
   store ptr %next, ptr %link
   store ptr %block, ptr %list
   ret void
@@ -105,9 +112,10 @@ blocks:
   %is_end = icmp eq ptr %block, null
   br i1 %is_end, label %emptied, label %drop
 drop:
-  %link = getelementptr %Block, ptr %block, i64 0, i32 1
+  %link = getelementptr %Block, ptr %block, i64 0, i32 2
   %next = load ptr, ptr %link
-  call void @free(ptr %block)
+  %origin = load ptr, ptr %block
+  call void @free(ptr %origin)
   br label %blocks
 emptied:
   %kept = load ptr, ptr %recent
@@ -294,7 +302,7 @@ done:
 _IDLE_SPINS = 1 << 14
 _PAUSES = {"x86_64": "call void @llvm.x86.sse2.pause()"}
 _EXPORTED = "pool.allocate", "pool.release", "pool.age", "team.start", threads.COUNT, threads.RUN
-_BLOCK_HEADER = 16
+_BLOCK_HEADER = 48
 _POINTER = ctypes.c_void_p
 
 _starting = threading.Lock()
@@ -386,7 +394,7 @@ class Allocation:
     _free = heap.free
 
     def __init__(self, allocation: int, address: int, size: int) -> None:
-        self._block = heap.take(allocation) - _BLOCK_HEADER
+        self._block = _POINTER.from_address(heap.take(allocation) - _BLOCK_HEADER).value
         self.__array_interface__ = {
             "data": (address, False),
             "shape": (size,),

@@ -11,6 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lowering.common.dtypes import Array
+from lowering.common.maps import release_pages_of
 
 # From here on a weight is a resource, which MLIR neither copies nor hashes.
 MIN_RESOURCE_BYTES = 1 << 15
@@ -51,23 +52,19 @@ class Weights:
         )
         return array.reshape(tensor.shape.numpy())
 
-    def is_mapped(self, array: Array) -> bool:
-        base: object = array
-        while isinstance(base, np.ndarray | memoryview):
-            base = base.obj if isinstance(base, memoryview) else base.base
-        return isinstance(base, mmap.mmap)
-
     def release(self, tensor: ir.TensorProtocol) -> None:
         """Call this once a tensor's elements have been copied, so that memory holds them once."""
         if isinstance(tensor, ir.ExternalTensor):
             self.release_pages()
             with contextlib.suppress(BufferError):  # The module also holds it as it is.
                 tensor.release()
+        elif isinstance(tensor, ir.Tensor):
+            release_pages_of(tensor.raw)
 
     def release_pages(self) -> None:
         """Drop from memory what has been read through the maps. It can be read again."""
-        for mapped in self._maps.values() if hasattr(mmap, "MADV_DONTNEED") else ():
-            mapped.madvise(mmap.MADV_DONTNEED)
+        for mapped in self._maps.values():
+            release_pages_of(mapped)
 
     def _can_map(self, tensor: ir.ExternalTensor) -> bool:
         is_whole_bytes = tensor.dtype.bitwidth % 8 == 0

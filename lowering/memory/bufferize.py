@@ -24,7 +24,7 @@ from lowering.mlir.walk import operations
 _WRITABLE = "bufferization.writable"
 _ONE_SHOT = (
     "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops"
-    " allow-unknown-ops function-boundary-type-conversion=identity-layout-map}"
+    " buffer-alignment=0 allow-unknown-ops function-boundary-type-conversion=identity-layout-map}"
 )
 # The analysis takes cubic time in the loops that update one buffer in turn, as scatters do.
 _MOST_UPDATES = 48

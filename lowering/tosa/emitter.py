@@ -11,6 +11,7 @@ from onnx_ir import DataType
 
 from lowering.common.dtypes import BFLOAT16, BOOL, DOUBLE, FLOAT, INT8, INT32, INT64, UINT64, Array
 from lowering.common.errors import NeedsDouble
+from lowering.common.maps import map_of
 from lowering.core.items import Items
 from lowering.core.scopes import Scope, Scoped
 from lowering.core.sizes import Dim
@@ -100,7 +101,7 @@ class Emitter(ModuleBuilder):
         dtype = storage(dtype)
         with np.errstate(over="ignore"):
             stored = np.asarray(array, dtype.numpy(), order="C")
-        if stored.nbytes >= MIN_RESOURCE_BYTES and self.weights.is_mapped(stored):
+        if stored.nbytes >= MIN_RESOURCE_BYTES and map_of(stored) is not None:
             content: object = stored.ctypes.data  # Hashing would read the file.
         else:
             self.budget.step(stored.nbytes // _HASHED_IN_A_STEP)

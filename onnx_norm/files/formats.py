@@ -46,12 +46,14 @@ def format_of(path: Path) -> str:
     return onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower()) or BINARY
 
 
-def read_proto(path: Path, shelf: wire.Shelf[bytes] | None) -> onnx.ModelProto:
+def read_proto(
+    path: Path, shelf: wire.Shelf[wire.Data] | None, *, mapped: bool = False
+) -> onnx.ModelProto:
     """Reads a model. A binary file's weights go to the shelf, or are left out if there is none.
 
     An error's text follows the file's name.
     """
-    data, kind = _contents(path, shelf), format_of(path)
+    data, kind = _contents(path, shelf, mapped), format_of(path)
     proto: onnx.ModelProto
     try:
         if kind == BINARY:
@@ -90,7 +92,7 @@ def _strict_model() -> Any:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("onnx.ModelProto"))
 
 
-def _contents(path: Path, shelf: wire.Shelf[bytes] | None) -> bytes:
+def _contents(path: Path, shelf: wire.Shelf[wire.Data] | None, mapped: bool) -> bytes:
     try:
         status = path.stat()
         if stat.S_ISDIR(status.st_mode):
@@ -111,7 +113,7 @@ def _contents(path: Path, shelf: wire.Shelf[bytes] | None) -> bytes:
             if not file.seekable():
                 return head + file.read(MAX_PROTOBUF_BYTES)
             if stat.S_ISREG(status.st_mode) and format_of(path) == BINARY:
-                return wire.without_weights(file, shelf)
+                return wire.without_weights(file, shelf, mapped=mapped)
             file.seek(0)
             return file.read(MAX_PROTOBUF_BYTES if stat.S_ISCHR(status.st_mode) else -1)
     except FileNotFoundError as error:

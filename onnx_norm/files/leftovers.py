@@ -8,7 +8,7 @@ import onnx
 
 from onnx_norm.errors import InputError
 from onnx_norm.files.protos import Parts
-from onnx_norm.files.wire import Shelf
+from onnx_norm.files.wire import Data, Shelf
 
 _DESCRIPTION = frozenset({"data_type", "dims", "doc_string", "metadata_props", "name"})
 
@@ -18,7 +18,7 @@ def has_any(parts: Parts) -> bool:
     return any(len(set(names)) < len(names) for names in stored) or bool(_hollow(parts))
 
 
-def drop(parts: Parts, shelf: Shelf[bytes]) -> Iterator[str]:
+def drop(parts: Parts, shelf: Shelf[Data]) -> Iterator[str]:
     """Edits the protobuf in place, and says what it has dropped."""
     if hollow := _hollow(parts):
         for graph, index in reversed(hollow):
@@ -43,7 +43,7 @@ def _hollow(parts: Parts) -> list[tuple[onnx.GraphProto, int]]:
     return [(graph, i) for graph, i in places if graph.initializer[i].name not in named]
 
 
-def _drop_repeats(parts: Parts, shelf: Shelf[bytes]) -> Iterator[str]:
+def _drop_repeats(parts: Parts, shelf: Shelf[Data]) -> Iterator[str]:
     """Keeps the first of each name, and says so. Tensors that differ have no one meaning."""
     for graph in parts.graphs:
         firsts, repeats, count = dict[str, onnx.TensorProto](), [], len(graph.initializer)
@@ -75,7 +75,7 @@ def _is_constant(node: onnx.NodeProto) -> bool:
     return bool(node.attribute[0].HasField("t"))
 
 
-def _contents(tensor: onnx.TensorProto, shelf: Shelf[bytes]) -> object:
+def _contents(tensor: onnx.TensorProto, shelf: Shelf[Data]) -> object:
     data: object
     if tensor.external_data or tensor.string_data:
         data = tensor.external_data[:], tensor.string_data[:]

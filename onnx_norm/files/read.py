@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from lowering.common.maps import map_of
 from onnx_norm.errors import InputError, root_cause
 from onnx_norm.files import leftovers, long_lists, preserve
 from onnx_norm.files.exporter import ExportedProgram, is_program, state_true_types
@@ -21,16 +22,19 @@ from onnx_norm.files.protos import Parts
 from onnx_norm.files.serialize import description, quiet_onnx_ir, slots, tensors
 from onnx_norm.files.structure import check_structure, note_mended
 from onnx_norm.files.weights import FileTensor, check_files
-from onnx_norm.files.wire import Shelf
+from onnx_norm.files.wire import Data, Shelf
 from onnx_norm.limits import MAX_DECLARED_ELEMENTS
 
 ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | ir.Model | ExportedProgram
 
 
-def working_copy(source: ModelSource, folder: Path | None = None) -> ir.Model:
+def working_copy(
+    source: ModelSource, folder: Path | None = None, *, mapped: bool = False
+) -> ir.Model:
     """A well-formed model whose graphs can be edited. Its tensors are shared, and never edited.
 
-    A ModelProto's weight files are taken to be in `folder`, or else in the current one.
+    A ModelProto's weight files are taken to be in `folder`, or else in the current one. With
+    `mapped`, the weights inside a model's file stay there, so it must not change while they are used.
     """
     if is_program(source):
         source = as_meant(source)
@@ -41,7 +45,7 @@ def working_copy(source: ModelSource, folder: Path | None = None) -> ir.Model:
         )
     is_file = isinstance(source, str | os.PathLike)
     try:
-        model = _load(source, folder or Path.cwd())
+        model = _load(source, folder or Path.cwd(), mapped)
         for imports in (model.opset_imports, *(f.opset_imports for f in model.functions.values())):
             if "ai.onnx" in imports:  # The default domain's other name. The later import counts.
                 imports[""] = [imports[name] for name in imports if name in ("", "ai.onnx")][-1]
@@ -54,13 +58,23 @@ def working_copy(source: ModelSource, folder: Path | None = None) -> ir.Model:
     return model
 
 
-def _load(source: str | os.PathLike[str] | onnx.ModelProto | ir.Model, folder: Path) -> ir.Model:
+def unmapped(model: ir.Model) -> ir.Model:
+    """Returns the model, with the weights that were left in its file read into memory."""
+    for tensor, store in slots(model):
+        if isinstance(tensor, ir.Tensor) and map_of(tensor.raw) is not None:
+            store(ir.Tensor(np.array(tensor.raw), tensor.dtype, **description(tensor)))
+    return model
+
+
+def _load(
+    source: str | os.PathLike[str] | onnx.ModelProto | ir.Model, folder: Path, mapped: bool
+) -> ir.Model:
     if isinstance(source, onnx.ModelProto):
         # Its weight files may be anywhere, and are looked for only if they are needed.
         return _deserialize(source, folder, Shelf(), is_ours=False)
     if not isinstance(source, ir.Model):
-        path, shelf = Path(source).absolute(), Shelf[bytes]()
-        model = _deserialize(read_proto(path, shelf), path.parent, shelf)
+        path, shelf = Path(source).absolute(), Shelf[Data]()
+        model = _deserialize(read_proto(path, shelf, mapped=mapped), path.parent, shelf)
         real_model = path.resolve()
         preserve.note_source(model, path)
         for tensor in tensors(model):
@@ -85,7 +99,7 @@ def _load(source: str | os.PathLike[str] | onnx.ModelProto | ir.Model, folder: P
 
 
 def _deserialize(
-    proto: onnx.ModelProto, folder: Path, shelf: Shelf[bytes], *, is_ours: bool = True
+    proto: onnx.ModelProto, folder: Path, shelf: Shelf[Data], *, is_ours: bool = True
 ) -> ir.Model:
     if not proto.HasField("graph"):
         raise InputError("it holds no graph. Export it again.")
@@ -123,18 +137,18 @@ def _deserialize(
     return model
 
 
-def _redeem_weights(model: ir.Model, shelf: Shelf[bytes]) -> None:
+def _redeem_weights(model: ir.Model, shelf: Shelf[Data]) -> None:
     """Gives each tensor that has a ticket its data."""
     for tensor, store in slots(model) if shelf else ():
         if isinstance(tensor, ir.TensorProtoTensor) and (data := shelf.take(tensor.raw.raw_data)):
             if tensor.dtype.bitwidth % 8:  # NumPy has no view of packed elements.
-                tensor.raw.raw_data = data
+                tensor.raw.raw_data = bytes(data)
                 continue
             array = np.frombuffer(data, tensor.dtype.numpy()).reshape(tensor.shape.numpy())
             store(ir.Tensor(array, tensor.dtype, **description(tensor)))
 
 
-def _check_tensors(parts: Parts, shelf: Shelf[bytes]) -> dict[str, str | None]:
+def _check_tensors(parts: Parts, shelf: Shelf[Data]) -> dict[str, str | None]:
     """Each has the elements that it declares. Returns each weight file's checksum, if any."""
     checksums: dict[str, str | None] = {}
     if any(a.type == a.SPARSE_TENSORS for a in parts.attributes):
@@ -155,7 +169,7 @@ def _check_tensors(parts: Parts, shelf: Shelf[bytes]) -> dict[str, str | None]:
 
 
 def _is_complete(
-    tensor: onnx.TensorProto, dtype: ir.DataType, size: int, shelf: Shelf[bytes]
+    tensor: onnx.TensorProto, dtype: ir.DataType, size: int, shelf: Shelf[Data]
 ) -> bool:
     if dtype == ir.DataType.STRING:
         return len(tensor.string_data) == size

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import io
 import math
+import mmap
 import os
 import secrets
 from collections.abc import Callable, Iterator
@@ -21,6 +22,7 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
 T = TypeVar("T")
+Data = bytes | memoryview
 Piece = bytes | ir.TensorProtocol
 
 # Smaller tensors stay in the model's message. A ticket has this size too.
@@ -59,13 +61,20 @@ class Shelf(Generic[T]):
         return self._kept.pop(ticket, None)
 
 
-def without_weights(file: BinaryIO, shelf: Shelf[bytes] | None) -> bytes:
+def without_weights(file: BinaryIO, shelf: Shelf[Data] | None, *, mapped: bool = False) -> bytes:
     """Reads a model, and moves each weight's data to the shelf. With none, that is not read.
 
-    Whatever is malformed stays as it is, for protobuf to judge.
+    With `mapped`, the data stays in the file. Whatever is malformed stays as it is, for protobuf to
+    judge.
     """
-    pieces = _exchanged(file, lambda size: b"" if shelf is None else shelf.put(file.read(size)))
-    return b"".join(piece for piece in pieces if isinstance(piece, bytes))
+    whole = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)) if mapped else None
+
+    def ticket(size: int) -> bytes:
+        if shelf is None:
+            return b""
+        return shelf.put(file.read(size) if whole is None else whole[file.tell() :][:size])
+
+    return b"".join(piece for piece in _exchanged(file, ticket) if isinstance(piece, bytes))
 
 
 def with_weights(model: bytes, shelf: Shelf[ir.TensorProtocol]) -> list[Piece]:

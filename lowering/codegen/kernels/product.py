@@ -330,7 +330,6 @@ class ProductKernel:
             "memref.alloc",
             emitter.buffer_type(dtype, shape),
             *dynamic,
-            alignment=f"{ALIGNMENT} : i64",
             operandSegmentSizes=integer_array([len(dynamic), 0], 32),
         )
 
