@@ -25,7 +25,7 @@ from onnx_norm.report import Entry, Report
 from onnx_norm.rewriter.decisions import TRACE
 
 SEPARATOR = "# -----"
-_COMPILED_HERE = ("linalg", "memref", "object")
+_COMPILED_HERE = ("linalg", "memref", "object", "native")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -99,7 +99,7 @@ def _generate_code(source: ModelSource, given: argparse.Namespace) -> tuple[Repo
 
     with codegen.observed(keep_text):
         lowered = _lower(source, given)
-        options = CodegenOptions(optimize=given.emit == "object")
+        options = CodegenOptions(optimize=given.emit in ("object", "native"))
         codegen.run(lowered.module, options, given.stop_after)
     return lowered.report, texts[-1]
 

@@ -43,8 +43,7 @@ def verify_whole(
 ) -> Verification:
     outcome = Verification()
     _take_stated_shapes(original.graph, subject.model.graph)
-    if note := _compute_in_float(original, subject, given):
-        outcome.notes.append(note)
+    subject = _computed_in_float(original, subject, given, outcome.notes)
     if rounds_when_packed(original):
         outcome.notes.append("ONNX Runtime ran without prepacking, so QMoE multiplied in float.")
     flat = flattened(original)
@@ -79,10 +78,12 @@ def _take_stated_shapes(original: ir.Graph, result: ir.Graph) -> None:
         value.shape = shapes.get(value.name)
 
 
-def _compute_in_float(original: ir.Model, subject: Subject, given: list[Case]) -> str:
-    """At accuracy_level 4, ONNX Runtime rounds MatMulNBits' activations to 8 bits.
+def _computed_in_float(
+    original: ir.Model, subject: Subject, given: list[Case], notes: list[str]
+) -> Subject:
+    """At accuracy_level 4, MatMulNBits rounds its activations to 8 bits.
 
-    A change in an activation's last bit then moves it by a whole step. Returns a note, or "".
+    A change in an activation's last bit then moves it by a whole step. So both sides lose the level.
     """
 
     def rounding(model: ir.Model) -> list[ir.Node]:
@@ -92,12 +93,16 @@ def _compute_in_float(original: ir.Model, subject: Subject, given: list[Case]) -
     theirs, ours = rounding(original), rounding(subject.model)
     # Given answers were computed at the model's own level.
     if not theirs or (ours and any(case.answers for case in given)):
-        return ""
+        return subject
     for node in (*theirs, *ours):
         del node.attributes["accuracy_level"]
-    if ours:
-        return "Both sides ran with accuracy_level 0, since 8-bit activations magnify rounding."
-    return "The original ran with accuracy_level 0, as its decomposition does."
+    if not ours:
+        notes.append("The original ran with accuracy_level 0, as its decomposition does.")
+        return subject
+    notes.append("Both sides ran with accuracy_level 0, since 8-bit activations magnify rounding.")
+    if subject.lowered:
+        notes.append("So the code that ran was compiled again, with products in float.")
+    return subject.with_model(subject.model)
 
 
 def _without_answers(case: Case, outputs: set[str]) -> Case:
