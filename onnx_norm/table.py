@@ -69,7 +69,9 @@ ONNX Runtime runs these on a CPU. They are refused, unless the target takes thei
 
 def table() -> str:
     # Of the back ends that have the same rules, the first stands for all.
-    by_rules = {backend.rules: backend for backend in map(backend_named, reversed(BACKENDS))}
+    by_rules = {
+        _standard(backend.rules): backend for backend in map(backend_named, reversed(BACKENDS))
+    }
     backends = sorted(by_rules.values(), key=lambda backend: BACKENDS.index(backend.name))
     rows = [["Operator", *(backend.name for backend in backends)], ["---"] * (len(backends) + 1)]
     for op_type in sorted(schemas.standard_operators()):
@@ -80,6 +82,11 @@ def table() -> str:
         + _other_domains()
         + _refused()
     )
+
+
+def _standard(rules: Registry) -> Registry:
+    """Returns the parent of a registry that adds only operators of other domains."""
+    return rules.parent if rules.parent and all("." in name for name in rules.rules) else rules
 
 
 def _refused() -> str:

@@ -51,7 +51,7 @@ class Executable:
         ports, arenas = self.signature.outputs, self.signature.arenas
         if not arenas:
             descriptors = abi.Descriptors(inputs, ports)
-            with heap.of_one_call():
+            with heap.of_one_call(heap.Head(), heap.free):
                 abi.invoke(self._function, descriptors.pointers(), self.failures)
                 return descriptors.results()
         outputs = [_room_for(port, allocate) for port in ports]

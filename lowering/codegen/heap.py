@@ -84,9 +84,8 @@ _LINKS = ctypes.sizeof(Head)
 
 
 @contextlib.contextmanager
-def of_one_call(head: Any = None, release: Callable[[int], None] = free) -> Iterator[None]:
+def of_one_call(head: Any, release: Callable[[int], None]) -> Iterator[None]:
     """Whatever compiled code allocates in the block, and does not free, is released at its end."""
-    head = Head() if head is None else head
     head[0] = head[1] = address = ctypes.addressof(head)
     outer = _get_head(_KEY)  # A signal handler or a finalizer may call a model meanwhile.
     _set_head(_KEY, address)

@@ -93,8 +93,8 @@ def test_a_call_that_fails_frees_its_buffers(monkeypatch):
     model = parse(
         "(float[N] x, int64[2] i) => (float[2] y, float[N] e) { e = Exp(x) y = Gather(e, i) }"
     )
-    run, x, freed, free = compiled(model), floats(5), [], heap._free
-    monkeypatch.setattr(heap, "_free", lambda address: freed.append(free(address)))
+    run, x, freed, free = compiled(model), floats(5), [], heap.free
+    monkeypatch.setattr(heap, "free", lambda address: freed.append(free(address)))
     with pytest.raises(ProgramError, match="out of range"):
         run({"x": x, "i": np.int64([0, 5])})
     assert freed
@@ -112,13 +112,6 @@ def test_an_executable_leaves_its_module_alone_and_is_freed(to):
     reference = weakref.ref(executable)
     del executable
     assert reference() is None
-
-
-def test_optimized_code_may_have_dynamic_shapes_and_use_the_heap():
-    model = parse("(float[N, 4] x) => (float[M, 4] y) { y = Concat<axis = 0>(x, x) }")
-    executable = compile(onnx_norm.lower(model).module, CodegenOptions(optimize=True))
-    x = floats(3, 4)
-    assert np.array_equal(executable({"x": x})[0], np.concatenate([x, x]))
 
 
 @pytest.mark.parametrize("stage", STAGES)

@@ -240,3 +240,17 @@ def test_weights_get_no_noise():
     [product] = (node for node in noisy.graph if node.op_type == "MatMul")
     reads = [{v.name for v in behind([x])} for x in product.inputs]
     assert [rounding.SAMPLE in names for names in reads] == [True, False]
+
+
+@pytest.mark.parametrize("to", ["native", "object"])
+def test_compiled_code_is_verified_without_rounded_activations(to):
+    model = in_four_bits()
+    dims = {
+        d.dim_param: 3
+        for port in model.graph.input
+        for d in port.type.tensor_type.shape.dim
+        if d.dim_param
+    }
+    found = onnx_norm.verify(model, onnx_norm.lower(model, to, dims=dims))
+    assert found, str(found)
+    assert "So the code that ran was compiled again, with products in float." in found.notes
