@@ -179,6 +179,7 @@ class NodeBuilder:
         formals = [] if signature is None else [p.name for p in signature.schema.inputs]
         for name, given in arguments.items():
             if name not in formals:
+                self._require_attribute(node.op_type, name, signature)
                 plain = given.item() if isinstance(given, np.ndarray) else given
                 node.attributes[name] = _attribute(name, plain, signature)
                 continue
@@ -188,6 +189,14 @@ class NodeBuilder:
             index = formals.index(name)
             node.resize_inputs(max(len(node.inputs), index + 1))
             node.replace_input_with(index, given)
+
+    def _require_attribute(self, op_type: str, name: str, signature: TypeSignature | None) -> None:
+        if signature is None or name in signature.schema.attributes:
+            return
+        for schema in history().get(op_type, ()):
+            if schema.since_version > signature.schema.since_version and name in schema.attributes:
+                reason = f"the rewrite of '{self.stem}' needs {op_type} with {name}"
+                raise NeedsOpset(schema.since_version, reason)
 
     def _infer_shapes(self, node: ir.Node) -> None:
         facts = self._workspace.facts
