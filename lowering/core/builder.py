@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -67,8 +67,6 @@ class Builder(abc.ABC):
 
     # Past the end of any axis, and with room to spare for index arithmetic.
     MAX_INDEX = 2**60
-    # The 16-bit floats that `matmul` takes as they are. Others arrive as float.
-    narrow_factors: Collection[DataType] = ()
     # Whether `matmul` and `convolve` keep a sum of any depth accurate. If not, they get blocks.
     blocks_deep_products = False
     # Whether a few such blocks are written out and not looped over, so that each has weights of
@@ -212,11 +210,8 @@ class Builder(abc.ABC):
         return False
 
     @abc.abstractmethod
-    def matmul(self, a: Tensor, b: Tensor, shape: Shape, accumulator: DataType) -> Handle:
-        """Multiply and sum in the type `accumulator`, which the result has.
-
-        The operands have one type. Both have rank 2, or rank 3 and the same first dimension.
-        """
+    def matmul(self, a: Tensor, b: Tensor, shape: Shape) -> Handle:
+        """Both have rank 2, or rank 3 and the same first dimension. Neither is a 16-bit float."""
 
     def dequantize(self, x: Quantized) -> Tensor:
         """Returns the numbers that `x` stands for. A builder may go back to the codes later."""

@@ -229,18 +229,12 @@ class Tensor:
     def dot(self, other: Tensor) -> Tensor:
         """Returns `self @ other` in its accumulator's type, which for 16-bit floats is float."""
         _require_one_type([self, other])
-        return batched(self.as_factor(), other.as_factor(), sums.matmul)
-
-    def as_factor(self) -> Tensor:
-        """Returns it in the type in which the dialect multiplies matrices."""
-        return self if self.dtype in self.builder.narrow_factors else self.widened()
+        return batched(self.widened(), other.widened(), sums.matmul)
 
     def multiplied(self, other: Tensor) -> Tensor:
         """One matrix product of the dialect, however deep. Rules use `@`."""
         shape = (*self.shape[:-1], other.shape[-1])
-        accumulator = FLOAT if self.dtype in FLOATS_16 else self.dtype
-        handle = self.builder.matmul(self, other, shape, accumulator)
-        return Tensor(self.builder, accumulator, shape, handle)
+        return self._like(shape, self.builder.matmul(self, other, shape))
 
     def convolve(
         self, weights: Tensor, window: Window, groups: int, bias: Tensor | None = None

@@ -1,4 +1,4 @@
-"""The builder of linalg, put together from the parts that its options ask for."""
+"""The builder of linalg."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering.common.dtypes import BOOL, FLOATS_16
+from lowering.common.dtypes import BOOL
 from lowering.common.errors import Unsupported
 from lowering.core import sizes
 from lowering.core.builder import Branch, Builder, Handle, LoopBody, Window
@@ -21,14 +21,12 @@ from lowering.linalg.control import Control
 from lowering.linalg.emitter import Emitter
 from lowering.linalg.folds import Folds
 from lowering.linalg.marks import Marker, Marks
-from lowering.linalg.options import LinalgOptions
 from lowering.linalg.primitives import Primitives
 from lowering.linalg.values import Fused, Values
 from lowering.mlir import walk
 from lowering.mlir.bindings import Module, Value, run_passes
 from lowering.mlir.module import main_function
 
-_PLAIN = LinalgOptions()
 _MAY_BE_VIEWS = (
     "tensor.extract_slice",
     "tensor.expand_shape",
@@ -39,16 +37,17 @@ _MAY_BE_VIEWS = (
 
 
 class LinalgBuilder(Builder):
-    """With `marks`, the module is one whose buffers can be placed."""
+    """With `marks`, the module is one whose buffers can be placed.
+
+    With `channels_last`, images keep their channels last from one convolution to the next.
+    """
 
     gathers_to_broadcast = True
 
     def __init__(
-        self, weights: Weights, options: LinalgOptions = _PLAIN, marks: Marks | None = None
+        self, weights: Weights, marks: Marks | None = None, *, channels_last: bool = False
     ) -> None:
-        self.narrow_factors = FLOATS_16 if options.fold_weights else ()
-        self.unrolls_blocks = options.channels_last or options.fold_weights
-        self._options = options
+        self.unrolls_blocks = self._has_channels_last = channels_last
         self._emitter = emitter = Emitter(weights)
         self._values = values = self._new_values()
         self._marker = Marker(marks, emitter, values) if marks else None
@@ -63,7 +62,7 @@ class LinalgBuilder(Builder):
 
     def _new_primitives(self) -> Primitives:
         parts = self._emitter, self._values, self._control, self._last_bit
-        if self._options.channels_last:
+        if self._has_channels_last:
             return ChannelsLast(*parts, self._folds)
         return Primitives(*parts)
 
@@ -156,8 +155,8 @@ class LinalgBuilder(Builder):
     def reduce(self, combine: str, x: Tensor, axes: Sequence[int], shape: Shape) -> Handle:
         return self._primitives.reduce(combine, x, axes, shape)
 
-    def matmul(self, a: Tensor, b: Tensor, shape: Shape, accumulator: DataType) -> Handle:
-        return self._primitives.matmul(a, b, shape, accumulator)
+    def matmul(self, a: Tensor, b: Tensor, shape: Shape) -> Handle:
+        return self._primitives.matmul(a, b, shape)
 
     def filters(self, x: Tensor, weights: Tensor, window: Window, groups: int) -> Tensor:
         return self._primitives.filters(x, weights, window, groups)
@@ -173,16 +172,13 @@ class LinalgBuilder(Builder):
         return self._primitives.broadcast(x, shape)
 
     def reshape(self, x: Tensor, shape: Shape) -> Handle:
-        folded = self._options.fold_weights and self._folds.reshape(x, shape)
-        return folded or self._primitives.reshape(x, shape)
+        return self._primitives.reshape(x, shape)
 
     def transpose(self, x: Tensor, order: Sequence[int], shape: Shape) -> Handle:
-        folded = self._options.fold_weights and self._folds.transpose(x, order)
-        return folded or self._primitives.transpose(x, order, shape)
+        return self._primitives.transpose(x, order, shape)
 
     def slice(self, x: Tensor, starts: Sequence[Dim], steps: Sequence[int], shape: Shape) -> Handle:
-        folded = self._options.fold_weights and self._folds.slice(x, starts, steps, shape)
-        return folded or self._primitives.slice(x, starts, steps, shape)
+        return self._primitives.slice(x, starts, steps, shape)
 
     def concat(self, parts: Sequence[Tensor], axis: int, shape: Shape) -> Handle:
         return self._primitives.concat(parts, axis, shape)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from onnx_ir import DataType
-
 from lowering.common.dtypes import FLOATS, STANDARD
 from lowering.common.errors import Unsupported
 from lowering.core import sizes
@@ -35,11 +33,11 @@ class Contractions:
         self._emitter = emitter
         self._values = values
 
-    def matmul(self, a: Tensor, b: Tensor, shape: Shape, accumulator: DataType) -> Value:
+    def matmul(self, a: Tensor, b: Tensor, shape: Shape) -> Value:
         name, maps = _PRODUCTS[a.rank]
         # The text parser would fill these in, but IREE's bytecode reader crashes without them.
         attributes = {} if IS_BEFORE_21 else {"indexing_maps": maps}
-        return self._product(name, a, b, shape, accumulator, attributes)
+        return self._product(name, a, b, shape, attributes)
 
     def convolve(self, x: Tensor, weights: Tensor, window: Window, groups: int) -> Tensor | None:
         """With the channels first. None if linalg has no op for it."""
@@ -63,27 +61,19 @@ class Contractions:
 
     def named(self, name: str, a: Tensor, b: Tensor, shape: Shape, **attributes: str) -> Tensor:
         """Returns the result of the linalg op with this name, in its operands' type."""
-        result = self._product(name, a, b, shape, a.dtype, attributes)
+        result = self._product(name, a, b, shape, attributes)
         return Tensor(a.builder, a.dtype, shape, result)
 
     def _product(
-        self,
-        name: str,
-        a: Tensor,
-        b: Tensor,
-        shape: Shape,
-        dtype: DataType,
-        attributes: Mapping[str, str],
+        self, name: str, a: Tensor, b: Tensor, shape: Shape, attributes: Mapping[str, str]
     ) -> Value:
-        emitter = self._emitter
+        emitter, dtype = self._emitter, a.dtype
         if dtype not in STANDARD:
             raise Unsupported(f"there is no product of {dtype.name.lower()}")
         suffix = "f" if dtype in FLOATS else "i"
 
         def multiply_add(given: Sequence[Value]) -> Value:
             *factors, total = given
-            if a.dtype != dtype:
-                factors = [emitter.op("arith.extf", total.type, factor) for factor in factors]
             product = emitter.op(f"arith.mul{suffix}", total.type, *factors)
             return emitter.op(f"arith.add{suffix}", total.type, total, product)
 

@@ -93,8 +93,8 @@ class Primitives:
     ) -> Scalar:
         return scalar.apply(body, combine, dtype, [total, element])
 
-    def matmul(self, a: Tensor, b: Tensor, shape: Shape, accumulator: DataType) -> Handle:
-        return self._contractions.matmul(a, b, shape, accumulator)
+    def matmul(self, a: Tensor, b: Tensor, shape: Shape) -> Handle:
+        return self._contractions.matmul(a, b, shape)
 
     def filters(self, x: Tensor, weights: Tensor, window: Window, groups: int) -> Tensor:
         return weights

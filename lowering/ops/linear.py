@@ -30,7 +30,7 @@ def gemm(
     transA: int,
     transB: int,
 ) -> Tensor:
-    left, right = a.as_factor(), b.as_factor()
+    left, right = a.widened(), b.widened()
     bias = None if c is None or beta == 0 else c.widened()
     left = left.moveaxis(-1, -2) if transA and a.rank > 1 else left
     y = _scaled(left.dot(right.transpose([1, 0]) if transB else right), alpha)

@@ -110,14 +110,14 @@ class StableHloBuilder(Builder):
     def reduce(self, combine: str, x: Tensor, axes: Sequence[int], shape: Shape) -> Handle:
         return self.emitter.value(contractions.reduce(combine, x, axes, shape))
 
-    def matmul(self, a: Tensor, b: Tensor, shape: Shape, accumulator: DataType) -> Handle:
+    def matmul(self, a: Tensor, b: Tensor, shape: Shape) -> Handle:
         if 0 in (*a.shape, *b.shape):
-            return self.emitter.value(self.constant(0, accumulator).broadcast(shape))
+            return self.emitter.value(self.constant(0, a.dtype).broadcast(shape))
         if not is_static(shape) and (operands := self._unflattened(a, b)):
             whole = (*operands[0].shape[:-1], shape[-1])
-            y = Tensor(self, accumulator, whole, contractions.matmul(*operands, whole, accumulator))
+            y = Tensor(self, a.dtype, whole, contractions.matmul(*operands, whole))
             return self.emitter.value(y.reshape(shape))
-        return contractions.matmul(a, b, shape, accumulator)
+        return contractions.matmul(a, b, shape)
 
     def _unflattened(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor] | None:
         """Returns the operands as they were before their batch axes were merged, if that is known.

@@ -6,8 +6,6 @@ import functools
 import math
 from collections.abc import Sequence
 
-from onnx_ir import DataType
-
 from lowering.common.dtypes import LOW_PRECISION, neutral
 from lowering.common.errors import Unsupported
 from lowering.core import sizes
@@ -25,15 +23,15 @@ _PRECISION = "[#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]"
 _MAX_TAPS = 64
 
 
-def matmul(a: Tensor, b: Tensor, shape: Shape, accumulator: DataType) -> Value:
+def matmul(a: Tensor, b: Tensor, shape: Shape) -> Value:
     """Either `b` is a matrix, or both have the same batch dimensions."""
     _require_arithmetic(a)
     if not is_static((*a.shape, *b.shape)):  # IREE would rewrite these two with dynamic reshapes.
         if a.shape[-1] == 1:
-            return emitter_of(a).value((a.cast(accumulator) * b.cast(accumulator)).broadcast(shape))
+            return emitter_of(a).value((a * b).broadcast(shape))
         if b.rank == 2:
-            y = matmul(a.unsqueeze([0]), b.unsqueeze([0]), (1, *shape), accumulator)
-            return emitter_of(a).value(Tensor(a.builder, accumulator, (1, *shape), y).squeeze(0))
+            y = matmul(a.unsqueeze([0]), b.unsqueeze([0]), (1, *shape))
+            return emitter_of(a).value(Tensor(a.builder, a.dtype, (1, *shape), y).squeeze(0))
     axes = list(range(b.rank - 2))
     batch = f"lhs_batching_dimensions = {axes}, rhs_batching_dimensions = {axes}, " if axes else ""
     numbers = (
@@ -42,7 +40,7 @@ def matmul(a: Tensor, b: Tensor, shape: Shape, accumulator: DataType) -> Value:
     )
     return emitter_of(a).hlo(
         "dot_general",
-        accumulator,
+        a.dtype,
         shape,
         a,
         b,

@@ -206,8 +206,7 @@ class TosaBuilder(Builder):
             y = (floats if x.dtype in FLOATS else integers).reduce(combine, x, axes)
         return held(y.reshape(shape))
 
-    def matmul(self, a: Tensor, b: Tensor, shape: Shape, accumulator: DataType) -> Handle:
-        a, b = a.cast(accumulator), b.cast(accumulator)
+    def matmul(self, a: Tensor, b: Tensor, shape: Shape) -> Handle:
         if 0 in (*a.shape, *b.shape):
             return held(a.lift(0).broadcast(shape))
         return held(contractions.matmul(a, b))

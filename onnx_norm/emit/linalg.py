@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from lowering.driver import lower
 from lowering.linalg.builder import LinalgBuilder
-from lowering.linalg.options import LinalgOptions
 from lowering.mlir.bindings import Module
 from onnx_norm.emit.backend import Backend
 
@@ -16,7 +15,7 @@ class LinalgBackend(Backend):
     needs_mlir_21 = False
 
     def emit(self) -> Module:
-        builder = LinalgBuilder(self.weights, LinalgOptions(channels_last=True))
+        builder = LinalgBuilder(self.weights, channels_last=True)
         module = lower(self.model, builder, self.rules)
         self.warn_of_iree_flags(module)
         return module

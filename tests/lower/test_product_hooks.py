@@ -1,23 +1,22 @@
-"""What a builder sees of a product, if it asks: narrow operands, and the whole depth."""
+"""What a builder sees of a product, if it asks: quantized operands, and the whole depth."""
 
 import numpy as np
 import onnx_ir as ir
 import pytest
 
-from lowering.common.dtypes import DOUBLE, FLOATS_16, INT8, UINT8
+from lowering.common.dtypes import DOUBLE, INT8, UINT8
 from lowering.core.quantized import Quantized
 from lowering.core.registry import SHARED, Registry
 from lowering.core.weights import Weights
 from lowering.driver import lower
 from lowering.engines.jit import Jit
 from lowering.linalg.builder import LinalgBuilder
-from lowering.linalg.options import LinalgOptions
 from tests.support import assert_same, floats, parse, run_ort
 
 
 class Recording(LinalgBuilder):
     def __init__(self):
-        super().__init__(Weights(), LinalgOptions())
+        super().__init__(Weights())
         self.seen = []
 
 
@@ -90,11 +89,11 @@ class InDouble(Recording):
 
     blocks_deep_products = True
 
-    def matmul(self, a, b, shape, accumulator):
+    def matmul(self, a, b, shape):
         if a.dtype == DOUBLE:
-            return super().matmul(a, b, shape, accumulator)
-        self.seen.append((a.dtype.name, a.shape[-1], accumulator.name))
-        return (a.cast(DOUBLE) @ b.cast(DOUBLE)).cast(accumulator).handle
+            return super().matmul(a, b, shape)
+        self.seen.append(a.shape[-1])
+        return (a.cast(DOUBLE) @ b.cast(DOUBLE)).cast(a.dtype).handle
 
     def convolve(self, x, weights, window, groups, bias=None):
         self.seen.append(weights.shape)
@@ -102,17 +101,12 @@ class InDouble(Recording):
         return y.cast(x.dtype)
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float"])
-def test_a_builder_gets_the_whole_depth_in_the_operands_type(dtype):
-    model = parse(f"""({dtype}[2, 9000] a, {dtype}[9000, 3] b) => ({dtype}[2, 3] y)
-        {{ y = MatMul(a, b) }}""")
-    kind = np.float16 if dtype == "float16" else np.float32
-    a, b = floats(2, 9000).astype(kind), floats(9000, 3, seed=1).astype(kind)
-    builder = InDouble()
-    builder.narrow_factors = FLOATS_16
+def test_a_builder_gets_the_whole_depth():
+    model = parse("(float[2, 9000] a, float[9000, 3] b) => (float[2, 3] y) { y = MatMul(a, b) }")
+    a, b = floats(2, 9000), floats(9000, 3, seed=1)
     exact = a.astype(float) @ b.astype(float)
-    assert_same(run(model, builder, a=a, b=b), [exact.astype(np.float32).astype(kind)], 0)
-    assert builder.seen == [(dtype.upper(), 9000, "FLOAT")]
+    assert_same(run(model, builder := InDouble(), a=a, b=b), [exact.astype(np.float32)], 0)
+    assert builder.seen == [9000]
 
 
 def test_a_builder_gets_a_deep_convolution_whole():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -40,6 +41,17 @@ class KernelBody(Body):
     ) -> Scalar | None:
         """Returns the terms of the row `at` combined, if the kernel can compute that as it goes."""
         return None
+
+    def unmapped(self, index: int) -> Scalar:
+        """Returns an index that stays out of indexing maps.
+
+        A map for a window's first tap would give a loop the range of the image, not of the result.
+        """
+        return self.index(index) if index else self._unmapped_zero
+
+    @functools.cached_property
+    def _unmapped_zero(self) -> Scalar:
+        return Scalar(self.emitter.index_type, value=self.emitter.index(0))
 
     def combined(self, combine: str, dtype: DataType, total: Scalar, term: Scalar) -> Scalar:
         if combine != "add" or dtype not in FLOATS:

@@ -19,14 +19,13 @@ from lowering.codegen.machine import Machine
 from lowering.common.dtypes import FLOAT, FLOATS_16
 from lowering.core import limits, sizes
 from lowering.core.builder import Handle, LoopBody, Padding, Window
-from lowering.core.quantized import Quantized
+from lowering.core.quantized import Quantized, spread
 from lowering.core.sizes import Dim, Shape
 from lowering.core.tensor import Tensor
 from lowering.core.weights import Weights
 from lowering.linalg.builder import LinalgBuilder
 from lowering.linalg.channels_last import as_stored, image_order, in_order
 from lowering.linalg.marks import Marks
-from lowering.linalg.options import LinalgOptions
 from lowering.mlir.bindings import Module
 
 # A longer chain of cheap steps is no longer cheap to repeat.
@@ -43,8 +42,7 @@ class KernelBuilder(LinalgBuilder):
     _primitives: KernelPrimitives
 
     def __init__(self, weights: Weights, machine: Machine, marks: Marks | None = None) -> None:
-        super().__init__(weights, LinalgOptions(channels_last=True, fold_weights=True), marks)
-        self.narrow_factors = ()
+        super().__init__(weights, marks, channels_last=True)
         self._last_bit.matters = False  # Our own LLVM fuses a product and a sum only if told to.
         self._fusion, self._dequantized = Fusion(), Dequantized()
         self._packing = Packing(weights, self._values)
@@ -121,12 +119,16 @@ class KernelBuilder(LinalgBuilder):
     def dequantize(self, x: Quantized) -> Tensor:
         return self._dequantized.widened(x)
 
+    def fields(self, packed: Tensor, bits: int, columns: int, count: int) -> Tensor:
+        """Returns the first fields of each column's bytes, as `[count, columns]`."""
+        return self._packing.fields(packed, bits, columns, count)
+
     def sums_accurately(self, x: Tensor, axes: Sequence[int]) -> bool:
         return self._primitives.sums_accurately(x, axes)
 
-    def matmul(self, a: Tensor, b: Tensor, shape: Shape, accumulator: DataType) -> Handle:
+    def matmul(self, a: Tensor, b: Tensor, shape: Shape) -> Handle:
         if a.dtype not in TILED or 0 in (*a.shape, *b.shape):
-            return super().matmul(a, b, shape, accumulator)
+            return super().matmul(a, b, shape)
         return self._handle(self._products.matmul(a, b).reshape(shape))
 
     def quantized_matmul(self, a: Tensor | Quantized, b: Quantized) -> Tensor:
@@ -170,6 +172,8 @@ class KernelBuilder(LinalgBuilder):
     ) -> Tensor:
         if not (_are_bytes(x, weights) and _has_kernel(x.codes, weights.codes, window, groups)):
             return super().quantized_convolve(x, weights, window, padding, groups, bias)
+        if weights.zero is not None:
+            spread(weights.zero, weights.codes, 0)  # Only to require that it fits.
         padded = window.pad(x.codes, padding, 0 if x.zero is None else x.zero)
         image = x._replace(codes=self._channels_last(padded))
         y = self._convolutions.of_bytes(image, weights, window, groups)
@@ -182,20 +186,22 @@ class KernelBuilder(LinalgBuilder):
             self.commit(stored)
         return stored
 
-    # Layout
+    # Layout. A weight is stored as it is read.
 
     def reshape(self, x: Tensor, shape: Shape) -> Handle:
         moved = self._dequantized.moved(x, lambda codes: codes.reshape(shape))
-        return moved or super().reshape(x, shape)
+        return moved or self._folds.reshape(x, shape) or super().reshape(x, shape)
 
     def transpose(self, x: Tensor, order: Sequence[int], shape: Shape) -> Handle:
-        return self._dequantized.transposed(x, order) or super().transpose(x, order, shape)
+        moved = self._dequantized.transposed(x, order) or self._folds.transpose(x, order)
+        return moved or super().transpose(x, order, shape)
 
     def slice(self, x: Tensor, starts: Sequence[Dim], steps: Sequence[int], shape: Shape) -> Handle:
         def sliced(codes: Tensor) -> Tensor:
             return Tensor(self, codes.dtype, shape, self.slice(codes, starts, steps, shape))
 
-        return self._dequantized.moved(x, sliced) or super().slice(x, starts, steps, shape)
+        moved = self._dequantized.moved(x, sliced) or self._folds.slice(x, starts, steps, shape)
+        return moved or super().slice(x, starts, steps, shape)
 
     def pad(self, x: Tensor, before: Shape, after: Shape, fill: Tensor, shape: Shape) -> Handle:
         own = self._dequantized.of(x)

@@ -40,6 +40,10 @@ class Factors:
         return sizes.product(self.left.shape[2:])
 
     @property
+    def panels(self) -> Dim:
+        return sizes.ceil_divide(self.columns, self.format.width)
+
+    @property
     def shape(self) -> Shape:
         if self.is_side_by_side:
             return 1, self.rows, self.batch * self.columns

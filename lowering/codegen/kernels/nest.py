@@ -26,7 +26,7 @@ class Nest:
     """Emits each scalar in the outermost loop that has all it needs."""
 
     def __init__(self, emitter: Emitter) -> None:
-        self._emitter = emitter
+        self.emitter = emitter
         self._levels: list[_Level] = []
         # Every kernel has the same symbols, so that equal kernels have their ops in one order.
         self._numbers = itertools.count(-2, -1)
@@ -36,14 +36,14 @@ class Nest:
         """Computes a size here, before the kernel, and returns what stands for it inside."""
         if isinstance(dim, int):
             return dim
-        value = self._emitter.index(dim)
+        value = self.emitter.index(dim)
         self._parameters[size := sizes.symbol(next(self._numbers))] = value
         return size
 
     @contextlib.contextmanager
     def kernel(self, parts: Dim) -> Iterator[Dim]:
         """Opens the kernel, whose parts may run at once. Gives the number of a part."""
-        emitter = self._emitter
+        emitter = self.emitter
         region = emitter.create(KERNEL, attributes={"no_inline": "unit"}, regions=1)
         with emitter.inside(emitter.block(region)):
             for size, value in self._parameters.items():
@@ -53,31 +53,31 @@ class Nest:
             emitter.create("scf.yield")
 
     def size_of(self, index: Value) -> Size:
-        return self._emitter.named(sizes.symbol(next(self._numbers)), index)
+        return self.emitter.named(sizes.symbol(next(self._numbers)), index)
 
     def settled(self, dim: Dim) -> Dim:
         """Computes a size here, and returns a plain symbol for it."""
-        return dim if isinstance(dim, int) else self.size_of(self._emitter.index(dim))
+        return dim if isinstance(dim, int) else self.size_of(self.emitter.index(dim))
 
     @contextlib.contextmanager
     def loop(self, start: Dim, end: Dim, step: int = 1) -> Iterator[Dim]:
         """Opens a loop, and gives its counter."""
         with self._opened(start, end, step, []) as (_, [counter]):
             yield self.size_of(counter)
-            self._emitter.create("scf.yield")
+            self.emitter.create("scf.yield")
 
     def fold(
         self, start: Dim, end: Dim, step: int, first: Value, body: Callable[[Dim, Value], Value]
     ) -> Value:
         """Emits a loop that carries one value."""
         with self._opened(start, end, step, [first]) as (op, [counter, carried]):
-            self._emitter.create("scf.yield", operands=[body(self.size_of(counter), carried)])
+            self.emitter.create("scf.yield", operands=[body(self.size_of(counter), carried)])
         return op.result
 
     def bind(self, variable: Scalar, value: Value | Dim) -> None:
         """Gives a scalar its value, until the current loop ends."""
         is_size = isinstance(value, int | Size)
-        self._levels[-1].values[variable] = self._emitter.index(value) if is_size else value
+        self._levels[-1].values[variable] = self.emitter.index(value) if is_size else value
 
     def value(self, result: Scalar) -> Value:
         pending = [result]
@@ -104,7 +104,7 @@ class Nest:
 
     def _emit(self, scalar: Scalar) -> None:
         assert scalar.op, "a variable is not bound"
-        emitter, found = self._emitter, [*map(self._found, scalar.operands)]
+        emitter, found = self.emitter, [*map(self._found, scalar.operands)]
         depth, operands = max(depth for depth, _ in found), [value for _, value in found]
         inner = self._levels[depth + 1 :]
         with emitter.before(inner[0].loop) if inner else contextlib.nullcontext():
@@ -115,7 +115,7 @@ class Nest:
     def _opened(
         self, start: Dim, end: Dim, step: int, carried: Sequence[Value]
     ) -> Iterator[tuple[Operation, list[Value]]]:
-        emitter, kinds = self._emitter, [value.type for value in carried]
+        emitter, kinds = self.emitter, [value.type for value in carried]
         bounds = [*map(emitter.index, (start, end, step))]
         op = emitter.create("scf.for", kinds, [*bounds, *carried], regions=1)
         block = emitter.block(op, [emitter.index_type, *kinds])
@@ -126,7 +126,7 @@ class Nest:
 
     @contextlib.contextmanager
     def _in_parallel(self, count: Dim) -> Iterator[Dim]:
-        emitter = self._emitter
+        emitter = self.emitter
         attributes = {
             "staticLowerBound": integer_array([0]),
             "staticUpperBound": integer_array([DYNAMIC]),

@@ -25,6 +25,10 @@ Streams = Callable[[], Sequence[Tensor]]
 
 # A block's size is a multiple of the first, so that it fills whole words. A longer one is cut.
 _LEAST_BLOCK, _GREATEST_BLOCK, _BLOCK_OF_A_COLUMN = 16, 256, 64
+# Zeros of the left factor meet the codes that fill the last block, so those must stay finite.
+_GREATEST_SCALE = 2.0**100
+# The type of the fields of a byte, by their bits.
+FIELDS = {2: ir.DataType.UINT2, 4: ir.DataType.UINT4, 8: UINT8}
 
 
 class Packing:
@@ -49,6 +53,17 @@ class Packing:
 
     def stored(self, like: Tensor, array: Array) -> Tensor:
         return like.builder.stored(ir.Tensor(array, name="packed"))
+
+    def fields(self, packed: Tensor, bits: int, columns: int, count: int) -> Tensor:
+        """Returns the first fields of each column's bytes, as `[count, columns]`."""
+        if not self.is_weight(packed):
+            size = packed.size // columns
+            shifts = packed.builder.constant(range(0, 8, bits), UINT8)
+            codes = (packed.reshape([columns, size, 1]) >> shifts) & (2**bits - 1)
+            return codes.reshape([columns, size * 8 // bits]).slice(1, 0, count).transpose([1, 0])
+        stored = packed.handle or Constant(ir.Tensor(np.array(packed.constant)))
+        view = stored.reshaped([columns, -1]).unpacked(bits).sliced([range(columns), range(count)])
+        return Tensor(packed.builder, FIELDS[bits], (count, columns), view.transposed([1, 0]))
 
     def matrices(self, format: Format, b: Tensor) -> Streams:
         """`b` has the shape `[batch, depth, columns]`. Unsigned bytes lose 128."""
@@ -81,7 +96,8 @@ class Packing:
             size = np.gcd(b.block_size, _GREATEST_BLOCK).item()
             if b.axis not in (0, -2) or b.block_size <= 0 or size < _LEAST_BLOCK:
                 return None
-        if not codes.dtype.is_integer() or b.bits > 8 or not np.isfinite(self.array(scale)).all():
+        is_moderate = (abs(self.array(scale).astype(np.float32)) < _GREATEST_SCALE).all()
+        if not (codes.dtype.is_integer() and b.bits <= 8 and is_moderate):
             return None
         offset = 2 ** (b.bits - 1) * codes.dtype.is_signed()
 
@@ -95,27 +111,26 @@ class Packing:
         def pack() -> list[Array]:
             array = self.array(codes).view(np.uint8)
             array = (array ^ offset) & (2**b.bits - 1) if offset else array
-            return format.packed(
-                array, by_block(scale), zeros if isinstance(kind, ir.DataType) else None
-            )
+            return format.packed(array, by_block(scale), zeros)
 
         zeros = np.full((1, 1), offset) if zero is None else by_block(zero) + offset
         is_bytes = bool((zeros == zeros.clip(0, 255).round()).all())
-        kind = FLOAT if not is_bytes else UINT8 if np.ptp(zeros) else int(zeros.flat[0])
+        shared = int(zeros.flat[0]) if is_bytes and not np.ptp(zeros) else None
         rounds = b.rounds_other and b.bits <= 4 and size == b.block_size
         format = (RoundedBlocks if rounds else Blocks)(
-            simd=simd, bits=b.bits, block_size=size, zero=kind
+            simd=simd,
+            bits=b.bits,
+            block_size=size,
+            zero=shared,
+            zero_type=UINT8 if is_bytes else FLOAT,
         ).for_columns(columns)
-        return format, self._once(format, parts, pack)
+        return format, self._once((format, b.block_size), parts, pack)
 
     def _once(
-        self, format: Format, sources: Sequence[Tensor], pack: Callable[[], Sequence[Array]]
+        self, layout: Hashable, sources: Sequence[Tensor], pack: Callable[[], Sequence[Array]]
     ) -> Streams:
         """A weight that several products read in one layout is stored once."""
-        key = (
-            format,
-            *((x.shape, x.handle if x.constant is None else x.constant.tobytes()) for x in sources),
-        )
+        key = layout, *map(_identity, sources)
 
         def streams() -> Sequence[Tensor]:
             if key not in self._packed:
@@ -150,3 +165,8 @@ class Packing:
         packed = Tensor(b.builder, b.dtype, shape, self._values.fuse(element, [b]))
         flat = self._values.reshaped(packed, (packed.size,))
         return Tensor(b.builder, b.dtype, (packed.size,), flat)
+
+
+def _identity(weight: Tensor) -> Hashable:
+    elements = weight.handle if weight.constant is None else weight.constant.tobytes()
+    return weight.dtype, weight.shape, elements

@@ -13,7 +13,7 @@ from onnx_ir import DataType
 from lowering.codegen.kernels.body import KernelBody
 from lowering.codegen.kernels.deferred import Product, RowReduction
 from lowering.codegen.kernels.values import KernelValues, keeps_rows
-from lowering.common.dtypes import FLOAT, INT32
+from lowering.common.dtypes import FLOAT, FLOATS, INT32
 from lowering.core import sizes
 from lowering.core.builder import Handle
 from lowering.core.sizes import Dim, Shape
@@ -70,19 +70,18 @@ class _Fusing(Primitives):
 
         def by_itself() -> Tensor:
             values.emit_if_costly(x)
+            if is_deferred and combine == "add":
+                return x.sum(axes)  # In blocks, now that no kernel keeps it accurate.
             return Tensor(
                 x.builder, terms.dtype, shape, Primitives.reduce(self, combine, terms, axes, shape)
             )
 
-        if not self.is_row_reduction(x, axes):
+        if not (is_deferred := self.is_row_reduction(x, axes)):
             values.emit_if_costly(x)
             if written_out := self._written_out(combine, x, axes):
                 return written_out
         terms = _ranks(x, combine) if has_ranks else x
-        if self.is_row_reduction(x, axes):
-            y = values.row_reduction(combine, terms, shape, by_itself)
-        else:
-            y = by_itself()
+        y = values.row_reduction(combine, terms, shape, by_itself) if is_deferred else by_itself()
         return (_from_ranks(y, combine) if has_ranks else y).handle
 
     def _combined(
@@ -101,11 +100,14 @@ class _Fusing(Primitives):
 
         def element(body: Body, at: Sequence[Scalar]) -> Scalar:
             def term(places: Sequence[int]) -> Scalar:
-                kept, reduced = iter(at), map(body.index, places)
+                assert isinstance(body, KernelBody)
+                kept, reduced = iter(at), map(body.unmapped, places)
                 indices = [next(reduced if axis in axes else kept) for axis in range(x.rank)]
                 return self._values.read(body, x, indices)
 
-            terms = map(term, itertools.product(*map(range, extents)))
+            terms = [*map(term, itertools.product(*map(range, extents)))]
+            if combine == "add" and x.dtype in FLOATS:  # As in a loop, no sum is -0.
+                terms.insert(0, body.literal(0, x.dtype))
             return functools.reduce(
                 lambda a, b: scalar.apply(body, combine, x.dtype, [a, b]), terms
             )
@@ -164,7 +166,7 @@ class _Fusing(Primitives):
             choices = read(body, place), body.outside(filling)
             return body.op("arith.select", element_name(x.dtype), is_inside, *choices)
 
-        return Padded(element, None, 1, False)
+        return Padded(element, None, self._values.fuse(element, [x]).depth, False)
 
     def _image_reader(self, x: Tensor) -> Callable[[Body, Sequence[Scalar]], Scalar]:
         if not isinstance(x.handle, Padded):

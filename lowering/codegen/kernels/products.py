@@ -156,6 +156,8 @@ class Products:
         """Whether it has positive scales, so near 1 that no order of multiplying overflows."""
         if x.codes.dtype not in BYTES or x.scale is None or not self._packing.is_weight(x.scale):
             return False
+        if x.zero is not None and x.zero.dtype != x.codes.dtype:
+            return False
         scales = self._packing.array(x.scale).astype(np.float32)
         return bool(((scales > 2**-60) & (scales < 2**48)).all())
 

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from lowering.codegen.kernels.builder import KernelBuilder
+from lowering.codegen.kernels.packing import FIELDS
 from lowering.common.dtypes import FLOAT, FLOAT16, UINT8
-from lowering.core.constant import Constant
 from lowering.core.quantized import Quantized
 from lowering.core.registry import SHARED, Registry
 from lowering.core.tensor import Tensor
 
 RULES = Registry(parent=SHARED)
 
-_CODES = {2: DataType.UINT2, 4: DataType.UINT4, 8: UINT8}
 _ROUNDS_TO_BYTES = 4
 
 
@@ -23,7 +22,7 @@ def takes(node: ir.Node) -> bool:
     a, packed, scales, zeros, groups, _ = [*node.inputs, *[None] * 6][:6]
     columns, depth, size = (node.attributes.get_int(name, 0) for name in ("N", "K", "block_size"))
     bits = node.attributes.get_int("bits", 4)
-    if groups or bits not in _CODES or min(columns, depth) < 1 or size < 16 or size % 16:
+    if groups or bits not in FIELDS or min(columns, depth) < 1 or size < 16 or size % 16:
         return False
     blocks = -(-depth // size)
     has_zeros = _is_stored(zeros, (UINT8,), columns * -(-blocks * bits // 8)) or _is_stored(
@@ -60,29 +59,21 @@ def mat_mul_n_bits(
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Tensor:
-    blocks = -(-K // block_size)
+    builder, blocks = a.builder, -(-K // block_size)
+    assert isinstance(builder, KernelBuilder)
     if zeros is None:
-        zeros = a.builder.constant(2 ** (bits - 1), FLOAT)
+        zeros = builder.constant(2 ** (bits - 1), FLOAT)
     elif zeros.dtype == UINT8:
-        zeros = _fields(zeros, bits, N, blocks)
+        zeros = builder.fields(zeros, bits, N, blocks)
     else:
         zeros = zeros.reshape([N, blocks]).transpose([1, 0])
     weights = Quantized(
-        _fields(packed, bits, N, K),
+        builder.fields(packed, bits, N, K),
         zeros,
         scales.reshape([N, blocks]).transpose([1, 0]),
         axis=0,
         block_size=block_size,
         rounds_other=accuracy_level == _ROUNDS_TO_BYTES,
     )
-    y = a.builder.quantized_matmul(a, weights)
+    y = builder.quantized_matmul(a, weights)
     return (y if bias is None else y + bias.widened()).cast(a.dtype)
-
-
-def _fields(packed: Tensor, bits: int, columns: int, count: int) -> Tensor:
-    """Returns the first fields of each column's bytes, as `[count, columns]`."""
-    stored = (
-        packed.handle if packed.constant is None else Constant(ir.Tensor(np.array(packed.constant)))
-    )
-    fields = stored.reshaped([columns, -1]).unpacked(bits).sliced([range(columns), range(count)])
-    return Tensor(packed.builder, _CODES[bits], (count, columns), fields.transposed([1, 0]))

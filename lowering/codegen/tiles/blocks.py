@@ -11,7 +11,7 @@ from onnx_ir import DataType
 from lowering.codegen.text import Function, memref, vector
 from lowering.codegen.tiles import dots
 from lowering.codegen.tiles.format import Format, Stream
-from lowering.common.dtypes import FLOAT, FLOATS, UINT8, UINT32, Array
+from lowering.common.dtypes import FLOAT, UINT32, Array
 from lowering.mlir.module import element_name
 
 # The columns that are packed at a time, which bounds the memory that this takes.
@@ -29,12 +29,13 @@ class Blocks(Format):
 
     bits: int
     block_size: int
-    # The zero point of all blocks, or the type in which each has its own.
-    zero: int | DataType
+    # The zero point of all blocks. Without one, each has its own, of `zero_type`: uint8 or float.
+    zero: int | None
+    zero_type: DataType
 
     @property
     def name(self) -> str:
-        zero = self.zero.name if isinstance(self.zero, DataType) else self.zero
+        zero = self.zero_type.name if self.zero is None else self.zero
         return f"{type(self).__name__}.{self.bits}.{self.block_size}.{zero}".lower()
 
     @property
@@ -43,7 +44,7 @@ class Blocks(Format):
 
     @property
     def right(self) -> Sequence[Stream]:
-        zeros = [Stream(self.zero, 1)] if isinstance(self.zero, DataType) else []
+        zeros = [Stream(self.zero_type, 1)] if self.zero is None else []
         return [Stream(UINT32, self._words), Stream(FLOAT, 1), *zeros]
 
     @property
@@ -62,7 +63,7 @@ class Blocks(Format):
     def _words(self) -> int:
         return self.block_size * self.bits // 32
 
-    def packed(self, codes: Array, scales: Array, zeros: Array | None) -> list[Array]:
+    def packed(self, codes: Array, scales: Array, zeros: Array) -> list[Array]:
         """Returns the streams. The arrays are `[depth, columns]`, or `[blocks, columns]`."""
         (depth, columns), fields = codes.shape, 8 // self.bits
         words = np.zeros((columns, len(scales) * self._words, 4), np.uint8)
@@ -71,7 +72,7 @@ class Blocks(Format):
             part = np.pad(part, [(0, 0), (0, len(scales) * self.block_size - depth)])
             for field, each in enumerate(np.moveaxis(part.reshape(len(part), -1, fields, 4), 2, 0)):
                 words[first : first + count] |= each << field * self.bits
-        arrays = [words.view(np.uint32)[..., 0].T, scales, *([] if zeros is None else [zeros])]
+        arrays = [words.view(np.uint32)[..., 0].T, scales, *([zeros] if self.zero is None else [])]
         return [self.panels(x[None], s.dtype, 1) for x, s in zip(arrays, self.right, strict=True)]
 
     def add_step(
@@ -106,10 +107,9 @@ class Blocks(Format):
     def _parameters(self, code: Function, place: str) -> tuple[list[str], list[str]]:
         """Returns the block's scales and zero points, as floats."""
         scales = self._load(code, "%right1", place, "f32")
-        if not isinstance(self.zero, DataType):
+        if self.zero is not None:
             return scales, [code.constant(self.zero, self.sum_type)] * self.vectors
-        assert self.zero == UINT8 or self.zero in FLOATS
-        stored = vector(self.lanes, name := element_name(self.zero))
+        stored = vector(self.lanes, name := element_name(self.zero_type))
         zeros = self._load(code, "%right2", place, name)
         return scales, [code.convert("arith.uitofp", x, stored, self.sum_type) for x in zeros]
 

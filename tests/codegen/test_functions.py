@@ -1,0 +1,35 @@
+"""exp, erf and tanh as the kernels write them out, in units in the last place."""
+
+import math
+
+import numpy as np
+import pytest
+
+from tests.codegen.machines import MACHINES, pretend
+from tests.codegen.support import model_of, native
+
+GRAPH = "(float[N] x) => (a, b, c) { a = Exp(x) b = Tanh(x) c = Erf(x) }"
+EXACT = {"exp": np.exp, "tanh": np.tanh, "erf": np.vectorize(math.erf)}
+MOST_UNITS = 2
+
+
+def operands():
+    """Every exponent, and more of the places where the results are neither 0 nor at their limits."""
+    everywhere = np.arange(0, 2**32, 40_009).astype(np.uint32).view(np.float32)
+    ends = [0, -0.0, np.inf, -np.inf, 88.72283, 88.72284, -103.97207, -103.97208, 0.625, 1, 4, 10]
+    ranges = np.linspace(-105, 90, 50_000), np.linspace(-4.5, 4.5, 100_000)
+    return np.concatenate([everywhere, *map(np.float32, (ends, *ranges))])
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+@np.errstate(all="ignore")
+def test_the_whole_range(machine, monkeypatch):
+    pretend(monkeypatch, MACHINES[machine])
+    x = operands()
+    for (name, function), y in zip(EXACT.items(), native(model_of(GRAPH))(x), strict=True):
+        rounded = np.float32(exact := function(x.astype(float)))
+        is_finite, is_number = np.isfinite(rounded), ~np.isnan(x)
+        np.testing.assert_array_equal(y[~is_finite], rounded[~is_finite], name)
+        assert (np.signbit(y) == np.signbit(rounded))[is_number].all(), name
+        units = abs(y - exact) / np.spacing(abs(rounded))
+        assert units[is_finite].max() <= MOST_UNITS, name
