@@ -43,6 +43,7 @@ TARGETS = {
 # The back end and its engine.
 DIALECTS = {
     **{name: (name, "jit") for name in ("linalg", "tosa", "memref", "object")},
+    "native": ("native", "native"),
     "stablehlo": ("stablehlo", "xla"),
     "iree": ("linalg", "iree"),
     "tosa-iree": ("tosa", "iree"),
@@ -51,7 +52,7 @@ DIALECTS = {
     "dynamic-iree": ("stablehlo", "iree"),
 }
 # The others' dimensions are pinned.
-DYNAMIC = ("linalg", "iree", "dynamic-xla", "dynamic-iree")
+DYNAMIC = ("linalg", "native", "iree", "dynamic-xla", "dynamic-iree")
 # "facts" runs nothing of ours: it checks the sizes and constants that we infer.
 ALL = [*TARGETS, *DIALECTS, "facts"]
 # These are told the true ranges of the wide integer inputs.

@@ -1,7 +1,7 @@
 """ONNX's own node tests, run through `onnx_norm.backend`.
 
 `python -m tests.standard [REGEX [ENGINE [DIALECT]]]` runs those whose names match, and prints what does not pass.
-The engine is jit, iree, xla for StableHLO, or arm for TOSA.
+The engine is jit, native, iree, xla for StableHLO, or arm for TOSA.
 """
 
 import collections

@@ -18,7 +18,7 @@ from tests.random_graphs import RandomGraph
 from tests.support import codes, normalized, run_ort
 
 COUNT = int(os.environ.get("ONNX_NORM_RANDOM_GRAPHS", "200"))
-DIALECTS = ["linalg", "tosa", "memref", "object"]
+DIALECTS = ["linalg", "tosa", "memref", "object", "native"]
 # Why each may refuse a graph that has one meaning.
 LIMITS = {
     "portable": set(),
@@ -29,6 +29,7 @@ LIMITS = {
     "tosa": {"int32", "target-type"},
     "memref": set(),
     "object": set(),
+    "native": set(),
 }
 # What becomes of the first graphs is listed, so that refusing them all would not pass.
 LISTED = 12
@@ -61,7 +62,7 @@ def processed(graph, consumer):
 
 def run(result, consumer, feeds):
     if consumer in DIALECTS:
-        return programs.in_engine(result)(feeds)
+        return programs.in_engine(result, "native" if consumer == "native" else "jit")(feeds)
     if consumer == "onnx-mlir":
         assert_onnx_mlir_runs(result.model)
     return (

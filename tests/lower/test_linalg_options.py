@@ -6,7 +6,7 @@ import onnx_norm
 from lowering.linalg.builder import LinalgBuilder
 from onnx_norm.runtimes.programs import in_engine
 from tests.lower.test_channels_last import with_weights
-from tests.support import assert_same, codes, floats, run_ort
+from tests.support import assert_same, codes, floats, parse, run_ort
 
 PINS = """version = 1
 spaces = [{name = "main"}, {name = "fast"}]
@@ -60,15 +60,16 @@ def test_pins_hold_with_the_channels_last(pins, lower, tmp_path):
     assert_right(lowered, model)
 
 
-def test_an_object_is_as_fast_as_its_memory_allows(tmp_path):
-    model, file = network(), tmp_path / "memory.toml"
+def test_an_object_has_kernels_unless_its_memory_forbids(tmp_path):
+    """A kernel needs room to pack the factors."""
+    model = parse("(float[9, 9] x) => (float[9, 9] y) { r = Relu(x) y = MatMul(r, x) }")
     plain, fast = (onnx_norm.lower(model, to) for to in ("memref", "object"))
-    least = plain.report.memory[0].peak
+    least, x, file = plain.report.memory[0].peak, floats(9, 9), tmp_path / "memory.toml"
     assert "@multiply" in str(fast) and fast.report.memory[0].peak > least
     file.write_text(f'version = 1\nspaces = [{{name = "main", capacity = {least}}}]')
     tight = onnx_norm.lower(model, "object", memory=file)
     assert tight.report.memory[0].peak == least
     for lowered in (fast, tight):
-        assert_right(lowered, model)
+        assert_same(in_engine(lowered)({"x": x}), [x.clip(0) @ x], 1e-4)
     file.write_text(PINS % 'values = {r = "fast"}')
-    assert "memref<2x16x21x24xf32, 1>" in str(onnx_norm.lower(model, "object", memory=file))
+    assert "memref<9x9xf32, 1>" in str(onnx_norm.lower(model, "object", memory=file))

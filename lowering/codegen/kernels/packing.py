@@ -59,7 +59,7 @@ class Packing:
         if not self.is_weight(packed):
             size = packed.size // columns
             shifts = packed.builder.constant(range(0, 8, bits), UINT8)
-            codes = (packed.reshape([columns, size, 1]) >> shifts) & (2**bits - 1)
+            codes: Tensor = (packed.reshape([columns, size, 1]) >> shifts) & (2**bits - 1)
             return codes.reshape([columns, size * 8 // bits]).slice(1, 0, count).transpose([1, 0])
         stored = packed.handle or Constant(ir.Tensor(np.array(packed.constant)))
         view = stored.reshaped([columns, -1]).unpacked(bits).sliced([range(columns), range(count)])

@@ -39,7 +39,7 @@ class _Block(NamedTuple):
 
     batch: Dim
     top: Dim
-    count: Dim
+    rows: Dim
     # The part that works on them, and the row of each buffer at which its share starts.
     part: Dim
     home: Dim
@@ -135,7 +135,7 @@ class ProductKernel:
                 )
                 with nest.loop(low, high, plan.panels_at_once) as panel:
                     panels = nest.settled(sizes.minimum(high - panel, plan.panels_at_once))
-                    stage.multiply(batch, block.home, block.count, panel, panels)
+                    stage.multiply(batch, block.home, block.rows, panel, panels)
                     self._finish(stage, epilogue, block, panel, panels)
 
     def _block(self, plan: Schedule, part: Dim, batch: Dim, number: Dim | None) -> _Block:
@@ -160,15 +160,15 @@ class ProductKernel:
         assert held
         nest.bind(held.buffer, scores.sums)
         nest.bind(scores.body.batch, batch := nest.value(held.batch))
-        with nest.loop(0, block.count) as n:
+        with nest.loop(0, block.rows) as n:
             nest.bind(reader.row, block.top + n)
             nest.bind(scores.body.row, nest.value(held.row))
             scores.pack_row(block.part, block.home + n)
-        scores.multiply(nest.size_of(batch), block.home, block.count, 0, scores.panels)
+        scores.multiply(nest.size_of(batch), block.home, block.rows, 0, scores.panels)
 
     def _pack(self, stage: Stage, scores: Stage | None, block: _Block) -> None:
         nest, body = self._nest, stage.body
-        with nest.loop(0, block.count) as n:
+        with nest.loop(0, block.rows) as n:
             nest.bind(body.row, block.top + n)
             if scores and body.held:
                 nest.bind(body.held.start, (block.home + n) * scores.sums_stride)
@@ -186,7 +186,7 @@ class ProductKernel:
         assert body.held
         nest.bind(body.batch, block.batch)
         nest.bind(body.held.buffer, stage.sums)
-        with nest.loop(0, block.count) as n:
+        with nest.loop(0, block.rows) as n:
             nest.bind(body.row, block.top + n)
             nest.bind(body.held.start, (block.home + n) * stage.sums_stride - start)
             with nest.loop(0, width) as column:
