@@ -34,7 +34,7 @@ def working_copy(
     """A well-formed model whose graphs can be edited. Its tensors are shared, and never edited.
 
     A ModelProto's weight files are taken to be in `folder`, or else in the current one. With
-    `mapped`, the weights inside a model's file stay there, so it must not change while they are used.
+    `mapped`, the weights inside a model's file stay there, so it must not change meanwhile.
     """
     if is_program(source):
         source = as_meant(source)

@@ -83,7 +83,7 @@ def _computed_in_float(
 ) -> Subject:
     """At accuracy_level 4, MatMulNBits rounds its activations to 8 bits.
 
-    A change in an activation's last bit then moves it by a whole step. So both sides lose the level.
+    A change in an activation's last bit then moves it by a whole step. So neither side keeps it.
     """
 
     def rounding(model: ir.Model) -> list[ir.Node]:

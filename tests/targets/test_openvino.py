@@ -256,7 +256,8 @@ def weight_types(model):
 
     def find(_):
         core = _openvino().Core()
-        compiled = core.compile_model(core.read_model(model.SerializeToString()), "CPU")
+        settings = {"INFERENCE_PRECISION_HINT": "f32"}  # Or a processor with bfloat16 takes that.
+        compiled = core.compile_model(core.read_model(model.SerializeToString()), "CPU", settings)
         nodes = compiled.get_runtime_model().get_ordered_ops()
         products = (n for n in nodes if n.get_rt_info()["layerType"] == "FullyConnected")
         return [node.input(1).get_element_type().get_type_name() for node in products]

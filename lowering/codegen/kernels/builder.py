@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 from onnx_ir import DataType
@@ -14,11 +14,13 @@ from lowering.codegen.kernels.fusion import Fusion, is_read_plainly
 from lowering.codegen.kernels.packing import Packing
 from lowering.codegen.kernels.primitives import KernelPrimitives, Padded
 from lowering.codegen.kernels.products import BYTES, TILED, Products
+from lowering.codegen.kernels.tied import from_panels, tied_table
 from lowering.codegen.kernels.values import KernelValues
 from lowering.codegen.machine import Machine
 from lowering.common.dtypes import FLOAT, FLOATS_16
 from lowering.core import limits, sizes
 from lowering.core.builder import Handle, LoopBody, Padding, Window
+from lowering.core.constant import Constant
 from lowering.core.quantized import Quantized, spread
 from lowering.core.sizes import Dim, Shape
 from lowering.core.tensor import Tensor
@@ -44,6 +46,9 @@ class KernelBuilder(LinalgBuilder):
     def __init__(self, weights: Weights, machine: Machine, marks: Marks | None = None) -> None:
         super().__init__(weights, marks, channels_last=True)
         self._last_bit.matters = False  # Our own LLVM fuses a product and a sum only if told to.
+        self._simd = machine.simd
+        # The table that the current node reads, if a product reads it too.
+        self._tied: ir.TensorProtocol | None = None
         self._fusion, self._dequantized = Fusion(), Dequantized()
         self._packing = Packing(weights, self._values)
         self._products = Products(machine.simd, self._values, self._packing, self._dequantized)
@@ -59,7 +64,7 @@ class KernelBuilder(LinalgBuilder):
     # The function
 
     def enter(self, node: ir.Node) -> None:
-        return
+        self._tied = tied_table(node)
 
     def begin(self, inputs: Sequence[ir.Value]) -> list[Tensor]:
         arguments, emitter = super().begin(inputs), self._emitter
@@ -211,6 +216,15 @@ class KernelBuilder(LinalgBuilder):
             if moved := self._dequantized.moved(x, lambda codes: codes.pad(before, after, zero)):
                 return moved
         return super().pad(x, before, after, fill, shape)
+
+    def gather(self, x: Tensor, indices: Mapping[int, Tensor], shape: Shape) -> Handle:
+        if isinstance(x.handle, Constant) and x.handle.tensor is self._tied:
+            if (
+                self._packing.is_weight(table := self.stored(x.handle.tensor))
+                and table.size == x.size
+            ):
+                x = from_panels(table, self._simd, self._packing, self._values).reshape(x.shape)
+        return super().gather(x, indices, shape)
 
     def scatter(
         self, x: Tensor, indices: Sequence[Tensor], updates: Tensor, combine: str
