@@ -18,7 +18,7 @@ from lowering.linalg.primitives import strided
 
 def tied_table(node: ir.Node) -> ir.TensorProtocol | None:
     """Returns the table of a Gather of rows, if a product reads those rows as its columns."""
-    if node.op_type != "Gather" or node.attributes.get_int("axis", 0) or not node.inputs[0]:
+    if node.op_type != "Gather" or not node.inputs[0] or node.attributes.get_int("axis"):
         return None
     table = node.inputs[0].const_value
     if table is None or table.dtype != FLOAT or len(table.shape) != 2:
