@@ -31,7 +31,7 @@ from benchmarks.decode import cpu_seconds
 from benchmarks.run_time_models import ROWS, Feeds
 from lowering.codegen import llvm
 from lowering.codegen.aligned import aligned_bytes
-from lowering.mlir.signature import Signature
+from lowering.mlir.signature import signature_of
 from onnx_norm.errors import InputError, RefusedError
 
 CALLS_IN_A_TURN = 3
@@ -89,7 +89,7 @@ def in_onnxruntime(model: Model, feeds: Feeds, cores: int, *, exact: bool = Fals
 def as_object(model: Model, feeds: Feeds) -> Run:
     """Calls the saved object's function as a C program would, on memory that it keeps."""
     lowered = onnx_norm.lower(model, to="object", entry="model")
-    inputs, outputs, arenas = Signature.of(lowered.module)
+    inputs, outputs, arenas = signature_of(lowered.module)
     with tempfile.TemporaryDirectory() as scratch:
         lowered.save(path := Path(scratch, "model.o"))
         code = path.read_bytes()

@@ -18,10 +18,10 @@ import numpy as np
 
 from lowering.common.dtypes import Array
 from lowering.common.errors import RunError
+from lowering.common.ports import Port, Signature
 from lowering.memory import memrefs
 from lowering.mlir import walk
 from lowering.mlir.bindings import Block, Module, Operation, Type, Value, load, mlir
-from lowering.mlir.signature import Port, Signature
 
 ENTRY = "main"
 # A descriptor is two pointers, an offset, then sizes and strides: all 64-bit words.

@@ -15,9 +15,9 @@ from lowering.codegen.options import CodegenOptions
 from lowering.common.dtypes import Array
 from lowering.common.errors import RunError
 from lowering.common.maps import release_pages_of
+from lowering.common.ports import Port, Signature
 from lowering.mlir import walk
 from lowering.mlir.bindings import Module, mlir
-from lowering.mlir.signature import Port, Signature
 
 _COPIED_AT_ONCE = 1 << 24
 # Gives that many bytes, with that alignment.

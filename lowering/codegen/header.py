@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from lowering.codegen.executable import Executable
 from lowering.codegen.names import parameter_names
 from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, INTEGERS, type_name
-from lowering.mlir.signature import ArenaPort, Port
+from lowering.common.ports import ArenaPort, Port
 
 BANNER = "/* Written by onnx_norm. Link with the object file of the same name, and with -lm. */"
 _C_TYPES = {BOOL: "bool", FLOAT: "float", DOUBLE: "double"}

@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 
 from lowering.codegen import abi, functions, interchange, outline, threads, to_llvm
 from lowering.codegen.options import CodegenOptions
+from lowering.common.ports import Signature
 from lowering.memory import bufferize, dma, plan
 from lowering.memory.plan import Plan
 from lowering.mlir import copies, walk
 from lowering.mlir.bindings import Block, Module, Operation, run_passes
 from lowering.mlir.module import main_function, rename_entry
-from lowering.mlir.signature import Signature
+from lowering.mlir.signature import signature_of
 
 
 @dataclass
@@ -54,7 +55,7 @@ def _bufferize(unit: Compilation) -> None:
 def _place(unit: Compilation) -> None:
     if unit.options.memory is not None:
         unit.plan = plan.place(unit.module, unit.options.memory, unit.options.places)
-        unit.signature = Signature.of(unit.module)
+        unit.signature = signature_of(unit.module)
 
 
 def _lower_copies(unit: Compilation) -> None:
@@ -115,7 +116,7 @@ _observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
 
 def run(module: Module, options: CodegenOptions, stop_after: str | None = None) -> Compilation:
     """Change `module` in place. One that is placed already goes on from there."""
-    names, unit = list(STAGES), Compilation(module, options, Signature.of(module))
+    names, unit = list(STAGES), Compilation(module, options, signature_of(module))
     first = names.index("place") + 1 if unit.signature.arenas else 0
     end = names.index(stop_after) + 1 if stop_after else len(names)
     with module.context, main_function(module).location:

@@ -7,8 +7,8 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from lowering.common.ports import Compiled
     from lowering.mlir.bindings import Module
-    from lowering.mlir.signature import Compiled
 
 
 def compiler(engine: str) -> Callable[[Module], Compiled]:

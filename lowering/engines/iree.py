@@ -16,11 +16,12 @@ import numpy.typing as npt
 
 from lowering.common.dtypes import BOOL, DOUBLE, FLOATS, Array
 from lowering.common.errors import RunError
+from lowering.common.ports import Port
 from lowering.engines import subnormals
 from lowering.mlir.bindings import Module
 from lowering.mlir.module import element_name, entry_name
 from lowering.mlir.output import as_bytecode, functions_as_text
-from lowering.mlir.signature import Port, ports
+from lowering.mlir.signature import ports
 from lowering.stablehlo.refinement import SizeChecks
 
 FLAGS = (

@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from lowering.common.dtypes import Array
-from lowering.mlir.signature import Compiled
+from lowering.common.ports import Compiled
 
 
 class Seeded:

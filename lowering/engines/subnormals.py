@@ -9,9 +9,9 @@ import numpy as np
 
 from lowering.common.dtypes import FLOATS, Array
 from lowering.common.errors import RunError
+from lowering.common.ports import Port
 from lowering.fallbacks.rounding import LEAST_NORMAL
 from lowering.mlir.module import element_name
-from lowering.mlir.signature import Port
 
 _SMALL_SCALAR = re.compile(r"(\d\.\d+[eE]-\d+)>? : (?:tensor<(?:\d+x)*)?(bf16|f32|f64)")
 _CHUNK = 1 << 15  # So many elements stay in the cache.

@@ -9,11 +9,12 @@ import numpy.typing as npt
 
 from lowering.common.dtypes import Array
 from lowering.common.errors import RunError
+from lowering.common.ports import Compiled, Port
 from lowering.engines.tosa_control import to_scf
 from lowering.mlir.bindings import Module, mlir, run_passes
 from lowering.mlir.module import NAME_ATTRIBUTE, TYPE_ATTRIBUTE, main_function
 from lowering.mlir.output import as_bytecode
-from lowering.mlir.signature import Compiled, Port, ports
+from lowering.mlir.signature import ports
 from lowering.tosa.emitter import storage
 from lowering.tosa.validation import TOSA_ATTRIBUTE
 

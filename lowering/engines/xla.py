@@ -13,10 +13,11 @@ import numpy.typing as npt
 
 from lowering.common.dtypes import LOW_PRECISION, Array
 from lowering.common.errors import RunError
+from lowering.common.ports import Port
 from lowering.engines import subnormals
 from lowering.mlir.bindings import Module
 from lowering.mlir.output import as_bytecode
-from lowering.mlir.signature import Port, ports
+from lowering.mlir.signature import ports
 from lowering.stablehlo.dialect import portable_artifact
 from lowering.stablehlo.refinement import Shapes, SizeChecks, refined
 

@@ -13,13 +13,13 @@ import onnx_ir as ir
 from lowering import engines
 from lowering.common.errors import Failure, NotLowered
 from lowering.common.graphs import label
+from lowering.common.ports import Compiled
 from lowering.core.registry import Registry
 from lowering.core.weights import Weights
 from lowering.engines import iree
 from lowering.mlir.bindings import IS_BEFORE_21, Module
 from lowering.mlir.module import rename_entry
 from lowering.mlir.output import as_text, functions_as_text, write_module
-from lowering.mlir.signature import Compiled
 from lowering.ops import SHARED
 from onnx_norm.analysis.scopes import source_line
 from onnx_norm.choices import ENGINES

@@ -14,7 +14,7 @@ from onnx_norm.files import atomic, names
 from onnx_norm.report import Report
 
 if TYPE_CHECKING:
-    from lowering.mlir.signature import Compiled
+    from lowering.common.ports import Compiled
     from onnx_norm.emit.backend import Backend
 
 

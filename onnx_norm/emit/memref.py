@@ -10,6 +10,7 @@ from lowering.codegen import pipeline
 from lowering.codegen.options import CodegenOptions
 from lowering.common.config import ConfigError
 from lowering.common.graphs import all_graphs, defined_values
+from lowering.common.ports import Compiled
 from lowering.driver import lower
 from lowering.engines.placed import Placed
 from lowering.linalg.builder import LinalgBuilder
@@ -19,7 +20,6 @@ from lowering.memory.description import Memory
 from lowering.memory.plan import Arena, DoesNotFit, Plan
 from lowering.memory.plot import as_svg
 from lowering.mlir.bindings import Module
-from lowering.mlir.signature import Compiled
 from onnx_norm import progress
 from onnx_norm.emit.backend import Backend
 from onnx_norm.errors import InputError, RefusedError

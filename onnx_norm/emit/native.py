@@ -7,10 +7,10 @@ import onnx_ir as ir
 from lowering.codegen import llvm
 from lowering.codegen.kernels import rules
 from lowering.codegen.kernels.builder import KernelBuilder
+from lowering.common.ports import Compiled
 from lowering.driver import lower
 from lowering.engines.native import Native
 from lowering.mlir.bindings import Module
-from lowering.mlir.signature import Compiled
 from onnx_norm.emit.backend import Backend
 
 

@@ -12,12 +12,12 @@ from lowering.codegen.kernels import rules
 from lowering.codegen.kernels.builder import KernelBuilder
 from lowering.codegen.options import CodegenOptions
 from lowering.common.errors import RunError
+from lowering.common.ports import Compiled
 from lowering.engines.placed import Placed
 from lowering.linalg.marks import Marks
 from lowering.memory.description import Memory
 from lowering.memory.plan import DoesNotFit, Plan
 from lowering.mlir.bindings import Module
-from lowering.mlir.signature import Compiled
 from onnx_norm import progress
 from onnx_norm.emit.memref import MemrefBackend
 from onnx_norm.emit.native import NativeBackend

@@ -14,10 +14,11 @@ from lowering.common.dtypes import INTEGERS, element_type, type_name
 from lowering.common.errors import Failure, NeedsDouble, NeedsFloat, NotLowered, Overflow
 from lowering.common.graphs import label, subgraphs
 from lowering.common.intervals import ANY, INT32_RANGE, Interval
+from lowering.common.ports import Compiled
 from lowering.driver import lower
 from lowering.engines.tosa import Tosa
 from lowering.mlir.bindings import Module
-from lowering.mlir.signature import Compiled, ports
+from lowering.mlir.signature import ports
 from lowering.tosa import rules
 from lowering.tosa.agreement import Agreement, Note
 from lowering.tosa.builder import TosaBuilder

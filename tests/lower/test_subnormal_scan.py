@@ -6,8 +6,8 @@ import pytest
 from onnx_ir import DataType
 
 from lowering.common.errors import RunError
+from lowering.common.ports import Port
 from lowering.engines.subnormals import run_checked
-from lowering.mlir.signature import Port
 
 
 @pytest.mark.parametrize("dtype", [DataType.BFLOAT16, DataType.FLOAT, DataType.DOUBLE])

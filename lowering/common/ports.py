@@ -1,0 +1,77 @@
+"""What compiled code takes and gives."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import numpy.typing as npt
+from onnx_ir import DataType
+
+from lowering.common.dtypes import Array
+from lowering.common.errors import RunError
+
+
+@dataclass(frozen=True)
+class Port:
+    """One argument or result. A dynamic dimension is None."""
+
+    name: str
+    dtype: DataType
+    shape: tuple[int | None, ...]
+    # What the module takes for granted of an integer input.
+    bounds: tuple[int, ...] = ()
+    # The random state, which the model does not have.
+    is_state: bool = False
+
+    def accept(self, feeds: Mapping[str, npt.ArrayLike]) -> Array:
+        """This port's array, contiguous and aligned. Only a state is a copy, to be overwritten."""
+        if self.name not in feeds:
+            raise RunError(f"input '{self.name}' is missing")
+        array = np.array(feeds[self.name], order="C", copy=self.is_state or None)
+        array = array if array.flags.aligned else array.copy()
+        if array.dtype != self.dtype.numpy():
+            raise RunError(f"input '{self.name}' is {array.dtype}, not {self.dtype.numpy()}")
+        pairs = zip(self.shape, array.shape, strict=False)
+        if array.ndim != len(self.shape) or any(want not in (None, got) for want, got in pairs):
+            raise RunError(f"input '{self.name}' has shape {array.shape}, not {self.shape}")
+        if self.bounds and array.size:
+            low, high = self.bounds
+            if outside := [n for n in (int(array.min()), int(array.max())) if not low <= n <= high]:
+                raise RunError(
+                    f"input '{self.name}' holds {outside[0]}, but must be within {low}:{high}"
+                )
+        return array
+
+    def from_memory(self, array: Array) -> Array:
+        """What compiled code stored for this port. LLVM defines only the low bit of an i1."""
+        if self.dtype == DataType.BOOL:
+            return np.asarray(array.view(np.uint8) & 1, bool)
+        return array.view(self.dtype.numpy())
+
+
+class ArenaPort(NamedTuple):
+    """The argument that a placed module has for one memory space."""
+
+    space: str
+    size: int
+    alignment: int
+
+
+class Signature(NamedTuple):
+    """All that a module's function takes and gives. Only a placed module has arenas."""
+
+    inputs: list[Port]
+    outputs: list[Port]
+    arenas: list[ArenaPort]
+
+
+class Compiled(Protocol):
+    """A compiled `@main`. Call it, as often as you like, with arrays by input name."""
+
+    inputs: list[Port]
+    outputs: list[Port]
+
+    def __call__(self, feeds: Mapping[str, npt.ArrayLike]) -> list[Array]: ...
