@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from lowering.common.dtypes import FLOATS, INT64
@@ -17,6 +18,8 @@ from lowering.ops.reductions import cumulative
 
 # Given two tensors of indices: where the first one's key is strictly before the second one's.
 Before = Callable[[Tensor, Tensor], Tensor]
+# With shorter runs, choosing among them saves less than it costs.
+_SHORTEST_RUN = 8
 
 
 def less(a: Tensor, b: Tensor) -> Tensor:
@@ -77,8 +80,49 @@ def top_k(
         raise Unsupported("K must have one element")
     [count] = checked_shape(x.builder, counts)
     x.builder.require(sizes.less(count, x.shape[axis] + 1), "K is larger than the axis")
-    indices = sorted_order(x, axis, descending=bool(largest)).take(axis, x.builder.arange(count))
+    indices = _first(x, axis, count, descending=bool(largest))
     return [x.gather({axis: indices}), indices]
+
+
+def _first(x: Tensor, axis: int, count: Dim, *, descending: bool) -> Tensor:
+    """Returns the first `count` of `sorted_order`.
+
+    They lie in the `count` runs whose best elements come first, or after the last whole run. So a
+    few of many need only those sorted.
+    """
+    builder, length = x.builder, x.shape[axis]
+
+    def by_sorting(keys: Tensor) -> Tensor:
+        return sorted_order(keys, axis, descending=descending).take(axis, builder.arange(count))
+
+    if not (isinstance(length, int) and isinstance(count, int) and count):
+        return by_sorting(x)
+    if (run := math.isqrt(length // count)) < _SHORTEST_RUN:
+        return by_sorting(x)
+    builder.commit(x)
+    before, after, (runs, rest) = x.shape[:axis], x.shape[axis + 1 :], divmod(length, run)
+    in_runs = x.slice(axis, 0, runs * run).reshape([*before, runs, run, *after])
+    chosen = by_sorting(_best(in_runs, axis + 1, descending=descending))
+    chosen = chosen.gather({axis: sorted_order(chosen, axis)})  # Ties go to the lower index.
+    places = chosen.unsqueeze([axis + 1]) * run + in_runs.positions(axis + 1)
+    places = places.reshape([*before, count * run, *after])
+    if rest:
+        ends = [rest if each == axis else 0 for each in range(x.rank)]
+        padded = places.pad([0] * x.rank, ends, 0)
+        beyond = padded.positions(axis) - count * run
+        places = (beyond < 0).where(padded, beyond + runs * run)
+    builder.commit(places := places.within(0, length - 1))
+    return places.gather({axis: by_sorting(x.gather({axis: places}))})
+
+
+def _best(x: Tensor, axis: int, *, descending: bool) -> Tensor:
+    """Returns the element that comes first in the order of `less`, or last if `descending`."""
+    if x.dtype not in FLOATS:
+        return x.max(axis) if descending else x.min(axis)
+    numbers = (is_number := x.eq(x)).cast(x.dtype)
+    if descending:
+        return (numbers.min(axis) > 0).where(x.max(axis), math.nan)
+    return (numbers.max(axis) > 0).where(is_number.where(x, math.inf).min(axis), math.nan)
 
 
 @rule("Unique", since=11)

@@ -32,6 +32,23 @@ def test_top_k_of_extremes_has_nan_as_the_greatest(dtype):
     check("TopK", x, ints(24), results=2, opset=24, expected=[x[order], order])
 
 
+@pytest.mark.parametrize("largest", [0, 1])
+@pytest.mark.parametrize(
+    ("dtype", "length"), [(np.float32, 300), (np.float16, 311), (np.int8, 311)]
+)
+def test_a_few_of_many(dtype, length, largest):
+    """With ties, with the best in one run or after the last, and with runs of only NaN."""
+    x, special = (floats(2, length, 4) * 2).round().astype(dtype), edges(dtype)
+    x[0, -2:, 0], x[0, 41:44, 1], x[0, :, 2] = (-99, 99), (-99, 99, 99), 0
+    x[1, :, 0] = np.resize(special, length)
+    if dtype != np.int8:
+        x[1, :, 1:3], x[1, 200, 1:], x[1, 100, 3] = np.nan, np.inf, np.nan
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    order = np.argsort(-ranks if largest else ranks, 1, kind="stable")[:, :3]
+    expected = [np.take_along_axis(x, order, 1), order]
+    check("TopK", x, ints(3), results=2, axis=1, largest=largest, expected=expected)
+
+
 def test_top_k_stops_if_k_is_too_large():
     with pytest.raises(ProgramError, match="K is larger"):
         check("TopK", floats(3), np.array([4]), results=2, expected=[floats(4), np.arange(4)])
