@@ -1,4 +1,4 @@
-"""exp, erf and tanh of a float with no call and no branch, so that LLVM vectorizes their loops.
+"""exp, expm1, erf and tanh of a float with no call and no branch, so that LLVM vectorizes them.
 
 Each is within 2 units in the last place on the whole range, and keeps NaN, infinities, the sign of
 zero and subnormal results. Upstream's approximations do not. The polynomials are minimax fits.
@@ -28,6 +28,8 @@ _INTRINSICS = {
 
 # Of (exp(r) - 1 - r) / r², for |r| up to log(2) / 2.
 _EXP = 0.499999934, 0.166665205, 0.0416683899, 0.00836873557, 0.00138145598
+# Of (expm1(x) - x) / x², for |x| up to 1. This one is the series.
+_EXPM1 = tuple(1 / math.factorial(n) for n in range(2, 12))
 # Of (tanh(x) / x - 1) / x² in x², for |x| up to 0.625.
 _TANH = -0.333332839, 0.133314913, -0.0537434981, 0.0206505872, -0.00571704495
 # Of erf(x) / x - 1 in x², for |x| up to 1.
@@ -110,6 +112,14 @@ def _exp(code: _Scalar) -> str:
     return code.if_less("%x", -104, 0, y)
 
 
+def _expm1(code: _Scalar) -> str:
+    """Beyond 1, subtracting from exp loses less than a bit."""
+    square = code.of("arith.mulf", "%x", "%x")
+    near = code.fma(code.polynomial("%x", _EXPM1), square, "%x")
+    y = code.if_less(square, 1, near, code.of("arith.subf", _exp(code), 1))
+    return code.of("math.copysign", y, "%x")
+
+
 def _tanh(code: _Scalar) -> str:
     size = code.of("math.absf", "%x")
     size = code.if_less(10, size, 10, size)
@@ -131,6 +141,7 @@ def _erf(code: _Scalar) -> str:
 
 _WRITTEN_OUT: dict[str, Callable[[_Scalar], str]] = {
     "math.exp": _exp,
+    "math.expm1": _expm1,
     "math.tanh": _tanh,
     "math.erf": _erf,
 }

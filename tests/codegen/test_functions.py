@@ -1,4 +1,4 @@
-"""exp, erf and tanh as the kernels write them out, in units in the last place."""
+"""exp, expm1, erf and tanh as the kernels write them out, in units in the last place."""
 
 import math
 
@@ -8,8 +8,13 @@ import pytest
 from tests.codegen.machines import MACHINES, pretend
 from tests.codegen.support import model_of, native
 
-GRAPH = "(float[N] x) => (a, b, c) { a = Exp(x) b = Tanh(x) c = Erf(x) }"
-EXACT = {"exp": np.exp, "tanh": np.tanh, "erf": np.vectorize(math.erf)}
+GRAPH = "(float[N] x) => (a, b, c, d) { a = Exp(x) b = Tanh(x) c = Erf(x) d = Elu(x) }"
+EXACT = {
+    "exp": np.exp,
+    "tanh": np.tanh,
+    "erf": np.vectorize(math.erf),
+    "elu": lambda x: np.where(x < 0, np.expm1(x), x),
+}
 MOST_UNITS = 2
 
 
