@@ -86,6 +86,18 @@ def test_a_failed_check_leaves_it_usable(prepared):
     assert same_bits(prepared.run(given), expected)
 
 
+@pytest.mark.parametrize("engine", ["native", "jit"])
+def test_a_call_that_needs_too_much_memory(engine):
+    """The first is more than an address space has. The bytes of the others wrap around."""
+    model = parse("(float[1] x, int64[2] s) => (float[?, ?] y) { e = Expand(x, s) y = Neg(e) }")
+    prepared, x = backend.prepare(model, engine=engine), np.float32([2])
+    for shape in ([2**24 - 1, 2**24], [2**32, 2**32], [2**62 - 16, 1], [2**62 + 1, 4]):
+        with pytest.raises(onnx_norm.InputError, match="not enough memory for these inputs"):
+            prepared.run([x, np.int64(shape)])
+    assert prepared.run([x, np.int64([1, 2])])[0].tolist() == [[-2, -2]]
+    assert prepared.run([x, np.int64([0, 2**40])])[0].shape == (0, 2**40)
+
+
 def test_results_are_the_callers_own():
     """Large ones are not copied, yet none shares memory with an input, a weight or another."""
     model = with_weights(

@@ -25,8 +25,16 @@ llvm.mlir.global external @heap.key() : i8
 
 llvm.func @{_ALLOCATE}(%size: i64) -> !llvm.ptr {{
   %links = llvm.mlir.constant(16 : i64) : i64
-  %total = llvm.add %size, %links : i64
+  %most = llvm.mlir.constant({1 << 62} : i64) : i64
+  %bounded = llvm.intr.umin(%size, %most) : (i64, i64) -> i64
+  %total = llvm.add %bounded, %links : i64
   %new = llvm.call @malloc(%total) : (i64) -> !llvm.ptr
+  %null = llvm.mlir.zero : !llvm.ptr
+  %has_failed = llvm.icmp "eq" %new, %null : !llvm.ptr
+  llvm.cond_br %has_failed, ^failed, ^link
+^failed:
+  llvm.return %null : !llvm.ptr
+^link:
   %key = llvm.mlir.addressof @heap.key : !llvm.ptr
   %head = llvm.call @heap.head(%key) : (!llvm.ptr) -> !llvm.ptr
   %next = llvm.load %head : !llvm.ptr -> !llvm.ptr

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from lowering.codegen import abi, functions, interchange, outline, threads, to_llvm
+from lowering.codegen import abi, allocations, functions, interchange, outline, threads, to_llvm
 from lowering.codegen.options import CodegenOptions
 from lowering.common.ports import Signature
 from lowering.memory import bufferize, dma, plan
@@ -84,6 +84,7 @@ def _split(unit: Compilation) -> None:
 
 
 def _pass_pointers(unit: Compilation) -> None:
+    allocations.check(unit.body)
     rename_entry(unit.module, abi.ENTRY)  # The user's name may be that of a function it calls.
     abi.pass_pointers(main_function(unit.module), unit.signature)
 

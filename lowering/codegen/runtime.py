@@ -69,6 +69,11 @@ reuse:
 new:
   %bytes = phi i64 [%exact, %huge], [%rounded, %recent]
   %origin = call ptr @malloc(i64 %bytes)
+  %has_failed = icmp eq ptr %origin, null
+  br i1 %has_failed, label %failed, label %align
+failed:
+  ret ptr null
+align:
   %beyond = getelementptr i8, ptr %origin, i64 48
   %block = call ptr @llvm.ptrmask.p0.i64(ptr %beyond, i64 -64)
   store ptr %origin, ptr %block
