@@ -142,6 +142,15 @@ def text(metavar: str, check: Callable[[Any], Any]) -> Kind:
     return Kind(lambda _, given: check(given), {"metavar": metavar})
 
 
+def word(metavar: str) -> Kind:
+    def check(keyword: str, given: Any) -> str:
+        if not (isinstance(given, str) and given):
+            raise InputError(f"{keyword} needs a name, not {given!r}")
+        return given
+
+    return Kind(check, {"metavar": metavar})
+
+
 def file(metavar: str) -> Kind:
     def check(keyword: str, given: Any) -> Path:
         if not isinstance(given, str | os.PathLike):

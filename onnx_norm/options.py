@@ -243,6 +243,17 @@ class EmitOptions(OptionSet):
     memory: Path | None = option(
         kinds.file("FILE.toml"), "the spaces, and what is pinned", backends=("memref", "object")
     )
+    triple: str | None = option(
+        kinds.word("TRIPLE"),
+        "compile for another system, such as aarch64-linux-gnu",
+        backends=("object", "native"),
+    )
+    cpu: str | None = option(
+        kinds.word("NAME"),
+        "compile for this processor, such as x86-64-v3 (default: the triple's baseline, or "
+        "this machine)",
+        backends=("object", "native"),
+    )
 
 
 class LowerKeywords(TypeKeywords, total=False):
@@ -253,6 +264,8 @@ class LowerKeywords(TypeKeywords, total=False):
     weights: str
     forbid: Iterable[str]
     memory: str | os.PathLike[str] | None
+    triple: str | None
+    cpu: str | None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,9 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import hashlib
-import importlib
 import re
 import sys
 import threading
@@ -24,8 +22,8 @@ import numpy as np
 from lowering.codegen import functions, heap, outline
 from lowering.codegen.abi import ENTRY
 from lowering.codegen.machine import Machine
+from lowering.codegen.processors import host, llvmlite, target_of
 from lowering.common.dtypes import Array
-from lowering.common.errors import RunError
 from lowering.mlir.bindings import Module, load, mlir
 
 T = TypeVar("T")
@@ -75,13 +73,6 @@ def jit(module: Module, heavy_kernels: Module | None) -> Function:
     return Function(entry, (engine, kernels))
 
 
-@functools.cache
-def host() -> Machine:
-    llvm = _llvmlite()
-    features = llvm.get_host_cpu_features().flatten()
-    return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
-
-
 def object_code(text: str, weights: Mapping[str, Array], machine: Machine, entry: str) -> bytes:
     """An optimized object file whose only symbol is the function `entry`.
 
@@ -92,24 +83,14 @@ def object_code(text: str, weights: Mapping[str, Array], machine: Machine, entry
 
 def assembled(text: str) -> bytes:
     """An object file for this process, of LLVM IR as it is."""
-    target, module = _target(host(), "default"), _llvmlite().parse_assembly(text)
+    target, module = target_of(host()), llvmlite().parse_assembly(text)
     return bytes(target.emit_object(module))
 
 
-def _target(machine: Machine, code_model: str) -> Any:
-    return (
-        _llvmlite()
-        .Target.from_triple(machine.triple)
-        .create_target_machine(
-            machine.processor, machine.features, opt=2, reloc="pic", codemodel=code_model
-        )
-    )
-
-
 def _compile(text: str, weights: Mapping[str, Array], machine: Machine, entry: str) -> bytes:
-    llvm = _llvmlite()
+    llvm = llvmlite()
     code_model = "large" if sum(map(len, weights.values())) > _NEAR_BYTES else "default"
-    target, context = _target(machine, code_model), llvm.create_context()
+    target, context = target_of(machine, code_model), llvm.create_context()
 
     def parse(source: str) -> Any:
         heading = f'target triple = "{machine.triple}" target datalayout = "{target.target_data}"'
@@ -139,9 +120,9 @@ def _optimize(module: Any, target: Any) -> None:
         elif "." in function.name:  # Not the runtime's functions, which nothing calls yet.
             function.linkage = "internal"
     # Level 3 takes half as long again to compile, and its code is no faster.
-    tuning = _llvmlite().create_pipeline_tuning_options(speed_level=2)
+    tuning = llvmlite().create_pipeline_tuning_options(speed_level=2)
     tuning.slp_vectorization = True
-    builder = _llvmlite().create_pass_builder(target, tuning)
+    builder = llvmlite().create_pass_builder(target, tuning)
     builder.getModulePassManager().run(module, builder)
 
 
@@ -164,7 +145,7 @@ def _blanks(weights: Mapping[str, Array], tag: str) -> str:
 @contextlib.contextmanager
 def _emitted(module: Any, target: Any) -> Iterator[memoryview]:
     """Lends LLVM's own buffer. llvmlite's `emit_object` copies it, which fails from 2 GiB on."""
-    ffi = _llvmlite().ffi
+    ffi = llvmlite().ffi
     with ffi.OutputString() as error:
         if not (buffer := ffi.lib.LLVMPY_TargetMachineEmitToMemory(target, module, 1, error)):
             raise RuntimeError(str(error))
@@ -196,7 +177,7 @@ def link(
     code: bytes, exported: Sequence[str], symbols: Mapping[str, int], extra: str = ""
 ) -> Library:
     """Link an object file, and any `extra` LLVM IR, to these symbols and those of this process."""
-    llvm = _llvmlite()
+    llvm = llvmlite()
     engine = llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_ir(extra).add_current_process()
     for name, address in symbols.items():
@@ -225,17 +206,6 @@ def _unpacking(entry: str, count: int) -> str:
     lines += [f"%argument{i} = load ptr, ptr %address{i}" for i in range(count)]
     lines += [f"%code = call i32 @{entry}({', '.join(f'ptr %argument{i}' for i in range(count))})"]
     return "\n".join([*lines, f"store i32 %code, ptr %address{count}", "ret void", "}"])
-
-
-@functools.cache
-def _llvmlite() -> Any:
-    try:
-        llvm = importlib.import_module("llvmlite.binding")
-    except ImportError as error:
-        raise RunError(f"llvmlite does not load ({error}). Run: pip install llvmlite") from error
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    return llvm
 
 
 def _on_a_deep_stack(work: Callable[[], T]) -> T:

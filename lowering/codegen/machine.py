@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import enum
+import re
 from typing import NamedTuple
+
+from lowering.codegen.architectures import ARCHITECTURES
 
 
 class ByteDot(enum.Enum):
@@ -47,9 +50,40 @@ class Machine(NamedTuple):
         return frozenset(name[1:] for name in self.features.split(",") if name.startswith("+"))
 
     @property
+    def architecture(self) -> str:
+        """As `ARCHITECTURES` names it."""
+        first = self.triple.partition("-")[0]
+        first = {"arm64": "aarch64", "amd64": "x86_64"}.get(first, first)
+        return re.sub(r"^(arm|thumb)v.*", r"\1", first)
+
+    @property
+    def needs(self) -> list[str]:
+        """The features that its code may use."""
+        if (architecture := ARCHITECTURES.get(self.architecture)) is None:
+            return sorted(self.enabled)
+        enabled = self.enabled
+        return [name for name in architecture.features if name in enabled]
+
+    @property
+    def pointer_bits(self) -> int:
+        return 32 if self.architecture in ("arm", "thumb", "wasm32") else 64
+
+    @property
+    def is_freestanding(self) -> bool:
+        """Whether its programs are linked to fixed addresses, with no shared libraries."""
+        return self.architecture == "wasm32" or self.triple.split("-")[2] in ("none", "unknown")
+
+    @property
+    def abi(self) -> str:
+        """Only RISC-V's triples leave it open."""
+        if self.architecture != "riscv64":
+            return ""
+        return "lp64d" if "d" in self.enabled else "lp64"
+
+    @property
     def simd(self) -> Simd:
         has, cache = self.enabled, 1 << 18
-        if self.triple.startswith(("aarch64", "arm64")):
+        if self.architecture == "aarch64":
             return Simd(16, 32, ByteDot.SDOT if "dotprod" in has else ByteDot.NONE, True, cache)
         if "avx512bw" in has:
             return Simd(64, 32, ByteDot.VNNI if "avx512vnni" in has else ByteDot.PMADD, True, cache)

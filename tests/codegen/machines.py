@@ -1,6 +1,6 @@
 """The instruction sets that kernels tell apart, as far as this machine can run them."""
 
-from lowering.codegen import llvm
+from lowering.codegen import processors
 
 _SSSE3 = {"sse2", "ssse3"}
 _AVX2 = _SSSE3 | {"avx2", "fma", "f16c"}
@@ -14,7 +14,7 @@ FEATURES = {
     "avx512": _AVX512,
     "avx512-vnni": _AVX512 | {"avx512vnni"},
 }
-HOST = llvm.host()
+HOST = processors.host()
 MACHINES = {
     name: HOST._replace(processor="x86-64", features=",".join(f"+{x}" for x in sorted(features)))
     for name, features in FEATURES.items()
@@ -24,4 +24,4 @@ MACHINES = {
 
 def pretend(monkeypatch, machine):
     """Code is generated for this machine from here on."""
-    monkeypatch.setattr(llvm, "host", lambda: machine)
+    monkeypatch.setattr(processors, "host", lambda: machine)
