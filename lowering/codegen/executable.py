@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy.typing as npt
 
-from lowering.codegen import abi, constants, heap, llvm, pipeline
+from lowering.codegen import abi, constants, heap, llvm, pipeline, processors
 from lowering.codegen.aligned import ALIGNMENT, aligned_bytes, is_ours
 from lowering.codegen.options import CodegenOptions
 from lowering.common.dtypes import Array
@@ -85,7 +85,9 @@ def compile(module: Module, options: CodegenOptions) -> Executable:
         if options.optimize:
             text, weights = constants.as_llvm_ir(unit.module, options.resources)
             inside = weights if unit.signature.arenas else {}
-            code = llvm.object_code(text, inside, options.machine or llvm.host(), options.entry)
+            code = llvm.object_code(
+                text, inside, options.machine or processors.host(), options.entry
+            )
             apart = {name: _own(x) for name, x in weights.items() if name not in inside}
         else:
             code = llvm.jit(unit.module, unit.heavy_kernels)

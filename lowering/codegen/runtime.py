@@ -14,7 +14,7 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping
 
-from lowering.codegen import heap, llvm, threads
+from lowering.codegen import heap, llvm, processors, threads
 
 # `Workspace` starts with the head of the heap's ring, so that compiled code can find it.
 _TYPES = """
@@ -316,7 +316,7 @@ _teams: dict[int, int] = {}
 
 @functools.cache
 def _functions() -> Mapping[str, int]:
-    pause = _PAUSES.get(llvm.host().triple.split("-")[0], "")
+    pause = _PAUSES.get(processors.host().triple.split("-")[0], "")
     text = (
         _TYPES + _ALLOCATOR + _TEAM.replace("PAUSE", pause).replace("IDLE_SPINS", str(_IDLE_SPINS))
     )

@@ -10,6 +10,7 @@ import numpy.typing as npt
 
 from lowering.codegen import abi, runtime
 from lowering.codegen.executable import compile
+from lowering.codegen.machine import Machine
 from lowering.codegen.options import CodegenOptions
 from lowering.common.dtypes import Array
 from lowering.core.limits import MAX_THREADS
@@ -28,8 +29,9 @@ def usable_cores() -> int:
 class Native:
     """See `Compiled`. Any number of threads may call it at once, also after a fork."""
 
-    def __init__(self, module: Module, resources: Mapping[object, Array]) -> None:
-        executable = compile(module, CodegenOptions(optimize=True, resources=resources))
+    def __init__(self, module: Module, resources: Mapping[object, Array], machine: Machine) -> None:
+        options = CodegenOptions(optimize=True, machine=machine, resources=resources)
+        executable = compile(module, options)
         self.inputs, self.outputs, _ = executable.signature
         self.threads, self._failures = usable_cores(), executable.failures
         self._function = executable.linked(runtime.symbols())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from lowering.codegen import llvm
+from lowering.codegen import processors
 from lowering.codegen.kernels import rules
 from lowering.codegen.kernels.builder import KernelBuilder
 from lowering.common.ports import Compiled
@@ -12,6 +12,9 @@ from lowering.driver import lower
 from lowering.engines.native import Native
 from lowering.mlir.bindings import Module
 from onnx_norm.emit.backend import Backend
+from onnx_norm.emit.machine import machine_of
+from onnx_norm.errors import InputError
+from onnx_norm.options import EmitOptions
 
 
 class NativeBackend(Backend):
@@ -25,8 +28,19 @@ class NativeBackend(Backend):
     def keeps(cls, node: ir.Node) -> bool:
         return super().keeps(node) and rules.takes(node)
 
+    @classmethod
+    def check(cls, options: EmitOptions) -> None:
+        super().check(options)
+        machine = machine_of(options)
+        if machine.is_freestanding or machine.pointer_bits < 64:
+            raise InputError(
+                f"the native engine needs 64-bit Python, which {machine.triple} lacks. "
+                "Use --emit object."
+            )
+
     def emit(self) -> Module:
-        return lower(self.model, KernelBuilder(self.weights, llvm.host()), self.rules)
+        return lower(self.model, KernelBuilder(self.weights, machine_of(self.options)), self.rules)
 
     def load(self, engine: str) -> Compiled:
-        return Native(self.module, self.weights.resources)
+        processors.require_runnable(machine := machine_of(self.options))
+        return Native(self.module, self.weights.resources, machine)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from lowering.codegen import header, llvm, names
+from lowering.codegen import header, names, processors
 from lowering.codegen.executable import Executable, compile
 from lowering.codegen.kernels import rules
 from lowering.codegen.kernels.builder import KernelBuilder
@@ -19,6 +19,7 @@ from lowering.memory.description import Memory
 from lowering.memory.plan import DoesNotFit, Plan
 from lowering.mlir.bindings import Module
 from onnx_norm import progress
+from onnx_norm.emit.machine import machine_of
 from onnx_norm.emit.memref import MemrefBackend
 from onnx_norm.emit.native import NativeBackend
 from onnx_norm.errors import InputError
@@ -41,6 +42,7 @@ class ObjectBackend(MemrefBackend):
     @classmethod
     def check(cls, options: EmitOptions) -> None:
         super().check(options)
+        machine_of(options)
         if options.entry is not None and names.is_taken(options.entry):
             raise InputError(f"--entry: C already has a use for '{options.entry}'. Choose another.")
 
@@ -65,16 +67,19 @@ class ObjectBackend(MemrefBackend):
 
     def load(self, engine: str) -> Compiled:
         """Runs the very code that was last saved, if any was."""
+        processors.require_runnable(machine_of(self.options))
         return Placed([self._saved or compile(self.module, self._options("model"))])
 
     def _options(self, function: str) -> CodegenOptions:
-        return CodegenOptions(optimize=True, entry=function, resources=self.weights.resources)
+        machine, resources = machine_of(self.options), self.weights.resources
+        return CodegenOptions(optimize=True, machine=machine, entry=function, resources=resources)
 
     def _fitted(self, memory: Memory) -> tuple[Module, Plan]:
         """With pins, or with no room for the faster layout, the buffers are those of memref."""
         if not memory.operators and not memory.values:
             try:
-                return self._placed(memory, KernelBuilder(self.weights, llvm.host(), Marks()), {})
+                builder = KernelBuilder(self.weights, machine_of(self.options), Marks())
+                return self._placed(memory, builder, {})
             except DoesNotFit:
                 self.weights.restart()
         return super()._fitted(memory)
