@@ -20,6 +20,7 @@ SHARES = {
     "expanded": (mark.slow, 4, 21),
     "int32": (mark.slow, 4, 15),
     "linalg": (mark.slow, 16, 20),
+    "native": (mark.slow, 6, 20),
     "tosa": (mark.slow, 4, 10),
     "memref": (mark.slow, 2, 14),
     "object": (mark.slow, 2, 14),

@@ -16,8 +16,9 @@ UNARY = {
     "Softplus": lambda x: np.logaddexp(x, 0),
 }  # fmt: skip
 BINARY = {"Div": np.divide, "Mod<fmod = 1>": np.fmod, "Pow": np.power}
-MARKS = {"jit": [pytest.mark.slow], "iree": [pytest.mark.iree], "xla": [pytest.mark.xla]}
-WAYS = [("linalg", "jit"), ("tosa", "jit"), ("stablehlo", "xla")]
+MARKS = {"jit": [pytest.mark.slow], "native": [pytest.mark.slow]}
+MARKS |= {"iree": [pytest.mark.iree], "xla": [pytest.mark.xla]}
+WAYS = [("linalg", "jit"), ("tosa", "jit"), ("native", "native"), ("stablehlo", "xla")]
 WAYS += [(dialect, "iree") for dialect in ("linalg", "tosa", "stablehlo")]
 
 
@@ -57,7 +58,7 @@ def run(names, dialect, engine, x, w):
 @np.errstate(all="ignore")
 def test_the_whole_range(dialect, engine, dtype):
     info, names = np.finfo(dtype), [*UNARY, *BINARY]
-    x, w = operands(dtype, subnormals=engine == "jit" or dtype == np.float16)
+    x, w = operands(dtype, subnormals=engine in ("jit", "native") or dtype == np.float16)
     # XLA's log1p of a double is the least accurate.
     units = 128 if (engine, dtype) == ("xla", np.float64) else 8
     floor = info.smallest_subnormal if dtype == np.float16 else info.tiny

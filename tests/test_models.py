@@ -78,6 +78,13 @@ def test_one_compiled_module_gives_all_recorded_outputs(name):
     check_recorded(name, programs.in_engine(in_linalg(name)))
 
 
+@pytest.mark.slow
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", MODELS)
+def test_the_native_engine_gives_all_recorded_outputs(name):
+    check_recorded(name, compiled(path_of(name), "native", to="native"))
+
+
 @pytest.mark.parametrize("name", ["llama", "llava", "llama_opset23", "resnet"])
 def test_only_upstream_dialects_and_every_op_names_its_node(name):
     graph = onnx.load(path_of(name)).graph

@@ -20,8 +20,9 @@ HANDS = 64
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("engine", ["jit", pytest.param("native", marks=pytest.mark.sweep)])
 @pytest.mark.parametrize("hand", range(HANDS))
-def test_node_tests(hand):
+def test_node_tests(hand, engine):
     faults = []
     for name in sorted(standard.cases())[hand::HANDS]:
         for constants in (True, False) if standard.shape_operands(name) else (True,):
@@ -29,7 +30,7 @@ def test_node_tests(hand):
                 name
             )
             try:
-                standard.run(name, constants=constants)
+                standard.run(name, constants=constants, engine=engine)
                 outcome = None
             except onnx_norm.RefusedError as error:
                 reason = error.report.refusals[0].reason
