@@ -29,7 +29,7 @@ import onnx_norm.backend
 from benchmarks import avx2
 from benchmarks.decode import cpu_seconds
 from benchmarks.run_time_models import ROWS, Feeds
-from lowering.codegen import llvm
+from lowering.codegen import linker
 from lowering.codegen.aligned import aligned_bytes
 from lowering.mlir.signature import signature_of
 from onnx_norm.errors import InputError, RefusedError
@@ -96,7 +96,7 @@ def as_object(model: Model, feeds: Feeds) -> Run:
     results = [_aligned(np.zeros(port.shape, port.dtype.numpy())) for port in outputs]
     arguments = [_aligned(port.accept(feeds)) for port in inputs] + results
     arguments += [aligned_bytes(arena.size, arena.alignment) for arena in arenas]
-    function = llvm.load_object(code, "model", len(arguments))
+    function = linker.load_object(code, "model", len(arguments))
 
     def run() -> list[np.ndarray]:
         function([array.ctypes.data for array in arguments], failure := ctypes.c_int32())

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy.typing as npt
 
-from lowering.codegen import abi, constants, heap, llvm, pipeline, processors
+from lowering.codegen import calls, constants, heap, linker, llvm, pipeline, processors
 from lowering.codegen.aligned import ALIGNMENT, aligned_bytes, is_ours
 from lowering.codegen.options import CodegenOptions
 from lowering.common.dtypes import Array
@@ -33,7 +33,7 @@ class Executable:
     # What the function's results from 1 on mean.
     failures: Sequence[str]
     # An object file, or code that was compiled straight into this process.
-    _code: bytes | llvm.Function = field(repr=False)
+    _code: bytes | linker.Function = field(repr=False)
     # What the object file of a module that is not placed refers to, by symbol.
     weights: Mapping[str, Array] = field(default_factory=dict, repr=False)
 
@@ -50,35 +50,32 @@ class Executable:
         inputs = [port.accept(feeds) for port in self.signature.inputs]
         ports, arenas = self.signature.outputs, self.signature.arenas
         if not arenas:
-            descriptors = abi.Descriptors(inputs, ports)
+            descriptors = calls.Descriptors(inputs, ports)
             with heap.of_one_call(heap.Head(), heap.free):
-                abi.invoke(self._function, descriptors.pointers(), self.failures)
+                calls.invoke(self._function, descriptors.pointers(), self.failures)
                 return descriptors.results()
         outputs = [_room_for(port, allocate) for port in ports]
         arguments = [*inputs, *outputs, *(allocate(a.size, a.alignment) for a in arenas)]
-        abi.invoke(self._function, [array.ctypes.data for array in arguments], self.failures)
+        calls.invoke(self._function, [array.ctypes.data for array in arguments], self.failures)
         return [port.from_memory(y) for port, y in zip(ports, outputs, strict=True)]
 
-    def linked(self, symbols: Mapping[str, int]) -> llvm.Function:
+    def linked(self, symbols: Mapping[str, int]) -> linker.Function:
         """Loads the object file into this process, with the addresses of what else it calls."""
         inputs, outputs, arenas = self.signature
         count = len([*inputs, *outputs, *arenas])
         symbols = {**symbols, **{name: array.ctypes.data for name, array in self.weights.items()}}
-        try:
-            function = llvm.load_object(self.object_code(), self.entry, count, symbols)
-        except RuntimeError as error:
-            raise RunError(f"LLVM cannot load the object file: {error}") from error
-        return llvm.Function(function.address, (function, self.weights))
+        function = linker.load_object(self.object_code(), self.entry, count, symbols)
+        return linker.Function(function.address, (function, self.weights))
 
     @functools.cached_property
-    def _function(self) -> llvm.Function:
+    def _function(self) -> linker.Function:
         """An object file is loaded only once it is called: most are just written."""
         return self.linked({}) if isinstance(self._code, bytes) else self._code
 
 
 def compile(module: Module, options: CodegenOptions) -> Executable:
     """Run the stages that are left on a copy of `module`, and generate machine code."""
-    code: bytes | llvm.Function
+    code: bytes | linker.Function
     apart: dict[str, Array] = {}
     try:
         unit = pipeline.run(_copy(module), options)

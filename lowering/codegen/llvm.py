@@ -1,4 +1,4 @@
-"""The only driver of LLVM: from the LLVM dialect to machine code, and into this process.
+"""From the LLVM dialect to machine code.
 
 Unoptimized code comes from the bindings' ExecutionEngine, which every MLIR version has. An object
 file comes from llvmlite, which can write one for any machine.
@@ -10,19 +10,16 @@ import contextlib
 import ctypes
 import hashlib
 import re
-import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
-
-import numpy as np
+from typing import Any, TypeVar
 
 from lowering.codegen import functions, heap, outline
 from lowering.codegen.abi import ENTRY
+from lowering.codegen.linker import Function
 from lowering.codegen.machine import Machine
-from lowering.codegen.processors import host, llvmlite, target_of
+from lowering.codegen.processors import llvmlite, target_of
 from lowering.common.dtypes import Array
 from lowering.mlir.bindings import Module, load, mlir
 
@@ -33,25 +30,6 @@ _STACK_BYTES = 255 << 20  # The most that Windows gives a thread.
 _NEAR_BYTES = 2_000_000_000
 # What a kernel writes, it reads through no other argument. MLIR cannot say so of a memref.
 _KERNEL = re.compile(rf"(?m)^define .*@{re.escape(outline.PREFIX)}.*")
-_PACKED = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-
-
-@dataclass(frozen=True)
-class Function:
-    """Machine code in this process, which lasts as long as `owner`.
-
-    It takes one array, with the address of each argument and then that of the result.
-    """
-
-    address: int
-    owner: object
-
-    def __call__(self, pointers: Sequence[int], result: Any) -> None:
-        # The pointers, then the address of each, and then that of the result.
-        cells = np.empty(2 * len(pointers) + 1, np.uintp)
-        first, end = cells.ctypes.data, cells.ctypes.data + len(pointers) * cells.itemsize
-        cells[:] = *pointers, *range(first, end, cells.itemsize), ctypes.addressof(result)
-        _PACKED(self.address)(end)
 
 
 def jit(module: Module, heavy_kernels: Module | None) -> Function:
@@ -79,12 +57,6 @@ def object_code(text: str, weights: Mapping[str, Array], machine: Machine, entry
     `text` is LLVM IR. It declares the `weights`, and perhaps others that are to stay outside.
     """
     return _on_a_deep_stack(lambda: _compile(text, weights, machine, entry))
-
-
-def assembled(text: str) -> bytes:
-    """An object file for this process, of LLVM IR as it is."""
-    target, module = target_of(host()), llvmlite().parse_assembly(text)
-    return bytes(target.emit_object(module))
 
 
 def _compile(text: str, weights: Mapping[str, Array], machine: Machine, entry: str) -> bytes:
@@ -164,48 +136,6 @@ def _filled(code: memoryview, weights: Mapping[str, Array], tag: str) -> bytes:
         pieces += [code[done : mark.start()], data]
         done = mark.start() + len(data)
     return b"".join([*pieces, code[done:]])
-
-
-class Library(NamedTuple):
-    """Machine code in this process, which lasts as long as `owner`."""
-
-    addresses: Mapping[str, int]
-    owner: object
-
-
-def link(
-    code: bytes, exported: Sequence[str], symbols: Mapping[str, int], extra: str = ""
-) -> Library:
-    """Link an object file, and any `extra` LLVM IR, to these symbols and those of this process."""
-    llvm = llvmlite()
-    engine = llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
-    builder = llvm.JITLibraryBuilder().add_object_img(code).add_ir(extra).add_current_process()
-    for name, address in symbols.items():
-        builder.import_symbol(name, address)
-    for name in exported:
-        builder.export_symbol(name)
-    library = builder.link(engine, "model")
-    return Library({name: library[name] for name in exported}, (library, engine))
-
-
-def load_object(
-    code: bytes, entry: str, count: int, symbols: Mapping[str, int] | None = None
-) -> Function:
-    """Link an object file into this process. Its function takes `count` pointers."""
-    library = link(code, ["call.packed"], symbols or {}, _unpacking(entry, count))
-    return Function(library.addresses["call.packed"], library)
-
-
-def _unpacking(entry: str, count: int) -> str:
-    """A caller of `entry` with `Function`'s convention: ctypes passes at most 1,024 arguments."""
-    lines = [f"declare i32 @{entry}({', '.join(['ptr'] * count)})"]
-    lines += ["define void @call.packed(ptr %cells) noinline optnone {"]
-    for i in range(count + 1):
-        lines += [f"%cell{i} = getelementptr ptr, ptr %cells, i32 {i}"]
-        lines += [f"%address{i} = load ptr, ptr %cell{i}"]
-    lines += [f"%argument{i} = load ptr, ptr %address{i}" for i in range(count)]
-    lines += [f"%code = call i32 @{entry}({', '.join(f'ptr %argument{i}' for i in range(count))})"]
-    return "\n".join([*lines, f"store i32 %code, ptr %address{count}", "ret void", "}"])
 
 
 def _on_a_deep_stack(work: Callable[[], T]) -> T:

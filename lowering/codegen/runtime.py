@@ -2,6 +2,11 @@
 
 It is in LLVM IR, and is compiled once in each process. Locks, threads and thread-local storage are
 CPython's, which work alike on every system and need no GIL. An object file uses none of this.
+
+A stored model holds code that an earlier release compiled, and is linked to today's runtime. So the
+format of its file includes the names and the behavior of `symbols()`, the alignment of what the
+allocator gives, the ring of `heap.py`, and the descriptors of `abi.py`. Add to these, but change
+none. A release that adds one must raise the format's version, for older ones to refuse its files.
 """
 
 from __future__ import annotations
@@ -14,7 +19,9 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping
 
-from lowering.codegen import heap, llvm, processors, threads
+from lowering.codegen import heap, linker, processors
+
+COUNT, RUN = "threads.count", "threads.run"
 
 # `Workspace` starts with the head of the heap's ring, so that compiled code can find it.
 _TYPES = """
@@ -306,7 +313,7 @@ done:
 # A few hundred microseconds, which covers the time from one call of a model to the next.
 _IDLE_SPINS = 1 << 14
 _PAUSES = {"x86_64": "call void @llvm.x86.sse2.pause()"}
-_EXPORTED = "pool.allocate", "pool.release", "pool.age", "team.start", threads.COUNT, threads.RUN
+_EXPORTED = "pool.allocate", "pool.release", "pool.age", "team.start", COUNT, RUN
 _BLOCK_HEADER = 48
 _POINTER = ctypes.c_void_p
 
@@ -331,7 +338,7 @@ def _functions() -> Mapping[str, int]:
         name: ctypes.cast(x, _POINTER).value or 0
         for name, x in {**given, "yield": give_way, **heap.SYMBOLS}.items()
     }
-    library = llvm.link(llvm.assembled(text), _EXPORTED, addresses)
+    library = linker.link(linker.assembled(text), _EXPORTED, addresses)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # Workers run it until the process ends.
     return library.addresses
 
@@ -341,7 +348,7 @@ def symbols() -> dict[str, int]:
     own = _functions()
     given = {name: address.value or 0 for name, address in heap.SYMBOLS.items()}
     pool = {"malloc": own["pool.allocate"], "free": own["pool.release"]}
-    return given | pool | {name: own[name] for name in (threads.COUNT, threads.RUN)}
+    return given | pool | {name: own[name] for name in (COUNT, RUN)}
 
 
 def _team(count: int) -> int | None:

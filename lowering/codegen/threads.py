@@ -12,11 +12,11 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from lowering.codegen.runtime import COUNT, RUN
 from lowering.memory import memrefs
 from lowering.mlir import walk
 from lowering.mlir.bindings import Module, Operation, Value, load, mlir
 
-COUNT, RUN = "threads.count", "threads.run"
 COUNT_DECLARATION = f"func.func private @{COUNT}() -> index"
 _TASKS = ".tasks"
 # The scalar ops of a task: a few microseconds, which is what it takes to hand one over.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lowering.codegen import heap
+from lowering.codegen import allocator
 from lowering.mlir.bindings import Module, mlir, run_passes
 from lowering.mlir.output import functions_as_text
 
@@ -48,4 +48,4 @@ def convert(module: Module) -> None:
         if cause in text:
             module.body.append(mlir.Operation.parse(function))
     run_passes(module, _PASSES)
-    heap.define_allocator(module)
+    allocator.define(module)

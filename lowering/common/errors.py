@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import onnx_ir as ir
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 # What a module says when an If takes the branch that it was not built for.
 OTHER_RANK = "it takes the branch whose result has another rank than the module is built for"

@@ -1,17 +1,26 @@
-"""What compiled code takes and gives."""
+"""What compiled code takes and gives. A stored model loads this, so it imports only NumPy."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 import numpy.typing as npt
-from onnx_ir import DataType
 
-from lowering.common.dtypes import Array
 from lowering.common.errors import RunError
+
+if TYPE_CHECKING:
+    from onnx_ir import DataType
+
+    from lowering.common.dtypes import Array
+
+# The element types that NumPy has itself. The others need ml_dtypes, which is slow to import.
+_NUMPY_NAMES = {"float": "float32", "double": "float64", "float16": "float16", "bool": "bool"} | {
+    f"{kind}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)
+}
 
 
 @dataclass(frozen=True)
@@ -19,12 +28,24 @@ class Port:
     """One argument or result. A dynamic dimension is None."""
 
     name: str
-    dtype: DataType
+    # As ONNX's text format names it.
+    element_type: str
     shape: tuple[int | None, ...]
     # What the module takes for granted of an integer input.
     bounds: tuple[int, ...] = ()
     # The random state, which the model does not have.
     is_state: bool = False
+
+    @functools.cached_property
+    def dtype(self) -> DataType:
+        from onnx_ir import DataType
+
+        return DataType[self.element_type.upper()]
+
+    @functools.cached_property
+    def numpy(self) -> np.dtype[Any]:
+        name = _NUMPY_NAMES.get(self.element_type)
+        return np.dtype(name) if name else self.dtype.numpy()
 
     def accept(self, feeds: Mapping[str, npt.ArrayLike]) -> Array:
         """This port's array, contiguous and aligned. Only a state is a copy, to be overwritten."""
@@ -32,8 +53,8 @@ class Port:
             raise RunError(f"input '{self.name}' is missing")
         array = np.array(feeds[self.name], order="C", copy=self.is_state or None)
         array = array if array.flags.aligned else array.copy()
-        if array.dtype != self.dtype.numpy():
-            raise RunError(f"input '{self.name}' is {array.dtype}, not {self.dtype.numpy()}")
+        if array.dtype != self.numpy:
+            raise RunError(f"input '{self.name}' is {array.dtype}, not {self.numpy}")
         pairs = zip(self.shape, array.shape, strict=False)
         if array.ndim != len(self.shape) or any(want not in (None, got) for want, got in pairs):
             raise RunError(f"input '{self.name}' has shape {array.shape}, not {self.shape}")
@@ -47,9 +68,9 @@ class Port:
 
     def from_memory(self, array: Array) -> Array:
         """What compiled code stored for this port. LLVM defines only the low bit of an i1."""
-        if self.dtype == DataType.BOOL:
+        if self.element_type == "bool":
             return np.asarray(array.view(np.uint8) & 1, bool)
-        return array.view(self.dtype.numpy())
+        return array.view(self.numpy)
 
 
 class ArenaPort(NamedTuple):

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import numpy.typing as npt
 
-from lowering.codegen import abi, runtime
+from lowering.codegen import calls, runtime
 from lowering.codegen.executable import compile
 from lowering.codegen.machine import Machine
 from lowering.codegen.options import CodegenOptions
@@ -39,13 +39,13 @@ class Native:
 
     def __call__(self, feeds: Mapping[str, npt.ArrayLike]) -> list[Array]:
         inputs = [port.accept(feeds) for port in self.inputs]
-        descriptors = abi.Descriptors(inputs, self.outputs)
+        descriptors = calls.Descriptors(inputs, self.outputs)
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = runtime.Workspace()
         with workspace.call(self.threads):
-            abi.invoke(self._function, descriptors.pointers(), self._failures)
+            calls.invoke(self._function, descriptors.pointers(), self._failures)
             results = descriptors.results(runtime.Allocation)
         self._idle.append(workspace)
         return results

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from onnx_ir import DataType
-
 from lowering.common.ports import ArenaPort, Port, Signature
 from lowering.mlir.bindings import Attribute, Module, Type
 from lowering.mlir.module import (
@@ -56,5 +54,5 @@ def _arenas(module: Module) -> list[ArenaPort]:
 def _port(entry: Attribute, kind: Type) -> Port:
     shape = tuple(dim if dim >= 0 else None for dim in kind.shape)
     bounds = tuple(entry[RANGE_ATTRIBUTE]) if RANGE_ATTRIBUTE in entry else ()
-    dtype = DataType[entry[TYPE_ATTRIBUTE].value.upper()]
+    dtype = entry[TYPE_ATTRIBUTE].value.lower()
     return Port(entry[NAME_ATTRIBUTE].value, dtype, shape, bounds, role_of(entry) == STATE_ROLE)

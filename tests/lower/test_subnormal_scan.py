@@ -12,7 +12,7 @@ from lowering.engines.subnormals import run_checked
 
 @pytest.mark.parametrize("dtype", [DataType.BFLOAT16, DataType.FLOAT, DataType.DOUBLE])
 def test_it_finds_the_least_and_the_greatest_and_nothing_else(dtype):
-    info, ports = ml_dtypes.finfo(dtype.numpy()), [Port("x", dtype, (None,))]
+    info, ports = ml_dtypes.finfo(dtype.numpy()), [Port("x", dtype.name.lower(), (None,))]
     harmless = [0.0, -0.0, info.tiny, -info.tiny, np.inf, np.nan, info.max]
     x, calls = np.resize(np.array(harmless, dtype.numpy()), 100_000), []
 

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import onnx_norm
-from lowering.codegen import heap, llvm
+from lowering.codegen import heap, linker, llvm
 from lowering.codegen.executable import compile
 from lowering.codegen.options import CodegenOptions
 from lowering.codegen.pipeline import STAGES
@@ -67,13 +67,13 @@ def test_scalars_keep_their_values():
 def test_verify_loads_the_file_that_was_written(tmp_path, monkeypatch):
     model = parse("(float[3] x) => (float[3] y) { y = Exp(x) }")
     (lowered := onnx_norm.lower(model, "object")).save(tmp_path / "m.o")
-    load = llvm.load_object
+    load = linker.load_object
 
     def recording(code, *rest):
         (tmp_path / "loaded.o").write_bytes(code)
         return load(code, *rest)
 
-    monkeypatch.setattr(llvm, "load_object", recording)
+    monkeypatch.setattr(linker, "load_object", recording)
     monkeypatch.delattr(llvm, "object_code")
     assert onnx_norm.verify(model, lowered)
     assert (tmp_path / "loaded.o").read_bytes() == (tmp_path / "m.o").read_bytes()

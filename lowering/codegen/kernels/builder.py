@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 from onnx_ir import DataType
 
-from lowering.codegen import threads
+from lowering.codegen import runtime, threads
 from lowering.codegen.kernels.convolutions import Convolutions
 from lowering.codegen.kernels.dequantized import Dequantized
 from lowering.codegen.kernels.fusion import Fusion, is_read_plainly
@@ -69,9 +69,9 @@ class KernelBuilder(LinalgBuilder):
     def begin(self, inputs: Sequence[ir.Value]) -> list[Tensor]:
         arguments, emitter = super().begin(inputs), self._emitter
         if not self._marker:
-            count = emitter.op("func.call", emitter.index_type, callee=f"@{threads.COUNT}")
+            count = emitter.op("func.call", emitter.index_type, callee=f"@{runtime.COUNT}")
             self._values.threads = emitter.symbol(count, 1, limits.MAX_THREADS)
-            self._values.functions[threads.COUNT] = threads.COUNT_DECLARATION
+            self._values.functions[runtime.COUNT] = threads.COUNT_DECLARATION
         return arguments
 
     def finish(self, outputs: Sequence[ir.Value], results: Sequence[Tensor]) -> Module:
