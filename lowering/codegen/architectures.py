@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 
@@ -85,10 +86,16 @@ def _arm(version: str, environment: str, processor: str | None) -> tuple[str, st
         processor = "cortex-m4"
     elif processor is None and version.endswith("m.main"):
         features = ["+fp-armv8d16sp"]
-    elif processor is None and version in ("", "v7"):  # Debian's armhf.
+    elif processor is None and version in ("", "v7", "v7a"):  # Debian's armhf.
         features = ["+armv7-a", "+vfp3d16", "-d32"]
     # These vectors take a subnormal float for zero.
     return processor or "generic", ",".join([*features, "-neon", "-mve.fp"])
+
+
+def is_arm_version(architecture: str) -> bool:
+    """LLVM takes any other for its oldest."""
+    versions = r"v6m?|v7[amr]?|v7em|v8a?|v8m\.base|v8(\.1)?m\.main"
+    return bool(re.fullmatch(f"(arm|thumb)({versions})?", architecture))
 
 
 def required_by_abi(architecture: str, system: str, environment: str) -> set[str]:

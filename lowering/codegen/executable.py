@@ -11,6 +11,8 @@ import numpy.typing as npt
 
 from lowering.codegen import calls, constants, heap, linker, llvm, pipeline, processors
 from lowering.codegen.aligned import ALIGNMENT, aligned_bytes, is_ours
+from lowering.codegen.machine import Machine
+from lowering.codegen.object_file import ObjectFile
 from lowering.codegen.options import CodegenOptions
 from lowering.common.dtypes import Array
 from lowering.common.errors import RunError
@@ -33,13 +35,16 @@ class Executable:
     # What the function's results from 1 on mean.
     failures: Sequence[str]
     # An object file, or code that was compiled straight into this process.
-    _code: bytes | linker.Function = field(repr=False)
+    _code: ObjectFile | linker.Function = field(repr=False)
     # What the object file of a module that is not placed refers to, by symbol.
     weights: Mapping[str, Array] = field(default_factory=dict, repr=False)
 
     def object_code(self) -> bytes:
+        return bytes(self.object_file())
+
+    def object_file(self) -> ObjectFile:
         """The file whose very code a call runs."""
-        if not isinstance(self._code, bytes):
+        if not isinstance(self._code, ObjectFile):
             raise RunError("only optimized code has an object file")
         return self._code
 
@@ -70,27 +75,45 @@ class Executable:
     @functools.cached_property
     def _function(self) -> linker.Function:
         """An object file is loaded only once it is called: most are just written."""
-        return self.linked({}) if isinstance(self._code, bytes) else self._code
+        return self.linked({}) if isinstance(self._code, ObjectFile) else self._code
 
 
 def compile(module: Module, options: CodegenOptions) -> Executable:
     """Run the stages that are left on a copy of `module`, and generate machine code."""
-    code: bytes | linker.Function
+    code: ObjectFile | linker.Function
     apart: dict[str, Array] = {}
     try:
         unit = pipeline.run(_copy(module), options)
         if options.optimize:
             text, weights = constants.as_llvm_ir(unit.module, options.resources)
             inside = weights if unit.signature.arenas else {}
-            code = llvm.object_code(
-                text, inside, options.machine or processors.host(), options.entry
-            )
+            machine = options.machine or processors.host()
+            _check_address_space(machine, unit.signature, inside)
+            code = llvm.object_code(text, inside, machine, options.entry)
             apart = {name: _own(x) for name, x in weights.items() if name not in inside}
         else:
             code = llvm.jit(unit.module, unit.heavy_kernels)
     except (mlir.MLIRError, RuntimeError) as error:
         raise RunError(f"LLVM cannot compile the module: {error}") from error
     return Executable(options.entry, unit.signature, unit.failures, code, apart)
+
+
+def _check_address_space(
+    machine: Machine, signature: Signature, weights: Mapping[str, Array]
+) -> None:
+    """Offsets are signed, so only half of it is of use."""
+    ports = sum(map(_bytes_of, [*signature.inputs, *signature.outputs]))
+    arenas, stored = sum(a.size for a in signature.arenas), sum(map(len, weights.values()))
+    if ports + arenas + stored >= (most := 2 ** (machine.pointer_bits - 1)):
+        raise RunError(
+            f"the model is too large for the {machine.pointer_bits}-bit addresses of "
+            f"{machine.triple}: {stored:,} bytes of weights, {arenas:,} of arenas and {ports:,} of "
+            f"inputs and outputs must together be under {most:,}"
+        )
+
+
+def _bytes_of(port: Port) -> int:
+    return math.prod(size or 0 for size in port.shape) * port.numpy.itemsize
 
 
 def _own(weight: Array) -> Array:
@@ -114,4 +137,4 @@ def _copy(source: Module) -> Module:
 
 def _room_for(port: Port, allocate: Allocator) -> Array:
     dtype, shape = port.dtype.numpy(), [size or 0 for size in port.shape]
-    return allocate(math.prod(shape) * dtype.itemsize, dtype.itemsize).view(dtype).reshape(shape)
+    return allocate(_bytes_of(port), dtype.itemsize).view(dtype).reshape(shape)

@@ -22,7 +22,7 @@ _INTRINSICS = {
     "math.ceil": "ceil",
     "math.copysign": "copysign",
     "math.floor": "floor",
-    "math.roundeven": "roundeven",
+    "math.roundeven": "rint",  # The same in the default rounding mode, and C99 has it.
     "math.sqrt": "sqrt",
 }
 

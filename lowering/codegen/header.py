@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from lowering.codegen.executable import Executable
+from lowering.codegen.machine import Machine
 from lowering.codegen.names import parameter_names
 from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, INTEGERS, type_name
 from lowering.common.ports import ArenaPort, Port
@@ -17,7 +18,9 @@ _C_TYPES = {BOOL: "bool", FLOAT: "float", DOUBLE: "double"}
 _C_TYPES |= {dtype: f"{type_name(dtype)}_t" for dtype in INTEGERS}
 
 
-def text(executable: Executable, strings: Mapping[str, Sequence[str]] | None = None) -> str:
+def text(
+    executable: Executable, machine: Machine, strings: Mapping[str, Sequence[str]] | None = None
+) -> str:
     """`strings` has, for some ports, the names that their indices or columns stand for."""
     function, failures = executable.entry, executable.failures
     inputs, outputs, arenas = executable.signature
@@ -28,7 +31,7 @@ def text(executable: Executable, strings: Mapping[str, Sequence[str]] | None = N
     )
     arena_names, port_names = names[: len(arenas)], names[len(arenas) :]
     lines = [BANNER, f"#ifndef ONNX_NORM_{function}_H", f"#define ONNX_NORM_{function}_H", ""]
-    lines += ["#include <stdbool.h>", "#include <stdint.h>", ""]
+    lines += ["#include <stdbool.h>", "#include <stdint.h>", "", *_machine_lines(machine, prefix)]
     parameters = []
     for index, (port, name) in enumerate(zip(ports, port_names, strict=True)):
         if port.is_state:
@@ -47,6 +50,14 @@ def text(executable: Executable, strings: Mapping[str, Sequence[str]] | None = N
     lines += [f"int {function}(", ",\n".join(f"    {each}" for each in parameters) + ");", ""]
     lines += ["#ifdef __cplusplus", "}", "#endif", "", "#endif", ""]
     return "\n".join(lines)
+
+
+def _machine_lines(machine: Machine, prefix: str) -> Iterator[str]:
+    yield "/* What the code was compiled for, and the features that a processor needs to run it. */"
+    yield f"#define {prefix}_TRIPLE {_literal(machine.triple)}"
+    yield f"#define {prefix}_CPU {_literal(machine.processor)}"
+    yield f"#define {prefix}_CPU_FEATURES {_literal(' '.join(machine.needs))}"
+    yield ""
 
 
 def _c_type(port: Port) -> str:

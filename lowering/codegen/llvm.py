@@ -15,12 +15,14 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from lowering.codegen import functions, heap, outline
+from lowering.codegen import functions, heap, libcalls, outline
 from lowering.codegen.abi import ENTRY
 from lowering.codegen.linker import Function
 from lowering.codegen.machine import Machine
+from lowering.codegen.object_file import Blanks, ObjectFile
 from lowering.codegen.processors import llvmlite, target_of
 from lowering.common.dtypes import Array
+from lowering.common.errors import RunError
 from lowering.mlir.bindings import Module, load, mlir
 
 T = TypeVar("T")
@@ -28,6 +30,7 @@ T = TypeVar("T")
 _STACK_BYTES = 255 << 20  # The most that Windows gives a thread.
 # The default code model reaches 2 GiB, which the program around the object shares.
 _NEAR_BYTES = 2_000_000_000
+_PARAMETERS = re.compile(r"(?m)^define .*\)")
 # What a kernel writes, it reads through no other argument. MLIR cannot say so of a memref.
 _KERNEL = re.compile(rf"(?m)^define .*@{re.escape(outline.PREFIX)}.*")
 
@@ -51,7 +54,9 @@ def jit(module: Module, heavy_kernels: Module | None) -> Function:
     return Function(entry, (engine, kernels))
 
 
-def object_code(text: str, weights: Mapping[str, Array], machine: Machine, entry: str) -> bytes:
+def object_code(
+    text: str, weights: Mapping[str, Array], machine: Machine, entry: str
+) -> ObjectFile:
     """An optimized object file whose only symbol is the function `entry`.
 
     `text` is LLVM IR. It declares the `weights`, and perhaps others that are to stay outside.
@@ -59,25 +64,38 @@ def object_code(text: str, weights: Mapping[str, Array], machine: Machine, entry
     return _on_a_deep_stack(lambda: _compile(text, weights, machine, entry))
 
 
-def _compile(text: str, weights: Mapping[str, Array], machine: Machine, entry: str) -> bytes:
+def _compile(text: str, weights: Mapping[str, Array], machine: Machine, entry: str) -> ObjectFile:
     llvm = llvmlite()
-    code_model = "large" if sum(map(len, weights.values())) > _NEAR_BYTES else "default"
-    target, context = target_of(machine, code_model), llvm.create_context()
+    are_far = (size := sum(map(len, weights.values()))) > _NEAR_BYTES
+    if are_far and machine.architecture != "x86_64":
+        raise RunError(
+            f"the weights take {size:,} bytes, and an object for {machine.triple} holds at most "
+            f"{_NEAR_BYTES:,}. Quantize them, or use --emit native."
+        )
+    target, context = target_of(machine, "large" if are_far else "default"), llvm.create_context()
 
     def parse(source: str) -> Any:
         heading = f'target triple = "{machine.triple}" target datalayout = "{target.target_data}"'
         return llvm.parse_assembly(f"{heading}\n{source}", context)
 
-    module = parse(_KERNEL.sub(lambda found: found[0].replace("ptr %", "ptr noalias %"), text))
+    text = _KERNEL.sub(lambda found: found[0].replace("ptr %", "ptr noalias %"), text)
+    module = parse(_PARAMETERS.sub(rf"\g<0> {libcalls.attributes(machine)}", text))
     _optimize(module, target)
-    tag = hashlib.sha256(text.encode()).hexdigest()
-    module.link_in(parse(_blanks(weights, tag)))
+    used = {each.name for each in module.global_variables}
+    blanks = Blanks(
+        {name: data for name, data in weights.items() if name in used},
+        is_elf=llvm.get_object_format(machine.triple) == "ELF",
+        are_far=are_far,
+        tag=hashlib.sha256(text.encode()).hexdigest(),
+    )
+    module.link_in(parse(blanks.definitions()))
+    module.link_in(parse(libcalls.definitions(text, machine)))
     for symbol in (*module.functions, *module.global_variables):
         if symbol.name != ENTRY and not symbol.is_declaration:
             symbol.linkage = "internal"  # Only now: LLVM adds calls of the runtime as it emits.
     module.get_function(ENTRY).name = entry
     with _emitted(module, target) as code:
-        return _filled(code, weights, tag)
+        return blanks.filled(code)
 
 
 def _optimize(module: Any, target: Any) -> None:
@@ -98,22 +116,6 @@ def _optimize(module: Any, target: Any) -> None:
     builder.getModulePassManager().run(module, builder)
 
 
-def _blanks(weights: Mapping[str, Array], tag: str) -> str:
-    """Define each weight as its tag and number, and then zeros, which take no room as text.
-
-    `externally_initialized` keeps LLVM from reading them, and `linkonce` drops those not in use.
-    """
-    lines = []
-    for number, (name, data) in enumerate(weights.items()):
-        mark = f"{tag}{number:08}"
-        head, tail = f"[{len(mark)} x i8]", f"[{len(data) - len(mark)} x i8]"
-        lines.append(
-            f'@"{name}" = linkonce externally_initialized constant <{{ {head}, {tail} }}> '
-            f'<{{ {head} c"{mark}", {tail} zeroinitializer }}>, align 64'
-        )
-    return "\n".join(lines)
-
-
 @contextlib.contextmanager
 def _emitted(module: Any, target: Any) -> Iterator[memoryview]:
     """Lends LLVM's own buffer. llvmlite's `emit_object` copies it, which fails from 2 GiB on."""
@@ -126,16 +128,6 @@ def _emitted(module: Any, target: Any) -> Iterator[memoryview]:
         yield memoryview((ctypes.c_char * size).from_address(start)).cast("B")
     finally:
         ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
-
-
-def _filled(code: memoryview, weights: Mapping[str, Array], tag: str) -> bytes:
-    """Put each weight in the place of its blank. That works in any format of object file."""
-    pieces, done, numbered = list[memoryview](), 0, [x.data for x in weights.values()]
-    for mark in re.finditer(tag.encode() + rb"(\d{8})", code):
-        data = numbered[int(mark[1])]
-        pieces += [code[done : mark.start()], data]
-        done = mark.start() + len(data)
-    return b"".join([*pieces, code[done:]])
 
 
 def _on_a_deep_stack(work: Callable[[], T]) -> T:

@@ -65,8 +65,12 @@ class Machine(NamedTuple):
         return [name for name in architecture.features if name in enabled]
 
     @property
+    def is_arm32(self) -> bool:
+        return self.architecture in ("arm", "thumb")
+
+    @property
     def pointer_bits(self) -> int:
-        return 32 if self.architecture in ("arm", "thumb", "wasm32") else 64
+        return 32 if self.is_arm32 or self.architecture == "wasm32" else 64
 
     @property
     def is_freestanding(self) -> bool:

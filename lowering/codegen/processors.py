@@ -103,7 +103,7 @@ def _normalized(triple: str) -> str:
             f"there is no code for the triple '{triple}'. It must start with one of the "
             f"little-endian architectures {', '.join(ARCHITECTURES)}."
         )
-    if parts.Arch in ("arm", "thumb") and first != parts.Arch and not parts.SubArch:
+    if parts.Arch in ("arm", "thumb") and not architectures.is_arm_version(first):
         raise RunError(f"the triple '{triple}' has an unknown version of Arm")
     if parts.Env.endswith(("x32", "ilp32")):
         raise RunError(f"there is no code for the narrow pointers of the triple '{triple}'")

@@ -59,9 +59,9 @@ class ObjectBackend(MemrefBackend):
         strings |= {port.name: port.names for port in self.report.vocabularies}
         with atomic.together():
             with atomic.replacing(path) as file:
-                file.write(executable.object_code())
+                executable.object_file().write(file)
             with atomic.replacing(header_path) as file:
-                file.write(header.text(executable, strings).encode())
+                file.write(header.text(executable, machine_of(self.options), strings).encode())
         self._saved = executable
         files.warn_if_misnamed(path, files.OBJECT, self.report)
 

@@ -16,6 +16,7 @@ from lowering import engines
 from lowering.common.dtypes import INTEGERS, element_type
 from lowering.common.graphs import all_graphs
 from onnx_norm.emit.lowered import Lowered, backend_of
+from onnx_norm.emit.machine import runnable_here
 from onnx_norm.errors import InputError
 from onnx_norm.files.serialize import Skeleton, tensors
 from onnx_norm.files.write import write
@@ -92,6 +93,7 @@ class Runtimes:
         return self._started(role, programs.in_reference_evaluator, path)
 
     def _compiled(self, lowered: Lowered, size: int, notes: list[str]) -> LoadedProgram:
+        lowered = runnable_here(lowered, notes)
         backend = backend_of(lowered)
         has_slow_default = backend.engines[:2] == ("jit", "iree")
         # A decoder's step is a few tokens, so its calls take less time than IREE's compiler.

@@ -1,0 +1,127 @@
+"""Keeping what an object calls to C99's libm, memcpy, memset and every libgcc's arithmetic.
+
+LLVM's optimizer is told not to bring in other functions. Its code generator cannot be told, so the
+object defines those for itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from lowering.codegen.machine import Machine
+
+# LLVM would make sincos of a sine and a cosine that it knows for such.
+_UNKNOWN = "memmove memcmp bcmp strlen wcslen memset_pattern16 exp10 exp10f sin sinf cos cosf"
+
+_HALF_TO_FLOAT = """
+  %word = zext i16 %bits to i32
+  %high = shl i32 %word, 16
+  %sign = and i32 %high, u0x80000000
+  %size = and i32 %word, u0x7FFF
+  %moved = shl i32 %size, 13
+  %normal = add i32 %moved, u0x38000000
+  %count = uitofp i32 %size to float
+  %scaled = fmul float %count, 0x3E70000000000000
+  %subnormal = bitcast float %scaled to i32
+  %is_subnormal = icmp ult i32 %size, u0x0400
+  %finite = select i1 %is_subnormal, i32 %subnormal, i32 %normal
+  %is_nan = icmp ugt i32 %size, u0x7C00
+  %top = select i1 %is_nan, i32 u0x7FC00000, i32 u0x7F800000
+  %special = or i32 %moved, %top
+  %is_finite = icmp ult i32 %size, u0x7C00
+  %unsigned = select i1 %is_finite, i32 %finite, i32 %special
+  %signed = or i32 %unsigned, %sign
+  %y = bitcast i32 %signed to float
+"""
+# The last bit of 0.5 is worth the least float16, so adding it rounds a subnormal.
+_FLOAT_TO_HALF = """
+  %word = bitcast float %x to i32
+  %high = lshr i32 %word, 16
+  %sign = and i32 %high, u0x8000
+  %size = and i32 %word, u0x7FFFFFFF
+  %kept = lshr i32 %size, 13
+  %is_odd = and i32 %kept, 1
+  %rebased = sub i32 %size, u0x37FFF001
+  %rounded = add i32 %rebased, %is_odd
+  %normal = lshr i32 %rounded, 13
+  %magnitude = bitcast i32 %size to float
+  %sum = fadd float %magnitude, 0.5
+  %sum_bits = bitcast float %sum to i32
+  %subnormal = sub i32 %sum_bits, u0x3F000000
+  %is_subnormal = icmp ult i32 %size, u0x38800000
+  %finite = select i1 %is_subnormal, i32 %subnormal, i32 %normal
+  %overflows = icmp ugt i32 %finite, u0x7C00
+  %number = select i1 %overflows, i32 u0x7C00, i32 %finite
+  %payload = and i32 %kept, u0x03FF
+  %nan = or i32 %payload, u0x7E00
+  %is_nan = icmp ugt i32 %size, u0x7F800000
+  %unsigned = select i1 %is_nan, i32 %nan, i32 %number
+  %signed = or i32 %unsigned, %sign
+  %bits = trunc i32 %signed to i16
+"""
+
+
+def attributes(machine: Machine) -> str:
+    """For each function that is defined."""
+    listed = [f'"no-builtin-{name}"' for name in _UNKNOWN.split()]
+    # Otherwise it refers to the unwinder of C++, which refers to abort.
+    return " ".join(["nounwind", *listed] if machine.is_arm32 else listed)
+
+
+def definitions(text: str, machine: Machine) -> str:
+    """LLVM IR of what the code for `text` may call."""
+    lines = [*_float16(machine)] if " half" in text else []
+    if machine.is_arm32 or machine.architecture == "riscv64":  # They may lack floats, or doubles.
+        lines += _extrema(text)
+    if machine.is_arm32:
+        lines += _arm_memory()
+    return "\n".join(lines)
+
+
+def _float16(machine: Machine) -> Iterator[str]:
+    """Where float16 is a type of the calling convention, it is passed as one."""
+    names, convention = [("__extendhfsf2", "__truncsfhf2")], ""
+    if machine.is_arm32:
+        names = [("__aeabi_h2f", "__aeabi_f2h"), ("__gnu_h2f_ieee", "__gnu_f2h_ieee")]
+        convention = "arm_aapcscc"
+    half = "i16" if machine.is_arm32 or machine.architecture == "wasm32" else "half"
+    for widen, narrow in names:
+        yield f"define {convention} float @{widen}({half} %x) nounwind {{"
+        yield f"%bits = bitcast {half} %x to i16 {_HALF_TO_FLOAT} ret float %y }}"
+        yield f"define {convention} {half} @{narrow}(float %x) nounwind {{"
+        yield f"{_FLOAT_TO_HALF} %y = bitcast i16 %bits to {half} ret {half} %y }}"
+
+
+def _extrema(text: str) -> Iterator[str]:
+    """C23's, which keep a NaN. Of two zeros, the sign bits decide."""
+    for name, beats, of_signs in (("maximum", "ogt", "and"), ("minimum", "olt", "or")):
+        if f"{name}." not in text:
+            continue
+        for suffix, kind, bits in (("f", "float", "i32"), ("", "double", "i64")):
+            yield f"""define {kind} @f{name}{suffix}({kind} %a, {kind} %b) nounwind {{
+              %a_bits = bitcast {kind} %a to {bits}
+              %b_bits = bitcast {kind} %b to {bits}
+              %tie_bits = {of_signs} {bits} %a_bits, %b_bits
+              %tie = bitcast {bits} %tie_bits to {kind}
+              %is_tie = fcmp oeq {kind} %a, %b
+              %wins = fcmp {beats} {kind} %a, %b
+              %is_nan = fcmp uno {kind} %a, %a
+              %is_a = or i1 %wins, %is_nan
+              %either = select i1 %is_a, {kind} %a, {kind} %b
+              %y = select i1 %is_tie, {kind} %tie, {kind} %either
+              ret {kind} %y
+            }}"""
+
+
+def _arm_memory() -> Iterator[str]:
+    """Arm's own names, of which those with a number are for aligned memory."""
+    yield "declare ptr @memcpy(ptr, ptr, i32) declare ptr @memset(ptr, i32, i32)"
+    forms = {
+        "memcpy": ("ptr %from, i32 %size", "memcpy(ptr %to, ptr %from, i32 %size)"),
+        "memset": ("i32 %size, i32 %byte", "memset(ptr %to, i32 %byte, i32 %size)"),
+        "memclr": ("i32 %size", "memset(ptr %to, i32 0, i32 %size)"),
+    }
+    for name, (parameters, call) in forms.items():
+        for alignment in ("", "4", "8"):
+            yield f"define void @__aeabi_{name}{alignment}(ptr %to, {parameters}) nounwind {{"
+            yield f"tail call ptr @{call} nobuiltin ret void }}"
