@@ -37,6 +37,15 @@ def test_few_columns(columns):
     check(graph, lambda a, w: a @ w, *ROWS, w=floats(70, columns))
 
 
+def test_one_row_by_a_transposed_input():
+    check(
+        """(float[2, 1, K] a, float[N, 2, K] b) => (y) {
+        t = Transpose<perm = [1, 2, 0]>(b) y = MatMul(a, t) }""",
+        lambda a, b: a @ b.transpose(1, 2, 0),
+        *sized("K N", (37, 19), (5000, 5), (1, 1), (0, 3), (3, 0)),
+    )
+
+
 def test_batches_that_broadcast_at_run_time():
     sizes = sized("A B C M", (2, 3, 2, 19), (1, 3, 2, 9), (2, 1, 1, 1), (0, 3, 1, 2), (1, 3, 0, 2))
     graph = "(float[A, B, M, 21] a, float[C, 3, 21, 35] b) => (y) { y = MatMul(a, b) }"

@@ -66,3 +66,8 @@ class Product(Deferred):
 @dataclass(eq=False, slots=True)
 class RowReduction(Deferred):
     """Of the last axis of something that is computed from a product."""
+
+
+@dataclass(eq=False, slots=True)
+class Swapped(Fused):
+    """A transpose whose columns are the rows of its source."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lowering.codegen.kernels.deferred import Factors, RowReduction
+from lowering.codegen.kernels.deferred import Factors, RowReduction, Swapped
 from lowering.codegen.kernels.dequantized import Dequantized, is_uniform, varies_only_along
 from lowering.codegen.kernels.packing import Packing, Streams
 from lowering.codegen.kernels.values import KernelValues
@@ -57,7 +57,10 @@ class Products:
         own = self._dequantized.of(b)
         if own and a.dtype == FLOAT and (y := self.by_blocks(a, own)) is not None:
             return y
-        if sizes.less(b.shape[-1], _FEW_COLUMNS) == 1:
+        # One row would read each element once, so packing them would be most of the work.
+        is_read_once = a.shape[-2] == 1 and isinstance(self._values.pending(b), Swapped)
+        has_known_depth = isinstance(b.shape[-2], int)  # Or a long sum would pad a copy.
+        if (is_read_once and has_known_depth) or sizes.less(b.shape[-1], _FEW_COLUMNS) == 1:
             return (a.unsqueeze([-2]) * b.moveaxis(-1, -2).unsqueeze([-3])).sum(-1)
         return _in_batches(self.tiled, a, b)
 
