@@ -308,7 +308,8 @@ def rename_entry(module: Module, name: str) -> None:
 
 def _erase_scaffolds(block: Block) -> None:
     for op in [view.operation for view in block.operations]:
-        if op.name == _SCAFFOLD:
+        # A kernel is the same op, but one that must not be inlined.
+        if op.name == _SCAFFOLD and "no_inline" not in op.attributes:
             op.erase()
         else:
             for region in op.regions:

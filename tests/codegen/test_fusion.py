@@ -95,3 +95,13 @@ def test_overlapping_slices_do_not_multiply_a_weight():
     weights = {"w": floats(3010, 8), "axis": [0], "step": [2]}
     assert text_of(graph, **weights).count("tensor.extract_slice") == 4
     check(graph, lambda t0, w: t0 + sum(w[i : i + 3000 : 2] for i in range(6)), **weights)
+
+
+def test_a_kernel_outlives_a_branch_that_is_given_up():
+    """The first branch is invalid for these shapes, so building it stops halfway."""
+    graph = """(float[6, 6] x, bool c) => (p, y) { p = MatMul(x, x) y = If(c) <
+        then_branch = yes () => (float[?, ?] z) { z = Squeeze(x, first) },
+        else_branch = no () => (float[?, ?] z) { z = Neg(x) }> }"""
+    x = floats(6, 6)
+    actual = native(model_of(graph, first=[0]))([x, np.array(False)])
+    assert_close(actual, [x.astype(float) @ x, -x])
