@@ -38,6 +38,7 @@ class BackendNeeds(Protocol):
 
     name: str
     static_shapes: bool
+    bounded_shapes: bool
     data_dependent_shapes: bool
 
     def keeps(self, node: ir.Node) -> bool: ...

@@ -196,7 +196,7 @@ def remainder(load: Callable[[], ir.Model], options: TypeOptions) -> ir.Model:
     context, _ = _attempts(load, options, _selected(options, None), lambda *_: None)
     if context.refused:
         withhold_refused(context)
-    withhold_inputs(context.model, static=bool(options.backend and options.backend.static_shapes))
+    withhold_inputs(context.model, options)
     return context.model
 
 

@@ -119,7 +119,8 @@ def _not_covered(found: Decomposition) -> str:
 def _cell(op_type: str, backend: type[Backend]) -> str:
     shared = _support(op_type)
     is_own = _overrides(backend.rules, op_type)
-    if not backend.data_dependent_shapes and op_type in operators_with(Trait.DATA_DEPENDENT_SHAPE):
+    follows_data = backend.data_dependent_shapes or backend.bounded_shapes
+    if not follows_data and op_type in operators_with(Trait.DATA_DEPENDENT_SHAPE):
         return "only of constants" if is_own else "no"
     if backend.rules is SHARED or shared == "no":
         return shared

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy.typing as npt
 
 from lowering.codegen import calls, constants, heap, linker, llvm, pipeline, processors
 from lowering.codegen.aligned import ALIGNMENT, aligned_bytes, is_ours
+from lowering.codegen.arguments import Allocator, PlacedArguments
 from lowering.codegen.machine import Machine
 from lowering.codegen.object_file import ObjectFile
 from lowering.codegen.options import CodegenOptions
@@ -22,8 +23,6 @@ from lowering.mlir import walk
 from lowering.mlir.bindings import Module, mlir
 
 _COPIED_AT_ONCE = 1 << 24
-# Gives that many bytes, with that alignment.
-Allocator = Callable[[int, int], Array]
 
 
 @dataclass(frozen=True)
@@ -59,15 +58,13 @@ class Executable:
             with heap.of_one_call(heap.Head(), heap.free):
                 calls.invoke(self._function, descriptors.pointers(), self.failures)
                 return descriptors.results()
-        outputs = [_room_for(port, allocate) for port in ports]
-        arguments = [*inputs, *outputs, *(allocate(a.size, a.alignment) for a in arenas)]
-        calls.invoke(self._function, [array.ctypes.data for array in arguments], self.failures)
-        return [port.from_memory(y) for port, y in zip(ports, outputs, strict=True)]
+        placed = PlacedArguments(self.signature, inputs, allocate)
+        calls.invoke(self._function, placed.pointers(), self.failures)
+        return placed.results()
 
     def linked(self, symbols: Mapping[str, int]) -> linker.Function:
         """Loads the object file into this process, with the addresses of what else it calls."""
-        inputs, outputs, arenas = self.signature
-        count = len([*inputs, *outputs, *arenas])
+        count = self.signature.argument_count
         symbols = {**symbols, **{name: array.ctypes.data for name, array in self.weights.items()}}
         function = linker.load_object(self.object_code(), self.entry, count, symbols)
         return linker.Function(function.address, (function, self.weights))
@@ -113,7 +110,7 @@ def _check_address_space(
 
 
 def _bytes_of(port: Port) -> int:
-    return math.prod(size or 0 for size in port.shape) * port.numpy.itemsize
+    return math.prod(port.greatest_shape) * port.numpy.itemsize
 
 
 def _own(weight: Array) -> Array:
@@ -133,8 +130,3 @@ def _copy(source: Module) -> Module:
     for op in walk.operations(source.body):
         op.clone(ip=mlir.InsertionPoint(module.body))
     return module
-
-
-def _room_for(port: Port, allocate: Allocator) -> Array:
-    dtype, shape = port.dtype.numpy(), [size or 0 for size in port.shape]
-    return allocate(_bytes_of(port), dtype.itemsize).view(dtype).reshape(shape)

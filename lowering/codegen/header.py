@@ -11,9 +11,11 @@ from lowering.codegen.executable import Executable
 from lowering.codegen.machine import Machine
 from lowering.codegen.names import parameter_names
 from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, INTEGERS, type_name
-from lowering.common.ports import ArenaPort, Port
+from lowering.common.ports import ArenaPort, Port, Signature
 
 BANNER = "/* Written by onnx_norm. Link with the object file of the same name, and with -lm. */"
+# The arguments for the sizes that vary, of the inputs and of the outputs.
+_SIZES = "sizes", "result_sizes"
 _C_TYPES = {BOOL: "bool", FLOAT: "float", DOUBLE: "double"}
 _C_TYPES |= {dtype: f"{type_name(dtype)}_t" for dtype in INTEGERS}
 
@@ -23,26 +25,27 @@ def text(
 ) -> str:
     """`strings` has, for some ports, the names that their indices or columns stand for."""
     function, failures = executable.entry, executable.failures
-    inputs, outputs, arenas = executable.signature
-    ports, prefix = [*inputs, *outputs], function.upper()
-    # The arenas choose first, so that the first one's macros always have the same names.
-    names = parameter_names(
-        ["arena", *(f"{arena.space}_arena" for arena in arenas[1:]), *(p.name for p in ports)]
-    )
-    arena_names, port_names = names[: len(arenas)], names[len(arenas) :]
+    inputs, outputs, arenas = signature = executable.signature
+    prefix = function.upper()
+    # These choose first, so that their macros always have the same names.
+    fixed = ["arena", *(f"{arena.space}_arena" for arena in arenas[1:])]
+    fixed += [*_SIZES] if signature.sizes or signature.result_sizes else []
+    names = parameter_names([*fixed, *(port.name for port in (*inputs, *outputs))])
+    arena_names, port_names = names[: len(arenas)], iter(names[len(fixed) :])
     lines = [BANNER, f"#ifndef ONNX_NORM_{function}_H", f"#define ONNX_NORM_{function}_H", ""]
     lines += ["#include <stdbool.h>", "#include <stdint.h>", "", *_machine_lines(machine, prefix)]
+    lines += _size_lines(signature, prefix)
     parameters = []
-    for index, (port, name) in enumerate(zip(ports, port_names, strict=True)):
-        if port.is_state:
-            lines += _state_lines(port, f"{prefix}_{name.upper()}")
-            parameters.append(f"{_c_type(port)} *{name}")
-            continue
-        is_input = index < len(inputs)
-        lines += _port_lines("Input" if is_input else "Output", port, f"{prefix}_{name.upper()}")
-        if strings and port.name in strings:
-            lines += _name_lines(strings[port.name], f"{prefix}_{name.upper()}")
-        parameters.append(f"{'const ' if is_input else ''}{_c_type(port)} *{name}")
+    for role, ports, listed in zip(("Input", "Output"), (inputs, outputs), _SIZES, strict=True):
+        const = "const " if role == "Input" else ""
+        for port, name in zip(ports, port_names, strict=False):
+            macro = f"{prefix}_{name.upper()}"
+            lines += _state_lines(port, macro) if port.is_state else _port_lines(role, port, macro)
+            if strings and port.name in strings:
+                lines += _name_lines(strings[port.name], macro)
+            parameters.append(f"{'' if port.is_state else const}{_c_type(port)} *{name}")
+        if any(port.axes for port in ports):
+            parameters.append(f"{const}int64_t *{listed}")
     for arena, name in zip(arenas, arena_names, strict=True):
         lines += _arena_lines(arena, f"{prefix}_{name.upper()}")
         parameters.append(f"void *{name}")
@@ -65,14 +68,29 @@ def _c_type(port: Port) -> str:
     return _C_TYPES.get(port.dtype, f"uint{8 * port.dtype.numpy().itemsize}_t")
 
 
+def _size_lines(signature: Signature, prefix: str) -> Iterator[str]:
+    names = parameter_names([axis.name for axis in signature.sizes])
+    for axis, name in zip(signature.sizes, names, strict=True):
+        macro = f"{prefix}_SIZE_{name.upper()}"
+        yield f"/* The entry of `sizes` for the dimension {_quoted(axis.name)}, and its range. */"
+        yield f"#define {macro} {axis.entry}"
+        yield from (f"#define {macro}_MIN {axis.low}", f"#define {macro}_MAX {axis.high}", "")
+    for listed, axes in zip(_SIZES, (signature.sizes, signature.result_sizes), strict=True):
+        if axes:
+            yield from (f"#define {prefix}_{listed.upper()}_COUNT {len(axes)}", "")
+
+
 def _port_lines(role: str, port: Port, macro: str) -> Iterator[str]:
-    shape = [size or 0 for size in port.shape]
+    shape, most = port.greatest_shape, "_MAX" if port.axes else ""
     bits = "" if port.dtype in _C_TYPES else ", as its bits"
     yield f"/* {role} {_quoted(port.name)}: {type_name(port.dtype)}{bits}. */"
     yield f"#define {macro}_RANK {len(shape)}"
     if shape:
-        yield f"#define {macro}_SHAPE {{{', '.join(map(str, shape))}}}"
-    yield f"#define {macro}_ELEMENTS {math.prod(shape)}"
+        yield f"#define {macro}{most}_SHAPE {{{', '.join(map(str, shape))}}}"
+    yield f"#define {macro}{most}_ELEMENTS {math.prod(shape)}"
+    for axis in port.axes:
+        listed = _SIZES[role == "Output"]
+        yield f"#define {macro}_AXIS_{axis.number} {axis.entry} /* Its entry of `{listed}`. */"
     yield ""
 
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 OTHER_RANK = "it takes the branch whose result has another rank than the module is built for"
 # In the refusal of an operator such as NonZero, whose elements decide its result's shape.
 DEPENDS_ON_DATA = "result depends on data"
+UNBOUNDED = "a size depends on data and has no bound, so its buffer cannot be placed"
 
 
 class LoweringError(Exception):
@@ -45,6 +46,10 @@ class Invalid(Unsupported):
 
 class ShapesDiffer(Unsupported):
     """Two paths give different shapes, and the dialect's are static."""
+
+
+class Unbounded(Unsupported):
+    """A buffer is to be placed, and nothing bounds its size."""
 
 
 class BranchesDiffer(Unsupported):

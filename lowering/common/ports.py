@@ -23,6 +23,18 @@ _NUMPY_NAMES = {"float": "float32", "double": "float64", "float16": "float16", "
 }
 
 
+class Axis(NamedTuple):
+    """An axis of a placed module's port, whose size varies within bounds."""
+
+    number: int
+    # Where its size is: in `sizes` for an input, and in `result_sizes` for an output.
+    entry: int
+    low: int
+    high: int
+    # Of an input's dimension.
+    name: str = ""
+
+
 @dataclass(frozen=True)
 class Port:
     """One argument or result. A dynamic dimension is None."""
@@ -35,6 +47,14 @@ class Port:
     bounds: tuple[int, ...] = ()
     # The random state, which the model does not have.
     is_state: bool = False
+    # In a placed module, one for each dynamic dimension.
+    axes: tuple[Axis, ...] = ()
+
+    @property
+    def greatest_shape(self) -> tuple[int, ...]:
+        """For a port of a placed module."""
+        highs = {axis.number: axis.high for axis in self.axes}
+        return tuple(highs.get(number, size or 0) for number, size in enumerate(self.shape))
 
     @functools.cached_property
     def dtype(self) -> DataType:
@@ -87,6 +107,21 @@ class Signature(NamedTuple):
     inputs: list[Port]
     outputs: list[Port]
     arenas: list[ArenaPort]
+
+    @property
+    def sizes(self) -> list[Axis]:
+        """An axis for each entry of the argument that follows the inputs, if there is any."""
+        return [*{axis.entry: axis for port in self.inputs for axis in port.axes}.values()]
+
+    @property
+    def result_sizes(self) -> list[Axis]:
+        """The axis of each entry of the argument that follows the outputs, if there is any."""
+        return [axis for port in self.outputs for axis in port.axes]
+
+    @property
+    def argument_count(self) -> int:
+        lists = bool(self.sizes) + bool(self.result_sizes)
+        return len(self.inputs) + len(self.outputs) + len(self.arenas) + lists
 
 
 class Compiled(Protocol):

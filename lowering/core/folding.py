@@ -1,7 +1,7 @@
 """Elementwise operations on small tensors whose elements are known while lowering.
 
-Elements are numbers or, in an object array of int64 or bool, `Size`s. That keeps shape arithmetic
-out of tensors.
+Elements are numbers or, in an object array of integers or bools, `Size`s. That keeps shape
+arithmetic out of tensors.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from onnx_ir import DataType
 
-from lowering.common.dtypes import BOOL, FLOATS, INT64, STANDARD, Array
+from lowering.common.dtypes import BOOL, FLOATS, INT32, INT64, STANDARD, Array
 from lowering.core import sizes
 from lowering.core.sizes import Dim
 
@@ -104,6 +104,9 @@ def elementwise(name: str, operands: Sequence[Array], dtype: DataType) -> Array 
             return np.asarray(result).astype(dtype.numpy())
     if name == "cast" and dtype == INT64:
         return operands[0]
+    if dtype == INT32:  # TensorFlow computes shapes so. It is the same where it cannot wrap.
+        wide = elementwise(name, operands, INT64)
+        return wide if wide is not None and all(map(_fits_int32, wide.flat)) else None
     function = (_ON_CONDITIONS.get(name) if dtype == BOOL else None) or _ON_SIZES.get(name)
     if function is None or dtype not in (INT64, BOOL):
         return None
@@ -111,6 +114,11 @@ def elementwise(name: str, operands: Sequence[Array], dtype: DataType) -> Array 
         np.frompyfunc(function, len(operands), 1)(*map(symbolic, operands)), object
     )
     return results if all(map(_is_manageable, results.flat)) else None
+
+
+def _fits_int32(dim: Dim) -> bool:
+    low, high = sizes.bounds(dim)
+    return low >= -(2**31) and high < 2**31
 
 
 def _is_manageable(dim: Dim | None) -> bool:

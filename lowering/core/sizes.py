@@ -192,7 +192,8 @@ def broadcast(dims: Iterable[Dim]) -> Dim:
     static = [dim for dim in candidates if isinstance(dim, int)]
     if static or len(candidates) <= 1:
         return next(iter(static or candidates), 1)
-    return _atom("broadcast", _ordered(candidates), 0, INT64_MAX)
+    lows, highs = zip(*map(bounds, candidates), strict=True)
+    return _atom("broadcast", _ordered(candidates), max(min(lows), 0), max(highs))
 
 
 def plainest(dims: Iterable[Dim]) -> Dim:
@@ -253,7 +254,7 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
     if isinstance(b, int):
         low, high = sorted((low // b, high // b))
     elif low >= 0 and bounds(b)[0] >= 0:
-        low = 0
+        low, high = 0, high // max(bounds(b)[0], 1)
     else:
         low, high = INT64_MIN, INT64_MAX
     return _sum(quotient) + (low if low == high else _atom("floordiv", (remainder, b), low, high))

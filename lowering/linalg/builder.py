@@ -8,7 +8,6 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from lowering.common.dtypes import BOOL
-from lowering.common.errors import Unsupported
 from lowering.core import sizes
 from lowering.core.builder import Branch, Builder, Handle, LoopBody, Window
 from lowering.core.constant import Constant
@@ -16,12 +15,15 @@ from lowering.core.sizes import Dim, Shape
 from lowering.core.tensor import Tensor
 from lowering.core.weights import Weights
 from lowering.fallbacks.rounding import LastBit
+from lowering.linalg import bounded
 from lowering.linalg.channels_last import ChannelsLast, as_stored
 from lowering.linalg.control import Control
 from lowering.linalg.emitter import Emitter
 from lowering.linalg.folds import Folds
 from lowering.linalg.marks import Marker, Marks
+from lowering.linalg.placed_control import PlacedControl
 from lowering.linalg.primitives import Primitives
+from lowering.linalg.spans import Spans
 from lowering.linalg.values import Fused, Values
 from lowering.mlir import walk
 from lowering.mlir.bindings import Module, Value, run_passes
@@ -50,9 +52,10 @@ class LinalgBuilder(Builder):
         self.unrolls_blocks = self._has_channels_last = channels_last
         self._emitter = emitter = Emitter(weights)
         self._values = values = self._new_values()
+        self._marks = marks
         self._marker = Marker(marks, emitter, values) if marks else None
-        # Placement gives what a loop carries its home.
-        self._control = Control(self, emitter, values, carries_in_place=marks is None)
+        self._control = (PlacedControl if marks else Control)(self, emitter, values)
+        self._spans = Spans(emitter.scopes)
         self._folds = Folds(weights, marks.values if marks else ())
         self._last_bit = LastBit()
         self._primitives = self._new_primitives()
@@ -84,15 +87,22 @@ class LinalgBuilder(Builder):
             emitter.tensor_type(t, [unknown if d is None else d for d in s]) for t, s in declared
         ]
         arguments = emitter.open_function(inputs, types)
+        if self._marks:
+            shapes = bounded.input_shapes(emitter, inputs, arguments, self._marks.sizes)
+        else:
+            shapes = [*map(emitter.measured, arguments, (dims for _, dims in declared))]
         tensors = [
-            Tensor(self, dtype, emitter.measured(argument, dims), argument)
-            for argument, (dtype, dims) in zip(arguments, declared, strict=True)
+            Tensor(self, dtype, shape, argument)
+            for argument, shape, (dtype, _) in zip(arguments, shapes, declared, strict=True)
         ]
+        for value, x in zip(inputs, tensors, strict=True):
+            if self._marks and (stated := self._marks.elements.get(str(value.name))):
+                self._spans.state(x, stated)
         return [self._marked(value.name, x) for value, x in zip(inputs, tensors, strict=True)]
 
     def bind(self, value: ir.Value, x: Tensor) -> Tensor:
-        if self._marker and not all(isinstance(dim, int) for dim in x.shape):
-            raise Unsupported("a shape depends on data, and placement needs static shapes")
+        if self._marker:
+            bounded.require_bounded(x.shape)
         if not self._stays_fused(value, x):
             self.commit(x)
         x = self._marked(value.name, self._primitives.renewed(x))
@@ -143,17 +153,20 @@ class LinalgBuilder(Builder):
         return self._marked(tensor.name, super().stored(tensor))
 
     def iota(self, count: Dim) -> Handle:
-        return self._values.fuse(lambda body, at: body.op("arith.index_cast", "i64", at[0]), [])
+        handle = self._values.fuse(lambda body, at: body.op("arith.index_cast", "i64", at[0]), [])
+        return self._spans.iota(handle, count)
 
     # Arithmetic
 
     def elementwise(
         self, name: str, operands: Sequence[Tensor], dtype: DataType, shape: Shape
     ) -> Handle:
-        return self._primitives.elementwise(name, operands, dtype, shape)
+        handle = self._primitives.elementwise(name, operands, dtype, shape)
+        return self._spans.elementwise(handle, name, operands, dtype)
 
     def reduce(self, combine: str, x: Tensor, axes: Sequence[int], shape: Shape) -> Handle:
-        return self._primitives.reduce(combine, x, axes, shape)
+        handle = self._primitives.reduce(combine, x, axes, shape)
+        return self._spans.reduce(handle, combine, x, axes)
 
     def matmul(self, a: Tensor, b: Tensor, shape: Shape) -> Handle:
         return self._primitives.matmul(a, b, shape)
@@ -169,19 +182,21 @@ class LinalgBuilder(Builder):
     # Layout
 
     def broadcast(self, x: Tensor, shape: Shape) -> Handle:
-        return self._primitives.broadcast(x, shape)
+        return self._spans.moved(self._primitives.broadcast(x, shape), x)
 
     def reshape(self, x: Tensor, shape: Shape) -> Handle:
-        return self._primitives.reshape(x, shape)
+        return self._spans.moved(self._primitives.reshape(x, shape), x)
 
     def transpose(self, x: Tensor, order: Sequence[int], shape: Shape) -> Handle:
-        return self._primitives.transpose(x, order, shape)
+        return self._spans.moved(self._primitives.transpose(x, order, shape), x)
 
     def slice(self, x: Tensor, starts: Sequence[Dim], steps: Sequence[int], shape: Shape) -> Handle:
-        return self._primitives.slice(x, starts, steps, shape)
+        handle = self._primitives.slice(x, starts, steps, shape)
+        return self._spans.slice(handle, x, starts[0], steps[0], shape)
 
     def concat(self, parts: Sequence[Tensor], axis: int, shape: Shape) -> Handle:
-        return self._primitives.concat(parts, axis, shape)
+        handle = self._primitives.concat(parts, axis, shape)
+        return self._spans.concat(handle, parts, shape)
 
     def pad(self, x: Tensor, before: Shape, after: Shape, fill: Tensor, shape: Shape) -> Handle:
         return self._primitives.pad(x, before, after, fill, shape)
@@ -194,7 +209,7 @@ class LinalgBuilder(Builder):
         return self._primitives.windows(x, window)
 
     def gather(self, x: Tensor, indices: Mapping[int, Tensor], shape: Shape) -> Handle:
-        return self._primitives.gather(x, indices, shape)
+        return self._spans.moved(self._primitives.gather(x, indices, shape), x)
 
     def scatter(
         self, x: Tensor, indices: Sequence[Tensor], updates: Tensor, combine: str
@@ -212,14 +227,20 @@ class LinalgBuilder(Builder):
     # Run-time decisions
 
     def opaque(self, dim: int) -> Dim:
-        return self._emitter.symbol(self._emitter.index(dim))
+        return dim if self._marks else self._emitter.symbol(self._emitter.index(dim))
 
     def item(self, x: Tensor) -> Dim:
         emitter, element = self._emitter, self._values.element(x)
-        if x.dtype != BOOL:
-            index = emitter.op("arith.index_cast", emitter.index_type, element)
-            return emitter.symbol(index, sizes.INT64_MIN)
-        return emitter.flag(element)
+        if x.dtype == BOOL:
+            return emitter.flag(element)
+        index = emitter.op("arith.index_cast", emitter.index_type, element)
+        size = emitter.symbol(index, sizes.INT64_MIN)
+        if not self._marks:
+            return size
+        low, high = self._spans.ends(x)
+        within = low if low == high else sizes.clamp(size, low, high)
+        self.require(sizes.equal(within, size), f"a value is not within {low}:{high}")
+        return within
 
     def assertion(self, condition: Dim, message: str) -> None:
         self._emitter.assertion(condition, message)

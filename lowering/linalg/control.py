@@ -22,29 +22,25 @@ _ANY_SIZE = sizes.symbol(-1)
 
 
 @dataclass(frozen=True)
-class _Slot:
+class Slot:
     """What is known of a tensor on every path. A dimension that can differ is None."""
 
     dtype: DataType
     dims: tuple[Dim | None, ...]
 
-    def admitting(self, x: Tensor) -> _Slot:
+    def admitting(self, x: Tensor) -> Slot:
         if x.dtype != self.dtype or x.rank != len(self.dims):
             raise Unsupported("a value's rank or type depends on the path taken")
         pairs = zip(self.dims, x.shape, strict=True)
-        return _Slot(self.dtype, tuple(dim if dim == other else None for dim, other in pairs))
+        return Slot(self.dtype, tuple(dim if dim == other else None for dim, other in pairs))
 
 
 class Control:
-    def __init__(
-        self, builder: Builder, emitter: Emitter, values: Values, *, carries_in_place: bool
-    ) -> None:
+    def __init__(self, builder: Builder, emitter: Emitter, values: Values) -> None:
         self._builder = builder
         self._emitter = emitter
         self._values = values
         self._rebuilds = Counter[str]()
-        # By default, upstream's bufferization takes only a loop that yields the buffers it got.
-        self._carries_in_place = carries_in_place
 
     def branch(self, condition: Dim, then: Branch, otherwise: Branch) -> list[Tensor]:
         emitter = self._emitter
@@ -52,7 +48,17 @@ class Control:
         for region, build in zip(regions, (then, otherwise), strict=True):
             with emitter.inside(region.block, region.scope):
                 results.append(build())
-        slots = [_Slot(a.dtype, a.shape).admitting(b) for a, b in zip(*results, strict=True)]
+        slots = [Slot(a.dtype, a.shape).admitting(b) for a, b in zip(*results, strict=True)]
+        return self._joined(condition, regions, results, slots)
+
+    def _joined(
+        self,
+        condition: Dim,
+        regions: Sequence[Region],
+        results: Sequence[Sequence[Tensor]],
+        slots: Sequence[Slot],
+    ) -> list[Tensor]:
+        emitter = self._emitter
         for region, tensors in zip(regions, results, strict=True):
             with emitter.inside(region.block, region.scope):
                 emitter.create("scf.yield", operands=self._pack(tensors, slots))
@@ -68,18 +74,19 @@ class Control:
         region, iteration, outcome, slots = self._body(initial, body)
         conditions = [x for x in (loop_condition, outcome.loop_condition) if x is not None]
         is_counted = all(x.constant is not None and x.constant.all() for x in conditions)
-        stacks = [self._stack(x, count if is_counted else None) for x in outcome.scan_outputs]
+        stacks = [self._stack(x, count, is_counted=is_counted) for x in outcome.scan_outputs]
         if any(None in slot.dims[1:] for slot in stacks[: outcome.fixed_shapes]):
             region.scaffold.erase()
             raise ShapeVaries("what it appends may change its shape")
         with emitter.inside(region.block, region.scope):
+            self._require_stacks(stacks)
             results = list(outcome.carried)
             for x, slot in zip(outcome.scan_outputs, stacks, strict=True):
                 argument = region.block.add_argument(self._types([slot])[0], emitter.location)
                 results.append(self._push(self._unpack([argument], [slot])[0], x, iteration, slot))
-            if self._carries_in_place:  # Last of all, when nothing more reads the old values.
-                homes = list(region.block.arguments)[1:]
-                results[: len(slots)] = self._written_to(homes, outcome.carried, slots)
+            # Last of all, when nothing more reads the old values.
+            homes = list(region.block.arguments)[1:]
+            results[: len(slots)] = self._written_to(homes, outcome.carried, slots)
             yielded = self._pack(results, slots + stacks)
             if not is_counted:
                 region.block.add_argument(emitter.type("i1"), emitter.location)
@@ -96,9 +103,13 @@ class Control:
         else:
             op = self._while(count, [emitter.index(0), *first, self._values.element(conditions[0])])
         region.move_to(op, len(op.regions) - 1)
-        return self._unpack(
-            list(op.results)[slice(None) if is_counted else slice(1, -1)], slots + stacks
-        )
+        if is_counted:
+            return self._unpack(list(op.results), slots + stacks)
+        iterations, *values, _ = op.results
+        tensors = self._unpack(values, slots + stacks)
+        return tensors[: len(slots)] + [
+            self._filled_rows(x, iterations) for x in tensors[len(slots) :]
+        ]
 
     def nest(
         self, shape: Shape, tensor: Value, step: Callable[[list[Value], Value], Value]
@@ -118,9 +129,9 @@ class Control:
 
     def _body(
         self, initial: Sequence[Tensor], body: LoopBody
-    ) -> tuple[Region, Dim, Iteration, list[_Slot]]:
+    ) -> tuple[Region, Dim, Iteration, list[Slot]]:
         """Assume that carried shapes stay, and build again wherever the body shows otherwise."""
-        slots = [_Slot(x.dtype, x.shape) for x in initial]
+        slots = [Slot(x.dtype, x.shape) for x in initial]
         while True:
             region = self._emitter.region([self._emitter.index_type, *self._types(slots)])
             arguments = list(region.block.arguments)
@@ -132,13 +143,17 @@ class Control:
                 return region, iteration, outcome, slots
             region.scaffold.erase()
             slots = needed
-            self._rebuilds[self._emitter.place] += 1
-            if self._rebuilds[self._emitter.place] > limits.MAX_BODY_REBUILDS:
-                raise Unsupported("too many loops that change a shape are nested here")
+            self._count_rebuild()
+
+    def _count_rebuild(self) -> None:
+        self._rebuilds[self._emitter.place] += 1
+        if self._rebuilds[self._emitter.place] > limits.MAX_BODY_REBUILDS:
+            raise Unsupported("too many loops that change a shape are nested here")
 
     def _written_to(
-        self, homes: Sequence[Value], tensors: Sequence[Tensor], slots: Sequence[_Slot]
+        self, homes: Sequence[Value], tensors: Sequence[Tensor], slots: Sequence[Slot]
     ) -> list[Tensor]:
+        """By default, upstream's bufferization takes only a loop that yields the buffers it got."""
         values, written = [*map(self._values.value, tensors)], []
         for home, value, x, slot in zip(homes, values, tensors, slots, strict=False):
             if None not in slot.dims and value != home:
@@ -157,12 +172,19 @@ class Control:
             emitter.create("scf.condition", operands=[both, *arguments])
         return op
 
-    def _stack(self, x: Tensor, count: Dim | None) -> _Slot:
+    def _stack(self, x: Tensor, count: Dim, *, is_counted: bool) -> Slot:
         """Allocated whole if its shape is known before the loop, or else grown as it goes."""
         dims = tuple(dim if self._emitter.can_see(dim) else None for dim in x.shape)
-        return _Slot(x.dtype, (None if None in dims else count, *dims))
+        return Slot(x.dtype, (count if is_counted and None not in dims else None, *dims))
 
-    def _push(self, stack: Tensor, x: Tensor, iteration: Dim, slot: _Slot) -> Tensor:
+    def _require_stacks(self, stacks: Sequence[Slot]) -> None:
+        """Refuses scan outputs that cannot be held. On the heap, all can."""
+
+    def _filled_rows(self, stack: Tensor, iterations: Value) -> Tensor:
+        """Returns a scan output of a loop that may have ended early."""
+        return stack
+
+    def _push(self, stack: Tensor, x: Tensor, iteration: Dim, slot: Slot) -> Tensor:
         row = x.unsqueeze([0])
         if slot.dims[0] is None:
             return concat([stack.reshape([iteration, *x.shape]), row], 0)
@@ -170,11 +192,11 @@ class Control:
         value = self._emitter.insert(self._values.value(row), stack.handle, starts, row.shape)
         return Tensor(self._builder, x.dtype, stack.shape, value)
 
-    def _empty(self, slot: _Slot) -> Value:
+    def _empty(self, slot: Slot) -> Value:
         empty = self._emitter.empty(slot.dtype, tuple(dim or 0 for dim in slot.dims))
         return self._emitter.as_type(empty, *self._types([slot]))
 
-    def _types(self, slots: Sequence[_Slot]) -> list[Type]:
+    def _types(self, slots: Sequence[Slot]) -> list[Type]:
         return [
             self._emitter.tensor_type(
                 s.dtype, [_ANY_SIZE if dim is None else dim for dim in s.dims]
@@ -182,11 +204,11 @@ class Control:
             for s in slots
         ]
 
-    def _pack(self, tensors: Sequence[Tensor], slots: Sequence[_Slot]) -> list[Value]:
+    def _pack(self, tensors: Sequence[Tensor], slots: Sequence[Slot]) -> list[Value]:
         pairs = zip(tensors, self._types(slots), strict=True)
         return [self._emitter.as_type(self._values.value(x), wanted) for x, wanted in pairs]
 
-    def _unpack(self, values: Sequence[Value], slots: Sequence[_Slot]) -> list[Tensor]:
+    def _unpack(self, values: Sequence[Value], slots: Sequence[Slot]) -> list[Tensor]:
         return [
             Tensor(self._builder, slot.dtype, self._emitter.measured(value, slot.dims), value)
             for value, slot in zip(values, slots, strict=True)

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
+from lowering.common.intervals import Interval
 from lowering.core import limits
 from lowering.core.tensor import Tensor
+from lowering.linalg.bounded import SizeRanges
 from lowering.linalg.emitter import Emitter
 from lowering.linalg.values import Values
 from lowering.mlir.bindings import Value, mlir
@@ -24,6 +26,9 @@ class Marks:
 
     operators: Mapping[str, int] = field(default_factory=dict)
     values: Collection[str] = ()
+    # The range of each dynamic axis of an input, and of the elements of some inputs.
+    sizes: SizeRanges = field(default_factory=dict)
+    elements: Mapping[str, Interval] = field(default_factory=dict)
     # The builder fills this in: the space of each location whose ops are pinned.
     places: dict[str, int] = field(default_factory=dict)
 
@@ -61,7 +66,10 @@ class Marker:
         """If the value of this name is pinned, mark `x` as its buffer."""
         if name is None or not self.is_pinned(name):
             return
-        emitter, dims = self._emitter, "".join(f"{dim}x" for dim in x.shape)
+        emitter, dims = (
+            self._emitter,
+            "".join(f"{d}x" if isinstance(d, int) else "?x" for d in x.shape),
+        )
         # With any layout, so that a view is not copied for the mark's sake.
         layout = f"strided<[{', '.join('?' * x.rank)}], offset: ?>"
         kind = emitter.type(f"memref<{dims}{element_name(x.dtype)}, {layout}>")

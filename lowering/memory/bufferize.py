@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from lowering.common.errors import Failure, NotLowered
 from lowering.memory import memrefs
-from lowering.memory.memrefs import allocate, create, root_of
+from lowering.memory.memrefs import allocate, create, root_of, with_entry
 from lowering.mlir import walk
 from lowering.mlir.bindings import (
     IS_BEFORE_21,
-    Block,
     Module,
     Operation,
-    Type,
     Value,
     mlir,
     run_passes,
 )
-from lowering.mlir.module import ROLE_ATTRIBUTE, STATE_ROLE, main_function, role_of
+from lowering.mlir.module import main_function
 from lowering.mlir.walk import operations
 
 _WRITABLE = "bufferization.writable"
@@ -59,9 +55,8 @@ def for_arenas(module: Module) -> None:
     """Afterwards, no buffer passes through a branch or a loop, so each can have one fixed place."""
     _one_shot(module)
     ops = list(walk.nested(walk.blocks(main_function(module))[0]))
-    _require_static(ops)
     for op in reversed(ops):
-        if op.name in ("scf.for", "scf.if", "scf.while"):
+        if op.name in walk.CONTROL:
             with op.location:
                 _pass_by_copy(op)
     run_passes(module, ["canonicalize"])
@@ -86,23 +81,6 @@ def _cut_long_chains(function: Operation) -> None:
             updates[result] = count % _MOST_UPDATES + 1
 
 
-def with_entry(dictionary: object, name: str, value: object) -> object:
-    entries = {each.name: each.attr for each in mlir.DictAttr(dictionary)}
-    return mlir.DictAttr.get({**entries, name: value})
-
-
-def _require_static(ops: Sequence[Operation]) -> None:
-    reason = "a buffer's size depends on data, and placement needs static shapes"
-    owners = (op for op in ops if op.name == "memref.alloc" or op.name.startswith("scf."))
-    places = {
-        memrefs.place_of(op): None
-        for op in owners
-        if any(memrefs.is_buffer(v) and not v.type.has_static_shape for v in op.results)
-    }
-    if places:
-        raise NotLowered([Failure(None, place, reason) for place in places])
-
-
 def _pass_by_copy(op: Operation) -> None:
     """The next iteration would overwrite what one makes, so that is copied to an outer buffer."""
     blocks = walk.blocks(op)
@@ -117,8 +95,10 @@ def _pass_by_copy(op: Operation) -> None:
         start = len(op.operands) - count + index
         if arguments and yields[0].operands[index] in arguments:
             home = op.operands[start]
+        elif not arguments and len({end.operands[index] for end in yields}) == 1:
+            home = yields[0].operands[index]
         else:
-            home = allocate(result.type, 0, op)
+            home = _new_home(op, result, op.operands[start] if arguments else None)
             home = (
                 home if home.type == result.type else create("memref.cast", op, [home], result.type)
             )
@@ -131,67 +111,18 @@ def _pass_by_copy(op: Operation) -> None:
     homes = {root_of(home) for *_, home in copies}
     for end, index, _ in copies:
         if root_of(source := end.operands[index]) in homes:  # As when two values change places.
-            end.operands[index] = allocate(source.type, 0, end)
+            end.operands[index] = allocate(source, 0, end)
             create("memref.copy", end, [source, end.operands[index]])
     for end, index, home in copies:
         create("memref.copy", end, [end.operands[index], home])
         end.operands[index] = home
 
 
-def add_arguments(
-    function: Operation, kinds: Sequence[Type], ports: Sequence[object], role: str
-) -> list[Value]:
-    ports = [with_entry(port, ROLE_ATTRIBUTE, mlir.StringAttr.get(role)) for port in ports]
-    attributes, block = function.attributes, function.regions[0].blocks[0]
-    attributes["arg_attrs"] = mlir.ArrayAttr.get([*attributes["arg_attrs"], *ports])
-    arguments = [block.add_argument(kind, function.location) for kind in kinds]
-    signature = mlir.FunctionType.get([each.type for each in block.arguments], [])
-    attributes["function_type"] = mlir.TypeAttr.get(signature)
-    return arguments
-
-
-def pass_results_as_arguments(function: Operation) -> None:
-    """Upstream's pass would copy a reshaped result, and that is often the largest buffer."""
-    block: Block = function.regions[0].blocks[0]
-    end, ports = operations(block)[-1], list(function.attributes["res_attrs"])
-    outputs = {i: port for i, port in enumerate(ports) if role_of(port) != STATE_ROLE}
-    types = (end.operands[index].type for index in outputs)
-    kinds = [mlir.MemRefType.get(each.shape, each.element_type) for each in types]
-    added = add_arguments(function, kinds, [*outputs.values()], "output")
-    arguments = dict(zip(outputs, added, strict=True))
-    for index in range(len(ports)):
-        result = end.operands[index]
-        if index not in outputs:  # In place, so that a caller cannot forget to pass it on.
-            roles = [*map(role_of, function.attributes["arg_attrs"])]
-            with end.location:
-                create("memref.copy", end, [result, block.arguments[roles.index(STATE_ROLE)]])
-            continue
-        argument, root = arguments[index], root_of(result)
-        made = memrefs.definition(root)
-        is_whole = memrefs.size_in_bytes(root.type) == memrefs.size_in_bytes(argument.type)
-        if made and made.name == "memref.alloc" and is_whole and not memrefs.space_of(root):
-            with made.location:
-                root.replace_all_uses_with(_reshaped(argument, root.type, made))
-            made.erase()
-        else:
-            with (made or end).location:
-                create("memref.copy", end, [result, argument])
-    with end.location:
-        create("func.return", end)
-    end.erase()
-    del function.attributes["res_attrs"]
-
-
-def _reshaped(buffer: Value, kind: Type, before: Operation) -> Value:
-    if buffer.type == kind:
-        return buffer
-    return create(
-        "memref.reinterpret_cast",
-        before,
-        [buffer],
-        kind,
-        operandSegmentSizes=mlir.DenseI32ArrayAttr.get([1, 0, 0, 0]),
-        static_offsets=mlir.DenseI64ArrayAttr.get([0]),
-        static_sizes=mlir.DenseI64ArrayAttr.get(kind.shape),
-        static_strides=mlir.DenseI64ArrayAttr.get(kind.get_strides_and_offset()[0]),
-    )
+def _new_home(op: Operation, result: Value, first: Value | None) -> Value:
+    """A loop keeps the sizes of what it carries. A branch gets a buffer for sizes that vary."""
+    if first is not None:
+        return allocate(first, 0, op)
+    if not result.type.has_static_shape:
+        reason = "its branches give a buffer whose size varies, and do not share one"
+        raise NotLowered([Failure(None, memrefs.place_of(op), reason)])
+    return allocate(result, 0, op)

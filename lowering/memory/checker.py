@@ -8,7 +8,8 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
-from collections.abc import Mapping
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from lowering.common.errors import LoweringError
@@ -20,6 +21,9 @@ from lowering.mlir.module import (
     VALUES_ATTRIBUTE,
     main_function,
 )
+
+# The predicate of `arith.cmpi`.
+_AT_MOST_UNSIGNED = 7
 
 
 class BadPlan(LoweringError):
@@ -90,8 +94,6 @@ def _count(value: Value) -> int:
 
 def _is_within(view: Value, count: int) -> bool:
     """Of an offset that is known only at run time, this proves just that some value fits."""
-    if not view.type.has_static_shape:
-        return False
     strides, offset = view.type.get_strides_and_offset()
     unknown = mlir.ShapedType.get_dynamic_stride_or_offset()
     axes = zip(view.type.shape, strides, strict=True)
@@ -101,9 +103,12 @@ def _is_within(view: Value, count: int) -> bool:
     return not _count(view) or (offset + back >= 0 and offset + forth < count)
 
 
+def _is_constant(value: Value) -> bool:
+    return getattr(value.owner, "name", "") == "arith.constant"
+
+
 def _constant(value: Value) -> int:
-    is_constant = getattr(value.owner, "name", "") == "arith.constant"
-    _require(is_constant, "an offset or a count is not constant")
+    _require(_is_constant(value), "an offset or a count is not constant")
     return int(value.owner.attributes["value"].value)
 
 
@@ -118,6 +123,8 @@ class _Checker:
         self._memory, self._places = memory, places
         self._arenas: dict[Value, int] = {}
         self._regions: dict[Value, _Region] = {}
+        # What the checks that have run by now prove of an index: it is from 0 to this.
+        self._limits = ChainMap[Value, int]()
         self._clock = itertools.count()
         # By tag: what each transfer that is under way touches.
         self._flying: dict[_Region, list[_Region]] = {}
@@ -140,12 +147,18 @@ class _Checker:
     def _block(self, block: Block) -> set[_Region]:
         """Returns what is accessed in it."""
         before, touched = set(self._flying), set[_Region]()
+        outer, self._limits = self._limits, self._limits.new_child()
         for view in block.operations:
             touched |= self._op(view.operation)
+        self._limits = outer
         _require(set(self._flying) == before, "a transfer starts and ends in different blocks")
         return touched
 
     def _op(self, op: Operation) -> set[_Region]:
+        if op.name == "cf.assert":
+            self._learn(op.operands[0].owner)
+        if op.name == "memref.dim":  # It reads no element.
+            return set()
         operands = [value for value in op.operands if self._is_buffer(value)]
         if any(map(self._is_buffer, op.results)):
             self._define(op, operands)
@@ -185,23 +198,49 @@ class _Checker:
             _require(is_alias and "alloc" not in op.name, f"{_name(op)} makes a buffer")
             region = self._regions[result] = self._regions[operands[0]]
             _require(_space(result) == region.space, f"{_name(op)} changes a buffer's space")
-            is_cast = op.name == "memref.cast"  # It changes only what the type tells.
-            _require(is_cast or _is_within(result, region.count), f"{_name(op)} is out of bounds")
+            _require(self._stays_within(op, region.count), f"{_name(op)} is out of bounds")
+
+    def _stays_within(self, view: Operation, count: int) -> bool:
+        """A slice or a reshape of dynamic size is taken on trust, as an index is."""
+        kind = view.result.type
+        if view.name == "memref.cast":  # It changes only what the type tells.
+            return True
+        if view.name == "memref.reinterpret_cast" and not kind.has_static_shape:
+            is_dense = kind.layout == mlir.MemRefType.get(kind.shape, kind.element_type).layout
+            return is_dense and self._greatest_count(view, list(view.operands)[1:]) <= count
+        is_static = kind.has_static_shape and view.operands[0].type.has_static_shape
+        return not is_static or _is_within(view.result, count)
+
+    def _learn(self, test: Operation) -> None:
+        """From the condition of a check."""
+        if getattr(test, "name", "") == "arith.cmpi":
+            size, bound = test.operands
+            if test.attributes["predicate"].value == _AT_MOST_UNSIGNED and _is_constant(bound):
+                if (limit := _constant(bound)) >= 0:
+                    self._limits[size] = min(limit, self._limits.get(size, limit))
+
+    def _greatest_count(self, op: Operation, dynamic: Sequence[Value]) -> int:
+        """Of the result's elements. `dynamic` starts with its sizes."""
+        static = [size for size in op.result.type.shape if size >= 0]
+        dynamic = dynamic[: op.result.type.rank - len(static)]
+        _require(
+            all(size in self._limits for size in dynamic), f"{_name(op)} has an unchecked size"
+        )
+        return int(math.prod([*static, *(self._limits[size] for size in dynamic)]))
 
     def _carve(self, op: Operation) -> _Region:
         arena, kind, name = op.operands[0], op.result.type, _name(op)
-        _require(
-            arena in self._arenas and kind.has_static_shape, f"{name} is not static in an arena"
-        )
+        _require(arena in self._arenas, f"{name} is not in an arena")
+        count = self._greatest_count(op, list(op.operands)[2:])
         width = (getattr(kind.element_type, "width", 64) + 7) // 8
         start, space = _constant(op.operands[1]), _space(arena)
-        end = start + width * math.prod(kind.shape)
+        end = start + width * count
         _require(start >= 0 and end <= arena.type.shape[0], f"{name} is out of bounds")
         alignment = max(width, self._memory.spaces[space].alignment)
         _require(start % alignment == self._arenas[arena] % alignment == 0, f"{name} is misaligned")
         for value in op.attributes.get(VALUES_ATTRIBUTE) or ():
             self.values.setdefault(value.value, set()).add(space)
-        self.placed.append(_Region(name, space, _count(op.result), start, end))
+        self.placed.append(_Region(name, space, count, start, end))
         return self.placed[-1]
 
     def _start(self, op: Operation, source: Value, target: Value, tag: Value) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from lowering.common.errors import Failure, NotLowered
 from lowering.memory import memrefs
 from lowering.memory.memrefs import accessed, allocate, create, index, root_of, space_of
 from lowering.mlir import walk
@@ -47,11 +48,14 @@ def _may_overlap(op: Operation, copy: Operation) -> bool:
 def _make_contiguous(copy: Operation) -> None:
     """A transfer moves one run of elements. A strided end is packed within its own space."""
     source, target = copy.operands
+    if not (source.type.has_static_shape and target.type.has_static_shape):
+        reason = 'a DMA transfer needs static sizes. Pin them with --dim, or set transfer = "copy"'
+        raise NotLowered([Failure(None, memrefs.place_of(copy), reason)])
     if not memrefs.is_contiguous(source.type):
-        copy.operands[0] = allocate(source.type, space_of(source), copy)
+        copy.operands[0] = allocate(source, space_of(source), copy)
         create("memref.copy", copy, [source, copy.operands[0]])
     if not memrefs.is_contiguous(target.type):
-        packed = allocate(target.type, space_of(target), copy)
+        packed = allocate(target, space_of(target), copy)
         create("memref.copy", copy, [copy.operands[0], packed])
         copy.operands[0] = packed
 
@@ -60,7 +64,7 @@ def _start(copy: Operation) -> list[Value]:
     """Returns the operands of its wait."""
     source, target = copy.operands
     zero, count = index(0, copy), index(math.prod(source.type.shape), copy)
-    tag = allocate(mlir.MemRefType.get([1], mlir.IntegerType.get_signless(32)), 0, copy)
+    tag = memrefs.allocate_as(mlir.MemRefType.get([1], mlir.IntegerType.get_signless(32)), (), copy)
     origin = [zero] * source.type.rank
     create("memref.dma_start", copy, [source, *origin, target, *origin, count, tag, zero])
     return [tag, zero, count]

@@ -8,7 +8,7 @@ from typing import Any
 
 from lowering.linalg.marks import MARK
 from lowering.mlir.bindings import Operation, Type, Value, mlir
-from lowering.mlir.module import NAME_ATTRIBUTE
+from lowering.mlir.module import DYNAMIC, NAME_ATTRIBUTE, ROLE_ATTRIBUTE
 from lowering.mlir.walk import with_bodies
 
 # Their result is another view of their first operand.
@@ -16,6 +16,7 @@ VIEWS = frozenset(
     f"memref.{name}"
     for name in ("cast", "collapse_shape", "expand_shape", "reinterpret_cast", "reshape", "subview")
 )
+_READ_NO_ELEMENT = VIEWS | {MARK, "memref.dim"}
 
 
 def is_buffer(value: Value) -> bool:
@@ -31,10 +32,12 @@ def element_bytes(kind: Type) -> int:
 
 
 def size_in_bytes(kind: Type) -> int:
+    """For a static shape."""
     return int(math.prod(kind.shape) * element_bytes(kind))
 
 
 def is_contiguous(kind: Type) -> bool:
+    """For a static shape."""
     strides, _ = kind.get_strides_and_offset()
     return all(
         size == 1 or stride == math.prod(kind.shape[axis + 1 :])
@@ -69,7 +72,7 @@ def name_of(buffer: Value) -> str:
 
 def accessed(op: Operation) -> list[Value]:
     """The buffers whose elements an op reads or writes, inside its regions too."""
-    steps = (each for each in with_bodies(op) if each.name not in VIEWS and each.name != MARK)
+    steps = (each for each in with_bodies(op) if each.name not in _READ_NO_ELEMENT)
     return [*{value: None for each in steps for value in each.operands if is_buffer(value)}]
 
 
@@ -86,11 +89,47 @@ def create(
     return op if result is None else op.result
 
 
-def allocate(like: Type, space: int, before: Operation) -> Value:
-    """A contiguous buffer of this shape."""
-    kind = mlir.MemRefType.get(like.shape, like.element_type, None, space_attribute(space))
-    segments = mlir.DenseI32ArrayAttr.get([0, 0])
-    return create("memref.alloc", before, (), kind, operandSegmentSizes=segments)
+def allocate(like: Value, space: int, before: Operation) -> Value:
+    """A contiguous buffer of the same shape."""
+    shape, element = like.type.shape, like.type.element_type
+    kind = mlir.MemRefType.get(shape, element, None, space_attribute(space))
+    return allocate_as(kind, dynamic_sizes(like, before), before)
+
+
+def allocate_as(kind: Type, dynamic: Sequence[Value], before: Operation) -> Value:
+    segments = mlir.DenseI32ArrayAttr.get([len(dynamic), 0])
+    return create("memref.alloc", before, dynamic, kind, operandSegmentSizes=segments)
+
+
+def dynamic_sizes(buffer: Value, before: Operation) -> list[Value]:
+    return [
+        create("memref.dim", before, [buffer, index(axis, before)], mlir.IndexType.get())
+        for axis, size in enumerate(buffer.type.shape)
+        if size == DYNAMIC
+    ]
+
+
+def reshaped(buffer: Value, kind: Type, dynamic: Sequence[Value], before: Operation) -> Value:
+    """The start of a contiguous buffer, as one of this type, with these dynamic sizes."""
+    if buffer.type == kind:
+        return buffer
+    static_strides, strides = kind.get_strides_and_offset()[0], list[Value]()
+    if DYNAMIC in static_strides:
+        given, stride = iter(dynamic), index(1, before)
+        dims = [next(given) if size == DYNAMIC else index(size, before) for size in kind.shape]
+        for dim, static in zip(dims[:0:-1], static_strides[-2::-1], strict=True):
+            stride = create("arith.muli", before, [stride, dim], stride.type)
+            strides = [stride, *strides] if static == DYNAMIC else strides
+    return create(
+        "memref.reinterpret_cast",
+        before,
+        [buffer, *dynamic, *strides],
+        kind,
+        operandSegmentSizes=mlir.DenseI32ArrayAttr.get([1, 0, len(dynamic), len(strides)]),
+        static_offsets=mlir.DenseI64ArrayAttr.get([0]),
+        static_sizes=mlir.DenseI64ArrayAttr.get(kind.shape),
+        static_strides=mlir.DenseI64ArrayAttr.get(static_strides),
+    )
 
 
 def index(number: int, before: Operation) -> Value:
@@ -100,3 +139,25 @@ def index(number: int, before: Operation) -> Value:
 
 def space_attribute(space: int) -> Any:
     return mlir.IntegerAttr.get(mlir.IntegerType.get_signless(64), space) if space else None
+
+
+def with_entry(dictionary: object, name: str, value: object) -> object:
+    entries = {each.name: each.attr for each in mlir.DictAttr(dictionary)}
+    return mlir.DictAttr.get({**entries, name: value})
+
+
+def add_arguments(
+    function: Operation, kinds: Sequence[Type], ports: Sequence[object], role: str
+) -> list[Value]:
+    ports = [with_entry(port, ROLE_ATTRIBUTE, mlir.StringAttr.get(role)) for port in ports]
+    attributes, block = function.attributes, function.regions[0].blocks[0]
+    attributes["arg_attrs"] = mlir.ArrayAttr.get([*attributes["arg_attrs"], *ports])
+    arguments = [block.add_argument(kind, function.location) for kind in kinds]
+    update_type(function)
+    return arguments
+
+
+def update_type(function: Operation) -> None:
+    """To that of its arguments, with no result."""
+    kinds = [each.type for each in function.regions[0].blocks[0].arguments]
+    function.attributes["function_type"] = mlir.TypeAttr.get(mlir.FunctionType.get(kinds, []))

@@ -32,7 +32,7 @@ def pin_values(block: Block, spaces: Mapping[str, int]) -> dict[str, int]:
     for root, (first, *others) in names.items():
         if clash := next((name for name in others if spaces[name] != spaces[first]), None):
             raise ConfigError(f"pins.values.{clash}: it shares its buffer with '{first}'")
-        if spaces[first] and root in first_uses and memrefs.size_in_bytes(root.type):
+        if spaces[first] and root in first_uses and 0 not in root.type.shape:
             with first_uses[root].location:
                 buffer = _moved(
                     root, spaces[first], first_uses[root], block.operations[0].operation
@@ -47,7 +47,10 @@ def _moved(root: Value, space: int, first_use: Operation, start: Operation) -> V
     """What is computed is computed there. An input or a weight is loaded before its first use."""
     made, buffer = memrefs.definition(root), root
     if made is None or made.name != "memref.alloc":
-        root.replace_all_uses_with(buffer := allocate(root.type, space, start))
+        uses = [(use.owner.operation, use.operand_number) for use in root.uses]
+        buffer = allocate(root, space, start)
+        for op, number in uses:
+            op.operands[number] = buffer
         create("memref.copy", first_use, [root, buffer])
     pending = [buffer]
     while pending:
@@ -121,7 +124,7 @@ class _Stage:
     def _copy(self, value: Value, op: Operation, *, is_read: bool) -> _Copy:
         if value not in self._copies:
             with mlir.Location.name(memrefs.name_of(value)):
-                self._copies[value] = _Copy(value, allocate(value.type, self._space, op))
+                self._copies[value] = _Copy(value, allocate(value, self._space, op))
             if is_read:
                 create("memref.copy", op, [value, self._copies[value].buffer])
         return self._copies[value]

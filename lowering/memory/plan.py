@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from lowering.common.errors import LoweringError
 from lowering.core.sizes import INT64_MAX
-from lowering.memory import bufferize, memrefs, pins, planner
+from lowering.memory import memrefs, pins, planner, results, varying
 from lowering.memory.checker import check
 from lowering.memory.description import Memory, Space
 from lowering.memory.dma import use_dma
+from lowering.memory.extents import Extents
 from lowering.memory.lifetimes import lifetimes
 from lowering.memory.planner import Buffer
 from lowering.mlir import copies, walk
@@ -79,13 +81,19 @@ def place(module: Module, memory: Memory, places: Mapping[str, int]) -> Plan:
     block = function.regions[0].blocks[0]
     with module.context, function.location:
         pinned = pins.pin_values(block, memory.values)
-        bufferize.pass_results_as_arguments(function)
+        if varies := _has_dynamic_sizes(block):
+            run_passes(module, ["lower-affine"])
+            varying.take_sizes(function)
+        results.pass_as_arguments(function)
         pins.pin_operators(block, places)
         if memory.uses_dma:
             use_dma(block)
         # Only what nothing reads goes, and constants gather. No access moves. Later, this would
         # also fold a view of bytes that fills its arena into the arena.
         run_passes(module, ["canonicalize", "symbol-dce"])
+        extents = Extents()
+        if varies:
+            varying.guard(block, extents)
         spans, steps = lifetimes(block)
         made = [op for op in walk.nested(block) if op.name == "memref.alloc"]
         # A value that only its own pinned node reads is never stored, and so has no buffer left.
@@ -94,7 +102,7 @@ def place(module: Module, memory: Memory, places: Mapping[str, int]) -> Plan:
         arenas = []
         for number, space in enumerate(memory.spaces):
             own = [op for op in made if memrefs.space_of(op.result) == number]
-            buffers = [_buffer(op, space, *spans[op.result]) for op in own]
+            buffers = [_buffer(op, extents, space, *spans.get(op.result, (0, 0))) for op in own]
             arenas.append((Arena(space, buffers, planner.offsets_for(buffers)), own))
         plan = Plan([arena for arena, _ in arenas], steps, pinned)
         if not all(arena.fits for arena in plan.arenas):
@@ -111,11 +119,17 @@ def place(module: Module, memory: Memory, places: Mapping[str, int]) -> Plan:
     return plan
 
 
-def _buffer(op: Operation, space: Space, first: int, last: int) -> Buffer:
+def _has_dynamic_sizes(block: Block) -> bool:
+    values = [*block.arguments, *(value for op in walk.nested(block) for value in op.results)]
+    return any(memrefs.is_buffer(value) and not value.type.has_static_shape for value in values)
+
+
+def _buffer(op: Operation, extents: Extents, space: Space, first: int, last: int) -> Buffer:
     kind, values = op.result.type, op.attributes.get(VALUES_ATTRIBUTE)
     name = values[0].value if values else memrefs.place_of(op)
     alignment = max(space.alignment, memrefs.element_bytes(kind))
-    return Buffer(name, memrefs.size_in_bytes(kind), alignment, first, last)
+    size = math.prod(extents.greatest(op.result)) * memrefs.element_bytes(kind)
+    return Buffer(name, size, alignment, first, last)
 
 
 def _arena_argument(function: Operation, arena: Arena, number: int) -> Value:
@@ -126,7 +140,7 @@ def _arena_argument(function: Operation, arena: Arena, number: int) -> Value:
         NAME_ATTRIBUTE: mlir.StringAttr.get(arena.space.name),
         ALIGNMENT_ATTRIBUTE: mlir.Attribute.parse(f"{alignment} : i64"),
     }
-    return bufferize.add_arguments(function, [kind], [mlir.DictAttr.get(port)], "arena")[0]
+    return memrefs.add_arguments(function, [kind], [mlir.DictAttr.get(port)], "arena")[0]
 
 
 def _indices(block: Block, numbers: Collection[int]) -> dict[int, Value]:
@@ -141,7 +155,7 @@ def _indices(block: Block, numbers: Collection[int]) -> dict[int, Value]:
 def _view(allocation: Operation, arena: Value, offset: Value) -> None:
     values = allocation.attributes.get(VALUES_ATTRIBUTE)
     with allocation.location:
-        operands = [arena, offset]
+        operands = [arena, offset, *allocation.operands]
         attributes = {VALUES_ATTRIBUTE: values} if values else {}
         view = memrefs.create(
             "memref.view", allocation, operands, allocation.result.type, **attributes

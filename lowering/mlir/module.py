@@ -34,10 +34,10 @@ from lowering.mlir.bindings import (
 
 NAME_ATTRIBUTE, TYPE_ATTRIBUTE = "onnx.name", "onnx.type"
 FILE_ATTRIBUTE, OFFSET_ATTRIBUTE = "onnx.weight_file", "onnx.weight_offset"
-RANGE_ATTRIBUTE = "onnx.range"
+RANGE_ATTRIBUTE, AXES_ATTRIBUTE = "onnx.range", "onnx.axes"
 ROLE_ATTRIBUTE, ALIGNMENT_ATTRIBUTE, VALUES_ATTRIBUTE = "onnx.role", "onnx.alignment", "onnx.values"
 _SCAFFOLD = "scf.execute_region"
-STATE_ROLE = "state"
+STATE_ROLE, SIZES_ROLE, RESULT_SIZES_ROLE = "state", "sizes", "result_sizes"
 DYNAMIC = -(2**63)
 
 _FLOAT_NAMES = {FLOAT16: "f16", BFLOAT16: "bf16", FLOAT: "f32", DOUBLE: "f64"}

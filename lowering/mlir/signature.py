@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from lowering.common.ports import ArenaPort, Port, Signature
+from collections.abc import Iterable
+
+from lowering.common.ports import ArenaPort, Axis, Port, Signature
 from lowering.mlir.bindings import Attribute, Module, Type
 from lowering.mlir.module import (
     ALIGNMENT_ATTRIBUTE,
+    AXES_ATTRIBUTE,
     NAME_ATTRIBUTE,
     RANGE_ATTRIBUTE,
     STATE_ROLE,
@@ -51,8 +54,29 @@ def _arenas(module: Module) -> list[ArenaPort]:
     ]
 
 
+def axes_text(axes: Iterable[Axis]) -> str:
+    """Returns the attribute that describes the axes of a port, in MLIR's syntax."""
+
+    def text(axis: Axis) -> str:
+        name = "".join(f"\\{byte:02X}" for byte in axis.name.encode(errors="replace"))
+        numbers = f"axis = {axis.number}, entry = {axis.entry}"
+        return f'{{{numbers}, low = {axis.low}, high = {axis.high}, name = "{name}"}}'
+
+    return f"[{', '.join(map(text, axes))}]"
+
+
+def axes_of(entry: Attribute) -> tuple[Axis, ...]:
+    """From an argument's attributes."""
+    if AXES_ATTRIBUTE not in entry:
+        return ()
+    keys = "axis", "entry", "low", "high", "name"
+    return tuple(Axis(*(each[key].value for key in keys)) for each in entry[AXES_ATTRIBUTE])
+
+
 def _port(entry: Attribute, kind: Type) -> Port:
-    shape = tuple(dim if dim >= 0 else None for dim in kind.shape)
+    varying = {axis.number for axis in axes_of(entry)}
+    shape = tuple(None if dim < 0 or n in varying else dim for n, dim in enumerate(kind.shape))
     bounds = tuple(entry[RANGE_ATTRIBUTE]) if RANGE_ATTRIBUTE in entry else ()
     dtype = entry[TYPE_ATTRIBUTE].value.lower()
-    return Port(entry[NAME_ATTRIBUTE].value, dtype, shape, bounds, role_of(entry) == STATE_ROLE)
+    is_state = role_of(entry) == STATE_ROLE
+    return Port(entry[NAME_ATTRIBUTE].value, dtype, shape, bounds, is_state, axes_of(entry))

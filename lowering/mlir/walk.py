@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from lowering.mlir.bindings import Block, Operation
 
-_CONTROL = frozenset({"scf.for", "scf.if", "scf.while"})
+CONTROL = frozenset({"scf.for", "scf.if", "scf.while"})
 # Holds the loops of a tiled kernel.
 KERNEL = "scf.execute_region"
 
@@ -23,7 +23,7 @@ def nested(block: Block) -> Iterator[Operation]:
     """In order, with what branches and loops hold, but not the bodies of kernels."""
     for op in operations(block):
         yield op
-        for inner in blocks(op) if op.name in _CONTROL else ():
+        for inner in blocks(op) if op.name in CONTROL else ():
             yield from nested(inner)
 
 

@@ -122,7 +122,7 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = 
 def true_positions(mask: Tensor) -> Tensor:
     """Returns the positions at which a mask of rank 1 is true."""
     ones = mask.cast(INT64)
-    count = sizes.maximum(ones.sum().item(), 0)
+    count = sizes.clamp(ones.sum().item(), 0, mask.shape[0])
     # Every false element writes to one spare place at the end.
     places = mask.where(cumulative("add", ones, 0, exclusive=1), count)
     found = ones.lift(0).broadcast([count + 1]).scatter([places], mask.positions(0))

@@ -156,7 +156,8 @@ def slice_range(size: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim, Dim]:
     start = sizes.clamp(start, 0, size - backwards)
     end = sizes.clamp(end, -backwards, size - backwards)
     span = sizes.select(backwards, start - end, end - start)
-    stride = sizes.select(backwards, -step, step)
+    stride = sizes.maximum(sizes.select(backwards, -step, step), 1)
+    span = span if isinstance(step, int) else sizes.clamp(span, 0, size)
     # Not the usual (span + stride - 1) // stride, which overflows for a huge step.
     return start, sizes.maximum((span - 1) // stride + 1, 0)
 

@@ -80,6 +80,7 @@ def top_k(
         raise Unsupported("K must have one element")
     [count] = checked_shape(x.builder, counts)
     x.builder.require(sizes.less(count, x.shape[axis] + 1), "K is larger than the axis")
+    count = count if isinstance(count, int) else sizes.minimum(count, x.shape[axis])
     indices = _first(x, axis, count, descending=bool(largest))
     return [x.gather({axis: indices}), indices]
 

@@ -31,7 +31,7 @@ from onnx_norm.files.serialize import tensors
 from onnx_norm.files.weights import check_files
 from onnx_norm.keywords import require_backend, require_choice
 from onnx_norm.options import EmitOptions, TypeOptions
-from onnx_norm.passes.dims import dynamic_dims, unranked_tensors
+from onnx_norm.passes.dims import open_dims, unranked_tensors
 from onnx_norm.report import Code, Refusal, Report, Warning
 
 
@@ -48,6 +48,8 @@ class Backend(abc.ABC):
     # Whether it needs the sizes of the inputs, and whether their elements may decide a shape.
     static_shapes: ClassVar[bool] = True
     data_dependent_shapes: ClassVar[bool] = False
+    # Whether a range will do in place of a size, and any shape that has a bound.
+    bounded_shapes: ClassVar[bool] = False
     needs_mlir_21: ClassVar[bool] = True
     # How its file's name ends, if that file is not MLIR.
     binary_suffix: ClassVar[str] = ""
@@ -136,7 +138,7 @@ class Backend(abc.ABC):
     def with_model(self, model: ir.Model) -> Self:
         """Lowers a part or a variant of the model in the same way."""
         inputs = [value for value in model.graph.inputs if not value.is_initializer()]
-        if unranked_tensors(inputs) or (self.static_shapes and dynamic_dims(inputs)):
+        if unranked_tensors(inputs) or open_dims(inputs, self.types):
             reason = f"{self.name} needs to know more of its inputs' shapes"
             refusal = Refusal(code=Code.DYNAMIC_DIMENSION, reason=reason)
             raise RefusedError(Report(refusals=[refusal]))

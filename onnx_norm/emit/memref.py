@@ -13,6 +13,7 @@ from lowering.common.graphs import all_graphs, defined_values
 from lowering.common.ports import Compiled
 from lowering.driver import lower
 from lowering.engines.placed import Placed
+from lowering.linalg.bounded import SizeRange
 from lowering.linalg.builder import LinalgBuilder
 from lowering.linalg.marks import Marks
 from lowering.memory import description
@@ -23,6 +24,7 @@ from lowering.mlir.bindings import Module
 from onnx_norm import progress
 from onnx_norm.emit.backend import Backend
 from onnx_norm.errors import InputError, RefusedError
+from onnx_norm.passes.dims import size_ranges
 from onnx_norm.report import Code, Refusal, SpaceUse, Warning
 
 BUFFERS_SHOWN = 12
@@ -31,6 +33,7 @@ BUFFERS_SHOWN = 12
 class MemrefBackend(Backend):
     name = "memref"
     engines = ("jit",)
+    bounded_shapes = True
 
     def emit(self) -> Module:
         try:
@@ -56,8 +59,13 @@ class MemrefBackend(Backend):
 
     def _fitted(self, memory: Memory) -> tuple[Module, Plan]:
         """Returns the placed module and its plan, or raises `DoesNotFit`."""
-        marks = Marks(memory.operators, memory.values)
+        marks = self._marks(memory)
         return self._placed(memory, LinalgBuilder(self.weights, marks=marks), marks.places)
+
+    def _marks(self, memory: Memory) -> Marks:
+        found = size_ranges(self.model.graph.inputs, self.types)
+        sizes = {place: SizeRange(name, *ends) for place, (name, ends) in found.items()}
+        return Marks(memory.operators, memory.values, sizes, self.types.ranges)
 
     def _placed(
         self, memory: Memory, builder: LinalgBuilder, places: Mapping[str, int]
@@ -101,6 +109,6 @@ def _refusal(arena: Arena, plan: Plan) -> Refusal:
         code=Code.MEMORY,
         reason=f"space '{space.name}' needs {arena.peak:,} bytes, and has {arena.capacity:,}. "
         f"Live here: {listed}",
-        remedy="Raise its capacity, change the pins, or pin smaller dimensions.",
+        remedy="Raise its capacity, change the pins, or state smaller dimensions.",
         node=plan.steps[step],
     )

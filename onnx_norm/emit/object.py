@@ -14,7 +14,6 @@ from lowering.codegen.options import CodegenOptions
 from lowering.common.errors import RunError
 from lowering.common.ports import Compiled
 from lowering.engines.placed import Placed
-from lowering.linalg.marks import Marks
 from lowering.memory.description import Memory
 from lowering.memory.plan import DoesNotFit, Plan
 from lowering.mlir.bindings import Module
@@ -78,7 +77,7 @@ class ObjectBackend(MemrefBackend):
         """With pins, or with no room for the faster layout, the buffers are those of memref."""
         if not memory.operators and not memory.values:
             try:
-                builder = KernelBuilder(self.weights, machine_of(self.options), Marks())
+                builder = KernelBuilder(self.weights, machine_of(self.options), self._marks(memory))
                 return self._placed(memory, builder, {})
             except DoesNotFit:
                 self.weights.restart()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 import re
 from collections import defaultdict
@@ -19,6 +21,9 @@ from onnx_norm.rewriter.context import Context
 
 # Optimum calls a mask's length so, however many new tokens follow the past.
 _MISNAMED = re.compile(r"past\w* \+ 1")
+_SIZES = Interval(0, 2**63 - 1)
+# Of a formula whose range is worked out.
+_MOST_TERMS = 8
 
 
 def state_shapes(context: Context) -> None:
@@ -107,10 +112,51 @@ def dynamic_dims(inputs: Sequence[ir.Value]) -> list[str]:
     return list({name: None for value in inputs for name in _names(value).values()})
 
 
+def open_dims(inputs: Sequence[ir.Value], options: TypeOptions) -> list[str]:
+    """Returns the dimensions of which the back end must be told more."""
+    if options.backend is None or not options.backend.static_shapes:
+        return []
+    ranged = size_ranges(inputs, options) if options.backend.bounded_shapes else {}
+    axes = ((str(x.name), axis, name) for x in inputs for axis, name in _names(x).items())
+    return list({name: None for port, axis, name in axes if (port, axis) not in ranged})
+
+
+def size_ranges(
+    inputs: Sequence[ir.Value], options: TypeOptions
+) -> dict[tuple[str, int], tuple[str, Interval]]:
+    """Returns, by input and axis, the name and the range of each dimension that has a range."""
+    ranges = {name: ends & _SIZES for name, ends in options.ranges.items()}
+    terms = {name: Interval(size, size) for name, size in options.dims.items()} | ranges
+    implied = functools.cache(lambda name: ranges.get(name) or _implied_range(name, terms))
+    found = {}
+    for value in inputs:
+        for axis, name in _names(value).items():
+            name = place if (place := f"{value.name}:{axis}") in ranges else name
+            if (ends := implied(name)) is not None:
+                found[str(value.name), axis] = name, ends
+    return found
+
+
+def _implied_range(name: str, terms: Mapping[str, Interval]) -> Interval | None:
+    """Returns the range of a formula, from the ends of its terms. A module checks it anyway."""
+    if not _is_expression_of(name, terms) or _MISNAMED.fullmatch(name):
+        return None
+    own = sorted(ir.SymbolicDim(name).free_symbols())
+    if len(own) > _MOST_TERMS:
+        return None
+    corners = (
+        dict(zip(own, ends, strict=True))
+        for ends in itertools.product(*map(terms.__getitem__, own))
+    )
+    sizes = [_evaluated(name, corner) for corner in corners]
+    # Where a formula is negative, it has no value.
+    return None if {*sizes} == {None} else Interval.around(size or 0 for size in sizes)
+
+
 def example_sizes(inputs: Sequence[ir.Value], options: TypeOptions) -> dict[str, int]:
     """Returns a small size for each dimension that is left to pin and follows from no other."""
-    names = dynamic_dims(inputs)
-    known = [*names, *options.dims]
+    names = open_dims(inputs, options)
+    known = [*dynamic_dims(inputs), *options.dims]
     free = (n for n in names if n not in options.dims and not _is_expression_of(n, known))
     sizes = {name: max(1, int(options.ranges.get(name, Interval(1, 1)).low)) for name in free}
     terms = {**options.dims, **sizes}
@@ -160,10 +206,10 @@ def record_ranges(context: Context) -> None:
         str(dim) for v in graph.inputs for dim in v.shape or () if str(dim) in _names(v).values()
     ]
     for name, interval in context.options.ranges.items():
-        if name not in types and name not in dims:
+        if name not in types and name not in dims and name not in _input_axes(graph.inputs):
             known = ", ".join(dict.fromkeys([*types, *dims]))
             raise InputError(f"the model has no input or dimension '{name}'; it has {known}")
-        possible = Interval.of_type(types[name]) if name in types else Interval(0, 2**63 - 1)
+        possible = Interval.of_type(types[name]) if name in types else _SIZES
         is_real = possible.high == math.inf
         if not is_real and not all(isinstance(end, int) for end in (interval.low, interval.high)):
             raise InputError(f"the range of '{name}' needs whole numbers, not {interval}")

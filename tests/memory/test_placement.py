@@ -80,21 +80,6 @@ def test_empty_tensors_and_run_time_checks():
         onnx_norm.backend.prepare(model, to="memref").run([floats(3), np.int64([3])])
 
 
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("(float[n] x) => (float[n] y) { y = Neg(x) }", "--dim n=1"),
-        (
-            "(float[3] x) => (int64[1, ?] y) { y = NonZero(x) }",
-            "NonZero at y: a shape depends on data",
-        ),
-    ],
-)
-def test_shapes_must_be_static(text, words):
-    with pytest.raises(onnx_norm.RefusedError, match=words):
-        onnx_norm.lower(parse(text), "memref")
-
-
 def test_a_pinned_value_with_no_buffer_gets_a_warning(tmp_path):
     model = parse("(float[2] x) => (float[2] y) <float k = {2}> { y = Mul(x, k) }")
     [warning] = check(

@@ -68,7 +68,8 @@ def _block_rows(factors: Factors, first: Factors | None) -> Dim:
     )
     tiles = _FEW_TILES if is_small else sizes.clamp(tiles, least, _MANY_TILES)
     needed = sizes.maximum(sizes.ceil_divide(factors.rows, height), 1)
-    return _ceil(needed, _ceil(needed, tiles)) * height
+    # The minimum changes nothing, but shows the bound that buffers are planned for.
+    return sizes.minimum(_ceil(needed, _ceil(needed, tiles)), tiles) * height
 
 
 def _ceil(count: Dim, divisor: Dim) -> Dim:

@@ -130,6 +130,8 @@ def _columns(site: Site, total: Expr, held: Size, added: Size) -> Expr:
     backend = site.context.options.backend
     if backend is None or backend.data_dependent_shapes or total.elements is not None:
         return total.arange(op.Max(total, held))
+    if backend.bounded_shapes and any(map(site.needs, (1, 2, 3))) and _has_varying_input(site):
+        return total.arange(op.Max(total, held))
     if not any(map(site.needs, (1, 2, 3))):  # Then places to spare do no harm.
         return total.arange(held + added)
     if not isinstance(held, int) or not isinstance(added, int):
@@ -142,6 +144,10 @@ def _columns(site: Site, total: Expr, held: Size, added: Size) -> Expr:
     if length > held:
         zeros += op.Gather(total.vector(0), total - (length + 1))
     return total.arange(length) + zeros
+
+
+def _has_varying_input(site: Site) -> bool:
+    return any(x.shape is None or not x.shape.is_static() for x in site.context.model.graph.inputs)
 
 
 def _foretold_length(site: Site, backend: BackendNeeds, held: int, added: int) -> int:

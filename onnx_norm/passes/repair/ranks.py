@@ -10,7 +10,7 @@ import onnx_ir as ir
 from lowering.common.graphs import subgraphs
 from onnx_norm.analysis.facts import MAX_SHAPE_ELEMENTS
 from onnx_norm.analysis.inference import infer
-from onnx_norm.passes.dims import dynamic_dims, example_sizes, unranked_tensors
+from onnx_norm.passes.dims import example_sizes, open_dims, unranked_tensors
 from onnx_norm.report import Change, Code, Refusal, Warning, pasteable
 from onnx_norm.rewriter.context import Context
 
@@ -52,12 +52,16 @@ def refuse_open_shapes(context: Context) -> None:
         reason = f"input '{value.name}' has no rank, and MLIR needs one"
         remedy = _shape_remedy(value, context)
         refusals.append(Refusal(code=Code.UNKNOWN_RANK, reason=reason, remedy=remedy))
-    if backend.static_shapes and (names := ", ".join(dynamic_dims(inputs))):
+    if names := ", ".join(open_dims(inputs, context.options)):
         sizes = example_sizes([x for x in inputs if _INFERRED not in x.meta], context.options)
         flags = [_shape_flag(x, context) for x in inputs if _INFERRED in x.meta and x.shape]
         flags += [pasteable("--dim", sizes)] if sizes else []
         reason = f"{backend.name} needs static shapes, and these dimensions are not: {names}"
         remedy = f"Pin them to your sizes, as in {' '.join(flags)}"
+        if backend.bounded_shapes:
+            reason = f"{backend.name} needs a size or a range for these dimensions: {names}"
+            ranges = {name: f"{size}:512" for name, size in sizes.items()}
+            remedy += f", or bound them, as in {pasteable('--range', ranges)}" if ranges else ""
         refusals.append(Refusal(code=Code.DYNAMIC_DIMENSION, reason=reason, remedy=remedy))
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnx_norm.files.serialize import Skeleton
+from onnx_norm.options import TypeOptions
 from onnx_norm.passes.check import checker_error
-from onnx_norm.passes.dims import dynamic_dims, unranked_tensors
+from onnx_norm.passes.dims import open_dims, unranked_tensors
 from onnx_norm.passes.repair.functions import commit_functions
 from onnx_norm.rewriter.context import Context
 
@@ -26,12 +27,12 @@ def withhold_refused(context: Context) -> None:
         graph.opset_imports[_DOMAIN] = 1
 
 
-def withhold_inputs(model: ir.Model, *, static: bool) -> None:
+def withhold_inputs(model: ir.Model, options: TypeOptions) -> None:
     """Has `WITHHELD` give the inputs whose shapes are too open or, in an invalid model, all."""
     graph = model.graph
     inputs = [value for value in graph.inputs if not value.is_initializer()]
     is_valid = checker_error(Skeleton(model), unranked=True) is None
-    dynamic = [value for value in inputs if static and dynamic_dims([value])]
+    dynamic = [value for value in inputs if open_dims([value], options)]
     for value in (*unranked_tensors(inputs), *dynamic) if is_valid else inputs:
         graph.inputs.remove(value)
         graph.append(ir.Node(_DOMAIN, WITHHELD, [], outputs=[value]))

@@ -32,7 +32,7 @@ def correct_output_sizes(context: Context) -> None:
     A module with dynamic shapes gets only the proved sizes, since it would stop at a false one.
     """
     backend, is_stale = context.options.backend, False
-    is_derived = backend is not None and not backend.static_shapes
+    is_derived = backend is not None and (backend.bounded_shapes or not backend.static_shapes)
     named = {dim for x in context.model.graph.inputs for dim in x.shape or () if _is_named(dim)}
     for value in _computed_outputs(context) if is_derived or named else ():
         declared, node = value.shape, value.producer()
