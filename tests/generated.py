@@ -13,6 +13,7 @@ the same model only with the same `--operators` and `--nodes`.
 import argparse
 import collections
 import concurrent.futures
+import itertools
 import multiprocessing
 import re
 import sys
@@ -43,6 +44,7 @@ TARGETS = {
 # The back end and its engine.
 DIALECTS = {
     **{name: (name, "jit") for name in ("linalg", "tosa", "memref", "object")},
+    **{f"ranged-{name}": (name, "jit") for name in ("memref", "object")},
     "native": ("native", "native"),
     "stablehlo": ("stablehlo", "xla"),
     "iree": ("linalg", "iree"),
@@ -51,8 +53,10 @@ DIALECTS = {
     "dynamic-xla": ("stablehlo", "xla"),
     "dynamic-iree": ("stablehlo", "iree"),
 }
+# These get a range for each dimension, and for each integer input.
+RANGED = ("ranged-memref", "ranged-object")
 # The others' dimensions are pinned.
-DYNAMIC = ("linalg", "native", "iree", "dynamic-xla", "dynamic-iree")
+DYNAMIC = ("linalg", "native", "iree", "dynamic-xla", "dynamic-iree", *RANGED)
 # "facts" runs nothing of ours: it checks the sizes and constants that we infer.
 ALL = [*TARGETS, *DIALECTS, "facts"]
 # These are told the true ranges of the wide integer inputs.
@@ -61,8 +65,19 @@ NARROW = ("int32", "openvino", "tosa", "tosa-iree")
 FAULTS = ("wrong", "error")
 
 
+def ranges_around(case):
+    """In turn, a dimension is at the top of its range, inside it, and at the bottom."""
+    spare = itertools.cycle([(2, 0), (9, 5), (0, 3)])
+    pairs = zip(case.dims.items(), spare, strict=False)
+    sizes = {name: (max(n - below, 0), n + above) for (name, n), (below, above) in pairs}
+    integers = {
+        n: x for n, x in case.feeds.items() if x.dtype.name in ("int32", "int64") and x.size
+    }
+    return sizes | {name: (int(x.min()), int(x.max())) for name, x in integers.items()}
+
+
 def results(case, consumer):
-    options = {}
+    options = {"ranges": ranges_around(case)} if consumer in RANGED else {}
     if consumer in NARROW:
         wide = {n: x for n, x in case.feeds.items() if x.dtype.name in ("int64", "uint32")}
         options["ranges"] = {n: (int(x.min()), int(x.max())) for n, x in wide.items() if x.size}
