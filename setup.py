@@ -11,6 +11,7 @@ dependencies = [
     "onnx-ir>=1.2,<2",
     "onnxruntime>=1.32",
     "rich>=13",
+    "xxhash>=3",
 ]
 # Only --emit needs these. llvmlite writes object files. torch-mlir has a copy of upstream MLIR's
 # Python bindings, and does not need torch.

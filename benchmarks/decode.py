@@ -1,19 +1,27 @@
-"""Greedy decoding of one real model: `python -m benchmarks.decode FOLDER MODEL [--engine NAME]`.
+"""Greedy decoding of one real model: `python -m benchmarks.decode FOLDER MODEL [--stored]`.
 
 `.ci/export-decoders FOLDER` makes the models. We and ONNX Runtime each decode in a process of our
 own, and the tokens are compared. Times are CPU seconds, those of a compiler's process included.
+With `--stored`, another process compiles and saves the model first, and ours only loads it.
 """
 
 from __future__ import annotations
 
 import argparse
+import functools
+import importlib
 import multiprocessing
 import resource
 import statistics
+import tempfile
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 from tests.real_decoders import DECODERS, InOnnxRuntime, tokens
+
+T = TypeVar("T")
 
 
 def _usages() -> list[resource.struct_rusage]:
@@ -28,24 +36,41 @@ def peak_mebibytes() -> float:
     return max(usage.ru_maxrss for usage in _usages()) / 1024
 
 
+def store(given: argparse.Namespace) -> None:
+    from onnx_norm.backend import prepare
+
+    prepare(given.folder / DECODERS[given.model], engine=given.engine).save(given.file)
+
+
+def opener(is_ours: bool, given: argparse.Namespace) -> Callable[[Path], object]:
+    """Imports only what one side needs, or the other's would count in its memory."""
+    if not is_ours:
+        importlib.import_module("onnxruntime")
+        return InOnnxRuntime
+    import onnx_norm.backend
+
+    if given.stored:
+        return lambda _: onnx_norm.backend.load(given.file)
+    return functools.partial(onnx_norm.backend.prepare, engine=given.engine)
+
+
 def decode(is_ours: bool, given: argparse.Namespace) -> tuple[str, list[int]]:
     """Returns the cells of the table, and the tokens."""
-    path = given.folder / DECODERS[given.model]
-    if is_ours:
-        import onnx_norm.backend  # Only here, or it would count in ONNX Runtime's memory.
-
-        start = cpu_seconds()
-        model = onnx_norm.backend.prepare(path, engine=given.engine)
-    else:
-        start = cpu_seconds()
-        model = InOnnxRuntime(path)
-    compiling = f"{cpu_seconds() - start:.1f} | {peak_mebibytes():,.0f}"
+    path, start = given.folder / DECODERS[given.model], cpu_seconds()
+    open_model, imported = opener(is_ours, given), cpu_seconds()
+    model = open_model(path)
+    opening = f"{imported - start:.2f} | {cpu_seconds() - imported:.2f} | {peak_mebibytes():,.0f}"
     following, decoded, seconds = tokens(model, path), [], []
     for _ in range(given.tokens):
         start = cpu_seconds()
         decoded.append(next(following))
         seconds.append(cpu_seconds() - start)
-    return f"{compiling} | {statistics.median(seconds[1:]):.3f} | {peak_mebibytes():,.0f}", decoded
+    return f"{opening} | {statistics.median(seconds[1:]):.3f} | {peak_mebibytes():,.0f}", decoded
+
+
+def in_new_process(function: Callable[..., T], *arguments: object) -> T:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
 
 
 def main() -> None:
@@ -53,16 +78,22 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("model", choices=DECODERS)
     parser.add_argument("--engine", help="in place of the default engine of prepare")
+    parser.add_argument("--stored", action="store_true", help="load a stored model")
     parser.add_argument("--tokens", type=int, default=12, help="at least 2")
     given = parser.parse_args()
     if given.tokens < 2:
         parser.error("--tokens must be at least 2")
-    print("| | Compiling, s | Peak by then, MiB | A token, s | Peak, MiB |\n" + "| --- " * 5 + "|")
+    opening = "Loading" if given.stored else "Compiling"
+    print(f"| | Imports, s | {opening}, s | Peak by then, MiB | A token, s | Peak, MiB |")
+    print("| --- " * 6 + "|")
     decoded = {}
-    for side in ("ONNX Runtime", "Ours"):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            cells, decoded[side] = process.submit(decode, side == "Ours", given).result()
-        print(f"| {side} | {cells} |", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        given.file = Path(folder, "model.compiled")
+        if given.stored:
+            in_new_process(store, given)
+        for side in ("ONNX Runtime", "Ours"):
+            cells, decoded[side] = in_new_process(decode, side == "Ours", given)
+            print(f"| {side} | {cells} |", flush=True)
     print(f"\nTokens:         {decoded['Ours']}\nONNX Runtime's: {decoded['ONNX Runtime']}")
     raise SystemExit(decoded["Ours"] != decoded["ONNX Runtime"])
 

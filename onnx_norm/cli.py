@@ -29,6 +29,8 @@ examples:
     onnx-norm model.onnx --emit linalg -o -
   Compile it to model.o and model.h:
     onnx-norm model.onnx --emit object --dim batch=1
+  Compile it to model.compiled, for onnx_norm.backend.load:
+    onnx-norm model.onnx --emit native
 
 exit status:
   0  done

@@ -5,7 +5,6 @@ import runpy
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 
 greedy = runpy.run_path(Path(__file__).parent.parent / "examples" / "decode.py")["greedy"]
 
@@ -20,6 +19,8 @@ class InOnnxRuntime:
     """A session with its default options, and the interface of a prepared model."""
 
     def __init__(self, path):
+        import onnxruntime  # Not before: a benchmark counts the memory of a process without it.
+
         self._session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
         self.input_names = [port.name for port in self._session.get_inputs()]
 

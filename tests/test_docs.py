@@ -182,6 +182,7 @@ def test_the_commands_print_what_is_shown(session, run):
         "converting",
         "deploying",
         "interface",
+        "serving",
         pytest.param("stablehlo", marks=pytest.mark.xla),
     ],
 )

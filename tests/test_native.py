@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import onnx_norm
-from lowering.engines.native import Native
+from lowering.engines.native_code import NativeCode
 from onnx_norm import backend
 from tests.memory.test_codegen import with_weights
 from tests.support import assert_same, floats, parse, run_ort
@@ -46,8 +46,8 @@ def same_bits(actual, expected):
 def test_it_is_the_default_and_uses_the_process_cores():
     model = parse("(float[2] x) => (float[2] y) { y = Neg(x) }")
     engine = engine_of(backend.prepare(model))
-    assert isinstance(engine, Native) and engine.threads == len(os.sched_getaffinity(0))
-    assert not isinstance(engine_of(backend.prepare(model, engine="jit")), Native)
+    assert isinstance(engine, NativeCode) and engine.threads == len(os.sched_getaffinity(0))
+    assert not isinstance(engine_of(backend.prepare(model, engine="jit")), NativeCode)
 
 
 @pytest.mark.parametrize("rows", [1, 5, 701])

@@ -1,8 +1,12 @@
 """Files that users stored with a released version keep their meaning."""
 
 import json
+import platform
+import sys
 import tomllib
 
+import numpy as np
+import onnx
 import pytest
 from onnx_ir import DataType
 
@@ -120,3 +124,23 @@ def test_a_report_of_version_1_has_the_fields_of_todays():
     today = onnx_norm.normalize(ROOT / "examples" / "masks.onnxtxt", target=TARGET).report
     stored = (RELEASED / "report-1.json").read_text()
     assert stable(json.loads(today.to_json())) == stable(json.loads(stored))
+
+
+@pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64"),
+    reason="its code is for Linux on x86-64",
+)
+def test_a_stored_model_of_version_1():
+    """It has weights, threads, libm, a check, a default and a random state."""
+    model = onnx_norm.backend.load(RELEASED / "model-1.compiled", threads=3)
+    source = onnx.parser.parse_model((RELEASED / "model-1.onnxtxt").read_text())
+    assert (model.input_names, model.output_names) == (["x", "i"], ["y", "positive", "noise"])
+    noises = []
+    for rows in (2, 50_000):
+        feeds = {"x": floats(rows, 8), "i": np.int64([1])}
+        *outputs, noise = model.run(feeds)
+        assert_same(outputs, run_ort(source, **feeds)[:2], 1e-4)
+        noises += noise.tolist()
+    assert len(set(noises)) == 4 and all(0 <= x < 1 for x in noises)
+    with pytest.raises(onnx_norm.InputError, match="out of range"):
+        model.run(feeds | {"i": np.int64([rows])})

@@ -5,8 +5,8 @@ CPython's, which work alike on every system and need no GIL. An object file uses
 
 A stored model holds code that an earlier release compiled, and is linked to today's runtime. So the
 format of its file includes the names and the behavior of `symbols()`, the alignment of what the
-allocator gives, the ring of `heap.py`, and the descriptors of `abi.py`. Add to these, but change
-none. A release that adds one must raise the format's version, for older ones to refuse its files.
+allocator gives, `MAX_THREADS`, the ring of `heap.py`, and the descriptors of `abi.py`. Change none
+of these. To add a symbol, raise `VERSION` in onnx_norm/files/container.py.
 """
 
 from __future__ import annotations
@@ -22,6 +22,8 @@ from collections.abc import Iterator, Mapping
 from lowering.codegen import heap, linker, processors
 
 COUNT, RUN = "threads.count", "threads.run"
+# That one call of a model may use. Compiled code takes it for granted.
+MAX_THREADS = 1024
 
 # `Workspace` starts with the head of the heap's ring, so that compiled code can find it.
 _TYPES = """

@@ -27,8 +27,6 @@ MAX_UNROLLED_WITH_CONTAINERS = 128
 MAX_RAGGED_RANK = 8
 # In memref, the loops and branches that may hand a buffer on as it is. Later ones copy it.
 MAX_SHARING_REGIONS = 8
-# That one call of a model may use.
-MAX_THREADS = 1024
 
 # In TOSA, for the whole model: the elements that are computed ahead of time, and those that the
 # module stores. Each element of a weight adds to both, so large models are treated as small ones.

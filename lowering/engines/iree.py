@@ -1,23 +1,24 @@
-"""Running a module with IREE, on the CPU."""
+"""Compiling a module with IREE, for `iree_code.py` to run."""
 
 from __future__ import annotations
 
 import contextlib
 import importlib
 import importlib.util
-import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
-from lowering.common.dtypes import BOOL, DOUBLE, FLOATS, Array
+from lowering.codegen import processors
+from lowering.codegen.aligned import aligned_bytes
+from lowering.common.dtypes import DOUBLE, Array
 from lowering.common.errors import RunError
-from lowering.common.ports import Port
-from lowering.engines import subnormals
+from lowering.engines.image import Image
+from lowering.engines.iree_code import NOT_INSTALLED, IreeCode, runtime_version
+from lowering.engines.subnormals import REMEDY
+from lowering.fallbacks.rounding import LEAST_NORMAL
 from lowering.mlir.bindings import Module
 from lowering.mlir.module import element_name, entry_name
 from lowering.mlir.output import as_bytecode, functions_as_text
@@ -46,6 +47,7 @@ UNALIGNED = (
     "--iree-scheduling-optimize-bindings=false",
 )
 _CONTROL_FLOW = re.compile(r"\b(scf|stablehlo)\.(if|for|while)\b")
+_SMALL_SCALAR = re.compile(r"(\d\.\d+[eE]-\d+)>? : (?:tensor<(?:\d+x)*)?(bf16|f32|f64)")
 _REASON_LENGTH = 400  # It goes on to list every feature of the processor.
 
 
@@ -67,67 +69,48 @@ def needs_unaligned(text: str) -> bool:
     return "?x" in text and bool(_CONTROL_FLOW.search(text))
 
 
-class Iree:
-    """See `Compiled`."""
+class Iree(IreeCode):
+    """Also checks the sizes that StableHLO asserts, which IREE drops."""
 
     def __init__(self, module: Module) -> None:
-        if not is_installed():
-            raise RunError("IREE is not installed. Install onnx_norm with its extra 'iree'.")
-        self._runtime = runtime = importlib.import_module("iree.runtime")
-        self.inputs, self.outputs = ports(module)
-        self._entry = entry_name(module)
         self._check_sizes = SizeChecks(module)
-        program = _compiled(module)
-        # Not the cached driver: in a forked process its threads are gone, and it waits for ever.
-        self._driver = runtime._binding.create_hal_driver(_driver_name())
-        # Without a cache each call maps its scratch memory anew, and faults on every page.
-        device = self._driver.create_default_device(allocators=["caching"])
-        self._config = runtime.Config(device=device)
-        self._module = runtime.VmModule.copy_buffer(self._config.vm_instance, program)
-        self._context = runtime.VmContext(
-            self._config.vm_instance, [*self._config.default_vm_modules, self._module]
-        )
+        super().__init__(compiled(module))
 
-    def __call__(self, feeds: Mapping[str, npt.ArrayLike]) -> list[Array]:
-        arrays = [port.accept(feeds).copy() for port in self.inputs]
-        self._check_sizes([array.shape for array in arrays])
-        return subnormals.run_checked(self._run, self.inputs, self.outputs, arrays)
-
-    def _run(self, arrays: Sequence[Array]) -> list[Array]:
-        runtime, device = self._runtime, self._config.device
-        arguments, results = (
-            runtime.VmVariantList(len(self.inputs)),
-            runtime.VmVariantList(len(self.outputs)),
-        )
-        for port, array in zip(self.inputs, arrays, strict=True):
-            arguments.push_ref(
-                device.allocator.allocate_buffer_copy(
-                    memory_type=runtime.MemoryType.DEVICE_LOCAL,
-                    allowed_usage=runtime.BufferUsage.DEFAULT | runtime.BufferUsage.MAPPING,
-                    device=device,
-                    buffer=array.view(f"u{array.itemsize}"),
-                    element_type=self._element_type(port),
-                )
+    @property
+    def image(self) -> Image:
+        if self._check_sizes:
+            raise RunError(
+                "it takes MLIR to check the sizes of this module's inputs, so it cannot be stored. "
+                'Pin them with `dims`, or leave out to="stablehlo".'
             )
-        try:
-            self._context.invoke(self._module.lookup_function(self._entry), arguments, results)
-        except (IndexError, RuntimeError, ValueError) as error:
-            raise RunError(str(error).splitlines()[0]) from None
-        views = [results.get_as_object(i, runtime.HalBufferView) for i in range(len(self.outputs))]
-        return [_array(view, port) for view, port in zip(views, self.outputs, strict=True)]
+        return super().image
 
-    def _element_type(self, port: Port) -> Any:
-        bits = port.dtype.numpy().itemsize * 8
-        kind = "BOOL" if port.dtype == BOOL else "INT"
-        if port.dtype in FLOATS:
-            kind = "BFLOAT" if port.dtype.name == "BFLOAT16" else "FLOAT"
-        return getattr(self._runtime.HalElementType, f"{kind}_{bits}")
+    def _check(self, arrays: Sequence[Array]) -> None:
+        self._check_sizes([array.shape for array in arrays])
 
 
-def _compiled(module: Module) -> bytes:
+def compiled(module: Module) -> Image:
+    if not is_installed():
+        raise RunError(NOT_INSTALLED)
+    program = _program(module)
+    code = aligned_bytes(len(program))
+    code[:] = np.frombuffer(program, np.uint8)
+    inputs, outputs = ports(module)
+    return Image(
+        engine="iree",
+        machine=processors.host(),
+        code=code,
+        entry=entry_name(module),
+        inputs=inputs,
+        outputs=outputs,
+        iree_version=runtime_version(),
+    )
+
+
+def _program(module: Module) -> bytes:
     compiler = importlib.import_module("iree.compiler")
     text = functions_as_text(module)
-    subnormals.check_constants(text)
+    _check_constants(text)
     has_doubles = element_name(DOUBLE) in text
     flags = [*FLAGS, _WITH_SYSTEM_LIBRARIES] if has_doubles else [*FLAGS]
     if needs_unaligned(text):
@@ -142,15 +125,9 @@ def _compiled(module: Module) -> bytes:
         raise RunError(f"IREE cannot compile the module: {reason[:_REASON_LENGTH]}") from None
 
 
-def _driver_name() -> str:
-    """On one core, handing work to a thread only costs time."""
-    is_confined = hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1
-    return "local-sync" if is_confined or os.cpu_count() == 1 else "local-task"
-
-
-def _array(view: Any, port: Port) -> Array:
-    dtype = port.dtype.numpy()
-    if 0 in view.shape:
-        return np.empty(view.shape, dtype)
-    raw = np.array(view.map().asarray(view.shape, np.dtype(f"u{dtype.itemsize}")))
-    return port.from_memory(raw)
+def _check_constants(text: str) -> None:
+    """A subnormal among weights does no harm. One on its own is meant to differ from zero."""
+    least = {element_name(dtype): tiny for dtype, tiny in LEAST_NORMAL.items()}
+    for number, kind in _SMALL_SCALAR.findall(text):
+        if 0 < float(number) < least[kind] * (1 - 1e-5):  # It is printed with few digits.
+            raise RunError(f"the model has the subnormal constant {float(number):.3g}, {REMEDY}")

@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lowering.common.dtypes import FLOATS, Array
 from lowering.common.errors import RunError
 from lowering.common.ports import Port
-from lowering.fallbacks.rounding import LEAST_NORMAL
-from lowering.mlir.module import element_name
 
-_SMALL_SCALAR = re.compile(r"(\d\.\d+[eE]-\d+)>? : (?:tensor<(?:\d+x)*)?(bf16|f32|f64)")
+if TYPE_CHECKING:
+    from lowering.common.dtypes import Array
+
+# For each type whose subnormals they flush. They compute float16 in float, where it has none.
+_LEAST_NORMAL = {"bfloat16": 2.0**-126, "float": 2.0**-126, "double": 2.0**-1022}
 _CHUNK = 1 << 15  # So many elements stay in the cache.
-_REMEDY = "which this engine takes for zero. The engine 'jit' keeps it, for linalg."
-
-
-def check_constants(text: str) -> None:
-    """A subnormal among weights does no harm. One on its own is meant to differ from zero."""
-    least = {element_name(dtype): tiny for dtype, tiny in LEAST_NORMAL.items()}
-    for number, kind in _SMALL_SCALAR.findall(text):
-        if 0 < float(number) < least[kind] * (1 - 1e-5):  # It is printed with few digits.
-            raise RunError(f"the model has the subnormal constant {float(number):.3g}, {_REMEDY}")
+REMEDY = "which this engine takes for zero. The engine 'jit' keeps it, for linalg."
 
 
 def run_checked(
@@ -37,15 +30,15 @@ def run_checked(
     names = [port.name for port, a, b in zip(inputs, arrays, raised, strict=True) if a is not b]
     results = run(arrays)
     if names and not all(map(_agree, outputs, results, run(raised))):
-        raise RunError(f"the result depends on a subnormal float in '{names[0]}', {_REMEDY}")
+        raise RunError(f"the result depends on a subnormal float in '{names[0]}', {REMEDY}")
     return results
 
 
 def _raised(port: Port, x: Array) -> Array:
     """With the least normal float for each subnormal; the array itself if it has none."""
-    if port.dtype not in LEAST_NORMAL:
+    if port.element_type not in _LEAST_NORMAL:
         return x
-    tiny = x.dtype.type(LEAST_NORMAL[port.dtype])
+    tiny = x.dtype.type(_LEAST_NORMAL[port.element_type])
     if not _has_one_below(tiny, x):
         return x
     with np.errstate(invalid="ignore"):
@@ -65,6 +58,6 @@ def _has_one_below(tiny: np.generic, x: Array) -> bool:
 
 
 def _agree(port: Port, a: Array, b: Array) -> bool:
-    if port.dtype not in FLOATS or a.shape != b.shape:
+    if port.element_type not in ("float16", *_LEAST_NORMAL) or a.shape != b.shape:
         return (a.shape, a.tobytes()) == (b.shape, b.tobytes())
     return np.allclose(a.astype(float), b.astype(float), equal_nan=True)

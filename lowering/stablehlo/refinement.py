@@ -86,6 +86,9 @@ class SizeChecks:
                 lambda shapes: bool(_refined(parsed(source), shapes))
             )
 
+    def __bool__(self) -> bool:
+        return self._check is not None
+
     def __call__(self, shapes: Sequence[tuple[int, ...]]) -> None:
         """Raises `RunError` unless arguments of these shapes pass."""
         if self._check:

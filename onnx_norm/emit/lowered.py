@@ -43,8 +43,9 @@ class Lowered:
     ) -> None:
         """Writes text or, if the name ends in `.mlirbc`, bytecode.
 
-        With `to="object"`, it writes an object file, and its C header beside it. With `to="tosa"`,
-        `flatbuffer` writes TOSA's binary format.
+        With `to="object"`, it writes an object file, and its C header beside it. With `to="native"`
+        or `"iree"`, it writes a stored model. With `to="tosa"`, `flatbuffer` writes TOSA's binary
+        format.
         """
         path, backend = Path(path), self._backend
         if generic and (names.is_bytecode(path) or flatbuffer or backend.binary_suffix):
@@ -70,11 +71,7 @@ def backend_of(lowered: Lowered) -> Backend:
 
 def compiled(lowered: Lowered, engine: str | None = None, threads: int | None = None) -> Compiled:
     """Returns the module as a function of the model's own inputs. It raises `LoweringError`."""
-    from lowering.engines.native import Native
-    from lowering.engines.seeded import Seeded
+    from lowering.engines.loader import for_callers  # Normalizing has no use for it.
 
     backend = backend_of(lowered)
-    loaded = backend.load(backend.engine(engine))
-    if threads and isinstance(loaded, Native):
-        loaded.threads = threads
-    return Seeded(loaded) if any(port.is_state for port in loaded.inputs) else loaded
+    return for_callers(backend.load(backend.engine(engine)), threads)

@@ -9,20 +9,19 @@ from lowering.codegen.kernels import rules
 from lowering.codegen.kernels.builder import KernelBuilder
 from lowering.common.ports import Compiled
 from lowering.driver import lower
-from lowering.engines.native import Native
+from lowering.engines import native
+from lowering.engines.image import Image
 from lowering.mlir.bindings import Module
-from onnx_norm.emit.backend import Backend
 from onnx_norm.emit.machine import machine_of
+from onnx_norm.emit.stored import StoredBackend
 from onnx_norm.errors import InputError
 from onnx_norm.options import EmitOptions
 
 
-class NativeBackend(Backend):
+class NativeBackend(StoredBackend):
     name = "native"
     rules = rules.RULES
     engines = ("native",)
-    static_shapes = False
-    data_dependent_shapes = True
 
     @classmethod
     def keeps(cls, node: ir.Node) -> bool:
@@ -41,6 +40,9 @@ class NativeBackend(Backend):
     def emit(self) -> Module:
         return lower(self.model, KernelBuilder(self.weights, machine_of(self.options)), self.rules)
 
+    def image(self) -> Image:
+        return native.compiled(self.module, self.weights.resources, machine_of(self.options))
+
     def load(self, engine: str) -> Compiled:
-        processors.require_runnable(machine := machine_of(self.options))
-        return Native(self.module, self.weights.resources, machine)
+        processors.require_runnable(machine_of(self.options))  # Before it compiles.
+        return super().load(engine)

@@ -15,7 +15,7 @@ import onnx
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from onnx_norm.errors import InputError, root_cause
-from onnx_norm.files import wire
+from onnx_norm.files import container, wire
 from onnx_norm.limits import MAX_GRAPH_DEPTH
 
 BINARY, TEXT = "protobuf", "onnxtxt"
@@ -23,6 +23,12 @@ MAX_PROTOBUF_BYTES = 2**31 - 1
 _EXPORT = "Export the model to ONNX first, with torch.onnx.export(..., dynamo=True)."
 # What it is, its mark, and where in the file that stands.
 _LOOKALIKES = (
+    (
+        "a stored model, which is compiled already. Run it with onnx_norm.backend.load, or give "
+        "the ONNX model that it was made from.",
+        container.MARK,
+        0,
+    ),
     ("a Git LFS pointer, not the model. Run 'git lfs pull'.", b"version https://git-lfs", 0),
     (f"a zip archive, such as a PyTorch checkpoint. {_EXPORT}", b"PK\x03\x04", 0),
     *(

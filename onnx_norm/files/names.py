@@ -8,13 +8,15 @@ from onnx_norm.errors import InputError
 from onnx_norm.report import Code, Report, Warning
 
 ONNX, MLIR, REPORT = "an ONNX model", "MLIR", "a JSON report"
-OBJECT, FLATBUFFER = "an object file", "a TOSA flatbuffer"
+OBJECT, FLATBUFFER, STORED = "an object file", "a TOSA flatbuffer", "a stored model"
 _SUFFIXES = {
     ONNX: ".onnx .pb .onnxtxt .onnxtext .onnxjson .textproto .txtpb .prototxt .pbtxt .json",
     MLIR: ".mlir .mlirbc",
     REPORT: ".json",
     OBJECT: ".o .obj",
     FLATBUFFER: ".tosa",
+    STORED: ".compiled",
+    "a program for IREE's own tools": ".vmfb",
     "C source": ".c .h",
     "a model in ONNX Runtime's own format": ".ort",
     "a PyTorch checkpoint": ".pt .pth",

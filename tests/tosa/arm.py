@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from lowering.common.dtypes import BFLOAT16, LOW_PRECISION, UNSIGNED
-from lowering.engines.tosa import narrowed
 from lowering.mlir.signature import ports
 from lowering.tosa.emitter import storage
 from lowering.tosa.validation import TOSA_ATTRIBUTE
@@ -40,7 +39,9 @@ def run_in_arm(lowered, feeds):
         _call("tosa-opt", folder / "a.mlir", *checks, "-o", folder / "b.mlir")
         _call("tosa-translate", "--serialize", folder / "b.mlir", "-o", folder / "model.tosa")
         for index, port in enumerate(inputs):
-            array = narrowed(port, feeds).view(_signless(port.dtype))
+            with np.errstate(over="ignore"):
+                array = port.accept(feeds).astype(storage(port.dtype).numpy())
+            array = array.view(_signless(port.dtype))
             np.save(folder / f"in{index}.npy", array)
         description = {
             "tosa_file": "model.tosa",

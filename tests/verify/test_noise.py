@@ -60,7 +60,7 @@ def test_right_noise_passes(model):
 @pytest.mark.parametrize("samples", [2, 64])
 def test_noise_that_repeats_between_calls(monkeypatch, samples):
     state = {"random_state": np.zeros(4, np.uint32)}
-    monkeypatch.setattr(Seeded, "__call__", lambda self, feeds: self._compiled(feeds | state)[:1])
+    monkeypatch.setattr(Seeded, "__call__", lambda self, feeds: self.inner(feeds | state)[:1])
     monkeypatch.setattr(sampling, "MAX_SAMPLES", samples)
     found = verified(ONE)
     assert "DIFFERENT" in str(found)

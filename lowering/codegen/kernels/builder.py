@@ -18,7 +18,7 @@ from lowering.codegen.kernels.tied import from_panels, tied_table
 from lowering.codegen.kernels.values import KernelValues
 from lowering.codegen.machine import Machine
 from lowering.common.dtypes import FLOAT, FLOATS_16
-from lowering.core import limits, sizes
+from lowering.core import sizes
 from lowering.core.builder import Handle, LoopBody, Padding, Window
 from lowering.core.constant import Constant
 from lowering.core.quantized import Quantized, spread
@@ -70,7 +70,7 @@ class KernelBuilder(LinalgBuilder):
         arguments, emitter = super().begin(inputs), self._emitter
         if not self._marker:
             count = emitter.op("func.call", emitter.index_type, callee=f"@{runtime.COUNT}")
-            self._values.threads = emitter.symbol(count, 1, limits.MAX_THREADS)
+            self._values.threads = emitter.symbol(count, 1, runtime.MAX_THREADS)
             self._values.functions[runtime.COUNT] = threads.COUNT_DECLARATION
         return arguments
 
