@@ -56,10 +56,10 @@ def opener(is_ours: bool, given: argparse.Namespace) -> Callable[[Path], object]
 
 def decode(is_ours: bool, given: argparse.Namespace) -> tuple[str, list[int]]:
     """Returns the cells of the table, and the tokens."""
-    path, start = given.folder / DECODERS[given.model], cpu_seconds()
-    open_model, imported = opener(is_ours, given), cpu_seconds()
+    path, open_model = given.folder / DECODERS[given.model], opener(is_ours, given)
+    start = cpu_seconds()
     model = open_model(path)
-    opening = f"{imported - start:.2f} | {cpu_seconds() - imported:.2f} | {peak_mebibytes():,.0f}"
+    opening = f"{cpu_seconds() - start:.2f} | {peak_mebibytes():,.0f}"
     following, decoded, seconds = tokens(model, path), [], []
     for _ in range(given.tokens):
         start = cpu_seconds()
@@ -84,8 +84,8 @@ def main() -> None:
     if given.tokens < 2:
         parser.error("--tokens must be at least 2")
     opening = "Loading" if given.stored else "Compiling"
-    print(f"| | Imports, s | {opening}, s | Peak by then, MiB | A token, s | Peak, MiB |")
-    print("| --- " * 6 + "|")
+    print(f"| | {opening}, s | Peak by then, MiB | A token, s | Peak, MiB |")
+    print("| --- " * 5 + "|")
     decoded = {}
     with tempfile.TemporaryDirectory() as folder:
         given.file = Path(folder, "model.compiled")
