@@ -62,17 +62,14 @@ class Executable:
         calls.invoke(self._function, placed.pointers(), self.failures)
         return placed.results()
 
-    def linked(self, symbols: Mapping[str, int]) -> linker.Function:
-        """Loads the object file into this process, with the addresses of what else it calls."""
-        count = self.signature.argument_count
-        symbols = {**symbols, **{name: array.ctypes.data for name, array in self.weights.items()}}
-        function = linker.load_object(self.object_code(), self.entry, count, symbols)
-        return linker.Function(function.address, (function, self.weights))
-
     @functools.cached_property
     def _function(self) -> linker.Function:
         """An object file is loaded only once it is called: most are just written."""
-        return self.linked({}) if isinstance(self._code, ObjectFile) else self._code
+        if not isinstance(self._code, ObjectFile):
+            return self._code
+        symbols = {name: array.ctypes.data for name, array in self.weights.items()}
+        count = self.signature.argument_count
+        return linker.load_object(self.object_code(), self.entry, count, symbols)
 
 
 def compile(module: Module, options: CodegenOptions) -> Executable:

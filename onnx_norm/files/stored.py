@@ -97,6 +97,7 @@ def _image(described: Mapping[str, Any], arrays: Sequence[Array]) -> Image:
 
 
 def _rows(ports: Sequence[Port]) -> list[Any]:
+    """Only a placed module's ports have more."""
     return [[x.name, x.element_type, x.shape, x.bounds, x.is_state] for x in ports]
 
 
