@@ -220,8 +220,10 @@ ROWS = {
         ),
     ),
     "smol_token": _smol("SmolLM2-135M, a token", "smol_optimum", 32, 1),
+    "smol_late": _smol("SmolLM2-135M, a token after 1,000", "smol_optimum", 1000, 1),
     "smol_prompt": _smol("SmolLM2-135M, 1,020 tokens", "smol_optimum", 0, 1020),
     "smol4_token": _smol("SmolLM2-135M in 4 bits, a token", "smol_genai", 32, 1),
+    "smol4_late": _smol("SmolLM2-135M in 4 bits, a token after 1,000", "smol_genai", 1000, 1),
     "smol4_prompt": _smol("SmolLM2-135M in 4 bits, 1,020 tokens", "smol_genai", 0, 1020),
 }
 

@@ -102,6 +102,9 @@ class RowBody(KernelBody):
         """Returns an index that the kernel will bind."""
         return Scalar(self.emitter.index_type)
 
+    def unless_unit(self, index: Scalar, extent: Dim) -> Scalar:
+        return self.index(0) if extent == 1 else index
+
     def load(self, tensor: Value, dtype: DataType, indices: Sequence[Scalar]) -> Scalar:
         return self.extract(tensor, dtype, indices)
 

@@ -26,6 +26,9 @@ class Factors:
     has_weights: bool
     # Whether the result has the batch's matrices side by side, as a convolution has its groups.
     is_side_by_side: bool = False
+    # 1 if the right factor is read where it is, and that factor, if so it may be.
+    is_unpacked: Dim = 0
+    plain_right: Tensor | None = None
 
     @property
     def batch(self) -> Dim:
@@ -66,8 +69,3 @@ class Product(Deferred):
 @dataclass(eq=False, slots=True)
 class RowReduction(Deferred):
     """Of the last axis of something that is computed from a product."""
-
-
-@dataclass(eq=False, slots=True)
-class Swapped(Fused):
-    """A transpose whose columns are the rows of its source."""

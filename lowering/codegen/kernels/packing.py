@@ -16,6 +16,7 @@ from lowering.common.dtypes import FLOAT, INT8, UINT8, Array
 from lowering.core import sizes
 from lowering.core.constant import Constant
 from lowering.core.quantized import Quantized
+from lowering.core.sizes import Dim
 from lowering.core.tensor import Tensor
 from lowering.core.weights import Weights
 from lowering.linalg.body import Body, Scalar
@@ -65,14 +66,14 @@ class Packing:
         view = stored.reshaped([columns, -1]).unpacked(bits).sliced([range(columns), range(count)])
         return Tensor(packed.builder, FIELDS[bits], (count, columns), view.transposed([1, 0]))
 
-    def matrices(self, format: Format, b: Tensor) -> Streams:
+    def matrices(self, format: Format, b: Tensor, is_skipped: Dim = 0) -> Streams:
         """`b` has the shape `[batch, depth, columns]`. Unsigned bytes lose 128."""
         [(dtype, group)] = format.right
         if not self.is_weight(b):
             b = (b ^ 128).bitcast(INT8) if b.dtype == UINT8 else b.cast(dtype)
             if self._values.product_in(b):
                 b.builder.commit(b)
-            return lambda: [self._at_run_time(format, b)]
+            return lambda: [self._at_run_time(format, b, is_skipped)]
 
         def pack() -> list[Array]:
             array = self.array(b)
@@ -142,7 +143,7 @@ class Packing:
 
         return streams
 
-    def _at_run_time(self, format: Format, b: Tensor) -> Tensor:
+    def _at_run_time(self, format: Format, b: Tensor, is_skipped: Dim) -> Tensor:
         """The last row and column fill the rest, which meets zeros or gives unused sums."""
         (batch, depth, columns), [(_, group)] = b.shape, format.right
 
@@ -161,7 +162,7 @@ class Packing:
             return self._values.read(body, b, [matrix, *inside])
 
         panels, steps = sizes.ceil_divide(columns, format.width), sizes.ceil_divide(depth, group)
-        shape = batch, panels, steps, format.width, group
+        shape = batch, sizes.select(is_skipped, 0, panels), steps, format.width, group
         packed = Tensor(b.builder, b.dtype, shape, self._values.fuse(element, [b]))
         flat = self._values.reshaped(packed, (packed.size,))
         return Tensor(b.builder, b.dtype, (packed.size,), flat)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from onnx_ir import DataType
 
 from lowering.codegen.kernels.body import KernelBody
-from lowering.codegen.kernels.deferred import Product, RowReduction, Swapped
+from lowering.codegen.kernels.deferred import Product, RowReduction
 from lowering.codegen.kernels.values import KernelValues, keeps_rows
 from lowering.common.dtypes import FLOAT, FLOATS, INT32
 from lowering.core import sizes
@@ -131,10 +131,7 @@ class _Fusing(Primitives):
 
     def transpose(self, x: Tensor, order: Sequence[int], shape: Shape) -> Handle:
         self._values.emit_if_costly(x)
-        y = self._transposed(x, order, shape)
-        if x.rank < 2 or order[-2] != x.rank - 1:
-            return y
-        return Swapped(y.element, y.whole, y.depth, y.is_costly, sources=y.sources)
+        return super().transpose(x, order, shape)
 
     def _inserted(self, parts: Sequence[Tensor], axis: int, shape: Shape) -> Value:
         """A part that is still to be computed is computed in its place."""

@@ -17,6 +17,7 @@ from lowering.codegen.kernels.deferred import Factors, Product
 from lowering.codegen.kernels.nest import Nest
 from lowering.codegen.kernels.schedule import Schedule, schedule
 from lowering.codegen.kernels.stage import Recorded, Stage
+from lowering.codegen.kernels.unpacked import Unpacked
 from lowering.core import sizes
 from lowering.core.sizes import Dim
 from lowering.core.tensor import Tensor
@@ -64,9 +65,9 @@ class ProductKernel:
         body.place = [
             body.index(0)
             if factors.is_side_by_side
-            else _unless_unit(body, body.batch, factors.batch),
-            _unless_unit(body, body.row, factors.rows),
-            _unless_unit(body, body.column, factors.shape[-1]),
+            else body.unless_unit(body.batch, factors.batch),
+            body.unless_unit(body.row, factors.rows),
+            body.unless_unit(body.column, factors.shape[-1]),
         ]
         at = body.indices.regrouped(body.place, factors.shape, x.shape)
         result = self._values.read(body, x, at)
@@ -89,13 +90,19 @@ class ProductKernel:
         body = RowBody(self._emitter, left.shape[-1] if inner else None, inner)
         depths = [*(body.variable() for _ in left.shape[3:]), body.column]
         at = [
-            _unless_unit(body, *each)
+            body.unless_unit(*each)
             for each in zip([body.batch, body.row, *depths], left.shape, strict=True)
         ]
         element = scalar.cast(
             body, self._values.read(body, left, at), left.dtype, factors.format.left
         )
-        return Recorded(factors, body, depths, element, [*map(self._buffer_of, factors.right())])
+        streams = () if factors.is_unpacked == 1 else factors.right()
+        unpacked = (
+            None
+            if factors.plain_right is None
+            else Unpacked(self._nest, self._values, factors.plain_right)
+        )
+        return Recorded(factors, body, depths, element, [*map(self._buffer_of, streams)], unpacked)
 
     def _buffer_of(self, x: Tensor) -> Value:
         kind = self._emitter.buffer_type(x.dtype, x.shape)
@@ -192,7 +199,3 @@ class ProductKernel:
             with nest.loop(0, width) as column:
                 nest.bind(body.column, start + column)
                 self._emitter.create("memref.store", operands=[*map(nest.value, epilogue.stored)])
-
-
-def _unless_unit(body: RowBody, index: Scalar, extent: Dim) -> Scalar:
-    return body.index(0) if extent == 1 else index

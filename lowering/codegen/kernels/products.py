@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lowering.codegen.kernels.deferred import Factors, RowReduction, Swapped
+from lowering.codegen.kernels import unpacked
+from lowering.codegen.kernels.deferred import Factors, RowReduction
 from lowering.codegen.kernels.dequantized import Dequantized, is_uniform, varies_only_along
 from lowering.codegen.kernels.packing import Packing, Streams
 from lowering.codegen.kernels.values import KernelValues
@@ -30,6 +31,7 @@ from lowering.common.dtypes import (
 )
 from lowering.core import sizes
 from lowering.core.quantized import Quantized
+from lowering.core.sizes import Dim
 from lowering.core.tensor import Multiply, Tensor, batched
 
 TILED = (FLOAT, DOUBLE, INT32, UINT32, INT64, UINT64)
@@ -57,10 +59,7 @@ class Products:
         own = self._dequantized.of(b)
         if own and a.dtype == FLOAT and (y := self.by_blocks(a, own)) is not None:
             return y
-        # One row would read each element once, so packing them would be most of the work.
-        is_read_once = a.shape[-2] == 1 and isinstance(self._values.pending(b), Swapped)
-        has_known_depth = isinstance(b.shape[-2], int)  # Or a long sum would pad a copy.
-        if (is_read_once and has_known_depth) or sizes.less(b.shape[-1], _FEW_COLUMNS) == 1:
+        if sizes.less(b.shape[-1], _FEW_COLUMNS) == 1:
             return (a.unsqueeze([-2]) * b.moveaxis(-1, -2).unsqueeze([-3])).sum(-1)
         return _in_batches(self.tiled, a, b)
 
@@ -91,7 +90,10 @@ class Products:
         is_narrow = b.dtype == BFLOAT16 or (b.dtype == FLOAT16 and self._simd.widens_float16)
         stored = b.dtype if is_narrow and self._packing.is_weight(b) else a.dtype
         format = Plain(simd=self._simd, stored=stored).for_columns(b.shape[-1])
-        return self._product(format, a, b, self._packing.matrices(format, b), is_side_by_side)
+        is_plain = a.rank == 3 and not is_side_by_side and not self._packing.is_weight(b)
+        is_unpacked = unpacked.pays(a) if is_plain and b.dtype == a.dtype else 0
+        right = self._packing.matrices(format, b, is_unpacked)
+        return self._product(format, a, b, right, is_side_by_side, is_unpacked)
 
     def by_blocks(self, a: Tensor, b: Quantized) -> Tensor | None:
         """Multiplies floats by a matrix of quantized weights, if a tile can unpack them."""
@@ -165,14 +167,23 @@ class Products:
         return bool(((scales > 2**-60) & (scales < 2**48)).all())
 
     def _product(
-        self, format: Format, a: Tensor, b: Tensor, right: Streams, is_side_by_side: bool
+        self,
+        format: Format,
+        a: Tensor,
+        b: Tensor,
+        right: Streams,
+        is_side_by_side: bool,
+        is_unpacked: Dim = 0,
     ) -> Tensor:
         values = self._values
         is_attention = values.scores_in(a) and values.deferred(a, RowReduction)
         if values.product_in(a) and not is_attention:
             a.builder.commit(a)
         has_weights = self._packing.is_weight(b)
-        return values.product(Factors(format, a, b.shape[-1], right, has_weights, is_side_by_side))
+        plain = None if is_unpacked == 0 else b
+        return values.product(
+            Factors(format, a, b.shape[-1], right, has_weights, is_side_by_side, is_unpacked, plain)
+        )
 
 
 def _lean(parameter: Tensor) -> Tensor:
@@ -187,7 +198,7 @@ def _in_batches(multiply: Multiply, a: Tensor, b: Tensor) -> Tensor:
 
 def less_zero_points(
     product: Tensor,
-    depth: sizes.Dim,
+    depth: Dim,
     left: tuple[Tensor, Callable[[], Tensor]],
     right: tuple[Tensor | None, Callable[[], Tensor]],
 ) -> Tensor:

@@ -10,6 +10,7 @@ from lowering.codegen.kernels.body import Reduction, RowBody
 from lowering.codegen.kernels.deferred import Factors
 from lowering.codegen.kernels.nest import Nest
 from lowering.codegen.kernels.schedule import Schedule
+from lowering.codegen.kernels.unpacked import Unpacked
 from lowering.codegen.tiles import multiply
 from lowering.common.dtypes import FLOATS, neutral
 from lowering.core import sizes, sums
@@ -27,6 +28,7 @@ class Recorded(NamedTuple):
     depths: Sequence[Scalar]
     element: Scalar
     right: Sequence[Value]
+    unpacked: Unpacked | None
 
 
 class Stage:
@@ -43,7 +45,10 @@ class Stage:
             format, last.rows if last.format.height == format.height else None
         )
         # `functions` has the text of all that it calls.
-        self._multiply, self.functions = multiply.functions(format, heights)
+        self._multiply, self.functions = (
+            multiply.functions(format, heights) if left.right else ("", {})
+        )
+        self._is_unpacked = nest.parameter(factors.is_unpacked)
 
         rows, steps = plan.parts * plan.held_rows, sizes.ceil_divide(factors.depth, format.step)
         packed_stride = buffers.row_stride(steps * format.step, format.left)
@@ -89,6 +94,20 @@ class Stage:
 
     def multiply(self, batch: Dim, row: Dim, rows: Dim, panel: Dim, panels: Dim) -> None:
         """Sets the sums of `rows` packed rows from `row` on, for `panels` from `panel` on."""
+        nest, unpacked = self._nest, self._left.unpacked
+        if unpacked:
+            start = nest.settled(panel * self.format.width)
+            width = nest.settled(sizes.minimum(panels * self.format.width, self.columns - start))
+            left = self._packed, lambda n, k: (row + n) * self._packed_stride + k
+            totals = self.sums, lambda n, column: (row + n) * self.sums_stride + column
+            with nest.loop(0, self._is_unpacked):
+                unpacked.multiply(batch, rows, self._depth[0], start, width, left, totals)
+        if self._left.right:
+            self._multiply_tiles(
+                batch, row, rows, panel, sizes.select(self._is_unpacked, 0, panels)
+            )
+
+    def _multiply_tiles(self, batch: Dim, row: Dim, rows: Dim, panel: Dim, panels: Dim) -> None:
         starts = (
             row * self._packed_stride,
             (batch * self.panels + panel) * self._steps,
