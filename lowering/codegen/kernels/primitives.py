@@ -192,9 +192,10 @@ def _ranks(x: Tensor, combine: str) -> Tensor:
 
     Comparing those takes one instruction, where a maximum that keeps NaN takes several in a row.
     """
-    return x.eq(x).where(
-        _flipped(x.bitcast(INT32)), _MAGNITUDE if combine == "max" else ~_MAGNITUDE
-    )
+    ranks = _flipped(x.bitcast(INT32))
+    # Not a constant for NaN, which LLVM would pull out of the comparison, and then not vectorize.
+    is_losing_nan = ranks < ~_INFINITY if combine == "max" else ranks > _INFINITY
+    return is_losing_nan.where(~ranks, ranks)
 
 
 def _from_ranks(ranks: Tensor, combine: str) -> Tensor:
