@@ -7,7 +7,16 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from lowering.codegen import abi, allocations, functions, interchange, outline, threads, to_llvm
+from lowering.codegen import (
+    abi,
+    allocations,
+    functions,
+    interchange,
+    outline,
+    threads,
+    tiling,
+    to_llvm,
+)
 from lowering.codegen.options import CodegenOptions
 from lowering.common.ports import Signature
 from lowering.memory import bufferize, dma, plan
@@ -73,6 +82,11 @@ def _outline(unit: Compilation) -> None:
     unit.kernels, unit.heavy_kernels = outlined
 
 
+def _block_transposes(unit: Compilation) -> None:
+    if unit.options.optimize:
+        tiling.block_transposes(unit.kernels)
+
+
 def _inline_math(unit: Compilation) -> None:
     if unit.options.optimize:
         functions.inline_math(unit.module)
@@ -106,6 +120,7 @@ STAGES: dict[str, Callable[[Compilation], None]] = {
     "interchange": _interchange,
     "outline": _outline,
     "split": _split,
+    "block-transposes": _block_transposes,
     "inline-math": _inline_math,
     "pass-pointers": _pass_pointers,
     "to-llvm": _to_llvm,

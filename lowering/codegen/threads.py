@@ -12,10 +12,11 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from lowering.codegen import tiling
 from lowering.codegen.runtime import COUNT, RUN
 from lowering.memory import memrefs
 from lowering.mlir import walk
-from lowering.mlir.bindings import Module, Operation, Value, load, mlir
+from lowering.mlir.bindings import Module, Operation, Value, mlir
 
 COUNT_DECLARATION = f"func.func private @{COUNT}() -> index"
 _TASKS = ".tasks"
@@ -23,17 +24,6 @@ _TASKS = ".tasks"
 _TASK_OPS = 1 << 17
 # What a reduction or a last axis of unknown length is taken for.
 _USUAL_LENGTH = 256
-
-_TILING = """
-module attributes {{transform.with_named_sequence}} {{
-  transform.named_sequence @tile(%kernel: !transform.any_op {{transform.readonly}}) {{
-    %op = transform.structured.match interface{{LinalgOp}} in %kernel
-      : (!transform.any_op) -> !transform.any_op
-    %tile, %loop = transform.structured.tile_using_forall %op tile_sizes {sizes}
-      : (!transform.any_op) -> (!transform.any_op, !transform.any_op)
-    transform.yield
-  }}
-}}"""
 
 
 def split(module: Module, kernels: Sequence[Operation]) -> None:
@@ -79,10 +69,7 @@ def _tile(kernel: Operation, op: Operation) -> Value | None:
         functools.reduce(functools.partial(_on_indices, "muli", op), dims),
         index(grain),
     )
-    script = mlir.Module.parse(_TILING.format(sizes=sizes))
-    load("dialects.transform.interpreter").apply_named_sequence(
-        kernel, script.body.operations[0], script
-    )
+    tiling.tile(kernel, "forall", sizes)
     return worth
 
 

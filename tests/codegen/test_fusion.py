@@ -8,7 +8,7 @@ import pytest
 
 import onnx_norm
 from onnx_norm.runtimes.programs import in_engine
-from tests.codegen.support import assert_close, check, model_of, native, softmax
+from tests.codegen.support import assert_close, check, model_of, native, sized, softmax
 from tests.support import floats
 
 
@@ -35,8 +35,8 @@ def test_an_epilogue_has_no_loop_of_its_own():
 
 def test_nothing_is_fused_into_a_loop():
     text = text_of(
-        """(float[4, 4] x, int64 n) => (y) { e = Exp(x) p = MatMul(x, x)
-        y = Loop(n, , x) <body = step (int64 i, bool c, float[4, 4] s) => (bool d, float[4, 4] t) {
+        """(float[5, 5] x, int64 n) => (y) { e = Exp(x) p = MatMul(x, x)
+        y = Loop(n, , x) <body = step (int64 i, bool c, float[5, 5] s) => (bool d, float[5, 5] t) {
             d = Identity(c) u = Add(s, e) t = Add(u, p) }> }"""
     )
     main = text[text.index("func.func @main") :].partition("\n  func.func")[0]
@@ -105,3 +105,12 @@ def test_a_kernel_outlives_a_branch_that_is_given_up():
     x = floats(6, 6)
     actual = native(model_of(graph, first=[0]))([x, np.array(False)])
     assert_close(actual, [x.astype(float) @ x, -x])
+
+
+def test_a_transpose_in_ragged_blocks():
+    check(
+        """(float[2, M, N] x, float[2, N, M] z) => (y, t) {
+        t = Transpose<perm = [2, 0, 1]>(x) u = Transpose<perm = [0, 2, 1]>(x) y = Sub(u, z) }""",
+        lambda x, z: (x.swapaxes(1, 2) - z, x.transpose(2, 0, 1)),
+        *sized("M N", (333, 201), (17, 1), (0, 5)),
+    )

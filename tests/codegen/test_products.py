@@ -159,3 +159,21 @@ def test_a_fused_value_is_rounded_as_a_stored_one():
     graph = "(float[64] x) => (y) { h = Cast<to = 10>(x) w = Cast<to = 1>(h) y = Sub(x, w) }"
     x = floats(64)
     np.testing.assert_array_equal(native(model_of(graph))(x)[0], x - x.astype(np.float16))
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2], [0, 2, 1]])
+def test_few_rows_read_the_right_factor_where_it_is(order):
+    shape = ", ".join(["B", "K", "N"][axis] for axis in order)
+    check(
+        f"""(float[B, M, K] a, float[{shape}] b) => (y) {{
+        t = Transpose<perm = {order}>(b) n = Neg(t) y = MatMul(a, n) }}""",
+        lambda a, b: a @ -b.transpose(order),
+        *sized(
+            "B M K N",
+            (2, 3, 37, 301),
+            (3, 4, 700, 131),
+            (2, 5, 37, 19),
+            (1, 1, 40000, 5),
+            (2, 1, 0, 7),
+        ),
+    )
