@@ -117,6 +117,23 @@ def test_results_are_the_callers_own():
     assert same_bits(first, [y + 1 for y in second])
 
 
+def test_only_a_dropped_results_memory_serves_a_later_call():
+    prepared = backend.prepare(parse("(float[N] x) => (float[N] y) { y = Neg(x) }"))
+    x = floats(30000)
+    view, dropped = prepared.run([x]).y[5:], prepared.run([x]).y
+    address = dropped.ctypes.data
+    del dropped
+    other = np.ones(2**17, np.uint8)  # It would get the block, if that were freed.
+    assert prepared.run([x * 2]).y.ctypes.data == address and other.all()
+
+    cycle = [prepared.run([x * n]) for n in range(5)]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    later = [prepared.run([x * n]).y for n in range(5)]
+    assert same_bits([view, *later], [-x[5:], *(-(x * n) for n in range(5))])
+
+
 def test_an_input_is_only_read():
     model = with_weights(
         "(float[N] x) => (float[N] y) { y = ScatterElements(x, i, u) }",

@@ -11,12 +11,14 @@ of these. To add a symbol, raise `VERSION` in onnx_norm/files/container.py.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import ctypes
 import functools
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Iterator, Mapping
 
 from lowering.codegen import heap, linker, processors
@@ -317,6 +319,8 @@ _IDLE_SPINS = 1 << 14
 _PAUSES = {"x86_64": "call void @llvm.x86.sse2.pause()"}
 _EXPORTED = "pool.allocate", "pool.release", "pool.age", "team.start", COUNT, RUN
 _BLOCK_HEADER = 48
+# The allocator keeps no block of this size.
+_HUGE_BYTES = 1 << 28
 _POINTER = ctypes.c_void_p
 
 _starting = threading.Lock()
@@ -382,33 +386,64 @@ class _Fields(ctypes.Structure):
     )
 
 
+class _Block:
+    """One of the allocator's that is in no ring and no list. It is freed, unless it is given up."""
+
+    # The module's names may be gone when the process ends.
+    _free, _pointer_at, _header = heap.free, _POINTER.from_address, _BLOCK_HEADER
+
+    def __init__(self, start: int) -> None:
+        self._start: int | None = start
+
+    def give_up(self) -> int | None:
+        """None if it is freed, which the collector of cycles may do to one that then lives on."""
+        start, self._start = self._start, None
+        return start
+
+    def __del__(self) -> None:
+        if start := self.give_up():
+            self._free(self._pointer_at(start - self._header).value)
+
+
 class Workspace:
     """The memory that one call at a time works in, and that stays for the next."""
 
-    def __init__(self) -> None:
+    def __init__(self, results: int) -> None:
+        """`results` is how many one call has."""
         self._fields = _Fields()
         self._age = ctypes.CFUNCTYPE(None, _POINTER)(_functions()["pool.age"])
         self._release = ctypes.CFUNCTYPE(None, _POINTER)(_functions()["pool.release"])
+        # Of results that the caller has dropped, on any thread. Fresh pages for a decoder's cache
+        # would cost as much as its step.
+        self._dropped = collections.deque[_Block](maxlen=2 * results)
 
     @contextlib.contextmanager
     def call(self, threads: int) -> Iterator[None]:
         self._fields.team, self._fields.threads = _team(threads), threads
         with heap.of_one_call(self._fields.ring, self._release):
+            while self._dropped:
+                if start := self._dropped.popleft().give_up():
+                    self._release(start)
             yield
         self._age(ctypes.addressof(self._fields))
+
+    def keep(self, allocation: int, address: int, size: int) -> object:
+        """Takes a buffer out of the current call's heap, and returns an owner for its array."""
+        return _Result(_Block(heap.take(allocation)), address, size, self._dropped)
 
     def __del__(self) -> None:
         for _ in range(2):
             self._age(ctypes.addressof(self._fields))
 
 
-class Allocation:
-    """Takes a buffer out of the current call's heap, and frees it when no array needs it."""
+class _Result:
+    """Hands its block back when no array needs it, if the workspace is still there."""
 
-    _free = heap.free
-
-    def __init__(self, allocation: int, address: int, size: int) -> None:
-        self._block = _POINTER.from_address(heap.take(allocation) - _BLOCK_HEADER).value
+    def __init__(
+        self, block: _Block, address: int, size: int, dropped: collections.deque[_Block]
+    ) -> None:
+        self._block, self._dropped = block, weakref.ref(dropped)
+        self._is_reusable = size < _HUGE_BYTES
         self.__array_interface__ = {
             "data": (address, False),
             "shape": (size,),
@@ -417,4 +452,5 @@ class Allocation:
         }
 
     def __del__(self) -> None:
-        self._free(self._block)
+        if self._is_reusable and (dropped := self._dropped()) is not None:
+            dropped.append(self._block)

@@ -38,9 +38,9 @@ class NativeCode:
         try:
             workspace = self._idle.pop()
         except IndexError:
-            workspace = runtime.Workspace()
+            workspace = runtime.Workspace(len(self.outputs))
         with workspace.call(self.threads):
             calls.invoke(self._function, descriptors.pointers(), self.image.failures)
-            results = descriptors.results(runtime.Allocation)
+            results = descriptors.results(workspace.keep)
         self._idle.append(workspace)
         return results
