@@ -107,6 +107,12 @@ def _range(name: str, ends: Any) -> Interval:
     return Interval(low, high)
 
 
+def _input_name(output: Any, name: Any) -> str:
+    if not (isinstance(output, str) and isinstance(name, str)):
+        raise InputError(f"in_place needs names of outputs and inputs, not {output!r}: {name!r}")
+    return name
+
+
 def _entry(given: Any) -> str:
     if not (isinstance(given, str) and _ENTRY.fullmatch(given)):
         raise InputError(
@@ -244,6 +250,11 @@ class EmitOptions(OptionSet):
     memory: Path | None = option(
         kinds.file("FILE.toml"), "the spaces, and what is pinned", backends=("memref", "object")
     )
+    in_place: Mapping[str, str] = option(
+        kinds.by_name("OUTPUT=INPUT", "present=past_key_values", str, _input_name),
+        "let an output have the buffer of an input; each name may be the start of several",
+        backends=("memref", "object"),
+    )
     triple: str | None = option(
         kinds.word("TRIPLE"),
         "compile for another system, such as aarch64-linux-gnu",
@@ -265,6 +276,7 @@ class LowerKeywords(TypeKeywords, total=False):
     weights: str
     forbid: Iterable[str]
     memory: str | os.PathLike[str] | None
+    in_place: Mapping[str, str] | None
     triple: str | None
     cpu: str | None
 

@@ -6,7 +6,10 @@ from pathlib import Path
 import pytest
 
 import onnx_norm.backend
+from tests.memory.test_object import call
 from tests.real_decoders import DECODERS, InOnnxRuntime, first_tokens
+from tests.support import ROOT
+from tests.tools import needs
 
 pytestmark = pytest.mark.download
 
@@ -36,3 +39,14 @@ def test_verify_needs_no_other_flag(path, emit, command, tmp_path):
     assert "on a cache of 3" in said and "on an empty cache" in said
     if "whisper" in path.parts:
         assert "with use_cache_branch" in said and "without use_cache_branch" in said
+
+
+@pytest.mark.parametrize("name", ["smol_genai"])
+def test_the_c_example_writes_onnx_runtimes_text_with_no_heap(path, tmp_path):
+    from tokenizers import Tokenizer
+
+    prompt, script = "The capital of France is", ROOT / "examples" / "c" / "generate.sh"
+    tokenizer = Tokenizer.from_file(str(path.with_name("tokenizer.json")))
+    expected = tokenizer.decode(first_tokens(InOnnxRuntime(path), path, 6))
+    assert call(script, path.parent, prompt, "6", folder=tmp_path) == f"{prompt}{expected}\n"
+    assert "alloc" not in call(needs("nm"), "-u", "generate", folder=tmp_path)

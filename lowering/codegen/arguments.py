@@ -20,10 +20,11 @@ class PlacedArguments:
 
     def __init__(self, signature: Signature, inputs: Sequence[Array], allocate: Allocator) -> None:
         self._ports = signature.outputs
-        self._outputs = [_room_for(port, allocate) for port in signature.outputs]
+        given = dict(zip((port.name for port in signature.inputs), inputs, strict=True))
+        self._outputs = [_room_for(port, given, allocate) for port in signature.outputs]
         self._result_sizes = allocate(8 * len(signature.result_sizes), 8).view(np.int64)
         sizes = _sizes(signature.inputs, inputs)
-        self._arguments = [*inputs, *([sizes] if sizes.size else []), *self._outputs]
+        self._arguments = [*given.values(), *([sizes] if sizes.size else []), *self._outputs]
         self._arguments += [self._result_sizes] if self._result_sizes.size else []
         self._arguments += [allocate(arena.size, arena.alignment) for arena in signature.arenas]
 
@@ -40,9 +41,15 @@ class PlacedArguments:
         return results
 
 
-def _room_for(port: Port, allocate: Allocator) -> Array:
-    dtype = port.numpy
-    return allocate(math.prod(port.greatest_shape) * dtype.itemsize, dtype.itemsize).view(dtype)
+def _room_for(port: Port, inputs: dict[str, Array], allocate: Allocator) -> Array:
+    """An output that may be in the place of an input is, so that input moves there."""
+    dtype, count = port.numpy, math.prod(port.greatest_shape)
+    if port.in_place_of is None:
+        return allocate(count * dtype.itemsize, dtype.itemsize).view(dtype)
+    given = inputs[port.in_place_of].ravel()
+    room = allocate(max(count, given.size) * dtype.itemsize, dtype.itemsize).view(dtype)
+    room[: given.size], inputs[port.in_place_of] = given, room
+    return room
 
 
 def _sizes(ports: Sequence[Port], inputs: Sequence[Array]) -> Array:

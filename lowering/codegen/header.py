@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import json
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from lowering.codegen import header_tables
+from lowering.codegen.c_syntax import C_TYPES, c_type, literal, quoted
 from lowering.codegen.executable import Executable
 from lowering.codegen.machine import Machine
 from lowering.codegen.names import parameter_names
-from lowering.common.dtypes import BOOL, DOUBLE, FLOAT, INTEGERS, type_name
+from lowering.common.dtypes import type_name
 from lowering.common.ports import ArenaPort, Port, Signature
 
 BANNER = "/* Written by onnx_norm. Link with the object file of the same name, and with -lm. */"
 # The arguments for the sizes that vary, of the inputs and of the outputs.
 _SIZES = "sizes", "result_sizes"
-_C_TYPES = {BOOL: "bool", FLOAT: "float", DOUBLE: "double"}
-_C_TYPES |= {dtype: f"{type_name(dtype)}_t" for dtype in INTEGERS}
 
 
 def text(
@@ -43,36 +41,38 @@ def text(
             lines += _state_lines(port, macro) if port.is_state else _port_lines(role, port, macro)
             if strings and port.name in strings:
                 lines += _name_lines(strings[port.name], macro)
-            parameters.append(f"{'' if port.is_state else const}{_c_type(port)} *{name}")
+            parameters.append(f"{'' if port.is_state else const}{c_type(port)} *{name}")
         if any(port.axes for port in ports):
             parameters.append(f"{const}int64_t *{listed}")
     for arena, name in zip(arenas, arena_names, strict=True):
         lines += _arena_lines(arena, f"{prefix}_{name.upper()}")
         parameters.append(f"void *{name}")
-    lines += ["#ifdef __cplusplus", 'extern "C" {', "#endif", "", *_contract_lines(failures)]
+    lines += [
+        "#ifdef __cplusplus",
+        'extern "C" {',
+        "#endif",
+        "",
+        *_contract_lines(outputs, failures),
+    ]
     lines += [f"int {function}(", ",\n".join(f"    {each}" for each in parameters) + ");", ""]
-    lines += ["#ifdef __cplusplus", "}", "#endif", "", "#endif", ""]
+    lines += ["#ifdef __cplusplus", "}", "#endif", ""]
+    lines += [*header_tables.lines(function, signature), "#endif", ""]
     return "\n".join(lines)
 
 
 def _machine_lines(machine: Machine, prefix: str) -> Iterator[str]:
     yield "/* What the code was compiled for, and the features that a processor needs to run it. */"
-    yield f"#define {prefix}_TRIPLE {_literal(machine.triple)}"
-    yield f"#define {prefix}_CPU {_literal(machine.processor)}"
-    yield f"#define {prefix}_CPU_FEATURES {_literal(' '.join(machine.needs))}"
+    yield f"#define {prefix}_TRIPLE {literal(machine.triple)}"
+    yield f"#define {prefix}_CPU {literal(machine.processor)}"
+    yield f"#define {prefix}_CPU_FEATURES {literal(' '.join(machine.needs))}"
     yield ""
-
-
-def _c_type(port: Port) -> str:
-    """A type that C lacks is passed as its bits."""
-    return _C_TYPES.get(port.dtype, f"uint{8 * port.dtype.numpy().itemsize}_t")
 
 
 def _size_lines(signature: Signature, prefix: str) -> Iterator[str]:
     names = parameter_names([axis.name for axis in signature.sizes])
     for axis, name in zip(signature.sizes, names, strict=True):
         macro = f"{prefix}_SIZE_{name.upper()}"
-        yield f"/* The entry of `sizes` for the dimension {_quoted(axis.name)}, and its range. */"
+        yield f"/* The entry of `sizes` for the dimension {quoted(axis.name)}, and its range. */"
         yield f"#define {macro} {axis.entry}"
         yield from (f"#define {macro}_MIN {axis.low}", f"#define {macro}_MAX {axis.high}", "")
     for listed, axes in zip(_SIZES, (signature.sizes, signature.result_sizes), strict=True):
@@ -82,8 +82,10 @@ def _size_lines(signature: Signature, prefix: str) -> Iterator[str]:
 
 def _port_lines(role: str, port: Port, macro: str) -> Iterator[str]:
     shape, most = port.greatest_shape, "_MAX" if port.axes else ""
-    bits = "" if port.dtype in _C_TYPES else ", as its bits"
-    yield f"/* {role} {_quoted(port.name)}: {type_name(port.dtype)}{bits}. */"
+    bits = "" if port.dtype in C_TYPES else ", as its bits"
+    yield f"/* {role} {quoted(port.name)}: {type_name(port.dtype)}{bits}. */"
+    if port.in_place_of is not None:
+        yield f"/* It may be in the place of {quoted(port.in_place_of)}. */"
     yield f"#define {macro}_RANK {len(shape)}"
     if shape:
         yield f"#define {macro}{most}_SHAPE {{{', '.join(map(str, shape))}}}"
@@ -99,17 +101,9 @@ def _name_lines(strings: Sequence[str], macro: str) -> Iterator[str]:
     yield f"#define {macro}_NAME_COUNT {len(strings)}"
     if strings:  # C has no empty array.
         yield f"#define {macro}_NAMES {{ \\"
-        yield from (f"    {_literal(string)}, \\" for string in strings)
+        yield from (f"    {literal(string)}, \\" for string in strings)
         yield "}"
     yield ""
-
-
-def _literal(text: str) -> str:
-    """A C string of the same bytes. An octal escape has three digits, so no digit can join it."""
-    data = text.encode(errors="surrogateescape")
-    return (
-        '"' + re.sub(rb'[^ -~]|["\\?]', lambda found: b"\\%03o" % found[0][0], data).decode() + '"'
-    )
 
 
 def _state_lines(port: Port, macro: str) -> Iterator[str]:
@@ -120,22 +114,19 @@ def _state_lines(port: Port, macro: str) -> Iterator[str]:
 
 
 def _arena_lines(arena: ArenaPort, macro: str) -> Iterator[str]:
-    yield f"/* Scratch memory in space {_quoted(arena.space)}. Its contents do not matter. */"
+    yield f"/* Scratch memory in space {quoted(arena.space)}. Its contents do not matter. */"
     yield f"#define {macro}_BYTES {max(arena.size, 1)}"  # C has no empty array.
     yield f"#define {macro}_ALIGNMENT {arena.alignment}"
     yield ""
 
 
-def _contract_lines(failures: Sequence[str]) -> Iterator[str]:
+def _contract_lines(outputs: Sequence[Port], failures: Sequence[str]) -> Iterator[str]:
     yield "/* Tensors are dense and row-major. No two arguments may overlap."
+    if any(port.in_place_of is not None for port in outputs):
+        yield " * But an output that is in place may be the very buffer of its input."
     if not failures:
         yield " * Returns 0: this model has no check that can fail."
     else:
         yield " * Returns 0 or, leaving the outputs undefined, the check that failed:"
-        yield from (f" *   {code}  {_quoted(text)}" for code, text in enumerate(failures, 1))
+        yield from (f" *   {code}  {quoted(text)}" for code, text in enumerate(failures, 1))
     yield " */"
-
-
-def _quoted(text: str) -> str:
-    """One line of ASCII that can neither end a comment, start one, nor hold a trigraph."""
-    return re.sub(r"[*?]", lambda found: f"\\u{ord(found[0]):04x}", json.dumps(text))

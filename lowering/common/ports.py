@@ -49,6 +49,8 @@ class Port:
     is_state: bool = False
     # In a placed module, one for each dynamic dimension.
     axes: tuple[Axis, ...] = ()
+    # For an output of a placed module, the input whose buffer it may have.
+    in_place_of: str | None = None
 
     @property
     def greatest_shape(self) -> tuple[int, ...]:

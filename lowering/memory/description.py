@@ -33,6 +33,8 @@ class Memory:
     operators: Mapping[str, int] = field(default_factory=dict)
     values: Mapping[str, int] = field(default_factory=dict)
     uses_dma: bool = False
+    # For each output that may be in the place of an input, that input. No file states this.
+    in_place: Mapping[str, str] = field(default_factory=dict)
 
 
 def read(path: Path, functions: Collection[str], value_names: Collection[str]) -> Memory:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from lowering.common.errors import LoweringError
 from lowering.core.sizes import INT64_MAX
-from lowering.memory import memrefs, pins, planner, results, varying
+from lowering.memory import in_place, memrefs, pins, planner, results, varying
 from lowering.memory.checker import check
 from lowering.memory.description import Memory, Space
 from lowering.memory.dma import use_dma
@@ -86,6 +86,8 @@ def place(module: Module, memory: Memory, places: Mapping[str, int]) -> Plan:
             varying.take_sizes(function)
         results.pass_as_arguments(function)
         pins.pin_operators(block, places)
+        if memory.in_place:
+            in_place.allow(function, memory.in_place)
         if memory.uses_dma:
             use_dma(block)
         # Only what nothing reads goes, and constants gather. No access moves. Later, this would

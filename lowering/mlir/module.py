@@ -33,6 +33,7 @@ from lowering.mlir.bindings import (
 )
 
 NAME_ATTRIBUTE, TYPE_ATTRIBUTE = "onnx.name", "onnx.type"
+IN_PLACE_ATTRIBUTE = "onnx.in_place_of"
 FILE_ATTRIBUTE, OFFSET_ATTRIBUTE = "onnx.weight_file", "onnx.weight_offset"
 RANGE_ATTRIBUTE, AXES_ATTRIBUTE = "onnx.range", "onnx.axes"
 ROLE_ATTRIBUTE, ALIGNMENT_ATTRIBUTE, VALUES_ATTRIBUTE = "onnx.role", "onnx.alignment", "onnx.values"

@@ -9,6 +9,7 @@ from lowering.mlir.bindings import Attribute, Module, Type
 from lowering.mlir.module import (
     ALIGNMENT_ATTRIBUTE,
     AXES_ATTRIBUTE,
+    IN_PLACE_ATTRIBUTE,
     NAME_ATTRIBUTE,
     RANGE_ATTRIBUTE,
     STATE_ROLE,
@@ -79,4 +80,5 @@ def _port(entry: Attribute, kind: Type) -> Port:
     bounds = tuple(entry[RANGE_ATTRIBUTE]) if RANGE_ATTRIBUTE in entry else ()
     dtype = entry[TYPE_ATTRIBUTE].value.lower()
     is_state = role_of(entry) == STATE_ROLE
-    return Port(entry[NAME_ATTRIBUTE].value, dtype, shape, bounds, is_state, axes_of(entry))
+    shared = entry[IN_PLACE_ATTRIBUTE].value if IN_PLACE_ATTRIBUTE in entry else None
+    return Port(entry[NAME_ATTRIBUTE].value, dtype, shape, bounds, is_state, axes_of(entry), shared)

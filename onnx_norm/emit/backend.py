@@ -143,7 +143,7 @@ class Backend(abc.ABC):
             refusal = Refusal(code=Code.DYNAMIC_DIMENSION, reason=reason)
             raise RefusedError(Report(refusals=[refusal]))
         # It has other values and other lifetimes, so the memory file is not for it.
-        options = dataclasses.replace(self.options, memory=None)
+        options = dataclasses.replace(self.options, memory=None, in_place={})
         return type(self)(model, self.types, options, Report())
 
     def input_files(self) -> list[Path]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 
 import onnx_ir as ir
@@ -22,6 +23,7 @@ from lowering.memory.plan import Arena, DoesNotFit, Plan
 from lowering.memory.plot import as_svg
 from lowering.mlir.bindings import Module
 from onnx_norm import progress
+from onnx_norm.emit import in_place
 from onnx_norm.emit.backend import Backend
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.passes.dims import size_ranges
@@ -37,7 +39,8 @@ class MemrefBackend(Backend):
 
     def emit(self) -> Module:
         try:
-            memory = self._memory()
+            shared = in_place.pairs(self.model.graph, self.options.in_place)
+            memory = dataclasses.replace(self._memory(), in_place=shared)
             module, self._plan = self._fitted(memory)
         except ConfigError as error:
             raise InputError(f"memory file {self.options.memory}: {error}") from error
