@@ -31,6 +31,10 @@ class InOnnxRuntime:
 
 def tokens(model, path):
     """Returns an iterator of what `model`, which was loaded from `path`, decodes."""
+    if path.parent.name == "smol_genai":
+        # It rounds activations, so ONNX Runtime's own choice in a near tie depends on the processor.
+        prompt = [33, 28, 216, 34, 28, 216, 35, 28, 216, 36, 28, 216, 37, 28]  # "1, 2, 3, 4, 5,"
+        return greedy(model, prompt, heads=3, head_size=64)
     if path.parent.name != "whisper":
         prompt = [504, 3575, 282, 4649, 314]  # "The capital of France is"
         return greedy(model, prompt, heads=3, head_size=64)

@@ -45,7 +45,7 @@ def test_verify_needs_no_other_flag(path, emit, command, tmp_path):
 def test_the_c_example_writes_onnx_runtimes_text_with_no_heap(path, tmp_path):
     from tokenizers import Tokenizer
 
-    prompt, script = "The capital of France is", ROOT / "examples" / "c" / "generate.sh"
+    prompt, script = "1, 2, 3, 4, 5,", ROOT / "examples" / "c" / "generate.sh"
     tokenizer = Tokenizer.from_file(str(path.with_name("tokenizer.json")))
     expected = tokenizer.decode(first_tokens(InOnnxRuntime(path), path, 6))
     assert call(script, path.parent, prompt, "6", folder=tmp_path) == f"{prompt}{expected}\n"
