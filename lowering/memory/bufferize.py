@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lowering.common.errors import Failure, NotLowered
-from lowering.memory import memrefs
+from lowering.memory import memrefs, temporaries
 from lowering.memory.memrefs import allocate, create, root_of, with_entry
 from lowering.mlir import walk
 from lowering.mlir.bindings import (
@@ -35,7 +35,12 @@ def for_the_heap(module: Module) -> None:
     others = [op for op in operations(module.body) if op.name == "func.func"][1:]
     for function in others:
         function.detach_from_parent()
-    run_passes(module, ["buffer-deallocation-pipeline", *sooner, "convert-bufferization-to-memref"])
+    with module.context:
+        temporaries.mark(walk.blocks(main_function(module))[0])
+        run_passes(
+            module, ["buffer-deallocation-pipeline", *sooner, "convert-bufferization-to-memref"]
+        )
+        temporaries.free(walk.blocks(main_function(module))[0])
     for function in others:
         module.body.append(function)
 
