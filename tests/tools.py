@@ -1,5 +1,6 @@
 """Programs from outside Python."""
 
+import importlib
 import os
 import shutil
 
@@ -29,3 +30,8 @@ def needs(program):
     if path is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
     return path
+
+
+def needs_module(name):
+    """The same, for a module."""
+    return importlib.import_module(name) if os.environ.get("CI") else pytest.importorskip(name)

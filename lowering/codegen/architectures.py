@@ -81,7 +81,7 @@ def processor_and_features(
 def _arm(version: str, environment: str, processor: str | None) -> tuple[str, str]:
     features = []
     if not environment.endswith("hf"):
-        features = ["-fpregs", "+soft-float"]
+        features = ["-fpregs", "-fp16", "-fp64", "-d32", "+soft-float"]
     elif processor is None and version == "v7em":
         processor = "cortex-m4"
     elif processor is None and version.endswith("m.main"):

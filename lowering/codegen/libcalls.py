@@ -6,12 +6,16 @@ object defines those for itself.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
+from lowering.codegen import functions
 from lowering.codegen.machine import Machine
 
 # LLVM would make sincos of a sine and a cosine that it knows for such.
 _UNKNOWN = "memmove memcmp bcmp strlen wcslen memset_pattern16 exp10 exp10f sin sinf cos cosf"
+_EXTREMUM = r"(?:maximum|minimum)\.(?:v\d+)?f\d\d"
+_DECLARED_EXTREMUM = re.compile(rf"(?m)^declare (?P<kind>.*) @llvm\.(?P<name>{_EXTREMUM})\(.*")
 
 _HALF_TO_FLOAT = """
   %word = zext i16 %bits to i32
@@ -61,21 +65,45 @@ _FLOAT_TO_HALF = """
 """
 
 
-def attributes(machine: Machine) -> str:
-    """For each function that is defined."""
-    listed = [f'"no-builtin-{name}"' for name in _UNKNOWN.split()]
-    # Otherwise it refers to the unwinder of C++, which refers to abort.
-    return " ".join(["nounwind", *listed] if machine.is_arm32 else listed)
+def restricted(text: str, machine: Machine) -> str:
+    """The same LLVM IR, ready for the optimizer."""
+    # Where floats or doubles may be soft, LLVM calls C23's fmaximum, or crashes.
+    if machine.is_arm32 or machine.architecture == "riscv64":
+        text = _DECLARED_EXTREMUM.sub(_extremum, text)
+        text = re.sub(rf"@llvm\.(?={_EXTREMUM})", f"@{functions.PREFIX}", text)
+    if machine.architecture not in ("x86_64", "aarch64"):
+        text = _bfloat16_as_bits(text)
+    if machine.architecture == "wasm32":
+        text = re.sub(r"(?ms)^define .*?^}", _scalar_if_float16, text)
+    attributes = [f'"no-builtin-{name}"' for name in _UNKNOWN.split()]
+    if machine.is_arm32:  # Or it refers to the unwinder of C++, which refers to abort.
+        attributes.append("nounwind")
+    return re.sub(r"(?m)^define .*\)", rf"\g<0> {' '.join(attributes)}", text)
 
 
 def definitions(text: str, machine: Machine) -> str:
     """LLVM IR of what the code for `text` may call."""
     lines = [*_float16(machine)] if " half" in text else []
-    if machine.is_arm32 or machine.architecture == "riscv64":  # They may lack floats, or doubles.
-        lines += _extrema(text)
     if machine.is_arm32:
         lines += _arm_memory()
     return "\n".join(lines)
+
+
+def _bfloat16_as_bits(text: str) -> str:
+    """LLVM lacks the type there. Lowered code only moves it, or makes it of an integer."""
+    narrowed = r"%wide\1 = \2 to float %\1 = call i16 @__truncsfbf2(float %wide\1)"
+    return re.sub(
+        r"\bbfloat\b", "i16", re.sub(r"%(\d+) = ([su]itofp .*) to bfloat", narrowed, text)
+    )
+
+
+def _scalar_if_float16(function: re.Match[str]) -> str:
+    """For WebAssembly, LLVM never ends compiling a comparison of float16 vectors."""
+    return (
+        function[0].replace(" {\n", " noimplicitfloat {\n", 1)
+        if " half" in function[0]
+        else function[0]
+    )
 
 
 def _float16(machine: Machine) -> Iterator[str]:
@@ -92,25 +120,24 @@ def _float16(machine: Machine) -> Iterator[str]:
         yield f"{_FLOAT_TO_HALF} %y = bitcast i16 %bits to {half} ret {half} %y }}"
 
 
-def _extrema(text: str) -> Iterator[str]:
-    """C23's, which keep a NaN. Of two zeros, the sign bits decide."""
-    for name, beats, of_signs in (("maximum", "ogt", "and"), ("minimum", "olt", "or")):
-        if f"{name}." not in text:
-            continue
-        for suffix, kind, bits in (("f", "float", "i32"), ("", "double", "i64")):
-            yield f"""define {kind} @f{name}{suffix}({kind} %a, {kind} %b) nounwind {{
-              %a_bits = bitcast {kind} %a to {bits}
-              %b_bits = bitcast {kind} %b to {bits}
-              %tie_bits = {of_signs} {bits} %a_bits, %b_bits
-              %tie = bitcast {bits} %tie_bits to {kind}
-              %is_tie = fcmp oeq {kind} %a, %b
-              %wins = fcmp {beats} {kind} %a, %b
-              %is_nan = fcmp uno {kind} %a, %a
-              %is_a = or i1 %wins, %is_nan
-              %either = select i1 %is_a, {kind} %a, {kind} %b
-              %y = select i1 %is_tie, {kind} %tie, {kind} %either
-              ret {kind} %y
-            }}"""
+def _extremum(declared: re.Match[str]) -> str:
+    """It keeps a NaN. Of two zeros, the sign bits decide."""
+    kind, name = declared["kind"], declared["name"]
+    beats, of_signs = ("ogt", "and") if name.startswith("maximum") else ("olt", "or")
+    bits, truth = (re.sub("half|float|double", each, kind) for each in (f"i{name[-2:]}", "i1"))
+    return f"""define {kind} @{functions.PREFIX}{name}({kind} %a, {kind} %b) {{
+      %a_bits = bitcast {kind} %a to {bits}
+      %b_bits = bitcast {kind} %b to {bits}
+      %tie_bits = {of_signs} {bits} %a_bits, %b_bits
+      %tie = bitcast {bits} %tie_bits to {kind}
+      %is_tie = fcmp oeq {kind} %a, %b
+      %wins = fcmp {beats} {kind} %a, %b
+      %is_nan = fcmp uno {kind} %a, %a
+      %is_a = or {truth} %wins, %is_nan
+      %either = select {truth} %is_a, {kind} %a, {kind} %b
+      %y = select {truth} %is_tie, {kind} %tie, {kind} %either
+      ret {kind} %y
+    }}"""
 
 
 def _arm_memory() -> Iterator[str]:

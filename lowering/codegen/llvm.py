@@ -30,7 +30,6 @@ T = TypeVar("T")
 _STACK_BYTES = 255 << 20  # The most that Windows gives a thread.
 # The default code model reaches 2 GiB, which the program around the object shares.
 _NEAR_BYTES = 2_000_000_000
-_PARAMETERS = re.compile(r"(?m)^define .*\)")
 # What a kernel writes, it reads through no other argument. MLIR cannot say so of a memref.
 _KERNEL = re.compile(rf"(?m)^define .*@{re.escape(outline.PREFIX)}.*")
 
@@ -79,7 +78,7 @@ def _compile(text: str, weights: Mapping[str, Array], machine: Machine, entry: s
         return llvm.parse_assembly(f"{heading}\n{source}", context)
 
     text = _KERNEL.sub(lambda found: found[0].replace("ptr %", "ptr noalias %"), text)
-    module = parse(_PARAMETERS.sub(rf"\g<0> {libcalls.attributes(machine)}", text))
+    module = parse(libcalls.restricted(text, machine))
     _optimize(module, target)
     used = {each.name for each in module.global_variables}
     blanks = Blanks(

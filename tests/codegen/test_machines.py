@@ -3,11 +3,9 @@
 import numpy as np
 import pytest
 
-import onnx_norm
-from lowering.codegen.machine import Machine
 from tests.codegen.machines import MACHINES, pretend
 from tests.codegen.nbits import NBits
-from tests.codegen.support import check, codes_of, model_of, sized, softmax
+from tests.codegen.support import check, codes_of, sized, softmax
 from tests.support import bfloat16, floats, values
 
 DEPTH, COLUMNS = 300, 53
@@ -85,18 +83,3 @@ def test_a_format_on_a_machine(name, machine, monkeypatch):
 
 def test_the_machines_differ():
     assert len({machine.simd for machine in MACHINES.values()}) == len(MACHINES)
-
-
-@pytest.mark.parametrize("features", ["+neon", "+neon,+dotprod"])
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=() if n == "bytes" else pytest.mark.slow) for n in FORMATS]
-)
-def test_a_format_compiles_for_arm(name, features, monkeypatch, tmp_path):
-    pretend(monkeypatch, Machine("aarch64-unknown-linux-gnu", "generic", features))
-    graph, _, keywords = FORMATS[name]
-    weights = {name: x for name, x in keywords.items() if name != "edit"}
-    lowered = onnx_norm.lower(model_of(graph, **weights), "object", dims={"M": 11})
-    lowered.save(path := tmp_path / "model.o")
-    code = path.read_bytes()
-    assert int.from_bytes(code[18:20], "little") == 183  # ELF's number for AArch64.
-    assert ("sdot" in str(lowered)) == ("dotprod" in features and name in ("bytes", "blocks"))

@@ -55,7 +55,8 @@ def driver(header, name):
             continue
         before.append(f"static {kind} {buffer}[{macro}_ELEMENTS];")
         verb, mode = ("fread", "rb") if const else ("fwrite", "wb")
-        line = f'if (!{verb}({buffer}, sizeof {buffer}, 1, fopen("{file}", "{mode}"))) return 9;'
+        line = f'FILE *f{file} = fopen("{file}", "{mode}");'
+        line += f" if (!{verb}({buffer}, sizeof {buffer}, 1, f{file}) || fclose(f{file})) return 9;"
         (before if const else after).append(line)
     body = [*before, f'printf("%d", {name}({", ".join(arguments)}));', *after]
     includes = "".join(f"#include <{each}.h>\n" for each in ("stdalign", "stdio", "string"))
@@ -183,7 +184,7 @@ def test_misuse_writes_nothing(flags, message, command, tmp_path, monkeypatch):
     ("script", "programs"),
     [
         ("host.sh", ["gcc"]),
-        ("cortex_m.sh", ["mlir-opt-22", "llc-22", "arm-none-eabi-gcc", "qemu-system-arm"]),
+        ("cortex_m.sh", ["arm-none-eabi-gcc", "qemu-system-arm"]),
     ],
 )
 def test_the_examples_print_onnx_runtimes_answer(script, programs, tmp_path):
