@@ -88,8 +88,8 @@ def _arm(version: str, environment: str, processor: str | None) -> tuple[str, st
         features = ["+fp-armv8d16sp"]
     elif processor is None and version in ("", "v7", "v7a"):  # Debian's armhf.
         features = ["+armv7-a", "+vfp3d16", "-d32"]
-    # These vectors take a subnormal float for zero.
-    return processor or "generic", ",".join([*features, "-neon", "-mve.fp"])
+    # These vectors take a subnormal for zero, and this float16 needs helpers that libgcc lacks.
+    return processor or "generic", ",".join([*features, "-neon", "-mve.fp", "-fullfp16"])
 
 
 def is_arm_version(architecture: str) -> bool:

@@ -7,7 +7,7 @@ object defines those for itself.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from lowering.codegen import functions
 from lowering.codegen.machine import Machine
@@ -16,6 +16,15 @@ from lowering.codegen.machine import Machine
 _UNKNOWN = "memmove memcmp bcmp strlen wcslen memset_pattern16 exp10 exp10f sin sinf cos cosf"
 _EXTREMUM = r"(?:maximum|minimum)\.(?:v\d+)?f\d\d"
 _DECLARED_EXTREMUM = re.compile(rf"(?m)^declare (?P<kind>.*) @llvm\.(?P<name>{_EXTREMUM})\(.*")
+# After the destination, a function's parameters, and the call that does its work.
+_COPY = "ptr %from, {size} %size", "memcpy(ptr %to, ptr %from, {size} %size)"
+_FILL = "{size} %size, i32 %byte", "memset(ptr %to, i32 %byte, {size} %size)"
+_CLEAR = "{size} %size", "memset(ptr %to, i32 0, {size} %size)"
+_ARM_MEMORY = {
+    f"__aeabi_{name}{alignment}": form
+    for name, form in {"memcpy": _COPY, "memset": _FILL, "memclr": _CLEAR}.items()
+    for alignment in ("", "4", "8")
+}
 
 _HALF_TO_FLOAT = """
   %word = zext i16 %bits to i32
@@ -85,7 +94,9 @@ def definitions(text: str, machine: Machine) -> str:
     """LLVM IR of what the code for `text` may call."""
     lines = [*_float16(machine)] if " half" in text else []
     if machine.is_arm32:
-        lines += _arm_memory()
+        lines += _memory(_ARM_MEMORY, "i32")
+    elif machine.architecture == "aarch64" and "apple" in machine.triple:
+        lines += _memory({"bzero": _CLEAR}, "i64")
     return "\n".join(lines)
 
 
@@ -140,15 +151,10 @@ def _extremum(declared: re.Match[str]) -> str:
     }}"""
 
 
-def _arm_memory() -> Iterator[str]:
-    """Arm's own names, of which those with a number are for aligned memory."""
-    yield "declare ptr @memcpy(ptr, ptr, i32) declare ptr @memset(ptr, i32, i32)"
-    forms = {
-        "memcpy": ("ptr %from, i32 %size", "memcpy(ptr %to, ptr %from, i32 %size)"),
-        "memset": ("i32 %size, i32 %byte", "memset(ptr %to, i32 %byte, i32 %size)"),
-        "memclr": ("i32 %size", "memset(ptr %to, i32 0, i32 %size)"),
-    }
-    for name, (parameters, call) in forms.items():
-        for alignment in ("", "4", "8"):
-            yield f"define void @__aeabi_{name}{alignment}(ptr %to, {parameters}) nounwind {{"
-            yield f"tail call ptr @{call} nobuiltin ret void }}"
+def _memory(forms: Mapping[str, tuple[str, str]], size: str) -> Iterator[str]:
+    """A system's own names for memcpy and memset."""
+    yield f"declare ptr @memcpy(ptr, ptr, {size}) declare ptr @memset(ptr, i32, {size})"
+    for name, form in forms.items():
+        parameters, call = (each.format(size=size) for each in form)
+        yield f"define void @{name}(ptr %to, {parameters}) nounwind {{"
+        yield f"tail call ptr @{call} nobuiltin ret void }}"

@@ -10,6 +10,7 @@ import pytest
 from lowering.mlir.signature import signature_of
 from tests.codegen.support import assert_close, codes_of, convolved, feeds_for, model_of, widened
 from tests.codegen.test_machines import FORMATS
+from tests.memory import test_in_place
 from tests.memory.test_models import STATIC
 from tests.processors.systems import SYSTEMS
 from tests.support import DATA, assert_same, floats, recorded
@@ -121,3 +122,11 @@ def test_a_quantized_cnn_on_a_cortex_m4_needs_little_stack(model, tmp_path):
     )
     used = int(SYSTEMS["cortex-m4"].printed_by(source.replace("int main(void)", marking), tmp_path))
     assert 0 < used < 2048
+
+
+def test_sizes_that_vary_and_arrays_of_32_bit_pointers(tmp_path):
+    system, model = SYSTEMS["cortex-m4"], test_in_place.model_of("appended")
+    system.save(model, tmp_path, ranges={"N": (4, 9)}, in_place={"present": "past"})
+    words = system.printed_by(test_in_place.PROGRAM, tmp_path).split()
+    past, x = np.arange(105, dtype="f").reshape(3, 7, 5), -np.arange(30, dtype="f").reshape(3, 2, 5)
+    assert np.array_equal(np.float32(words[7:]), np.concatenate([past, x], 1).ravel())

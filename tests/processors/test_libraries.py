@@ -55,13 +55,16 @@ class Graph:
         self.nodes.append(nodes.replace("@", f"y{len(self.expected)}"))
         self.expected.append(np.asarray(answer).astype(dtype))
 
-    def run_on(self, system, folder):
+    def model(self):
         def ports(named):
             return ", ".join(f"{name_of(x.dtype)}{list(x.shape)} {name}" for name, x in named)
 
         outputs = ports((f"y{n}", y) for n, y in enumerate(self.expected))
         text = f"({ports(self.feeds.items())}) => ({outputs}) {{ {' '.join(self.nodes)} }}"
-        system.save(parse(text, opset=22), folder)
+        return parse(text, opset=22)
+
+    def run_on(self, system, folder):
+        system.save(self.model(), folder)
         return system.run(folder, [*self.feeds.values()], self.expected)
 
 
@@ -117,9 +120,7 @@ def undefined_in(folder):
     return call(needs("llvm-nm-22"), "-uj", "m.o", folder=folder).split()
 
 
-@pytest.mark.sweep
-@pytest.mark.parametrize("name", SYSTEMS)
-def test_many_operators_in_many_types(name, tmp_path):
+def many_operators():
     graph = Graph()
     with np.errstate(all="ignore"):
         for dtype in FLOATS:
@@ -128,6 +129,32 @@ def test_many_operators_in_many_types(name, tmp_path):
             _numbers(graph, dtype)
     _casts(graph)
     _movements(graph)
+    return graph
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("triple", "cpu", "allowed"),
+    [
+        ("thumbv8.1m.main-none-eabihf", "cortex-m55", ALLOWED["cortex-m4"]),
+        ("armv7-linux-gnueabihf", None, ALLOWED["armv7"]),
+        ("arm64-apple-macos", "apple-m1", f"_({_C99})"),
+        ("x86_64-pc-windows-msvc", None, f"{_C99}|_fltused|__chkstk"),
+    ],
+    ids=["cortex-m55", "armhf", "macos", "windows"],
+)
+def test_the_calls_on_a_system_with_no_emulator_here(triple, cpu, allowed, tmp_path):
+    onnx_norm.lower(many_operators().model(), "object", triple=triple, cpu=cpu).save(
+        tmp_path / "m.o"
+    )
+    undefined = undefined_in(tmp_path)
+    assert undefined and [x for x in undefined if not re.fullmatch(allowed, x)] == []
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", SYSTEMS)
+def test_many_operators_in_many_types(name, tmp_path):
+    graph = many_operators()
     actual, undefined = graph.run_on(SYSTEMS[name], tmp_path), undefined_in(tmp_path)
     assert {"logf", "fmod"} <= set(undefined)
     assert [x for x in undefined if not re.fullmatch(ALLOWED.get(name, _C99), x)] == []
