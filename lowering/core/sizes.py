@@ -253,8 +253,8 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
     low, high = bounds(remainder)
     if isinstance(b, int):
         low, high = sorted((low // b, high // b))
-    elif low >= 0 and bounds(b)[0] >= 0:
-        low, high = 0, high // max(bounds(b)[0], 1)
+    elif (least := bounds(b)[0]) > 0 or (low >= 0 and least == 0):
+        low, high = min(low, 0) // max(least, 1), max(high, 0) // max(least, 1)
     else:
         low, high = INT64_MIN, INT64_MAX
     return _sum(quotient) + (low if low == high else _atom("floordiv", (remainder, b), low, high))

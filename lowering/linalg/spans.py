@@ -58,7 +58,8 @@ class Spans:
 
     def ends(self, x: Tensor) -> tuple[int, int]:
         """Of an int64. An end that only the width of a type sets is no bound to plan for."""
-        low, high = _hull(self._entry(x).intervals())
+        with np.errstate(all="ignore"):  # An end may be infinite.
+            low, high = _hull(self._entry(x).intervals())
         return (
             int(low) if low > INT32_RANGE.low else sizes.INT64_MIN,
             int(high) if high < INT32_RANGE.high else sizes.INT64_MAX,

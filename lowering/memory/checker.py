@@ -203,7 +203,7 @@ class _Checker:
     def _stays_within(self, view: Operation, count: int) -> bool:
         """A slice or a reshape of dynamic size is taken on trust, as an index is."""
         kind = view.result.type
-        if view.name == "memref.cast":  # It changes only what the type tells.
+        if view.name == "memref.cast" or 0 in kind.shape:  # A cast changes only the type.
             return True
         if view.name == "memref.reinterpret_cast" and not kind.has_static_shape:
             is_dense = kind.layout == mlir.MemRefType.get(kind.shape, kind.element_type).layout

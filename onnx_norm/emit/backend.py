@@ -66,7 +66,7 @@ class Backend(abc.ABC):
         try:
             self.module = self.emit()
         except NotLowered as error:
-            report.refusals += map(_refusal, error.failures)
+            report.refusals += map(self._refusal, error.failures)
             raise RefusedError(report) from None
         if options.entry is not None:
             rename_entry(self.module, options.entry)
@@ -163,6 +163,21 @@ class Backend(abc.ABC):
             remedy = f"Give iree-compile {' '.join(iree.UNALIGNED)}, as the engine iree does."
             self.report.warnings.append(Warning(code=Code.IREE_FLAGS, reason=reason, remedy=remedy))
 
+    def remedy(self, failure: Failure) -> str:
+        """Returns what the user can do about it, if anything is known."""
+        if failure.has_rule:
+            return ""
+        known = failure.node and unhandled(failure.node.domain, failure.node.op_type)
+        return known.remedy if known else "Export it as operators that docs/operators.md lists."
+
+    def _refusal(self, failure: Failure) -> Refusal:
+        return Refusal(
+            code=Code.CANNOT_LOWER if failure.has_rule else Code.UNSUPPORTED_OPERATOR,
+            reason=failure.reason,
+            remedy=self.remedy(failure),
+            **where(failure.path, failure.node),
+        )
+
     def _warn_of_frozen_inputs(self) -> None:
         if frozen := [repr(x.name) for x in self.model.graph.inputs if x.is_initializer()]:
             shown = ", ".join(frozen[:3]) + (f" and {len(frozen) - 3} more" if frozen[3:] else "")
@@ -175,14 +190,3 @@ def where(path: str, node: ir.Node | None) -> dict[str, Any]:
     if node is None:
         return {"node": path}
     return {"node": path, "op_type": node.op_type, "source": source_line(node)}
-
-
-def _refusal(failure: Failure) -> Refusal:
-    known = failure.node and unhandled(failure.node.domain, failure.node.op_type)
-    remedy = known.remedy if known else "Export it as operators that docs/operators.md lists."
-    return Refusal(
-        code=Code.CANNOT_LOWER if failure.has_rule else Code.UNSUPPORTED_OPERATOR,
-        reason=failure.reason,
-        remedy="" if failure.has_rule else remedy,
-        **where(failure.path, failure.node),
-    )

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from lowering.codegen import pipeline
 from lowering.codegen.options import CodegenOptions
 from lowering.common.config import ConfigError
+from lowering.common.errors import Failure, Unbounded
 from lowering.common.graphs import all_graphs, defined_values
 from lowering.common.ports import Compiled
 from lowering.driver import lower
@@ -23,11 +24,12 @@ from lowering.memory.plan import Arena, DoesNotFit, Plan
 from lowering.memory.plot import as_svg
 from lowering.mlir.bindings import Module
 from onnx_norm import progress
+from onnx_norm.analysis.dataflow import inputs_behind
 from onnx_norm.emit import in_place
 from onnx_norm.emit.backend import Backend
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.passes.dims import size_ranges
-from onnx_norm.report import Code, Refusal, SpaceUse, Warning
+from onnx_norm.report import Code, Refusal, SpaceUse, Warning, pasteable
 
 BUFFERS_SHOWN = 12
 
@@ -53,6 +55,16 @@ class MemrefBackend(Backend):
         for reason in _idle_pins(self.model, memory, self._plan):
             self.report.warnings.append(Warning(code=Code.MEMORY, reason=reason))
         return module
+
+    def remedy(self, failure: Failure) -> str:
+        if failure.kind is not Unbounded:
+            return super().remedy(failure)
+        clip = "Clip the value that decides it in the model."
+        names = _may_decide_sizes(failure.node, self.model.graph) if failure.node else []
+        flags = pasteable(
+            "--range", {name: "LO:HI" for name in names if name not in self.types.ranges}
+        )
+        return f"State the range of what decides it, as in {flags}" if flags else clip
 
     def plot(self) -> str:
         return as_svg(self._plan)
@@ -86,6 +98,15 @@ class MemrefBackend(Backend):
         functions = [function.name for function in self.model.functions.values()]
         values = {str(x.name) for graph in all_graphs(self.model) for x in defined_values(graph)}
         return description.read(self.options.memory, functions, values)
+
+
+def _may_decide_sizes(node: ir.Node, graph: ir.Graph) -> list[str]:
+    """Returns the inputs behind a node that are integers, or else scalars or vectors."""
+    operands = node.inputs[:1] if node.op_type == "Loop" else node.inputs
+    names = inputs_behind(filter(None, operands), graph)
+    inputs = [x for x in graph.inputs if x.name in names and not x.is_initializer()]
+    integers = [x for x in inputs if x.dtype and x.dtype.is_integer()]
+    return [str(x.name) for x in integers or (x for x in inputs if len(x.shape or ()) < 2)]
 
 
 def _idle_pins(model: ir.Model, memory: Memory, plan: Plan) -> Iterator[str]:

@@ -147,6 +147,13 @@ def input_bounds(module: Any) -> dict[str, tuple[float, float]]:
     return {port.name: (port.bounds[0], port.bounds[1]) for port in ports(module)[0] if port.bounds}
 
 
+def size_bounds(module: Any) -> dict[str, tuple[float, float]]:
+    """The range of each size that a placed module takes, by its dimension's name."""
+    from lowering.mlir.signature import signature_of
+
+    return {axis.name: (axis.low, axis.high) for axis in signature_of(module).sizes}
+
+
 def in_engine(lowered: Lowered, engine: str = "jit") -> LoadedProgram:
     """The program supplies the weights that the module takes as arguments."""
     try:

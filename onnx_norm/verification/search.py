@@ -31,7 +31,13 @@ class Search:
         self._inputs_behind = functools.cache(self._find_inputs_behind)
 
     def ordinary_cases(self) -> Iterator[Case]:
-        for feeds in self._generator.ordinary():
+        return self._runnable(self._generator.ordinary())
+
+    def cases_at_ends(self) -> Iterator[Case]:
+        return self._runnable(self._generator.at_ends())
+
+    def _runnable(self, generated: Iterator[Feeds]) -> Iterator[Case]:
+        for feeds in generated:
             counts = self._oracle.hazards(feeds)
             if any(count and hazard.is_from_sizes for hazard, count in (counts or {}).items()):
                 continue

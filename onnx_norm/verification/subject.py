@@ -18,7 +18,7 @@ from onnx_norm.emit.lowered import Lowered, backend_of
 from onnx_norm.files.read import working_copy
 from onnx_norm.report import Code, Grade, Quantization, Report
 from onnx_norm.results import Normalized, copy_of, premises_of
-from onnx_norm.runtimes.programs import LoadedProgram, input_bounds
+from onnx_norm.runtimes.programs import LoadedProgram, input_bounds, size_bounds
 from onnx_norm.types.elements import convert
 from onnx_norm.verification.indices import Translator
 
@@ -85,6 +85,11 @@ class Subject:
             needed = {name: (each.low, each.high) for name, each in assumed}
             return self._of_numbers(self.stated_ranges | needed | self.report.ranges)
         return self._of_numbers(self.stated_ranges | input_bounds(self.lowered.module))
+
+    @property
+    def size_ranges(self) -> dict[str, tuple[float, float]]:
+        """The ranges that the result's buffers are planned for."""
+        return size_bounds(self.lowered.module) if self.lowered else {}
 
     def _of_numbers(self, ranges: dict[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
         """Without the ranges of indices, which are given as strings."""

@@ -202,6 +202,7 @@ class _Verifier:
         if self._decoder and ran:
             steps = dict.fromkeys(self._decoder.describe(case.feeds) for case in ran)
             self._outcome.notes.append(f"The decoder ran {'; '.join(steps)}.")
+        yield from self._cases_at_ends()
         if self._subject.narrowest_float == FLOAT16:
             self._outcome.notes.append(
                 "No extreme inputs were tried, since float16 does not hold their results. "
@@ -209,6 +210,24 @@ class _Verifier:
             )
             return
         yield from itertools.takewhile(lambda _: not self._judge.failure, search.extreme_cases(ran))
+
+    def _cases_at_ends(self) -> Iterator[Case]:
+        """From a search of their own, since a generator remembers its last sizes."""
+        if not self._subject.size_ranges:
+            return
+        ran, notes = [], self._outcome.notes
+        try:
+            for case in self._search().cases_at_ends():
+                runs = self._outcome.runs
+                yield case
+                if self._outcome.runs > runs:
+                    ran.append(
+                        _named_sizes(self._subject.model.graph, case.feeds) or "unnamed sizes"
+                    )
+        except InputError as error:
+            notes.append(f"The greatest sizes were not tried: {error}.")
+        if ran:
+            notes.append(f"At the ends of the ranges, it ran with {'; and with '.join(ran)}.")
 
     def _given_cases(self, given: list[Case]) -> Iterator[Case]:
         """Then stand-ins, for as long as more runs are needed."""

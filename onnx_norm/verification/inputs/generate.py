@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -36,6 +37,8 @@ DECODER_STEPS = ((3, 1), (0, 4), (5, 2), (1, 1))
 DECODER_BATCH = 2
 # For an input that decides a size, or that the user said is small.
 MAX_SMALL_VALUE = 9
+# A size that every range cuts down to its upper end.
+_GREATEST = 2**63 - 1
 
 
 class Generator:
@@ -53,26 +56,25 @@ class Generator:
     ) -> None:
         self._strings, self._packings = strings, packings
         self._decoder, self._fixed = decoder, dict[str, Array]()
-        self.rng, self.ranges, self._stated = rng, subject.input_ranges, subject.report.dims
+        self.rng, self._stated, self._planned = rng, subject.report.dims, subject.size_ranges
+        self.ranges = subject.input_ranges | self._planned
         self._needed_sizes = {n: x for n, x in needed_sizes.items() if n not in self.ranges}
         self._inputs = {str(value.name): value for value in model.graph.inputs}
+        self._needed = {name: x for name, x in self._inputs.items() if not x.is_initializer()}
         self._roles, self._thresholds = roles(model), thresholds(model, subject.model)
         self._has_small_integers = subject.assumes_small_integers
 
     def ordinary(self) -> Iterator[Feeds]:
         """Values of about 1. Dynamic dimensions have other sizes each time."""
-        needed = {name: x for name, x in self._inputs.items() if not x.is_initializer()}
-        for attempt in range(ATTEMPTS if needed else 2):
-            sizes = {**self._needed_sizes, **self._stated}
+        for attempt in range(ATTEMPTS if self._needed else 2):
             past, new = DECODER_STEPS[attempt % len(DECODER_STEPS)]
-            if self._decoder:
-                self._size_the_step(self._decoder, sizes, past, new)
-            shapes = {name: self._shape(x, sizes, attempt) for name, x in needed.items()}
-            feeds = {name: self._draw(name, shapes[name], Sampler.ordinary) for name in needed}
-            fixed = self._decoder.fixed_inputs(shapes, not past) if self._decoder else {}
-            fixed |= {each.offsets: each.draw(shapes, self.rng) for each in self._packings}
-            self._fixed = {name: x.astype(feeds[name].dtype) for name, x in fixed.items()}
-            yield feeds | self._fixed
+            yield self._feeds(past, new, functools.partial(_ordinary_size, attempt))
+
+    def at_ends(self) -> Iterator[Feeds]:
+        """With the least sizes that buffers are planned for, and then with the greatest."""
+        if self._planned:
+            yield self._feeds(0, 0, lambda _: 0)
+            yield self._feeds(_GREATEST, _GREATEST, lambda _: _GREATEST)
 
     def extreme(self, like: Feeds, turn: int) -> Feeds:
         """First each distribution for all inputs, then mixtures."""
@@ -96,10 +98,26 @@ class Generator:
         low, high = self._any(intervals)
         return self._draw(name, shape, lambda sampler: sampler.between(low, high))
 
+    def _feeds(self, past: int, new: int, wanted: Callable[[int], int]) -> Feeds:
+        """`wanted` gives the size of a dimension, from the number of those that have one."""
+        sizes = {**self._needed_sizes, **self._stated}
+        if self._decoder:
+            self._size_the_step(self._decoder, sizes, past, new)
+        shapes = {name: self._shape(x, sizes, wanted) for name, x in self._needed.items()}
+        feeds = {name: self._draw(name, shape, Sampler.ordinary) for name, shape in shapes.items()}
+        fixed = self._decoder.fixed_inputs(shapes, not past) if self._decoder else {}
+        fixed |= {each.offsets: each.draw(shapes, self.rng) for each in self._packings}
+        self._fixed = {name: x.astype(feeds[name].dtype) for name, x in fixed.items()}
+        return feeds | self._fixed
+
     def _size_the_step(self, decoder: Decoder, sizes: dict[str, int], past: int, new: int) -> None:
         """A prompt on an empty past, one further token, or several. Masks span both."""
-        held = max(self._size(self._inputs[name], -2, sizes, past) for name in decoder.caches)
         new = self._size(self._inputs[decoder.tokens], 1, sizes, new)
+        for name in decoder.masks if self._planned else ():  # The past leaves room for the new.
+            past = min(
+                past, max(self._size(self._inputs[name], -1, dict(sizes), _GREATEST) - new, 0)
+            )
+        held = max(self._size(self._inputs[name], -2, sizes, past) for name in decoder.caches)
         # ONNX Runtime's GroupQueryAttention takes no batch of several tokens after a past.
         is_alone = held > 0 and new > 1 and decoder.counts_mask
         self._size(self._inputs[decoder.tokens], 0, sizes, 1 if is_alone else DECODER_BATCH)
@@ -124,9 +142,10 @@ class Generator:
         if isinstance(dim := value.shape[axis], int) and dim >= 0:
             return dim
         name = (None if isinstance(dim, int) else dim.value) or f"#{axis - len(value.shape)}"
+        name = place if (place := f"{value.name}:{axis}") in self.ranges else name
         low, high = self.ranges.get(name, (wanted, wanted))
         size = sizes.setdefault(name, int(min(max(wanted, low), high)))
-        return sizes.get(f"{value.name}:{axis}", size)
+        return sizes.get(place, size)
 
     def _any(self, choices: Sequence[T]) -> T:
         return choices[int(self.rng.integers(len(choices)))]
@@ -156,14 +175,12 @@ class Generator:
             array = distribution(sampler)
         return self._within_range(value, array)
 
-    def _shape(self, value: ir.Value, sizes: dict[str, int], attempt: int) -> list[int]:
+    def _shape(
+        self, value: ir.Value, sizes: dict[str, int], wanted: Callable[[int], int]
+    ) -> list[int]:
         if value.shape is None or element_type(value) is None:
             raise InputError(f"cannot make up '{value.name}', which is no tensor of known rank")
-        shape = []
-        for axis in range(len(value.shape)):
-            # Distinct sizes expose mixed-up axes; equal ones suit names that secretly agree.
-            wanted = (2 + len(sizes), 7 - len(sizes) % 4, 1, 4, 8, 32, 2, 16)[attempt]
-            shape.append(self._size(value, axis, sizes, wanted))
+        shape = [self._size(value, n, sizes, wanted(len(sizes))) for n in range(len(value.shape))]
         if math.prod(shape) * 8 > MAX_MADE_BYTES:
             raise InputError(f"'{value.name}' is too large to make up, with the shape {shape}")
         return shape
@@ -181,3 +198,8 @@ class Generator:
         )
         first, last = (np.asarray(end).astype(array.dtype) for end in (low, high))
         return np.where(inside, array, np.where(shares >= 1, last, np.clip(between, first, last)))
+
+
+def _ordinary_size(attempt: int, count: int) -> int:
+    """Distinct sizes expose mixed-up axes; equal ones suit names that secretly agree."""
+    return (2 + count, 7 - count % 4, 1, 4, 8, 32, 2, 16)[attempt]
