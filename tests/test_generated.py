@@ -24,6 +24,8 @@ SHARES = {
     "tosa": (mark.slow, 4, 10),
     "memref": (mark.slow, 2, 14),
     "object": (mark.slow, 2, 14),
+    "ranged-memref": (mark.slow, 1, 20),
+    "ranged-object": (mark.slow, 3, 20),
     "stablehlo": (mark.xla, 4, 14),
     "dynamic-xla": (mark.xla, 2, 14),
     "iree": (mark.iree, 1, 18),

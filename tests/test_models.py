@@ -99,7 +99,7 @@ def test_only_upstream_dialects_and_every_op_names_its_node(name):
 @pytest.mark.parametrize("name", quick_share(MODELS, 4))
 def test_mlir_22_takes_what_we_emit_to_llvm_ir(name, to, tmp_path):
     dims = {"batch": 2, "sequence": 8} if name == "llama" and to != "linalg" else {}
-    if name == "llava" and to != "linalg":
+    if name == "llava" and to == "tosa":
         with pytest.raises(onnx_norm.RefusedError, match="depends on data"):
             onnx_norm.lower(path_of(name), to)
         return

@@ -148,7 +148,7 @@ def test_a_hint_asks_for_a_formula_that_does_not_follow(formula, size):
     with pytest.raises(onnx_norm.RefusedError) as caught:
         onnx_norm.lower(model, "memref")
     [refusal] = caught.value.report.refusals
-    assert refusal.remedy.endswith(f"--dim past=1 --dim '{formula}={size}'")
+    assert f"--dim past=1 --dim '{formula}={size}', or" in refusal.remedy
     assert not onnx_norm.lower(model, "memref", dims={"past": 1, formula: size}).report.warnings
 
 

@@ -24,8 +24,7 @@ UNKNOWN_CACHE = dict.fromkeys(
     ["gqa_window_and_sink_decode", "gqa_window_zero_prompt"], "unsupported-operator"
 )
 REFUSED = {
-    **dict.fromkeys(("ort", "linalg"), ALWAYS_REFUSED),
-    "object": ALWAYS_REFUSED | NOT_STATIC,
+    **dict.fromkeys(("ort", "linalg", "object"), ALWAYS_REFUSED),
     "stablehlo": ALWAYS_REFUSED | NOT_STATIC | UNKNOWN_CACHE,
     "tosa": ALWAYS_REFUSED | NOT_STATIC | {"untaken_branch_kernel_too_long": "int32"},
 }

@@ -65,6 +65,8 @@ def takes_ranks(
     operands: Sequence[tuple[DataType, int] | None],
 ) -> bool:
     """Whether ONNX's inference accepts operands of these types and ranks."""
+    if node.op_type == "Resize":  # Its inference takes a list of unknown length for an empty one.
+        return True
     types = {
         f"in{i}": onnx.helper.make_tensor_type_proto(operand[0], [None] * operand[1])
         for i, operand in enumerate(operands)

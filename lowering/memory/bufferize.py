@@ -24,6 +24,7 @@ _ONE_SHOT = (
 )
 # The analysis takes cubic time in the loops that update one buffer in turn, as scatters do.
 _MOST_UPDATES = 48
+_SLICES = ("tensor.extract_slice", "tensor.insert_slice")
 
 
 def for_the_heap(module: Module) -> None:
@@ -52,6 +53,7 @@ def _one_shot(module: Module) -> None:
     untouched = [with_entry(port, _WRITABLE, mlir.BoolAttr.get(False)) for port in ports]
     function.attributes["arg_attrs"] = mlir.ArrayAttr.get(untouched)
     _cut_long_chains(function)
+    _hide_sums(function)
     run_passes(module, [_ONE_SHOT])
     function.attributes["arg_attrs"] = ports
 
@@ -84,6 +86,24 @@ def _cut_long_chains(function: Operation) -> None:
                         operandSegmentSizes=segments,
                     )
             updates[result] = count % _MOST_UPDATES + 1
+
+
+def _hide_sums(function: Operation) -> None:
+    """The analysis compares slices by solving for all that their offsets and sizes are made of.
+
+    That takes minutes for a sum of a hundred sizes. It stops at a cast, which later folds away.
+    """
+    casts: dict[Value, Value] = {}
+    for op in walk.nested(walk.blocks(function)[0]):
+        for number, value in enumerate(op.operands if op.name in _SLICES else ()):
+            made = memrefs.definition(value)
+            if made and made.name.startswith("arith.") and len(made.operands) > 1:
+                if value not in casts:
+                    casts[value] = create(
+                        "builtin.unrealized_conversion_cast", op, [value], value.type
+                    )
+                    casts[value].owner.move_after(made)
+                op.operands[number] = casts[value]
 
 
 def _pass_by_copy(op: Operation) -> None:

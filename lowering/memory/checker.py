@@ -206,7 +206,7 @@ class _Checker:
         if view.name == "memref.cast" or 0 in kind.shape:  # A cast changes only the type.
             return True
         if view.name == "memref.reinterpret_cast" and not kind.has_static_shape:
-            is_dense = kind.layout == mlir.MemRefType.get(kind.shape, kind.element_type).layout
+            is_dense = kind.affine_map == mlir.AffineMap.get_identity(kind.rank, kind.context)
             return is_dense and self._greatest_count(view, list(view.operands)[1:]) <= count
         is_static = kind.has_static_shape and view.operands[0].type.has_static_shape
         return not is_static or _is_within(view.result, count)

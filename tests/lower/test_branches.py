@@ -229,3 +229,11 @@ def test_a_branch_that_was_invalid_for_one_rank_is_kept_for_another(to):
     for c, d in [(True, True), (False, True), (False, False)]:
         feeds = {"c": np.array(c), "d": np.array(d), "x": X}
         np.testing.assert_allclose(run(feeds)[0], run_ort(model, **feeds)[0], rtol=1e-5)
+
+
+def test_a_resize_by_sizes_in_a_model_with_a_branch():
+    model = parse("""(float[2, 3] x, bool c) => (float[4, 6] y) <int64[2] sizes = {4, 6}> {
+        r = Resize(x, "", "", sizes)
+        y = If(c) <then_branch = a () => (p) { p = Neg(r) }, else_branch = b () => (q) { q = Abs(r) }> }""")
+    feeds = {"x": X, "c": np.array(True)}
+    assert_same(compiled(model)(feeds), run_ort(model, **feeds))

@@ -84,6 +84,41 @@ def test_a_fault_that_mlir_accepts_is_found(fault):
         checked(text)
 
 
+VARYING = """func.func @main(%sizes: memref<index> {onnx.name = "n"}, %x: memref<4xf32> {onnx.name = "x"},
+    %main: memref<32xi8> {onnx.role = "arena", onnx.alignment = 4}) {
+  %c0 = arith.constant 0 : index
+  %most = arith.constant 4 : index
+  %second = arith.constant 16 : index
+  %n = memref.load %sizes[] : memref<index>
+  %fits = arith.cmpi ule, %n, %most : index
+  cf.assert %fits, "too large"
+  %r = memref.reinterpret_cast %x to offset: [0], sizes: [%n], strides: [1] : memref<4xf32> to memref<?xf32>
+  %a = memref.view %main[%c0][%n] : memref<32xi8> to memref<?xf32>
+  %b = memref.view %main[%second][%n] : memref<32xi8> to memref<?xf32>
+  memref.copy %a, %b : memref<?xf32> to memref<?xf32>
+  return
+}"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "fault"),
+    [
+        ("cf.assert", "//", "has an unchecked size"),
+        ("cmpi ule", "cmpi sle", "has an unchecked size"),
+        ('cf.assert %fits, "too large"', 'scf.if %fits { cf.assert %fits, "" }', "has an unchecked size"),
+        ("constant 4", "constant 5", "reinterpret_cast .* is out of bounds"),
+        ("constant 16", "constant 20", "view .* is out of bounds"),
+        ("constant 16", "constant 12", "overlap while live"),
+    ],
+)  # fmt: skip
+def test_a_size_that_varies_must_be_checked_to_fit(old, new, fault):
+    memory = Memory((Space("main", 32, 4),))
+    with mlir.Context():
+        check(mlir.Module.parse(VARYING), memory, {}, {})
+        with pytest.raises(BadPlan, match=fault):
+            check(mlir.Module.parse(VARYING.replace(old, new)), memory, {}, {})
+
+
 spans = st.lists(st.integers(0, 12), min_size=2, max_size=2).map(sorted)
 buffers = st.builds(
     lambda count, width, span: planner.Buffer("", count * width, width, *span),

@@ -25,7 +25,7 @@ def check_model(name, memory=None):
     return lowered
 
 
-@pytest.mark.parametrize("name", STATIC)
+@pytest.mark.parametrize("name", MODELS)
 def test_right_and_within_a_tenth_of_the_lower_bound(name):
     [use] = check_model(name).report.memory
     assert use.lower_bound <= use.peak <= 1.1 * use.lower_bound

@@ -53,10 +53,11 @@ def driver(header, name):
             before.append(f"alignas({macro}_ALIGNMENT) static char {buffer}[{macro}_BYTES];")
             before.append(f"memset({buffer}, 0xA5, sizeof {buffer});")
             continue
-        before.append(f"static {kind} {buffer}[{macro}_ELEMENTS];")
+        [count] = re.findall(rf"#define ({macro}_(?:ELEMENTS|MAX_ELEMENTS|COUNT)) ", header)
+        before.append(f"static {kind} {buffer}[{count}];")
         verb, mode = ("fread", "rb") if const else ("fwrite", "wb")
         line = f'FILE *f{file} = fopen("{file}", "{mode}");'
-        line += f" if (!{verb}({buffer}, sizeof {buffer}, 1, f{file}) || fclose(f{file})) return 9;"
+        line += f" if (!{verb}({buffer}, 1, sizeof {buffer}, f{file}) || fclose(f{file})) return 9;"
         (before if const else after).append(line)
     body = [*before, f'printf("%d", {name}({", ".join(arguments)}));', *after]
     includes = "".join(f"#include <{each}.h>\n" for each in ("stdalign", "stdio", "string"))
@@ -72,11 +73,11 @@ def run_from_c(folder, feeds, like, name="m", compiler="gcc"):
     code = int(call("./main", folder=folder))
     files = (folder / str(len(feeds) + index) for index in range(len(like)))
     return code, [
-        np.fromfile(f, y.dtype).reshape(y.shape) for f, y in zip(files, like, strict=True)
+        np.fromfile(f, y.dtype, y.size).reshape(y.shape) for f, y in zip(files, like, strict=True)
     ]
 
 
-@pytest.mark.parametrize("name", quick_share(STATIC, 7))
+@pytest.mark.parametrize("name", [*quick_share(STATIC, 7), "llava"])
 def test_models_are_right_from_a_c_program(name, command, tmp_path):
     graph = onnx.load(path_of(name)).graph
     dims = ["--dim", "batch=2", "--dim", "sequence=8"] if name == "llama" else []

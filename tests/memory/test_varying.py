@@ -95,6 +95,11 @@ CASES = {
         {},
         [{"x": x} for x in MASKS],
     ),
+    "many parts": (
+        f"(float[m] a, float[n] b) => (float[?] y) {{ y = Concat<axis = 0>({', '.join('aab' * 15)}) }}",
+        {"m": (0, 2), "n": (1, 3)},
+        [{"a": floats(m), "b": floats(n, seed=1)} for m, n in ((2, 3), (0, 1))],
+    ),
     "TopK": (TOP, {}, [{"x": floats(5), "k": ints(k)} for k in (5, 1, 3)]),
     "Slice": (
         "(float[5] x, int64[1] a, int64[1] b, int64[1] s) => (float[?] y) { y = Slice(x, a, b, \"\", s) }",
@@ -172,14 +177,14 @@ def test_a_llama(to):
     check(onnx.load(LLAMA), to, cases, ranges={"batch": (1, 2), "sequence": (1, 40)})
 
 
-def test_an_objects_arena_is_linear_in_the_length():
-    def arena(length):
-        lowered = onnx_norm.lower(
-            LLAMA, "object", dims={"batch": 1}, ranges={"sequence": (1, length)}
-        )
-        return lowered.report.memory[0].peak
-
-    assert arena(4096) < 2.2 * arena(2048)
+def test_an_objects_arena_is_linear_in_the_length_of_attention():
+    model = parse("""(float[2, n, 16] q, float[2, 16, n] k, float[2, n, 16] v) => (float[2, n, 16] y)
+        { s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v) }""")
+    short, long = (
+        onnx_norm.lower(model, "object", ranges={"n": (1, n)}).report.memory[0].peak
+        for n in (4096, 8192)
+    )
+    assert long <= 2 * short < 4096 * 4096 * 4
 
 
 @both
@@ -214,7 +219,7 @@ def test_a_size_out_of_range_stops_the_run(name, feeds, words, to):
 @pytest.mark.parametrize(
     ("text", "ranges", "words"),
     [
-        ("(float[m, n] x) => (float[m, n] y) { y = Neg(x) }", {"m": (1, 2)}, "dimensions: n.*--dim n=1.*--range n=1:512"),
+        ("(float[m, n] x) => (float[m, n] y) { y = Neg(x) }", {"m": (1, 2)}, "dimensions: n.*--dim n=1.*--range n=LO:HI"),
         ("(float[n] x) => (float[n] y) { y = Neg(x) }", {"n": (1, 2**60)}, "'x' may be over the limit"),
         (COUNT, {}, "Range at y: a size depends on data and has no bound.*--range k=LO:HI"),
         (RESIZE, {}, "Resize at y: .* no bound.* as in --range scales=LO:HI"),

@@ -60,7 +60,7 @@ def refuse_open_shapes(context: Context) -> None:
         remedy = f"Pin them to your sizes, as in {' '.join(flags)}"
         if backend.bounded_shapes:
             reason = f"{backend.name} needs a size or a range for these dimensions: {names}"
-            ranges = {name: f"{size}:512" for name, size in sizes.items()}
+            ranges = dict.fromkeys(sizes, "LO:HI")
             remedy += f", or bound them, as in {pasteable('--range', ranges)}" if ranges else ""
         refusals.append(Refusal(code=Code.DYNAMIC_DIMENSION, reason=reason, remedy=remedy))
 
