@@ -256,7 +256,7 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
     elif (least := bounds(b)[0]) > 0 or (low >= 0 and least == 0):
         low, high = min(low, 0) // max(least, 1), max(high, 0) // max(least, 1)
     else:
-        low, high = INT64_MIN, INT64_MAX
+        low, high = min(low, -high), max(high, -low)
     return _sum(quotient) + (low if low == high else _atom("floordiv", (remainder, b), low, high))
 
 

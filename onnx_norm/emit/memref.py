@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import onnx_ir as ir
 
 from lowering.codegen import pipeline
 from lowering.codegen.options import CodegenOptions
 from lowering.common.config import ConfigError
-from lowering.common.errors import Failure, Unbounded
-from lowering.common.graphs import all_graphs, defined_values
+from lowering.common.errors import Failure, NotLowered, Unbounded
+from lowering.common.graphs import all_graphs, defined_values, label
 from lowering.common.ports import Compiled
 from lowering.driver import lower
 from lowering.engines.placed import Placed
@@ -32,6 +33,8 @@ from onnx_norm.passes.dims import size_ranges
 from onnx_norm.report import Code, Refusal, SpaceUse, Warning, pasteable
 
 BUFFERS_SHOWN = 12
+# Where only one operand can leave a size without a bound.
+_DECIDING_OPERANDS = {"Loop": 0, "MaxRoiPool": 1, "RoiAlign": 1}
 
 
 class MemrefBackend(Backend):
@@ -46,6 +49,10 @@ class MemrefBackend(Backend):
             module, self._plan = self._fitted(memory)
         except ConfigError as error:
             raise InputError(f"memory file {self.options.memory}: {error}") from error
+        except NotLowered as error:  # Placement knows a node only by its location.
+            nodes = {label(node): node for node in self.model.graph}
+            found = [replace(f, node=f.node or nodes.get(f.path)) for f in error.failures]
+            raise NotLowered(found) from None
         except DoesNotFit as error:
             plan = error.plan
             self.report.memory += map(_use, plan.arenas)
@@ -101,12 +108,15 @@ class MemrefBackend(Backend):
 
 
 def _may_decide_sizes(node: ir.Node, graph: ir.Graph) -> list[str]:
-    """Returns the inputs behind a node that are integers, or else scalars or vectors."""
-    operands = node.inputs[:1] if node.op_type == "Loop" else node.inputs
-    names = inputs_behind(filter(None, operands), graph)
+    """Returns inputs behind a node: its integers, or else its short lists, or else all."""
+    place = _DECIDING_OPERANDS.get(node.op_type)
+    names = inputs_behind(
+        filter(None, node.inputs if place is None else [node.inputs[place]]), graph
+    )
     inputs = [x for x in graph.inputs if x.name in names and not x.is_initializer()]
     integers = [x for x in inputs if x.dtype and x.dtype.is_integer()]
-    return [str(x.name) for x in integers or (x for x in inputs if len(x.shape or ()) < 2)]
+    lists = [x for x in inputs if len(x.shape or ()) < 2]
+    return [str(x.name) for x in integers or lists or inputs]
 
 
 def _idle_pins(model: ir.Model, memory: Memory, plan: Plan) -> Iterator[str]:

@@ -19,6 +19,8 @@ TOP = "(float[5] x, int64[1] k) => (float[?] y, int64[?] i) { y, i = TopK(x, k) 
 COUNT = "(int64 k) => (int64[?] y) <int64 zero = {0}, int64 one = {1}> { y = Range(zero, k, one) }"
 RESIZE = """(float[1, 1, 2, 3] x, float[4] scales) => (float[?, ?, ?, ?] y)
     { y = Resize(x, "", scales) }"""
+ROIS = """(float[1, 2, 8, 8] x, float[n, 4] rois, int64[n] images) => (float[n, 2, 2, 2] y)
+    { y = RoiAlign<output_height = 2, output_width = 2>(x, rois, images) }"""
 # It stops once the sum is over 10, and stacks each sum.
 SUMS = """(float[n] x, int64 trips) => (float[n] last, float[?, n] all)
     <bool yes = {1}, float ten = {10}> {
@@ -127,6 +129,11 @@ CASES = {
         {"scales": (1, 2.5)},
         [{"x": floats(1, 1, 2, 3), "scales": np.float32([1, 1, s, 2])} for s in (2.5, 1)],
     ),
+    "RoiAlign with as many samples as a box needs": (
+        ROIS,
+        {"n": (1, 2), "rois": (0, 8)},
+        [{"x": floats(1, 2, 8, 8), "rois": np.float32([[0, 0, 8, 8], [1, 2, 3, 7]]), "images": ints(0, 0)}],
+    ),
     "branches of two shapes": (
         """(float[n, 2] x, bool c) => (float[?, ?] y) { y = If(c) <
         then_branch = a () => (float[?, ?] p) { p = Concat<axis = 0>(x, x) },
@@ -223,6 +230,7 @@ def test_a_size_out_of_range_stops_the_run(name, feeds, words, to):
         ("(float[n] x) => (float[n] y) { y = Neg(x) }", {"n": (1, 2**60)}, "'x' may be over the limit"),
         (COUNT, {}, "Range at y: a size depends on data and has no bound.*--range k=LO:HI"),
         (RESIZE, {}, "Resize at y: .* no bound.* as in --range scales=LO:HI"),
+        (ROIS, {"n": (1, 2)}, "RoiAlign at y: .* no bound.* as in --range rois=LO:HI"),
         (SUMS, {"n": (1, 3)}, "Loop .* no bound.*--range trips=LO:HI"),
         (GROWS % "m, a", {"n": (1, 3), "trips": (0, 4)}, "Loop .* no bound.*Clip the value"),
     ],
