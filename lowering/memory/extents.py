@@ -97,6 +97,8 @@ class Extents:
         if op.name == "memref.dim":
             axis = self.dim(op.operands[1])
             return self.shape(op.operands[0])[axis] if isinstance(axis, int) else None
+        if op.name == "memref.load" and str(value.type) == "index":  # What a reshape's dim becomes.
+            return self._listed(op.operands[0], self.dim(op.operands[1]))
         if not (operands := [self._dims[each] for each in _sources(value)]):
             return None
         if op.name == "arith.cmpi":
@@ -121,14 +123,14 @@ class Extents:
                 dynamic = operands[1 + offsets :][:count]
                 return self._filled(kind.shape, dynamic)
             case "memref.reshape":
-                stores = (use.owner.operation for use in operands[1].uses)
-                listed = {
-                    self.dim(each.operands[2]): self.dim(each.operands[0])
-                    for each in stores
-                    if each.name == "memref.store"
-                }
-                return [listed[i] if i in listed else self._unknown() for i in range(kind.rank)]
+                return [self._listed(operands[1], axis) for axis in range(kind.rank)]
         return None
+
+    def _listed(self, shape: Value, axis: Dim) -> Dim:
+        """Returns an entry of a reshape's list of sizes, which is written once."""
+        stores = (op for use in shape.uses if (op := use.owner.operation).name == "memref.store")
+        found = [op.operands[0] for op in stores if self.dim(op.operands[2]) == axis]
+        return self.dim(found[0]) if len(found) == 1 else self._unknown()
 
     def _filled(self, static: Sequence[int], dynamic: Sequence[Value]) -> list[Dim]:
         given = map(self.dim, dynamic)

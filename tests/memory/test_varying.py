@@ -84,6 +84,12 @@ CASES = {
         {"h": (1, 9), "w": (2, 8)},
         [{"x": floats(1, 2, h, w), "k": floats(3, 2, 3, 3)} for h, w in ((9, 8), (1, 2), (4, 5))],
     ),
+    "an axis that splits in two": (
+        """(float[n] x, float[a, b] like) => (float[?, ?] y) <int64[4] pads = {1, 0, 0, 2}> {
+        s = Shape(like) r = Reshape(x, s) y = Pad(r, pads) }""",
+        {"n": (1, 12), "a": (1, 3), "b": (1, 4)},
+        [{"x": floats(a * b), "like": floats(a, b)} for a, b in ((3, 4), (2, 1))],
+    ),
     "shapes in int32": (
         """(float[n, 6] x) => (float[?, ?] y) <int32[2] by = {2, 1}, int32[2] over = {1, 2}> {
         s = Shape(x) t = Cast<to = 6>(s) u = Mul(t, by) v = Div(u, over) w = Cast<to = 7>(v)
