@@ -17,6 +17,7 @@ from onnx_norm.emit.lowered import Lowered, backend_of
 from onnx_norm.errors import InputError, RefusedError
 from onnx_norm.files import names
 from onnx_norm.files.atomic import refuse_overwriting, replacing, together
+from onnx_norm.files.read import working_copy
 from onnx_norm.files.write import as_text, weight_files
 from onnx_norm.options import EmitOptions, TypeOptions, VerifyOptions
 from onnx_norm.report import Report
@@ -81,7 +82,9 @@ def _convert(given: argparse.Namespace) -> Normalized[ir.Model] | Lowered:
         del keywords["inputs"]
     if given.emit == "onnx":
         return api.normalize(Path(given.model), **keywords)
-    return api.lower(given.model, given.emit, **keywords, **EmitOptions.keywords_in(given))
+    is_mapped = backend_named(given.emit).packs_weights
+    model = working_copy(given.model, mapped=True) if is_mapped else given.model
+    return api.lower(model, given.emit, **keywords, **EmitOptions.keywords_in(given))
 
 
 def _output_path(given: argparse.Namespace) -> Path | None:

@@ -51,6 +51,8 @@ class Backend(abc.ABC):
     # Whether a range will do in place of a size, and any shape that has a bound.
     bounded_shapes: ClassVar[bool] = False
     needs_mlir_21: ClassVar[bool] = True
+    # Whether it makes its own copy of most weights, so that a model's file is best mapped.
+    packs_weights: ClassVar[bool] = False
     # How its file's name ends, if that file is not MLIR.
     binary_suffix: ClassVar[str] = ""
 

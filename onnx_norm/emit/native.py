@@ -22,6 +22,7 @@ class NativeBackend(StoredBackend):
     name = "native"
     rules = rules.RULES
     engines = ("native",)
+    packs_weights = True
 
     @classmethod
     def keeps(cls, node: ir.Node) -> bool:

@@ -31,6 +31,7 @@ from onnx_norm.passes.repair.strings.index import names_of_ports
 class ObjectBackend(MemrefBackend):
     name = "object"
     rules = rules.RULES
+    packs_weights = True
     binary_suffix = ".o"
     _saved: Executable | None = None
 
