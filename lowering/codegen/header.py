@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from lowering.codegen import header_tables
 from lowering.codegen.c_syntax import C_TYPES, c_type, literal, quoted
@@ -11,7 +12,7 @@ from lowering.codegen.executable import Executable
 from lowering.codegen.machine import Machine
 from lowering.codegen.names import parameter_names
 from lowering.common.dtypes import type_name
-from lowering.common.ports import ArenaPort, Port, Signature
+from lowering.common.ports import ArenaPort, Axis, Port, Signature
 
 BANNER = "/* Written by onnx_norm. Link with the object file of the same name, and with -lm. */"
 # The arguments for the sizes that vary, of the inputs and of the outputs.
@@ -32,20 +33,22 @@ def text(
     arena_names, port_names = names[: len(arenas)], iter(names[len(fixed) :])
     lines = [BANNER, f"#ifndef ONNX_NORM_{function}_H", f"#define ONNX_NORM_{function}_H", ""]
     lines += ["#include <stdbool.h>", "#include <stdint.h>", "", *_machine_lines(machine, prefix)]
-    lines += _size_lines(signature, prefix)
+    defined = set[str]()
+    lines += _size_lines(signature, prefix, defined)
     parameters = []
     for role, ports, listed in zip(("Input", "Output"), (inputs, outputs), _SIZES, strict=True):
         const = "const " if role == "Input" else ""
         for port, name in zip(ports, port_names, strict=False):
-            macro = f"{prefix}_{name.upper()}"
-            lines += _state_lines(port, macro) if port.is_state else _port_lines(role, port, macro)
-            if strings and port.name in strings:
-                lines += _name_lines(strings[port.name], macro)
+            describe = functools.partial(_port_lines, role, port, (strings or {}).get(port.name))
+            if port.is_state:
+                describe = functools.partial(_state_lines, port)
+            lines += _distinct(describe, f"{prefix}_{name.upper()}", defined)
             parameters.append(f"{'' if port.is_state else const}{c_type(port)} *{name}")
         if any(port.axes for port in ports):
             parameters.append(f"{const}int64_t *{listed}")
     for arena, name in zip(arenas, arena_names, strict=True):
-        lines += _arena_lines(arena, f"{prefix}_{name.upper()}")
+        describe = functools.partial(_arena_lines, arena)
+        lines += _distinct(describe, f"{prefix}_{name.upper()}", defined)
         parameters.append(f"void *{name}")
     lines += [
         "#ifdef __cplusplus",
@@ -60,6 +63,16 @@ def text(
     return "\n".join(lines)
 
 
+def _distinct(describe: Callable[[str], Iterator[str]], macro: str, defined: set[str]) -> list[str]:
+    """Two names can give one macro, as `n` and `n_max` do. The later then gets a suffix."""
+    lines = [*describe(macro)]
+    own = {line.split()[1] for line in lines if line.startswith("#define")}
+    if own & defined:
+        return _distinct(describe, f"{macro}_2", defined)
+    defined |= own
+    return lines
+
+
 def _machine_lines(machine: Machine, prefix: str) -> Iterator[str]:
     yield "/* What the code was compiled for, and the features that a processor needs to run it. */"
     yield f"#define {prefix}_TRIPLE {literal(machine.triple)}"
@@ -68,19 +81,23 @@ def _machine_lines(machine: Machine, prefix: str) -> Iterator[str]:
     yield ""
 
 
-def _size_lines(signature: Signature, prefix: str) -> Iterator[str]:
+def _size_lines(signature: Signature, prefix: str, defined: set[str]) -> Iterator[str]:
     names = parameter_names([axis.name for axis in signature.sizes])
     for axis, name in zip(signature.sizes, names, strict=True):
-        macro = f"{prefix}_SIZE_{name.upper()}"
-        yield f"/* The entry of `sizes` for the dimension {quoted(axis.name)}, and its range. */"
-        yield f"#define {macro} {axis.entry}"
-        yield from (f"#define {macro}_MIN {axis.low}", f"#define {macro}_MAX {axis.high}", "")
+        describe = functools.partial(_range_lines, axis)
+        yield from _distinct(describe, f"{prefix}_SIZE_{name.upper()}", defined)
     for listed, axes in zip(_SIZES, (signature.sizes, signature.result_sizes), strict=True):
         if axes:
             yield from (f"#define {prefix}_{listed.upper()}_COUNT {len(axes)}", "")
 
 
-def _port_lines(role: str, port: Port, macro: str) -> Iterator[str]:
+def _range_lines(axis: Axis, macro: str) -> Iterator[str]:
+    yield f"/* The entry of `sizes` for the dimension {quoted(axis.name)}, and its range. */"
+    yield f"#define {macro} {axis.entry}"
+    yield from (f"#define {macro}_MIN {axis.low}", f"#define {macro}_MAX {axis.high}", "")
+
+
+def _port_lines(role: str, port: Port, strings: Sequence[str] | None, macro: str) -> Iterator[str]:
     shape, most = port.greatest_shape, "_MAX" if port.axes else ""
     bits = "" if port.dtype in C_TYPES else ", as its bits"
     yield f"/* {role} {quoted(port.name)}: {type_name(port.dtype)}{bits}. */"
@@ -94,6 +111,8 @@ def _port_lines(role: str, port: Port, macro: str) -> Iterator[str]:
         listed = _SIZES[role == "Output"]
         yield f"#define {macro}_AXIS_{axis.number} {axis.entry} /* Its entry of `{listed}`. */"
     yield ""
+    if strings is not None:
+        yield from _name_lines(strings, macro)
 
 
 def _name_lines(strings: Sequence[str], macro: str) -> Iterator[str]:

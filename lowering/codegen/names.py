@@ -19,8 +19,10 @@ _RESERVED = frozenset(
     template this thread_local throw true try typedef typeid typename typeof typeof_unqual union
     unix unsigned using virtual void volatile while xor xor_eq""".split()  # noqa: SIM905
 )
-# Types and macros of the standard headers.
-_RESERVED_FORMS = re.compile(r"\w+_t|[A-Z0-9_]+_(MAX|MIN|C|WIDTH)|NULL|EOF|NAN|INFINITY|FILE")
+# Types and macros of the standard headers, and the types of our own.
+_RESERVED_FORMS = re.compile(
+    r"\w+_t|[A-Z0-9_]+_(MAX|MIN|C|WIDTH)|NULL|EOF|NAN|INFINITY|FILE|onnx_norm_(port|size)"
+)
 
 
 def is_taken(function: str) -> bool:

@@ -7,9 +7,10 @@ import onnx
 import pytest
 
 import onnx_norm
-from tests.memory.test_object import run_from_c
+from tests.memory.test_object import STRICT, call, run_from_c
 from tests.memory.test_varying import LLAMA
 from tests.support import assert_same, parse, run_ort
+from tests.tools import needs
 
 # As torchvision's detectors end: a threshold, the best of what is left, and then NMS.
 DETECTOR = """(float[n, 4] corners, float[n] logits) => (float[?, 4] boxes, float[?] scores)
@@ -44,6 +45,24 @@ def test_a_detector(tmp_path):
         assert_same(actual, expected)
         counts.add(len(boxes))
     assert 0 in counts and max(counts) > 1
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "g++"])
+def test_names_that_would_give_one_macro(compiler, tmp_path):
+    model = parse("""(float[n] x, float[2] x_max, float[n_max, rank] size) => (float[n] y) {
+        y = Neg(x) }""")
+    lowered = onnx_norm.lower(
+        model, "object", ranges={"n": (1, 4), "n_max": (1, 7), "rank": (1, 3)}
+    )
+    for name in ("m", "onnx_norm_port"):
+        lowered.save(tmp_path / f"{name}.o")
+    (tmp_path / "main.c").write_text('#include "m.h"\n#include "onnx_norm_port.h"\n')
+    call(needs(compiler), *STRICT, "-c", "main.c", folder=tmp_path)
+    expected = {
+        "SIZE_N_MAX": "4", "SIZE_N_MAX_2": "1", "SIZE_N_MAX_2_MAX": "7", "X_MAX_ELEMENTS": "4",
+        "X_MAX_2_ELEMENTS": "2", "SIZE_RANK_MAX": "3", "SIZE_2_MAX_ELEMENTS": "21",
+    }  # fmt: skip
+    assert expected.items() <= macros(tmp_path).items()
 
 
 @pytest.fixture(scope="module")
