@@ -7,7 +7,7 @@ import itertools
 import math
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -66,9 +66,22 @@ def pin_dims(context: Context) -> None:
     for name, size in sizes.items():
         report.dims[name] = size
         report.changes.append(Change(code=Code.PINNED_DIMENSION, reason=f"'{name}' is {size}"))
+    report.warnings += _pins_out_of_range(context, axes, sizes)
     disputed = axes.values() - _agreed_sizes(axes, sizes).keys()
     apart = {name for place, name in axes.items() if place in stated and name in disputed}
     _set_sizes(context.model.graph, sizes, apart)
+
+
+def _pins_out_of_range(
+    context: Context, axes: Mapping[str, str], sizes: Mapping[str, int]
+) -> Iterator[Warning]:
+    inputs = {value.name for value in context.model.graph.inputs}
+    for name, ends in context.options.ranges.items():
+        size = sizes.get(name, sizes.get(axes.get(name, name)))
+        if size is not None and name not in inputs and not ends.low <= size <= ends.high:
+            reason = f"'{name}' is pinned to {size}, so its range, {ends}, does not hold"
+            remedy = "For a size that varies, leave out its --dim."
+            yield Warning(code=Code.PINNED_DIMENSION, reason=reason, remedy=remedy)
 
 
 def _input_axes(inputs: Sequence[ir.Value]) -> dict[str, str]:

@@ -282,3 +282,15 @@ def test_verify_tries_the_ends_of_the_ranges(text, flags, words, command, tmp_pa
     onnx.save(parse(text), path := tmp_path / "m.onnx")
     status, _, said = command(path, "--emit", "object", *flags.split(), "--verify")
     assert status == 0 and words in " ".join(said.split()), said
+
+
+@pytest.mark.parametrize("name", ["n", "x:0"])
+def test_a_pin_outside_its_range_gets_a_warning(name):
+    model = parse("(float[n] x) => (float[n] y) { y = Neg(x) }")
+
+    def reasons(size):
+        lowered = onnx_norm.lower(model, "memref", dims={"n": size}, ranges={name: (1, 4)})
+        return [warning.reason for warning in lowered.report.warnings]
+
+    assert reasons(9) == [f"'{name}' is pinned to 9, so its range, 1:4, does not hold"]
+    assert not reasons(4)
