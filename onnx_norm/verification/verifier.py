@@ -114,9 +114,11 @@ def _named_sizes(graph: ir.Graph, feeds: Mapping[str, Array]) -> str:
     """The size that each named dimension has in `feeds`, as a list for a message."""
     sizes: dict[str, int] = {}
     for value in (x for x in graph.inputs if x.name in feeds):
-        for dim, size in zip(value.shape or (), feeds[str(value.name)].shape, strict=False):
-            if isinstance(dim, ir.SymbolicDim) and dim.value:
-                sizes.setdefault(dim.value, size)
+        pairs = zip(value.shape or (), feeds[str(value.name)].shape, strict=False)
+        for axis, (dim, size) in enumerate(pairs):
+            name = dim.value if isinstance(dim, ir.SymbolicDim) else None
+            if name and sizes.setdefault(name, size) != size:
+                sizes[f"{value.name}:{axis}"] = size
     return ", ".join(f"{name}={size}" for name, size in sizes.items())
 
 

@@ -294,3 +294,12 @@ def test_a_pin_outside_its_range_gets_a_warning(name):
 
     assert reasons(9) == [f"'{name}' is pinned to 9, so its range, 1:4, does not hold"]
     assert not reasons(4)
+
+
+def test_verifying_names_an_axis_that_has_a_size_of_its_own(command, tmp_path):
+    model = parse("(float[n] x, float[n] z) => (float[?] y) { y = Concat<axis = 0>(x, z) }")
+    (path := tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    ranges = "--range", "n=1:3", "--range", "z:0=2:4"
+    status, *printed = command(path, "--emit", "memref", *ranges, "--verify")
+    assert status == 0
+    assert "n=1, z:0=2; and with n=3, z:0=4" in " ".join("".join(printed).split())
