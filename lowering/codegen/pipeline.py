@@ -108,7 +108,7 @@ def _to_llvm(unit: Compilation) -> None:
     for module in unit.modules:
         to_llvm.convert(module)
     if unit.options.optimize:  # Two thirds of the entry only build and take apart descriptors.
-        run_passes(unit.module, ["canonicalize{region-simplify=disabled}"])
+        run_passes(unit.module, ["canonicalize{region-simplify=disabled}", "cse"])
     if unit.has_threads:
         threads.define_callers(unit.module)
 
