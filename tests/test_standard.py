@@ -61,6 +61,7 @@ def assert_right_or_as_listed(hand, to, listed, engines_for):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 @pytest.mark.parametrize("hand", range(HANDS))
 def test_node_tests_in_tosa(hand):
     """All in Arm's reference model; the JIT is slower, and gets every eighth."""

@@ -71,6 +71,7 @@ def test_in_linalg(name):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 @each_model
 def test_in_tosa(name):
     model = load(name)
@@ -83,6 +84,7 @@ def test_in_tosa(name):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 @each_model
 def test_it_verifies_on_generated_inputs(name):
     outcome = onnx_norm.verify(load(name), onnx_norm.lower(load(name)))

@@ -40,6 +40,7 @@ def test_in_standard_operators(name):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", [name for name, each in CASES.items() if not each.in_place])
 def test_it_runs_as_ort_leaves_it(name):
     each = CASES[name]

@@ -126,6 +126,7 @@ def test_attributes_of_pytorchs_exporter_reach_old_opsets(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 @pytest.mark.parametrize("opset", older.OPSETS)
 def test_node_tests_are_right_or_refused_in_older_opsets(opset, tmp_path):
     verdicts = {name: older.verdict(name, opset, tmp_path) for name in older.names(opset)}

@@ -116,6 +116,7 @@ def test_node_tests(hand, target):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_node_tests_come_out_within_the_onnx_mlir_file():
     """This needs no compiler. A second run checks each node of our output against the file."""
     verdicts = collections.Counter()
