@@ -18,9 +18,11 @@ from lowering.mlir.module import main_function
 from lowering.mlir.walk import operations
 
 _WRITABLE = "bufferization.writable"
+# An arena or the allocator aligns a buffer, in less code than upstream. MLIR 19 has no such option.
+_UNALIGNED = "" if IS_BEFORE_21 else " buffer-alignment=0"
 _ONE_SHOT = (
     "one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops"
-    " buffer-alignment=0 allow-unknown-ops function-boundary-type-conversion=identity-layout-map}"
+    f"{_UNALIGNED} allow-unknown-ops function-boundary-type-conversion=identity-layout-map}}"
 )
 # The analysis takes cubic time in the loops that update one buffer in turn, as scatters do.
 _MOST_UPDATES = 48
@@ -55,7 +57,7 @@ def _one_shot(module: Module) -> None:
     _cut_long_chains(function)
     _hide_sums(function)
     run_passes(module, [_ONE_SHOT])
-    function.attributes["arg_attrs"] = ports
+    main_function(module).attributes["arg_attrs"] = ports  # MLIR 19 has invalidated `function`.
 
 
 def for_arenas(module: Module) -> None:
