@@ -59,6 +59,7 @@ class _Trial(NamedTuple):
     narrows_stated: bool
     sizes: _Sizes = _Sizes.ALL
     narrows_inputs: bool = True
+    narrows_numbers: bool = True
 
 
 class Proofs:
@@ -99,6 +100,9 @@ class Proofs:
             return True
         if (trial := self._widest(claim)) is None:
             return False
+        # The user must state a number's range, so ask for none that the claim can do without.
+        if self._numbers and claim(self._within(lengths := trial._replace(narrows_numbers=False))):
+            trial = lengths
         any_sizes = self._within(trial._replace(sizes=_Sizes.NONE))
         needs_sizes = not claim(any_sizes) and any_sizes.assumes_sizes
         if needs_sizes and claim(self._within(any_inputs := trial._replace(narrows_inputs=False))):
@@ -164,6 +168,7 @@ class Proofs:
             for value in self._graph.inputs
             if element_type(value) not in (None, BOOL) and not self.ranges.of(value) <= limit
             if trial.narrows_inputs and (trial.narrows_stated or value.name not in self._stated)
+            if trial.narrows_numbers or value.name not in self._numbers
         }
 
     def _dims_within(self, trial: _Trial, inputs: list[ir.Value]) -> dict[str, Interval]:

@@ -10,6 +10,7 @@ from tests.support import (
     bfloat16,
     codes,
     edges,
+    floats,
     name_of,
     normalized,
     onnx_type,
@@ -185,6 +186,47 @@ def test_a_quotient_of_a_product_of_sizes(consumer):
     )
     result, x = normalized(model, target="openvino").model, np.zeros((5801, 5801), bool)
     assert run_on(consumer, result, [{"x": x}])[0][0].size == x.size // 3
+
+
+@each_consumer
+def test_no_range_is_asked_of_a_number_that_cannot_overflow(consumer):
+    """Only the sum can, and the Clip keeps `x` out of that."""
+    needs_consumer(consumer)
+    model = parse(
+        """(int32[N] x, int32[N] cache_position) => (float[N] y) <int32 low = {-9}, int32 high = {9}> {
+        near = Clip(x, low, high) a = Cast<to = 7>(near) b = Cast<to = 7>(cache_position)
+        sum = Add(a, b) angle = Cast<to = 1>(sum) y = Sin(angle) }"""
+    )
+    result, positions = normalized(model, target="openvino"), np.arange(len(WORDS), dtype=np.int32)
+    assert [*premises_of(result).assumed.inputs] == ["cache_position"]
+    found = run_on(consumer, result.model, [{"x": WORDS, "cache_position": positions}])[0]
+    assert_same(found, [np.sin(np.float32(WORDS.clip(-9, 9) + positions))], 1e-4)
+
+
+@each_consumer
+@pytest.mark.parametrize("held", [0, 4])
+def test_the_length_of_a_shared_cache_needs_no_range(held, consumer):
+    needs_consumer(consumer)
+    model = parse(
+        """(float[2, 1, 8] q, float[2, 2, 5, 4] past, int32[1] n)
+        => (float[2, 1, 8] y, float[2, 2, 5, 4] keys, float[2, 2, 5, 4] values) {
+        y, keys, values = com.microsoft.DecoderMaskedMultiHeadAttention
+            <num_heads = 2, past_present_share_buffer = 1>(q, q, q, , , past, past, n) }"""
+    )
+    model.opset_import.add(domain="com.microsoft", version=1)
+    feeds = {"q": floats(2, 1, 8), "past": floats(2, 2, 5, 4), "n": np.int32([held])}
+    found = run_on(consumer, normalized(model, target="openvino").model, [feeds])[0]
+    assert_same(found, run_on("ort", model, [feeds])[0], 1e-5)
+
+
+@each_consumer
+def test_a_warped_path_of_dynamic_size_needs_no_range(consumer):
+    needs_consumer(consumer)
+    model = parse("(float[M, N] x) => (int32[2, K] y) { y = com.microsoft.DynamicTimeWarping(x) }")
+    model.opset_import.add(domain="com.microsoft", version=1)
+    feeds = [{"x": floats(40, 70)}]
+    found = run_on(consumer, normalized(model, target="openvino").model, feeds)[0]
+    assert_same(found, run_on("ort", model, feeds)[0])
 
 
 def test_a_cast_of_a_value_that_no_input_bounds_is_refused():

@@ -51,7 +51,8 @@ def dynamic_time_warping(costs: Expr) -> Expr:
     def back(_: Expr, place: Expr) -> list[Expr]:
         row, column = place.at(0, 0), place.at(0, 1)
         move = op.GatherND(moves, place.vector(row + column, row))
-        return [place - op.Gather(place.constant([[1, 1], [1, 0], [0, 1]]), move), place]
+        before = place - op.Gather(place.constant([[1, 1], [1, 0], [0, 1]]), move)
+        return [op.Max(before, -1), place]  # It is never less, but this lets that be proved.
 
     def is_outside(place: Expr) -> Expr:
         return op.ReduceMin(place, keepdims=0) < 0

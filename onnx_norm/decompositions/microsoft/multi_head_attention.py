@@ -73,6 +73,8 @@ def decoder_masked_attention(
         if past_value is None or past_length is None or not past_present_share_buffer:
             raise Uncovered("a past without past_present_share_buffer and past_sequence_length")
         held = past_length.reshape().cast(INT64)
+        if held.elements is None:  # This checks that the cache has room, and so bounds the length.
+            held = op.Gather(held.arange(past_key.size(2)), held)
         caches = [
             overwritten(past, x, held.reshape(1, 1))
             for past, x in ((past_key, key), (past_value, value))
