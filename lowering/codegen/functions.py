@@ -1,4 +1,4 @@
-"""exp, expm1, erf and tanh of a float with no call and no branch, so that LLVM vectorizes them.
+"""Math functions of a float with no call and no branch, so that LLVM vectorizes them.
 
 Each is within 2 units in the last place on the whole range, and keeps NaN, infinities, the sign of
 zero and subnormal results. Upstream's approximations do not. The polynomials are minimax fits.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+import struct
 from collections.abc import Callable, Sequence
 
 from lowering.codegen.text import Function
@@ -52,6 +53,10 @@ _LOG_ERFC = (
     -1.8261633e-3,
     1.85574025e-4,
 )
+# Of (2 atanh(s) / s - 2) / s² in s², for |s| up to 0.172. This one is the series too.
+_ATANH = tuple(2 / n for n in range(3, 11, 2))
+# The bits of the root of a half.
+_ROOT_HALF = 0x3F3504F3
 # The first has few bits, so its multiples are exact.
 _LOG_2 = 0.693359375, math.log(2) - 0.693359375
 # Adding this leaves the nearest integer in the low bits.
@@ -79,14 +84,18 @@ class _Scalar(Function):
             lambda y, c: self.fma(y, x, c), reversed(lower), self._named(highest)
         )
 
-    def if_less(self, a: str | float, b: str | float, then: str | float, otherwise: str) -> str:
+    def if_less(
+        self, a: str | float, b: str | float, then: str | float, otherwise: str | float
+    ) -> str:
         """A NaN is not less."""
         return self.of(
             "arith.select", self.compare("olt", "f32", *map(self._named, (a, b))), then, otherwise
         )
 
     def _named(self, x: str | float) -> str:
-        return x if isinstance(x, str) else self.constant(x, "f32")
+        if isinstance(x, str) or math.isfinite(x):
+            return x if isinstance(x, str) else self.constant(x, "f32")
+        return self.op(f"arith.constant 0x{struct.pack('>f', x).hex()} : f32")
 
 
 def _exp_parts(code: _Scalar, x: str) -> tuple[str, str]:
@@ -120,6 +129,32 @@ def _expm1(code: _Scalar) -> str:
     return code.of("math.copysign", y, "%x")
 
 
+def _log(code: _Scalar, x: str = "%x", correction: str | float = 0) -> str:
+    """For x = 2ⁿ (1 + f), it is n log(2) + 2 atanh(s), where s = f / (2 + f) and 2s = f - sf."""
+    normal = code.if_less(x, 2**-126, code.of("arith.mulf", x, 2**23), x)
+    bits = code.convert("arith.bitcast", normal, "f32", "i32")
+    bits = code.on_bits("arith.subi", bits, _ROOT_HALF)
+    power = code.convert("arith.sitofp", code.on_bits("arith.shrsi", bits, 23), "i32", "f32")
+    power = code.if_less(x, 2**-126, code.of("arith.subf", power, 23), power)
+    near = code.on_bits("arith.addi", code.on_bits("arith.andi", bits, 2**23 - 1), _ROOT_HALF)
+    f = code.of("arith.subf", code.convert("arith.bitcast", near, "i32", "f32"), 1)
+    s = code.of("arith.divf", f, code.of("arith.addf", f, 2))
+    square = code.of("arith.mulf", s, s)
+    curve = code.fma(code.polynomial(square, _ATANH), square, code.of("arith.negf", f))
+    rest = code.fma(s, curve, code.fma(power, _LOG_2[1], correction))
+    y = code.fma(power, _LOG_2[0], code.of("arith.addf", f, rest))
+    y = code.if_less(0, x, y, code.if_less(x, 0, math.nan, -math.inf))
+    return code.if_less(x, math.inf, y, x)
+
+
+def _log1p(code: _Scalar) -> str:
+    """What the sum rounds away is added back, times the logarithm's slope."""
+    total = code.of("arith.addf", "%x", 1)
+    lost = code.of("arith.subf", "%x", code.of("arith.subf", total, 1))
+    y = _log(code, total, code.of("arith.divf", lost, total))
+    return code.if_less(code.of("math.absf", "%x"), 2**-25, "%x", y)
+
+
 def _tanh(code: _Scalar) -> str:
     size = code.of("math.absf", "%x")
     size = code.if_less(10, size, 10, size)
@@ -142,6 +177,8 @@ def _erf(code: _Scalar) -> str:
 _WRITTEN_OUT: dict[str, Callable[[_Scalar], str]] = {
     "math.exp": _exp,
     "math.expm1": _expm1,
+    "math.log": _log,
+    "math.log1p": _log1p,
     "math.tanh": _tanh,
     "math.erf": _erf,
 }

@@ -156,7 +156,7 @@ def test_the_calls_on_a_system_with_no_emulator_here(triple, cpu, allowed, tmp_p
 def test_many_operators_in_many_types(name, tmp_path):
     graph = many_operators()
     actual, undefined = graph.run_on(SYSTEMS[name], tmp_path), undefined_in(tmp_path)
-    assert {"logf", "fmod"} <= set(undefined)
+    assert {"log", "fmod"} <= set(undefined)
     assert [x for x in undefined if not re.fullmatch(ALLOWED.get(name, _C99), x)] == []
     for node, got, want in zip(graph.nodes, actual, graph.expected, strict=True):
         try:
