@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from lowering.codegen import functions, heap, libcalls, outline
+from lowering.codegen import bools, functions, heap, libcalls, outline
 from lowering.codegen.abi import ENTRY
 from lowering.codegen.linker import Function
 from lowering.codegen.machine import Machine
@@ -78,7 +78,7 @@ def _compile(text: str, weights: Mapping[str, Array], machine: Machine, entry: s
         return llvm.parse_assembly(f"{heading}\n{source}", context)
 
     text = _KERNEL.sub(lambda found: found[0].replace("ptr %", "ptr noalias %"), text)
-    module = parse(libcalls.restricted(text, machine))
+    module = parse(libcalls.restricted(bools.as_bytes(text), machine))
     _optimize(module, target)
     used = {each.name for each in module.global_variables}
     blanks = Blanks(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -61,6 +62,8 @@ def _greedy_picks(
     """Returns the chosen boxes, best first, filled up to `limit` with -1."""
     builder, index = scores.builder, scores.positions(0)
     areas = geometry.area(spans)
+    for each in (*itertools.chain(*spans), areas):
+        builder.commit(each)
 
     def pick(iteration: Dim, carried: Sequence[Tensor]) -> Iteration:
         alive, picks = carried

@@ -34,3 +34,13 @@ def test_zero_is_greater_than_negative_zero():
     x = np.float32([[0] + [-0.0] * 39, [-0.0] + [0] * 39])
     greatest, least = native(model_of(graph, last=[1]))(x)
     assert not np.signbit(greatest).any() and np.signbit(least).all()
+
+
+@pytest.mark.parametrize("length", [0, 1, 131])
+def test_any_and_all_of_bools(length):
+    graph = "(bool[4, N] x) => (a, b) { a = ReduceMax(x, last) b = ReduceMin(x, last) }"
+    x = np.zeros((4, length), bool)
+    x[1], x[2, -1:], x[3, :-1] = True, True, True
+    expected = x.any(1, keepdims=True), x.all(1, keepdims=True)
+    for got, want in zip(native(model_of(graph, last=[1]))(x), expected, strict=True):
+        np.testing.assert_array_equal(got.view(np.uint8), want.view(np.uint8), strict=True)

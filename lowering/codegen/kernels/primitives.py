@@ -13,7 +13,7 @@ from onnx_ir import DataType
 from lowering.codegen.kernels.body import KernelBody
 from lowering.codegen.kernels.deferred import Product, RowReduction
 from lowering.codegen.kernels.values import KernelValues, keeps_rows
-from lowering.common.dtypes import FLOAT, FLOATS, INT32
+from lowering.common.dtypes import BOOL, FLOAT, FLOATS, INT32, UINT8
 from lowering.core import sizes
 from lowering.core.builder import Handle
 from lowering.core.sizes import Dim, Shape
@@ -66,7 +66,7 @@ class _Fusing(Primitives):
         return list(axes) == [x.rank - 1] and self._values.scores_in(x) is not None
 
     def reduce(self, combine: str, x: Tensor, axes: Sequence[int], shape: Shape) -> Handle:
-        values, has_ranks = self._values, x.dtype == FLOAT and combine in ("max", "min")
+        values, has_ranks = self._values, x.dtype in (BOOL, FLOAT) and combine in ("max", "min")
 
         def by_itself() -> Tensor:
             values.emit_if_costly(x)
@@ -191,7 +191,10 @@ def _ranks(x: Tensor, combine: str) -> Tensor:
     """Returns integers in the order of the floats, among which a NaN wins.
 
     Comparing those takes one instruction, where a maximum that keeps NaN takes several in a row.
+    Bools become bytes, since LLVM does not vectorize a reduction of bits.
     """
+    if x.dtype == BOOL:
+        return x.cast(UINT8)
     ranks = _flipped(x.bitcast(INT32))
     # Not a constant for NaN, which LLVM would pull out of the comparison, and then not vectorize.
     is_losing_nan = ranks < ~_INFINITY if combine == "max" else ranks > _INFINITY
@@ -200,6 +203,8 @@ def _ranks(x: Tensor, combine: str) -> Tensor:
 
 def _from_ranks(ranks: Tensor, combine: str) -> Tensor:
     """A reduction of nothing gives the last integer, which stands for an infinity here."""
+    if ranks.dtype == UINT8:
+        return ranks.ne(0)
     ranks = ranks.maximum(~_INFINITY) if combine == "max" else ranks.minimum(_INFINITY)
     return _flipped(ranks).bitcast(FLOAT)
 
