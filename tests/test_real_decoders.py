@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 
 import onnx_norm.backend
@@ -26,6 +28,27 @@ def test_greedy_decoding_gives_onnx_runtimes_tokens(path):
     ours = first_tokens(onnx_norm.backend.prepare(path), path, 6)
     assert ours == first_tokens(InOnnxRuntime(path), path, 6)
     assert len(set(ours)) > 2
+
+
+@pytest.mark.parametrize("name", ["smol_genai"])
+def test_rounded_activations_stray_as_little_as_onnx_runtimes(path):
+    """Prose has near ties, so this judges the logits, by those of the model that rounds nothing."""
+    from tokenizers import Tokenizer
+
+    unrounded = onnx.load(path)
+    for node in unrounded.graph.node:
+        for attribute in node.attribute:
+            if attribute.name == "accuracy_level":
+                attribute.i = 0
+    text = "The capital of France is Paris. It is the largest city in the country, on the Seine."
+    ids = np.int64([Tokenizer.from_file(str(path.with_name("tokenizer.json"))).encode(text).ids])
+    models = InOnnxRuntime(unrounded.SerializeToString()), InOnnxRuntime(path)
+    feeds = dict.fromkeys(models[0].input_names, np.zeros((1, 3, 0, 64), np.float32))
+    feeds |= {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+    exact, theirs, ours = (
+        model.run(feeds)["logits"] for model in (*models, onnx_norm.backend.prepare(path))
+    )
+    assert np.linalg.norm(ours - exact) < 2 * np.linalg.norm(theirs - exact)
 
 
 @pytest.mark.parametrize(
